@@ -1,0 +1,188 @@
+"""MCP servers and clients for synchronous Python.
+
+Names resolve on first use, so that `mcpgreen-serve` can patch before anything else loads and a
+client never pays for the server.
+"""
+
+from __future__ import annotations
+
+from mcpgreen._version import __version__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from mcpgreen.client.client import Client
+    from mcpgreen.client.link import Status
+    from mcpgreen.client.manager import ClientManager
+    from mcpgreen.client.pending import PendingCall
+    from mcpgreen.errors import (
+        Cancelled,
+        CapabilityError,
+        ConfigError,
+        ConnectionFailed,
+        MCPError,
+        ProtocolError,
+        RequestCancelled,
+        RequestTimeout,
+        ResourceNotFound,
+        RpcError,
+        ToolError,
+        UrlElicitationRequired,
+    )
+    from mcpgreen.protocol.asking import (
+        ElicitAnswer,
+        ElicitRequest,
+        LogMessage,
+        Notice,
+        Root,
+        SampleMessage,
+        SampleRequest,
+        SampleResult,
+    )
+    from mcpgreen.protocol.content import (
+        Audio,
+        Content,
+        EmbeddedResource,
+        Image,
+        ResourceContents,
+        ResourceLink,
+        Text,
+    )
+    from mcpgreen.protocol.listings import (
+        Implementation,
+        Page,
+        PromptArgument,
+        PromptInfo,
+        ResourceInfo,
+        ResourceTemplateInfo,
+        ToolInfo,
+    )
+    from mcpgreen.protocol.results import (
+        Completion,
+        Message,
+        PromptResult,
+        ResourceResult,
+        ToolResult,
+    )
+    from mcpgreen.schema.field import Field
+    from mcpgreen.server.catalog import Catalog
+    from mcpgreen.server.context import Context, current_context
+    from mcpgreen.server.http.app import WsgiApp
+    from mcpgreen.server.middleware import Invocation
+    from mcpgreen.server.principal import Principal
+    from mcpgreen.server.prompts import Prompt
+    from mcpgreen.server.questions import Question
+    from mcpgreen.server.resources import Resource, ResourceTemplate
+    from mcpgreen.server.server import Server
+    from mcpgreen.server.settings import Settings
+    from mcpgreen.server.tools import Tool
+    from mcpgreen.transports.custom import Transport
+
+_HOMES = {
+    "client.client": "Client",
+    "client.link": "Status",
+    "client.manager": "ClientManager",
+    "client.pending": "PendingCall",
+    "errors": (
+        "Cancelled CapabilityError ConfigError ConnectionFailed MCPError ProtocolError "
+        "RequestCancelled RequestTimeout ResourceNotFound RpcError ToolError "
+        "UrlElicitationRequired"
+    ),
+    "protocol.asking": (
+        "ElicitAnswer ElicitRequest LogMessage Notice Root SampleMessage SampleRequest SampleResult"
+    ),
+    "protocol.content": ("Audio Content EmbeddedResource Image ResourceContents ResourceLink Text"),
+    "protocol.listings": (
+        "Implementation Page PromptArgument PromptInfo ResourceInfo ResourceTemplateInfo ToolInfo"
+    ),
+    "protocol.results": "Completion Message PromptResult ResourceResult ToolResult",
+    "schema.field": "Field",
+    "server.catalog": "Catalog",
+    "server.context": "Context current_context",
+    "server.http.app": "WsgiApp",
+    "server.middleware": "Invocation",
+    "server.principal": "Principal",
+    "server.prompts": "Prompt",
+    "server.questions": "Question",
+    "server.resources": "Resource ResourceTemplate",
+    "server.server": "Server",
+    "server.settings": "Settings",
+    "server.tools": "Tool",
+    "transports.custom": "Transport",
+}
+
+__all__ = [
+    "Audio",
+    "Cancelled",
+    "CapabilityError",
+    "Catalog",
+    "Client",
+    "ClientManager",
+    "Completion",
+    "ConfigError",
+    "ConnectionFailed",
+    "Content",
+    "Context",
+    "ElicitAnswer",
+    "ElicitRequest",
+    "EmbeddedResource",
+    "Field",
+    "Image",
+    "Implementation",
+    "Invocation",
+    "LogMessage",
+    "MCPError",
+    "Message",
+    "Notice",
+    "Page",
+    "PendingCall",
+    "Principal",
+    "Prompt",
+    "PromptArgument",
+    "PromptInfo",
+    "PromptResult",
+    "ProtocolError",
+    "Question",
+    "RequestCancelled",
+    "RequestTimeout",
+    "Resource",
+    "ResourceContents",
+    "ResourceInfo",
+    "ResourceLink",
+    "ResourceNotFound",
+    "ResourceResult",
+    "ResourceTemplate",
+    "ResourceTemplateInfo",
+    "Root",
+    "RpcError",
+    "SampleMessage",
+    "SampleRequest",
+    "SampleResult",
+    "Server",
+    "Settings",
+    "Status",
+    "Text",
+    "Tool",
+    "ToolError",
+    "ToolInfo",
+    "ToolResult",
+    "Transport",
+    "UrlElicitationRequired",
+    "WsgiApp",
+    "__version__",
+    "current_context",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            value = getattr(__import__(f"mcpgreen.{module}", fromlist=[name]), name)
+            globals()[name] = value
+            return value
+    raise AttributeError(f"module 'mcpgreen' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""The `mcpgreen-serve` and `mcpgreen` commands."""

@@ -1,0 +1,66 @@
+"""`mcpgreen config`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import os
+import sys
+
+from mcpgreen.cli import targets
+from mcpgreen.cli.serveflags import build_parser
+
+
+def main(argv: list[str]) -> int:
+    """Print a host entry that works from any directory, with any PATH."""
+    parser = argparse.ArgumentParser(
+        "mcpgreen config",
+        description="Print the host entry that starts TARGET. Other flags go to mcpgreen-serve.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("target", metavar="TARGET")
+    parser.add_argument("--name", help="what the host calls the server")
+    args, flags = parser.parse_known_args(argv)
+    serving = build_parser().parse_args([args.target, *flags])
+    if serving.http is not None:
+        raise targets.TargetError('A host starts a stdio server. For HTTP, give it {"url": ...}.')
+    if serving.directory:
+        targets.enter(serving.directory)
+        flags = _without_directory(flags)
+    where, name = targets.split_target(args.target)
+    if targets.is_file(where):
+        if not os.path.exists(where):
+            raise targets.TargetError(f"There is no file {where}.")
+        where = os.path.abspath(where)
+        label = os.path.splitext(os.path.basename(where))[0]
+        needs_folder = os.path.dirname(where) != os.getcwd() or serving.django or serving.flask
+    else:
+        label, needs_folder = where.partition(".")[0], _is_local_module(where)
+    if needs_folder or serving.directory:
+        flags += ["--directory", os.getcwd()]
+    entry: dict[str, object] = {
+        "command": os.path.abspath(sys.executable),
+        "args": ["-m", "mcpgreen", "serve", f"{where}:{name}" if name else where, *flags],
+    }
+    if search_path := os.environ.get("PYTHONPATH"):
+        folders = map(os.path.abspath, search_path.split(os.pathsep))
+        entry["env"] = {"PYTHONPATH": os.pathsep.join(folders)}
+    print(json.dumps({"mcpServers": {args.name or label: entry}}, indent=2))
+    return 0
+
+
+def _is_local_module(name: str) -> bool:
+    if targets.entry_point_for(name) is not None:
+        return False
+    sys.path.insert(0, os.getcwd())
+    package = name.partition(".")[0]
+    if not package or importlib.util.find_spec(package) is None:
+        raise targets.TargetError(f"{name!r} is no file, module or entry point.")
+    return True
+
+
+def _without_directory(flags: list[str]) -> list[str]:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--directory")
+    return parser.parse_known_args(flags)[1]

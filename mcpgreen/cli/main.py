@@ -1,0 +1,66 @@
+"""The `mcpgreen` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+_COMMANDS = {
+    "new": "write a server with one echo tool",
+    "config": "print the host entry that starts a target",
+    "list": "show what a server offers",
+    "call": "call a tool",
+    "read": "read a resource",
+    "check": "say what a host would trip over",
+    "serve": "the same as mcpgreen-serve",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run one command. The exit code is 1 if it failed, and 2 if it was used wrongly."""
+    argv = sys.argv[1:] if argv is None else argv
+    command = argv[0] if argv else ""
+    if command == "serve":
+        from mcpgreen.cli import serve
+
+        return serve.main(argv[1:])
+    if command not in _COMMANDS:
+        return _explain(command)
+    from importlib import import_module
+
+    from mcpgreen.cli.targets import TargetError
+    from mcpgreen.errors import MCPError
+
+    try:
+        code: int = import_module(f"mcpgreen.cli.{command}").main(argv[1:])
+        sys.stdout.flush()
+    except (MCPError, TargetError) as error:
+        from mcpgreen.cli.terminal import harmless
+
+        print(f"mcpgreen: {harmless(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, TargetError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 1
+    return code
+
+
+def _explain(command: str) -> int:
+    from mcpgreen._version import __version__
+
+    if command == "--version":
+        print(f"mcpgreen {__version__}")
+        return 0
+    asked = command in ("-h", "--help")
+    lines = [f"  {name:8}{text}" for name, text in _COMMANDS.items()]
+    if command and not asked:
+        lines += ["", f"mcpgreen: there is no command {command!r}."]
+    print(
+        "usage: mcpgreen COMMAND [--help]\n",
+        *lines,
+        sep="\n",
+        file=sys.stdout if asked else sys.stderr,
+    )
+    return 0 if asked else 2

@@ -1,0 +1,95 @@
+"""Reads SERVER from a command line: a target, a URL, `--config FILE NAME`, or `-- command`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from mcpgreen.cli.serveflags import add_loading_flags
+from mcpgreen.cli.targets import TargetError
+from mcpgreen.client.client import Client
+from mcpgreen.client.manager import ClientManager
+
+_SERVER_HELP = (
+    "SERVER is a serve target, a URL, --config FILE NAME, or last of all: -- command args"
+)
+
+
+class CommandLine:
+    """A command's parser. After `parse`, `words` holds the plain arguments that follow SERVER."""
+
+    def __init__(self, command: str, usage: str, description: str) -> None:
+        self.name: str | None = None
+        self.url: str | None = None
+        self.parser = parser = argparse.ArgumentParser(
+            f"mcpgreen {command}",
+            usage=f"%(prog)s SERVER {usage}".rstrip() + " [options]",
+            description=description,
+            epilog=_SERVER_HELP,
+            allow_abbrev=False,
+        )
+        parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+        parser.add_argument("--config", nargs=2, metavar=("FILE", "NAME"), help="a host's entry")
+        parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        parser.add_argument("--timeout", type=float, default=60, metavar="SECONDS")
+        parser.add_argument("--protocol-versions", metavar="V,V", help="revisions to speak")
+        parser.add_argument(
+            "--header", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL"
+        )
+        add_loading_flags(parser)
+
+    def parse(self, argv: list[str], least: int = 0, most: float = 0) -> argparse.Namespace:
+        """Read the arguments, expecting between `least` and `most` words beside SERVER."""
+        split = argv.index("--") if "--" in argv else len(argv)
+        self.args = args = self.parser.parse_intermixed_args(argv[:split])
+        self.command, self.words = argv[split + 1 :], list(args.words)
+        if not (self.command or args.config):
+            if not self.words:
+                self.parser.error(f"SERVER is missing. {_SERVER_HELP}")
+            server = self.words.pop(0)
+            if "://" in server:
+                self.url = server
+            else:
+                self.command = [sys.executable, "-m", "mcpgreen", "serve", server, *_flags(args)]
+                self.name = server
+        if not least <= len(self.words) <= most:
+            self.parser.error(
+                "too few arguments" if len(self.words) < least else "too many arguments"
+            )
+        return args
+
+    def client(self, as_a_host: bool = False, **options: Any) -> Client:
+        """Make the client. A command gets this shell's environment, unless `as_a_host`."""
+        args = self.args
+        options.update(timeout=args.timeout, connect_timeout=args.timeout, reconnect=False)
+        if args.protocol_versions:
+            options["protocol_versions"] = args.protocol_versions.split(",")
+        try:
+            if args.config:
+                return ClientManager.from_file(args.config[0], **options).client(args.config[1])
+            if self.url is not None:
+                return Client.http(self.url, headers=dict(map(_header, args.header)), **options)
+            command, *rest = self.command
+            # Our own interpreter may need PYTHONPATH, and `mcpgreen config` passes it on too.
+            options["env"] = {"PYTHONPATH": os.environ.get("PYTHONPATH")} if self.name else None
+            return Client.stdio(command, rest, inherit_env=not as_a_host, name=self.name, **options)
+        except ValueError as error:
+            raise TargetError(str(error)) from None
+
+
+def _flags(args: argparse.Namespace) -> list[str]:
+    flags = []
+    for name in ("expose", "thread", "django", "flask", "no_patch", "directory"):
+        value, flag = getattr(args, name), "--" + name.replace("_", "-")
+        if value not in (None, False):
+            flags.append(flag if value is True else f"{flag}={value}")
+    return flags
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon:
+        raise TargetError("--header takes 'NAME: VALUE'.")
+    return name.strip(), value.strip()

@@ -1,0 +1,76 @@
+"""The flags of `mcpgreen-serve`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import Any
+
+from mcpgreen._version import __version__
+from mcpgreen.server.settings import Settings
+
+_READERS: dict[str, Any] = {"int": int, "float": float, "str": str}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Make the parser, with a flag for each field of Settings."""
+    parser = argparse.ArgumentParser(
+        prog="mcpgreen-serve",
+        description="Serve plain Python functions over MCP.",
+        usage="%(prog)s TARGET [options]",
+        allow_abbrev=False,
+    )
+    parser.add_argument("target", help="a file, a module, either with :NAME, or an entry point")
+    parser.add_argument("--version", action="version", version=f"mcpgreen {__version__}")
+    add_loading_flags(parser)
+    _add_http_flags(parser.add_argument_group("HTTP").add_argument)
+    add = parser.add_argument_group("settings (seconds; 0 turns a timer off)").add_argument
+    for setting in dataclasses.fields(Settings):
+        flag, text = "--" + setting.name.replace("_", "-"), setting.metadata["help"]
+        if setting.type == "bool":
+            add(flag, action="store_true", default=None, help=text)
+        elif setting.name == "protocol_versions":
+            add(flag, type=lambda given: given.split(","), metavar="V,V", help=f"{text} (all)")
+        else:
+            read = _READERS[str(setting.type)]
+            metavar = "NAME" if read is str else "N"
+            add(flag, type=read, metavar=metavar, help=f"{text} ({setting.default})")
+    return parser
+
+
+def add_loading_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how a target is loaded."""
+    add = parser.add_argument_group("loading a target").add_argument
+    add("--expose", nargs="?", const="", metavar="F,G", help="serve its functions, or just these")
+    add("--thread", action="store_true", help="run what --expose serves on native threads")
+    add("--django", metavar="SETTINGS", help="set Django up, and treat each call as a request")
+    add("--flask", metavar="APP", help="give each call this app's context")
+    add("--no-patch", action="store_true", help="do not monkey-patch; calls run on threads")
+    add("--directory", metavar="DIR", help="change to this folder first")
+
+
+def with_flags(settings: Settings, args: argparse.Namespace) -> Settings:
+    """Return `settings` with what the flags override."""
+    flags = {field.name: getattr(args, field.name) for field in dataclasses.fields(Settings)}
+    return dataclasses.replace(settings, **{k: v for k, v in flags.items() if v is not None})
+
+
+def _add_http_flags(add: Any) -> None:
+    add("--http", type=_address, metavar="[HOST:]PORT", help="serve at /mcp, not on stdio")
+    add("--verify-token", metavar="MODULE:FUNCTION", help="require bearer tokens")
+    add("--resource-url", metavar="URL", help="the endpoint's public URL")
+    add("--allow-unauthenticated", action="store_true", help="go beyond loopback with no tokens")
+    for flag, metavar, text in (
+        ("--required-scope", "SCOPE", "a scope that each token must have"),
+        ("--authorization-server", "URL", "who issues the tokens"),
+        ("--allowed-host", "HOST", "a Host besides loopback"),
+        ("--allowed-origin", "ORIGIN", "a web origin that may call"),
+    ):
+        add(flag, action="append", default=[], metavar=metavar, help=f"{text}; repeatable")
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65_535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 8000 or 127.0.0.1:8000")
+    return host.strip("[]") or "127.0.0.1", int(port)

@@ -1,0 +1,190 @@
+"""Finds the Server that a target names."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mcpgreen.server.server import Server
+
+ENTRY_POINT_GROUP = "mcpgreen.servers"
+
+
+class TargetError(Exception):
+    """The command line names something that is not there. One line says what was found."""
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """Split `where:name` into its two parts. The name may be empty."""
+    where, colon, name = target.rpartition(":")
+    if not colon or os.path.isfile(target) or "/" in name:
+        return target, ""
+    return where, name.removesuffix("()")
+
+
+def is_file(where: str) -> bool:
+    """Whether the first part of a target means a file rather than a module."""
+    return where.endswith(".py") or os.sep in where
+
+
+def enter(folder: str) -> None:
+    """Change the working directory."""
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        raise TargetError(f"Cannot enter {folder}: {error.strerror}.") from None
+
+
+def prepare_path(target: str) -> None:
+    """Let imports find the working directory and, for a file, its siblings."""
+    where, _ = split_target(target)
+    folders = [os.getcwd()]
+    if is_file(where):
+        folder = os.path.dirname(os.path.abspath(where))
+        folders += [_package_root(folder)[0], folder]
+    for folder in folders:
+        if folder in sys.path:
+            sys.path.remove(folder)
+        sys.path.insert(0, folder)
+
+
+def load(target: str) -> tuple[Any, str]:
+    """Import a target. Returns the module or object, and what to call it."""
+    where, name = split_target(target)
+    found: Any
+    if is_file(where):
+        found = _import_file(where)
+    elif not name and (entry_point := entry_point_for(where)) is not None:
+        return entry_point.load(), where
+    else:
+        found = _import_module(where)
+    module = found
+    for step in filter(None, name.split(".")):
+        if not hasattr(found, step):
+            raise TargetError(f"{where} has no {name}. {_contents(module)}")
+        found = getattr(found, step)
+    return found, target
+
+
+def load_server(target: str) -> Server:
+    """Return the Server that a target is, makes or holds."""
+    from mcpgreen.server.server import Server
+
+    found, label = load(target)
+    if isinstance(found, ModuleType):
+        servers = _servers_in(found)
+        if len(servers) == 1:
+            return getattr(found, servers[0])  # type: ignore[no-any-return]
+        if servers:
+            raise TargetError(f"{label} has several Servers: {', '.join(servers)}. Add :NAME.")
+        raise TargetError(
+            f"{label} has no Server. {_contents(found)} "
+            "Add :NAME for a factory, or --expose to serve its functions."
+        )
+    if callable(found):
+        found, label = call_factory(found, label), f"what {label} returned"
+    if not isinstance(found, Server):
+        raise TargetError(f"{label} is of type {type(found).__name__}, not a Server.")
+    return found
+
+
+def call_factory(factory: Any, label: str) -> Any:
+    """Call something that should take no arguments."""
+    try:
+        inspect.signature(factory).bind()
+    except (TypeError, ValueError):
+        raise TargetError(f"{label} takes arguments, so it cannot be a factory.") from None
+    return factory()
+
+
+def entry_point_for(name: str) -> Any:
+    """Return the entry point of that name, unless the working directory has such a module."""
+    if os.path.isfile(f"{name}.py") or os.path.isfile(os.path.join(name, "__init__.py")):
+        return None
+    return next((entry for entry in _entry_points() if entry.name == name), None)
+
+
+def _entry_points() -> list[Any]:
+    from importlib import metadata
+
+    if sys.version_info < (3, 10):
+        return list(metadata.entry_points().get(ENTRY_POINT_GROUP, ()))
+    return list(metadata.entry_points(group=ENTRY_POINT_GROUP))
+
+
+def _import_module(name: str) -> ModuleType:
+    try:
+        if name and not name.startswith("."):
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        # Something missing deeper down is the target's own failure, and gets a traceback.
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+    installed = ", ".join(sorted({entry.name for entry in _entry_points()})) or "none"
+    raise TargetError(
+        f"{name!r} is no module or entry point. Installed servers: {installed}. {_nearby('.')}"
+    )
+
+
+def _import_file(path: str) -> ModuleType:
+    if os.path.isfile(os.path.join(path, "__init__.py")):
+        path = os.path.join(path, "__init__.py")
+    if not os.path.isfile(path):
+        raise TargetError(f"There is no file {path}. {_nearby(os.path.dirname(path) or '.')}")
+    path = os.path.abspath(path)
+    stem = os.path.splitext(os.path.basename(path))[0]
+    _, packages = _package_root(os.path.dirname(path))
+    if packages and path.endswith(".py") and stem.isidentifier():
+        return importlib.import_module(".".join([*packages, stem]).removesuffix(".__init__"))
+    # A file named like a module that is already loaded must not replace it.
+    loaded = sys.modules.get(stem)
+    if loaded is not None and getattr(loaded, "__file__", None) == path:
+        return loaded
+    name = stem if loaded is None else f"{stem}_served"
+    loader = SourceFileLoader(name, path)
+    spec: Any = importlib.util.spec_from_file_location(name, path, loader=loader)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _package_root(folder: str) -> tuple[str, list[str]]:
+    packages: list[str] = []
+    while os.path.isfile(os.path.join(folder, "__init__.py")):
+        parent, name = os.path.split(folder)
+        if not name.isidentifier():
+            break
+        folder, packages = parent, [name, *packages]
+    return folder, packages
+
+
+def _servers_in(module: ModuleType) -> list[str]:
+    from mcpgreen.server.server import Server
+
+    named = {id(v): name for name, v in vars(module).items() if issubclass(type(v), Server)}
+    return list(named.values())
+
+
+def _contents(module: ModuleType) -> str:
+    functions = [
+        name
+        for name, value in vars(module).items()
+        if type(value).__name__ == "function" and value.__module__ == module.__name__
+    ]
+    found = [name for name in (*_servers_in(module), *functions) if not name.startswith("_")]
+    return f"It defines: {', '.join(found[:20])}." if found else "It defines no functions."
+
+
+def _nearby(folder: str) -> str:
+    try:
+        files = sorted(name for name in os.listdir(folder) if name.endswith(".py"))
+    except OSError:
+        return f"There is no folder {folder} either."
+    return f"Python files in {os.path.abspath(folder)}: {', '.join(files[:20]) or 'none'}."

@@ -1,0 +1,340 @@
+"""The Client."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
+
+from mcpgreen.client import channels, lists
+from mcpgreen.client.cache import fresh_until
+from mcpgreen.client.link import Link, Status, wait_until_closed
+from mcpgreen.client.options import Options, Roots
+from mcpgreen.client.pending import InFlight, OnProgress, PendingCall
+from mcpgreen.errors import MCPError
+from mcpgreen.protocol.asking import Notice
+from mcpgreen.protocol.codec import Json, encode
+from mcpgreen.protocol.listings import (
+    Implementation,
+    Page,
+    PromptInfo,
+    ResourceInfo,
+    ResourceTemplateInfo,
+    ToolInfo,
+)
+from mcpgreen.protocol.messages import severity
+from mcpgreen.protocol.results import Completion, PromptResult, ResourceResult, ToolResult
+from mcpgreen.schema.plain import to_plain
+
+if TYPE_CHECKING:
+    from mcpgreen.transports.custom import Transport
+    from mcpgreen.transports.httppool import AuthSource
+
+T = TypeVar("T")
+
+
+class Client:
+    """A blocking connection to one server, which any number of threads or greenlets may share.
+
+    It connects on first use or on `with`. Every way of making one takes `name`, `timeout`,
+    `max_timeout`, `connect_timeout`, `protocol_versions`, `max_frame_bytes`, `max_rounds`,
+    `reconnect`, `disabled`, `client_info`, `roots`, `on_elicit`, `on_elicit_url`,
+    `on_elicitation_complete`, `on_sample`, `on_log` and `on_list_changed`.
+    """
+
+    def __init__(self, transport: Transport, *, name: str | None = None, **options: Any) -> None:
+        dialer = transport if isinstance(transport, channels.Dialer) else channels.custom(transport)
+        self._link = Link(name or dialer.name, dialer.make_channel, Options(**options))
+        weakref.finalize(self, self._link.abandon).atexit = False
+
+    @classmethod
+    def stdio(
+        cls,
+        command: str | os.PathLike[str],
+        args: Iterable[Any] = (),
+        *,
+        env: Mapping[str, Any] | None = None,
+        inherit_env: bool = False,
+        cwd: str | os.PathLike[str] | None = None,
+        shutdown_grace: float = 2.0,
+        **options: Any,
+    ) -> Client:
+        """Run a server as a child, with a small safe environment plus `env`."""
+        dialer: Any = channels.stdio(command, args, env, inherit_env, cwd, shutdown_grace)
+        return cls(dialer, **options)
+
+    @classmethod
+    def http(
+        cls,
+        url: str,
+        *,
+        headers: Mapping[str, Any] | None = None,
+        auth: AuthSource = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        connect_timeout: float | None = 20.0,
+        **options: Any,
+    ) -> Client:
+        """Use Streamable HTTP. `auth` is a bearer token, or a function asked again after a 401."""
+        dialer: Any = channels.http(url, headers, auth, ca_file, connect_timeout)
+        return cls(dialer, connect_timeout=connect_timeout, **options)
+
+    @classmethod
+    def in_process(cls, server: Any, **options: Any) -> Client:
+        """Call a Server in this process, through the same encoding that a host would."""
+        dialer: Any = channels.in_process(server)
+        return cls(dialer, **options)
+
+    def __enter__(self) -> Client:
+        self.connect()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client {self.name!r}: {self.status.value}>"
+
+    @property
+    def name(self) -> str:
+        """What errors, logs and callbacks call this server."""
+        return self._link.name
+
+    @property
+    def status(self) -> Status:
+        """Where the client stands. Reading it does not connect."""
+        return self._link.status
+
+    @property
+    def last_error(self) -> MCPError | None:
+        """Why the status is ERROR."""
+        return self._link.error
+
+    @property
+    def server_info(self) -> Implementation | None:
+        """The server's name and version, if it gave them."""
+        return self._link.connected().server_info
+
+    @property
+    def server_capabilities(self) -> Json:
+        """What the server declared."""
+        return self._link.connected().capabilities
+
+    @property
+    def protocol_version(self) -> str:
+        """The revision in use."""
+        return self._link.connected().revision.version
+
+    @property
+    def instructions(self) -> str | None:
+        """The server's advice to a model on using it."""
+        return self._link.connected().instructions
+
+    def connect(self) -> None:
+        """Connect now, or raise ConnectionFailed. Does nothing if connected."""
+        self._link.connected(asked_to=True)
+
+    def close(self) -> None:
+        """Disconnect, and wait until a child and its process group have gone."""
+        wait_until_closed(self._link.begin_closing())
+
+    def ping(self, *, timeout: float | None = None) -> None:
+        """Return if the server answers. The stateless era has no ping, and gets a discovery."""
+        stateless = self._link.connected().revision.stateless
+        self.request("server/discover" if stateless else "ping", timeout=timeout)
+
+    def request(
+        self, method: str, params: Mapping[str, Any] | None = None, *, timeout: float | None = None
+    ) -> Json:
+        """Send any request, and return its result as a dict."""
+        return self._start(None, method, to_plain(params), dict, timeout).result()
+
+    def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
+        """Send any notification."""
+        self._link.connected().notify(method, to_plain(params))
+
+    def tools(self, *, refresh: bool = False) -> list[ToolInfo]:
+        """Return every tool."""
+        return lists.all_pages(self._link, lists.TOOLS, refresh)
+
+    def resources(self, *, refresh: bool = False) -> list[ResourceInfo]:
+        """Return every fixed resource."""
+        return lists.all_pages(self._link, lists.RESOURCES, refresh)
+
+    def resource_templates(self, *, refresh: bool = False) -> list[ResourceTemplateInfo]:
+        """Return every resource template."""
+        return lists.all_pages(self._link, lists.TEMPLATES, refresh)
+
+    def prompts(self, *, refresh: bool = False) -> list[PromptInfo]:
+        """Return every prompt."""
+        return lists.all_pages(self._link, lists.PROMPTS, refresh)
+
+    def list_tools(self, cursor: str | None = None) -> Page[ToolInfo]:
+        """Return one page of tools."""
+        return lists.one_page(self._link, lists.TOOLS, cursor)
+
+    def list_resources(self, cursor: str | None = None) -> Page[ResourceInfo]:
+        """Return one page of resources."""
+        return lists.one_page(self._link, lists.RESOURCES, cursor)
+
+    def list_resource_templates(self, cursor: str | None = None) -> Page[ResourceTemplateInfo]:
+        """Return one page of resource templates."""
+        return lists.one_page(self._link, lists.TEMPLATES, cursor)
+
+    def list_prompts(self, cursor: str | None = None) -> Page[PromptInfo]:
+        """Return one page of prompts."""
+        return lists.one_page(self._link, lists.PROMPTS, cursor)
+
+    def call_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> ToolResult:
+        """Call a tool and wait. `on_progress(done, total, message)` runs in the caller."""
+        return self._start_tool(name, arguments, timeout, on_progress, meta).result()
+
+    def submit_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> PendingCall[ToolResult]:
+        """Call a tool without waiting for it."""
+        call = self._start_tool(name, arguments, timeout, on_progress, meta)
+        return PendingCall(call.detach(self))
+
+    def read_resource(
+        self, uri: str, *, timeout: float | None = None, refresh: bool = False
+    ) -> ResourceResult:
+        """Read a resource. In the stateless era it is cached for as long as the server allows."""
+        connection = self._link.connected()
+        cache, epoch = connection.cache, connection.cache.epoch
+        if not refresh and (cached := cache.get("contents", uri)) is not None:
+            return cached  # type: ignore[no-any-return]
+        params = {"uri": uri}
+        call = self._start("resources", "resources/read", params, ResourceResult.from_wire, timeout)
+        result = call.result()
+        if connection.revision.stateless and not call.rounds:
+            until = fresh_until(result.raw)
+            cache.put(
+                "contents", uri, result, until, epoch, len(encode(result.raw)) if until else 0
+            )
+        return result
+
+    def get_prompt(
+        self, name: str, arguments: Mapping[str, Any] | None = None, *, timeout: float | None = None
+    ) -> PromptResult:
+        """Fill in a prompt. An argument that is not a string is sent as JSON text."""
+        params = {"name": name, "arguments": _as_strings(arguments)}
+        return self._start(
+            "prompts", "prompts/get", params, PromptResult.from_wire, timeout
+        ).result()
+
+    def complete(
+        self,
+        target: str | PromptInfo | ResourceTemplateInfo | Json,
+        argument: str,
+        value: str = "",
+        others: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> Completion:
+        """Suggest values for an argument of `target`: a prompt's name or a URI template."""
+        revision = self._link.connected().revision
+        params = {"ref": _reference(target), "argument": {"name": argument, "value": value}}
+        if others and revision.titles_and_meta:
+            params["context"] = {"arguments": _as_strings(others)}
+        needs = "completions" if revision.completions_capability else None
+        result: Json = self._start(needs, "completion/complete", params, dict, timeout).result()
+        return Completion.from_wire(result.get("completion"), "result.completion")
+
+    def subscribe(self, uri: str, callback: Callable[[Notice], Any]) -> None:
+        """Have `callback(uri)` called when a resource changes, across reconnections too."""
+        self._link.connected()
+        subscriptions = self._link.options.subscriptions
+        is_new = uri not in subscriptions
+        subscriptions[uri] = callback
+        try:
+            self._link.listening.subscribe(uri)
+        except BaseException:
+            if is_new:
+                subscriptions.pop(uri, None)
+            raise
+
+    def unsubscribe(self, uri: str) -> None:
+        """End a subscription, if there is one."""
+        was_subscribed = self._link.options.subscriptions.pop(uri, None) is not None
+        if was_subscribed and self.status is Status.CONNECTED:
+            self._link.listening.unsubscribe(uri)
+
+    def set_log_level(self, level: str) -> None:
+        """Choose the least severe level that the server should send."""
+        severity(level)
+        self._link.connected()
+        self._link.listening.set_log_level(level)
+        self._link.options.log_level = level
+
+    def set_roots(self, roots: Roots) -> None:
+        """Replace the roots of a client that was made with some, and tell the server."""
+        options, connection = self._link.options, self._link.connection
+        if connection is not None and options.roots is None:
+            raise ValueError("This client connected without roots. Make it with roots=[].")
+        options.set_roots(roots)
+        if connection is not None and not connection.revision.stateless:
+            connection.notify("notifications/roots/list_changed")
+
+    def _start_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None,
+        timeout: float | None,
+        on_progress: OnProgress | None,
+        meta: Mapping[str, Any] | None,
+    ) -> InFlight[ToolResult]:
+        params = {"name": name, "arguments": {} if arguments is None else to_plain(arguments)}
+        if type(params["arguments"]) is not dict:
+            raise TypeError(f"arguments is a dict, not {type(arguments).__name__}.")
+        if meta:
+            params["_meta"] = to_plain(meta)
+        return self._start(
+            "tools", "tools/call", params, ToolResult.from_wire, timeout, on_progress
+        )
+
+    def _start(
+        self,
+        capability: str | None,
+        method: str,
+        params: Json | None,
+        parse: Callable[[Json], T],
+        timeout: float | None,
+        on_progress: OnProgress | None = None,
+    ) -> InFlight[T]:
+        connection = self._link.connected()
+        if capability is not None:
+            connection.require(capability)
+        return InFlight(self._link, connection, method, params, parse, timeout, on_progress).start()
+
+
+def _as_strings(arguments: Mapping[str, Any] | None) -> dict[str, str]:
+    return {
+        name: value if isinstance(value, str) else encode(value).decode()
+        for name, value in to_plain(arguments or {}).items()
+        if value is not None
+    }
+
+
+def _reference(target: str | PromptInfo | ResourceTemplateInfo | Json) -> Json:
+    if isinstance(target, dict):
+        return target
+    if isinstance(target, ResourceTemplateInfo):
+        return {"type": "ref/resource", "uri": target.uri_template}
+    if isinstance(target, str) and ("{" in target or "://" in target):
+        return {"type": "ref/resource", "uri": target}
+    return {"type": "ref/prompt", "name": target if isinstance(target, str) else target.name}

@@ -1,0 +1,97 @@
+"""Reads a host's config file, however it was saved."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import re
+from typing import Any
+
+from mcpgreen.errors import ConfigError
+
+MAX_FILE_BYTES = 64 << 20
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# A string, a comment, a run of space, or any one character. Each may be cut short, never fail.
+_TOKEN = re.compile(
+    r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|//[^\n]*|/\*.*?(?:\*/|\Z)|[\s\ufeff\u200b]+|.', re.DOTALL
+)
+_LOOKALIKES = dict.fromkeys("\u201c\u201d\u2018\u2019'", "; use straight double quotes")
+
+
+class Number(str):
+    """A number as it was written, so that 3.10 does not reach a child as 3.1."""
+
+
+class Members(dict[str, Any]):
+    """An object, and the keys that it gave more than one meaning."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.ambiguous = {key for key, value in pairs if self[key] is not value != self[key]}
+
+
+def read_config(path: str | os.PathLike[str]) -> Any:
+    """Parse the file, or raise ConfigError saying where it is wrong."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
+    return parse_config(data, os.fspath(path))
+
+
+def parse_config(data: bytes, source: str) -> Any:
+    """Parse JSON that may have comments and trailing commas, in any Unicode encoding."""
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{source} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+    text = _strict_json(re.sub("\r\n?", "\n", _decode(data, source)).rstrip("\x1a"))
+    if not text.strip():
+        raise ConfigError(f"{source} is empty.")
+    try:
+        return json.loads(text, object_pairs_hook=Members, parse_int=Number, parse_float=Number)
+    except json.JSONDecodeError as error:
+        hint = _LOOKALIKES.get(text[error.pos : error.pos + 1], "")
+        if "escape" in error.msg:
+            hint = "; write a backslash twice"
+        where = f"{source}, line {error.lineno}, column {error.colno}"
+        raise ConfigError(f"{where}: {error.msg.removesuffix(' at')}{hint}.") from None
+    except RecursionError:
+        raise ConfigError(f"{source} is nested too deeply.") from None
+
+
+def _decode(data: bytes, source: str) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        before = data[: error.start].decode(encoding, "replace")
+        line, column = before.count("\n") + 1, len(before.rpartition("\n")[2]) + 1
+        raise ConfigError(
+            f"{source}, line {line}, column {column}: this is not {encoding.upper()} text. "
+            "Save the file as UTF-8."
+        ) from None
+
+
+def _strict_json(text: str) -> str:
+    """Blank out what JSON lacks, keeping every line and column where it was."""
+    pieces: list[str] = []
+    last, comma_at = "", None
+    for token in _TOKEN.findall(text):
+        is_comment = token.startswith("//") or (len(token) > 3 and token[:2] + token[-2:] == "/**/")
+        if is_comment or token[0].isspace() or token[0] in "\ufeff\u200b":
+            pieces.append(re.sub("[^\n]", " ", token))
+            continue
+        if token in ("}", "]") and comma_at is not None:
+            pieces[comma_at] = " "
+        comma_at = len(pieces) if token == "," and last not in ("{", "[", ",") else None
+        last = token
+        pieces.append(token)
+    return "".join(pieces)

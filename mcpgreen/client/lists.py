@@ -1,0 +1,114 @@
+"""The four lists: one page, or all of them, cached."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any, NamedTuple
+
+from mcpgreen.client.cache import fresh_until
+from mcpgreen.client.connection import Connection
+from mcpgreen.client.link import Link
+from mcpgreen.client.pending import InFlight
+from mcpgreen.errors import ProtocolError
+from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.headers import mirrors_in
+from mcpgreen.protocol.listings import (
+    Page,
+    PromptInfo,
+    ResourceInfo,
+    ResourceTemplateInfo,
+    ToolInfo,
+)
+from mcpgreen.protocol.record import Record
+from mcpgreen.runtime.waiting import FOREVER
+
+logger = logging.getLogger("mcpgreen")
+
+MAX_PAGES = 100_000
+MAX_ENTRIES = 1_000_000
+
+
+class Listing(NamedTuple):
+    """One of the lists: its capability, its method, the key of its entries, and their type."""
+
+    capability: str
+    method: str
+    key: str
+    record: type[Record]
+
+
+TOOLS = Listing("tools", "tools/list", "tools", ToolInfo)
+PROMPTS = Listing("prompts", "prompts/list", "prompts", PromptInfo)
+RESOURCES = Listing("resources", "resources/list", "resources", ResourceInfo)
+TEMPLATES = Listing(
+    "resources", "resources/templates/list", "resourceTemplates", ResourceTemplateInfo
+)
+
+
+def one_page(link: Link, listing: Listing, cursor: str | None) -> Page[Any]:
+    """Fetch one page."""
+    return _fetch(link, link.connected(), listing, cursor)[0]
+
+
+def all_pages(link: Link, listing: Listing, refresh: bool) -> list[Any]:
+    """Return every entry, from the cache while that can be trusted."""
+    connection, listening = link.connected(), link.listening
+    connection.require(listing.capability)
+    cache, kind, stateless = connection.cache, listing.capability, connection.revision.stateless
+    if not refresh and (cached := cache.get(kind, listing.key)) is not None:
+        return list(cached)
+    until = FOREVER if stateless or listening.watch_list(kind) else 0
+    epoch, cursor = cache.epoch, None
+    entries: list[Any] = []
+    seen: set[str] = set()
+    while True:
+        page, result = _fetch(link, link.connected(), listing, cursor)
+        until = min(until, fresh_until(result)) if stateless else until
+        entries += page.items
+        cursor = page.next_cursor
+        if cursor is None:
+            break
+        if cursor in seen or len(seen) >= MAX_PAGES or len(entries) >= MAX_ENTRIES:
+            fault = "repeated a cursor" if cursor in seen else "pages without end"
+            logger.warning("Server %r %s in %s; stopped there.", link.name, fault, listing.method)
+            break
+        seen.add(cursor)
+    if stateless and until:
+        listening.watch_list(kind)
+    cache.put(kind, listing.key, entries, until, epoch)
+    return list(entries)
+
+
+def _fetch(
+    link: Link, connection: Connection, listing: Listing, cursor: str | None
+) -> tuple[Page[Any], Json]:
+    connection.require(listing.capability)
+    params = None if cursor is None else {"cursor": cursor}
+    result: Json = InFlight(link, connection, listing.method, params, dict).start().result()
+    entries, next_cursor = result.get(listing.key), result.get("nextCursor")
+    if entries is not None and not isinstance(entries, list):
+        raise ProtocolError(f"result.{listing.key} should be an array.")
+    if next_cursor is not None and not isinstance(next_cursor, str):
+        raise ProtocolError("result.nextCursor should be a string.")
+    items = []
+    for index, raw in enumerate(entries or ()):
+        try:
+            item = listing.record.from_wire(raw, f"{listing.key}[{index}]")
+            if isinstance(item, ToolInfo):
+                _learn_headers(connection, item)
+            items.append(item)
+        except ProtocolError as error:
+            logger.warning("Server %r listed something unusable: %s", link.name, error)
+    return Page(items, next_cursor), result
+
+
+def _learn_headers(connection: Connection, tool: ToolInfo) -> None:
+    if not (connection.channel.per_request and connection.revision.stateless):
+        return
+    try:
+        mirrors = mirrors_in(tool.input_schema)
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"in the tool {tool.name!r}, {error}.") from None
+    connection.mirrors.pop(tool.name, None)
+    if mirrors and len(connection.mirrors) < MAX_ENTRIES:
+        connection.mirrors[tool.name] = mirrors

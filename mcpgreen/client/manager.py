@@ -1,0 +1,195 @@
+"""Many servers from one config."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
+
+from mcpgreen.client.client import Client
+from mcpgreen.client.config import Entry, server_entries, workspace_of
+from mcpgreen.client.configfile import read_config
+from mcpgreen.client.link import Status, wait_until_closed
+from mcpgreen.client.options import Options
+from mcpgreen.errors import INVALID_PARAMS, ConfigError, MCPError, RpcError
+from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.listings import ToolInfo
+from mcpgreen.protocol.results import ToolResult
+from mcpgreen.runtime.reactor import choose_reactor
+from mcpgreen.runtime.waiting import Mutex, Outcome
+
+if TYPE_CHECKING:
+    from mcpgreen.transports.custom import Transport
+
+logger = logging.getLogger("mcpgreen")
+
+T = TypeVar("T")
+
+SEPARATOR = "__"
+_OPTIONS_OF_ONE_TYPE = {
+    "stdio": ("env", "inherit_env", "cwd", "shutdown_grace"),
+    "http": ("headers", "auth", "ca_file"),
+}
+
+
+class ClientManager:
+    """A Client for each server in a config. A bad entry fails only its own server.
+
+    The options go to every client. What a callback receives has the asking `server`'s name.
+    """
+
+    def __init__(self, config: Mapping[str, Any], **client_options: Any) -> None:
+        self._entries = server_entries(config, "The config", os.getcwd())
+        self._workspace = os.getcwd()
+        self._own_options = {
+            kind: {name: client_options.pop(name) for name in names if name in client_options}
+            for kind, names in _OPTIONS_OF_ONE_TYPE.items()
+        }
+        Options(**client_options)  # A misspelt option fails here, not once for each server.
+        self._options = client_options
+        self._factories: dict[str, Callable[[Json], Transport]] = {}
+        self._clients: dict[str, Client] = {}
+        self._mutex = Mutex()
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **client_options: Any) -> ClientManager:
+        """Read a Claude Desktop, Claude Code, Cursor or VS Code file as it is."""
+        entries = server_entries(read_config(path), os.fspath(path), os.getcwd())
+        manager = cls({"mcpServers": entries}, **client_options)
+        manager._workspace = workspace_of(path)
+        return manager
+
+    def __enter__(self) -> ClientManager:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close_all()
+
+    def __repr__(self) -> str:
+        return f"<ClientManager of {', '.join(self.names) or 'no servers'}>"
+
+    @property
+    def names(self) -> list[str]:
+        """The servers' names, in the config's order."""
+        return list(self._entries)
+
+    def register_transport(self, type: str, factory: Callable[[Json], Transport]) -> None:
+        """Have `factory(entry)` make the Transport of each entry whose "type" is `type`."""
+        self._factories[type] = factory
+        with self._mutex:
+            for name, client in list(self._clients.items()):
+                if isinstance(client.last_error, ConfigError):
+                    del self._clients[name]
+
+    def client(self, name: str) -> Client:
+        """Return a server's client, which connects on first use.
+
+        The client of a bad entry has the status ERROR, and raises ConfigError when used.
+        """
+        if name not in self._entries:
+            raise ConfigError(f"No server is named {name!r}. There are: {', '.join(self.names)}.")
+        with self._mutex:
+            if name not in self._clients:
+                self._clients[name] = self._make(name)
+            return self._clients[name]
+
+    def connect_all(self) -> dict[str, Client]:
+        """Connect side by side, and return every client by name. See each one's `status`."""
+        self._each(self.names, Client.connect)
+        return {name: self.client(name) for name in self.names}
+
+    def tools(self) -> list[ToolInfo]:
+        """Return the tools of every server that answers, named `{server}__{tool}`."""
+        owners: dict[str, str] = {}
+        tools = []
+        for server, listed in self._each(self.names, _tools_of).items():
+            for tool in listed:
+                name = f"{server}{SEPARATOR}{tool.name}"
+                if owners.setdefault(name, server) != server:
+                    raise _clash(name, [owners[name], server])
+                tools.append(ToolInfo.wrap({**tool.raw, "name": name}))
+        return tools
+
+    def call_tool(
+        self, name: str, arguments: Mapping[str, Any] | None = None, **options: Any
+    ) -> ToolResult:
+        """Call a tool by its name in `tools()`, with the options of `Client.call_tool`."""
+        candidates = {
+            server: name.removeprefix(server + SEPARATOR)
+            for server in self._entries
+            if name.startswith(server + SEPARATOR)
+        }
+        owners = list(candidates)
+        if len(owners) > 1:
+            listed = self._each(owners, _tools_of)
+            owners = [s for s in listed if any(t.name == candidates[s] for t in listed[s])]
+        if len(owners) > 1:
+            raise _clash(name, owners)
+        if not owners:
+            raise RpcError(INVALID_PARAMS, f"Unknown tool: {name}. A name is server__tool.")
+        return self.client(owners[0]).call_tool(candidates[owners[0]], arguments, **options)
+
+    def close_all(self) -> None:
+        """Close side by side, and wait until every child has gone."""
+        closing = [client._link.begin_closing() for client in list(self._clients.values())]
+        wait_until_closed(channel for its_channels in closing for channel in its_channels)
+
+    def _each(self, names: Iterable[str], job: Callable[[Client], T]) -> dict[str, T]:
+        """Run `job` for each enabled server side by side, and return what succeeded."""
+        reactor, results = choose_reactor(), {}
+        outcomes: dict[str, Outcome[T]] = {}
+        for name in names:
+            if (client := self.client(name)).status is not Status.DISABLED:
+                outcomes[name] = Outcome()
+                reactor.offload(partial(outcomes[name].capture, partial(job, client)))
+        for name, outcome in outcomes.items():
+            try:
+                results[name] = outcome.get()
+            except MCPError as error:
+                logger.warning("Going on without server %r: %s", name, error)
+        return results
+
+    def _make(self, name: str) -> Client:
+        options = {**self._options, "name": name}
+        try:
+            entry = Entry(self._entries[name], self._workspace)
+            if entry.disabled:
+                return _unusable(None, {**options, "disabled": True})
+            kind = entry.type
+            if kind in self._factories:
+                return Client(self._factories[kind](entry.expanded()), **options)
+            if kind.lower() == "stdio":
+                return Client.stdio(**self._merged("stdio", entry.stdio_arguments()), **options)
+            if kind == "http":
+                return Client.http(**self._merged("http", entry.http_arguments()), **options)
+            raise ConfigError(f"its type {kind!r:.40} is not stdio, http or a registered transport")
+        except Exception as error:
+            reason = str(error).rstrip(".")
+            return _unusable(ConfigError(f"Server {name!r} cannot be used: {reason}."), options)
+
+    def _merged(self, kind: str, arguments: Json) -> Json:
+        merged = dict(self._own_options[kind])
+        for key, value in arguments.items():
+            if isinstance(value, dict):
+                merged[key] = {**(merged.get(key) or {}), **value}
+            elif value is not None:
+                merged[key] = value
+        return merged
+
+
+def _unusable(error: ConfigError | None, options: Json) -> Client:
+    """Make a client that stands for an entry and never starts anything."""
+    client = Client.stdio("", **options)
+    if error is not None:
+        client._link.rule_out(error)
+    return client
+
+
+def _tools_of(client: Client) -> list[ToolInfo]:
+    return client.tools() if client.server_capabilities.get("tools") is not None else []
+
+
+def _clash(name: str, servers: list[str]) -> ConfigError:
+    return ConfigError(f"{name} names a tool of both {' and '.join(servers)}. Rename a server.")

@@ -1,0 +1,100 @@
+"""Passes a server's notifications to logging and to callbacks, in order and off the reader."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any, Callable
+
+from mcpgreen.client.cache import Cache
+from mcpgreen.client.options import Options
+from mcpgreen.protocol.asking import LogMessage, Notice
+from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.messages import LIST_KINDS, LOG_LEVELS
+from mcpgreen.runtime.serial import Serial
+from mcpgreen.transports.channel import Channel
+
+logger = logging.getLogger("mcpgreen")
+
+NOISE = "wrote something that is not MCP: "
+_MAX_WAITING = 10_000
+_LIST_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in LIST_KINDS}
+# A call's notifications normally reach their callbacks before it returns. This bounds the delay.
+_CATCH_UP_SECONDS = 0.25
+
+
+class Notices:
+    """The notifications of one connection."""
+
+    def __init__(self, channel: Channel, options: Options, cache: Cache) -> None:
+        self.count = 0
+        self._name = channel.name
+        self._redact = channel.redact
+        self._options = options
+        self._cache = cache
+        self._dropped = 0
+        self._queue = Serial(channel.reactor, _MAX_WAITING, self._report)
+
+    def take(self, method: str, params: Json) -> None:
+        """Act on a notification. Safe on the reader."""
+        options = self._options
+        if method == "notifications/message":
+            self._later(lambda: self._log(params))
+        elif method in _LIST_CHANGES:
+            self._cache.drop(_LIST_CHANGES[method])
+            self._tell(options.on_list_changed, _LIST_CHANGES[method])
+        elif method == "notifications/resources/updated":
+            uri = str(params.get("uri"))
+            self._cache.drop("contents", uri)
+            for watched, callback in list(options.subscriptions.items()):
+                # A server may report a change to a part of what was subscribed to.
+                is_part = uri.startswith(watched.rstrip("/") + "/")
+                if uri == watched or (is_part and uri not in options.subscriptions):
+                    self._tell(callback, uri)
+        elif method == "notifications/elicitation/complete":
+            self._tell(options.on_elicitation_complete, str(params.get("elicitationId")))
+        else:
+            self.note(f"sent the notification {method:.100}, which nothing handles.")
+
+    def warn(self, text: str) -> None:
+        """Log something that the server should not have done."""
+        self._later(lambda: logger.warning("Server %r %s", self._name, self._redact(text)))
+
+    def note(self, text: str) -> None:
+        """Log something harmless."""
+        if logger.isEnabledFor(logging.DEBUG):
+            self._later(lambda: logger.debug("Server %r %s", self._name, text))
+
+    def catch_up(self) -> None:
+        """Wait briefly for what has been taken so far to be delivered."""
+        self._queue.catch_up(_CATCH_UP_SECONDS)
+
+    def _later(self, job: Callable[[], Any]) -> None:
+        def run() -> None:
+            dropped, self._dropped = self._dropped, 0
+            if dropped:
+                logger.warning("Dropped %d notifications from %r: too many.", dropped, self._name)
+            job()
+
+        self.count += 1
+        if not self._queue.put(run):
+            self._dropped += 1
+
+    def _tell(self, callback: Callable[[Notice], Any] | None, text: str) -> None:
+        if callback is not None:
+            notice = Notice(text)
+            notice.server = self._name
+            self._later(lambda: callback(notice))
+
+    def _log(self, params: Json) -> None:
+        message = LogMessage.wrap(params)
+        message.server = self._name
+        level = min(LOG_LEVELS.get(str(message.level), logging.INFO), logging.CRITICAL)
+        level = logging.INFO if level == LOG_LEVELS["notice"] else level
+        if logger.isEnabledFor(level):
+            source = f"{self._name}.{message.logger}" if message.logger else self._name
+            logger.log(level, "%s: %s", source, self._redact(str(message.data)))
+        if self._options.on_log is not None:
+            self._options.on_log(message)
+
+    def _report(self, error: BaseException) -> None:
+        logger.error("A callback for server %r failed.", self._name, exc_info=error)

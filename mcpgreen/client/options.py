@@ -1,0 +1,102 @@
+"""What every kind of client can be told."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any, Callable, Union
+
+from mcpgreen._version import __version__
+from mcpgreen.protocol.asking import (
+    ElicitAnswer,
+    ElicitRequest,
+    LogMessage,
+    Notice,
+    Root,
+    SampleRequest,
+)
+from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.revisions import Revision, Versions
+from mcpgreen.runtime.waiting import FOREVER
+
+RootLike = Union[str, "os.PathLike[str]", Root, Json]
+Roots = Union[Iterable[RootLike], Callable[[], Iterable[RootLike]]]
+
+
+class Options:
+    """The keyword arguments of a Client. A timeout of None or 0 is no limit."""
+
+    def __init__(
+        self,
+        *,
+        timeout: float | None = 60.0,
+        max_timeout: float | None = None,
+        connect_timeout: float | None = 20.0,
+        protocol_versions: Iterable[str] | None = None,
+        max_frame_bytes: int = 64 << 20,
+        max_rounds: int = 16,
+        reconnect: bool = True,
+        disabled: bool = False,
+        client_info: Json | None = None,
+        roots: Roots | None = None,
+        on_elicit: Callable[[ElicitRequest], ElicitAnswer] | None = None,
+        on_elicit_url: Callable[[ElicitRequest], ElicitAnswer] | None = None,
+        on_elicitation_complete: Callable[[Notice], Any] | None = None,
+        on_sample: Callable[[SampleRequest], Any] | None = None,
+        on_log: Callable[[LogMessage], Any] | None = None,
+        on_list_changed: Callable[[Notice], Any] | None = None,
+    ) -> None:
+        self.timeout = seconds("timeout", timeout)
+        self.max_timeout = None if max_timeout is None else seconds("max_timeout", max_timeout)
+        self.connect_timeout = seconds("connect_timeout", connect_timeout)
+        self.versions = Versions(protocol_versions)
+        self.max_frame_bytes = max_frame_bytes
+        self.max_rounds = max_rounds
+        self.reconnect = reconnect
+        self.disabled = disabled
+        self.client_info = {"name": "mcpgreen", "version": __version__, **(client_info or {})}
+        self.set_roots(roots)
+        self.on_elicit = on_elicit
+        self.on_elicit_url = on_elicit_url
+        self.on_elicitation_complete = on_elicitation_complete
+        self.on_sample = on_sample
+        self.on_log = on_log
+        self.on_list_changed = on_list_changed
+        # Set later, and kept across reconnections.
+        self.log_level: str | None = None
+        self.subscriptions: dict[str, Callable[[Notice], Any]] = {}
+
+    def set_roots(self, roots: Roots | None) -> None:
+        """Take a list, one path, a function that gives a list, or None."""
+        self.roots: Any = roots
+        if isinstance(roots, (str, os.PathLike, Root)):
+            self.roots = [roots]
+        elif roots is not None and not callable(roots):
+            self.roots = list(roots)
+
+    def capabilities(self, revision: Revision) -> Json:
+        """Declare only what has a callback to answer it."""
+        declared: Json = {}
+        if self.roots is not None:
+            declared["roots"] = {} if revision.stateless else {"listChanged": True}
+        if self.on_sample is not None:
+            declared["sampling"] = {}
+        modes = {"form": self.on_elicit, "url": self.on_elicit_url}
+        if revision.url_questions and any(modes.values()):
+            declared["elicitation"] = {mode: {} for mode, callback in modes.items() if callback}
+        elif revision.forms and self.on_elicit is not None:
+            declared["elicitation"] = {}
+        return declared
+
+    @property
+    def has_callbacks(self) -> bool:
+        """Whether anything waits for what a server says unprompted."""
+        answering = (self.on_elicit, self.on_elicit_url, self.on_sample, self.roots)
+        return any((*answering, self.on_log, self.on_list_changed, self.on_elicitation_complete))
+
+
+def seconds(label: str, value: float | None) -> float:
+    """Read a timeout."""
+    if value is not None and not (isinstance(value, (int, float)) and value >= 0):
+        raise ValueError(f"{label} is a number of seconds, or None; got {value!r}.")
+    return value or FOREVER

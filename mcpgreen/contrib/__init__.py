@@ -1,0 +1,1 @@
+"""Glue for Django and Flask, imported only when asked for."""

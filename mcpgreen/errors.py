@@ -1,0 +1,120 @@
+"""Every exception that mcpgreen raises or understands, and the JSON-RPC error codes."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+URL_ELICITATION_REQUIRED = -32042
+# Ours. The specification asks for such codes to lie outside JSON-RPC's reserved range.
+BUSY = -31000
+
+
+class MCPError(Exception):
+    """The base of every mcpgreen error."""
+
+
+class RpcError(MCPError):
+    """A JSON-RPC error: received from the peer, or raised by a handler to send one."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(code, message, data)
+        self.code = code
+        self.message = message
+        self.data = data
+
+    def __str__(self) -> str:
+        return f"{self.message} (code {self.code})"
+
+
+class ResourceNotFound(RpcError):
+    """Raise from a resource that has nothing at the URI asked for."""
+
+    def __init__(self, uri: str | None = None) -> None:
+        message = "Resource not found" if uri is None else f"Resource not found: {uri}"
+        super().__init__(RESOURCE_NOT_FOUND, message, None if uri is None else {"uri": uri})
+        self.args = (uri,)
+
+
+class UrlElicitationRequired(RpcError):
+    """Raise to say that the user must visit `url` before this call can succeed."""
+
+    def __init__(self, message: str, url: str, elicitation_id: str | None = None) -> None:
+        self.url = url
+        self.elicitation_id = elicitation_id or os.urandom(16).hex()
+        visit = {"mode": "url", "message": message, "url": url}
+        data = {"elicitations": [{**visit, "elicitationId": self.elicitation_id}]}
+        super().__init__(URL_ELICITATION_REQUIRED, message, data)
+        self.args = (message, url, self.elicitation_id)
+
+
+class ConnectionFailed(MCPError):
+    """The peer could not be reached, or went away.
+
+    `exit_code` and `stderr_tail` describe a child process; `http_status` an HTTP refusal.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        exit_code: int | None = None,
+        stderr_tail: str = "",
+        http_status: int | None = None,
+    ) -> None:
+        super().__init__(reason, exit_code, stderr_tail, http_status)
+        self.reason = reason
+        self.exit_code = exit_code
+        self.stderr_tail = stderr_tail
+        self.http_status = http_status
+
+    def __str__(self) -> str:
+        text = self.reason
+        if self.exit_code is not None:
+            text += f" (exit code {self.exit_code})"
+        if self.stderr_tail.strip():
+            text += f"\nIts stderr ended with:\n{self.stderr_tail.rstrip()}"
+        return text
+
+
+class RequestTimeout(MCPError, TimeoutError):
+    """The peer did not answer in time."""
+
+
+class RequestCancelled(MCPError):
+    """The result of a submitted call was asked for after `cancel()`."""
+
+
+class CapabilityError(MCPError):
+    """The peer did not declare the capability needed, so nothing was sent.
+
+    `required` is what a client would have had to declare, when it is the client that lacks it.
+    """
+
+    def __init__(self, message: str, required: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.required = required
+
+
+class ProtocolError(MCPError):
+    """The peer sent something that the protocol does not allow."""
+
+
+class ConfigError(MCPError):
+    """A config file, or one entry in it, cannot be used."""
+
+
+class ToolError(MCPError):
+    """A failure whose message is meant for the model: the client gets it with `isError`."""
+
+
+class Cancelled(BaseException):
+    """Stops a cancelled handler. `except Exception` does not catch it, and `finally` runs."""

@@ -1,0 +1,1 @@
+"""The wire format. No I/O and no gevent."""

@@ -1,0 +1,64 @@
+"""JSON to bytes and back. orjson does the work; what it cannot do exactly takes a slower path."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import orjson
+
+Json = dict[str, Any]
+
+BOM = b"\xef\xbb\xbf"
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+# orjson reads an integer past 64 bits as a float, silently. None is shorter than this.
+_LONG_NUMBER = b"0" * 19
+
+
+def decode(frame: bytes, lenient: bool = False) -> Any:
+    """Parse one JSON text, or raise ValueError. `lenient` admits NaN and bad UTF-8."""
+    if frame.translate(_DIGITS_TO_ZERO).find(_LONG_NUMBER) < 0:
+        try:
+            return orjson.loads(frame)
+        except orjson.JSONDecodeError:
+            pass
+    return _decode_exactly(frame, lenient)
+
+
+def encode(value: Any) -> bytes:
+    """Serialise plain data. NaN becomes null and a lone surrogate U+FFFD."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return orjson.dumps(_mend(value))
+
+
+def _decode_exactly(frame: bytes, lenient: bool) -> Any:
+    import json
+
+    text = frame.decode("utf-8-sig", "replace" if lenient else "strict")
+    try:
+        if lenient:
+            return json.loads(text)
+        return json.loads(text, parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError("not a finite number")
+    return number
+
+
+def _mend(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if type(value) is int and value.bit_length() > 63:
+        return orjson.Fragment(str(value))
+    if isinstance(value, dict):
+        return {_mend(key): _mend(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_mend(item) for item in value]
+    return value

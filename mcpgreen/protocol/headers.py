@@ -1,0 +1,111 @@
+"""The HTTP headers that mirror a stateless request's body."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from mcpgreen.errors import HEADER_MISMATCH, RpcError
+from mcpgreen.protocol.codec import Json
+
+VERSION_HEADER = "MCP-Protocol-Version"
+SESSION_HEADER = "Mcp-Session-Id"
+
+# A header's name, and the path of argument names to the value that it mirrors.
+Mirrors = dict[str, tuple[str, ...]]
+
+_MARK = "x-mcp-header"
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_PRINTABLE = re.compile(r"[\t -~]*")
+_OPEN, _CLOSE = "=?base64?", "?="
+_DATA_KEYWORDS = ("default", "const", "enum", "examples")
+
+
+def encode_value(value: Any) -> str:
+    """Write an argument or a name as a header value."""
+    text = _as_text(value)
+    if _PRINTABLE.fullmatch(text) and text == text.strip() and not _is_wrapped(text):
+        return text
+    return _OPEN + base64.b64encode(text.encode("utf-8", "replace")).decode() + _CLOSE
+
+
+def check_mirror(name: str, header: str | None, value: Any) -> None:
+    """Raise the header-mismatch error unless `header` says what the body's `value` says."""
+    if header is None and value is None:
+        return
+    if header is None:
+        raise RpcError(HEADER_MISMATCH, f"Header mismatch: {name} is missing.")
+    try:
+        text = _decode_value(header.strip(" \t"))
+        agrees = value is not None and (
+            text == _as_text(value) or (type(value) is int and _same_integer(text, value))
+        )
+    except ValueError:
+        agrees = False
+    if not agrees:
+        raise RpcError(HEADER_MISMATCH, f"Header mismatch: {name} does not match the body.")
+
+
+def mirrors_in(schema: Json) -> Mirrors:
+    """Find a tool's `x-mcp-header` marks. Raises ValueError for one that is not allowed."""
+    mirrors: Mirrors = {}
+    for marked, path in _marked(schema, ()):
+        name = marked[_MARK]
+        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+            raise ValueError(f"{_MARK} {name!r:.40} is not a header name")
+        if not path:
+            raise ValueError(f"{_MARK} {name} is not on a property reached by properties alone")
+        if marked.get("type") not in ("string", "integer", "boolean"):
+            raise ValueError(f"{_MARK} {name} is not on a string, integer or boolean")
+        header = f"Mcp-Param-{name}"
+        if header.lower() in map(str.lower, mirrors):
+            raise ValueError(f"{_MARK} {name} is used twice")
+        mirrors[header] = path
+    return mirrors
+
+
+def value_at(arguments: Any, path: tuple[str, ...]) -> Any:
+    """Follow `path` into the arguments; None if it leads nowhere."""
+    for name in path:
+        arguments = arguments.get(name) if isinstance(arguments, dict) else None
+    return arguments
+
+
+def _marked(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[Json, Any]]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _marked(item, None)
+    elif isinstance(node, dict):
+        for keyword, child in node.items():
+            if keyword == _MARK:
+                yield node, path
+            elif keyword == "properties" and isinstance(child, dict):
+                for name, schema in child.items():
+                    yield from _marked(schema, None if path is None else (*path, name))
+            elif keyword not in _DATA_KEYWORDS:
+                yield from _marked(child, None)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _same_integer(text: str, value: int) -> bool:
+    whole, _, fraction = text.partition(".")
+    return whole == str(value) and not fraction.strip("0")
+
+
+def _is_wrapped(text: str) -> bool:
+    return text.startswith(_OPEN) and text.endswith(_CLOSE)
+
+
+def _decode_value(header: str) -> str:
+    if not _PRINTABLE.fullmatch(header):
+        raise ValueError("not a header value")
+    if _is_wrapped(header):
+        return base64.b64decode(header[len(_OPEN) : -len(_CLOSE)], validate=True).decode()
+    return header

@@ -1,0 +1,40 @@
+"""Which request may be made when."""
+
+from __future__ import annotations
+
+IDLE = "idle"
+HANDSHAKE = "handshake"
+AVAILABLE = "available"
+# Not a state of a session: each stateless request stands alone.
+STATELESS = "stateless"
+
+# fmt: off
+ALLOWED_IN = {
+    "initialize":               {IDLE, HANDSHAKE},
+    "ping":                     {HANDSHAKE, AVAILABLE},
+    "logging/setLevel":         {HANDSHAKE, AVAILABLE},
+    "resources/subscribe":      {AVAILABLE},
+    "resources/unsubscribe":    {AVAILABLE},
+    "tools/list":               {AVAILABLE, STATELESS},
+    "tools/call":               {AVAILABLE, STATELESS},
+    "resources/list":           {AVAILABLE, STATELESS},
+    "resources/templates/list": {AVAILABLE, STATELESS},
+    "resources/read":           {AVAILABLE, STATELESS},
+    "prompts/list":             {AVAILABLE, STATELESS},
+    "prompts/get":              {AVAILABLE, STATELESS},
+    "completion/complete":      {AVAILABLE, STATELESS},
+    "server/discover":          {STATELESS},
+    "subscriptions/listen":     {STATELESS},
+}
+# fmt: on
+
+# The requests that name a target, and the parameter that holds it. Only these may ask questions.
+TARGET_PARAMETER = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
+
+def exists_in_era(method: str, stateless: bool) -> bool:
+    """Whether the era has such a method at all, in any state."""
+    states = ALLOWED_IN.get(method)
+    if states is None:
+        return False
+    return STATELESS in states if stateless else states != {STATELESS}

@@ -1,0 +1,104 @@
+"""JSON-RPC frames, and the names that MCP reserves inside them."""
+
+from __future__ import annotations
+
+from typing import Any, Union
+
+from mcpgreen.errors import INTERNAL_ERROR, RpcError
+from mcpgreen.protocol.codec import Json, encode
+
+RequestId = Union[int, str]
+
+META_VERSION = "io.modelcontextprotocol/protocolVersion"
+META_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+META_CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+META_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+META_LOG_LEVEL = "io.modelcontextprotocol/logLevel"
+META_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+TRACE_KEYS = ("traceparent", "tracestate", "baggage")
+
+LIST_KINDS = ("tools", "resources", "prompts")
+
+# Each MCP level, with its place on the scale of Python's `logging`.
+LOG_LEVELS = {
+    "debug": 10,
+    "info": 20,
+    "notice": 25,
+    "warning": 30,
+    "error": 40,
+    "critical": 50,
+    "alert": 60,
+    "emergency": 70,
+}
+
+
+def severity(level: Any) -> int:
+    """Return the rank of a log level, or raise ValueError."""
+    if not isinstance(level, str) or level not in LOG_LEVELS:
+        raise ValueError(f"A log level is one of {', '.join(LOG_LEVELS)}; got {level!r:.40}.")
+    return LOG_LEVELS[level]
+
+
+def is_id(value: Any) -> bool:
+    """Whether `value` can be a request id or a progress token. A bool cannot."""
+    return type(value) is int or type(value) is str
+
+
+def present(**fields: Any) -> Json:
+    """Return the fields that are not None."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def object_at(parent: Json, key: str) -> Json:
+    """Return `parent[key]` if it is an object, and otherwise an empty one."""
+    value = parent.get(key)
+    return value if type(value) is dict else {}
+
+
+def request_frame(request_id: RequestId, method: str, params: Json | None) -> bytes:
+    """Encode a request."""
+    message: Json = {"jsonrpc": "2.0", "id": request_id, "method": method}
+    if params is not None:
+        message["params"] = params
+    return encode(message)
+
+
+def notification_frame(method: str, params: Json | None = None) -> bytes:
+    """Encode a notification."""
+    return encode(present(jsonrpc="2.0", method=method, params=params))
+
+
+def result_frame(request_id: RequestId, result: Json) -> bytes:
+    """Encode a successful response."""
+    return encode({"jsonrpc": "2.0", "id": request_id, "result": result})
+
+
+def error_frame(request_id: RequestId | None, error: RpcError, null_id: bool = True) -> bytes:
+    """Encode an error response. Without `null_id`, an unknown id is left out."""
+    message: Json = {"jsonrpc": "2.0"}
+    if request_id is not None or null_id:
+        message["id"] = request_id
+    message["error"] = present(code=error.code, message=error.message, data=error.data)
+    return encode(message)
+
+
+def error_from_wire(error: Any) -> RpcError:
+    """Read the `error` member of a response, however it is shaped."""
+    if not isinstance(error, dict):
+        return RpcError(INTERNAL_ERROR, str(error))
+    code = error.get("code")
+    message = str(error.get("message", "The peer gave no message."))
+    return RpcError(code if type(code) is int else INTERNAL_ERROR, message, error.get("data"))
+
+
+def request_fault(message: Json) -> str | None:
+    """Say what makes a request or notification invalid, if anything does."""
+    if message.get("jsonrpc") != "2.0":
+        return '"jsonrpc" must be "2.0"'
+    if type(message.get("method")) is not str:
+        return '"method" must be a string'
+    if "id" in message and not is_id(message["id"]):
+        return '"id" must be a string or an integer'
+    if "params" in message and type(message["params"]) is not dict:
+        return '"params" must be an object'
+    return None

@@ -1,0 +1,138 @@
+"""The base of every protocol type: typed attributes over the JSON object itself."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Generic, TypeVar
+
+from mcpgreen.errors import ProtocolError
+from mcpgreen.protocol.codec import Json
+
+T = TypeVar("T")
+R = TypeVar("R", bound="Record")
+
+_KIND_NAMES: dict[type, str] = {
+    str: "a string",
+    int: "an integer",
+    float: "a number",
+    bool: "a boolean",
+    list: "an array",
+    dict: "an object",
+    object: "a value",
+}
+
+
+class Member(Generic[T]):
+    """An attribute that reads one key of a record's JSON. Null reads as absent."""
+
+    def __init__(self, key: str, kind: type, required: bool = False, default: Any = None) -> None:
+        self.key = key
+        self.kind = kind
+        self.required = required
+        self.default = default
+
+    def __get__(self, record: Record | None, owner: type) -> T:
+        if record is None:
+            return self  # type: ignore[return-value]
+        value = record.raw.get(self.key)
+        return self.default if value is None else self.load(value)  # type: ignore[no-any-return]
+
+    def load(self, value: Any) -> Any:
+        """Turn the JSON value into what the attribute gives."""
+        return value
+
+    def check(self, value: Any, where: str) -> None:
+        """Raise ProtocolError, naming the field, if `value` has the wrong shape."""
+        if value is None and not self.required:
+            return
+        if isinstance(value, self.kind) or (self.kind is float and type(value) is int):
+            return
+        if self.kind is int and type(value) is float and value.is_integer():
+            return
+        found = "is missing" if value is None else f"is {_KIND_NAMES.get(type(value), 'odd')}"
+        raise ProtocolError(f"{where}.{self.key} should be {_KIND_NAMES[self.kind]}, but {found}.")
+
+
+class One(Member[T]):
+    """A member that is itself a record."""
+
+    def __init__(self, key: str, record: type[Record], required: bool = False) -> None:
+        super().__init__(key, dict, required)
+        self.record = record
+
+    def load(self, value: Any) -> Any:
+        return self.record.wrap(value)
+
+    def check(self, value: Any, where: str) -> None:
+        super().check(value, where)
+        if value is not None:
+            self.record.check(value, f"{where}.{self.key}")
+
+
+class Many(Member[list[R]]):
+    """A member that is a list of records. With `or_one`, a lone record counts as a list."""
+
+    def __init__(
+        self, key: str, record: type[R], required: bool = False, or_one: bool = False
+    ) -> None:
+        super().__init__(key, list, required)
+        self.record = record
+        self.or_one = or_one
+
+    def __get__(self, record: Record | None, owner: type) -> list[R]:
+        return super().__get__(record, owner) or []
+
+    def load(self, value: Any) -> Any:
+        return [self.record.wrap(item) for item in ([value] if type(value) is dict else value)]
+
+    def check(self, value: Any, where: str) -> None:
+        if self.or_one and type(value) is dict:
+            value = [value]
+        super().check(value, where)
+        for index, item in enumerate(value or ()):
+            self.record.check(item, f"{where}.{self.key}[{index}]")
+
+
+class Record:
+    """A protocol object. `raw` is its JSON, with any fields that this library does not know."""
+
+    raw: Json
+    meta: Member[Json | None] = Member("_meta", dict)
+    _members: ClassVar[tuple[Member[Any], ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        attributes = {name: v for base in reversed(cls.__mro__) for name, v in vars(base).items()}
+        cls._members = tuple(v for v in attributes.values() if isinstance(v, Member))
+
+    @classmethod
+    def from_wire(cls: type[R], raw: Any, where: str = "result") -> R:
+        """Check JSON from a peer and wrap it. Raises ProtocolError naming a bad field."""
+        cls.check(raw, where)
+        return cls.wrap(raw)
+
+    @classmethod
+    def wrap(cls: type[R], raw: Json) -> R:
+        """Wrap JSON that is known to be sound."""
+        record = object.__new__(cls._class_for(raw))
+        record.raw = raw
+        return record
+
+    @classmethod
+    def check(cls, raw: Any, where: str) -> None:
+        """Raise ProtocolError if `raw` is not of this type."""
+        if type(raw) is not dict:
+            raise ProtocolError(f"{where} should be an object.")
+        for member in cls._class_for(raw)._members:
+            value = raw.get(member.key)
+            if value is not None or member.required:
+                member.check(value, where)
+
+    @classmethod
+    def _class_for(cls: type[R], raw: Json) -> type[R]:
+        return cls
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Record) and type(other) is type(self) and other.raw == self.raw
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{key}={value!r:.200}" for key, value in self.raw.items())
+        return f"{type(self).__name__}({fields})"

@@ -1,0 +1,66 @@
+"""Server-sent events."""
+
+from __future__ import annotations
+
+from mcpgreen.protocol.codec import BOM
+from mcpgreen.protocol.lines import OVERSIZE, LineSplitter
+
+KEEP_ALIVE = b": keep-alive\n\n"
+
+
+def event(frame: bytes) -> bytes:
+    """Wrap one frame as an event."""
+    return b"event: message\ndata: %b\n\n" % frame
+
+
+class EventParser:
+    """Gives the data of each message event, and remembers what resuming the stream needs."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self.last_id: str | None = None
+        self.retry_seconds: float | None = None
+        self.restart()
+
+    def restart(self) -> None:
+        """Drop a half-read event, as when a stream is cut."""
+        self._lines = LineSplitter(self._limit + len(b"data: "))
+        self._after_cr = False
+        self._id = self.last_id
+        self._begin_event()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """Return the frames that `data` completes."""
+        ends_in_cr = data.endswith(b"\r")
+        if self._after_cr:
+            data = data.removeprefix(b"\n")
+        self._after_cr = ends_in_cr
+        frames = []
+        for line in self._lines.feed(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")):
+            if line:
+                self._take_field(line)
+                continue
+            self.last_id = self._id
+            if self._is_message and (self._oversize or self._data.strip()):
+                frames.append(OVERSIZE if self._oversize else bytes(self._data[:-1]))
+            self._begin_event()
+        return frames
+
+    def _begin_event(self) -> None:
+        self._data = bytearray()
+        self._oversize = False
+        self._is_message = True
+
+    def _take_field(self, line: bytes) -> None:
+        name, _, value = line.removeprefix(BOM).partition(b":")
+        value = value.removeprefix(b" ")
+        if line is OVERSIZE or (name == b"data" and len(self._data) + len(value) > self._limit):
+            self._oversize = True
+        elif name == b"data":
+            self._data += value + b"\n"
+        elif name == b"event":
+            self._is_message = value in (b"", b"message")
+        elif name == b"id" and b"\0" not in value:
+            self._id = value.decode("latin-1") or None
+        elif name == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry_seconds = int(value) / 1000

@@ -1,0 +1,1 @@
+"""One JSON-RPC endpoint for both sides."""

@@ -1,0 +1,143 @@
+"""Sorts incoming frames, and matches responses to the requests that we sent."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Protocol
+
+from mcpgreen.errors import INVALID_REQUEST, PARSE_ERROR, MCPError, ProtocolError, RpcError
+from mcpgreen.protocol.codec import BOM, Json, decode
+from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.messages import RequestId, error_from_wire, is_id, request_fault
+from mcpgreen.rpc.route import Route
+
+
+class Asker(Protocol):
+    """Whoever waits for a response."""
+
+    def settle(self, value: Json | None, error: BaseException | None = None) -> None:
+        """Take the result or the error. Called once, on the reader, so it must not wait."""
+
+
+class Endpoint:
+    """One side of a conversation. A subclass says what to do with what arrives.
+
+    Frames may arrive on any thread. Nothing here waits.
+    """
+
+    # A client copes with what it can; a server tells its peer what was wrong.
+    lenient = False
+    accepts_batches = False
+
+    def __init__(self, max_frame_bytes: int, first_id: int = 1) -> None:
+        self.max_frame_bytes = max_frame_bytes
+        self.awaited: dict[RequestId, Asker] = {}
+        self._ids = itertools.count(first_id)
+
+    def on_request(self, request_id: RequestId, method: str, params: Json, route: Route) -> None:
+        """Take a request, and see that `route.answer` is called for it exactly once."""
+        raise NotImplementedError
+
+    def on_notification(self, method: str, params: Json, route: Route) -> None:
+        """Take a notification."""
+        raise NotImplementedError
+
+    def on_invalid(self, request_id: RequestId | None, error: RpcError, route: Route) -> None:
+        """Take a message that breaks the rules of JSON-RPC."""
+        raise NotImplementedError
+
+    def on_unexpected_response(self, message: Json) -> None:
+        """Take a response that nobody waits for."""
+        raise NotImplementedError
+
+    def on_unreadable(self, frame: bytes, route: Route) -> None:
+        """Take a frame that is too long, or is not JSON."""
+        if frame is OVERSIZE:
+            self._refuse(None, f"frame exceeds {self.max_frame_bytes} bytes", route)
+        else:
+            self.on_invalid(None, RpcError(PARSE_ERROR, "Parse error: not UTF-8 JSON."), route)
+
+    def receive(self, frame: bytes, route: Route) -> None:
+        """Take one frame from a transport."""
+        try:
+            message = decode(frame, self.lenient)
+        except ValueError:
+            if frame.removeprefix(BOM).strip():
+                self.on_unreadable(frame, route)
+            return
+        if type(message) is list:
+            self.receive_batch(message, route)
+        else:
+            self.receive_message(message, route)
+
+    def receive_batch(self, messages: list[Any], route: Route) -> int:
+        """Take a decoded array. Returns how many answers it is owed."""
+        if not messages:
+            return self._refuse(None, "the batch is empty", route)
+        if not self.accepts_batches:
+            return self._refuse(None, "this protocol revision has no batches", route)
+        return sum(self.receive_message(message, route) for message in messages)
+
+    def receive_message(self, message: Any, route: Route) -> int:
+        """Take one decoded message. Returns how many answers it is owed."""
+        if type(message) is not dict:
+            return self._refuse(None, "a message must be an object", route)
+        request_id = message.get("id")
+        is_response = "method" not in message and ("result" in message or "error" in message)
+        if is_response and (self.lenient or message.get("jsonrpc") == "2.0"):
+            self._take_response(request_id, message)
+            return 0
+        if self.lenient and message.get("params") is None:
+            message.pop("params", None)
+        if fault := request_fault(message):
+            return self._refuse(request_id if is_id(request_id) else None, fault, route)
+        if request_id is None:
+            self.on_notification(message["method"], message.get("params", {}), route)
+            return 0
+        self.on_request(request_id, message["method"], message.get("params", {}), route)
+        return 1
+
+    def expect(self, asker: Asker) -> int:
+        """Return a new request id, whose response will go to `asker`."""
+        request_id = next(self._ids)
+        self.awaited[request_id] = asker
+        return request_id
+
+    def forget(self, request_id: RequestId) -> bool:
+        """Stop waiting for a response. Returns whether it was still to come."""
+        return self.awaited.pop(request_id, None) is not None
+
+    def fail(self, request_id: RequestId, error: MCPError) -> None:
+        """End one wait with an error."""
+        if (asker := self.awaited.pop(request_id, None)) is not None:
+            asker.settle(None, error)
+
+    def fail_all(self, error: MCPError) -> None:
+        """End every wait, each with its own copy of `error`, since raising one changes it."""
+        for request_id in list(self.awaited):
+            self.fail(request_id, type(error)(*error.args))
+
+    def _refuse(self, request_id: RequestId | None, fault: str, route: Route) -> int:
+        self.on_invalid(request_id, RpcError(INVALID_REQUEST, f"Invalid Request: {fault}."), route)
+        return 1
+
+    def _take_response(self, request_id: Any, message: Json) -> None:
+        asker = self.awaited.pop(as_our_id(request_id), None)
+        result = message.get("result")
+        if asker is None:
+            self.on_unexpected_response(message)
+        elif message.get("error") is not None:
+            asker.settle(None, error_from_wire(message["error"]))
+        elif type(result) is dict or result is None:
+            asker.settle(result or {})
+        else:
+            asker.settle(None, ProtocolError("result should be an object."))
+
+
+def as_our_id(echoed: Any) -> int:
+    """Read back an id of ours, which some peers return as "1" or 1.0. Gives 0 for any other."""
+    if type(echoed) is int:
+        return echoed
+    if type(echoed) is str and echoed.isdecimal() and len(echoed) < 20:
+        return int(echoed)
+    return int(echoed) if type(echoed) is float and echoed.is_integer() else 0

@@ -1,0 +1,31 @@
+"""The way back to the peer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mcpgreen.runtime.waiting import Event
+
+
+class Route:
+    """Where the frames about a request go: the one pipe, or that request's HTTP response.
+
+    Every method is safe from any thread, and none waits. A sender that can wait does so on
+    `room` while `congested` is true.
+    """
+
+    congested = False
+    # False once nothing sent can arrive.
+    is_open = True
+    room: Event
+    # Over HTTP, who is calling.
+    caller: Any = None
+
+    def send(self, frame: bytes) -> None:
+        """Send a notification or a request."""
+        raise NotImplementedError
+
+    def answer(self, frame: bytes | None, error_code: int = 0) -> None:
+        """Conclude a request, with nothing if it was cancelled."""
+        if frame is not None:
+            self.send(frame)

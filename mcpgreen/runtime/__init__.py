@@ -1,0 +1,1 @@
+"""Hubs, native threads, forks and waiting, in patched and unpatched programs alike."""

@@ -1,0 +1,65 @@
+"""An event loop on which `gevent.subprocess` is safe in any thread of any program.
+
+The stock loop watches children through SIGCHLD. That works on the main thread only, and there it
+reaps the program's own children too, whose exit codes then read as 0.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable
+
+import gevent
+
+from mcpgreen.runtime import native
+
+_POLL_SECONDS = 0.05
+
+
+class _PidWatcher:
+    """Watches one child, with the interface of gevent's child watcher."""
+
+    def __init__(self, loop: Any, pid: int) -> None:
+        self.pid = self.rpid = pid
+        self.rstatus = 0
+        self.status_lost = False
+        self._pidfd: int | None = None
+        try:
+            self._pidfd = os.pidfd_open(pid)
+            self._watcher = loop.io(self._pidfd, 1)
+        except (AttributeError, OSError):
+            self._watcher = loop.timer(_POLL_SECONDS, _POLL_SECONDS)
+
+    def start(self, callback: Callable[..., None], *args: Any) -> None:
+        self._watcher.start(self._reap, callback, args)
+
+    def stop(self) -> None:
+        self._watcher.stop()
+
+    def close(self) -> None:
+        self._watcher.close()
+        if self._pidfd is not None:
+            native.close(self._pidfd)
+            self._pidfd = None
+
+    def _reap(self, callback: Callable[..., None], args: tuple[Any, ...]) -> None:
+        try:
+            pid, self.rstatus = native.waitpid(self.pid, os.WNOHANG)
+        except ChildProcessError:
+            # The program reaps every child itself, and got there first.
+            pid, self.status_lost = self.pid, True
+        if pid:
+            callback(*args)
+
+
+def new_loop() -> Any:
+    """Make a loop that installs no signal handler and reaps only the children it started."""
+
+    class Loop(gevent.config.loop):  # type: ignore[misc]
+        def install_sigchld(self) -> None:
+            pass
+
+        def child(self, pid: int, trace: int = 0, ref: bool = True) -> _PidWatcher:
+            return _PidWatcher(self, pid)
+
+    return Loop(flags=gevent.config.libev_backend, default=False)

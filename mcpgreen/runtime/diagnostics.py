@@ -1,0 +1,41 @@
+"""Lines for whoever operates a server. They go to stderr, however logging is set up."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+
+
+def report(text: str) -> None:
+    """Write a line to stderr, from any thread. A closed or missing stderr is no error."""
+    with contextlib.suppress(AttributeError, OSError, RuntimeError, ValueError):
+        sys.stderr.write(f"mcpgreen: {text}\n")
+        sys.stderr.flush()
+
+
+def report_exception(what: str, error: BaseException, debug: bool) -> str:
+    """Report a failure without its message, which may hold a secret. Returns a reference."""
+    reference = os.urandom(4).hex()
+    heading = f"{what} failed (reference {reference})"
+    if debug:
+        import traceback
+
+        lines = traceback.format_exception(type(error), error, error.__traceback__)
+        report(f"{heading}\n{''.join(lines).rstrip()}")
+    else:
+        report(
+            f"{heading}: {type(error).__name__} at {_origin(error)}. "
+            "Use --debug, or Settings(debug=True), for the traceback."
+        )
+    return reference
+
+
+def _origin(error: BaseException) -> str:
+    places = []
+    trace = error.__traceback__
+    while trace is not None:
+        places.append(f"{trace.tb_frame.f_globals.get('__name__', '?')}:{trace.tb_lineno}")
+        trace = trace.tb_next
+    theirs = [place for place in places if not place.startswith("mcpgreen.")] or places or ["?"]
+    return theirs[-1] if len(theirs) == 1 else f"{theirs[-1]}, by way of {theirs[0]}"

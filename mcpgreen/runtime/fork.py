@@ -1,0 +1,34 @@
+"""After a fork, the child lets go of what belongs to the parent."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Protocol
+
+
+class Inherited(Protocol):
+    """Something that a forked child must not go on using."""
+
+    def after_fork(self) -> None:
+        """Let go, in the child, without disturbing the parent. No lock may be taken."""
+
+
+# Rises in each forked child, so that what was made earlier can tell.
+generation = 0
+_inherited: weakref.WeakSet[Inherited] = weakref.WeakSet()
+
+
+def release_in_child(thing: Inherited) -> None:
+    """Have `thing.after_fork()` called in any child, for as long as `thing` lives."""
+    _inherited.add(thing)
+
+
+def _in_child() -> None:
+    global generation
+    generation += 1
+    for thing in list(_inherited):
+        thing.after_fork()
+
+
+os.register_at_fork(after_in_child=_in_child)

@@ -1,0 +1,182 @@
+"""A gevent hub that any thread can hand work to, and the choice of which hub to use."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from typing import Any, Callable
+
+import gevent
+import gevent.hub
+from gevent import monkey
+from greenlet import getcurrent, greenlet
+
+from mcpgreen.runtime import fork, native
+from mcpgreen.runtime.childloop import new_loop
+from mcpgreen.runtime.threads import ThreadPool
+
+_MAX_HELPER_THREADS = 1024
+
+
+class Timer:
+    """A call that is due later. Any thread may cancel it."""
+
+    def __init__(self, reactor: Reactor, delay: float, action: Callable[[], Any]) -> None:
+        self._reactor = reactor
+        self._action: Callable[[], Any] | None = action
+        self._watcher: Any = None
+        reactor.on_thread(self._start, delay)
+
+    def cancel(self) -> None:
+        """Stop the call from happening, if it has not."""
+        if self._action is not None:
+            self._action = None
+            self._reactor.on_thread(self._stop)
+
+    def _start(self, delay: float) -> None:
+        if self._action is not None:
+            self._watcher = self._reactor.loop.timer(max(delay, 0), ref=False)
+            self._watcher.start(self._fire, update=True)
+
+    def _stop(self) -> None:
+        if self._watcher is not None:
+            self._watcher.close()
+            self._watcher = None
+
+    def _fire(self) -> None:
+        action, self._action = self._action, None
+        self._stop()
+        if action is not None and self._reactor.generation == fork.generation:
+            action()
+
+
+class Reactor:
+    """One hub. Make it on the hub's thread; after that every method is safe from any thread.
+
+    What runs on the hub must not wait. Nothing here keeps a program's own hub from exiting.
+    """
+
+    def __init__(self, hub: Any) -> None:
+        self.hub = hub
+        self.loop = hub.loop
+        self.generation = fork.generation
+        self._thread = native.get_ident()
+        # Whether other people's blocking code can run here, in greenlets.
+        self.green = _is_patched_main_thread()
+        self._helpers = ThreadPool(_MAX_HELPER_THREADS, "mcpgreen-helper")
+        self._inbox: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._bell = self.loop.async_(ref=False)
+        self._bell.start(self._empty_inbox)
+
+    @classmethod
+    def of(cls, hub: Any) -> Reactor:
+        """Return the reactor of this thread's hub."""
+        reactor: Reactor | None = getattr(hub, "mcpgreen_reactor", None)
+        if reactor is None or reactor.generation != fork.generation:
+            reactor = hub.mcpgreen_reactor = cls(hub)
+        return reactor
+
+    @property
+    def is_here(self) -> bool:
+        """Whether the caller is on the hub's thread."""
+        return native.get_ident() == self._thread
+
+    def call_soon(self, action: Callable[..., Any], *args: Any) -> None:
+        """Run `action` on the hub. Takes no lock, so a finalizer may call it."""
+        if native.get_ident() == self._thread:
+            self.loop.run_callback(action, *args)
+        else:
+            self._inbox.append((action, args))
+            self._bell.send()
+
+    def on_thread(self, action: Callable[..., Any], *args: Any) -> None:
+        """Run `action` now if this is the hub's thread, and otherwise soon."""
+        if native.get_ident() == self._thread:
+            action(*args)
+        else:
+            self.call_soon(action, *args)
+
+    def call_later(self, delay: float, action: Callable[[], Any]) -> Timer:
+        """Run `action` on the hub after `delay` seconds."""
+        return Timer(self, delay, action)
+
+    def spawn(self, job: Callable[[], Any]) -> None:
+        """Run `job` in a new greenlet on this hub: at once, if the hub itself is calling."""
+        if getcurrent() is self.hub:
+            greenlet(job).switch()
+        else:
+            self.call_soon(self.spawn, job)
+
+    def offload(self, job: Callable[[], Any]) -> None:
+        """Run code that may block where it blocks nothing else."""
+        if self.green:
+            self.call_soon(self.spawn, job)
+        else:
+            self._helpers.submit(job)
+
+    def _empty_inbox(self) -> None:
+        if self.generation != fork.generation:
+            self._bell.close()
+            return
+        for _ in range(len(self._inbox)):
+            action, args = self._inbox.popleft()
+            try:
+                action(*args)
+            except BaseException:
+                self.hub.handle_error(action, *sys.exc_info())
+
+
+class _PrivateHub:
+    """The hub on a daemon thread that serves every caller who has no turning hub."""
+
+    def __init__(self) -> None:
+        self._reactor: Reactor | None = None
+        self._lock = native.allocate_lock()
+        self._parents: list[Reactor | None] = []
+        fork.release_in_child(self)
+
+    def reactor(self) -> Reactor:
+        with self._lock:
+            if self._reactor is None:
+                ready = native.allocate_lock()
+                ready.acquire()
+                native.start_thread(lambda: self._run(ready), "mcpgreen-hub")
+                ready.acquire()
+            if self._reactor is None:
+                raise RuntimeError("mcpgreen could not start its event loop.")
+            return self._reactor
+
+    def after_fork(self) -> None:
+        # Kept, not freed: the parent's thread may have been half way through changing its loop.
+        self._parents.append(self._reactor)
+        self._reactor = None
+        self._lock = native.allocate_lock()
+
+    def _run(self, ready: Any) -> None:
+        try:
+            hub = gevent.hub.Hub(new_loop())
+            gevent.hub.set_hub(hub)
+            keeps_loop_running = hub.loop.async_()
+            keeps_loop_running.start(lambda: None)
+            self._reactor = Reactor.of(hub)
+        finally:
+            ready.release()
+        hub.switch()
+
+
+_private_hub = _PrivateHub()
+
+
+def choose_reactor() -> Reactor:
+    """Return a patched program's own hub on its main thread, and otherwise the private one."""
+    if _is_patched_main_thread():
+        return Reactor.of(gevent.get_hub())
+    return _private_hub.reactor()
+
+
+def _is_patched_main_thread() -> bool:
+    return bool(
+        monkey.is_module_patched("socket")
+        and monkey.is_module_patched("subprocess")
+        and native.get_ident() == gevent.hub.MAIN_THREAD_IDENT
+    )

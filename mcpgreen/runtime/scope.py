@@ -1,0 +1,83 @@
+"""Cancellation that stops a handler only where stopping is safe."""
+
+from __future__ import annotations
+
+import time
+from contextvars import ContextVar
+from time import monotonic
+from typing import Any, Callable
+
+from mcpgreen.errors import Cancelled
+from mcpgreen.runtime.waiting import FOREVER, Event
+
+
+class Scope:
+    """The running call, as far as code beneath a handler needs to know it."""
+
+    cancelled = False
+    shields = 0
+    _awaited: list[Event] | None = None
+
+    def trace_context(self) -> dict[str, str]:
+        """Return the trace fields that a nested request should carry."""
+        return {}
+
+    def must_stop(self) -> bool:
+        """Whether the next safe point will raise."""
+        return self.cancelled and not self.shields
+
+    def check(self) -> None:
+        """Be a safe point."""
+        if self.cancelled and not self.shields:
+            raise Cancelled
+
+    def mark_cancelled(self) -> None:
+        """Cancel, from any thread, and wake whatever waits at a safe point."""
+        self.cancelled = True
+        for event in tuple(self._awaited or ()):
+            event.nudge()
+
+    def nap(self, event: Event, timeout: float, unless: Callable[[], Any] | None = None) -> None:
+        """Do `event.nap` as a safe point."""
+        awaited = vars(self).setdefault("_awaited", [])
+        awaited.append(event)
+        try:
+            event.nap(timeout, lambda: self.must_stop() or (unless is not None and unless()))
+        finally:
+            awaited.remove(event)
+        self.check()
+
+    def wait(self, event: Event, timeout: float = FOREVER) -> bool:
+        """Do `event.wait` as a safe point."""
+        deadline = monotonic() + timeout
+        self.check()
+        while not event.is_set and timeout > 0:
+            self.nap(event, timeout)
+            timeout = deadline - monotonic()
+        return event.is_set
+
+
+current_scope: ContextVar[Scope | None] = ContextVar("mcpgreen.scope", default=None)
+
+
+def wait_safely(event: Event, timeout: float = FOREVER) -> bool:
+    """Wait for `event`, as a safe point if this is inside a handler."""
+    scope = current_scope.get()
+    return event.wait(timeout) if scope is None else scope.wait(event, timeout)
+
+
+def make_sleep_a_safe_point() -> None:
+    """Replace `time.sleep`, after patching, with one that a cancellation cuts short."""
+    plain_sleep = time.sleep
+
+    def sleep(seconds: float) -> None:
+        scope = current_scope.get()
+        if scope is None:
+            plain_sleep(seconds)
+        elif seconds > 0:
+            scope.wait(Event(), float(seconds))
+        else:
+            plain_sleep(seconds)
+            scope.check()
+
+    time.sleep = sleep  # type: ignore[assignment]

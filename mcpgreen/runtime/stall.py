@@ -1,0 +1,82 @@
+"""A native thread that notices when the hub has stopped turning."""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import Any, Callable
+
+from mcpgreen.runtime import native
+from mcpgreen.runtime.reactor import Reactor
+
+TICK = 0.01
+_STALL_SECONDS = 0.015
+# Waking the thread costs more than a call does, so it stays up for a while after the last one.
+_QUIET_TICKS = 50
+
+
+class StallWatch:
+    """Calls `relieve(seconds, is_new)` on its own thread, over and over, while the hub is stuck.
+
+    It sleeps while `busy()` is false. Whoever starts work sets `active`, then calls `wake()` if
+    `asleep` is true.
+    """
+
+    def __init__(
+        self, reactor: Reactor, busy: Callable[[], Any], relieve: Callable[[float, bool], None]
+    ) -> None:
+        self._reactor = reactor
+        self._busy = busy
+        self._relieve = relieve
+        self._alarm = native.allocate_lock()
+        self._alarm.acquire()
+        self._relieving = native.allocate_lock()
+        self._started = False
+        self._stopped = False
+        self._turned = True
+        self.active = False
+        self.asleep = True
+
+    def wake(self) -> None:
+        """Start watching. Call it on the hub's thread."""
+        self.asleep = False
+        if not self._started:
+            self._started = True
+            native.start_thread(self._run, "mcpgreen-stall-watch")
+        elif self._alarm.locked():
+            self._alarm.release()
+
+    def stop(self) -> None:
+        """End the watch. Once this returns, `relieve` is not running and will not run again."""
+        with self._relieving:
+            self._stopped = True
+        if self._started:
+            self.wake()
+
+    def _run(self) -> None:
+        while not self._stopped:
+            self._watch_until_quiet()
+            self.asleep = True
+            if not (self.active or self._stopped):
+                self._alarm.acquire()
+            self.asleep = False
+
+    def _watch_until_quiet(self) -> None:
+        quiet_ticks = 0
+        while quiet_ticks < _QUIET_TICKS and not self._stopped:
+            quiet_ticks = 0 if self.active or self._busy() else quiet_ticks + 1
+            self.active = self._turned = False
+            asked_at, is_new = monotonic(), True
+            self._reactor.call_soon(self._note_turn)
+            native.sleep(TICK)
+            while not (self._turned or self._stopped):
+                stalled_for = monotonic() - asked_at
+                if stalled_for < _STALL_SECONDS:
+                    native.sleep(_STALL_SECONDS - stalled_for)
+                    continue
+                with self._relieving:
+                    if not self._stopped:
+                        self._relieve(stalled_for, is_new)
+                is_new = False
+
+    def _note_turn(self) -> None:
+        self._turned = True

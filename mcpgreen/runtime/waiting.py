@@ -1,0 +1,134 @@
+"""Waiting that suits the waiter: a greenlet yields, a thread blocks, and Ctrl-C works."""
+
+from __future__ import annotations
+
+import contextlib
+from time import monotonic
+from typing import Any, Callable, Generic, TypeVar
+
+from gevent.hub import Waiter
+from gevent.hub import _get_hub as existing_hub
+
+from mcpgreen.runtime import native
+from mcpgreen.runtime.reactor import Reactor
+
+T = TypeVar("T")
+
+FOREVER = float("inf")
+_LONGEST_NAP = 3600.0
+
+
+class Event:
+    """A flag that any thread or greenlet can set, and any can wait for."""
+
+    __slots__ = ("_wakers", "is_set")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._wakers: list[Callable[[], Any]] = []
+
+    def set(self) -> None:
+        """Raise the flag and wake the waiters."""
+        self.is_set = True
+        self.nudge()
+
+    def clear(self) -> None:
+        """Lower the flag."""
+        self.is_set = False
+
+    def nudge(self) -> None:
+        """End every `nap` without raising the flag."""
+        wakers = self._wakers
+        while wakers:
+            try:
+                wake = wakers.pop()
+            except IndexError:
+                return
+            wake()
+
+    def wait(self, timeout: float = FOREVER) -> bool:
+        """Wait for the flag, and return whether it rose in time."""
+        deadline = monotonic() + timeout
+        while not self.is_set and timeout > 0:
+            self.nap(timeout)
+            timeout = deadline - monotonic()
+        return self.is_set
+
+    def nap(self, timeout: float, unless: Callable[[], Any] | None = None) -> None:
+        """Wait once, until set or nudged. `unless` is asked when no nudge can be missed."""
+        timeout = min(max(timeout, 0), _LONGEST_NAP)
+        hub = existing_hub()
+        wake: Callable[[], Any]
+        if hub is None:
+            lock = native.allocate_lock()
+            lock.acquire()
+            wake = lock.release
+        else:
+            waiter, reactor = Waiter(hub), Reactor.of(hub)
+
+            def wake() -> None:
+                reactor.call_soon(waiter.switch, None)
+
+        self._wakers.append(wake)
+        try:
+            if self.is_set or (unless is not None and unless()):
+                return
+            if hub is None:
+                lock.acquire(True, timeout)
+                return
+            with hub.loop.timer(timeout) as timer:
+                timer.start(waiter.switch, None, update=True)
+                waiter.get()
+        finally:
+            if self._wakers:
+                with contextlib.suppress(ValueError):
+                    self._wakers.remove(wake)
+
+
+class Outcome(Generic[T]):
+    """A value or an error that is not there yet."""
+
+    def __init__(self) -> None:
+        self.ready = Event()
+        self.value: Any = None
+        self.error: BaseException | None = None
+
+    def settle(self, value: T | None, error: BaseException | None = None) -> None:
+        """Record how it came out, and wake the waiters."""
+        self.value, self.error = value, error
+        self.ready.set()
+
+    def capture(self, job: Callable[[], T]) -> None:
+        """Run `job` and settle with what it returns or raises."""
+        try:
+            self.settle(job())
+        except BaseException as error:
+            self.settle(None, error)
+
+    def get(self) -> T:
+        """Wait, then return the value or raise the error."""
+        self.ready.wait()
+        if self.error is not None:
+            raise self.error
+        return self.value  # type: ignore[no-any-return]
+
+
+class Mutex:
+    """A lock whose holder may wait, since others wait for it as they would for an Event."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        """Start again unlocked: the holder, if there was one, is in the parent."""
+        self._held = native.allocate_lock()
+        self._released = Event()
+
+    def __enter__(self) -> None:
+        while not self._held.acquire(blocking=False):
+            self._released.nap(1, lambda: not self._held.locked())
+
+    def __exit__(self, *exception: object) -> None:
+        with contextlib.suppress(RuntimeError):
+            self._held.release()
+        self._released.nudge()

@@ -1,0 +1,1 @@
+"""Signatures to JSON Schema, arguments to Python, results to JSON."""

@@ -1,0 +1,91 @@
+"""Sees through partials, decorators and callable objects to the function that a person wrote."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from typing import Any, Callable
+
+_PASS_THROUGH = [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]
+
+
+def innermost(fn: Any) -> Any:
+    """Return the function whose name, docstring and module speak for `fn`."""
+    for _ in range(32):
+        if isinstance(fn, functools.partial):
+            fn = fn.func
+        elif inspect.ismethod(fn):
+            fn = fn.__func__
+        elif (inner := getattr(fn, "__wrapped__", None) or _hidden_function(fn)) is not None:
+            fn = inner
+        else:
+            break
+    return fn
+
+
+def name_of(fn: Any) -> str:
+    """Return the name that `fn` goes by."""
+    inner = innermost(fn)
+    named = fn if hasattr(fn, "__wrapped__") and hasattr(fn, "__name__") else inner
+    return str(getattr(named, "__name__", type(inner).__name__))
+
+
+def docstring_of(fn: Any) -> str | None:
+    """Return the docstring that describes calling `fn`."""
+    if isinstance(fn, functools.partial) and "__doc__" not in vars(fn):
+        return docstring_of(fn.func)
+    if not inspect.isroutine(fn) and inspect.isfunction(call := type(fn).__call__):
+        return getattr(fn, "__dict__", {}).get("__doc__") or call.__doc__ or fn.__doc__
+    return fn.__doc__ or innermost(fn).__doc__  # type: ignore[no-any-return]
+
+
+def globals_of(fn: Any) -> dict[str, Any]:
+    """Return the names that the annotations of `fn` can see."""
+    inner = innermost(fn)
+    return getattr(inner if inspect.isroutine(inner) else type(inner).__call__, "__globals__", {})
+
+
+def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
+    """Return what a caller may pass. What a partial has fixed is not among it."""
+    if _is_async(fn):
+        raise TypeError(
+            f"{name_of(fn)} is `async def`, and mcpgreen runs no event loop to await it. Write it "
+            "as a plain function: blocking is fine, as each call has its own greenlet or thread."
+        )
+    visible: Any = fn
+    if inspect.isfunction(innermost(fn)) and not isinstance(fn, functools.partial):
+        own = inspect.signature(fn).parameters.values()
+        if [parameter.kind for parameter in own] == _PASS_THROUGH:
+            visible = innermost(fn)
+            if inspect.ismethod(fn):
+                visible = visible.__get__(fn.__self__)
+    signature = inspect.signature(visible)
+    fixed = fn.keywords if isinstance(fn, functools.partial) else {}
+    return signature.replace(
+        parameters=[p for name, p in signature.parameters.items() if name not in fixed]
+    )
+
+
+def _is_async(fn: Any) -> bool:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return any(
+        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
+        for each in (fn, type(fn).__call__)
+    )
+
+
+def _hidden_function(fn: Any) -> Any:
+    """What a `def wrapper(*args, **kwargs)` that forgot `functools.wraps` closes over."""
+    if not inspect.isfunction(fn) or not fn.__closure__:
+        return None
+    code, both = fn.__code__, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    if code.co_argcount or code.co_kwonlyargcount or code.co_flags & both != both:
+        return None
+    functions = []
+    for cell in fn.__closure__:
+        with contextlib.suppress(ValueError):
+            if inspect.isfunction(cell.cell_contents) and cell.cell_contents is not fn:
+                functions.append(cell.cell_contents)
+    return functions[0] if len(functions) == 1 else None

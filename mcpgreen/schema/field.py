@@ -1,0 +1,65 @@
+"""Descriptions and bounds inside `Annotated`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from mcpgreen.protocol.codec import Json
+
+# By attribute name, which also reads the markers of annotated-types and Pydantic.
+_KEYWORDS = {
+    "description": "description",
+    "title": "title",
+    "ge": "minimum",
+    "le": "maximum",
+    "gt": "exclusiveMinimum",
+    "lt": "exclusiveMaximum",
+    "multiple_of": "multipleOf",
+    "pattern": "pattern",
+    "header": "x-mcp-header",
+}
+_LENGTH_NOUNS = {"array": "Items", "object": "Properties"}
+
+
+@dataclass(frozen=True)
+class Field:
+    """Describes or bounds an argument: `Annotated[int, Field("How many", ge=1, le=100)]`.
+
+    `header` names the `Mcp-Param-*` HTTP header that mirrors the argument.
+    """
+
+    description: str | None = None
+    title: str | None = None
+    ge: float | None = None
+    le: float | None = None
+    gt: float | None = None
+    lt: float | None = None
+    multiple_of: float | None = None
+    min_length: int | None = None
+    max_length: int | None = None
+    pattern: str | None = None
+    header: str | None = None
+
+
+def keywords_from(markers: Iterable[Any], json_type: Any) -> Json:
+    """Turn the extras of an `Annotated` into JSON Schema keywords. Unknown ones are ignored."""
+    keywords: Json = {}
+    noun = _LENGTH_NOUNS.get(str(json_type), "Length")
+    names = {**_KEYWORDS, "min_length": f"min{noun}", "max_length": f"max{noun}"}
+    for marker in markers:
+        if isinstance(marker, str):
+            keywords["description"] = marker
+        elif isinstance(marker, dict):
+            keywords.update(marker)
+        else:
+            if isinstance(nested := getattr(marker, "metadata", None), list):
+                keywords.update(keywords_from(nested, json_type))
+            for attribute, keyword in names.items():
+                value = getattr(marker, attribute, None)
+                if isinstance(value, (str, int, float)):
+                    keywords[keyword] = value
+                elif hasattr(value, "as_integer_ratio"):
+                    keywords[keyword] = float(value)  # type: ignore[arg-type]
+    return keywords

@@ -1,0 +1,167 @@
+"""Turns what Python code returns into plain JSON data."""
+
+from __future__ import annotations
+
+import datetime
+import enum
+import itertools
+import math
+import numbers
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any
+
+from mcpgreen.protocol.content import to_base64
+from mcpgreen.protocol.record import Record
+
+MAX_DEPTH = 200
+MAX_ITEMS = 1_000_000
+_ALREADY_PLAIN = frozenset({str, int, bool, type(None)})
+# Looked for only where the program has imported them, which costs us no import.
+_EXACT_AS_TEXT = {
+    "decimal": ("Decimal",),
+    "uuid": ("UUID",),
+    "fractions": ("Fraction",),
+    "ipaddress": ("IPv4Address", "IPv6Address", "IPv4Network", "IPv6Network"),
+    "collections": ("UserString",),
+}
+
+
+class Unencodable(TypeError):
+    """A value has no JSON form. The message names its type and nothing of its contents."""
+
+
+def to_plain(value: Any, depth: int = 0) -> Any:
+    """Return `value` as dicts, lists, strings, numbers, booleans and None."""
+    kind = type(value)
+    if kind in _ALREADY_PLAIN:
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else None
+    if depth > MAX_DEPTH:
+        raise Unencodable(f"A {kind.__name__} contains itself, or nests past {MAX_DEPTH} levels.")
+    depth += 1
+    if kind is dict:
+        return {
+            (key if type(key) is str else _key(key)): (
+                item if type(item) in _ALREADY_PLAIN else to_plain(item, depth)
+            )
+            for key, item in value.items()
+        }
+    if kind is list or kind is tuple:
+        return [item if type(item) in _ALREADY_PLAIN else to_plain(item, depth) for item in value]
+    return to_plain(_simplify(value), depth)
+
+
+def is_collection(value: Any) -> bool:
+    """Whether `value` is a run of items: a set, a generator, a cursor, a QuerySet and the like."""
+    if isinstance(value, (str, bytes, bytearray, memoryview, Mapping)) or _is_row(value):
+        return False
+    if isinstance(value, (Sequence, Set, Iterator)) or _is(value, "collections.abc", "ValuesView"):
+        return True
+    # Any other iterable might be a model that yields all its attributes.
+    return hasattr(type(value), "__iter__") and any(
+        hasattr(type(value), name) for name in ("fetchall", "values_list", "yield_per")
+    )
+
+
+def items_of(collection: Iterable[Any]) -> list[Any]:
+    """Exhaust a collection, within a bound. A set comes out sorted where it can be."""
+    items = list(itertools.islice(collection, MAX_ITEMS + 1))
+    if len(items) > MAX_ITEMS:
+        raise Unencodable(f"A {type(collection).__name__} gave more than {MAX_ITEMS:,} items.")
+    if isinstance(collection, Set):
+        try:
+            return sorted(items)
+        except TypeError:
+            pass
+    return items
+
+
+def _simplify(value: Any) -> Any:
+    """Take one step towards plain data."""
+    kind = type(value)
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, str):
+        return "".join([value[:1], value[1:]])
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return _duration(value)
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return to_base64(bytes(value))
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Record):
+        return value.raw
+    if any(_is(value, module, *names) for module, names in _EXACT_AS_TEXT.items()):
+        return str(value)
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if (fields := _fields_of(value)) is not None:
+        return fields
+    if _is(value, "django.utils.functional", "Promise"):
+        return str(value)
+    if _is(value, "numpy", "ndarray", "generic") and not _is(value, "numpy", "clongdouble"):
+        return value.tolist()
+    if is_collection(value):
+        return items_of(value)
+    hint = "Return a dict of the fields that you mean to share."
+    if _is(value, "django.db.models", "Model"):
+        hint = "Use .values() to choose the fields that you mean to share."
+    raise Unencodable(f"Cannot encode an object of type {kind.__qualname__} as JSON. {hint}")
+
+
+def _fields_of(value: Any) -> Any:
+    kind = type(value)
+    if _is_row(value):
+        if hasattr(value, "_fields"):
+            return dict(zip(value._fields, value))
+        return {name: value[name] for name in value.keys()}  # noqa: SIM118
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__"):
+        return {name: getattr(value, name) for name in shared_fields(kind)}
+    if _is(value, "pydantic.main", "BaseModel") and hasattr(kind, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if _is(value, "pydantic.main", "BaseModel") or _is(value, "pydantic.v1.main", "BaseModel"):
+        return value.dict(by_alias=True)
+    return None
+
+
+def shared_fields(kind: Any) -> list[str]:
+    """Name the fields of a dataclass or attrs class that go out: those with no underscore."""
+    if hasattr(kind, "__attrs_attrs__"):
+        fields = kind.__attrs_attrs__
+    else:
+        fields = sys.modules["dataclasses"].fields(kind)
+    return [field.name for field in fields if not field.name.startswith("_")]
+
+
+def _is_row(value: Any) -> bool:
+    """Whether this is a sequence with named columns: a named tuple or a driver's row."""
+    return isinstance(value, Sequence) and (hasattr(value, "_fields") or hasattr(value, "keys"))
+
+
+def _is(value: Any, module_name: str, *class_names: str) -> bool:
+    module = sys.modules.get(module_name)
+    return module is not None and isinstance(
+        value, tuple(getattr(module, name, ()) for name in class_names)
+    )
+
+
+def _key(key: Any) -> str:
+    plain = to_plain(key, MAX_DEPTH - 4) if not isinstance(key, (tuple, frozenset)) else []
+    if isinstance(plain, (list, dict)):
+        raise Unencodable(f"Cannot use an object of type {type(key).__qualname__} as a JSON key.")
+    if plain is None or isinstance(plain, bool):
+        return {None: "null", True: "true", False: "false"}[plain]
+    return str(plain)
+
+
+def _duration(span: datetime.timedelta) -> str:
+    sign, span = "-" if span.days < 0 else "", abs(span)
+    seconds = f"{span.seconds}.{span.microseconds:06}".rstrip("0").rstrip(".")
+    return f"{sign}P{span.days}DT{seconds}S"

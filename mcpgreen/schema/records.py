@@ -1,0 +1,132 @@
+"""Reads the fields of dataclasses, attrs classes, named tuples, TypedDicts and Pydantic models."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from typing import Any, NamedTuple
+
+from mcpgreen.protocol.codec import Json, encode
+from mcpgreen.schema.hints import Namespace, UnsupportedType, class_annotations, resolve
+from mcpgreen.schema.plain import shared_fields
+from mcpgreen.schema.validator import InvalidValue, subschemas
+
+NO_DEFAULT: Any = object()
+
+
+class Slot(NamedTuple):
+    """A parameter or a field. `optional` means that leaving it out gives it a value."""
+
+    name: str
+    annotation: Any
+    namespace: Namespace
+    optional: bool
+    default: Any = NO_DEFAULT
+
+
+def is_typed_dict(kind: type) -> bool:
+    """Whether `kind` is a TypedDict."""
+    return issubclass(kind, dict) and hasattr(kind, "__required_keys__")
+
+
+def slots_of(kind: Any, output: bool) -> list[Slot] | None:
+    """Return what a class takes or, with `output`, what it gives. None if it is no record."""
+    hints = class_annotations(kind)
+
+    def slot(name: str, optional: bool, default: Any = NO_DEFAULT, fallback: Any = None) -> Slot:
+        annotation, namespace = hints.get(name, (fallback or Any, {}))
+        return Slot(name, annotation, namespace, optional, default)
+
+    if is_typed_dict(kind):
+        return [slot(name, not _is_required_key(kind, name, *hints[name])) for name in hints]
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        defaults = {} if output else getattr(kind, "_field_defaults", {})
+        return [slot(n, n in defaults, defaults.get(n, NO_DEFAULT)) for n in kind._fields]
+    if not (hasattr(kind, "__attrs_attrs__") or hasattr(kind, "__dataclass_fields__")):
+        return None
+    if output:
+        return [slot(name, False) for name in shared_fields(kind)]
+    slots = []
+    for field in getattr(kind, "__attrs_attrs__", ()):
+        if field.init:
+            optional = type(field.default).__name__ != "_Nothing"
+            made = slot(field.name, optional, field.default if optional else NO_DEFAULT, field.type)
+            slots.append(made._replace(name=getattr(field, "alias", field.name.lstrip("_"))))
+    for field in getattr(kind, "__dataclass_fields__", {}).values():
+        if field.init and field._field_type.name != "_FIELD_CLASSVAR":
+            has_default = field.default is not dataclasses.MISSING
+            optional = has_default or field.default_factory is not dataclasses.MISSING
+            slots.append(slot(field.name, optional, field.default if has_default else NO_DEFAULT))
+    return slots
+
+
+def _is_required_key(kind: Any, name: str, annotation: Any, namespace: Namespace) -> bool:
+    # The class cannot see Required or NotRequired inside a string annotation.
+    marker = getattr(typing.get_origin(resolve(annotation, namespace)), "_name", None)
+    if marker in ("Required", "NotRequired"):
+        return bool(marker == "Required")
+    return name in kind.__required_keys__
+
+
+def pydantic_schema(kind: Any, output: bool, definitions: Json) -> Json:
+    """Return a model's schema in our plain style, adding recursive parts to `definitions`."""
+    try:
+        if hasattr(kind, "model_json_schema"):
+            schema = kind.model_json_schema(mode="serialization" if output else "validation")
+        else:
+            schema = kind.schema(ref_template="#/$defs/{model}")
+    except Exception as error:
+        raise UnsupportedType(f"{kind.__name__} has no JSON Schema ({error})") from None
+    schema = dict(schema)
+    named = schema.pop("$defs", None) or schema.pop("definitions", {})
+
+    def inline(node: Any, open_names: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [inline(item, open_names) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if not isinstance(node.get("$ref"), str):
+            return {key: inline(item, open_names) for key, item in node.items()}
+        name = node["$ref"].rpartition("/")[2]
+        if name in open_names:
+            if name not in definitions:
+                definitions[name] = {}
+                definitions[name] = inline(named[name], (name,))
+            return node
+        beside = {key: item for key, item in node.items() if key != "$ref"}
+        return {**inline(named[name], (*open_names, name)), **beside}
+
+    plain: Json = inline(schema, ())
+    for node in subschemas([plain, list(definitions.values())]):
+        _make_plain(node, output)
+    return plain
+
+
+def _make_plain(node: Json, output: bool) -> None:
+    node.pop("discriminator", None)
+    if output:
+        node.pop("format", None)
+    if node.get("type") == "array":
+        node.setdefault("items", {})
+    if node.get("type") != "object":
+        return
+    for name, field in node.setdefault("properties", {}).items():
+        if output or name in node.get("required", ()) or "anyOf" not in field:
+            continue
+        options = [option for option in field.pop("anyOf") if option != {"type": "null"}]
+        field.update(options[0] if len(options) == 1 else {"anyOf": options})
+        if field.get("default", NO_DEFAULT) is None:
+            del field["default"]
+
+
+def build_pydantic(kind: Any, value: Any) -> Any:
+    """Make a model from valid JSON, reporting its own validators' refusals."""
+    try:
+        if hasattr(kind, "model_validate_json"):
+            return kind.model_validate_json(encode(value))
+        return kind.parse_obj(value)
+    except ValueError as error:
+        if not hasattr(error, "errors"):
+            raise
+        first = error.errors()[0]
+        raise InvalidValue(first["msg"], first["loc"]) from None

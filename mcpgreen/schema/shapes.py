@@ -1,0 +1,308 @@
+"""From an annotation to its JSON Schema, and from valid JSON to an object of that type."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import re
+import types
+import typing
+from collections import abc
+from typing import Any, Callable
+
+from mcpgreen.protocol.codec import Json
+from mcpgreen.schema import records
+from mcpgreen.schema.field import keywords_from
+from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
+from mcpgreen.schema.plain import Unencodable, to_plain
+from mcpgreen.schema.quick import PYTHON_TYPES
+from mcpgreen.schema.records import NO_DEFAULT, Slot
+from mcpgreen.schema.scalars import Shape, scalar_shape
+from mcpgreen.schema.sloppy import mend
+from mcpgreen.schema.validator import InvalidValue, Validator
+
+_NULL = {"type": "null"}
+_UNIONS = (typing.Union, getattr(types, "UnionType", typing.Union))
+_WRAPPERS = ("Required", "NotRequired", "ReadOnly", "Final")
+_CONTAINERS: dict[Any, Callable[[Any], Any]] = {
+    **dict.fromkeys([list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable], list),
+    **dict.fromkeys([set, abc.Set, abc.MutableSet], set),
+    **dict.fromkeys([abc.Iterator, abc.Generator], iter),
+    **{kind: kind for kind in (tuple, frozenset, collections.deque)},
+}
+_MAPPINGS: dict[Any, Callable[[Any], Any]] = {
+    **dict.fromkeys([dict, abc.Mapping, abc.MutableMapping], dict),
+    collections.defaultdict: lambda items: collections.defaultdict(None, items),
+    collections.OrderedDict: collections.OrderedDict,
+    collections.Counter: collections.Counter,
+}
+# A default often comes from the environment, and the schema is shown to every client.
+_SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|dsn|ur[il]", re.IGNORECASE)
+
+
+class Shaper:
+    """Makes the shapes of one schema: for arguments or, with `output`, for results."""
+
+    def __init__(self, output: bool = False) -> None:
+        self._output = output
+        self._definitions: Json = {}
+        self._named: dict[Any, str] = {}
+        self._finished: dict[Any, Shape] = {}
+        self._open: set[Any] = set()
+
+    def complete(self, schema: Json) -> Json:
+        """Return `schema` with the definitions that its recursive types refer to."""
+        return {**schema, "$defs": self._definitions} if self._definitions else schema
+
+    def shape(self, annotation: Any, namespace: Namespace) -> Shape:
+        """Return the shape of a type, or raise UnsupportedType."""
+        hint = resolve(annotation, namespace)
+        origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
+        if hint is None or hint is type(None):
+            return Shape(dict(_NULL))
+        if hint is Any or hint is object or isinstance(hint, typing.TypeVar):
+            return Shape({})
+        if origin is typing.Annotated:
+            schema, build = self.shape(args[0], namespace)
+            return Shape(_annotated(schema, args[1:]), build)
+        if origin in _UNIONS:
+            return self._union([self.shape(member, namespace) for member in args])
+        if getattr(origin, "_name", None) == "Literal":
+            return _choice(args)
+        if getattr(origin, "_name", None) in _WRAPPERS and args:
+            return self.shape(args[0], namespace)
+        if isinstance(hint, dataclasses.InitVar):
+            return self.shape(hint.type, namespace)
+        if hasattr(hint, "__supertype__"):
+            return self.shape(hint.__supertype__, namespace)
+        if type(origin).__name__ == "TypeAliasType":
+            return self._maybe_recursive(origin, lambda: self.shape(origin.__value__, namespace))
+        if not isinstance(origin, type):
+            raise UnsupportedType(f"{hint!r} has no JSON form")
+        if origin is tuple and args and args[-1] is not ...:
+            return _fixed_tuple([self.shape(item, namespace) for item in args if item != ()])
+        if origin in _CONTAINERS:
+            return _array(self.shape(args[0] if args else Any, namespace), _CONTAINERS[origin])
+        if origin in _MAPPINGS:
+            key, item = (self.shape(part, namespace) for part in (*args, Any, Any)[:2])
+            return _mapping(key, item, _MAPPINGS[origin])
+        return self._class(origin)
+
+    def object(self, slots: list[Slot], others: Shape | None = None) -> Shape:
+        """Return the shape of named slots, whose `build` gives a dict."""
+        properties, required, builders, nullable = {}, [], {}, []
+        for slot in slots:
+            try:
+                schema, builders[slot.name] = self.shape(slot.annotation, slot.namespace)
+            except UnsupportedType as error:
+                raise UnsupportedType(f"{slot.name}: {error}") from None
+            takes_null = False
+            if not self._output:
+                schema, takes_null = _without_null(schema)
+            if takes_null and not slot.optional:
+                nullable.append(slot.name)
+            elif not slot.optional:
+                required.append(slot.name)
+            properties[slot.name] = {**schema, **_default_of(slot)}
+        schema = {"type": "object", "properties": properties}
+        if required:
+            schema["required"] = required
+        if not self._output:
+            schema["additionalProperties"] = False if others is None else others.schema or True
+        omittable = {slot.name for slot in slots if slot.optional}
+        other_build = others.build if others else None
+        could_be_null = any(_is_open(properties[name]) for name in omittable)
+        if not (any(builders.values()) or other_build or nullable or could_be_null):
+            return Shape(schema)
+
+        def build(value: Json) -> Json:
+            built: Json = dict.fromkeys(nullable)
+            for name, item in value.items():
+                if item is not None or name not in omittable:
+                    built[name] = _built(builders.get(name, other_build), item, name)
+            return built
+
+        return Shape(schema, build)
+
+    def _class(self, kind: Any) -> Shape:
+        if issubclass(kind, enum.Enum):
+            if issubclass(kind, enum.Flag):
+                return Shape({"type": "integer"}, lambda value: _constructed(kind, value))
+            return _choice(list(kind))
+        if scalar := scalar_shape(kind, self._output):
+            return scalar
+        if any(c.__name__ == "BaseModel" and "pydantic" in c.__module__ for c in kind.__mro__):
+            schema = records.pydantic_schema(kind, self._output, self._definitions)
+            return Shape(schema, lambda value: records.build_pydantic(kind, value))
+        return self._maybe_recursive(kind, lambda: self._record(kind))
+
+    def _record(self, kind: Any) -> Shape:
+        slots = records.slots_of(kind, self._output)
+        if slots is None:
+            raise UnsupportedType(f"{kind.__qualname__} has no JSON form")
+        schema, build = fields = self.object(slots)
+        if records.is_typed_dict(kind):
+            return fields
+        return Shape(schema, lambda value: _constructed(kind, **(build(value) if build else value)))
+
+    def _maybe_recursive(self, kind: Any, make: Callable[[], Shape]) -> Shape:
+        if kind in self._open:
+            taken = kind.__name__ in (*self._named.values(), *self._definitions)
+            name = self._named.setdefault(kind, kind.__name__ + (str(len(self._named)) * taken))
+            return Shape(
+                {"$ref": f"#/$defs/{name}"}, lambda value: _built(self._finished[kind].build, value)
+            )
+        self._open.add(kind)
+        try:
+            shape = self._finished[kind] = make()
+        finally:
+            self._open.discard(kind)
+        if kind in self._named:
+            self._definitions[self._named[kind]] = shape.schema
+        return shape
+
+    def _union(self, members: list[Shape]) -> Shape:
+        options: list[Json] = []
+        for schema, _ in members:
+            for option in schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]:
+                if option not in options:
+                    options.append(option)
+        schema = {} if {} in options else options[0] if len(options) == 1 else {"anyOf": options}
+        if not any(member.build for member in members):
+            return Shape(schema)
+        real = [member for member in members if member.schema != _NULL]
+        if len(real) == 1:
+            return Shape(schema, lambda v: None if v is None else _built(real[0].build, v))
+        validators: list[Validator] = []
+
+        def build(value: Any) -> Any:
+            if not validators:
+                validators[:] = [Validator(self.complete(member.schema)) for member in members]
+            return _first_that_builds(value, list(zip(members, validators)))
+
+        return Shape(schema, build)
+
+
+def _first_that_builds(value: Any, members: list[tuple[Shape, Validator]]) -> Any:
+    fault = InvalidValue("fits none of the types allowed")
+    # A member that the value fits exactly goes first: 7.0 is a float before it is an int.
+    for member, validator in sorted(members, key=lambda pair: not pair[1].accepts(value)):
+        if validator.is_valid(value):
+            try:
+                return _built(member.build, mend(value, member.schema, validator.schema))
+            except InvalidValue as error:
+                fault = error
+    raise fault
+
+
+def _built(build: Callable[[Any], Any] | None, value: Any, step: str | int | None = None) -> Any:
+    try:
+        return value if build is None else build(value)
+    except InvalidValue as error:
+        raise (error if step is None else error.under(step)) from None
+
+
+def _constructed(kind: Any, /, *args: Any, **fields: Any) -> Any:
+    try:
+        return kind(*args, **fields)
+    except (ValueError, TypeError):
+        raise InvalidValue(f"{kind.__name__} does not accept this value") from None
+
+
+def _choice(options: abc.Sequence[Any]) -> Shape:
+    values = [to_plain(option) for option in options]
+    schema: Json = {"enum": values}
+    for name, kinds in PYTHON_TYPES.items():
+        if values and name != "array" and all(type(value) in kinds for value in values):
+            schema = {"type": name, **schema}
+            break
+    if all(type(option) is str for option in options):
+        return Shape(schema)
+
+    def build(given: Any) -> Any:
+        for option, value in zip(options, values):
+            if value == given and (type(value) is bool) == (type(given) is bool):
+                return option
+        raise InvalidValue("expected one of the listed values")
+
+    return Shape(schema, build)
+
+
+def _array(item: Shape, container: Callable[[Any], Any]) -> Shape:
+    schema = {"type": "array", "items": item.schema}
+    if container is list and item.build is None:
+        return Shape(schema)
+    return Shape(
+        schema,
+        lambda value: _constructed(
+            container, [_built(item.build, each, index) for index, each in enumerate(value)]
+        ),
+    )
+
+
+def _fixed_tuple(items: list[Shape]) -> Shape:
+    schemas = [item.schema for item in items]
+    distinct = [schema for index, schema in enumerate(schemas) if schema not in schemas[:index]]
+    schema: Json = {"type": "array", "items": distinct[0] if distinct else {}}
+    if len(distinct) > 1:
+        schema.update(prefixItems=schemas, items={"anyOf": distinct})
+    return Shape(
+        {**schema, "minItems": len(items), "maxItems": len(items)},
+        lambda value: tuple(_built(items[at].build, each, at) for at, each in enumerate(value)),
+    )
+
+
+def _mapping(key: Shape, item: Shape, container: Callable[[Any], Any]) -> Shape:
+    schema = {"type": "object", "properties": {}, "additionalProperties": item.schema or True}
+    if key.schema.get("type") == "integer" and "enum" not in key.schema:
+        schema["propertyNames"] = {"pattern": "^-?[0-9]+$"}
+    elif key.schema.get("type") == "string" and "enum" in key.schema:
+        schema["propertyNames"] = {"enum": key.schema["enum"]}
+    plain_keys = key.build is None and key.schema in ({}, {"type": "string"})
+    if plain_keys and item.build is None and container is dict:
+        return Shape(schema)
+    keys = Validator(key.schema)
+
+    def build_key(text: str) -> Any:
+        name = mend(text, key.schema, key.schema)
+        if not keys.is_valid(name):
+            raise InvalidValue("is not a key of the right type")
+        return _built(key.build, name)
+
+    return Shape(
+        schema,
+        lambda value: container(
+            {_built(build_key, k, k): _built(item.build, each, k) for k, each in value.items()}
+        ),
+    )
+
+
+def _annotated(schema: Json, markers: abc.Sequence[Any]) -> Json:
+    kinds = [option.get("type") for option in schema.get("anyOf", [schema])]
+    return {**schema, **keywords_from(markers, kinds[0])}
+
+
+def _without_null(schema: Json) -> tuple[Json, bool]:
+    if _NULL not in schema.get("anyOf", ()):
+        return schema, False
+    options = [option for option in schema["anyOf"] if option != _NULL]
+    rest = {key: value for key, value in schema.items() if key != "anyOf"}
+    return {**(options[0] if len(options) == 1 else {"anyOf": options}), **rest}, True
+
+
+def _is_open(schema: Json) -> bool:
+    return "type" not in schema and "anyOf" not in schema
+
+
+def _default_of(slot: Slot) -> Json:
+    default = slot.default
+    if default is NO_DEFAULT or isinstance(default, abc.Iterator):
+        return {}
+    if isinstance(default, (str, bytes)) and _SECRET_NAME.search(slot.name):
+        return {}
+    try:
+        plain = to_plain(default)
+    except Unencodable:
+        return {}
+    return {} if plain is None or (plain and isinstance(plain, dict)) else {"default": plain}

@@ -1,0 +1,92 @@
+"""Mends the slips that models make in arguments, guided by the schema."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from mcpgreen.protocol.codec import Json, decode
+from mcpgreen.schema.quick import PYTHON_TYPES, type_names
+from mcpgreen.schema.validator import Validator, follow
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
+
+
+def mend(value: Any, schema: Any, root: Json) -> Any:
+    """Return `value` with "7" as 7, 7.0 as 7, and so on, where `schema` asks for that."""
+    branches = _branches(schema, root)
+    if not branches or not all("type" in branch for branch in branches):
+        return _mend_inside(value, branches[0], root) if len(branches) == 1 else value
+    allowed = {name for branch in branches for name in type_names(branch)}
+    value = _mend_type(value, allowed)
+    kind = "array" if type(value) is list else "object" if type(value) is dict else None
+    fitting = [branch for branch in branches if kind in type_names(branch)]
+    if len(fitting) < 2:
+        return _mend_inside(value, fitting[0], root) if fitting else value
+    definitions: Json = {key: root[key] for key in ("$defs", "definitions") if key in root}
+    validators = [Validator({**branch, **definitions}) for branch in fitting]
+    # A value that fits one branch as it stands is not bent to fit another.
+    for validator in [v for v in validators if v.is_valid(value)] or validators:
+        mended = _mend_inside(value, validator.schema, root)
+        if validator.is_valid(mended):
+            return mended
+    return value
+
+
+def _branches(schema: Any, root: Json, depth: int = 0) -> list[Json]:
+    """Flatten references and unions into the schemas that a value might be meant for."""
+    if not isinstance(schema, dict) or depth > 16:
+        return [{}]
+    if "type" in schema:
+        return [schema]
+    if isinstance(schema.get("$ref"), str):
+        return _branches(follow(schema["$ref"], root), root, depth + 1)
+    options = schema.get("anyOf") or schema.get("oneOf")
+    if not options:
+        return [schema]
+    return [branch for option in options for branch in _branches(option, root, depth + 1)]
+
+
+def _mend_type(value: Any, allowed: set[str]) -> Any:
+    mended = _read(value.strip()) if type(value) is str and "string" not in allowed else value
+    if type(mended) is float and mended.is_integer() and "number" not in allowed:
+        mended = int(mended)
+    fits = any(type(mended) in PYTHON_TYPES.get(name, ()) for name in allowed)
+    return mended if fits else value
+
+
+def _read(text: str) -> Any:
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    try:
+        return decode((text.lower() if len(text) <= 5 else text).encode())
+    except ValueError:
+        return text
+
+
+def _mend_inside(value: Any, schema: Json, root: Json) -> Any:
+    if type(value) is list:
+        leading = schema.get("prefixItems", [])
+        return [
+            mend(item, leading[index] if index < len(leading) else schema.get("items"), root)
+            for index, item in enumerate(value)
+        ]
+    if type(value) is not dict:
+        return value
+    properties, required = schema.get("properties", {}), schema.get("required", ())
+    others = None if "patternProperties" in schema else schema.get("additionalProperties")
+    return {
+        name: mend(item, properties.get(name, others), root)
+        for name, item in value.items()
+        if item is not None
+        or name not in properties
+        or name in required
+        or _allows_null(properties[name], root)
+    }
+
+
+def _allows_null(schema: Any, root: Json) -> bool:
+    return any(
+        "null" in type_names(branch) if "type" in branch else None in branch.get("enum", [None])
+        for branch in _branches(schema, root)
+    )

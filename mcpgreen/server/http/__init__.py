@@ -1,0 +1,1 @@
+"""Streamable HTTP as a WSGI application."""

@@ -1,0 +1,158 @@
+"""The WSGI application."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Iterable
+from http import HTTPStatus
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Callable
+
+from mcpgreen.protocol.codec import encode
+from mcpgreen.protocol.messages import error_frame
+from mcpgreen.protocol.revisions import REVISIONS
+from mcpgreen.runtime import fork
+from mcpgreen.runtime.diagnostics import report
+from mcpgreen.runtime.reactor import choose_reactor
+from mcpgreen.runtime.waiting import FOREVER, Mutex
+from mcpgreen.server.http.auth import METADATA_PATH, Auth
+from mcpgreen.server.http.endpoint import HttpEndpoint, Response, json_response
+from mcpgreen.server.http.environ import Environ
+from mcpgreen.server.http.guard import Guard, is_loopback
+from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.service import Service
+
+if TYPE_CHECKING:
+    from mcpgreen.server.server import Server
+
+Wsgi = Callable[[Environ, Callable[..., Any]], Iterable[bytes]]
+
+SECRET_VARIABLE = "MCPGREEN_SECRET"
+_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+
+
+class WsgiApp:
+    """Streamable HTTP for both eras, at whatever path it is given requests for.
+
+    `verify_token(token)` returns the caller's principal, or None. `secret`, by default
+    $MCPGREEN_SECRET, signs session ids and `requestState`; every worker needs the same one.
+    `keep_alive` is the silence after which a stream gets a comment, and `io_timeout` how long a
+    client may take to send a body or to read a write.
+    """
+
+    def __init__(
+        self,
+        server: Server,
+        *,
+        verify_token: Callable[[str], Any] | None = None,
+        required_scopes: Iterable[str] = (),
+        authorization_servers: Iterable[str] = (),
+        resource_url: str | None = None,
+        allowed_hosts: Iterable[str] | None = None,
+        allowed_origins: Iterable[str] | None = None,
+        allow_unauthenticated: bool = False,
+        secret: str | bytes | None = None,
+        keep_alive: float = 15.0,
+        io_timeout: float = 30.0,
+    ) -> None:
+        self._server = server
+        self._guard = Guard(allowed_hosts, allowed_origins)
+        self._auth = Auth(
+            verify_token,
+            required_scopes,
+            authorization_servers,
+            resource_url,
+            allow_unauthenticated,
+        )
+        given = secret or os.environ.get(SECRET_VARIABLE)
+        self._secret = os.fsencode(given) if given else os.urandom(32)
+        self._secret_is_shared = bool(given)
+        self._keep_alive = keep_alive
+        self._io_timeout = io_timeout
+        self._endpoint: HttpEndpoint | None = None
+        self._starting = Mutex()
+        fork.release_in_child(self._starting)
+        is_public = not all(is_loopback(host.partition(":")[0]) for host in self._guard.hosts)
+        if is_public and verify_token is None and not allow_unauthenticated:
+            report("allowed_hosts goes beyond loopback, and there is no verify_token.")
+
+    def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
+        try:
+            status, headers, body = self._respond(environ)
+        except Refusal as refusal:
+            revision = REVISIONS.get(environ.get("HTTP_MCP_PROTOCOL_VERSION", ""))
+            frame = error_frame(None, refusal, null_id=not (revision and revision.stateless))
+            status, headers, body = json_response(refusal.status, frame)
+            headers.update(refusal.headers)
+            if status == 413:
+                headers["Connection"] = "close"
+        origin = environ.get("HTTP_ORIGIN")
+        if origin is not None and self._guard.shares_with(origin):
+            headers["Access-Control-Allow-Origin"] = origin
+            headers["Access-Control-Expose-Headers"] = "Mcp-Session-Id, WWW-Authenticate"
+            headers["Vary"] = "Origin"
+        start_response(_STATUS_LINES[status], list(headers.items()))
+        return body
+
+    def mount(self, application: Wsgi, path: str = "/mcp") -> Wsgi:
+        """Return a WSGI application that serves MCP at `path` and leaves the rest to yours."""
+        path = "/" + path.strip("/")
+        ours = {path, path + "/", path + METADATA_PATH}
+        if self._auth.verify_token is not None:
+            ours.add(METADATA_PATH + path.rstrip("/"))
+
+        def dispatch(environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
+            app = self if environ.get("PATH_INFO") in ours else application
+            return app(environ, start_response)
+
+        return dispatch
+
+    def start(self) -> None:
+        """Run the lifespans now. Otherwise each process runs them on its first request."""
+        self._running()
+
+    def close(self, timeout: float | None = None) -> None:
+        """End streams, let calls finish for `timeout` or `drain_timeout`, and clean up."""
+        endpoint = self._endpoint
+        if endpoint is None or endpoint.service.generation != fork.generation:
+            return
+        service = endpoint.service
+        patience = (service.settings.drain_timeout or FOREVER) if timeout is None else timeout
+        deadline = monotonic() + patience
+        atexit.unregister(self.close)
+        try:
+            service.drain(lambda: deadline)
+            endpoint.sessions.end_streams()
+        finally:
+            service.stop()
+
+    def _respond(self, environ: Environ) -> Response:
+        self._guard.check(environ)
+        if environ["REQUEST_METHOD"] == "OPTIONS":
+            allowed = environ.get("HTTP_ACCESS_CONTROL_REQUEST_HEADERS", "")
+            methods = {"Access-Control-Allow-Methods": "GET, POST, DELETE"}
+            return Response(204, {**methods, "Access-Control-Allow-Headers": allowed})
+        path = environ.get("PATH_INFO", "")
+        if "/.well-known/" in path:
+            if METADATA_PATH not in path or self._auth.verify_token is None:
+                raise Refusal(404, "There is no such document.")
+            resource = environ.get("SCRIPT_NAME", "") + path.replace(METADATA_PATH, "")
+            return json_response(200, encode(self._auth.metadata(environ, resource)))
+        endpoint = self._running()
+        if not self._secret_is_shared and environ.get("wsgi.multiprocess"):
+            self._secret_is_shared = True
+            report(f"Several workers need one secret. Pass secret=, or set {SECRET_VARIABLE}.")
+        return endpoint.handle(environ, self._auth.identify(environ, endpoint.service))
+
+    def _running(self) -> HttpEndpoint:
+        endpoint = self._endpoint
+        if endpoint is not None and endpoint.service.generation == fork.generation:
+            return endpoint
+        with self._starting:
+            if self._endpoint is None or self._endpoint is endpoint:
+                service = Service(self._server, choose_reactor(), self._secret)
+                service.start(inherit_context=False)
+                self._endpoint = HttpEndpoint(service, self._keep_alive, self._io_timeout)
+                atexit.register(self.close, 0)
+            return self._endpoint

@@ -1,0 +1,111 @@
+"""Bearer tokens. They are verified here, and issued somewhere else."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, Callable
+from urllib.parse import quote, urlsplit
+
+from mcpgreen.errors import INTERNAL_ERROR
+from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.messages import present
+from mcpgreen.server.http.environ import Environ, Headers
+from mcpgreen.server.http.guard import is_loopback
+from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.principal import identity_of, scopes_of
+from mcpgreen.server.service import Service
+
+METADATA_PATH = "/.well-known/oauth-protected-resource"
+
+
+class Caller:
+    """The sender of one HTTP request."""
+
+    def __init__(self, environ: Environ, principal: Any = None, identity: str = "") -> None:
+        self.headers = Headers(environ)
+        self.principal = principal
+        self.identity = identity
+        self.one_of_many_workers = bool(environ.get("wsgi.multiprocess"))
+
+    def is_principal(self, principal: Any) -> bool:
+        """Whether this is that principal."""
+        return bool(self.identity == identity_of(principal) or self.principal == principal)
+
+
+class Auth:
+    """Turns a request into a Caller, or refuses it."""
+
+    def __init__(
+        self,
+        verify_token: Callable[[str], Any] | None,
+        required_scopes: Iterable[str],
+        authorization_servers: Iterable[str],
+        resource_url: str | None,
+        allow_unauthenticated: bool,
+    ) -> None:
+        self.verify_token = verify_token
+        self._scopes = _listed(required_scopes)
+        self._issuers = _listed(authorization_servers)
+        self._resource_url = resource_url
+        self._allow_unauthenticated = allow_unauthenticated
+        if self._scopes and verify_token is None:
+            raise ValueError("required_scopes needs verify_token.")
+
+    def identify(self, environ: Environ, service: Service) -> Caller:
+        """Return who is calling, or raise Refusal."""
+        verify = self.verify_token
+        if verify is None:
+            # A Unix socket has no address.
+            if self._allow_unauthenticated or is_loopback(environ.get("REMOTE_ADDR") or "::1"):
+                return Caller(environ)
+            raise Refusal(
+                403, "Serving beyond loopback needs verify_token, or allow_unauthenticated=True."
+            )
+        scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+        token = token.strip()
+        if scheme.lower() != "bearer" or not token:
+            raise self._challenge(environ, 401, None, "A bearer token is required.")
+        try:
+            principal = service.wrapped(lambda: verify(token))
+        except Exception as error:
+            text = f"Internal error (reference {service.report_failure('verify_token', error)})."
+            raise Refusal(500, text, code=INTERNAL_ERROR) from None
+        if principal is None or principal is False or principal == "":
+            raise self._challenge(environ, 401, "invalid_token", "The token is not valid.")
+        if self._scopes and not scopes_of(principal).issuperset(self._scopes):
+            text = f"The token needs these scopes: {' '.join(self._scopes)}."
+            raise self._challenge(environ, 403, "insufficient_scope", text)
+        identity = identity_of(principal) or "#" + hashlib.sha256(token.encode()).hexdigest()
+        return Caller(environ, principal, identity)
+
+    def metadata(self, environ: Environ, path: str) -> Json:
+        """Return the protected-resource metadata of the endpoint at `path`."""
+        return present(
+            resource=self._resource_url or _site(environ) + quote(path, encoding="latin-1"),
+            authorization_servers=self._issuers or None,
+            scopes_supported=self._scopes or None,
+            bearer_methods_supported=["header"],
+        )
+
+    def _challenge(self, environ: Environ, status: int, error: str | None, text: str) -> Refusal:
+        path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+        url = urlsplit(self.metadata(environ, path)["resource"])
+        if environ.get("SCRIPT_NAME"):
+            # Another dispatcher mounted us, and only passes on what is under our own path.
+            pointer = url.geturl().rstrip("/") + METADATA_PATH
+        else:
+            pointer = f"{url.scheme}://{url.netloc}{METADATA_PATH}{url.path.rstrip('/')}"
+        fields = present(error=error, scope=" ".join(self._scopes) or None)
+        fields["resource_metadata"] = pointer
+        challenge = ", ".join(f'{name}="{value}"' for name, value in fields.items())
+        return Refusal(status, text, {"WWW-Authenticate": f"Bearer {challenge}"})
+
+
+def _listed(given: Iterable[str]) -> list[str]:
+    return given.split() if isinstance(given, str) else list(given)
+
+
+def _site(environ: Environ) -> str:
+    host = quote(environ.get("HTTP_HOST", ""), safe=":[]", encoding="latin-1")
+    return f"{environ.get('wsgi.url_scheme', 'http')}://{host}"

@@ -1,0 +1,116 @@
+"""One HTTP response, filled by handlers and emptied by the WSGI server."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any, Callable
+
+from mcpgreen.protocol import sse
+from mcpgreen.rpc.route import Route
+from mcpgreen.runtime import native
+from mcpgreen.runtime.waiting import FOREVER, Event
+from mcpgreen.server.http.auth import Caller
+from mcpgreen.server.http.environ import Line
+
+_CONGESTED_BYTES = 1 << 20
+# Senders that cannot wait, such as broadcasts, may add this many frames before the stream is cut.
+_MAX_FRAMES = 20_000
+_HANG_UP_POLL_SECONDS = 0.25
+
+
+class Exchange(Route):
+    """Plain JSON if the one answer is all there is to say, and otherwise a stream of events."""
+
+    def __init__(self, caller: Caller, line: Line, keep_alive: float) -> None:
+        self.caller = caller
+        self.room = Event()
+        self.expected: float = 1
+        self.error_code = 0
+        self.on_close: Callable[[Exchange], Any] | None = None
+        self._line = line
+        self._keep_alive = keep_alive or FOREVER
+        self._lock = native.allocate_lock()
+        self._news = Event()
+        self._frames: deque[bytes] = deque()
+        self._queued_bytes = 0
+        self._answered = 0
+        self._has_more_than_answers = False
+        self._chunks: Any = None
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every request in the body has been concluded."""
+        return self._answered >= self.expected
+
+    def send(self, frame: bytes) -> None:
+        self._has_more_than_answers = True
+        self._put(frame, 0)
+
+    def answer(self, frame: bytes | None, error_code: int = 0) -> None:
+        self.error_code = error_code
+        self._put(frame, 1)
+
+    def end(self) -> None:
+        """Let a stream that waits for no answer finish."""
+        self.expected = 0
+        self._news.set()
+
+    def lone_answer(self) -> bytes | None:
+        """Wait for something to say. Returns it if it is the whole response."""
+        self._wait()
+        if self.expected == 1 and self.is_complete and not self._has_more_than_answers:
+            return self._frames.popleft() if self._frames else None
+        return None
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._chunks = self._stream()
+        return self._chunks  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        """Free what the response holds. The WSGI server calls this, however the response ends."""
+        with self._lock:
+            self.is_open = self.congested = False
+            self._frames.clear()
+        self.room.set()
+        if self._chunks is not None:
+            self._chunks.close()
+            self._chunks = None
+        on_close, self.on_close = self.on_close, None
+        if on_close is not None:
+            on_close(self)
+
+    def _put(self, frame: bytes | None, answers: int) -> None:
+        with self._lock:
+            self._answered += answers
+            if frame is not None and self.is_open:
+                self._frames.append(frame)
+                self._queued_bytes += len(frame)
+                self.is_open = len(self._frames) < _MAX_FRAMES
+                if self._queued_bytes > _CONGESTED_BYTES:
+                    self.room.clear()
+                    self.congested = True
+        self._news.set()
+
+    def _wait(self) -> None:
+        deadline = monotonic() + self._keep_alive
+        while not self._news.wait(min(_HANG_UP_POLL_SECONDS, deadline - monotonic())):
+            if self._line.has_closed():
+                self.is_open = False
+            if not self.is_open or monotonic() >= deadline:
+                return
+
+    def _stream(self) -> Iterator[bytes]:
+        with self._line.impatient():
+            while True:
+                with self._lock:
+                    self._news.clear()
+                    frames, self._frames = self._frames, deque()
+                    self._queued_bytes, self.congested = 0, False
+                    is_last = self.is_complete or not self.is_open
+                self.room.set()
+                yield b"".join(map(sse.event, frames)) or sse.KEEP_ALIVE
+                if is_last:
+                    return
+                self._wait()

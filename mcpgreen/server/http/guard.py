@@ -1,0 +1,66 @@
+"""Checks Host and Origin, so that a web page cannot reach the server by DNS rebinding."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Iterable
+from functools import lru_cache
+
+from mcpgreen.server.http.environ import Environ
+from mcpgreen.server.http.refusal import Refusal
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    """Whether a name or address can only mean this machine."""
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class Guard:
+    """Loopback names are always good hosts, and good origins for a request made to one."""
+
+    def __init__(self, hosts: Iterable[str] | None, origins: Iterable[str] | None) -> None:
+        self.hosts = _patterns(hosts)
+        self._origins = _patterns(origins)
+
+    def check(self, environ: Environ) -> None:
+        """Raise Refusal for a host or an origin that is not allowed."""
+        host = environ.get("HTTP_HOST", "").lower()
+        name = _without_port(host)
+        if not (is_loopback(name) or _fits(self.hosts, host, name)):
+            raise Refusal(403, "This Host is not among the server's allowed_hosts.")
+        origin = environ.get("HTTP_ORIGIN")
+        if origin is None or self.shares_with(origin):
+            return
+        authority = origin.lower().partition("://")[2]
+        is_local = is_loopback(name) and is_loopback(_without_port(authority))
+        # With any host allowed, a rebound name would be its own origin.
+        is_own = authority == host and "*" not in self.hosts
+        if not (is_local or is_own):
+            raise Refusal(403, "This Origin is not among the server's allowed_origins.")
+
+    def shares_with(self, origin: str) -> bool:
+        """Whether pages from `origin` may read our responses."""
+        origin = origin.lower()
+        return not self._origins.isdisjoint({"*", origin, f"{_without_port(origin)}:*"})
+
+
+def _patterns(given: Iterable[str] | None) -> set[str]:
+    return {
+        item.lower().rstrip("/") for item in ([given] if isinstance(given, str) else given or ())
+    }
+
+
+def _without_port(authority: str) -> str:
+    name, colon, port = authority.rpartition(":")
+    return name if colon and port.isdecimal() else authority
+
+
+def _fits(patterns: set[str], host: str, name: str) -> bool:
+    if not patterns.isdisjoint({"*", host, name, f"{name}:*"}):
+        return True
+    return any(pattern.startswith("*.") and name.endswith(pattern[1:]) for pattern in patterns)

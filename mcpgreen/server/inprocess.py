@@ -1,0 +1,25 @@
+"""The server's end of `Client.in_process`."""
+
+from __future__ import annotations
+
+from mcpgreen.rpc.route import Route
+from mcpgreen.runtime.reactor import Reactor
+from mcpgreen.server.server import Server
+from mcpgreen.server.service import Service
+from mcpgreen.server.session import Session
+
+
+class InProcessSession(Session):
+    """Each connection is a run of the server, lifespan included, as a child process would be."""
+
+    def __init__(self, server: Server, reactor: Reactor, outlet: Route) -> None:
+        super().__init__(Service(server, reactor), outlet)
+        self.service.start()
+
+    def shut_down(self) -> None:
+        """Cancel what still runs, and clean up."""
+        self.can_hear = False
+        try:
+            self.service.drain(lambda: 0)
+        finally:
+            self.service.stop()

@@ -1,0 +1,51 @@
+"""A server's limits and timers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from mcpgreen.protocol.messages import severity
+from mcpgreen.protocol.revisions import ALL_VERSIONS, Versions
+
+_AT_LEAST_ONE = ("max_frame_bytes", "page_size", "max_concurrency", "max_threads")
+
+
+def _setting(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is also a flag of `mcpgreen-serve`. Times are seconds, and 0 turns a timer off."""
+
+    protocol_versions: tuple[str, ...] = _setting(ALL_VERSIONS, "revisions to speak")
+    max_frame_bytes: int = _setting(1_048_576, "longest frame or HTTP body accepted")
+    handshake_timeout: float = _setting(60.0, "wait for notifications/initialized")
+    ping_interval: float = _setting(10.0, "time between pings to a stdio client")
+    ping_misses: int = _setting(3, "unanswered pings before giving up")
+    max_concurrency: int = _setting(10_000, "calls that run at once")
+    max_queue: int = _setting(10_000, "calls that wait for a place")
+    max_threads: int = _setting(32, "native threads for calls that are not in greenlets")
+    max_parked: int = _setting(1_000, "stateless calls that wait for an answer")
+    drain_timeout: float = _setting(30.0, "time for running calls to finish at shutdown")
+    page_size: int = _setting(50, "entries in one page of a list")
+    log_level: str = _setting("info", "a session's log level until its client sets one")
+    progress_interval: float = _setting(0.1, "least time between progress notifications")
+    completion_rate: float = _setting(10.0, "completion requests a second, for each client")
+    elicitation_timeout: float = _setting(600.0, "wait for the answer to a question")
+    cache_ttl: float = _setting(0.0, "how long a stateless client may cache a list")
+    cache_scope: str = _setting("private", "who may share that cache: private or public")
+    debug: bool = _setting(False, "print full tracebacks on stderr")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "protocol_versions", Versions(self.protocol_versions).all)
+        severity(self.log_level)
+        if self.cache_scope not in ("private", "public"):
+            raise ValueError(f'cache_scope is "private" or "public"; got {self.cache_scope!r}.')
+        for setting in fields(self):
+            kinds = {"int": (int,), "float": (int, float)}.get(str(setting.type))
+            value, least = getattr(self, setting.name), int(setting.name in _AT_LEAST_ONE)
+            if kinds and not (type(value) in kinds and least <= value < float("inf")):
+                what = "a whole number" if kinds == (int,) else "a number"
+                raise ValueError(f"{setting.name} must be {what}, {least} or more; got {value!r}.")

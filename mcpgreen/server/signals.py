@@ -1,0 +1,58 @@
+"""Hears SIGTERM and SIGINT on a descriptor, which works even while C code holds the main thread."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import Any, Callable
+
+from mcpgreen.runtime import fork, native
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class StopSignals:
+    """Takes over both signals until `restore`. Off the main thread it does nothing."""
+
+    def __init__(self, handler: Callable[[], None]) -> None:
+        self.fd, self._write_end = os.pipe()
+        os.set_blocking(self.fd, False)
+        os.set_blocking(self._write_end, False)
+        self._handlers: dict[int, Any] = {}
+        try:
+            self._wakeup = signal.set_wakeup_fd(self._write_end, warn_on_full_buffer=False)
+        except ValueError:
+            return
+        for number in _STOP_SIGNALS:
+            self._handlers[number] = signal.signal(number, lambda *_: handler())
+        fork.release_in_child(self)
+
+    def arrived(self) -> bool:
+        """Whether a stop signal has come since the last look. Safe from any thread."""
+        try:
+            numbers = native.read(self.fd, 512)
+        except OSError:
+            return False
+        return any(number in numbers for number in _STOP_SIGNALS)
+
+    def repeat(self) -> None:
+        """Make the handler run again."""
+        if self._handlers:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def after_fork(self) -> None:
+        """A signal to the child must not reach the parent through the shared pipe."""
+        self._restore_handlers()
+
+    def restore(self) -> None:
+        """Put the program's own handlers back."""
+        self._restore_handlers()
+        native.close(self.fd)
+        native.close(self._write_end)
+
+    def _restore_handlers(self) -> None:
+        if self._handlers:
+            signal.set_wakeup_fd(self._wakeup)
+        while self._handlers:
+            number, handler = self._handlers.popitem()
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

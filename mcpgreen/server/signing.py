@@ -1,0 +1,43 @@
+"""Signed, expiring tokens: session ids and `requestState`. They are readable, not secret."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import time
+from typing import Any
+
+from mcpgreen.protocol.codec import decode, encode
+
+
+class Expired(ValueError):
+    """A token was ours, and its time is up."""
+
+
+class Signer:
+    """A token opens only with the `binding` that it was made with: its purpose and its owner."""
+
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+
+    def seal(self, payload: Any, binding: bytes, lifetime: float) -> str:
+        """Make a token. A lifetime of 0 has no end."""
+        body = _text(encode([time.time() + lifetime if lifetime else None, payload]))
+        return f"{body}.{self._signature(body, binding)}"
+
+    def open(self, token: str, binding: bytes) -> Any:
+        """Return a token's payload, or raise ValueError."""
+        body, _, signature = token.rpartition(".")
+        if not (token.isascii() and hmac.compare_digest(signature, self._signature(body, binding))):
+            raise ValueError("the signature is wrong")
+        expires_at, payload = decode(base64.urlsafe_b64decode(body + "=="))
+        if expires_at is not None and time.time() > expires_at:
+            raise Expired
+        return payload
+
+    def _signature(self, body: str, binding: bytes) -> str:
+        return _text(hmac.digest(self._secret, b"%b.%b" % (body.encode(), binding), "sha256"))
+
+
+def _text(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()

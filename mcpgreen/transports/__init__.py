@@ -1,0 +1,1 @@
+"""Transports move frames and know no method."""

@@ -1,0 +1,143 @@
+"""A server that runs as our child and speaks on its standard streams."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mcpgreen.errors import ConnectionFailed
+from mcpgreen.protocol.lines import LineSplitter
+from mcpgreen.runtime.reactor import Reactor
+from mcpgreen.runtime.waiting import Outcome
+from mcpgreen.transports.channel import Channel, Receiver
+from mcpgreen.transports.pipes import FrameWriter, PipeReader
+from mcpgreen.transports.process import Process, child_environment
+from mcpgreen.transports.secrets import redact
+
+logger = logging.getLogger("mcpgreen")
+
+_TAIL_BYTES = 2048
+# More is kept than shown, so that a secret cut by the edge of the tail is still recognised.
+_KEPT_BYTES = 16_384
+_MAX_STDERR_LINE = 16_384
+# A dying child closes its pipes a moment before its exit code can be read.
+_EXIT_WAIT_SECONDS = 0.5
+
+
+class Command(NamedTuple):
+    """How to start and stop a server."""
+
+    argv: list[str]
+    env: Mapping[str, str]
+    inherit_env: bool
+    cwd: str | None
+    shutdown_grace: float
+
+
+class ChildChannel(Channel):
+    """Starts the command, and does not let its process group outlive the channel."""
+
+    def __init__(self, name: str, reactor: Reactor, command: Command) -> None:
+        super().__init__(name, reactor)
+        self.needed_signal: str | None = None
+        self._command = command
+        self._process: Process | None = None
+        self._started: Outcome[None] = Outcome()
+        self._closing = False
+        self._stderr_tail = b""
+        self._stderr_lines = LineSplitter(_MAX_STDERR_LINE)
+
+    @property
+    def congested(self) -> bool:  # type: ignore[override]
+        """Whether the child is behind with its reading."""
+        return self._writer.congested
+
+    def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._lines = LineSplitter(receiver.max_frame_bytes)
+        self.reactor.spawn(lambda: self._started.capture(self._start))
+        self._started.get()
+
+    def send(self, frame: bytes) -> None:
+        self._writer.send(frame)
+
+    def close(self) -> None:
+        self.reactor.call_soon(self.reactor.spawn, self._shut_down)
+
+    def redact(self, text: str) -> str:
+        return redact(text, self._command.env.values())
+
+    def failure(self, reason: str) -> ConnectionFailed:
+        tail = self.redact(self._stderr_tail.decode("utf-8", "replace")).encode()[-_TAIL_BYTES:]
+        exit_code = None if self._process is None else self._process.exit_code
+        return ConnectionFailed(
+            f"Server {self.name!r} {reason}", exit_code, tail.decode("utf-8", "ignore")
+        )
+
+    def _start(self) -> None:
+        argv, env, inherit_env, cwd, _ = self._command
+        try:
+            process = Process(argv, child_environment(env, inherit_env), cwd)
+        except OSError as error:
+            culprit = error.filename or argv[0]
+            raise self.failure(f"could not be started: {error.strerror}: {culprit}") from None
+        except ValueError:
+            raise self.failure("could not be started: a NUL or '=' is out of place") from None
+        os.set_blocking(process.stdin, False)
+        self._writer = FrameWriter(self.reactor, process.stdin, self._on_hang_up)
+        self.room = self._writer.room
+        self._stdout = PipeReader(self.reactor, process.stdout, self._on_stdout)
+        self._stderr = PipeReader(self.reactor, process.stderr, self._on_stderr)
+        self._process = process
+        process.on_exit(lambda: self._report_loss("exited"))
+
+    def _on_stdout(self, data: bytes) -> None:
+        for line in self._lines.feed(data) if data else self._lines.finish():
+            self._receiver.receive(line, self)
+        if not data:
+            self._on_hang_up()
+
+    def _on_stderr(self, data: bytes) -> None:
+        self._stderr_tail = (self._stderr_tail + data)[-_KEPT_BYTES:]
+        if not logger.isEnabledFor(logging.INFO):
+            return
+        if lines := self._stderr_lines.feed(data) if data else self._stderr_lines.finish():
+            # Log handlers may block. Until they are done, the pipe holds the child back.
+            self._stderr.pause()
+            self.reactor.offload(lambda: self._log(lines))
+
+    def _log(self, lines: list[bytes]) -> None:
+        try:
+            for line in lines:
+                if text := self.redact(line.decode("utf-8", "replace")).rstrip():
+                    logger.info("%s: %s", self.name, text)
+        finally:
+            self.reactor.call_soon(self._stderr.resume)
+
+    def _on_hang_up(self) -> None:
+        self.reactor.call_later(_EXIT_WAIT_SECONDS, lambda: self._report_loss("closed its pipes"))
+
+    def _report_loss(self, reason: str) -> None:
+        if self._closing or self._writer.closed:
+            return
+        self._stdout.drain()
+        self._stderr.drain()
+        self._receiver.lost(self.failure(reason))
+        self.close()
+
+    def _shut_down(self) -> None:
+        if self._closing:
+            return
+        self._closing = True
+        try:
+            self._started.ready.wait()
+            if self._process is not None:
+                self._writer.close()
+                self.needed_signal = self._process.end(self._command.shutdown_grace)
+                self._stderr.drain()
+                self._stdout.close()
+                self._stderr.close()
+        finally:
+            self.finished.set()

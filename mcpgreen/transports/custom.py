@@ -1,0 +1,85 @@
+"""Transports that users write: three blocking methods."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from mcpgreen.errors import ConnectionFailed
+from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.runtime.reactor import Reactor
+from mcpgreen.runtime.serial import Serial
+from mcpgreen.transports.channel import Channel, Receiver
+
+_MAX_UNWRITTEN_FRAMES = 20_000
+
+
+class Transport(Protocol):
+    """A connection that carries whole frames: each one JSON text, with no newline added.
+
+    If it also has `open()`, that is called before each connection, and the client can reconnect.
+    """
+
+    def read(self) -> bytes | None:
+        """Block for the next frame; None or `b""` at the end. Runs alongside `write`."""
+
+    def write(self, frame: bytes) -> None:
+        """Send one frame. Never runs alongside another `write`."""
+
+    def close(self) -> None:
+        """Disconnect, and make a blocked `read` return. May run alongside both."""
+
+
+class CustomChannel(Channel):
+    """Drives a Transport from threads or greenlets where its blocking harms nothing."""
+
+    def __init__(self, name: str, reactor: Reactor, transport: Transport) -> None:
+        super().__init__(name, reactor)
+        self._transport = transport
+        self._writes = Serial(reactor, _MAX_UNWRITTEN_FRAMES, self._on_error)
+        self._closing = False
+
+    def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        if hasattr(self._transport, "open"):
+            try:
+                self._transport.open()
+            except Exception as error:
+                raise self.failure(f"could not be reached: {error}") from error
+        self.reactor.offload(self._read)
+
+    def send(self, frame: bytes) -> None:
+        if not self._closing and not self._writes.put(lambda: self._transport.write(frame)):
+            self._lose(self.failure("has stopped reading"))
+
+    def close(self) -> None:
+        self.reactor.call_soon(self._begin_closing)
+
+    def _read(self) -> None:
+        limit = self._receiver.max_frame_bytes
+        try:
+            while not self._closing and (frame := self._transport.read()):
+                self._receiver.receive(frame if len(frame) <= limit else OVERSIZE, self)
+        except Exception as error:
+            self._on_error(error)
+        else:
+            self._lose(self.failure("closed the connection"))
+
+    def _on_error(self, error: BaseException) -> None:
+        self._lose(self.failure(f"was lost: {type(error).__name__}: {error}"))
+
+    def _lose(self, error: ConnectionFailed) -> None:
+        if not self._closing:
+            self._receiver.lost(error)
+            self.close()
+
+    def _begin_closing(self) -> None:
+        if not self._closing:
+            self._closing = True
+            self.reactor.offload(self._shut_down)
+
+    def _shut_down(self) -> None:
+        try:
+            self._writes.catch_up(0.5)
+            self._transport.close()
+        finally:
+            self.finished.set()

@@ -1,0 +1,303 @@
+"""The client's side of Streamable HTTP: each frame is a POST, answered by JSON or by events."""
+
+from __future__ import annotations
+
+from contextvars import Context
+from typing import Any, Callable
+
+from mcpgreen.errors import ConnectionFailed, MCPError, ProtocolError
+from mcpgreen.protocol.codec import decode
+from mcpgreen.protocol.headers import SESSION_HEADER, VERSION_HEADER
+from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.messages import RequestId, error_from_wire
+from mcpgreen.protocol.sse import EventParser
+from mcpgreen.rpc.route import Route
+from mcpgreen.runtime.reactor import Reactor
+from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.waiting import Event, Outcome
+from mcpgreen.transports.channel import Channel, Receiver, SessionExpired
+from mcpgreen.transports.httppool import Endpoint, Pool, Trip, chunks
+from mcpgreen.transports.secrets import redact
+
+_POST_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "application/json, text/event-stream",
+}
+_MAX_REQUEST_THREADS = 256
+_MAX_SIDE_POSTS = 1000
+_SIDE_POST_SECONDS = 30.0
+_MAX_ERROR_BODY = 65_536
+_RETRY_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 30.0
+_MAX_FRUITLESS_RESUMES = 5
+# How long an answered stream gets to end by itself, which keeps its connection for reuse.
+_LINGER_SECONDS = 1.0
+_FAREWELL_SECONDS = 2.0
+
+
+class _StreamReplies(Route):
+    """Replies to what arrives on a request's stream. If one is refused, that request fails."""
+
+    def __init__(self, channel: HttpChannel, request_id: RequestId) -> None:
+        self._channel = channel
+        self._request_id = request_id
+
+    def send(self, frame: bytes) -> None:
+        self._channel.post_aside(frame, self._request_id)
+
+
+class HttpChannel(Channel):
+    """A failed request fails alone: there is no one connection to lose."""
+
+    per_request = True
+
+    def __init__(self, name: str, reactor: Reactor, endpoint: Endpoint) -> None:
+        super().__init__(name, reactor)
+        self._pool = Pool(endpoint)
+        self._threads = ThreadPool(_MAX_REQUEST_THREADS, "mcpgreen-http")
+        self._session_headers: dict[str, str] = {}
+        self._has_handshake = False
+        self._requests: dict[RequestId, Trip] = {}
+        self._side_posts: dict[Trip, Event] = {}
+        self._listening: Outcome[bool] | None = None
+        self._listening_trip = Trip()
+        self._closed = Event()
+
+    def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def agree_version(self, version: str) -> None:
+        self._has_handshake = True
+        self._session_headers[VERSION_HEADER] = version
+
+    def redact(self, text: str) -> str:
+        return redact(text, self._pool.secrets())
+
+    def request(self, request_id: RequestId, frame: bytes, headers: dict[str, str] | None) -> None:
+        trip = self._requests[request_id] = Trip()
+
+        def job() -> None:
+            Context().run(self._make_request, request_id, trip, frame, headers or {})
+
+        if self.reactor.green:
+            self.reactor.offload(job)
+        else:
+            self._threads.submit(job)
+
+    def abandon(self, request_id: RequestId) -> None:
+        if (trip := self._requests.get(request_id)) is not None:
+            self.reactor.on_thread(trip.cut)
+
+    def send(self, frame: bytes) -> None:
+        self.post_aside(frame, None)
+
+    def post_aside(self, frame: bytes, for_request: RequestId | None) -> None:
+        """Post a notification or a response, for which no frame comes back."""
+        if self._closed.is_set or len(self._side_posts) >= _MAX_SIDE_POSTS:
+            return
+        trip, done = Trip(), Event()
+        self._side_posts[trip] = done
+
+        def post() -> None:
+            headers = {**_POST_HEADERS, **self._session_headers}
+            with self._pool.request(trip, "POST", headers, frame) as response:
+                if response.status >= 300:
+                    raise self._refusal(response, self._error_in(response))
+
+        def job() -> None:
+            error = self._attempt(trip, post, _SIDE_POST_SECONDS)
+            del self._side_posts[trip]
+            done.set()
+            if error is not None and for_request is not None:
+                self._receiver.fail(for_request, error)
+                self.abandon(for_request)
+
+        self.reactor.offload(job)
+
+    def settle(self, timeout: float) -> None:
+        for done in list(self._side_posts.values()):
+            done.wait(timeout)
+
+    def listen(self, timeout: float) -> bool:
+        listening = self._listening
+        if listening is None:
+            listening = self._listening = Outcome()
+            self.reactor.offload(lambda: self._keep_listening(listening))
+        return listening.ready.wait(timeout) and bool(listening.value)
+
+    def close(self) -> None:
+        self.reactor.call_soon(self._begin_closing)
+
+    def _attempt(self, trip: Trip, job: Callable[[], None], limit: float = 0) -> MCPError | None:
+        timer = self.reactor.call_later(limit, trip.cut) if limit else None
+        try:
+            if not trip.is_cut:
+                job()
+        except MCPError as error:
+            return error
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+            return self.failure(f"could not be reached: {self.redact(str(cause))}")
+        finally:
+            if timer is not None:
+                timer.cancel()
+        return None
+
+    def _make_request(
+        self, request_id: RequestId, trip: Trip, frame: bytes, headers: dict[str, str]
+    ) -> None:
+        events = EventParser(self._receiver.max_frame_bytes)
+        replies = _StreamReplies(self, request_id)
+
+        def post() -> None:
+            sent = {**_POST_HEADERS, **self._session_headers, **headers}
+            with self._pool.request(trip, "POST", sent, frame) as response:
+                self._check_status(response, SESSION_HEADER in sent)
+                session = response.headers.get(SESSION_HEADER)
+                if session and not self._has_handshake and VERSION_HEADER not in headers:
+                    self._session_headers[SESSION_HEADER] = session
+                self._deliver(response, events, replies, request_id, trip)
+
+        def resume() -> None:
+            with self._pool.request(trip, "GET", self._stream_headers(events)) as response:
+                self._check_status(response, False)
+                self._deliver(response, events, replies, request_id, trip)
+
+        error, fruitless = self._attempt(trip, post), 0
+        while self._has_handshake and events.last_id and fruitless < _MAX_FRUITLESS_RESUMES:
+            if not self._receiver.is_awaited(request_id) or self._rest(events, 0):
+                break
+            seen = events.last_id
+            error = self._attempt(trip, resume)
+            fruitless = 0 if events.last_id != seen else fruitless + 1
+        del self._requests[request_id]
+        self._receiver.fail(request_id, error or self.failure("ended its response unanswered"))
+
+    def _deliver(
+        self,
+        response: Any,
+        events: EventParser,
+        replies: Route,
+        request_id: RequestId | None,
+        trip: Trip,
+    ) -> None:
+        receiver, kind = self._receiver, response.headers.get("Content-Type", "").lower()
+        if "text/event-stream" not in kind:
+            body = _read_up_to(response, receiver.max_frame_bytes)
+            if body is OVERSIZE:
+                raise ProtocolError(f"The answer exceeds {receiver.max_frame_bytes} bytes.")
+            if body and "json" not in kind:
+                raise self.failure(f"answered with {kind:.60}, which is not MCP")
+            receiver.receive(body, replies)
+            return
+        events.restart()
+        timer = None
+        try:
+            for data in chunks(response):
+                for frame in events.feed(data):
+                    if frame is OVERSIZE:
+                        raise ProtocolError(f"An event exceeds {receiver.max_frame_bytes} bytes.")
+                    receiver.receive(frame, replies)
+                if request_id is not None and not timer and not receiver.is_awaited(request_id):
+                    timer = self.reactor.call_later(_LINGER_SECONDS, trip.cut)
+        finally:
+            if timer is not None:
+                timer.cancel()
+
+    def _keep_listening(self, listening: Outcome[bool]) -> None:
+        events, trip = EventParser(self._receiver.max_frame_bytes), self._listening_trip
+        failures = 0
+
+        def listen() -> None:
+            nonlocal failures
+            with self._pool.request(trip, "GET", self._stream_headers(events)) as response:
+                self._check_status(response, False)
+                if "text/event-stream" not in response.headers.get("Content-Type", ""):
+                    raise ConnectionFailed("no stream", http_status=405)
+                failures = 0
+                listening.settle(True)
+                self._deliver(response, events, self, None, trip)
+
+        while not trip.is_cut:
+            error = self._attempt(trip, listen)
+            listening.settle(False)
+            self._receiver.missed_notifications()
+            if 400 <= (getattr(error, "http_status", None) or 0) < 500:
+                return
+            failures += 1
+            if self._rest(events, failures - 1):
+                return
+
+    def _stream_headers(self, events: EventParser) -> dict[str, str]:
+        resume_from = {"Last-Event-ID": events.last_id} if events.last_id else {}
+        return {"Accept": "text/event-stream", **self._session_headers, **resume_from}
+
+    def _rest(self, events: EventParser, failures: int) -> bool:
+        """Wait before reconnecting, and return whether the channel closed meanwhile."""
+        delay = _RETRY_SECONDS if events.retry_seconds is None else max(events.retry_seconds, 0.01)
+        return self._closed.wait(
+            max(delay, min(delay * 2 ** min(failures, 12), _LONGEST_RETRY_SECONDS))
+        )
+
+    def _check_status(self, response: Any, sent_session: bool) -> None:
+        if response.status < 300:
+            return
+        error = self._error_in(response)
+        if response.status == 404 and sent_session:
+            raise SessionExpired(*self._refusal(response, error).args)
+        if error is not None and response.status in (400, 404):
+            raise error
+        raise self._refusal(response, error)
+
+    def _error_in(self, response: Any) -> Any:
+        try:
+            error = error_from_wire(decode(_read_up_to(response, _MAX_ERROR_BODY), True)["error"])
+        except (ValueError, TypeError, KeyError):
+            return None
+        return type(error)(error.code, self.redact(error.message), error.data)
+
+    def _refusal(self, response: Any, error: Any) -> ConnectionFailed:
+        reason = f"Server {self.name!r} answered HTTP {response.status}"
+        if error is not None:
+            reason += f": {error.message:.500}"
+        if challenge := response.headers.get("WWW-Authenticate"):
+            reason += f" ({self.redact(challenge):.500})"
+        return ConnectionFailed(reason, http_status=response.status)
+
+    def _begin_closing(self) -> None:
+        if not self._closed.is_set:
+            self._closed.set()
+            self.reactor.spawn(self._shut_down)
+
+    def _shut_down(self) -> None:
+        try:
+            self.settle(_FAREWELL_SECONDS)
+            for trip in [*self._requests.values(), *self._side_posts, self._listening_trip]:
+                trip.cut()
+            if SESSION_HEADER in self._session_headers:
+                said: Outcome[None] = Outcome()
+                self.reactor.offload(lambda: said.capture(self._end_session))
+                said.ready.wait(_FAREWELL_SECONDS)
+            self._threads.close()
+            self._pool.close()
+        finally:
+            self.finished.set()
+
+    def _end_session(self) -> None:
+        trip = Trip()
+
+        def delete() -> None:
+            with self._pool.request(trip, "DELETE", self._session_headers):
+                pass
+
+        self._attempt(trip, delete, _FAREWELL_SECONDS)
+
+
+def _read_up_to(response: Any, limit: int) -> bytes:
+    parts, size = [], 0
+    for data in chunks(response):
+        size += len(data)
+        if size > limit:
+            return OVERSIZE
+        parts.append(data)
+    return b"".join(parts)

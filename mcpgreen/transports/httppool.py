@@ -1,0 +1,219 @@
+"""Pooled HTTP on urllib3: tokens, proxies, redirects, and requests that can be cut short."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import urllib.request
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, Callable, NamedTuple, Union
+from urllib.parse import unquote, urljoin, urlsplit
+
+import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+from mcpgreen._version import __version__
+from mcpgreen.runtime import native
+
+AuthSource = Union[str, Callable[[], "str | None"], None]
+
+_POOL_SIZE = 64
+_MAX_REDIRECTS = 5
+_READ_SIZE = 65_536
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Endpoint(NamedTuple):
+    """Where a server is, and how to be let in."""
+
+    url: str
+    headers: Mapping[str, str]
+    auth: AuthSource
+    ca_file: str | None
+    connect_timeout: float | None
+
+
+class Trip:
+    """One request and its response, which another thread may cut short."""
+
+    def __init__(self) -> None:
+        self.is_cut = False
+        self._lock = native.allocate_lock()
+        self._socket: Any = None
+
+    def cut(self) -> None:
+        """Make whatever waits on the connection fail."""
+        with self._lock:
+            self.is_cut = True
+            if self._socket is not None:
+                with contextlib.suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
+
+    def hold(self, connected: Any) -> None:
+        """Note the socket in use, or None once another trip may have it."""
+        with self._lock:
+            self._socket = connected
+        if self.is_cut and connected is not None:
+            self.cut()
+
+
+_current_trip: ContextVar[Trip] = ContextVar("mcpgreen.trip")
+
+
+def _cuttable(pool: Any, connection: Any) -> Any:
+    class Connection(connection):  # type: ignore[misc]
+        def send(self, data: Any) -> None:
+            if self.sock is None:
+                self.connect()
+            _current_trip.get().hold(self.sock)
+            super().send(data)
+
+    class Pool(pool):  # type: ignore[misc]
+        ConnectionCls = Connection
+
+        def _put_conn(self, conn: Any) -> None:
+            if (trip := _current_trip.get(None)) is not None:
+                trip.hold(None)
+            super()._put_conn(conn)
+
+    return Pool
+
+
+_POOL_CLASSES = {
+    "http": _cuttable(urllib3.HTTPConnectionPool, HTTPConnection),
+    "https": _cuttable(urllib3.HTTPSConnectionPool, HTTPSConnection),
+}
+
+
+class Pool:
+    """The connections to one endpoint. Its methods block, and raise OSError or urllib3's errors."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._managers: dict[str | None, Any] = {}
+        self._proxy = _proxy_for(endpoint.url)
+        self._token = endpoint.auth if isinstance(endpoint.auth, str) else None
+        self._timeout = urllib3.Timeout(connect=endpoint.connect_timeout, read=None)
+
+    def secrets(self) -> list[str]:
+        """Return what must not be repeated in an error."""
+        values = [*self._endpoint.headers.values(), self._token or ""]
+        url = urlsplit(self._endpoint.url)
+        return [*values, *(v.rpartition(" ")[2] for v in values), url.query, url.password or ""]
+
+    @contextlib.contextmanager
+    def request(
+        self, trip: Trip, method: str, headers: dict[str, str], body: bytes | None = None
+    ) -> Iterator[Any]:
+        """Give the response with its body unread. After a 401, asks `auth` again, once."""
+        _current_trip.set(trip)
+        auth = self._endpoint.auth
+        if callable(auth) and self._token is None:
+            self._token = auth()
+        token = self._token
+        response, is_home = self._follow(method, headers, body, token)
+        if response.status == 401 and callable(auth) and is_home:
+            _release(response)
+            if self._token == token:
+                self._token = auth()
+            response, _ = self._follow(method, headers, body, self._token)
+        try:
+            yield response
+        finally:
+            _release(response)
+
+    def close(self) -> None:
+        """Close the idle connections."""
+        for manager in list(self._managers.values()):
+            for key in manager.pools.keys():  # noqa: SIM118
+                if (pool := manager.pools.get(key)) is not None:
+                    pool.close()
+
+    def _follow(
+        self, method: str, headers: dict[str, str], body: bytes | None, token: str | None
+    ) -> tuple[Any, bool]:
+        url, is_home = self._endpoint.url, True
+        headers = {"User-Agent": f"mcpgreen/{__version__}", **headers}
+        credentials = urllib3.HTTPHeaderDict(
+            {**_basic(url, "basic_auth"), **self._endpoint.headers}
+        )
+        if token:
+            credentials["Authorization"] = f"Bearer {token}"
+        for _ in range(_MAX_REDIRECTS):
+            sent = credentials.copy() if is_home else urllib3.HTTPHeaderDict()
+            sent.update(headers)
+            if not is_home:
+                sent.discard("Mcp-Session-Id")
+            response = self._manager(url).urlopen(
+                method,
+                _without_credentials(url),
+                body=body,
+                headers=sent,
+                redirect=False,
+                retries=False,
+                timeout=self._timeout,
+                preload_content=False,
+            )
+            # The other redirects turn a POST into a GET.
+            if response.status not in (307, 308) or "Location" not in response.headers:
+                break
+            _release(response)
+            url = urljoin(url, response.headers["Location"])
+            is_home = is_home and _origin(url) == _origin(self._endpoint.url)
+            if self._endpoint.url.lower().startswith("https:") and _origin(url)[0] != "https":
+                raise OSError("it redirected from HTTPS to HTTP")
+        return response, is_home
+
+    def _manager(self, url: str) -> Any:
+        proxy = self._proxy if url == self._endpoint.url else _proxy_for(url)
+        if proxy not in self._managers:
+            options: Any = {"maxsize": _POOL_SIZE, "ca_certs": self._endpoint.ca_file}
+            if proxy is None:
+                manager = urllib3.PoolManager(**options)
+            else:
+                options["proxy_headers"] = _basic(proxy, "proxy_basic_auth")
+                manager = urllib3.ProxyManager(_without_credentials(proxy), **options)
+            manager.pool_classes_by_scheme = _POOL_CLASSES
+            self._managers.setdefault(proxy, manager)
+        return self._managers[proxy]
+
+
+def chunks(response: Any) -> Iterator[bytes]:
+    """Give a response's body as it arrives."""
+    while data := response.read1(_READ_SIZE, decode_content=True):
+        yield data
+
+
+def _release(response: Any) -> None:
+    if response.length_remaining == 0:
+        response.drain_conn()
+    elif not response.isclosed():
+        response.close()
+    response.release_conn()
+
+
+def _origin(url: str) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+
+
+def _without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def _basic(url: str, option: str) -> dict[str, str]:
+    parts = urlsplit(url)
+    if parts.username is None:
+        return {}
+    login: Any = {option: f"{unquote(parts.username)}:{unquote(parts.password or '')}"}
+    return urllib3.make_headers(**login)
+
+
+def _proxy_for(url: str) -> str | None:
+    parts, proxies = urlsplit(_without_credentials(url)), urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,0 +1,217 @@
+"""Reading and writing descriptors from a hub, without ever blocking it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import select
+import stat
+from collections import deque
+from typing import Any, Callable
+
+from mcpgreen.rpc.route import Route
+from mcpgreen.runtime import fork, native
+from mcpgreen.runtime.reactor import Reactor
+from mcpgreen.runtime.waiting import Event
+
+READ_SIZE = 65_536
+# Past this, senders that can wait do so.
+_CONGESTED_BYTES = 4 << 20
+# Those that cannot wait send little. A peer that leaves this many frames unread is gone.
+_MAX_FRAMES = 200_000
+_GATHER_FRAMES = 512
+_NO_WAIT = getattr(os, "RWF_NOWAIT", 0)
+
+
+class Descriptor:
+    """A descriptor that we own and a hub watches. A forked child closes its copy."""
+
+    def __init__(self, reactor: Reactor, fd: int, watcher: Any) -> None:
+        self.closed = False
+        self._reactor = reactor
+        self._fd = fd
+        self._watcher = watcher
+        fork.release_in_child(self)
+
+    def close(self) -> None:
+        """Stop watching and close. Call it on the hub's thread."""
+        if not self.closed:
+            self.closed = True
+            self._watcher.close()
+            native.close(self._fd)
+
+    def after_fork(self) -> None:
+        """Close the child's copy."""
+        if not self.closed:
+            self.closed = True
+            if self._reactor.is_here:
+                self._watcher.close()
+            native.close(self._fd)
+
+
+class PipeReader(Descriptor):
+    """Hands what arrives on a pipe of our own to `on_data`, and `b""` at the end."""
+
+    def __init__(self, reactor: Reactor, fd: int, on_data: Callable[[bytes], None]) -> None:
+        os.set_blocking(fd, False)
+        super().__init__(reactor, fd, reactor.loop.io(fd, 1, ref=False))
+        self._on_data = on_data
+        self.resume()
+
+    def pause(self) -> None:
+        """Stop reading for now."""
+        if not self.closed:
+            self._watcher.stop()
+
+    def resume(self) -> None:
+        """Read again."""
+        if not self.closed:
+            self._watcher.start(self._read)
+
+    def drain(self) -> None:
+        """Take what is waiting, but not without end: a grandchild may still be writing."""
+        for _ in range(32):
+            if self.closed or not self._read():
+                return
+
+    def _read(self) -> bool:
+        try:
+            data = native.read(self._fd, READ_SIZE)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self.close()
+        self._on_data(data)
+        return True
+
+
+class FrameWriter(Descriptor, Route):
+    """The one place where frames are written. Any thread may send, and writes there and then.
+
+    What the peer cannot take yet waits for the hub. While `corked`, frames gather for one write.
+    """
+
+    def __init__(self, reactor: Reactor, fd: int, on_broken: Callable[[], Any]) -> None:
+        super().__init__(reactor, fd, reactor.loop.io(fd, 2, ref=False))
+        self.corked = False
+        self.room = Event()
+        self.emptied = Event()
+        self.on_room: Callable[[], Any] | None = None
+        self._on_broken = on_broken
+        self._lock = native.allocate_lock()
+        self._queue: deque[bytes | memoryview] = deque()
+        self._queued_bytes = 0
+        self._watching = False
+        self._broken = False
+        self._write: Callable[[Any], int] = self._write_plainly
+        # The descriptor may be shared with our parent, so its blocking mode is not ours to set.
+        if os.get_blocking(fd) and not is_always_ready(fd):
+            self._write = self._write_without_waiting if _NO_WAIT else self._write_a_little
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether everything sent has been written, or never will be."""
+        return not self._queue
+
+    def send(self, frame: bytes) -> None:
+        """Write one frame and its newline."""
+        if self.closed or self._broken:
+            return
+        with self._lock:
+            self._queue.append(frame + b"\n")
+            self._queued_bytes += len(frame) + 1
+            if not self.corked or self._queued_bytes > READ_SIZE:
+                self._flush()
+
+    def flush(self) -> None:
+        """Write what has gathered."""
+        with self._lock:
+            self._flush()
+
+    def close(self) -> None:
+        """Close, dropping what is unwritten. Call it on the hub's thread."""
+        if not self.closed:
+            with self._lock:
+                super().close()
+                self._discard()
+
+    def _flush(self, writable: bool = False) -> None:
+        queue = self._queue
+        try:
+            if self.closed or len(queue) > _MAX_FRAMES:
+                raise BrokenPipeError
+            while queue and (writable or not self._watching):
+                if len(queue) > 1 and len(queue[0]) < READ_SIZE:
+                    self._gather()
+                written = self._write(queue[0])
+                self._queued_bytes -= written
+                if written == len(queue[0]):
+                    queue.popleft()
+                else:
+                    queue[0] = memoryview(queue[0])[written:]
+        except BlockingIOError:
+            if not self._watching:
+                self._watching = True
+                self._reactor.call_soon(self._watch)
+        except OSError:
+            self._broken = True
+            self._discard()
+            self._reactor.call_soon(self._on_broken)
+        if self._queued_bytes > _CONGESTED_BYTES:
+            self.room.clear()
+            self.congested = True
+
+    def _gather(self) -> None:
+        queue = self._queue
+        parts = [queue.popleft() for _ in range(min(len(queue), _GATHER_FRAMES))]
+        queue.appendleft(b"".join(parts))
+
+    def _discard(self) -> None:
+        self._queue.clear()
+        self._queued_bytes = 0
+        self.congested = False
+        self.room.set()
+        self.emptied.nudge()
+
+    def _watch(self) -> None:
+        if not self.closed:
+            self._watcher.start(self._on_writable)
+
+    def _on_writable(self) -> None:
+        with self._lock:
+            self._flush(writable=True)
+            if not self._queue:
+                self._watching = False
+                self._watcher.stop()
+                self.emptied.nudge()
+            relieved = self.congested and self._queued_bytes <= _CONGESTED_BYTES // 2
+            if relieved:
+                self.congested = False
+                self.room.set()
+        if relieved and self.on_room is not None:
+            self.on_room()
+
+    def _write_plainly(self, data: Any) -> int:
+        return native.write(self._fd, data)
+
+    def _write_without_waiting(self, data: Any) -> int:
+        try:
+            return os.pwritev(self._fd, (data,), -1, _NO_WAIT)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENOSYS, errno.ESPIPE):
+                raise
+        self._write = self._write_a_little
+        return self._write(data)
+
+    def _write_a_little(self, data: Any) -> int:
+        if not native.writable(self._fd):
+            raise BlockingIOError
+        return native.write(self._fd, memoryview(data)[: select.PIPE_BUF])
+
+
+def is_always_ready(fd: int) -> bool:
+    """Whether `fd` is a file or /dev/null, which never block and which epoll refuses."""
+    mode = os.fstat(fd).st_mode
+    return not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(fd))

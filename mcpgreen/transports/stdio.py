@@ -1,0 +1,175 @@
+"""This process's own stdin and stdout, kept out of reach of the code that it serves."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import sys
+from collections import deque
+from typing import Any, Callable
+
+from mcpgreen.protocol.lines import LineSplitter
+from mcpgreen.rpc.route import Route
+from mcpgreen.runtime import fork, native
+from mcpgreen.runtime.reactor import Reactor
+from mcpgreen.transports.pipes import READ_SIZE, Descriptor, FrameWriter, is_always_ready
+
+# How much the stall watch reads ahead of a stuck hub.
+_MAX_READ_AHEAD = 16 << 20
+
+
+class PrivateStdio:
+    """Moves stdin and stdout to descriptors that children do not inherit.
+
+    Descriptor 1 then points at stderr and 0 at /dev/null.
+    """
+
+    def __init__(self) -> None:
+        null = os.open(os.devnull, os.O_RDWR)
+        while null <= 2:
+            # A standard descriptor was closed. It is /dev/null from now on.
+            os.set_inheritable(null, True)
+            null = os.open(os.devnull, os.O_RDWR)
+        self.input, self.output = private_copy(0), private_copy(1)
+        self._held = True
+        os.dup2(null, 0)
+        os.dup2(2, 1)
+        native.close(null)
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        fork.release_in_child(self)
+
+    def restore(self) -> None:
+        """Put stdin and stdout back."""
+        if self._held:
+            _flush_standard_output()
+            os.dup2(self.input, 0)
+            os.dup2(self.output, 1)
+            self.after_fork()
+
+    def after_fork(self) -> None:
+        """Close the private descriptors."""
+        if self._held:
+            self._held = False
+            native.close(self.input)
+            native.close(self.output)
+
+
+def private_copy(fd: int) -> int:
+    """Duplicate `fd` above the standard three, closed on exec."""
+    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+
+
+def _flush_standard_output() -> None:
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stdout.flush()
+    with contextlib.suppress(ImportError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).fflush(None)
+
+
+class FrameReader(Descriptor):
+    """Reads lines on the hub, and lets one other thread read ahead while the hub is stuck.
+
+    It stops reading while `writer` is congested, so a peer that does not read is not served.
+    """
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        fd: int,
+        limit: int,
+        writer: FrameWriter,
+        receive: Callable[[bytes, Route], None],
+        on_end: Callable[[], Any],
+    ) -> None:
+        loop = reactor.loop
+        super().__init__(
+            reactor, fd, loop.timer(0, 0.0001) if is_always_ready(fd) else loop.io(fd, 1)
+        )
+        self.ended = False
+        self._splitter = LineSplitter(limit)
+        self._writer = writer
+        self._receive = receive
+        self._on_end = on_end
+        self._lock = native.allocate_lock()
+        self._backlog: deque[bytes] = deque()
+        self._read_ahead = 0
+        self._may_be_empty = False
+        writer.on_room = self._deliver
+        self._watcher.start(self._on_readable)
+
+    def read_ahead(self, triage: Callable[[bytes], bool], review: bool, timeout: float) -> None:
+        """Read from another thread, waiting up to `timeout`, and offer each line to `triage`.
+
+        A line for which it returns true is delivered now, on this thread; the rest wait for the
+        hub. With `review`, lines that were already waiting are offered too.
+        """
+        urgent = []
+        if review:
+            for line in filter(triage, self._backlog.copy()):
+                with contextlib.suppress(ValueError, IndexError, RuntimeError):
+                    self._backlog.remove(line)
+                    urgent.append(line)
+        if self.ended or self._writer.congested or self._read_ahead > _MAX_READ_AHEAD:
+            native.sleep(0 if urgent else timeout)
+        elif native.readable(self._fd, 0 if urgent else timeout):
+            with self._lock:
+                if not self.ended and native.readable(self._fd):
+                    self._may_be_empty = True
+                    for line in self._read_lines():
+                        if triage(line):
+                            urgent.append(line)
+                        else:
+                            self._backlog.append(line)
+                            self._read_ahead += len(line) + 64
+                    self._reactor.call_soon(self._deliver)
+        for line in urgent:
+            self._receive(line, self._writer)
+
+    def _on_readable(self) -> None:
+        with self._lock:
+            # The other thread may have taken what woke us, and this read would then block.
+            if not self.ended and (not self._may_be_empty or native.readable(self._fd)):
+                self._backlog.extend(self._read_lines())
+            self._may_be_empty = False
+        self._deliver()
+
+    def _read_lines(self) -> list[bytes]:
+        try:
+            data = native.read(self._fd, READ_SIZE)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data = b""
+        if data:
+            return self._splitter.feed(data)
+        self.ended = True
+        return self._splitter.finish()
+
+    def _deliver(self) -> None:
+        backlog, writer, receive = self._backlog, self._writer, self._receive
+        writer.corked = corked = len(backlog) > 1
+        while backlog and not writer.congested:
+            try:
+                line = backlog.popleft()
+            except IndexError:
+                break
+            receive(line, writer)
+        if corked:
+            writer.corked = False
+            writer.flush()
+        if self.closed:
+            return
+        if self.ended or (backlog and writer.congested):
+            self._watcher.stop()
+            with self._lock:
+                finished = self.ended and not backlog
+            if finished:
+                self._on_end()
+            return
+        self._read_ahead = 0
+        if not self._watcher.active:
+            self._watcher.start(self._on_readable)
