@@ -1,0 +1,74 @@
+# Sourced by the other scripts. Each environment is made on first use, under .envs/, and made
+# again when what it should hold has changed.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+ENVS=$ROOT/.envs
+PYTHON=${PYTHON:-python3}
+
+is_current() { [ "$(cat "$1/.made-from" 2>/dev/null)" = "$2" ]; }
+
+# python_env NAME INTERPRETER PIP-ARGUMENTS...
+python_env() {
+    local folder=$ENVS/$1 interpreter=$2 recipe
+    shift 2
+    recipe="$("$interpreter" -V) $ROOT $*"
+    case "$*" in *"$ROOT"*) recipe="$recipe $(cksum <"$ROOT/setup.cfg")" ;; esac
+    is_current "$folder" "$recipe" && return
+    echo "Setting up ${folder#"$ROOT"/} ..." >&2
+    "$interpreter" -m venv --clear "$folder"
+    "$folder/bin/python" -m pip install --quiet --quiet --disable-pip-version-check "$@" >&2
+    echo "$recipe" >"$folder/.made-from"
+}
+
+# project_env EXTRAS: this checkout on $PYTHON, put first on the PATH.
+project_env() {
+    local name
+    name=$1-$("$PYTHON" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    python_env "$name" "$PYTHON" --editable "${ROOT}[$1]"
+    export PATH=$ENVS/$name/bin:$PATH
+}
+
+# node_env NAME PACKAGES...
+node_env() {
+    local folder=$ENVS/$1
+    shift
+    is_current "$folder" "$*" && return
+    echo "Setting up ${folder#"$ROOT"/} ..." >&2
+    rm -rf "$folder" && mkdir -p "$folder"
+    npm install --prefix "$folder" --no-audit --no-fund --ignore-scripts --loglevel=error "$@" >&2
+    echo "$*" >"$folder/.made-from"
+}
+
+# conda_env NAME PACKAGE: a program from conda-forge.
+conda_env() {
+    is_current "$ENVS/$1" "$2" && return
+    if ! command -v micromamba >/dev/null; then
+        echo "This needs $2. Install it, or install micromamba to have it fetched." >&2
+        return 1
+    fi
+    echo "Setting up .envs/$1 ..." >&2
+    rm -rf "${ENVS:?}/$1"
+    micromamba create --yes --quiet --prefix "$ENVS/$1" --override-channels -c conda-forge "$2" >&2
+    echo "$2" >"$ENVS/$1/.made-from"
+}
+
+use_node_22() {
+    node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null && return
+    conda_env node22 nodejs=22
+    export PATH=$ENVS/node22/bin:$PATH
+}
+
+# find_python 3.N: print the path of such an interpreter, fetching one if there is none.
+find_python() {
+    local candidate
+    for candidate in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1".*/bin/python; do
+        "$candidate" -c 'import sys; print(sys.executable)' 2>/dev/null && return
+    done
+    conda_env "python$1" "python=$1" && echo "$ENVS/python$1/bin/python"
+}
+
+# The other Python libraries need 3.10 or later, whichever version is under test.
+peer_python() {
+    python3 -c 'import sys; assert sys.version_info >= (3, 10); print(sys._base_executable)' \
+        2>/dev/null || find_python 3.13
+}
