@@ -1,0 +1,1 @@
+"""The benchmark. `scripts/bench` sets up its environments and runs it."""

@@ -1,0 +1,39 @@
+"""The command that starts each server and client."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from pathlib import Path
+
+PROGRAMS = Path(__file__).resolve().parent / "programs"
+ENVS = PROGRAMS.parents[2] / ".envs"
+MCP_PYTHON = str(ENVS / "mcp-2" / "bin" / "python")
+
+
+def program(name: str) -> str:
+    """Return the path of one of the benchmark's programs."""
+    return str(PROGRAMS / name)
+
+
+def servers() -> dict[str, list[str]]:
+    """Return each stdio server's command."""
+    # Node finds packages beside the script.
+    typescript = shutil.copy(program("serve_typescript.mjs"), ENVS / "ts-server")
+    serve = str(Path(sys.executable).with_name("mcpgreen-serve"))
+    return {
+        "mcpgreen": [serve, program("serve_mcpgreen.py")],
+        "mcp": [MCP_PYTHON, program("serve_mcp.py")],
+        "mcp async": [MCP_PYTHON, program("serve_mcp.py"), "async"],
+        "fastmcp": [str(ENVS / "fastmcp" / "bin" / "python"), program("serve_fastmcp.py")],
+        "TypeScript": ["node", str(typescript)],
+        "bare loop": [sys.executable, program("serve_bare.py")],
+    }
+
+
+def clients() -> dict[str, list[str]]:
+    """Return the command that times each client against the bare server."""
+    return {
+        name: [python, program("call_with.py"), name, *servers()["bare loop"]]
+        for name, python in (("mcpgreen", sys.executable), ("mcp", MCP_PYTHON))
+    }

@@ -1,0 +1,134 @@
+"""Each race runs once and yields (measure, contestant, value). The caller repeats them."""
+
+from __future__ import annotations
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from time import perf_counter
+
+from benchmark import contestants, httpload
+from benchmark.wire import Wire
+
+Samples = Iterator[tuple[str, str, float]]
+
+_WARM_UP_CALLS, _TIMED_CALLS = 1500, 1500
+# The servers take turns in short spells, so that a slow moment of the machine falls on them all.
+_SPELL = 100
+_PIPELINED_CALLS = 5000
+
+
+def _median_round_trips(wires: dict[str, Wire]) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in wires}
+    for _ in range((_WARM_UP_CALLS + _TIMED_CALLS) // _SPELL):
+        for name, wire in wires.items():
+            calls = [(wire.call("add", a=n, b=1), str(n + 1)) for n in range(_SPELL)]
+            times[name] += [wire.round_trip(*call) for call in calls]
+    return {name: statistics.median(each[_WARM_UP_CALLS:]) for name, each in times.items()}
+
+
+def _naps(wire: Wire, count: int, seconds: float) -> float:
+    return wire.burst([wire.call("nap", seconds=seconds) for _ in range(count)], ["rested"] * count)
+
+
+def _ping_during_spin(wire: Wire) -> float:
+    wire.send(wire.call("spin", seconds=1.5))
+    time.sleep(0.1)
+    before = perf_counter()
+    wire.send(wire.frame("ping", {}))
+    first, took = wire.receive(), perf_counter() - before
+    wire.receive()
+    return perf_counter() - before if b"spun" in first else took
+
+
+def stdio() -> Samples:
+    """Race the stdio servers."""
+    wires: dict[str, Wire] = {}
+    try:
+        for name, command in contestants.servers().items():
+            wire = wires[name] = Wire(command)
+            wire.round_trip(wire.call("add", a=1, b=2), "3")
+            yield "start", name, (perf_counter() - wire.started_at) * 1e3
+        for name, seconds in _median_round_trips(wires).items():
+            yield "round trip", name, seconds * 1e6
+            yield "memory", name, wires[name].peak_megabytes()
+        for name, wire in wires.items():
+            frames = [wire.call("add", a=n, b=1) for n in range(_PIPELINED_CALLS)]
+            expected = [str(n + 1) for n in range(_PIPELINED_CALLS)]
+            yield "pipelined", name, _PIPELINED_CALLS / wire.burst(frames, expected)
+            text = "lorem ipsum " * 75_000
+            echoes = [wire.round_trip(wire.call("echo", text=text), text) for _ in range(25)]
+            yield "echo", name, statistics.median(echoes[5:]) * 1e3
+            if name != "bare loop":
+                yield "sleeps", name, _naps(wire, 1000, 0.2) * 1e3
+            yield "ping", name, _ping_during_spin(wire) * 1e3
+            yield "memory under load", name, wire.peak_megabytes()
+    finally:
+        for wire in wires.values():
+            wire.__exit__()
+
+
+def stateless() -> Samples:
+    """Race the round trip in the stateless revision."""
+    wires = {name: Wire(command, stateless=True) for name, command in contestants.servers().items()}
+    try:
+        for name, wire in wires.items():
+            if name != "bare loop":
+                wire.ask(wire.frame("server/discover", {}))
+        for name, seconds in _median_round_trips(wires).items():
+            yield "stateless round trip", name, seconds * 1e6
+    finally:
+        for wire in wires.values():
+            wire.__exit__()
+
+
+def client() -> Samples:
+    """Race the blocking clients."""
+    for name, command in contestants.clients().items():
+        times = json.loads(subprocess.check_output(command))
+        yield "client call", name, times["call"] * 1e6
+        yield "client start", name, times["first"] * 1e3
+
+
+def http() -> Samples:
+    """Race one HTTP worker."""
+    servers = contestants.servers()
+    for name, flags in (("mcpgreen", ["--http"]), ("mcp", []), ("mcp async", [])):
+        yield "http", name, httpload.calls_per_second([*servers[name], *flags])
+
+
+def scaling() -> Samples:
+    """Measure mcpgreen alone, at one size and at ten times that."""
+    command = contestants.servers()["mcpgreen"]
+    for size, scale in (("small", 1), ("large", 10)):
+        with Wire(command) as wire:
+            at_rest, pause = wire.peak_megabytes(), 1.0
+            yield "in flight time", size, (_naps(wire, 1000 * scale, pause) - pause) * 1e3
+            yield "in flight memory", size, wire.peak_megabytes() - at_rest
+        with Wire(command, EXTRA_TOOLS=str(100 * scale)) as wire:
+            wire.round_trip(wire.call("add", a=1, b=2), "3")
+            yield "tools start", size, (perf_counter() - wire.started_at) * 1e3
+            yield "tools memory", size, wire.peak_megabytes()
+        with Wire(command, EXTRA_TOOLS=str(1000 * scale)) as wire:
+            yield "listing", size, _list_every_page(wire, 1000 * scale) * 1e3
+        fetch = [sys.executable, contestants.program("fetch_large.py"), str(5_000_000 * scale)]
+        cost = json.loads(subprocess.check_output([*fetch, *command]))
+        yield "reply time", size, cost["time"] * 1e3
+        yield "reply memory", size, cost["memory"]
+
+
+def _list_every_page(wire: Wire, at_least: int) -> float:
+    before, params, count = perf_counter(), {}, 0
+    while True:
+        page = wire.ask(wire.frame("tools/list", params))
+        count += len(page["tools"])
+        if "nextCursor" not in page:
+            assert count >= at_least
+            return perf_counter() - before
+        params = {"cursor": page["nextCursor"]}
+
+
+RACES = {race.__name__: race for race in (stdio, stateless, client, http, scaling)}

@@ -1,0 +1,116 @@
+"""Turns samples into tables and a chart."""
+
+from __future__ import annotations
+
+import statistics
+from html import escape
+
+Results = dict[str, dict[str, list[float]]]
+
+MEASURES = {
+    "round trip": "Round trip, 2025-11-25 (µs)",
+    "stateless round trip": "Round trip, 2026-07-28 (µs)",
+    "pipelined": "Pipelined (calls a second)",
+    "start": "Start to first tool answer (ms)",
+    "memory": "Peak memory after 3,000 calls (MB)",
+    "memory under load": "Peak memory after every race (MB)",
+    "echo": "Echo of 900 kB (ms)",
+    "sleeps": "1,000 sleeps of 0.2 s (ms)",
+    "ping": "Ping during a CPU-bound tool (ms)",
+    "client call": "Client: one call (µs)",
+    "client start": "Client: import to first answer (ms)",
+    "http": "HTTP, 50 connections (calls a second)",
+}
+SCALING = {
+    "in flight time": "1,000 and 10,000 calls in flight: time beyond their sleep (ms)",
+    "in flight memory": "The same: memory added (MB)",
+    "tools start": "100 and 1,000 tools: start to first answer (ms)",
+    "tools memory": "The same: peak memory (MB)",
+    "listing": "Listing 1,000 and 10,000 tools page by page (ms)",
+    "reply time": "A reply of 5 MB and of 50 MB to the client (ms)",
+    "reply memory": "The same: memory added to the client (MB)",
+}
+HIGHER_IS_BETTER = ("pipelined", "http")
+# The measure, the rival, and how many times better we mean to be.
+TARGETS = [
+    ("round trip", "mcp", 10),
+    ("round trip", "TypeScript", 1),
+    ("stateless round trip", "mcp", 10),
+    ("stateless round trip", "TypeScript", 1),
+    ("pipelined", "TypeScript", 2),
+    ("start", "mcp", 4),
+    ("memory", "mcp", 2),
+    ("memory", "TypeScript", 3),
+    ("echo", "TypeScript", 1),
+    ("sleeps", "mcp", 10),
+    ("ping", "TypeScript", 24),
+    ("client call", "mcp", 8),
+    ("client start", "mcp", 5),
+    ("http", "mcp", 3),
+]
+_CHARTED = ("round trip", "pipelined", "start", "memory")
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 20 else f"{value:.1f}"
+
+
+def _cell(samples: list[float] | None) -> str:
+    if not samples:
+        return ""
+    median = statistics.median(samples)
+    return f"{_number(median)} ±{(max(samples) - min(samples)) / 2 / median:.0%}"
+
+
+def _table(heading: list[str], rows: list[list[str]]) -> str:
+    lines = [heading, ["---"] + ["---:"] * (len(heading) - 1), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
+
+
+def tables(results: Results) -> str:
+    """Write the figures, the targets and the scaling as Markdown."""
+    raced = {key: results[key] for key in MEASURES if key in results}
+    names = list(dict.fromkeys(name for row in raced.values() for name in row))
+    figures = [[MEASURES[k], *(_cell(row.get(n)) for n in names)] for k, row in raced.items()]
+    targets = []
+    for key, rival, goal in TARGETS:
+        if key in results:
+            ours, theirs = (statistics.median(results[key][n]) for n in ("mcpgreen", rival))
+            lead = ours / theirs if key in HIGHER_IS_BETTER else theirs / ours
+            label = MEASURES[key].partition(" (")[0]
+            targets.append([label, rival, f"{goal}", f"{lead:.2f}", "yes" if lead >= goal else "no"])
+    scaling = []
+    for key in (key for key in SCALING if key in results):
+        small, large = results[key]["small"], results[key]["large"]
+        growth = statistics.median(large) / statistics.median(small)
+        scaling.append([SCALING[key], _cell(small), _cell(large), f"{growth:.1f}"])
+    parts = [
+        _table(["", *names], figures),
+        _table(["", "Against", "Times better: aim", "Measured", "Holds"], targets),
+        _table(["Ten times the work", "Small", "Large", "Growth"], scaling),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def chart(results: Results) -> str:
+    """Draw four of the measures as bars, in SVG."""
+    marks = []
+    for index, key in enumerate(_CHARTED):
+        left, top = 20 + index % 2 * 420, 30 + index // 2 * 190
+        medians = {name: statistics.median(samples) for name, samples in results[key].items()}
+        better = "more" if key in HIGHER_IS_BETTER else "less"
+        title = escape(f"{MEASURES[key]}: {better} is better")
+        marks.append(f'<text x="{left}" y="{top}" font-weight="bold">{title}</text>')
+        for row, (name, value) in enumerate(medians.items()):
+            y, width = top + 14 + row * 24, max(value / max(medians.values()) * 240, 1)
+            colour = "#1a7f37" if name == "mcpgreen" else "#afb8c1"
+            marks += [
+                f'<text x="{left + 78}" y="{y + 13}" text-anchor="end">{escape(name)}</text>',
+                f'<rect x="{left + 86}" y="{y}" width="{width:.0f}" height="17" fill="{colour}"/>',
+                f'<text x="{left + 92 + width:.0f}" y="{y + 13}">{_number(value)}</text>',
+            ]
+    head = (
+        '<svg xmlns="http://www.w3.org/2000/svg" width="860" height="395" '
+        'font-family="sans-serif" font-size="13" fill="#1f2328">'
+    )
+    return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *marks, "</svg>\n"])
