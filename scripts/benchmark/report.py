@@ -78,7 +78,9 @@ def tables(results: Results) -> str:
             ours, theirs = (statistics.median(results[key][n]) for n in ("mcpgreen", rival))
             lead = ours / theirs if key in HIGHER_IS_BETTER else theirs / ours
             label = MEASURES[key].partition(" (")[0]
-            targets.append([label, rival, f"{goal}", f"{lead:.2f}", "yes" if lead >= goal else "no"])
+            targets.append(
+                [label, rival, f"{goal}", f"{lead:.2f}", "yes" if lead >= goal else "no"]
+            )
     scaling = []
     for key in (key for key in SCALING if key in results):
         small, large = results[key]["small"], results[key]["large"]

@@ -1,0 +1,84 @@
+import contextlib
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from mcpgreen import Client, Server
+from tests.support import HANDSHAKE, KITCHEN, SERVE, write
+from tests.support.wire import Wire
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def spawn(stack):
+    """Start any command on a Wire."""
+
+    def start(*command, **options):
+        wire = Wire(command, **options)
+        stack.callback(wire.kill)
+        return wire
+
+    return start
+
+
+@pytest.fixture
+def kitchen(spawn):
+    """Start the shared test server on a Wire, with flags."""
+
+    def start(*flags, version=HANDSHAKE, opened=True, **options):
+        wire = spawn(*SERVE, KITCHEN, *flags, version=version, **options)
+        return wire.open() if opened else wire
+
+    return start
+
+
+@pytest.fixture
+def wire(kitchen):
+    return kitchen()
+
+
+@pytest.fixture
+def serve(spawn, tmp_path):
+    """Start a server from source code, which finds `server` and the public names ready."""
+    numbers = itertools.count()
+
+    def start(source, *flags, opened=True, **options):
+        path = write(tmp_path / f"served_{next(numbers)}.py", source)
+        path.write_text(f"from mcpgreen import *\nserver = Server('test')\n{path.read_text()}")
+        wire = spawn(*SERVE, path, *flags, **options)
+        return wire.open() if opened else wire
+
+    return start
+
+
+@pytest.fixture
+def server():
+    return Server("test")
+
+
+@pytest.fixture
+def connect(stack):
+    """Connect to a Server in this process or, by default, to the shared one in a child."""
+
+    def start(server=None, version=None, flags=(), **options):
+        options["protocol_versions"] = version and [version]
+        if server is not None:
+            return stack.enter_context(Client.in_process(server, **options))
+        return stack.enter_context(Client.stdio(SERVE[0], [*SERVE[1:], KITCHEN, *flags], **options))
+
+    return start
