@@ -55,4 +55,9 @@ class Serial:
             try:
                 job()
             except BaseException as error:
-                self._on_error(error)
+                if self._reactor.green and isinstance(error, (KeyboardInterrupt, SystemExit)):
+                    # A signal lands in whichever greenlet runs, and is meant for the main one.
+                    hub = self._reactor.hub
+                    self._reactor.call_soon(hub.handle_system_error, type(error), error)
+                else:
+                    self._on_error(error)

@@ -17,6 +17,8 @@ class ThreadPool:
     """Runs jobs on at most `size` threads, started as needed. Callers bound the backlog."""
 
     def __init__(self, size: int, name: str) -> None:
+        # Told how many threads are at work, whenever that changes.
+        self.on_load: Callable[[int], None] | None = None
         self._size = size
         self._name = name
         self._lock = native.allocate_lock()
@@ -66,6 +68,8 @@ class ThreadPool:
         rested = False
         while True:
             with self._lock:
+                if self.on_load is not None:
+                    self.on_load(self._threads - len(self._sleepers) - (not self._jobs))
                 if self._jobs:
                     return self._jobs.popleft()
                 if rested or self._closed:

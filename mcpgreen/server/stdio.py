@@ -42,7 +42,9 @@ class _StdioServer:
         self._forcing = False
         self._named: set[str] = set()
         self._watch = StallWatch(service.reactor, lambda: service.scheduler.running, self._relieve)
-        service.scheduler.watch = self._watch
+        if service.reactor.green:
+            service.scheduler.watch = self._watch
+            service.scheduler.pool.on_load = self._watch.note_load
 
     def serve(self) -> None:
         service = self._service

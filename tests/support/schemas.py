@@ -1,7 +1,7 @@
 """Checks frames against the official schema of a revision, where those are at hand."""
 
 import json
-from functools import lru_cache
+from functools import cache
 
 from jsonschema import validators
 
@@ -11,20 +11,20 @@ FOLDER = ROOT.parent / "shared" / "mcp-schema"
 ABSENT = f"The official schemas are not in {FOLDER}, so frames are not checked against them."
 
 
-@lru_cache(maxsize=None)
+@cache
 def definitions(version):
     schema = json.loads((FOLDER / f"{version}.json").read_text())
     key = "$defs" if "$defs" in schema else "definitions"
     return schema, key, schema[key]
 
 
-@lru_cache(maxsize=None)
+@cache
 def validator(version, name):
     schema, key, _ = definitions(version)
     return validators.validator_for(schema)({**schema, "$ref": f"#/{key}/{name}"})
 
 
-@lru_cache(maxsize=None)
+@cache
 def type_of_method(version, method):
     for name, definition in definitions(version)[2].items():
         if definition.get("properties", {}).get("method", {}).get("const") == method:
