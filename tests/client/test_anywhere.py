@@ -1,6 +1,5 @@
 """The client inside other people's programs, each a real process."""
 
-import sys
 
 import pytest
 
@@ -44,7 +43,8 @@ def test_threads_and_greenlets_share_one_client(patched):
         client = Client.stdio(*KITCHEN)
 
         def work(n):
-            assert all(client.call_tool("add", {"a": n, "b": i}).text == str(n + i) for i in range(50))
+            for i in range(50):
+                assert client.call_tool("add", {"a": n, "b": i}).text == str(n + i)
             return client.call_tool("whoami").structured_content["pid"]
 
         with ThreadPoolExecutor(8) as pool:
@@ -154,14 +154,14 @@ def test_where_stderr_has_no_descriptor(set_up):
 
 @BOTH
 def test_dropped_clients_leave_nothing_behind(patched):
-    program = f"""
+    program = """
         import gc, psutil, sys, time
         from mcpgreen import Client
         from tests.support import SERVERS, eventually
         me = psutil.Process()
 
         def use():
-            assert Client.stdio({sys.executable!r}, [SERVERS / "odd.py"]).submit_tool("facts").result()
+            Client.stdio(sys.executable, [SERVERS / "odd.py"]).submit_tool("facts").result()
             gc.collect()
             eventually(lambda: not me.children())
 

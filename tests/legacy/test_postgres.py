@@ -1,0 +1,121 @@
+import glob
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.support import ROOT, SERVE, eventually, need
+from tests.support.wire import text
+
+pytestmark = pytest.mark.postgres
+
+SETUPS = [("psycopg2", "thread"), ("psycopg2", "wait_callback"), ("psycopg", "thread")]
+SETUPS += [("psycopg", "nothing")]
+OVERLAPPING = pytest.mark.parametrize(("driver", "setup"), SETUPS)
+EVERY_SETUP = pytest.mark.parametrize(("driver", "setup"), [*SETUPS, ("psycopg2", "nothing")])
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """A server of our own, on a Unix socket in a temporary folder."""
+    places = [*glob.glob("/usr/lib/postgresql/*/bin"), str(ROOT / ".envs/postgresql/bin")]
+    initdb = shutil.which("initdb", path=os.pathsep.join([*places, os.environ["PATH"]]))
+    programs = Path(need(initdb, "PostgreSQL's initdb is not installed.")).parent
+    # PostgreSQL refuses to run as root.
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [programs / program, "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        options = f"-k {folder} -c listen_addresses= -c fsync=off -c max_connections=40"
+        run("pg_ctl", "-w", "-l", f"{folder}/log", "-o", options, "start")
+        try:
+            with psycopg.connect(host=folder, user="postgres", autocommit=True) as connection:
+                connection.execute("CREATE TABLE entries (batch integer)")
+                yield connection
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")
+
+
+@pytest.fixture
+def ledger(spawn, postgres, driver, setup):
+    eventually(lambda: sessions(postgres) == 0)
+    # On a greenlet a connection cannot persist, so even this setting must leave none open.
+    max_age = "0" if setup == "thread" else "600"
+    env = {"PGHOST": postgres.info.host, "DRIVER": driver, "SETUP": setup, "CONN_MAX_AGE": max_age}
+    command = [*SERVE, Path(__file__).with_name("ledger.py"), "--max-concurrency", "25"]
+    return spawn(*command, env={**os.environ, **env}).open()
+
+
+def sessions(postgres, waiting_for="%"):
+    sql = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'ledger' "
+    sql += "AND coalesce(wait_event, '') LIKE %s"
+    return postgres.execute(sql, [waiting_for]).fetchone()[0]
+
+
+def wake_the_sleepers(postgres):
+    postgres.execute(
+        "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    )
+
+
+@EVERY_SETUP
+def test_pings_are_answered_during_pg_sleep(ledger, postgres):
+    id = ledger.start("query", sql="SELECT pg_sleep(60)")
+    eventually(lambda: sessions(postgres, "PgSleep") == 1)
+    ledger.ping()
+    assert sessions(postgres, "PgSleep") == 1
+    wake_the_sleepers(postgres)
+    assert ledger.reply(id)["result"]["isError"]
+
+
+@OVERLAPPING
+def test_twenty_calls_overlap(ledger, postgres):
+    ids = [ledger.start("query", sql="SELECT pg_sleep(60)") for _ in range(20)]
+    eventually(lambda: sessions(postgres, "PgSleep") == 20)
+    wake_the_sleepers(postgres)
+    assert all(map(ledger.reply, ids))
+
+
+@pytest.mark.parametrize(("driver", "setup"), [("psycopg2", "nothing")])
+def test_psycopg2_left_alone_holds_up_other_calls_and_stderr_says_so(ledger, postgres):
+    for _ in range(2):
+        ledger.start("query", sql="SELECT pg_sleep(5)")
+    ledger.wait_for_stderr("thread=True")
+    assert sessions(postgres, "PgSleep") == 1
+    wake_the_sleepers(postgres)
+
+
+@EVERY_SETUP
+def test_a_thousand_calls_leave_no_connection_open(ledger, postgres):
+    for start in range(0, 1000, 100):
+        ids = {ledger.start("query", sql=f"SELECT {n}"): n for n in range(start, start + 100)}
+        assert all(text(ledger.reply(id)) == f"[[{n}]]" for id, n in ids.items())
+    eventually(lambda: sessions(postgres) == 0)
+
+
+@EVERY_SETUP
+@pytest.mark.parametrize(("safe_point", "rows"), [(True, 0), (False, 2)])
+def test_a_cancelled_transaction_commits_all_or_none(ledger, postgres, safe_point, rows):
+    postgres.execute("TRUNCATE entries")
+    postgres.execute("SELECT pg_advisory_lock(1)")
+    id = ledger.start("transfer", batch=1, safe_point=safe_point)
+    eventually(lambda: sessions(postgres, "advisory") == 1)
+    ledger.cancel(id)
+    ledger.ping()
+    postgres.execute("SELECT pg_advisory_unlock(1)")
+    eventually(lambda: sessions(postgres) == 0)
+    assert (
+        text(ledger.call("query", sql="SELECT count(*), 'mine' FROM entries"))
+        == f'[[{rows},"mine"]]'
+    )
+    assert ledger.finish() == []
