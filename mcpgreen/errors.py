@@ -35,6 +35,9 @@ class RpcError(MCPError):
     def __str__(self) -> str:
         return f"{self.message} (code {self.code})"
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.code}, {self.message!r})"
+
 
 class ResourceNotFound(RpcError):
     """Raise from a resource that has nothing at the URI asked for."""

@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import sys
+from typing import Any
 
 from mcpgreen.cli import targets
 from mcpgreen.cli.serveflags import build_parser
@@ -16,19 +17,28 @@ def main(argv: list[str]) -> int:
     """Print a host entry that works from any directory, with any PATH."""
     parser = argparse.ArgumentParser(
         "mcpgreen config",
-        description="Print the host entry that starts TARGET. Other flags go to mcpgreen-serve.",
+        usage="%(prog)s TARGET [--name NAME] [flags of mcpgreen-serve]",
+        description="Print the host entry that starts TARGET.",
         allow_abbrev=False,
     )
-    parser.add_argument("target", metavar="TARGET")
     parser.add_argument("--name", help="what the host calls the server")
-    args, flags = parser.parse_known_args(argv)
-    serving = build_parser().parse_args([args.target, *flags])
+    args, rest = parser.parse_known_args(argv)
+    label, entry = host_entry(rest)
+    print(json.dumps({"mcpServers": {args.name or label: entry}}, indent=2))
+    return 0
+
+
+def host_entry(arguments: list[str]) -> tuple[str, dict[str, Any]]:
+    """Return a name and an entry for the arguments of `mcpgreen-serve`."""
+    serving = build_parser().parse_args(arguments)
+    # By identity, since a flag's value may be spelt the same.
+    flags = [argument for argument in arguments if argument is not serving.target]
     if serving.http is not None:
         raise targets.TargetError('A host starts a stdio server. For HTTP, give it {"url": ...}.')
     if serving.directory:
         targets.enter(serving.directory)
         flags = _without_directory(flags)
-    where, name = targets.split_target(args.target)
+    where, name = targets.split_target(serving.target)
     if targets.is_file(where):
         if not os.path.exists(where):
             raise targets.TargetError(f"There is no file {where}.")
@@ -39,15 +49,14 @@ def main(argv: list[str]) -> int:
         label, needs_folder = where.partition(".")[0], _is_local_module(where)
     if needs_folder or serving.directory:
         flags += ["--directory", os.getcwd()]
-    entry: dict[str, object] = {
+    entry: dict[str, Any] = {
         "command": os.path.abspath(sys.executable),
         "args": ["-m", "mcpgreen", "serve", f"{where}:{name}" if name else where, *flags],
     }
     if search_path := os.environ.get("PYTHONPATH"):
         folders = map(os.path.abspath, search_path.split(os.pathsep))
         entry["env"] = {"PYTHONPATH": os.pathsep.join(folders)}
-    print(json.dumps({"mcpServers": {args.name or label: entry}}, indent=2))
-    return 0
+    return label, entry
 
 
 def _is_local_module(name: str) -> bool:

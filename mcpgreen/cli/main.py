@@ -29,14 +29,17 @@ def main(argv: list[str] | None = None) -> int:
     from importlib import import_module
 
     from mcpgreen.cli.targets import TargetError
-    from mcpgreen.errors import MCPError
+    from mcpgreen.cli.terminal import Log, harmless
+    from mcpgreen.errors import MCPError, RpcError
 
+    # `check` reports on the server's noise itself.
+    log = None if command == "check" else Log()
     try:
         code: int = import_module(f"mcpgreen.cli.{command}").main(argv[1:])
         sys.stdout.flush()
     except (MCPError, TargetError) as error:
-        from mcpgreen.cli.terminal import harmless
-
+        if log is not None and isinstance(error, RpcError):
+            log.show_recent()
         print(f"mcpgreen: {harmless(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, TargetError) else 1
     except KeyboardInterrupt:
@@ -44,6 +47,8 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1
+    if code and log is not None:
+        log.show_recent()
     return code
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from typing import Any
 
+from mcpgreen.cli.config import host_entry
 from mcpgreen.cli.serveflags import add_loading_flags
 from mcpgreen.cli.targets import TargetError
 from mcpgreen.client.client import Client
 from mcpgreen.client.manager import ClientManager
 
+_SERVE = [sys.executable, "-m", "mcpgreen", "serve"]
 _SERVER_HELP = (
     "SERVER is a serve target, a URL, --config FILE NAME, or last of all: -- command args"
 )
@@ -38,12 +39,21 @@ class CommandLine:
         parser.add_argument(
             "--header", action="append", default=[], metavar="'NAME: VALUE'", help="for a URL"
         )
+        parser.add_argument("--debug", action="store_true", help="show a target's tracebacks")
         add_loading_flags(parser)
 
     def parse(self, argv: list[str], least: int = 0, most: float = 0) -> argparse.Namespace:
         """Read the arguments, expecting between `least` and `most` words beside SERVER."""
         split = argv.index("--") if "--" in argv else len(argv)
-        self.args = args = self.parser.parse_intermixed_args(argv[:split])
+        ours = argv[:split]
+        if (
+            least
+            and "--expose" in ours
+            and "," not in "".join(ours[ours.index("--expose") + 1 :][:1])
+        ):
+            # The word that follows is the tool to call, not a function to expose.
+            ours[ours.index("--expose")] = "--expose="
+        self.args = args = self.parser.parse_intermixed_args(ours)
         self.command, self.words = argv[split + 1 :], list(args.words)
         if not (self.command or args.config):
             if not self.words:
@@ -52,7 +62,7 @@ class CommandLine:
             if "://" in server:
                 self.url = server
             else:
-                self.command = [sys.executable, "-m", "mcpgreen", "serve", server, *_flags(args)]
+                self.command = [*_SERVE, server, *_flags(args)]
                 self.name = server
         if not least <= len(self.words) <= most:
             self.parser.error(
@@ -72,8 +82,10 @@ class CommandLine:
             if self.url is not None:
                 return Client.http(self.url, headers=dict(map(_header, args.header)), **options)
             command, *rest = self.command
-            # Our own interpreter may need PYTHONPATH, and `mcpgreen config` passes it on too.
-            options["env"] = {"PYTHONPATH": os.environ.get("PYTHONPATH")} if self.name else None
+            if as_a_host and self.name:
+                # Exactly what `mcpgreen config` would have a host start, and from elsewhere.
+                entry = host_entry(self.command[len(_SERVE) :])[1]
+                return Client.stdio(**entry, cwd="/", name=self.name, **options)
             return Client.stdio(command, rest, inherit_env=not as_a_host, name=self.name, **options)
         except ValueError as error:
             raise TargetError(str(error)) from None
@@ -81,7 +93,7 @@ class CommandLine:
 
 def _flags(args: argparse.Namespace) -> list[str]:
     flags = []
-    for name in ("expose", "thread", "django", "flask", "no_patch", "directory"):
+    for name in ("expose", "thread", "django", "flask", "no_patch", "directory", "debug"):
         value, flag = getattr(args, name), "--" + name.replace("_", "-")
         if value not in (None, False):
             flags.append(flag if value is True else f"{flag}={value}")

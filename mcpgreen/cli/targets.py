@@ -48,7 +48,10 @@ def prepare_path(target: str) -> None:
     folders = [os.getcwd()]
     if is_file(where):
         folder = os.path.dirname(os.path.abspath(where))
-        folders += [_package_root(folder)[0], folder]
+        root = _package_root(folder)[0]
+        folders.append(root)
+        # A package's own modules stay importable as siblings, without shadowing anything.
+        sys.path.append(folder)
     for folder in folders:
         if folder in sys.path:
             sys.path.remove(folder)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 import sys
+from collections import deque
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -35,6 +37,27 @@ def show(text: str) -> None:
 def show_json(data: Any) -> None:
     """Print for a script."""
     print(json.dumps(data, indent=2))
+
+
+class Log(logging.Handler):
+    """Shows the client's warnings at once, and keeps the rest for when something has failed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recent: deque[str] = deque(maxlen=200)
+        logging.getLogger("mcpgreen").addHandler(self)
+        logging.getLogger("mcpgreen").setLevel(logging.INFO)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            _say(record.getMessage())
+        else:
+            self._recent.append(record.getMessage())
+
+    def show_recent(self) -> None:
+        """Print what the server has lately said on stderr."""
+        for line in list(self._recent):
+            _say(line)
 
 
 class Terminal:

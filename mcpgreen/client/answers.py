@@ -6,7 +6,7 @@ import logging
 import os
 from typing import Any
 
-from mcpgreen.client.options import Options
+from mcpgreen.client.options import Callbacks
 from mcpgreen.errors import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -21,17 +21,17 @@ from mcpgreen.schema.plain import to_plain
 logger = logging.getLogger("mcpgreen")
 
 
-def answer(options: Options, server: str, method: Any, params: Json) -> Json:
+def answer(callbacks: Callbacks, server: str, method: Any, params: Json) -> Json:
     """Run the callback for a question. Raises the RpcError that the server should get."""
     try:
         if method == "elicitation/create":
-            return _elicit(options, server, params)
-        if method == "sampling/createMessage" and options.on_sample is not None:
+            return _elicit(callbacks, server, params)
+        if method == "sampling/createMessage" and callbacks.on_sample is not None:
             request = _read(SampleRequest, params, server)
-            said = options.on_sample(request)
+            said = callbacks.on_sample(request)
             return to_plain(said if isinstance(said, (SampleResult, dict)) else SampleResult(said))  # type: ignore[no-any-return]
-        if method == "roots/list" and options.roots is not None:
-            roots = options.roots() if callable(options.roots) else options.roots
+        if method == "roots/list" and callbacks.roots is not None:
+            roots = callbacks.roots() if callable(callbacks.roots) else callbacks.roots
             return {"roots": [_root(root) for root in roots]}
     except RpcError:
         raise
@@ -51,9 +51,9 @@ def _read(kind: Any, params: Json, server: str) -> Any:
     return request
 
 
-def _elicit(options: Options, server: str, params: Json) -> Json:
+def _elicit(callbacks: Callbacks, server: str, params: Json) -> Json:
     request: ElicitRequest = _read(ElicitRequest, params, server)
-    callback = {"form": options.on_elicit, "url": options.on_elicit_url}.get(request.mode)
+    callback = {"form": callbacks.on_elicit, "url": callbacks.on_elicit_url}.get(request.mode)
     if callback is None:
         raise RpcError(INVALID_PARAMS, f"This client takes no {request.mode:.20} elicitation.")
     given = callback(request)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 from mcpgreen.client import channels, lists
 from mcpgreen.client.cache import fresh_until
 from mcpgreen.client.link import Link, Status, wait_until_closed
-from mcpgreen.client.options import Options, Roots
+from mcpgreen.client.options import Roots, read_options
 from mcpgreen.client.pending import InFlight, OnProgress, PendingCall
 from mcpgreen.errors import MCPError
 from mcpgreen.protocol.asking import Notice
@@ -45,7 +45,8 @@ class Client:
 
     def __init__(self, transport: Transport, *, name: str | None = None, **options: Any) -> None:
         dialer = transport if isinstance(transport, channels.Dialer) else channels.custom(transport)
-        self._link = Link(name or dialer.name, dialer.make_channel, Options(**options))
+        self._callbacks, settings = read_options(options)
+        self._link = Link(name or dialer.name, dialer.make_channel, settings)
         weakref.finalize(self, self._link.abandon).atexit = False
 
     @classmethod
@@ -258,11 +259,11 @@ class Client:
     def subscribe(self, uri: str, callback: Callable[[Notice], Any]) -> None:
         """Have `callback(uri)` called when a resource changes, across reconnections too."""
         self._link.connected()
-        subscriptions = self._link.options.subscriptions
+        subscriptions = self._callbacks.subscriptions
         is_new = uri not in subscriptions
         subscriptions[uri] = callback
         try:
-            self._link.listening.subscribe(uri)
+            self._link.tell(lambda listening: listening.subscribe(uri))
         except BaseException:
             if is_new:
                 subscriptions.pop(uri, None)
@@ -270,23 +271,22 @@ class Client:
 
     def unsubscribe(self, uri: str) -> None:
         """End a subscription, if there is one."""
-        was_subscribed = self._link.options.subscriptions.pop(uri, None) is not None
+        was_subscribed = self._callbacks.subscriptions.pop(uri, None) is not None
         if was_subscribed and self.status is Status.CONNECTED:
-            self._link.listening.unsubscribe(uri)
+            self._link.tell(lambda listening: listening.unsubscribe(uri))
 
     def set_log_level(self, level: str) -> None:
         """Choose the least severe level that the server should send."""
         severity(level)
-        self._link.connected()
-        self._link.listening.set_log_level(level)
+        self._link.tell(lambda listening: listening.set_log_level(level))
         self._link.options.log_level = level
 
     def set_roots(self, roots: Roots) -> None:
         """Replace the roots of a client that was made with some, and tell the server."""
-        options, connection = self._link.options, self._link.connection
-        if connection is not None and options.roots is None:
+        connection = self._link.connection
+        if connection is not None and self._callbacks.roots is None:
             raise ValueError("This client connected without roots. Make it with roots=[].")
-        options.set_roots(roots)
+        self._callbacks.set_roots(roots)
         if connection is not None and not connection.revision.stateless:
             connection.notify("notifications/roots/list_changed")
 

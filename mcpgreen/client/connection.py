@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from mcpgreen.client import answers
 from mcpgreen.client.cache import Cache
-from mcpgreen.client.notices import NOISE, Notices
+from mcpgreen.client.notices import NOISE, Notices, speaking_for
 from mcpgreen.client.options import Options
 from mcpgreen.errors import (
     BUSY,
@@ -50,6 +50,9 @@ class Connection(Endpoint):
     server_info: Implementation | None = None
     instructions: str | None = None
     last_answered_at = 0.0
+    on_expiry: Callable[[], Any] | None = None
+    # An error that named no request, and the requests that it may belong to.
+    _suspicion: tuple[set[RequestId], MCPError] | None = None
 
     def __init__(self, channel: Channel, options: Options) -> None:
         super().__init__(options.max_frame_bytes)
@@ -74,7 +77,7 @@ class Connection(Endpoint):
         """Write what a stateless request says about its sender."""
         return {
             messages.META_VERSION: revision.version,
-            messages.META_CAPABILITIES: self.options.capabilities(revision),
+            messages.META_CAPABILITIES: self.options.callbacks.capabilities(revision),
             messages.META_CLIENT_INFO: self.options.client_info,
         }
 
@@ -141,7 +144,9 @@ class Connection(Endpoint):
 
     def run_callback(self, job: Callable[[], Any]) -> None:
         """Run the user's code away from the reader."""
-        self.channel.reactor.offload(lambda: contextvars.Context().run(job))
+        context = contextvars.Context()
+        context.run(speaking_for.set, self.notices)
+        self.channel.reactor.offload(lambda: context.run(job))
 
     def is_awaited(self, request_id: RequestId) -> bool:
         """Whether a request still waits for its response."""
@@ -155,6 +160,22 @@ class Connection(Endpoint):
     def missed_notifications(self) -> None:
         """Distrust the cache, as a change may have gone unheard."""
         self.cache.drop()
+
+    def session_expired(self) -> None:
+        """Note that the server has forgotten us, so that the next use starts a new session."""
+        was_expired, self.is_expired = self.is_expired, True
+        if not was_expired and self.error is None and self.on_expiry is not None:
+            self.run_callback(self.on_expiry)
+
+    def read_error(self, error: Any) -> RpcError:
+        read = messages.error_from_wire(error)
+        return RpcError(read.code, self.channel.redact(read.message), read.data)
+
+    def take_response(self, request_id: Any, message: Json) -> None:
+        Endpoint.take_response(self, request_id, message)
+        if self._suspicion is not None:
+            self._suspicion[0].discard(as_our_id(request_id))
+            self._blame_last_suspect(*self._suspicion)
 
     def on_request(self, request_id: RequestId, method: str, params: Json, route: Route) -> None:
         if request_id in self._server_ids:
@@ -202,16 +223,20 @@ class Connection(Endpoint):
 
     def on_unexpected_response(self, message: Json) -> None:
         if message.get("id") is None and message.get("error") is not None:
-            self._blame_sole_request(messages.error_from_wire(message["error"]))
+            self._blame_sole_request(self.read_error(message["error"]))
         else:
             self.notices.note(f"answered {message.get('id')!r:.40}, which nothing waits for.")
 
     def _blame_sole_request(self, error: MCPError) -> None:
-        in_flight = [key for key in list(self.awaited) if key not in self.standing]
-        if len(in_flight) == 1:
-            self.fail(in_flight[0], error)
-        else:
+        suspects = {key for key in list(self.awaited) if key not in self.standing}
+        if len(suspects) != 1:
             self.notices.warn(f"caused an error that fits no one request: {error}")
+        self._blame_last_suspect(suspects, error)
+
+    def _blame_last_suspect(self, suspects: set[RequestId], error: MCPError) -> None:
+        self._suspicion = (suspects, error) if len(suspects) > 1 else None
+        if len(suspects) == 1:
+            self.fail(suspects.pop(), error)
 
     def _take_cancellation(self, request_id: Any) -> None:
         if self.request_meta is not None and as_our_id(request_id) in self.standing:
@@ -223,7 +248,7 @@ class Connection(Endpoint):
         interrupted = RpcError(INTERNAL_ERROR, "The client's callback was interrupted.")
         frame = messages.error_frame(request_id, interrupted)
         try:
-            result = answers.answer(self.options, self.channel.name, method, params)
+            result = answers.answer(self.options.callbacks, self.channel.name, method, params)
             frame = messages.result_frame(request_id, result)
         except RpcError as error:
             frame = messages.error_frame(request_id, error)

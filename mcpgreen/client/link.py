@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import enum
 import logging
 import weakref
@@ -13,13 +14,14 @@ from typing import Callable
 from mcpgreen.client.connection import Connection
 from mcpgreen.client.listening import Listening
 from mcpgreen.client.negotiation import DiedOnProbe, Negotiation
+from mcpgreen.client.notices import speaking_for
 from mcpgreen.client.options import Options
 from mcpgreen.errors import ConnectionFailed, MCPError
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Reactor, choose_reactor
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event, Mutex
-from mcpgreen.transports.channel import Channel
+from mcpgreen.transports.channel import Channel, SessionExpired
 
 logger = logging.getLogger("mcpgreen")
 
@@ -66,6 +68,7 @@ class Link:
         self._error: MCPError | None = None
         self._failures = 0
         self._attempts = 0
+        self._closes = 0
         self._attempted_at = 0.0
         self._mutex.after_fork()
 
@@ -97,7 +100,9 @@ class Link:
             return connection
         if self.options.disabled:
             raise ConnectionFailed(f"Server {self.name!r} is disabled")
-        attempts = self._attempts
+        attempts, closes, notices = self._attempts, self._closes, speaking_for.get()
+        if notices is not None and notices.closed_by is self:
+            raise self._was_closed()
         with self._mutex:
             if self.connection is not connection and self.connection is not None:
                 return self.connection
@@ -106,15 +111,33 @@ class Link:
             may_retry = (asked_to or self.options.reconnect) and self._attempts == attempts
             if error is not None and (error is self._lasting_error or not may_retry):
                 raise type(error)(*error.args)
-            return self._reconnect(error)
+            return self._reconnect(error, closes)
+
+    def back_off_left(self) -> float:
+        """Return how long a restart would now have to wait."""
+        connection = self.connection
+        failures = 0 if connection is not None and connection.has_served else self._failures
+        delay = _BACK_OFF_SECONDS[min(failures, len(_BACK_OFF_SECONDS) - 1)]
+        return self._attempted_at + delay - monotonic()
+
+    def tell(self, action: Callable[[Listening], None]) -> None:
+        """Change what we listen to, on a new session if the server has forgotten this one."""
+        self.connected()
+        try:
+            action(self.listening)
+        except SessionExpired:
+            self.connected()
+            action(self.listening)
 
     def begin_closing(self) -> list[Channel]:
         """Start to disconnect, and return the channels to wait for."""
         connections = [c for c in (self.connection, self._opening, *self._unfinished) if c]
         self.connection = self._error = None
         self._failures = 0
+        self._closes += 1
         self._unfinished = connections
         for connection in connections:
+            connection.notices.closed_by = self
             connection.close()
         return [connection.channel for connection in connections]
 
@@ -123,26 +146,41 @@ class Link:
         if self.connection is not None:
             self.connection.channel.reactor.call_soon(self.begin_closing)
 
-    def _reconnect(self, error: MCPError | None) -> Connection:
+    def _was_closed(self) -> ConnectionFailed:
+        return ConnectionFailed(f"The client of {self.name!r} was closed")
+
+    def _renew_session(self) -> None:
+        """A client that only listens would otherwise never notice that it hears nothing."""
+        callbacks = self.options.callbacks
+        if callbacks.subscriptions or callbacks.are_listening:
+            with contextlib.suppress(MCPError):
+                self.connected()
+
+    def _reconnect(self, error: MCPError | None, closes: int) -> Connection:
         old = self.connection
         if old is not None:
             self._retire(old)
             self.connection, self._error = None, error
             self._failures = 0 if old.has_served else self._failures
         if error is not None:
-            delay = _BACK_OFF_SECONDS[min(self._failures, len(_BACK_OFF_SECONDS) - 1)]
+            delay = self.back_off_left()
             self._failures += 1
             logger.warning("Connecting again to %r. Before: %s", self.name, error)
-            wait_safely(Event(), self._attempted_at + delay - monotonic())
+            wait_safely(Event(), delay)
+        if self._closes != closes:
+            raise self._was_closed()
         try:
             connection = self._open()
         except MCPError as failure:
-            self._error = type(failure)(*failure.args)
+            self._error = type(failure)(*failure.args) if self._closes == closes else None
             self._attempts += 1
             raise
         finally:
             self._opening = None
             self._attempted_at = monotonic()
+        if self._closes != closes:
+            connection.close()
+            raise self._was_closed()
         self.connection, self._error = connection, None
         return connection
 
@@ -164,6 +202,7 @@ class Link:
             Negotiation(connection, deadline).run(probe)
             self.listening = Listening(connection)
             self.listening.restore()
+            connection.on_expiry = self._renew_session
         except BaseException as error:
             was_closed = connection in self._unfinished
             connection.close()

@@ -41,7 +41,7 @@ class Listening:
         self._options = connection.options
         self._mutex = Mutex()
         self._current: _Listen | None = None
-        self._wants_lists = connection.options.on_list_changed is not None
+        self._wants_lists = connection.options.callbacks.on_list_changed is not None
         self._is_refused = False
         self._retries = 0
 
@@ -52,13 +52,13 @@ class Listening:
             if options.log_level is not None:
                 self.set_log_level(options.log_level)
             if connection.revision.stateless:
-                if options.on_log is not None and options.log_level is None:
+                if options.callbacks.on_log is not None and options.log_level is None:
                     self._set_requested_level("info")
                 self._update()
                 return
-            if options.has_callbacks:
+            if options.callbacks.are_listening:
                 connection.channel.listen(_STREAM_PATIENCE)
-            for uri in list(options.subscriptions):
+            for uri in list(options.callbacks.subscriptions):
                 self.subscribe(uri)
         except MCPError as error:
             if connection.error is not None:
@@ -124,8 +124,8 @@ class Listening:
             if self._wants_lists
             and object_at(self._connection.capabilities, kind).get("listChanged")
         }
-        if self._options.subscriptions:
-            wanted["resourceSubscriptions"] = sorted(self._options.subscriptions)
+        if self._options.callbacks.subscriptions:
+            wanted["resourceSubscriptions"] = sorted(self._options.callbacks.subscriptions)
         return wanted
 
     def _update(self, timeout: float | None = None) -> None:

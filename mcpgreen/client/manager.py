@@ -12,11 +12,12 @@ from mcpgreen.client.client import Client
 from mcpgreen.client.config import Entry, server_entries, workspace_of
 from mcpgreen.client.configfile import read_config
 from mcpgreen.client.link import Status, wait_until_closed
-from mcpgreen.client.options import Options
+from mcpgreen.client.options import read_options
 from mcpgreen.errors import INVALID_PARAMS, ConfigError, MCPError, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import ToolInfo
 from mcpgreen.protocol.results import ToolResult
+from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import Mutex, Outcome
 
@@ -47,11 +48,12 @@ class ClientManager:
             kind: {name: client_options.pop(name) for name in names if name in client_options}
             for kind, names in _OPTIONS_OF_ONE_TYPE.items()
         }
-        Options(**client_options)  # A misspelt option fails here, not once for each server.
+        read_options(client_options)  # A misspelt option fails here, not once for each server.
         self._options = client_options
         self._factories: dict[str, Callable[[Json], Transport]] = {}
         self._clients: dict[str, Client] = {}
         self._mutex = Mutex()
+        fork.release_in_child(self._mutex)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **client_options: Any) -> ClientManager:
@@ -188,6 +190,9 @@ def _unusable(error: ConfigError | None, options: Json) -> Client:
 
 
 def _tools_of(client: Client) -> list[ToolInfo]:
+    # One broken server must not make every listing wait out its back-off.
+    if (error := client.last_error) is not None and client._link.back_off_left() > 0:
+        raise type(error)(*error.args)
     return client.tools() if client.server_capabilities.get("tools") is not None else []
 
 

@@ -85,7 +85,7 @@ class Negotiation:
         revision = next(iter(self._options.versions.handshake.values()))
         params = {
             "protocolVersion": revision.version,
-            "capabilities": self._options.capabilities(revision),
+            "capabilities": self._options.callbacks.capabilities(revision),
             "clientInfo": self._options.client_info,
         }
         return _Reply(self._connection, self._news, "initialize", params)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+from contextvars import ContextVar
 from typing import Any, Callable
 
 from mcpgreen.client.cache import Cache
 from mcpgreen.client.options import Options
+from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.asking import LogMessage, Notice
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, LOG_LEVELS
@@ -21,12 +23,17 @@ _LIST_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in LIST_KIN
 # A call's notifications normally reach their callbacks before it returns. This bounds the delay.
 _CATCH_UP_SECONDS = 0.25
 
+# Inside a callback, the notices of the connection that it runs for.
+speaking_for: ContextVar[Notices | None] = ContextVar("mcpgreen.notices", default=None)
+
 
 class Notices:
     """The notifications of one connection."""
 
     def __init__(self, channel: Channel, options: Options, cache: Cache) -> None:
         self.count = 0
+        # The link that closed this connection on purpose, which its callbacks must not reopen.
+        self.closed_by: object = None
         self._name = channel.name
         self._redact = channel.redact
         self._options = options
@@ -41,17 +48,17 @@ class Notices:
             self._later(lambda: self._log(params))
         elif method in _LIST_CHANGES:
             self._cache.drop(_LIST_CHANGES[method])
-            self._tell(options.on_list_changed, _LIST_CHANGES[method])
+            self._tell(options.callbacks.on_list_changed, _LIST_CHANGES[method])
         elif method == "notifications/resources/updated":
             uri = str(params.get("uri"))
             self._cache.drop("contents", uri)
-            for watched, callback in list(options.subscriptions.items()):
+            for watched, callback in list(options.callbacks.subscriptions.items()):
                 # A server may report a change to a part of what was subscribed to.
                 is_part = uri.startswith(watched.rstrip("/") + "/")
-                if uri == watched or (is_part and uri not in options.subscriptions):
+                if uri == watched or (is_part and uri not in options.callbacks.subscriptions):
                     self._tell(callback, uri)
         elif method == "notifications/elicitation/complete":
-            self._tell(options.on_elicitation_complete, str(params.get("elicitationId")))
+            self._tell(options.callbacks.on_elicitation_complete, str(params.get("elicitationId")))
         else:
             self.note(f"sent the notification {method:.100}, which nothing handles.")
 
@@ -70,6 +77,7 @@ class Notices:
 
     def _later(self, job: Callable[[], Any]) -> None:
         def run() -> None:
+            speaking_for.set(self)
             dropped, self._dropped = self._dropped, 0
             if dropped:
                 logger.warning("Dropped %d notifications from %r: too many.", dropped, self._name)
@@ -93,8 +101,9 @@ class Notices:
         if logger.isEnabledFor(level):
             source = f"{self._name}.{message.logger}" if message.logger else self._name
             logger.log(level, "%s: %s", source, self._redact(str(message.data)))
-        if self._options.on_log is not None:
-            self._options.on_log(message)
+        if self._options.callbacks.on_log is not None:
+            self._options.callbacks.on_log(message)
 
     def _report(self, error: BaseException) -> None:
-        logger.error("A callback for server %r failed.", self._name, exc_info=error)
+        if not (self.closed_by and isinstance(error, ConnectionFailed)):
+            logger.error("A callback for server %r failed.", self._name, exc_info=error)

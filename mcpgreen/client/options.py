@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Iterable
 from typing import Any, Callable, Union
 
@@ -23,21 +24,12 @@ RootLike = Union[str, "os.PathLike[str]", Root, Json]
 Roots = Union[Iterable[RootLike], Callable[[], Iterable[RootLike]]]
 
 
-class Options:
-    """The keyword arguments of a Client. A timeout of None or 0 is no limit."""
+class Callbacks:
+    """Only the Client holds these strongly, since they often lead back to it."""
 
     def __init__(
         self,
         *,
-        timeout: float | None = 60.0,
-        max_timeout: float | None = None,
-        connect_timeout: float | None = 20.0,
-        protocol_versions: Iterable[str] | None = None,
-        max_frame_bytes: int = 64 << 20,
-        max_rounds: int = 16,
-        reconnect: bool = True,
-        disabled: bool = False,
-        client_info: Json | None = None,
         roots: Roots | None = None,
         on_elicit: Callable[[ElicitRequest], ElicitAnswer] | None = None,
         on_elicit_url: Callable[[ElicitRequest], ElicitAnswer] | None = None,
@@ -46,15 +38,6 @@ class Options:
         on_log: Callable[[LogMessage], Any] | None = None,
         on_list_changed: Callable[[Notice], Any] | None = None,
     ) -> None:
-        self.timeout = seconds("timeout", timeout)
-        self.max_timeout = None if max_timeout is None else seconds("max_timeout", max_timeout)
-        self.connect_timeout = seconds("connect_timeout", connect_timeout)
-        self.versions = Versions(protocol_versions)
-        self.max_frame_bytes = max_frame_bytes
-        self.max_rounds = max_rounds
-        self.reconnect = reconnect
-        self.disabled = disabled
-        self.client_info = {"name": "mcpgreen", "version": __version__, **(client_info or {})}
         self.set_roots(roots)
         self.on_elicit = on_elicit
         self.on_elicit_url = on_elicit_url
@@ -62,8 +45,6 @@ class Options:
         self.on_sample = on_sample
         self.on_log = on_log
         self.on_list_changed = on_list_changed
-        # Set later, and kept across reconnections.
-        self.log_level: str | None = None
         self.subscriptions: dict[str, Callable[[Notice], Any]] = {}
 
     def set_roots(self, roots: Roots | None) -> None:
@@ -89,10 +70,53 @@ class Options:
         return declared
 
     @property
-    def has_callbacks(self) -> bool:
+    def are_listening(self) -> bool:
         """Whether anything waits for what a server says unprompted."""
         answering = (self.on_elicit, self.on_elicit_url, self.on_sample, self.roots)
         return any((*answering, self.on_log, self.on_list_changed, self.on_elicitation_complete))
+
+
+class Options:
+    """The other keyword arguments of a Client. A timeout of None or 0 is no limit."""
+
+    def __init__(
+        self,
+        callbacks: Callbacks,
+        *,
+        timeout: float | None = 60.0,
+        max_timeout: float | None = None,
+        connect_timeout: float | None = 20.0,
+        protocol_versions: Iterable[str] | None = None,
+        max_frame_bytes: int = 64 << 20,
+        max_rounds: int = 16,
+        reconnect: bool = True,
+        disabled: bool = False,
+        client_info: Json | None = None,
+    ) -> None:
+        self.timeout = seconds("timeout", timeout)
+        self.max_timeout = None if max_timeout is None else seconds("max_timeout", max_timeout)
+        self.connect_timeout = seconds("connect_timeout", connect_timeout)
+        self.versions = Versions(protocol_versions)
+        self.max_frame_bytes = max_frame_bytes
+        self.max_rounds = max_rounds
+        self.reconnect = reconnect
+        self.disabled = disabled
+        self.client_info = {"name": "mcpgreen", "version": __version__, **(client_info or {})}
+        # Set later, and kept across reconnections.
+        self.log_level: str | None = None
+        self._callbacks = weakref.ref(callbacks)
+
+    @property
+    def callbacks(self) -> Callbacks:
+        """The Client's callbacks, or none once it has been dropped."""
+        return self._callbacks() or Callbacks()
+
+
+def read_options(given: Json) -> tuple[Callbacks, Options]:
+    """Sort a Client's keyword arguments."""
+    hooks = {name: v for name, v in given.items() if name == "roots" or name.startswith("on_")}
+    callbacks = Callbacks(**hooks)
+    return callbacks, Options(callbacks, **{k: v for k, v in given.items() if k not in hooks})
 
 
 def seconds(label: str, value: float | None) -> float:

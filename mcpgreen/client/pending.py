@@ -35,6 +35,7 @@ OnProgress = Callable[[float, "float | None", "str | None"], Any]
 # Progress and questions restart a call's clock, up to this many times its timeout.
 CEILING_FACTOR = 10
 _MAX_UNREAD_PROGRESS = 1000
+_LAST_LOOK_SECONDS = 0.01
 
 
 class InFlight(Generic[T]):
@@ -45,6 +46,7 @@ class InFlight(Generic[T]):
     rounds = 0
     _is_answering = False
     _was_resent = False
+    _last_look_until = 0.0
     _request_id = 0
 
     def __init__(
@@ -206,7 +208,12 @@ class InFlight(Generic[T]):
         # A person may be reading a question. The handshake era does not say which call asked it.
         is_asking = self._is_answering or connection.open_questions
         since = now if is_asking else max(self._heard_at, connection.last_answered_at)
-        return min(since + self._timeout, self._ceiling) - now
+        left = min(since + self._timeout, self._ceiling) - now
+        if left > 0:
+            return left
+        # If the program kept its hub from turning, the answer may be lying unread.
+        self._last_look_until = self._last_look_until or now + _LAST_LOOK_SECONDS
+        return self._last_look_until - now
 
     def _check_clock_later(self) -> None:
         left = self._time_left(monotonic())
@@ -240,12 +247,10 @@ class InFlight(Generic[T]):
     def _take_error(self, error: BaseException) -> None:
         is_mismatch = isinstance(error, RpcError) and error.code == HEADER_MISMATCH
         # In both cases the server has turned the request away without acting on it.
-        if isinstance(error, SessionExpired):
-            self._connection.is_expired = True
-        elif not (is_mismatch and self._method == "tools/call"):
-            self._end(error)
-            return
-        if self._was_resent:
+        may_resend = isinstance(error, SessionExpired) or (
+            is_mismatch and self._method == "tools/call"
+        )
+        if self._was_resent or not may_resend:
             self._end(error)
         else:
             self._was_resent = True
@@ -290,7 +295,10 @@ class InFlight(Generic[T]):
         for key in questions:
             question = object_at(questions, key)
             extra.setdefault("inputResponses", {})[key] = answers.answer(
-                options, self._link.name, question.get("method"), object_at(question, "params")
+                options.callbacks,
+                self._link.name,
+                question.get("method"),
+                object_at(question, "params"),
             )
         if result.get("requestState") is not None:
             extra["requestState"] = result["requestState"]

@@ -35,7 +35,8 @@ LOG_LEVELS = {
 def severity(level: Any) -> int:
     """Return the rank of a log level, or raise ValueError."""
     if not isinstance(level, str) or level not in LOG_LEVELS:
-        raise ValueError(f"A log level is one of {', '.join(LOG_LEVELS)}; got {level!r:.40}.")
+        got = repr(level[:40]) if isinstance(level, str) else type(level).__name__
+        raise ValueError(f"A log level is one of {', '.join(LOG_LEVELS)}; got {got}.")
     return LOG_LEVELS[level]
 
 
@@ -85,9 +86,10 @@ def error_frame(request_id: RequestId | None, error: RpcError, null_id: bool = T
 def error_from_wire(error: Any) -> RpcError:
     """Read the `error` member of a response, however it is shaped."""
     if not isinstance(error, dict):
-        return RpcError(INTERNAL_ERROR, str(error))
-    code = error.get("code")
-    message = str(error.get("message", "The peer gave no message."))
+        error = {"message": error}
+    code, message = error.get("code"), error.get("message")
+    if not isinstance(message, str):
+        message = "The peer gave no message."
     return RpcError(code if type(code) is int else INTERNAL_ERROR, message, error.get("data"))
 
 

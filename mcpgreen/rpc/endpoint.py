@@ -5,7 +5,14 @@ from __future__ import annotations
 import itertools
 from typing import Any, Protocol
 
-from mcpgreen.errors import INVALID_REQUEST, PARSE_ERROR, MCPError, ProtocolError, RpcError
+from mcpgreen.errors import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    MCPError,
+    ProtocolError,
+    RpcError,
+)
 from mcpgreen.protocol.codec import BOM, Json, decode
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.protocol.messages import RequestId, error_from_wire, is_id, request_fault
@@ -57,6 +64,10 @@ class Endpoint:
         else:
             self.on_invalid(None, RpcError(PARSE_ERROR, "Parse error: not UTF-8 JSON."), route)
 
+    def read_error(self, error: Any) -> RpcError:
+        """Read the `error` member of a response."""
+        return error_from_wire(error)
+
     def receive(self, frame: bytes, route: Route) -> None:
         """Take one frame from a transport."""
         try:
@@ -80,12 +91,24 @@ class Endpoint:
 
     def receive_message(self, message: Any, route: Route) -> int:
         """Take one decoded message. Returns how many answers it is owed."""
+        try:
+            return self._sort(message, route)
+        except Exception as error:
+            # Whatever one message provokes, the reader must live to serve the next.
+            text = f"Internal error: the message could not be handled ({type(error).__name__})."
+            request_id = message.get("id") if "method" in message else None
+            self.on_invalid(
+                request_id if is_id(request_id) else None, RpcError(INTERNAL_ERROR, text), route
+            )
+            return 1
+
+    def _sort(self, message: Any, route: Route) -> int:
         if type(message) is not dict:
             return self._refuse(None, "a message must be an object", route)
         request_id = message.get("id")
         is_response = "method" not in message and ("result" in message or "error" in message)
         if is_response and (self.lenient or message.get("jsonrpc") == "2.0"):
-            self._take_response(request_id, message)
+            self.take_response(request_id, message)
             return 0
         if self.lenient and message.get("params") is None:
             message.pop("params", None)
@@ -121,13 +144,14 @@ class Endpoint:
         self.on_invalid(request_id, RpcError(INVALID_REQUEST, f"Invalid Request: {fault}."), route)
         return 1
 
-    def _take_response(self, request_id: Any, message: Json) -> None:
+    def take_response(self, request_id: Any, message: Json) -> None:
+        """Give a response to whoever waits for it."""
         asker = self.awaited.pop(as_our_id(request_id), None)
         result = message.get("result")
         if asker is None:
             self.on_unexpected_response(message)
         elif message.get("error") is not None:
-            asker.settle(None, error_from_wire(message["error"]))
+            asker.settle(None, self.read_error(message["error"]))
         elif type(result) is dict or result is None:
             asker.settle(result or {})
         else:

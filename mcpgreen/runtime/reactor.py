@@ -112,7 +112,7 @@ class Reactor:
         if self.green:
             self.call_soon(self.spawn, job)
         else:
-            self._helpers.submit(job)
+            self._helpers.submit(job, or_else=self.spawn)
 
     def _empty_inbox(self) -> None:
         if self.generation != fork.generation:
@@ -165,6 +165,16 @@ class _PrivateHub:
 
 
 _private_hub = _PrivateHub()
+
+
+def leave_inherited_hub() -> None:
+    """In a forked child, start a hub with none of the parent's greenlets waiting in it."""
+    inherited = gevent.hub._get_hub()
+    if inherited is not None and getcurrent().parent is not None:
+        hub = gevent.hub.Hub(new_loop())
+        # Freeing the old one would unwind its greenlets, and run their clean-up here too.
+        hub.inherited = inherited
+        gevent.hub.set_hub(hub)
 
 
 def choose_reactor() -> Reactor:

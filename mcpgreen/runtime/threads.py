@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, Callable
 
+from gevent import monkey
 from gevent.hub import _get_hub as existing_hub
 
 from mcpgreen.runtime import native
@@ -24,25 +27,35 @@ class ThreadPool:
         self._lock = native.allocate_lock()
         self._jobs: deque[Callable[[], Any]] = deque()
         self._sleepers: list[Any] = []
+        self._members: set[int] = set()
         self._threads = 0
+        self._aside = 0
         self._closed = False
 
-    def submit(self, job: Callable[[], Any]) -> None:
-        """Queue a job, from any thread."""
+    def submit(self, job: Callable[[], Any], or_else: Callable[..., Any] | None = None) -> None:
+        """Queue a job, from any thread. `or_else(job)` takes it if no thread can be started."""
         with self._lock:
             self._jobs.append(job)
-            if self._sleepers:
-                self._sleepers.pop().release()
-                return
-            if self._threads >= self._size:
-                return
-            self._threads += 1
-        try:
-            native.start_thread(self._work, self._name)
-        except RuntimeError:
-            # Out of threads, or the interpreter is exiting: those that exist take the job.
+        if not self._find_worker() and or_else is not None:
             with self._lock:
-                self._threads -= 1
+                if job not in self._jobs:
+                    return
+                self._jobs.remove(job)
+            or_else(job)
+
+    @contextlib.contextmanager
+    def standing_aside(self, most: int) -> Iterator[None]:
+        """Let another thread work while this one waits for a person, up to `most` such threads."""
+        with self._lock:
+            extra = int(native.get_ident() in self._members and self._aside < most)
+            self._aside += extra
+        try:
+            if extra and self._jobs:
+                self._find_worker()
+            yield
+        finally:
+            with self._lock:
+                self._aside -= extra
 
     def close(self) -> None:
         """Let each thread end as soon as it has nothing to do."""
@@ -51,7 +64,29 @@ class ThreadPool:
             while self._sleepers:
                 self._sleepers.pop().release()
 
+    def _find_worker(self) -> bool:
+        with self._lock:
+            if self._sleepers:
+                self._sleepers.pop().release()
+                return True
+            if self._threads - self._aside >= self._size:
+                return True
+            self._threads += 1
+        if monkey.is_module_patched("threading"):
+            from mcpgreen.runtime.locks import mend_patched_locks
+
+            mend_patched_locks()
+        try:
+            native.start_thread(self._work, self._name)
+        except RuntimeError:
+            # Out of threads, or the interpreter is exiting.
+            with self._lock:
+                self._threads -= 1
+            return False
+        return True
+
     def _work(self) -> None:
+        self._members.add(native.get_ident())
         alarm = native.allocate_lock()
         alarm.acquire()
         while job := self._next_job(alarm):
@@ -60,6 +95,7 @@ class ThreadPool:
             except BaseException:
                 sys.excepthook(*sys.exc_info())
             del job
+        self._members.discard(native.get_ident())
         # Patched code makes a hub in any thread that it waits on, and a hub holds descriptors.
         if (hub := existing_hub()) is not None:
             hub.destroy(destroy_loop=True)
@@ -70,9 +106,10 @@ class ThreadPool:
             with self._lock:
                 if self.on_load is not None:
                     self.on_load(self._threads - len(self._sleepers) - (not self._jobs))
-                if self._jobs:
+                is_spare = self._threads - self._aside > self._size
+                if self._jobs and not is_spare:
                     return self._jobs.popleft()
-                if rested or self._closed:
+                if rested or is_spare or self._closed:
                     self._threads -= 1
                     return None
                 self._sleepers.append(alarm)

@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 FOREVER = float("inf")
 _LONGEST_NAP = 3600.0
+# A signal that lands just before a thread blocks does not wake it, so Ctrl-C waits this long.
+_LONGEST_NATIVE_NAP = 0.25
 
 
 class Event:
@@ -55,7 +57,7 @@ class Event:
         return self.is_set
 
     def nap(self, timeout: float, unless: Callable[[], Any] | None = None) -> None:
-        """Wait once, until set or nudged. `unless` is asked when no nudge can be missed."""
+        """Wait until set or nudged, or a while. `unless` is asked when no nudge can be missed."""
         timeout = min(max(timeout, 0), _LONGEST_NAP)
         hub = existing_hub()
         wake: Callable[[], Any]
@@ -74,7 +76,7 @@ class Event:
             if self.is_set or (unless is not None and unless()):
                 return
             if hub is None:
-                lock.acquire(True, timeout)
+                lock.acquire(True, min(timeout, _LONGEST_NATIVE_NAP))
                 return
             with hub.loop.timer(timeout) as timer:
                 timer.start(waiter.switch, None, update=True)

@@ -56,7 +56,7 @@ def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
     visible: Any = fn
     if inspect.isfunction(innermost(fn)) and not isinstance(fn, functools.partial):
         own = inspect.signature(fn).parameters.values()
-        if [parameter.kind for parameter in own] == _PASS_THROUGH:
+        if [parameter.kind for parameter in own] in (_PASS_THROUGH, _PASS_THROUGH[:1]):
             visible = innermost(fn)
             if inspect.ismethod(fn):
                 visible = visible.__get__(fn.__self__)
@@ -65,6 +65,17 @@ def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
     return signature.replace(
         parameters=[p for name, p in signature.parameters.items() if name not in fixed]
     )
+
+
+def takes_star_args(fn: Any) -> bool:
+    """Whether a decorator stands around `fn` and gathers its arguments in `*args`."""
+    for _ in range(32):
+        fn = fn.func if isinstance(fn, functools.partial) else getattr(fn, "__func__", fn)
+        if inspect.isfunction(fn) and fn.__code__.co_flags & inspect.CO_VARARGS:
+            return True
+        if (fn := getattr(fn, "__wrapped__", None)) is None:
+            break
+    return False
 
 
 def _is_async(fn: Any) -> bool:
@@ -80,12 +91,14 @@ def _hidden_function(fn: Any) -> Any:
     """What a `def wrapper(*args, **kwargs)` that forgot `functools.wraps` closes over."""
     if not inspect.isfunction(fn) or not fn.__closure__:
         return None
-    code, both = fn.__code__, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-    if code.co_argcount or code.co_kwonlyargcount or code.co_flags & both != both:
+    code = fn.__code__
+    if code.co_argcount or code.co_kwonlyargcount or not code.co_flags & inspect.CO_VARARGS:
         return None
     functions = []
     for cell in fn.__closure__:
         with contextlib.suppress(ValueError):
             if inspect.isfunction(cell.cell_contents) and cell.cell_contents is not fn:
                 functions.append(cell.cell_contents)
-    return functions[0] if len(functions) == 1 else None
+    # Of several, such as the function and the decorator's own logger, it is the one from elsewhere.
+    strangers = [function for function in functions if function.__module__ != fn.__module__]
+    return next((found[0] for found in (functions, strangers) if len(found) == 1), None)

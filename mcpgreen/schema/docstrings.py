@@ -9,9 +9,10 @@ import re
 from typing import Any, NamedTuple, Optional, Union
 
 _WORDS: dict[str, Any] = {
-    **dict.fromkeys(["str", "string", "unicode", "basestring", "text"], str),
+    **dict.fromkeys(["str", "string", "unicode", "basestring", "text", "path"], str),
     **dict.fromkeys(["int", "integer", "long"], int),
-    **dict.fromkeys(["float", "double", "number"], float),
+    **dict.fromkeys(["float", "double"], float),
+    "number": Union[int, float],
     **dict.fromkeys(["bool", "boolean"], bool),
     **dict.fromkeys(["list", "sequence", "iterable", "array"], list),
     **dict.fromkeys(["dict", "dictionary", "mapping"], dict),
@@ -27,9 +28,16 @@ _WORDS: dict[str, Any] = {
 _LATE_WORDS = {
     "decimal": ("decimal", "Decimal"),
     "uuid": ("uuid", "UUID"),
-    "path": ("pathlib", "Path"),
 }
 _NOISE = re.compile(r":\w+:|[`~]|,\s*(optional|default\b.*)", re.IGNORECASE)
+_INDENTED = r"(?:\n*[ \t]+.*\n)*"
+_ARGUMENT_SECTION = re.compile(
+    rf"^(?:Args|Arguments|Parameters|Params): *\n{_INDENTED}"
+    rf"|^[:@](?:param|parameter|arg|argument|key|keyword|type) .*\n{_INDENTED}"
+    rf"|^(?:Other )?Parameters *\n-+ *\n(?:\n*[\w*]+(?:, *[\w*]+)*"
+    rf"(?: +:.*|:.*(?=\n[ \t]))?\n(?!-){_INDENTED})*",
+    re.MULTILINE,
+)
 _GENERIC = re.compile(r"([\w.]+)(?:\[(.*)\]|\((.*)\)|\s+of\s+(.*))")
 
 
@@ -43,28 +51,31 @@ class Docs(NamedTuple):
 
 def read_docstring(text: str | None) -> Docs:
     """Parse a docstring. One that follows no style is all description."""
-    text = inspect.cleandoc(text or "")
-    if "\n" not in text and not text.startswith(":"):
+    # A section that starts on the first line would otherwise lose its indentation.
+    text = text or ""
+    text = text.strip() if re.match(r"\w+: *\n", text) else inspect.cleandoc(text)
+    if not _ARGUMENT_SECTION.search(text + "\n"):
         return Docs(text or None, {}, {})
     import docstring_parser
 
+    prose, arguments = _separate(text)
+    meanings, types = {}, {}
     # The parser raises assorted errors on prose that only looks like a section.
     with contextlib.suppress(Exception):
-        parsed = docstring_parser.parse(text)
-        meanings, types = {}, {}
-        for parameter in parsed.params:
+        for parameter in docstring_parser.parse(f"Summary.\n\n{arguments}").params:
             for name in re.findall(r"\w+", parameter.arg_name):
                 if parameter.description:
                     meanings[name] = " ".join(parameter.description.split())
                 if parameter.type_name:
                     types[name] = parameter.type_name
-        gap = "\n\n" if parsed.blank_after_short_description else "\n"
-        prose = gap.join(filter(None, [parsed.short_description, parsed.long_description]))
-        if parsed.returns is not None and parsed.returns.description:
-            prose += f"\n\nReturns: {parsed.returns.description}"
-        if parsed.params:
-            return Docs(prose.strip() or None, meanings, types)
-    return Docs(text, {}, {})
+    return Docs(prose or None, meanings, types) if meanings or types else Docs(text, {}, {})
+
+
+def _separate(text: str) -> tuple[str, str]:
+    """Split the sections on arguments from the rest, which may hold warnings that a model needs."""
+    sections = [found[0] for found in _ARGUMENT_SECTION.finditer(text + "\n")]
+    rest = re.sub(r"\n{3,}", "\n\n", _ARGUMENT_SECTION.sub("", text + "\n"))
+    return rest.strip(), "".join(sections)
 
 
 def type_from_words(text: str) -> Any:
@@ -91,6 +102,8 @@ def _one_type(text: str) -> Any:
 
 
 def _word(text: str) -> Any:
+    if text.rpartition(".")[2] == "Path":
+        return __import__("pathlib").Path
     word = text.rpartition(".")[2].lower()
     for spelling in (word, word.removesuffix("s")):
         if spelling in _LATE_WORDS:

@@ -68,7 +68,7 @@ class Form:
         if slots is None:
             raise TypeError("A form is a dict of types, a dataclass or a JSON Schema.")
         try:
-            schema, self._build = Shaper().object(slots)
+            schema, self._build = Shaper(discreet=False).object(slots)
         except UnsupportedType as error:
             raise TypeError(f"Cannot make a form: {error}.") from None
         schema["properties"].update(written)

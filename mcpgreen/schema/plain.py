@@ -58,7 +58,11 @@ def is_collection(value: Any) -> bool:
     """Whether `value` is a run of items: a set, a generator, a cursor, a QuerySet and the like."""
     if isinstance(value, (str, bytes, bytearray, memoryview, Mapping)) or _is_row(value):
         return False
-    if isinstance(value, (Sequence, Set, Iterator)) or _is(value, "collections.abc", "ValuesView"):
+    if isinstance(value, (Sequence, Set, Iterator)) or is_loaded_type(
+        value, "collections.abc", "ValuesView"
+    ):
+        return True
+    if is_loaded_type(value, "django.db.backends.utils", "CursorWrapper"):
         return True
     # Any other iterable might be a model that yields all its attributes.
     return hasattr(type(value), "__iter__") and any(
@@ -96,20 +100,22 @@ def _simplify(value: Any) -> Any:
         return os.fsdecode(value)
     if isinstance(value, Record):
         return value.raw
-    if any(_is(value, module, *names) for module, names in _EXACT_AS_TEXT.items()):
+    if any(is_loaded_type(value, module, *names) for module, names in _EXACT_AS_TEXT.items()):
         return str(value)
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if (fields := _fields_of(value)) is not None:
         return fields
-    if _is(value, "django.utils.functional", "Promise"):
+    if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
-    if _is(value, "numpy", "ndarray", "generic") and not _is(value, "numpy", "clongdouble"):
+    if is_loaded_type(value, "numpy", "ndarray", "generic") and not is_loaded_type(
+        value, "numpy", "clongdouble"
+    ):
         return value.tolist()
     if is_collection(value):
         return items_of(value)
     hint = "Return a dict of the fields that you mean to share."
-    if _is(value, "django.db.models", "Model"):
+    if is_loaded_type(value, "django.db.models", "Model"):
         hint = "Use .values() to choose the fields that you mean to share."
     raise Unencodable(f"Cannot encode an object of type {kind.__qualname__} as JSON. {hint}")
 
@@ -120,13 +126,17 @@ def _fields_of(value: Any) -> Any:
         if hasattr(value, "_fields"):
             return dict(zip(value._fields, value))
         return {name: value[name] for name in value.keys()}  # noqa: SIM118
+    if isinstance(value, Mapping) and hasattr(kind, "lists"):
+        return {key: items[0] if len(items) == 1 else items for key, items in value.lists()}  # type: ignore[attr-defined]
     if isinstance(value, Mapping):
         return dict(value.items())
     if hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__"):
         return {name: getattr(value, name) for name in shared_fields(kind)}
-    if _is(value, "pydantic.main", "BaseModel") and hasattr(kind, "model_dump"):
+    if is_loaded_type(value, "pydantic.main", "BaseModel") and hasattr(kind, "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
-    if _is(value, "pydantic.main", "BaseModel") or _is(value, "pydantic.v1.main", "BaseModel"):
+    if is_loaded_type(value, "pydantic.main", "BaseModel") or is_loaded_type(
+        value, "pydantic.v1.main", "BaseModel"
+    ):
         return value.dict(by_alias=True)
     return None
 
@@ -145,7 +155,8 @@ def _is_row(value: Any) -> bool:
     return isinstance(value, Sequence) and (hasattr(value, "_fields") or hasattr(value, "keys"))
 
 
-def _is(value: Any, module_name: str, *class_names: str) -> bool:
+def is_loaded_type(value: Any, module_name: str, *class_names: str) -> bool:
+    """Do `isinstance` against another library's classes, without importing it."""
     module = sys.modules.get(module_name)
     return module is not None and isinstance(
         value, tuple(getattr(module, name, ()) for name in class_names)

@@ -40,12 +40,15 @@ def slots_of(kind: Any, output: bool) -> list[Slot] | None:
     if is_typed_dict(kind):
         return [slot(name, not _is_required_key(kind, name, *hints[name])) for name in hints]
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        defaults = {} if output else getattr(kind, "_field_defaults", {})
-        return [slot(n, n in defaults, defaults.get(n, NO_DEFAULT)) for n in kind._fields]
+        defaults = getattr(kind, "_field_defaults", {})
+        optional = () if output else defaults
+        return [slot(n, n in optional, defaults.get(n, NO_DEFAULT)) for n in kind._fields]
     if not (hasattr(kind, "__attrs_attrs__") or hasattr(kind, "__dataclass_fields__")):
         return None
     if output:
-        return [slot(name, False) for name in shared_fields(kind)]
+        fields = getattr(kind, "__attrs_attrs__", None) or dataclasses.fields(kind)
+        unset = {field.name: None for field in fields if field.default is None}
+        return [slot(name, False, unset.get(name, NO_DEFAULT)) for name in shared_fields(kind)]
     slots = []
     for field in getattr(kind, "__attrs_attrs__", ()):
         if field.init:
@@ -97,9 +100,15 @@ def pydantic_schema(kind: Any, output: bool, definitions: Json) -> Json:
         return {**inline(named[name], (*open_names, name)), **beside}
 
     plain: Json = inline(schema, ())
-    for node in subschemas([plain, list(definitions.values())]):
+    for node in list(subschemas([plain, list(definitions.values())])):
         _make_plain(node, output)
     return plain
+
+
+def or_null(schema: Json) -> Json:
+    """Widen a result's field for the old habit of writing `name: str = None`."""
+    null = {"type": "null"}
+    return schema if not schema or null in schema.get("anyOf", ()) else {"anyOf": [schema, null]}
 
 
 def _make_plain(node: Json, output: bool) -> None:
@@ -111,6 +120,8 @@ def _make_plain(node: Json, output: bool) -> None:
     if node.get("type") != "object":
         return
     for name, field in node.setdefault("properties", {}).items():
+        if output and field.get("default", NO_DEFAULT) is None:
+            node["properties"][name] = or_null(field)
         if output or name in node.get("required", ()) or "anyOf" not in field:
             continue
         options = [option for option in field.pop("anyOf") if option != {"type": "null"}]

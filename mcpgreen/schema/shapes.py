@@ -38,14 +38,19 @@ _MAPPINGS: dict[Any, Callable[[Any], Any]] = {
     collections.Counter: collections.Counter,
 }
 # A default often comes from the environment, and the schema is shown to every client.
-_SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|dsn|ur[il]", re.IGNORECASE)
+_SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|pin\\b", re.IGNORECASE)
+_PLAIN_WORDS = re.compile(r"[\w ,.%*+-]{0,16}")
 
 
 class Shaper:
-    """Makes the shapes of one schema: for arguments or, with `output`, for results."""
+    """Makes the shapes of one schema: for arguments or, with `output`, for results.
 
-    def __init__(self, output: bool = False) -> None:
+    A `discreet` one shows only the defaults that could hardly be secrets.
+    """
+
+    def __init__(self, output: bool = False, discreet: bool = True) -> None:
         self._output = output
+        self._discreet = discreet
         self._definitions: Json = {}
         self._named: dict[Any, str] = {}
         self._finished: dict[Any, Shape] = {}
@@ -100,11 +105,13 @@ class Shaper:
             takes_null = False
             if not self._output:
                 schema, takes_null = _without_null(schema)
+            elif slot.default is None:
+                schema = records.or_null(schema)
             if takes_null and not slot.optional:
                 nullable.append(slot.name)
             elif not slot.optional:
                 required.append(slot.name)
-            properties[slot.name] = {**schema, **_default_of(slot)}
+            properties[slot.name] = {**schema, **_default_of(slot, self._discreet)}
         schema = {"type": "object", "properties": properties}
         if required:
             schema["required"] = required
@@ -217,6 +224,8 @@ def _choice(options: abc.Sequence[Any]) -> Shape:
         if values and name != "array" and all(type(value) in kinds for value in values):
             schema = {"type": name, **schema}
             break
+    if schema.get("type") != "string" and all(isinstance(o, enum.Enum) for o in options):
+        schema["description"] = ", ".join(f"{v}: {o.name}" for o, v in zip(options, values))
     if all(type(option) is str for option in options):
         return Shape(schema)
 
@@ -295,14 +304,24 @@ def _is_open(schema: Json) -> bool:
     return "type" not in schema and "anyOf" not in schema
 
 
-def _default_of(slot: Slot) -> Json:
+def _default_of(slot: Slot, discreet: bool) -> Json:
     default = slot.default
-    if default is NO_DEFAULT or isinstance(default, abc.Iterator):
-        return {}
-    if isinstance(default, (str, bytes)) and _SECRET_NAME.search(slot.name):
+    if default is NO_DEFAULT or isinstance(default, (abc.Iterator, abc.Mapping)):
         return {}
     try:
         plain = to_plain(default)
     except Unencodable:
         return {}
-    return {} if plain is None or (plain and isinstance(plain, dict)) else {"default": plain}
+    parts = plain if isinstance(plain, list) else [plain]
+    if discreet and not all(_is_harmless(slot.name, part) for part in parts):
+        return {}
+    return {} if plain is None else {"default": plain}
+
+
+def _is_harmless(name: str, value: Any) -> bool:
+    if isinstance(value, bool):
+        return True
+    is_short = isinstance(value, (int, float)) or (
+        type(value) is str and _PLAIN_WORDS.fullmatch(value)
+    )
+    return bool(is_short) and not _SECRET_NAME.search(name)

@@ -38,9 +38,12 @@ class Signature:
         self._namespace = callables.globals_of(fn)
         self._signature = callables.signature_of(fn)
         self._parameters = list(self._signature.parameters.values())
+        # Parameters that keep their defaults, since no client could send their type.
+        self.unreachable: list[str] = []
         self._explicit = explicit_schema is not None
         self.context_names = [p.name for p in self._parameters if self._is_a(p, context_type)]
-        self._by_keyword = not any(
+        # An old decorator may read, or key its cache on, `args` alone.
+        self._by_keyword = not callables.takes_star_args(fn) and not any(
             p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in self._parameters
         )
         try:
@@ -62,8 +65,10 @@ class Signature:
             return self.schema
         properties = dict(self.schema["properties"])
         for name, meaning in self.docs.meanings.items():
-            if name in properties and "description" not in properties[name]:
-                properties[name] = {**properties[name], "description": meaning}
+            field = properties.get(name)
+            if field is not None and ("description" not in field or "enum" in field):
+                described = " ".join(filter(None, [meaning, field.get("description")]))
+                properties[name] = {**field, "description": described}
         return {**self.schema, "properties": properties}
 
     def result_schema(self) -> Json | None:
@@ -104,12 +109,22 @@ class Signature:
             values = {**values, **dict.fromkeys(self.context_names, context)}
         if self._by_keyword:
             return self._fn(**values)
-        values, positional = dict(values), []
+        values = dict(values)
+        positional: list[Any] = []
+        skipped: list[Any] = []
         for parameter in self._parameters:
-            if parameter.kind is Parameter.VAR_POSITIONAL:
-                positional += values.pop(parameter.name, ())
-            elif parameter.kind < Parameter.VAR_POSITIONAL:
-                positional.append(values.pop(parameter.name, parameter.default))
+            if parameter.kind > Parameter.VAR_POSITIONAL:
+                break
+            if parameter.name not in values:
+                skipped.append(parameter.default)
+                continue
+            if any(default is Parameter.empty for default in skipped):
+                break
+            value = values.pop(parameter.name)
+            positional += skipped + (
+                value if parameter.kind is Parameter.VAR_POSITIONAL else [value]
+            )
+            skipped = []
         return self._fn(*positional, **values)
 
     def _plan(self) -> tuple[Json, Callable[[Any], Any] | None]:
@@ -125,6 +140,7 @@ class Signature:
                     hint = Any
                 else:
                     withheld.add(parameter.name)
+                    self.unreachable.append(parameter.name)
                     continue
             if parameter.kind is Parameter.VAR_KEYWORD:
                 others = shaper.shape(hint, self._namespace)
@@ -153,6 +169,8 @@ class Signature:
         documented = type_from_words(words) if words else None
         if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
             return Any if documented in (None, list, tuple, dict) else documented
+        if documented is int and type(parameter.default) is float:
+            return typing.Union[int, float]
         return documented or _type_of_default(parameter.default)
 
     def _is_a(self, parameter: Parameter, kind: type) -> bool:
@@ -191,4 +209,4 @@ def _type_of_default(default: Any) -> Any:
         kinds = {type(item) for item in default}
         item = kinds.pop() if len(kinds) == 1 and kinds <= {str, int, float, bool} else Any
         return kind[item, ...] if kind is tuple else kind[item]
-    return dict if kind is dict else _OPAQUE
+    return dict if isinstance(default, dict) else _OPAQUE

@@ -19,18 +19,19 @@ Asked = list[tuple["str | None", Question[Any]]]
 def ask(call: Call, questions: Asked) -> list[Any]:
     """Return the answer to each question, in order."""
     call.check()
-    peer = call.request.peer
+    peer, service = call.request.peer, call.service
     requests = [{"method": q._method, "params": q._params(peer)} for _, q in questions]
-    if peer.revision.stateless:
-        from mcpgreen.server.rounds import Rounds
+    for _, question in questions:
+        if isinstance(question, UrlQuestion):
+            service.audience.expect_completion(question.elicitation_id, call.request)
+    with service.scheduler.pool.standing_aside(service.settings.max_parked):
+        if peer.revision.stateless:
+            from mcpgreen.server.rounds import Rounds
 
-        call.rounds = call.rounds or Rounds(call.request)
-        answers = call.rounds.ask(call, [key for key, _ in questions], requests)
-    else:
-        for _, question in questions:
-            if isinstance(question, UrlQuestion):
-                call.service.audience.expect_completion(question.elicitation_id, call.request)
-        answers = _ask_directly(call, requests)
+            call.rounds = call.rounds or Rounds(call.request)
+            answers = call.rounds.ask(call, [key for key, _ in questions], requests)
+        else:
+            answers = _ask_directly(call, requests)
     try:
         return [question._read(answer) for (_, question), answer in zip(questions, answers)]
     except ProtocolError as error:

@@ -177,6 +177,8 @@ class Call(Scope):
                 result = self._handler(self)
             if result is None:
                 return
+            if self.deadline is not None and self.deadline <= monotonic():
+                self.time_out()
             if self.request.route.congested:
                 self.wait_for_room()
             if service.audience.has_news:

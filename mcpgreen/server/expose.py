@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 from mcpgreen.runtime.diagnostics import report
-from mcpgreen.schema.callables import innermost
+from mcpgreen.schema.callables import innermost, signature_of
 from mcpgreen.server.catalog import Catalog
 from mcpgreen.server.tools import Tool
 
@@ -35,6 +38,8 @@ def expose(
             report(f"Skipped {label}.{name}: {error}")
     for tool in tools:
         catalog.add(tool)
+        if hidden := tool._signature.unreachable:
+            report(f"{tool.name} keeps its default for {', '.join(hidden)}: JSON has no such type.")
     return [tool.name for tool in tools]
 
 
@@ -44,6 +49,12 @@ def _function(source: Any, name: str) -> Any:
     member = getattr(source, name)
     if inspect.isclass(member) or not callable(member):
         raise TypeError(f"it is a {'class' if inspect.isclass(member) else 'value'}.")
+    if getattr(getattr(member, "__code__", None), "co_filename", "") == contextlib.__file__ and (
+        inspect.isgeneratorfunction(innermost(member))
+    ):
+        raise TypeError("it is a context manager.")
+    if next(iter(signature_of(member).parameters), None) == "request" and "django" in sys.modules:
+        raise TypeError("it is a view, which takes a request.")
     return member
 
 
@@ -57,17 +68,37 @@ def _candidates(source: Any, label: str) -> list[str]:
         ]
     if hasattr(source, "__all__"):
         return list(source.__all__)
-    own: list[str] = []
-    imported: list[str] = []
+    defined, own, imported = _defined_in(source), [], []
     for name, member in vars(source).items():
-        if not name.startswith("_") and _is_function(member):
-            is_own = isinstance(member, functools.partial) or (
-                getattr(innermost(member), "__module__", None) == source.__name__
-            )
-            (own if is_own else imported).append(name)
+        if name.startswith("_") or not (_is_function(member) or defined.get(name) == "def"):
+            continue
+        is_ours = (
+            defined.get(name) == "def"
+            or (name in defined and isinstance(member, functools.partial))
+            or getattr(innermost(member), "__module__", None) == source.__name__
+        )
+        if is_ours:
+            own.append(name)
+        else:
+            imported.append(name)
     if imported:
         report(f"Skipped what {label} imports but does not define: {', '.join(imported)}.")
     return own
+
+
+def _defined_in(module: Any) -> dict[str, str]:
+    """Say how the source binds each name. A decorator can hide where a function came from."""
+    try:
+        body = ast.parse(inspect.getsource(module)).body
+    except (OSError, TypeError, SyntaxError):
+        return {}
+    bound = {}
+    for statement in body:
+        if isinstance(statement, ast.FunctionDef):
+            bound[statement.name] = "def"
+        elif isinstance(statement, ast.Assign):
+            bound.update({t.id: "=" for t in statement.targets if isinstance(t, ast.Name)})
+    return bound
 
 
 def _is_function(member: Any) -> bool:

@@ -20,11 +20,13 @@ def identity_of(principal: Any) -> str | None:
     """Return a name for a principal that holds across tokens and workers, if it has one."""
     if isinstance(principal, (str, int)) and not isinstance(principal, bool):
         return f"/{principal}"
-    subject = _first(principal, "subject", "sub", "pk", "id")
-    if subject is None:
-        return None
-    issuer = _first(principal, "iss")
-    return f"/{subject}" if issuer is None else f"@{issuer!r}/{subject}"
+    if (subject := _first(principal, "subject", "sub")) is not None:
+        issuer = _first(principal, "iss")
+        return f"/{subject}" if issuer is None else f"@{issuer!r}/{subject}"
+    # A key is unique only within its model. `__class__` sees through Django's lazy user.
+    if (key := getattr(principal, "pk", None)) is not None:
+        return f":{principal.__class__.__module__}.{principal.__class__.__qualname__}/{key}"
+    return None
 
 
 def scopes_of(principal: Any) -> set[str]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from mcpgreen.protocol.codec import Json, encode
+from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.content import Content, EmbeddedResource
 from mcpgreen.protocol.results import Message, ToolResult
-from mcpgreen.schema.plain import Unencodable, is_collection, items_of, to_plain
+from mcpgreen.schema.plain import Unencodable, is_collection, is_loaded_type, items_of, to_plain
 
 BINARY = (bytes, bytearray, memoryview)
+_WEB_RESPONSES = (("werkzeug.wrappers", "Response"), ("django.http", "HttpResponse"))
 
 
 def tool_result(value: Any, tool_name: str) -> Json:
@@ -27,6 +28,8 @@ def tool_result(value: Any, tool_name: str) -> Json:
         return result
     if isinstance(value, (Content, *BINARY)):
         return {"content": [block_of(value, tool_name)]}
+    if any(is_loaded_type(value, *where) for where in _WEB_RESPONSES):
+        return _from_web_response(value, tool_name)
     if is_collection(value) and not isinstance(value, enum.Enum):
         value = items_of(value)
         if any(isinstance(item, Content) for item in value):
@@ -36,6 +39,17 @@ def tool_result(value: Any, tool_name: str) -> Json:
     if type(data) is dict:
         result["structuredContent"] = data
     return result
+
+
+def _from_web_response(response: Any, tool_name: str) -> Json:
+    body = response.get_data() if hasattr(response, "get_data") else response.content
+    kind = response.headers.get("Content-Type", "")
+    if "json" in kind:
+        body = decode(body, lenient=True)
+    elif kind.startswith("text/"):
+        body = body.decode(getattr(response, "charset", "utf-8"), "replace")
+    result = tool_result(body, tool_name)
+    return {**result, "isError": True} if response.status_code >= 400 else result
 
 
 def block_of(value: Any, source: str) -> Json:

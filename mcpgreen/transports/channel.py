@@ -32,6 +32,9 @@ class Receiver(Protocol):
     def lost(self, error: ConnectionFailed) -> None:
         """The channel is dead."""
 
+    def session_expired(self) -> None:
+        """The server no longer knows our session."""
+
     def missed_notifications(self) -> None:
         """The stream of notifications was interrupted."""
 
@@ -78,4 +81,4 @@ class Channel(Route):
 
     def failure(self, reason: str) -> ConnectionFailed:
         """Make an error that adds what this channel knows."""
-        return ConnectionFailed(f"Server {self.name!r} {reason}")
+        return ConnectionFailed(f"Server {self.name!r} {self.redact(reason)}")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.lines import LineSplitter
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.runtime.waiting import Outcome
+from mcpgreen.runtime.waiting import Event, Outcome
 from mcpgreen.transports.channel import Channel, Receiver
 from mcpgreen.transports.pipes import FrameWriter, PipeReader
 from mcpgreen.transports.process import Process, child_environment
@@ -46,6 +46,7 @@ class ChildChannel(Channel):
         self._process: Process | None = None
         self._started: Outcome[None] = Outcome()
         self._closing = False
+        self._logged: Event | None = None
         self._stderr_tail = b""
         self._stderr_lines = LineSplitter(_MAX_STDERR_LINE)
 
@@ -73,7 +74,7 @@ class ChildChannel(Channel):
         tail = self.redact(self._stderr_tail.decode("utf-8", "replace")).encode()[-_TAIL_BYTES:]
         exit_code = None if self._process is None else self._process.exit_code
         return ConnectionFailed(
-            f"Server {self.name!r} {reason}", exit_code, tail.decode("utf-8", "ignore")
+            super().failure(reason).reason, exit_code, tail.decode("utf-8", "ignore")
         )
 
     def _start(self) -> None:
@@ -106,14 +107,16 @@ class ChildChannel(Channel):
         if lines := self._stderr_lines.feed(data) if data else self._stderr_lines.finish():
             # Log handlers may block. Until they are done, the pipe holds the child back.
             self._stderr.pause()
-            self.reactor.offload(lambda: self._log(lines))
+            self._logged = logged = Event()
+            self.reactor.offload(lambda: self._log(lines, logged))
 
-    def _log(self, lines: list[bytes]) -> None:
+    def _log(self, lines: list[bytes], logged: Event) -> None:
         try:
             for line in lines:
                 if text := self.redact(line.decode("utf-8", "replace")).rstrip():
                     logger.info("%s: %s", self.name, text)
         finally:
+            logged.set()
             self.reactor.call_soon(self._stderr.resume)
 
     def _on_hang_up(self) -> None:
@@ -139,5 +142,7 @@ class ChildChannel(Channel):
                 self._stderr.drain()
                 self._stdout.close()
                 self._stderr.close()
+                if self._logged is not None:
+                    self._logged.wait(_EXIT_WAIT_SECONDS)
         finally:
             self.finished.set()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Protocol
 
 from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.serial import Serial
 from mcpgreen.transports.channel import Channel, Receiver
@@ -37,6 +39,12 @@ class CustomChannel(Channel):
         self._transport = transport
         self._writes = Serial(reactor, _MAX_UNWRITTEN_FRAMES, self._on_error)
         self._closing = False
+        self._is_open = False
+        fork.release_in_child(self)
+
+    def after_fork(self) -> None:
+        """Leave the connection to the parent."""
+        self._closing = self.finished.is_set = True
 
     def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -45,6 +53,7 @@ class CustomChannel(Channel):
                 self._transport.open()
             except Exception as error:
                 raise self.failure(f"could not be reached: {error}") from error
+        self._is_open = True
         self.reactor.offload(self._read)
 
     def send(self, frame: bytes) -> None:
@@ -80,6 +89,11 @@ class CustomChannel(Channel):
     def _shut_down(self) -> None:
         try:
             self._writes.catch_up(0.5)
-            self._transport.close()
+            if self._is_open:
+                self._transport.close()
+        except Exception:
+            logging.getLogger("mcpgreen").exception(
+                "Closing the transport of %r failed.", self.name
+            )
         finally:
             self.finished.set()

@@ -5,13 +5,16 @@ from __future__ import annotations
 from contextvars import Context
 from typing import Any, Callable
 
-from mcpgreen.errors import ConnectionFailed, MCPError, ProtocolError
+from gevent import monkey
+
+from mcpgreen.errors import ConnectionFailed, MCPError, ProtocolError, RpcError
 from mcpgreen.protocol.codec import decode
 from mcpgreen.protocol.headers import SESSION_HEADER, VERSION_HEADER
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.protocol.messages import RequestId, error_from_wire
 from mcpgreen.protocol.sse import EventParser
 from mcpgreen.rpc.route import Route
+from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import Event, Outcome
@@ -23,7 +26,7 @@ _POST_HEADERS = {
     "Content-Type": "application/json",
     "Accept": "application/json, text/event-stream",
 }
-_MAX_REQUEST_THREADS = 256
+_MAX_REQUEST_THREADS = 1024
 _MAX_SIDE_POSTS = 1000
 _SIDE_POST_SECONDS = 30.0
 _MAX_ERROR_BODY = 65_536
@@ -62,6 +65,7 @@ class HttpChannel(Channel):
         self._listening: Outcome[bool] | None = None
         self._listening_trip = Trip()
         self._closed = Event()
+        fork.release_in_child(self)
 
     def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
@@ -75,18 +79,11 @@ class HttpChannel(Channel):
 
     def request(self, request_id: RequestId, frame: bytes, headers: dict[str, str] | None) -> None:
         trip = self._requests[request_id] = Trip()
-
-        def job() -> None:
-            Context().run(self._make_request, request_id, trip, frame, headers or {})
-
-        if self.reactor.green:
-            self.reactor.offload(job)
-        else:
-            self._threads.submit(job)
+        self._run(lambda: self._make_request(request_id, trip, frame, headers or {}), self._threads)
 
     def abandon(self, request_id: RequestId) -> None:
         if (trip := self._requests.get(request_id)) is not None:
-            self.reactor.on_thread(trip.cut)
+            trip.cut()
 
     def send(self, frame: bytes) -> None:
         self.post_aside(frame, None)
@@ -112,7 +109,7 @@ class HttpChannel(Channel):
                 self._receiver.fail(for_request, error)
                 self.abandon(for_request)
 
-        self.reactor.offload(job)
+        self._run(job)
 
     def settle(self, timeout: float) -> None:
         for done in list(self._side_posts.values()):
@@ -122,11 +119,29 @@ class HttpChannel(Channel):
         listening = self._listening
         if listening is None:
             listening = self._listening = Outcome()
-            self.reactor.offload(lambda: self._keep_listening(listening))
+            self._run(lambda: self._keep_listening(listening))
         return listening.ready.wait(timeout) and bool(listening.value)
 
     def close(self) -> None:
         self.reactor.call_soon(self._begin_closing)
+
+    def after_fork(self) -> None:
+        """Keep the greenlets that a child inherits from reading the parent's responses."""
+        self._closed.is_set = True
+        for trip in self._trips():
+            trip.after_fork()
+
+    def _trips(self) -> list[Trip]:
+        return [*self._requests.values(), *self._side_posts, self._listening_trip]
+
+    def _run(self, job: Callable[[], Any], threads: ThreadPool | None = None) -> None:
+        # A patched socket belongs to one hub, so a pool of them cannot be shared among threads.
+        if monkey.is_module_patched("socket"):
+            self.reactor.call_soon(self.reactor.spawn, job)
+        elif threads is None:
+            self.reactor.offload(lambda: Context().run(job))
+        else:
+            threads.submit(lambda: Context().run(job))
 
     def _attempt(self, trip: Trip, job: Callable[[], None], limit: float = 0) -> MCPError | None:
         timer = self.reactor.call_later(limit, trip.cut) if limit else None
@@ -206,15 +221,16 @@ class HttpChannel(Channel):
 
     def _keep_listening(self, listening: Outcome[bool]) -> None:
         events, trip = EventParser(self._receiver.max_frame_bytes), self._listening_trip
-        failures = 0
+        failures, has_listened = 0, False
 
         def listen() -> None:
-            nonlocal failures
+            nonlocal failures, has_listened
             with self._pool.request(trip, "GET", self._stream_headers(events)) as response:
-                self._check_status(response, False)
+                # At first, a 404 may only mean that the server has no such stream.
+                self._check_status(response, has_listened)
                 if "text/event-stream" not in response.headers.get("Content-Type", ""):
                     raise ConnectionFailed("no stream", http_status=405)
-                failures = 0
+                failures, has_listened = 0, True
                 listening.settle(True)
                 self._deliver(response, events, self, None, trip)
 
@@ -222,7 +238,8 @@ class HttpChannel(Channel):
             error = self._attempt(trip, listen)
             listening.settle(False)
             self._receiver.missed_notifications()
-            if 400 <= (getattr(error, "http_status", None) or 0) < 500:
+            status = 400 if isinstance(error, RpcError) else getattr(error, "http_status", None)
+            if status in (404, 405) or (not has_listened and 400 <= (status or 0) < 500):
                 return
             failures += 1
             if self._rest(events, failures - 1):
@@ -244,6 +261,7 @@ class HttpChannel(Channel):
             return
         error = self._error_in(response)
         if response.status == 404 and sent_session:
+            self._receiver.session_expired()
             raise SessionExpired(*self._refusal(response, error).args)
         if error is not None and response.status in (400, 404):
             raise error
@@ -272,11 +290,11 @@ class HttpChannel(Channel):
     def _shut_down(self) -> None:
         try:
             self.settle(_FAREWELL_SECONDS)
-            for trip in [*self._requests.values(), *self._side_posts, self._listening_trip]:
+            for trip in self._trips():
                 trip.cut()
             if SESSION_HEADER in self._session_headers:
                 said: Outcome[None] = Outcome()
-                self.reactor.offload(lambda: said.capture(self._end_session))
+                self._run(lambda: said.capture(self._end_session))
                 said.ready.wait(_FAREWELL_SECONDS)
             self._threads.close()
             self._pool.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import urllib.request
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from mcpgreen._version import __version__
 from mcpgreen.runtime import native
+from mcpgreen.runtime.waiting import Mutex
 
 AuthSource = Union[str, Callable[[], "str | None"], None]
 
@@ -49,6 +51,15 @@ class Trip:
             if self._socket is not None:
                 with contextlib.suppress(OSError):
                     self._socket.shutdown(socket.SHUT_RDWR)
+
+    def after_fork(self) -> None:
+        """Let go of the connection without ending it, since the parent still uses it."""
+        self.is_cut = True
+        connected, self._socket, self._lock = self._socket, None, native.allocate_lock()
+        if connected is not None and connected.fileno() >= 0:
+            null = os.open(os.devnull, os.O_RDWR)
+            os.dup2(null, connected.fileno(), inheritable=False)
+            native.close(null)
 
     def hold(self, connected: Any) -> None:
         """Note the socket in use, or None once another trip may have it."""
@@ -94,6 +105,7 @@ class Pool:
         self._managers: dict[str | None, Any] = {}
         self._proxy = _proxy_for(endpoint.url)
         self._token = endpoint.auth if isinstance(endpoint.auth, str) else None
+        self._renewing = Mutex()
         self._timeout = urllib3.Timeout(connect=endpoint.connect_timeout, read=None)
 
     def secrets(self) -> list[str]:
@@ -109,15 +121,11 @@ class Pool:
         """Give the response with its body unread. After a 401, asks `auth` again, once."""
         _current_trip.set(trip)
         auth = self._endpoint.auth
-        if callable(auth) and self._token is None:
-            self._token = auth()
-        token = self._token
+        token = self._token or self._renew(None)
         response, is_home = self._follow(method, headers, body, token)
         if response.status == 401 and callable(auth) and is_home:
             _release(response)
-            if self._token == token:
-                self._token = auth()
-            response, _ = self._follow(method, headers, body, self._token)
+            response, _ = self._follow(method, headers, body, self._renew(token))
         try:
             yield response
         finally:
@@ -129,6 +137,14 @@ class Pool:
             for key in manager.pools.keys():  # noqa: SIM118
                 if (pool := manager.pools.get(key)) is not None:
                     pool.close()
+
+    def _renew(self, refused: str | None) -> str | None:
+        if callable(auth := self._endpoint.auth):
+            # Requests that were refused together share one new token.
+            with self._renewing:
+                if self._token == refused:
+                    self._token = auth()
+        return self._token
 
     def _follow(
         self, method: str, headers: dict[str, str], body: bytes | None, token: str | None

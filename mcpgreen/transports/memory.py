@@ -41,6 +41,7 @@ class MemoryChannel(Channel):
         super().__init__(name, reactor)
         self._accept = accept
         self._served: list[Served] = []
+        self._closing = False
 
     def open(self, receiver: Receiver) -> None:
         self._to_client = _ToClient(receiver, self)
@@ -55,10 +56,11 @@ class MemoryChannel(Channel):
         self.reactor.call_soon(self._begin_closing)
 
     def _begin_closing(self) -> None:
+        was_closing, self._closing = self._closing, True
         if self._served:
             served = self._served.pop()
             self.reactor.offload(lambda: self._shut_down(served))
-        else:
+        elif not was_closing:
             self.finished.set()
 
     def _shut_down(self, served: Served) -> None:

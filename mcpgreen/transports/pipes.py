@@ -6,7 +6,7 @@ import errno
 import os
 import select
 import stat
-from collections import deque
+from functools import partial
 from typing import Any, Callable
 
 from mcpgreen.rpc.route import Route
@@ -101,11 +101,12 @@ class FrameWriter(Descriptor, Route):
         self.on_room: Callable[[], Any] | None = None
         self._on_broken = on_broken
         self._lock = native.allocate_lock()
-        self._queue: deque[bytes | memoryview] = deque()
+        # Each piece, with the counts of its bytes that have been written.
+        self._queue: list[tuple[bytes, list[int]]] = []
         self._queued_bytes = 0
         self._watching = False
         self._broken = False
-        self._write: Callable[[Any], int] = self._write_plainly
+        self._write: Callable[[Any], int] = partial(native.write, fd)
         # The descriptor may be shared with our parent, so its blocking mode is not ours to set.
         if os.get_blocking(fd) and not is_always_ready(fd):
             self._write = self._write_without_waiting if _NO_WAIT else self._write_a_little
@@ -120,7 +121,7 @@ class FrameWriter(Descriptor, Route):
         if self.closed or self._broken:
             return
         with self._lock:
-            self._queue.append(frame + b"\n")
+            self._queue.append((frame + b"\n", []))
             self._queued_bytes += len(frame) + 1
             if not self.corked or self._queued_bytes > READ_SIZE:
                 self._flush()
@@ -143,18 +144,24 @@ class FrameWriter(Descriptor, Route):
             if self.closed or len(queue) > _MAX_FRAMES:
                 raise BrokenPipeError
             while queue and (writable or not self._watching):
-                if len(queue) > 1 and len(queue[0]) < READ_SIZE:
-                    self._gather()
-                written = self._write(queue[0])
-                self._queued_bytes -= written
-                if written == len(queue[0]):
-                    queue.popleft()
-                else:
-                    queue[0] = memoryview(queue[0])[written:]
+                if len(queue) > 1 and not queue[0][1] and len(queue[0][0]) < READ_SIZE:
+                    gathered = b"".join([data for data, _ in queue[:_GATHER_FRAMES]])
+                    queue[:_GATHER_FRAMES] = [(gathered, [])]
+                data, counts = queue[0]
+                done = sum(counts)
+                if done < len(data):
+                    # Ctrl-C may land between any two bytecodes. There are none between this write
+                    # and the record of it, so nothing is ever written twice.
+                    counts.extend(map(self._write, (memoryview(data)[done:] if done else data,)))
+                    done += counts[-1]
+                    counts[:] = (done,)
+                if done == len(data):
+                    del queue[0]
+                    self._queued_bytes = self._queued_bytes - done if queue else 0
         except BlockingIOError:
             if not self._watching:
-                self._watching = True
                 self._reactor.call_soon(self._watch)
+                self._watching = True
         except OSError:
             self._broken = True
             self._discard()
@@ -162,11 +169,6 @@ class FrameWriter(Descriptor, Route):
         if self._queued_bytes > _CONGESTED_BYTES:
             self.room.clear()
             self.congested = True
-
-    def _gather(self) -> None:
-        queue = self._queue
-        parts = [queue.popleft() for _ in range(min(len(queue), _GATHER_FRAMES))]
-        queue.appendleft(b"".join(parts))
 
     def _discard(self) -> None:
         self._queue.clear()
@@ -192,9 +194,6 @@ class FrameWriter(Descriptor, Route):
                 self.room.set()
         if relieved and self.on_room is not None:
             self.on_room()
-
-    def _write_plainly(self, data: Any) -> int:
-        return native.write(self._fd, data)
 
     def _write_without_waiting(self, data: Any) -> int:
         try:

@@ -26,6 +26,8 @@ def test_new_writes_a_server_and_refuses_to_overwrite(tmp_path):
     assert "echo" in (tmp_path / "fresh.py").read_text()
     mcpgreen("new", "fresh", "--template", template, "--force", cwd=tmp_path)
     assert (tmp_path / "fresh.py").read_text() == "# fresh {other}"
+    mcpgreen("new", "email", cwd=tmp_path)
+    assert mcpgreen("call", "email.py", "echo", "text=7", cwd=tmp_path).stdout == "7\n"
     assert mcpgreen("new", 'a"b', cwd=tmp_path).returncode == 2
 
 
@@ -33,7 +35,9 @@ def test_new_writes_a_server_and_refuses_to_overwrite(tmp_path):
 def test_config_works_from_any_directory_with_an_empty_path(tmp_path, target):
     write(tmp_path / "constants.py", "ANSWER = 42")
     write(tmp_path / "sub/tools.py", "from constants import ANSWER\ndef answer(): return ANSWER")
-    printed = mcpgreen("config", target, "--expose", "--name", "mine", cwd=tmp_path).stdout
+    printed = mcpgreen(
+        "config", "--page-size", "9", target, "--expose", "--name", "mine", cwd=tmp_path
+    ).stdout
     entry = json.loads(printed)["mcpServers"]["mine"]
     assert os.path.isabs(entry["command"])
     with Client.stdio(entry["command"], entry["args"], env={"PATH": ""}, cwd="/") as client:
@@ -67,6 +71,9 @@ def test_call():
     assert printed["structuredContent"] == {"x": 1, "y": -1}
     failed = mcpgreen("call", KITCHEN, "fail", "kind=tool")
     assert (failed.returncode, failed.stdout) == (1, "No such dish.\n")
+    assert "KeyError at kitchen" in mcpgreen("call", KITCHEN, "fail", "kind=bug").stderr
+    assert "Traceback" in mcpgreen("call", KITCHEN, "fail", "kind=bug", "--debug").stderr
+    assert mcpgreen("call", "string", "--expose", "capwords", "s=a b").stdout == "A B\n"
     assert mcpgreen("call", KITCHEN, "order").returncode == 1
 
 

@@ -1,6 +1,5 @@
 """The client inside other people's programs, each a real process."""
 
-
 import pytest
 
 from tests.support import run_python

@@ -226,3 +226,68 @@ def test_errors_cross_process_boundaries(error):
     copy = pickle.loads(pickle.dumps(error))
     assert isinstance(copy, mcpgreen.MCPError)
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+def test_an_interruption_at_any_moment_never_sends_a_call_twice():
+    program = """
+        import collections, random, signal, sys
+        from mcpgreen import Client
+        from tests.support import SERVERS
+        client, moments = Client.stdio(sys.executable, [SERVERS / "odd.py"]), random.Random(1)
+        client.connect()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 1e-4))
+                client.call_tool("say", {"lines": []})
+            except KeyboardInterrupt:
+                pass
+        heard = client.call_tool("heard").structured_content["heard"]
+        print(max(collections.Counter(m["id"] for m in heard if "id" in m).values()))
+    """
+    assert run_python(program).stdout == "1\n"
+
+
+def test_an_answer_that_lies_unread_is_no_timeout():
+    program = """
+        from gevent import monkey
+        from mcpgreen import Client
+        client = Client.stdio(*KITCHEN)
+        client.call_tool("add", {"a": 1})
+        call = client.submit_tool("add", {"a": 1}, timeout=0.5)
+        monkey.get_original("time", "sleep")(1)
+        print(call.result().text)
+    """
+    assert run_python(program, patched=True).stdout == "1\n"
+
+
+def test_a_callback_cannot_reopen_a_closed_client(connect):
+    closed, outcomes = threading.Event(), queue.Queue()
+
+    def refresh(kind):
+        closed.wait(PATIENCE)
+        with pytest.raises(ConnectionFailed, match="closed"):
+            client.tools()
+        outcomes.put(client.status)
+
+    client = connect(on_list_changed=refresh)
+    client.call_tool("grow", {"names": ["fresh"]})
+    client.close()
+    closed.set()
+    assert outcomes.get(timeout=PATIENCE) is mcpgreen.Status.NOT_CONNECTED
+
+
+def test_an_unclosed_in_process_client_is_cleaned_up_at_exit():
+    program = """
+        from mcpgreen import Client, Server
+        server = Server("left open")
+
+        @server.lifespan
+        def lifespan():
+            yield
+            print("cleaned up")
+
+        client = Client.in_process(server)
+        client.connect()
+    """
+    assert run_python(program).stdout == "cleaned up\n"

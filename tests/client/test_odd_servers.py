@@ -117,7 +117,9 @@ def test_a_null_id_error_fails_the_only_request_in_flight(odd):
         say(client, error)
     other = client.submit_tool("say", {"lines": []})
     assert say(client, error, DONE).text == "done"
-    assert not other.done()
+    # With two in flight, it belongs to the one that is left when the other has been answered.
+    with pytest.raises(RpcError, match="Too big"):
+        other.result()
 
 
 def test_a_frame_past_the_limit_fails_its_call_and_no_other(connect):

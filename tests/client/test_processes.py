@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mcpgreen import Client, ConnectionFailed, Status
+from mcpgreen import Client, ConnectionFailed, RpcError, Status
 from tests.support import ERAS, PATIENCE, SERVERS, eventually, is_gone, run_python
 
 
@@ -132,9 +132,14 @@ def test_a_server_gets_its_end_of_input_before_any_signal(odd, tmp_path):
 
 
 def test_a_dropped_client_closes_its_server():
-    client = Client.stdio(sys.executable, [SERVERS / "odd.py", "stubborn"], shutdown_grace=0.1)
-    (pid,) = facts(client)["pids"]
-    del client
+    class Owner:
+        def __init__(self):
+            args = [SERVERS / "odd.py", "stubborn"]
+            self.client = Client.stdio(sys.executable, args, shutdown_grace=0.1, on_log=self.log)
+
+        def log(self, message): ...
+
+    (pid,) = facts(Owner().client)["pids"]
     gc.collect()
     eventually(lambda: is_gone(pid))
 
@@ -169,6 +174,9 @@ def test_no_error_log_or_repr_shows_an_env_value(odd, caplog):
     client.submit_tool("say", {"lines": ["banner hunter2"]})
     client.call_tool("shout", {"words": "shouted hunter2", "times": 1})
     eventually(lambda: "shouted ***" in caplog.text and "banner ***" in caplog.text)
+    refusal = '{"jsonrpc":"2.0","id":$ID,"error":{"code":1,"message":"bad key hunter2"}}'
+    with pytest.raises(RpcError, match=r"bad key \*\*\*"):
+        client.call_tool("say", {"lines": [refusal]})
     with pytest.raises(ConnectionFailed, match=r"bad token \*\*\*") as caught:
         client.call_tool("die", {"words": "bad token hunter2"})
     assert "hunter2" not in f"{caught.value!r} {client!r} {client.last_error} {caplog.text}"

@@ -4,6 +4,7 @@ import urllib.request
 import pytest
 
 from mcpgreen import Client
+from mcpgreen.server.principal import identity_of
 from tests.support import ERAS, STATELESS
 from tests.support.web import Browser, Site
 from tests.support.wire import code, text
@@ -26,6 +27,7 @@ def metadata_of(response):
     ("token", "status", "error"),
     [
         (None, 401, None),
+        ("nobody", 401, "invalid_token"),
         ("stranger", 401, "invalid_token"),
         ("chef:eat", 403, "insufficient_scope"),
     ],
@@ -132,3 +134,10 @@ def test_tokens_from_the_command_line(stack):
     site = stack.enter_context(Site.serve("restaurant.py", *flags))
     statuses = [Browser(site, STATELESS, t).post("tools/list").status for t in ("chef", "chef:eat")]
     assert statuses == [403, 200]
+
+
+def test_principals_that_only_share_a_number_are_not_the_same():
+    staff, customer = (type(name, (), {"pk": 1})() for name in ("Staff", "Customer"))
+    issued = [{"sub": "1", "iss": issuer} for issuer in "ab"]
+    assert len(set(map(identity_of, [staff, customer, "1", *issued]))) == 5
+    assert identity_of({"id": 1, "tenant": "a"}) is None

@@ -167,7 +167,9 @@ def test_it_listens_again_after_the_server_restarts(version):
         client = Client.http(first.url, protocol_versions=version)
         client.subscribe("note://today", updates.put)
     with Site(*SERVE, KITCHEN, "--http", first.port), client:
-        eventually(lambda: client.call_tool("touch", {"uri": "note://today"}) and updates.qsize())
+        # Another client makes the change, so this one has to notice the restart by itself.
+        touch = Client.http(first.url).call_tool
+        eventually(lambda: touch("touch", {"uri": "note://today"}) and updates.qsize())
     assert updates.get(timeout=PATIENCE) == "note://today"
 
 
@@ -208,3 +210,32 @@ def test_without_the_extra_the_error_says_what_to_install():
             print(error)
     """
     assert "mcpgreen[http]" in run_python(program).stdout
+
+
+def test_on_the_native_threads_of_a_patched_program(site):
+    program = """
+        import gevent, sys
+        from mcpgreen import Client
+        client = Client.http(sys.argv[1])
+        add = lambda n: client.call_tool("add", {"a": n}).text == str(n)
+        print(all(gevent.get_hub().threadpool.map(add, range(200))))
+    """
+    assert run_python(program, site.url, patched=True).stdout == "True\n"
+
+
+@pytest.mark.parametrize("version", ERAS)
+def test_a_forked_child_does_not_take_the_parents_stream(site, version):
+    program = """
+        import os, queue, sys, time
+        from mcpgreen import Client
+        client, updates = Client.http(sys.argv[1], protocol_versions=sys.argv[2]), queue.Queue()
+        client.subscribe("note://today", updates.put)
+        if (child := os.fork()) == 0:
+            time.sleep(0.5)
+            os._exit(updates.qsize())
+        for _ in range(20):
+            client.call_tool("touch", {"uri": "note://today"})
+            updates.get(timeout=20)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert run_python(program, site.url, version, patched=True).stdout == "0\n"

@@ -131,9 +131,9 @@ def test_sessions(site):
 
 
 def test_an_old_revision_may_post_a_batch(site):
-    pings = [{"jsonrpc": "2.0", "id": n, "method": "ping"} for n in (1, 2)]
+    pings = [{"jsonrpc": "2.0", "id": n, "method": "ping"} for n in (8, 9)]
     response = Browser(site, "2025-03-26").open().http("POST", json.dumps(pings))
-    assert [event["id"] for event in iter(response.event, None)] == [1, 2]
+    assert [event["id"] for event in iter(response.event, None)] == [8, 9]
 
 
 @EACH_ERA
@@ -147,7 +147,7 @@ def test_an_idle_stream_carries_keep_alives_and_a_closed_one_frees_its_listener(
 
 
 def test_closing_the_response_cancels_a_stateless_call(hasty):
-    response = Browser(hasty, STATELESS).call("nap")
+    response = Browser(hasty, STATELESS).call("tick")
     response.event()
     response.close()
     eventually(lambda: held(hasty)["calls"] == 0)

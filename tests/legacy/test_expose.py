@@ -12,6 +12,8 @@ OLD = '''
     from os.path import join
     from decorators import logged
     from flask import request
+    from django.urls import path
+    from contextlib import contextmanager
 
     assert len(sys.argv) == 1
     local = threading.local()
@@ -24,6 +26,11 @@ OLD = '''
     async def modern(): ...
 
     def needs(connection: threading.Thread): ...
+
+    @contextmanager
+    def connected(): yield
+
+    def view(request): ...
 
     @logged
     def rows(count=2):
@@ -75,7 +82,13 @@ def test_it_serves_what_the_module_defines_and_says_what_it_skipped(expose, targ
     assert wire.greeting["instructions"] == "Reports of the old kind."
     assert text(wire.call("rows", count="1")) == '[{"n":0}]'
     assert len(json.loads(text(wire.call("five_rows")))) == 5
-    for reason in ("imports but does not define: join, logged", "async def", "Thread has no JSON"):
+    for reason in (
+        "not define: join, logged",
+        "async def",
+        "Thread has no JSON",
+        "context manager",
+        "a view",
+    ):
         assert reason in wire.stderr
 
 
@@ -113,7 +126,8 @@ def test_from_python(server, connect):
 def test_the_pool_is_bounded_and_a_blocked_thread_blocks_only_itself(serve, flags, thread):
     source = f"""
         from gevent import monkey
-        sleep, ident = monkey.get_original("time", "sleep"), monkey.get_original("_thread", "get_ident")
+        sleep = monkey.get_original("time", "sleep")
+        ident = monkey.get_original("_thread", "get_ident")
 
         @server.tool(thread={thread})
         def block(ctx: Context):
@@ -143,3 +157,50 @@ def test_each_call_has_its_own_context(serve, flags):
     """
     wire = serve(source, *flags)
     assert {text(wire.call(tool)) for tool in ("dirty", "on_thread") * 3} == {"clean"}
+
+
+def test_threads_and_greenlets_can_share_a_patched_lock(serve):
+    wire = serve("""
+        import threading, time
+        from gevent import monkey
+        lock, inside = threading.Lock(), []
+
+        @server.tool
+        @server.tool(name="on_thread", thread=True)
+        def take_turns(native: bool):
+            for _ in range(5):
+                with lock:
+                    inside.append(1)
+                    (monkey.get_original("time", "sleep") if native else time.sleep)(0.0005)
+                    assert inside.pop() and not inside
+            return "done"
+    """)
+    wire.call("on_thread", native=False)
+    kinds = [("on_thread", True), ("on_thread", False), ("take_turns", False)]
+    ids = [wire.start(tool, native=native) for tool, native in kinds * 40]
+    assert {text(wire.reply(id)) for id in ids} == {"done"}
+
+
+def test_a_child_forked_by_one_call_does_not_run_the_others(serve):
+    wire = serve("""
+        import multiprocessing, subprocess, time
+
+        @server.tool
+        def charge(ctx: Context):
+            ctx.log("info", "started")
+            time.sleep(0.2)
+            print("charged")
+
+        def work():
+            time.sleep(0.5)
+            raise SystemExit(subprocess.call(["sh", "-c", "exit 3"]))
+
+        @server.tool
+        def report():
+            child = multiprocessing.get_context("fork").Process(target=work)
+            child.start(), child.join()
+            return child.exitcode
+    """)
+    wire.begin("charge")
+    assert text(wire.call("report")) == "3"
+    assert wire.stderr.count("charged") == 1

@@ -42,13 +42,16 @@ def test_django_works_with_any_target_and_a_model_is_not_spilled(serve, shop):
     source = """
         from django.db import connection
         from django.db.backends.signals import connection_created
+        from django.http import JsonResponse
         from django.utils.translation import gettext_lazy
         from shop.models import Product
         opened = []
         connection_created.connect(lambda connection, **_: opened.append(connection), weak=False)
 
         server.tool(lambda: Product.objects.all(), name="models")
-        server.tool(lambda: [gettext_lazy("Lazy"), Product.objects.values_list("sku")[:1]], name="mix")
+        first = Product.objects.values_list("sku")[:1]
+        server.tool(lambda: [gettext_lazy("Lazy"), first], name="mix")
+        server.tool(lambda: JsonResponse({"error": "No."}, status=404), name="response")
         server.tool(lambda: [each.connection is None for each in opened], name="closed")
         server.tools.provider(lambda ctx: Product.objects.count() and [])
     """
@@ -57,6 +60,8 @@ def test_django_works_with_any_target_and_a_model_is_not_spilled(serve, shop):
     assert "type Product" in refusal
     assert "Mug" not in refusal
     assert text(wire.call("mix")) == '["Lazy",[["MUG"]]]'
+    response = wire.call("response")["result"]
+    assert (response["isError"], response["structuredContent"]) == (True, {"error": "No."})
     wire.ask("tools/list")
     assert text(wire.call("closed")) == "[true,true,true]"
 

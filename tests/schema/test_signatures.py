@@ -15,6 +15,7 @@ import pytest
 
 from mcpgreen import Context, Field
 from mcpgreen.schema.signature import BadArguments, Signature
+from mcpgreen.schema.validator import Validator
 from tests.support import run_python
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
@@ -227,8 +228,42 @@ def test_what_a_partial_fixes_and_what_no_client_could_send_are_withheld():
 
 
 def test_a_default_that_looks_secret_is_not_published():
-    schema = Signature(lambda api_key="hunter2", page=1: None, Context).schema
-    assert schema["properties"] == {"api_key": STRING, "page": {**INTEGER, "default": 1}}
+    def fetch(api_key="hunter2", auth=("me", "hunter2"), db="pg://me:hunter2@db", order="name"): ...
+
+    schema = Signature(fetch, Context).schema
+    assert "hunter2" not in str(schema)
+    assert schema["properties"]["order"] == {**STRING, "default": "name"}
+
+
+def test_a_decorator_that_reads_args_gets_its_arguments_there():
+    def keyed_on_args(function):
+        @functools.wraps(function)
+        def wrapper(*args):
+            return args
+
+        return wrapper
+
+    @keyed_on_args
+    def balance(account, year=2026, detail=False): ...
+
+    assert call(balance, account="bob") == ("bob",)
+    assert call(balance, account="bob", detail=True) == ("bob", 2026, True)
+
+
+def test_a_result_field_that_defaults_to_none_may_be_null():
+    @dataclass
+    class Customer:
+        email: str = None
+
+    class Model(pydantic.BaseModel):
+        email: str = None
+
+    def as_dataclass() -> Customer: ...
+
+    def as_model() -> Model: ...
+
+    for function in (as_dataclass, as_model):
+        assert Validator(Signature(function, Context).result_schema()).is_valid({"email": None})
 
 
 @pytest.mark.parametrize("careful", [True, False])
@@ -287,9 +322,9 @@ def test_types_and_descriptions_from_docstrings_and_defaults(docstring):
     def find(ids, since=None, rate=0, exact=False, anything=None):
         return ids, since, rate, exact
 
-    find.__doc__ = docstring
+    find.__doc__ = docstring + "\n    Beware: this deletes what it finds."
     signature = Signature(find, Context)
-    assert signature.docs.description == "Find."
+    assert signature.docs.description == "Find.\n\nBeware: this deletes what it finds."
     assert signature.described_schema()["properties"] == {
         "ids": {"type": "array", "items": INTEGER, "description": "Which ones."},
         "since": {"type": "string", "format": "date", "description": "From when."},

@@ -85,6 +85,9 @@ def test_deep_nesting_is_an_error(wire):
     deep = json.loads("[" * 600 + "]" * 600)
     assert wire.call("echo", value=deep)["result"]["isError"]
     assert wire.call("add", a=deep)["result"]["isError"]
+    level = b"[" * 1000 + b"]" * 1000
+    line = b'{"jsonrpc":"2.0","id":1,"method":"logging/setLevel","params":{"level":%b}}' % level
+    assert refusal(wire, line) == (-32602, 1)
 
 
 def test_untidy_lines_are_as_if_clean(wire):

@@ -227,3 +227,12 @@ def test_several_questions_share_one_round(kitchen):
         "model": "sampling/createMessage",
         "roots": "roots/list",
     }
+
+
+@pytest.mark.parametrize("version", ERAS)
+def test_threads_that_wait_for_answers_leave_the_pool_to_others(kitchen, version):
+    wire = kitchen("--no-patch", "--max-threads", "1", version=version)
+    for _ in range(3):
+        wire.start("order")
+        wire.read()
+    assert text(wire.call("add", a=1)) == "1"

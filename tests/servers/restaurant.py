@@ -12,6 +12,8 @@ def verify(token):
     name, _, scopes = token.partition(":")
     if name == "bug":
         raise KeyError(token)
+    if name == "nobody":
+        return {}
     return Principal(name, (scopes or "cook").split(",")) if name in ("chef", "guest") else None
 
 
@@ -31,6 +33,14 @@ def held():
     """Count what the server holds for its clients."""
     (service,) = server._services
     return {"listeners": len(service.audience.listeners), "calls": len(service.calls()) - 1}
+
+
+@server.tool
+def tick(ctx: Context):
+    ctx.log("info", "started")
+    while True:
+        time.sleep(0.01)
+        ctx.check_cancelled()
 
 
 @server.tool

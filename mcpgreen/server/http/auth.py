@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 from collections.abc import Iterable
 from typing import Any, Callable
 from urllib.parse import quote, urlsplit
@@ -49,6 +50,8 @@ class Auth:
         self._issuers = _listed(authorization_servers)
         self._resource_url = resource_url
         self._allow_unauthenticated = allow_unauthenticated
+        if inspect.iscoroutinefunction(verify_token):
+            raise TypeError("verify_token is `async def`. Write it as a plain function.")
         if self._scopes and verify_token is None:
             raise ValueError("required_scopes needs verify_token.")
 
@@ -71,7 +74,7 @@ class Auth:
         except Exception as error:
             text = f"Internal error (reference {service.report_failure('verify_token', error)})."
             raise Refusal(500, text, code=INTERNAL_ERROR) from None
-        if principal is None or principal is False or principal == "":
+        if not _is_somebody(principal):
             raise self._challenge(environ, 401, "invalid_token", "The token is not valid.")
         if self._scopes and not scopes_of(principal).issuperset(self._scopes):
             text = f"The token needs these scopes: {' '.join(self._scopes)}."
@@ -100,6 +103,13 @@ class Auth:
         fields["resource_metadata"] = pointer
         challenge = ", ".join(f'{name}="{value}"' for name, value in fields.items())
         return Refusal(status, text, {"WWW-Authenticate": f"Bearer {challenge}"})
+
+
+def _is_somebody(principal: Any) -> bool:
+    """An empty dict, an empty QuerySet and Django's AnonymousUser are all ways of saying no."""
+    if inspect.isawaitable(principal) or getattr(principal, "is_authenticated", True) is False:
+        return False
+    return type(principal) is int or bool(principal)
 
 
 def _listed(given: Iterable[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import socket
 from collections.abc import Iterable
 from typing import Any, Callable
@@ -15,6 +14,7 @@ from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.http.app import WsgiApp
 from mcpgreen.server.http.environ import SOCKET_KEY, Environ
+from mcpgreen.server.signals import StopSignals
 
 PATH = "/mcp"
 _MAX_CONNECTIONS = 20_000
@@ -93,10 +93,11 @@ def serve_http(app: WsgiApp, host: str, port: int) -> None:
         server.init_socket()
     except OSError as error:
         raise CannotListen(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-    stopping = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        gevent.signal_handler(number, stopping.set)
     app.start()
+    stopping = Event()
+    signals = StopSignals(lambda: None)
+    watcher = gevent.get_hub().loop.io(signals.fd, 1)
+    watcher.start(lambda: stopping.set() if signals.arrived() else None)
     try:
         server.start()
         shown = f"[{host}]" if ":" in host else host
@@ -105,6 +106,8 @@ def serve_http(app: WsgiApp, host: str, port: int) -> None:
         server.close()
     finally:
         app.close()
+        watcher.close()
+        signals.restore()
     with gevent.Timeout(_FAREWELL_SECONDS, False):
         while server.answering:
             gevent.sleep(0.01)

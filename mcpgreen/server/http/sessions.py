@@ -78,7 +78,7 @@ class Sessions:
             os.urandom(16).hex(),
             peer.revision.version,
             _brief(peer.capabilities),
-            {key: str(info[key])[:64] for key in ("name", "version") if key in info},
+            {key: info[key][:64] for key in ("name", "version") if type(info.get(key)) is str},
         ]
         return self._service.signer.seal(payload, _binding(caller), _LIFETIME_SECONDS)
 

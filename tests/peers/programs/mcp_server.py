@@ -1,4 +1,4 @@
-"""A server on whichever of mcp 1 and mcp 2 is installed. With the argument `http`, on a free port."""
+"""A server on whichever of mcp 1 and mcp 2 is installed. With `http`, on a free port."""
 
 import sys
 from typing import Annotated

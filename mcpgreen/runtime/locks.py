@@ -1,0 +1,64 @@
+"""Makes gevent's patched `threading.Lock` safe to share with native threads.
+
+A thread that waits for one is woken through whichever hub the lock last saw, which may be that of
+a thread that has gone idle, and then it waits for ever. Imports and logging take such locks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from functools import cache
+from time import monotonic
+from typing import Any
+
+from gevent.lock import BoundedSemaphore
+from gevent.thread import LockType
+
+from mcpgreen.runtime.waiting import FOREVER, Event
+
+_WAITERS = "mcpgreen_waiters"
+_gevent_acquire = LockType.acquire
+
+
+@cache
+def mend_patched_locks() -> None:
+    """Have every patched lock, old or new, wait as an Event does."""
+    LockType.acquire, LockType.release = _acquire, _release
+
+
+def _acquire(lock: Any, blocking: bool = True, timeout: float | None = -1) -> bool:
+    patience = FOREVER if timeout in (-1, None) else timeout or 0
+    if not blocking or patience < 0:
+        return _gevent_acquire(lock, blocking, timeout)  # type: ignore[no-any-return]
+    if BoundedSemaphore.acquire(lock, False):
+        return True
+    deadline, waiters = monotonic() + patience, vars(lock).setdefault(_WAITERS, deque())
+    try:
+        while True:
+            waiters.append(turn := Event())
+            try:
+                if BoundedSemaphore.acquire(lock, False):
+                    return True
+                if not turn.wait(deadline - monotonic()):
+                    return False
+            finally:
+                if not turn.is_set:
+                    with contextlib.suppress(ValueError, IndexError, RuntimeError):
+                        waiters.remove(turn)
+    finally:
+        # A waiter that gives up may have been woken in another's place.
+        if not lock.locked():
+            _wake_next(lock)
+
+
+def _release(lock: Any) -> Any:
+    count = BoundedSemaphore.release(lock)
+    _wake_next(lock)
+    return count
+
+
+def _wake_next(lock: Any) -> None:
+    if waiters := vars(lock).get(_WAITERS):
+        with contextlib.suppress(IndexError):
+            waiters.popleft().set()
