@@ -1,4 +1,4 @@
-"""Mutates sound input for each parser, and fails on a crash, a hang or a breach of the memory cap."""
+"""Mutates sound input for each parser under a memory cap, and fails on a crash or a hang."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ HANG_SECONDS = 5
 MAX_INPUT = 1 << 16
 PIECES = [
     *(bytes([byte]) for byte in b'{}[]",:\\/*%?&+#.~$\n\r\0\xff -0e'),
-    *b"null true 1e999 NaN 99999999999999999999 \\ud83d \\u0000 /* */ // ${ :- .. %2e {+a} {?b}".split(),
+    *b"null true 1e999 NaN 99999999999999999999 \\ud83d \\u0000".split(),
+    *b"/* */ // ${ :- .. %2e {+a} {?b}".split(),
     *[b"\xef\xbb\xbf", b"\xff\xfe", b"[]", b"{}", b'""', b"data:", b"retry:"],
 ]
 META = {
@@ -48,7 +49,8 @@ MESSAGES = [
 FRAMES = [json.dumps({"jsonrpc": "2.0", **message}).encode() for message in MESSAGES]
 CONFIG = b"""// comment
 {"mcpServers": {"a": {"command": "~/x", "args": ["${HOME}", 1.5, "${A:-b}"], "env": {"K": 1},},
-/* more */ "b": {"type": "http", "url": "http://127.0.0.1:1/", "headers": {"K": "v"}, "disabled": 0}}}"""
+/* more */ "b": {"type": "http", "url": "http://127.0.0.1:1/",
+"headers": {"K": "v"}, "disabled": 0}}}"""
 
 
 class Replies(Route):
