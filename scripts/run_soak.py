@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
 import faulthandler
 import gc
 import logging
@@ -105,6 +106,8 @@ def at_rest(clients: list[Client]) -> dict[str, int]:
         client.ping()
     time.sleep(0.5)
     gc.collect()
+    # Otherwise the allocator's spare pages in each thread's arena would look like growth.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     me = psutil.Process()
     return {
         "memory": me.memory_info().rss,

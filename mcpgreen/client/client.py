@@ -148,7 +148,7 @@ class Client:
         self, method: str, params: Mapping[str, Any] | None = None, *, timeout: float | None = None
     ) -> Json:
         """Send any request, and return its result as a dict."""
-        return self._start(None, method, to_plain(params), dict, timeout).result()
+        return self._call(None, method, to_plain(params), dict, timeout).run()
 
     def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
         """Send any notification."""
@@ -196,7 +196,7 @@ class Client:
         meta: Mapping[str, Any] | None = None,
     ) -> ToolResult:
         """Call a tool and wait. `on_progress(done, total, message)` runs in the caller."""
-        return self._start_tool(name, arguments, timeout, on_progress, meta).result()
+        return self._tool_call(name, arguments, timeout, on_progress, meta).run()
 
     def submit_tool(
         self,
@@ -208,8 +208,8 @@ class Client:
         meta: Mapping[str, Any] | None = None,
     ) -> PendingCall[ToolResult]:
         """Call a tool without waiting for it."""
-        call = self._start_tool(name, arguments, timeout, on_progress, meta)
-        return PendingCall(call.detach(self))
+        call = self._tool_call(name, arguments, timeout, on_progress, meta)
+        return PendingCall(call.start().detach(self))
 
     def read_resource(
         self, uri: str, *, timeout: float | None = None, refresh: bool = False
@@ -220,8 +220,8 @@ class Client:
         if not refresh and (cached := cache.get("contents", uri)) is not None:
             return cached  # type: ignore[no-any-return]
         params = {"uri": uri}
-        call = self._start("resources", "resources/read", params, ResourceResult.from_wire, timeout)
-        result = call.result()
+        call = self._call("resources", "resources/read", params, ResourceResult.from_wire, timeout)
+        result = call.run()
         if connection.revision.stateless and not call.rounds:
             until = fresh_until(result.raw)
             cache.put(
@@ -234,9 +234,7 @@ class Client:
     ) -> PromptResult:
         """Fill in a prompt. An argument that is not a string is sent as JSON text."""
         params = {"name": name, "arguments": _as_strings(arguments)}
-        return self._start(
-            "prompts", "prompts/get", params, PromptResult.from_wire, timeout
-        ).result()
+        return self._call("prompts", "prompts/get", params, PromptResult.from_wire, timeout).run()
 
     def complete(
         self,
@@ -253,7 +251,7 @@ class Client:
         if others and revision.titles_and_meta:
             params["context"] = {"arguments": _as_strings(others)}
         needs = "completions" if revision.completions_capability else None
-        result: Json = self._start(needs, "completion/complete", params, dict, timeout).result()
+        result: Json = self._call(needs, "completion/complete", params, dict, timeout).run()
         return Completion.from_wire(result.get("completion"), "result.completion")
 
     def subscribe(self, uri: str, callback: Callable[[Notice], Any]) -> None:
@@ -290,7 +288,7 @@ class Client:
         if connection is not None and not connection.revision.stateless:
             connection.notify("notifications/roots/list_changed")
 
-    def _start_tool(
+    def _tool_call(
         self,
         name: str,
         arguments: Mapping[str, Any] | None,
@@ -303,11 +301,9 @@ class Client:
             raise TypeError(f"arguments is a dict, not {type(arguments).__name__}.")
         if meta:
             params["_meta"] = to_plain(meta)
-        return self._start(
-            "tools", "tools/call", params, ToolResult.from_wire, timeout, on_progress
-        )
+        return self._call("tools", "tools/call", params, ToolResult.from_wire, timeout, on_progress)
 
-    def _start(
+    def _call(
         self,
         capability: str | None,
         method: str,
@@ -319,7 +315,7 @@ class Client:
         connection = self._link.connected()
         if capability is not None:
             connection.require(capability)
-        return InFlight(self._link, connection, method, params, parse, timeout, on_progress).start()
+        return InFlight(self._link, connection, method, params, parse, timeout, on_progress)
 
 
 def _as_strings(arguments: Mapping[str, Any] | None) -> dict[str, str]:

@@ -84,7 +84,7 @@ def _fetch(
 ) -> tuple[Page[Any], Json]:
     connection.require(listing.capability)
     params = None if cursor is None else {"cursor": cursor}
-    result: Json = InFlight(link, connection, listing.method, params, dict).start().result()
+    result: Json = InFlight(link, connection, listing.method, params, dict).run()
     entries, next_cursor = result.get(listing.key), result.get("nextCursor")
     if entries is not None and not isinstance(entries, list):
         raise ProtocolError(f"result.{listing.key} should be an array.")

@@ -24,7 +24,7 @@ from mcpgreen.protocol.messages import object_at
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.scope import current_scope, wait_safely
-from mcpgreen.runtime.waiting import FOREVER, Event
+from mcpgreen.runtime.waiting import FOREVER, Event, waits_on_a_hub
 from mcpgreen.transports.channel import SessionExpired
 
 logger = logging.getLogger("mcpgreen")
@@ -106,7 +106,7 @@ class InFlight(Generic[T]):
             raise outcome
         return self._parse(outcome)
 
-    def start(self) -> InFlight[T]:
+    def start(self, will_wait: bool = False) -> InFlight[T]:
         """Send the request, waiting first if the server is behind with its reading."""
         if (scope := current_scope.get()) is not None:
             scope.check()
@@ -118,11 +118,20 @@ class InFlight(Generic[T]):
             if not wait_safely(channel.room, self._heard_at + self._timeout - monotonic()):
                 raise RequestTimeout(f"Server {channel.name!r} is not reading its input.")
         try:
-            self._send({})
+            if will_wait and not self._connection.count_in_flight() and not waits_on_a_hub():
+                channel.exchange(
+                    lambda: self._send({}), lambda: self._connection.count_in_flight() == 1
+                )
+            else:
+                self._send({})
         except BaseException:
             self.cancel()
             raise
         return self
+
+    def run(self) -> T:
+        """Send the request and wait for its result."""
+        return self.start(will_wait=True).result()
 
     def detach(self, owner: Any) -> InFlight[T]:
         """Keep the clock running, and `owner` alive, though nobody may ever wait."""

@@ -42,9 +42,9 @@ class Member(Generic[T]):
 
     def check(self, value: Any, where: str) -> None:
         """Raise ProtocolError, naming the field, if `value` has the wrong shape."""
-        if value is None and not self.required:
+        if isinstance(value, self.kind) or (value is None and not self.required):
             return
-        if isinstance(value, self.kind) or (self.kind is float and type(value) is int):
+        if self.kind is float and type(value) is int:
             return
         if self.kind is int and type(value) is float and value.is_integer():
             return
@@ -79,15 +79,16 @@ class Many(Member[list[R]]):
         self.or_one = or_one
 
     def __get__(self, record: Record | None, owner: type) -> list[R]:
-        return super().__get__(record, owner) or []
-
-    def load(self, value: Any) -> Any:
+        if record is None:
+            return self  # type: ignore[return-value]
+        value = record.raw.get(self.key) or ()
         return [self.record.wrap(item) for item in ([value] if type(value) is dict else value)]
 
     def check(self, value: Any, where: str) -> None:
         if self.or_one and type(value) is dict:
             value = [value]
-        super().check(value, where)
+        if type(value) is not list:
+            super().check(value, where)
         for index, item in enumerate(value or ()):
             self.record.check(item, f"{where}.{self.key}[{index}]")
 
@@ -122,9 +123,8 @@ class Record:
         if type(raw) is not dict:
             raise ProtocolError(f"{where} should be an object.")
         for member in cls._class_for(raw)._members:
-            value = raw.get(member.key)
-            if value is not None or member.required:
-                member.check(value, where)
+            if member.required or member.key in raw:
+                member.check(raw.get(member.key), where)
 
     @classmethod
     def _class_for(cls: type[R], raw: Json) -> type[R]:

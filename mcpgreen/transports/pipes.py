@@ -52,9 +52,15 @@ class Descriptor:
 class PipeReader(Descriptor):
     """Hands what arrives on a pipe of our own to `on_data`, and `b""` at the end."""
 
-    def __init__(self, reactor: Reactor, fd: int, on_data: Callable[[bytes], None]) -> None:
+    def __init__(
+        self,
+        reactor: Reactor,
+        fd: int,
+        on_data: Callable[[bytes], None],
+        watched: int | None = None,
+    ) -> None:
         os.set_blocking(fd, False)
-        super().__init__(reactor, fd, reactor.loop.io(fd, 1, ref=False))
+        super().__init__(reactor, fd, reactor.loop.io(watched or fd, 1, ref=False))
         self._on_data = on_data
         self.resume()
 
@@ -74,9 +80,12 @@ class PipeReader(Descriptor):
             if self.closed or not self._read():
                 return
 
+    def _receive(self) -> bytes:
+        return native.read(self._fd, READ_SIZE)
+
     def _read(self) -> bool:
         try:
-            data = native.read(self._fd, READ_SIZE)
+            data = self._receive()
         except BlockingIOError:
             return False
         except OSError:
@@ -154,8 +163,9 @@ class FrameWriter(Descriptor, Route):
                     # and the record of it, so nothing is ever written twice.
                     counts.extend(map(self._write, (memoryview(data)[done:] if done else data,)))
                     done += counts[-1]
+                if done < len(data):
                     counts[:] = (done,)
-                if done == len(data):
+                else:
                     del queue[0]
                     self._queued_bytes = self._queued_bytes - done if queue else 0
         except BlockingIOError:

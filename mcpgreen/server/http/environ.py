@@ -77,11 +77,10 @@ class Line:
     def read_body(self, environ: Environ, limit: int, reactor: Reactor) -> bytes:
         """Read the body within the time and size allowed, or raise Refusal."""
         declared = environ.get("CONTENT_LENGTH") or ""
-        too_large = Refusal(413, f"Invalid Request: frame exceeds {limit} bytes.")
         if declared and not (declared.isdecimal() and len(declared) < 20):
             raise Refusal(400, "Content-Length is not a number.")
         if declared and int(declared) > limit:
-            raise too_large
+            raise _too_large(limit)
         if not declared and not environ.get("wsgi.input_terminated"):
             raise Refusal(411, "Content-Length is required.")
         timer = None
@@ -95,9 +94,13 @@ class Line:
             if timer is not None:
                 timer.cancel()
         if len(body) > limit:
-            raise too_large
+            raise _too_large(limit)
         return body
 
     def _hang_up(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # type: ignore[union-attr]
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(413, f"Invalid Request: frame exceeds {limit} bytes.")
