@@ -119,9 +119,7 @@ class InFlight(Generic[T]):
                 raise RequestTimeout(f"Server {channel.name!r} is not reading its input.")
         try:
             if will_wait and not self._connection.count_in_flight() and not waits_on_a_hub():
-                channel.exchange(
-                    lambda: self._send({}), lambda: self._connection.count_in_flight() == 1
-                )
+                channel.exchange(lambda: self._send({}), self._is_own_answer)
             else:
                 self._send({})
         except BaseException:
@@ -177,6 +175,9 @@ class InFlight(Generic[T]):
         connection.send(
             request_id, self._method, {**params, **extra} if params and extra else params
         )
+
+    def _is_own_answer(self, frame: bytes) -> bool:
+        return frame.find(b'"method"') < 0 and self._connection.count_in_flight() == 1
 
     def _wait(self, give_up_at: float) -> None:
         scope, ended = current_scope.get(), self._ended

@@ -62,7 +62,7 @@ class Channel(Route):
         """Send a request."""
         self.send(frame)
 
-    def exchange(self, send: Callable[[], Any], is_alone: Callable[[], bool]) -> None:
+    def exchange(self, send: Callable[[], Any], is_answer: Callable[[bytes], bool]) -> None:
         """Call `send` on a thread that will block for the answer, and may as well read it."""
         send()
 

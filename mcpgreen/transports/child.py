@@ -65,10 +65,10 @@ class ChildChannel(Channel):
     def send(self, frame: bytes) -> None:
         self._writer.send(frame)
 
-    def exchange(self, send: Callable[[], Any], is_alone: Callable[[], bool]) -> None:
+    def exchange(self, send: Callable[[], Any], is_answer: Callable[[bytes], bool]) -> None:
         def take(data: bytes) -> bool:
-            # An interrupt must not be able to spoil half a frame, or another caller's answer.
-            if not (self._lines.is_one_line(data) and is_alone()):
+            # An interrupt may land here, so take nothing but the caller's own whole answer.
+            if not (self._lines.is_one_line(data) and is_answer(data)):
                 return False
             self._receiver.receive(data, self)
             return True
