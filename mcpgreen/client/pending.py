@@ -92,7 +92,8 @@ class InFlight(Generic[T]):
         if self._generation != fork.generation and not self._outcomes:
             raise self._connection.channel.failure("belongs to the process that made this call")
         try:
-            self._wait(give_up_at)
+            if self._progress or not self._outcomes:
+                self._wait(give_up_at)
         except BaseException:
             self.cancel()
             raise

@@ -31,6 +31,13 @@ class Content(Record):
     annotations: Member[Json | None] = Member("annotations", dict)
 
     @classmethod
+    def check(cls, raw: Any, where: str) -> None:
+        """Raise ProtocolError if `raw` is no block. Most are bare text, which is quick to tell."""
+        is_bare = type(raw) is dict and len(raw) == 2 and raw.get("type") == "text"
+        if not (is_bare and type(raw.get("text")) is str):
+            super().check(raw, where)
+
+    @classmethod
     def _class_for(cls: Any, raw: Json) -> Any:
         kind = raw.get("type")
         return _BLOCKS.get(kind, Content) if isinstance(kind, str) else Content

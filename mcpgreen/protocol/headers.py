@@ -19,6 +19,7 @@ Mirrors = dict[str, tuple[str, ...]]
 _MARK = "x-mcp-header"
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _PRINTABLE = re.compile(r"[\t -~]*")
+_NEEDS_NO_DECODING = re.compile(r"[!-<>-~]*")
 _OPEN, _CLOSE = "=?base64?", "?="
 _DATA_KEYWORDS = ("default", "const", "enum", "examples")
 
@@ -33,7 +34,7 @@ def encode_value(value: Any) -> str:
 
 def check_mirror(name: str, header: str | None, value: Any) -> None:
     """Raise the header-mismatch error unless `header` says what the body's `value` says."""
-    if header is None and value is None:
+    if header == value and (header is None or _NEEDS_NO_DECODING.fullmatch(header)):
         return
     if header is None:
         raise RpcError(HEADER_MISMATCH, f"Header mismatch: {name} is missing.")

@@ -16,9 +16,9 @@ except AttributeError:
     _new_epoll = None
 CAN_LEND = _new_epoll is not None
 
-_EPOLLIN = 1
+_READABLE = 1
 # An answer that takes longer than this gains nothing worth having, and is left to the hub.
-_LOAN_SECONDS = 0.002
+_LOAN_MILLISECONDS = 2
 
 
 class LendableReader(PipeReader):
@@ -26,7 +26,9 @@ class LendableReader(PipeReader):
 
     def __init__(self, reactor: Reactor, fd: int, on_data: Callable[[bytes], None]) -> None:
         self._gate = _new_epoll()
-        self._gate.register(fd, _EPOLLIN)
+        self._gate.register(fd, _READABLE)
+        self._poll = monkey.get_original("select", "poll")()
+        self._poll.register(fd, _READABLE)
         self._lock = native.allocate_lock()
         self._unhandled: list[bytes] = []
         super().__init__(reactor, fd, on_data, watched=self._gate.fileno())
@@ -43,7 +45,7 @@ class LendableReader(PipeReader):
             try:
                 self._gate.modify(self._fd, 0)
                 send()
-                if native.readable(self._fd, _LOAN_SECONDS):
+                if self._poll.poll(_LOAN_MILLISECONDS):
                     # No bytecode runs between the read and its keeping, so Ctrl-C cannot lose it.
                     self._unhandled.extend(map(native.read, (self._fd,), (READ_SIZE,)))
                     if not self._unhandled[0] or take(self._unhandled[0]):
@@ -64,7 +66,7 @@ class LendableReader(PipeReader):
         self._gate.close()
 
     def _give_back(self) -> None:
-        self._gate.modify(self._fd, _EPOLLIN)
+        self._gate.modify(self._fd, _READABLE)
         if self._unhandled:
             self._reactor.call_soon(self.drain)
 

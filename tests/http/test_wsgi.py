@@ -198,3 +198,22 @@ def test_a_worker_that_serves_one_request_at_a_time_holds_no_stream(stack):
         browser = Browser(site, version).open()
         assert listen(browser).status == 405
         assert text(browser.call("add", a=1).json()) == "1"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        b"No colon\r\n",
+        b"Name : value\r\n",
+        b"Name: value\r\n folded\r\n",
+        b"Name: a\rb\r\n",
+        b"Content-Length: 1\r\nContent-Length: 2\r\n",
+        b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n",
+        b"Name: value\r\n" * 101,
+    ],
+    ids=range(7),
+)
+def test_malformed_headers_are_refused(site, fields):
+    with socket.create_connection(("127.0.0.1", site.port), PATIENCE) as connection:
+        connection.sendall(b"GET /mcp HTTP/1.1\r\nHost: localhost\r\n" + fields + b"\r\n")
+        assert b" 400 " in connection.recv(100)

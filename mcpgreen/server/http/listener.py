@@ -14,6 +14,7 @@ from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.http.app import WsgiApp
 from mcpgreen.server.http.environ import SOCKET_KEY, Environ
+from mcpgreen.server.http.fields import Fields
 from mcpgreen.server.signals import StopSignals
 
 PATH = "/mcp"
@@ -36,6 +37,9 @@ class _Handler(pywsgi.WSGIHandler):  # type: ignore[misc]
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.settimeout(_IDLE_SECONDS)
         super().handle()
+
+    def MessageClass(self, stream: Any, *unused: Any) -> Fields:
+        return Fields(stream)
 
     def read_request(self, raw_requestline: str) -> Any:
         with gevent.Timeout(self.server.io_timeout or None, TimeoutError("headers too slow")):

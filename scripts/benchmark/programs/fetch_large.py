@@ -1,17 +1,21 @@
 """Times one large reply to our client. Arguments: its size in bytes, then the server's command."""
 
 import json
+import re
 import resource
 import sys
 import time
+from pathlib import Path
 
 from mcpgreen import Client
 
 
 def peak_megabytes():
     """Return the most memory that this process has held."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # On Linux, ru_maxrss starts from the parent's.
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
 size, command, *args = sys.argv[1:]
