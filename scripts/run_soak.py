@@ -26,7 +26,8 @@ ERAS = ("2025-11-25", "2026-07-28")
 HANG_SECONDS = 120
 # Idle helper threads end after ten seconds.
 SETTLE_SECONDS = 30
-MEMORY_SLACK = 8_000_000
+# Resident memory levels off as the threads' arenas fill. Python's own count shows a leak at once.
+SLACK = {"memory": 16_000_000, "allocations": 3000}
 
 
 def one_call(client: Client, chance: random.Random) -> str:
@@ -111,7 +112,7 @@ def at_rest(clients: list[Client]) -> dict[str, int]:
     me = psutil.Process()
     return {
         "memory": me.memory_info().rss,
-        "objects": len(gc.get_objects()),
+        "allocations": sys.getallocatedblocks(),
         "descriptors": me.num_fds(),
         "threads": me.num_threads(),
         "children": len(me.children(recursive=True)),
@@ -140,8 +141,7 @@ def main() -> int:
     for client in clients:
         client.close()
     print(", ".join(f"{name}: {count:,}" for name, count in outcomes.most_common()))
-    slack = {"memory": MEMORY_SLACK, "objects": 2000}
-    grown = [name for name in before if after[name] > before[name] + slack.get(name, 0)]
+    grown = [name for name in before if after[name] > before[name] + SLACK.get(name, 0)]
     for name in before:
         print(f"{name}: {before[name]:,} after the warm-up, {after[name]:,} at the end")
     if psutil.Process().children():
