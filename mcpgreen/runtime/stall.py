@@ -60,8 +60,8 @@ class StallWatch:
         """End the watch. Once this returns, `relieve` is not running and will not run again."""
         with self._relieving:
             self._stopped = True
+        self.note_load(0)
         if self._started:
-            self.note_load(0)
             self.wake()
 
     def _run(self) -> None:

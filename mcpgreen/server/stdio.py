@@ -42,9 +42,9 @@ class _StdioServer:
         self._forcing = False
         self._named: set[str] = set()
         self._watch = StallWatch(service.reactor, lambda: service.scheduler.running, self._relieve)
-        if service.reactor.green:
-            service.scheduler.watch = self._watch
-            service.scheduler.pool.on_load = self._watch.note_load
+        service.scheduler.watch = self._watch
+        # Unpatched, the watch never starts, but a busy thread can starve the hub's in the same way.
+        service.scheduler.pool.on_load = self._watch.note_load
 
     def serve(self) -> None:
         service = self._service
