@@ -37,6 +37,7 @@ class StallWatch:
         self._started = False
         self._stopped = False
         self._turned = True
+        self._busy_threads = 0
         self._usual_switch_seconds = sys.getswitchinterval()
         self.active = False
         self.asleep = True
@@ -46,21 +47,23 @@ class StallWatch:
         self.asleep = False
         if not self._started:
             self._started = True
-            self.note_load(0)
+            self.note_load(self._busy_threads)
             native.start_thread(self._run, "mcpgreen-stall-watch")
         elif self._alarm.locked():
             self._alarm.release()
 
     def note_load(self, busy_threads: int) -> None:
         """Ask for the GIL eagerly, unless several threads would spend their time passing it."""
-        eager = busy_threads < 2 and not self._stopped
+        self._busy_threads = busy_threads
+        # A call that outlives the server could starve the clean-up too.
+        eager = busy_threads > 0 if self._stopped else busy_threads < 2
         sys.setswitchinterval(_EAGER_SWITCH_SECONDS if eager else self._usual_switch_seconds)
 
     def stop(self) -> None:
         """End the watch. Once this returns, `relieve` is not running and will not run again."""
         with self._relieving:
             self._stopped = True
-        self.note_load(0)
+        self.note_load(self._busy_threads)
         if self._started:
             self.wake()
 
