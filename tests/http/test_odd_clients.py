@@ -1,6 +1,8 @@
 """What real HTTP clients and proxies send."""
 
+import contextlib
 import json
+import select
 import socket
 import struct
 import sys
@@ -198,6 +200,66 @@ def test_a_connection_that_is_reset_costs_a_line_at_most(site, sent):
     assert Browser(site).open().call("chatter").status == 200
     assert "Traceback" not in site.stderr[before:]
     assert site.stderr[before:].count("\n") <= len(connections)
+
+
+# Slow clients
+
+
+@pytest.fixture(scope="module")
+def impatient(target):
+    """The server of `--http`, which gives a head and a body half a second each."""
+    source = f"""
+        from gevent import monkey
+        monkey.patch_all()
+        from {target.stem} import server
+        from mcpgreen.server.http.standalone import serve_http
+        serve_http(server.wsgi_app(io_timeout=0.5), "127.0.0.1", 0)
+    """
+    with Site(sys.executable, write(target.with_name("impatient.py"), source)) as site:
+        yield site
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        (f"{HEAD}Slow: ", 400),
+        (f"{HEAD}Content-Length: 60000\r\n\r\n", 400),
+        (f"{HEAD}Transfer-Encoding: chunked\r\n\r\nea60\r\n", 400),
+        (f"{HEAD}Origin: http://foreign.test\r\nContent-Length: 60000\r\n\r\n", 403),
+    ],
+    ids=["head", "body", "chunk", "refused body"],
+)
+def test_a_request_that_trickles_in_is_ended_and_its_rest_is_not_served(impatient, start, status):
+    answers = b""
+    with connect(impatient) as connection, contextlib.suppress(ConnectionError):
+        connection.sendall(start.encode())
+        for _ in range(int(PATIENCE / 0.05)):
+            if not select.select([connection], [], [], 0.05)[0]:
+                connection.sendall(b"x")
+            elif data := connection.recv(65_536):
+                answers += data
+            else:
+                break
+        else:
+            pytest.fail("The connection is still open.")
+    assert [int(part[:3]) for part in answers.split(b"HTTP/1.1 ")[1:]] == [status]
+
+
+def test_a_connection_may_idle_for_longer_than_a_request_may_take(impatient):
+    with connect(impatient) as connection:
+        for _ in range(2):
+            assert not select.select([connection], [], [], 0.7)[0]
+            connection.sendall(REQUEST.encode())
+            answer = connection.recv(65_536)
+            assert answer.startswith(b"HTTP/1.1 200 ")
+            assert answer.count(b"\r\nDate: ") == 1
+
+
+def test_a_content_type_of_email_is_only_unsupported(site):
+    request = REQUEST.replace(
+        "application/json", "multipart/mixed; boundary=x\r\nConnection: close"
+    )
+    assert statuses(site, request) == [415]
 
 
 # Bodies whose end is in doubt

@@ -184,7 +184,8 @@ class ClientSocket:
         if not declared and not environ.get("wsgi.input_terminated"):
             raise Refusal(411, "Content-Length is required.")
         timer = None
-        if self._socket is not None and self._timeout:
+        # Our own server limits the time itself.
+        if "gunicorn.socket" in environ and self._timeout:
             timer = reactor.call_later(self._timeout, self._hang_up)
         try:
             body: bytes = environ["wsgi.input"].read(int(declared) if declared else limit + 1)

@@ -147,7 +147,7 @@ class HttpHandler:
         reply = self._reply
         if type(message) is dict and "id" in message and not request_fault(message):
             try:
-                self._check_stateless(message, meta, exchange.caller)
+                self._check_stateless(environ, message, meta)
             except RpcError as error:
                 if (make := self.service.registry.make_record) is not None:
                     asked = (message["id"], message["method"], object_at(message, "params"))
@@ -161,15 +161,15 @@ class HttpHandler:
         exchange.on_close = lambda _: session.end()
         return reply(session, message, exchange)
 
-    def _check_stateless(self, message: Json, meta: Json, caller: Caller) -> None:
-        method, headers = message["method"], caller.headers
+    def _check_stateless(self, environ: Environ, message: Json, meta: Json) -> None:
+        method, version = message["method"], environ.get("HTTP_MCP_PROTOCOL_VERSION")
         if META_VERSION in meta:
-            check_mirror(VERSION_HEADER, headers.get(VERSION_HEADER), meta[META_VERSION])
+            check_mirror(VERSION_HEADER, version, meta[META_VERSION])
         Peer.from_meta(meta, self.service.versions)
-        check_mirror("Mcp-Method", headers.get("Mcp-Method"), method)
+        check_mirror("Mcp-Method", environ.get("HTTP_MCP_METHOD"), method)
         if method in NAMED_BY:
             target = message["params"].get(NAMED_BY[method])
-            check_mirror("Mcp-Name", headers.get("Mcp-Name"), target)
+            check_mirror("Mcp-Name", environ.get("HTTP_MCP_NAME"), target)
 
     def _session(self, environ: Environ, caller: Caller) -> HttpSession:
         version = environ.get("HTTP_MCP_PROTOCOL_VERSION")

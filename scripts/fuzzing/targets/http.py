@@ -16,7 +16,7 @@ from gevent import pywsgi
 from fuzzing import faults
 from fuzzing.seeds import BREAK, HANDSHAKE, STATELESS, notification
 from fuzzing.served import META, check_frame, initialize, request, server
-from mcpgreen.server.http import standalone
+from mcpgreen.server.http.connection import ConnectionHandler
 
 FAILED = re.compile(rb'^HTTP/1.1 500|^data: .*"error":{"code":-32603', re.MULTILINE)
 FOREIGN = re.compile(r"(https?://)?[a-z.]*foreign\.test(:[0-9]+)?")
@@ -107,16 +107,16 @@ class Peer:
     """A socket that has a request to read, and whose client leaves once a stream is idle."""
 
     def __init__(self, data: bytes) -> None:
-        self._data = data
+        self.recv_into = io.BytesIO(data).readinto
         self.received = b""
 
-    def makefile(self, *mode: Any) -> io.BytesIO:
-        return io.BytesIO(self._data)
-
-    def sendall(self, data: bytes) -> None:
+    def send(self, data: bytes) -> int:
         self.received += data
         if b": keep-alive" in data:
             raise BrokenPipeError
+        return len(data)
+
+    sendall = send
 
     def recv(self, size: int) -> bytes:
         return b""
@@ -150,7 +150,7 @@ def requests(data: bytes) -> None:
     for part in data.split(BREAK)[:6]:
         part = part.replace(b"$SESSION", session, 1)
         peer = Peer(part.replace(b"$LENGTH", b"%d" % len(part.partition(b"\r\n\r\n")[2]), 1))
-        standalone._Handler(peer, ("127.0.0.1", 1), listener).handle()
+        ConnectionHandler(peer, ("127.0.0.1", 1), listener).handle()
         assert not FAILED.search(peer.received), peer.received
         if found := re.search(rb"\r\nMcp-Session-Id: (\S+)", peer.received):
             session = found[1]
