@@ -31,25 +31,38 @@ _LONGEST_NAP = 3600.0
 _LONGEST_MAIN_THREAD_NAP = 0.25
 
 
+def _call_each(actions: list[Callable[[], Any]]) -> None:
+    """Empty the list, which another thread may be emptying too."""
+    while actions:
+        try:
+            action = actions.pop()
+        except IndexError:
+            return
+        action()
+
+
 class Event:
     """A flag that any thread or greenlet can set, and any can wait for."""
 
-    __slots__ = ("_wakers", "is_set")
+    __slots__ = ("_actions", "_wakers", "is_set")
 
     def __init__(self) -> None:
         self.is_set = False
         self._wakers: list[Callable[[], Any]] = []
+        self._actions: list[Callable[[], Any]] = []
 
     def set(self) -> None:
         """Raise the flag and wake the waiters."""
         self.is_set = True
-        self.nudge()
+        if self._actions:
+            _call_each(self._actions)
+        _call_each(self._wakers)
 
     def when_set(self, action: Callable[[], Any]) -> None:
-        """Call `action`, which must not wait, when the flag rises. It may be called twice."""
-        self._wakers.append(action)
+        """Call `action`, which must not wait, once, when the flag is or becomes raised."""
+        self._actions.append(action)
         if self.is_set:
-            action()
+            _call_each(self._actions)
 
     def clear(self) -> None:
         """Lower the flag."""
@@ -57,13 +70,7 @@ class Event:
 
     def nudge(self) -> None:
         """End every `nap` without raising the flag."""
-        wakers = self._wakers
-        while wakers:
-            try:
-                wake = wakers.pop()
-            except IndexError:
-                return
-            wake()
+        _call_each(self._wakers)
 
     def wait(self, timeout: float = FOREVER) -> bool:
         """Wait for the flag, and return whether it rose in time."""

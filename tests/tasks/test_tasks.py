@@ -185,6 +185,61 @@ def test_closing_leaves_the_task_for_another_process(site, gate):
 
 
 @pytest.mark.parametrize(
+    "taken",
+    [
+        "Client.http(url, auth='ann').task(task_id)",
+        "Client.http(url, auth='ann', extensions=[passing]).task(task_id)",
+        "Client.http(url, auth='ann').submit_tool('job', {'gate': gate})",
+        "Client.http(url, auth='ann', extensions=[passing]).submit_tool('job', {'gate': gate})",
+    ],
+)
+def test_a_program_that_keeps_no_client_and_exits_has_still_cancelled(site, gate, stack, taken):
+    owner = stack.enter_context(Client.http(site.url, auth="ann"))
+    begun = "" if "submit_tool" in taken else owner.submit_tool("job", gate.arguments).task_id
+    source = f"""
+        import os, sys
+        from mcpgreen import Client, Extension
+
+        url, task_id, gate = sys.argv[1:]
+        passing = Extension(wrap=lambda request, proceed: proceed())
+        pending = {taken}
+        print(pending.task_id, pending.cancel(), flush=True)
+        os._exit(0)
+    """
+    task_id, was_cancelled = run_python(source, site.url, begun, gate.path).stdout.split()
+    assert was_cancelled == "True"
+    with pytest.raises(RequestCancelled):
+        owner.task(task_id).result(10)
+
+
+def test_a_timeout_cancels_the_task_of_a_client_that_was_not_kept(site, gate, stack):
+    owner = stack.enter_context(Client.http(site.url, auth="ann"))
+    pending = owner.submit_tool("job", gate.arguments)
+    with pytest.raises(RequestTimeout):
+        Client.http(site.url, auth="ann").task(pending.task_id, timeout=0.1).result(10)
+    with pytest.raises(RequestCancelled):
+        pending.result(10)
+
+
+def test_cancelling_is_false_when_the_server_refuses(site, gate, stack):
+    owner = stack.enter_context(Client.http(site.url, auth="ann"))
+    other = stack.enter_context(Client.http(site.url, auth="bob"))
+    pending = owner.submit_tool("job", gate.arguments)
+    assert not other.task(pending.task_id).cancel()
+    gate.open()
+    assert pending.result(10).text == "done"
+
+
+def test_a_server_that_is_slow_to_start_keeps_its_tasks(gate):
+    with Client.stdio("sh", ["-c", 'sleep 2.2; exec "$@"', "sh", *SERVE, JOBS]) as client:
+        assert client.protocol_version == STATELESS
+        pending = client.submit_tool("job", gate.arguments)
+        assert pending.task_id
+        gate.open()
+        assert pending.result(10).text == "done"
+
+
+@pytest.mark.parametrize(
     ("tool", "token"),
     [("job", "bob.jobs.chosen"), ("guarded", "ann.chosen"), ("chosen", "ann.jobs")],
 )

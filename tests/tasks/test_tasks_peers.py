@@ -10,7 +10,7 @@ from mcpgreen import (
     RequestCancelled,
     RpcError,
 )
-from tests.support import HANDSHAKE, STATELESS
+from tests.support import HANDSHAKE, STATELESS, eventually
 from tests.support.web import JSON, answer, scripted_site
 from tests.tasks.helping import HAS_TASKS
 
@@ -101,6 +101,16 @@ def test_odd_tasks(scripted, first, then, error):
     else:
         with pytest.raises(error):
             pending.result(5)
+
+
+def test_closing_fails_a_waiter_that_has_had_progress(scripted):
+    client = scripted({"pollIntervalMs": 60_000, "statusMessage": "Begun"}, DONE)
+    reports = []
+    pending = client.submit_tool("job", on_progress=lambda *report: reports.append(report))
+    eventually(lambda: pending.done() or reports)
+    client.close()
+    with pytest.raises(ConnectionFailed, match="closed"):
+        pending.result(5)
 
 
 def test_closing_fails_a_waiter_between_two_looks(scripted):

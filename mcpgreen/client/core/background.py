@@ -17,6 +17,7 @@ from mcpgreen.client.core.pending import PendingCall
 from mcpgreen.client.core.session import MAX_IN_FLIGHT, ClientSession, too_many_requests
 from mcpgreen.runtime.scope import Scope, current_scope
 from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.waiting import Outcome
 
 _MAX_THREADS = 1024
 # Each session's threads and unfinished calls. These threads are not those that run callbacks,
@@ -45,6 +46,7 @@ class BackgroundCall(PendingCall[Any]):
         """Begin the call, without waiting for it to be sent."""
         session, scope = self.session, _CallScope()
         self._scope = scope
+        self._finished: Outcome[None] = Outcome()
         fresh: tuple[ThreadPool, set[Scope]] = (ThreadPool(_MAX_THREADS, "mcpgreen-call"), set())
         threads, unfinished = _workers.setdefault(session, fresh)
         if len(unfinished) >= MAX_IN_FLIGHT:
@@ -64,6 +66,7 @@ class BackgroundCall(PendingCall[Any]):
                 self._end(error)
             finally:
                 unfinished.discard(scope)
+                self._finished.settle(None)
 
         context, reactor = contextvars.copy_context(), session.connection.reactor
         if reactor.green:
@@ -74,3 +77,5 @@ class BackgroundCall(PendingCall[Any]):
 
     def _stop(self, reason: str) -> None:
         self._scope.mark_cancelled()
+        if self._task_id is not None:
+            self._cancelling = self._finished

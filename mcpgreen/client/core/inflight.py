@@ -27,7 +27,6 @@ _LAST_LOOK_SECONDS = 0.01
 # A task that a server has just made can be cancelled only by its id, which is on its way. Over
 # HTTP, cancelling the request would close the response that brings it.
 _TASK_ID_SECONDS = 0.5
-_CANCEL_SECONDS = 2.0
 
 
 def call(
@@ -69,7 +68,6 @@ class InFlight(PendingCall[Any], Outgoing):
     _last_look_until = 0.0
     _abandon_job: Callable[[], Any] | None = None
     _following: Following | None = None
-    _cancelling: Outcome[None] | None = None
 
     def start(self) -> InFlight:
         """Send the request, waiting first if the server is behind with its reading."""
@@ -114,13 +112,6 @@ class InFlight(PendingCall[Any], Outgoing):
         else:
             self._following.take(task)
         return self
-
-    def cancel(self) -> bool:
-        was_in_time = super().cancel()
-        if was_in_time and self._cancelling is not None:
-            # The program may be about to exit, and the task would outlive it.
-            self._cancelling.ready.wait(_CANCEL_SECONDS)
-        return was_in_time
 
     def ask_server(self, method: str, params: Json, is_long: bool = False) -> Json:
         """Make a request about the task."""

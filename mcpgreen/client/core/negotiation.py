@@ -15,6 +15,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import Implementation
 from mcpgreen.protocol.messages import META_SERVER_INFO, as_text, object_at
 from mcpgreen.protocol.revisions import Revision
+from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.runtime.errands import Errands
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event
@@ -99,7 +100,7 @@ class Negotiation:
             self._wait_for(discovery, handshake)
             if discovery.error is None and discovery.ready.is_set:
                 self._wait([handshake], _LATE_HANDSHAKE_SECONDS)
-            if handshake.value is not None:
+            if handshake.value is not None and not self._still_has_tasks(discovery, revision):
                 # The server has entered the handshake, whatever else it can do.
                 self._finish_handshake(handshake)
                 return
@@ -131,6 +132,13 @@ class Negotiation:
             ):
                 raise discovery.error
         self._finish_handshake(handshake)
+
+    def _still_has_tasks(self, discovery: Reply, revision: Revision) -> bool:
+        """Whether a server would lose its tasks in the handshake era, and can still leave that."""
+        if not has_tasks(revision, object_at(discovery.value or {}, "capabilities")):
+            return False
+        again = self._discover(revision)
+        return self._wait([again], PROBE_PATIENCE) and again.error is None
 
     def _discover(self, revision: Revision) -> Reply:
         params = {"_meta": self._session.stateless_meta(revision)}

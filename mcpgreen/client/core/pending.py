@@ -15,7 +15,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.scope import current_scope
-from mcpgreen.runtime.waiting import FOREVER, Event
+from mcpgreen.runtime.waiting import FOREVER, Event, Outcome
 
 logger = logging.getLogger("mcpgreen")
 
@@ -23,6 +23,7 @@ T = TypeVar("T")
 OnProgress = Callable[[float, "float | None", "str | None"], Any]
 
 _MAX_UNREAD_PROGRESS = 1000
+_CANCEL_SECONDS = 2.0
 
 
 class PendingCall(Generic[T]):
@@ -35,6 +36,8 @@ class PendingCall(Generic[T]):
     _timer: Timer | None = None
     _keep_alive: Any = None
     _task_id: str | None = None
+    # Once its task is being cancelled: that request's outcome.
+    _cancelling: Outcome[Any] | None = None
     # Told the id, if the server answers with a task.
     on_task: Callable[[str], Any] | None = None
 
@@ -82,8 +85,17 @@ class PendingCall(Generic[T]):
         return self.ended.is_set
 
     def cancel(self) -> bool:
-        """Tell the server to stop; `result()` then raises RequestCancelled. False if too late."""
-        return self._abort(RequestCancelled(f"The call to {self._label} was cancelled."))
+        """Tell the server to stop; `result()` then raises RequestCancelled.
+
+        Returns False if the call had already ended, or if the request to cancel its task failed.
+        """
+        if not self._abort(RequestCancelled(f"The call to {self._label} was cancelled.")):
+            return False
+        if self._cancelling is None:
+            return True
+        # The program may be about to exit, and the task would outlive it.
+        self._cancelling.ready.wait(_CANCEL_SECONDS)
+        return self._cancelling.error is None
 
     def raw_result(self, timeout: float | None = None) -> Json:
         """Wait for the result as JSON. Whatever interrupts the wait cancels the call."""
@@ -181,8 +193,12 @@ class PendingCall(Generic[T]):
     def _abort(self, error: MCPError) -> bool:
         if self._outcomes or self._generation != fork.generation:
             return False
+        client = self._keep_alive
         self._end(error)
         self._stop(str(error))
+        if self._cancelling is not None:
+            # A client that nothing refers to is closed, and this one has yet to tell the server.
+            self._cancelling.ready.when_set(lambda: client)
         return self._outcomes[0] is error
 
     def _end(self, outcome: Json | BaseException) -> None:

@@ -84,9 +84,8 @@ class Following:
             self._retry(error)
 
     def cancel(self) -> None:
-        """Ask the server to stop the task."""
-        with contextlib.suppress(MCPError):
-            self._ask("tasks/cancel")
+        """Ask the server to stop the task, or raise MCPError."""
+        self._ask("tasks/cancel")
 
     def _ask(self, method: str, **more: Any) -> Json:
         params = {"taskId": self.task_id, **more}
@@ -121,7 +120,8 @@ class Following:
             except MCPError as error:
                 # There is no way to give the task an error, and it must not wait for ever.
                 if not self.is_taken_up:
-                    self.cancel()
+                    with contextlib.suppress(MCPError):
+                        self.cancel()
                 return error
             self._heard_at = monotonic()
         if answers := {key: self._answers[key] for key in asked if key in self._answers}:
