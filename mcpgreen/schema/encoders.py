@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, TypeVar, get_args, get_origin
 
 from mcpgreen.protocol.record import Record
 
@@ -38,11 +38,14 @@ def encoder_for(kind: type, encoders: Encoders) -> Encoder | None:
 
 
 def may_be_encoded(hint: Any, encoders: Encoders) -> bool:
-    """Whether a value annotated with this class might go out through an encoder."""
-    if not isinstance(hint, type) or hint in JSON_TYPES:
+    """Whether a value with this annotation might itself be converted by an encoder."""
+    kind = get_origin(hint) or hint
+    if getattr(kind, "_name", None) == "Literal":
+        return any(may_be_encoded(type(option), encoders) for option in get_args(hint))
+    if not isinstance(kind, type) or kind in JSON_TYPES:
         return False
-    return encoder_for(hint, encoders) is not None or any(
-        hint in kind.__mro__ for table in encoders for kind in table
+    return encoder_for(kind, encoders) is not None or any(
+        kind in subclass.__mro__ for table in encoders for subclass in table
     )
 
 

@@ -50,11 +50,15 @@ def is_field_info(value: Any) -> bool:
     )
 
 
-def keywords_from(markers: Iterable[Any], json_type: Any) -> Json:
-    """Turn the extras of an `Annotated` into JSON Schema keywords. Unknown ones are ignored."""
+def keywords_from(markers: Iterable[Any], schema: Json) -> Json:
+    """Turn the extras of an `Annotated` into keywords for `schema`. Unknown ones are ignored."""
     keywords: Json = {}
-    noun = _LENGTH_NOUNS.get(str(json_type), "Length")
-    names = {**_KEYWORDS, "min_length": f"min{noun}", "max_length": f"max{noun}"}
+    names = list(_KEYWORDS.items())
+    # Each type has its own keywords for length, so a union may need several.
+    for option in schema.get("anyOf", [schema]):
+        if option.get("type") != "null":
+            noun = _LENGTH_NOUNS.get(str(option.get("type")), "Length")
+            names += [("min_length", f"min{noun}"), ("max_length", f"max{noun}")]
     for marker in markers:
         if isinstance(marker, str):
             keywords["description"] = marker
@@ -62,8 +66,8 @@ def keywords_from(markers: Iterable[Any], json_type: Any) -> Json:
             keywords.update(marker)
         else:
             if isinstance(nested := getattr(marker, "metadata", None), list):
-                keywords.update(keywords_from(nested, json_type))
-            for attribute, keyword in names.items():
+                keywords.update(keywords_from(nested, schema))
+            for attribute, keyword in names:
                 value = getattr(marker, attribute, None)
                 if isinstance(value, (str, int, float)):
                     keywords[keyword] = value

@@ -74,7 +74,6 @@ def see_raw_values(markers: Sequence[Any]) -> bool:
 def validating(hint: Any, markers: Sequence[Any], build: Build | None) -> Build:
     """Return a function that has Pydantic make the value. `build` is our own way to make one."""
     pydantic = sys.modules["pydantic"]
-
     theirs = [marker for marker in _flat(markers) if is_pydantics(marker)]
     adapter = None
     try:
@@ -91,10 +90,15 @@ def validating(hint: Any, markers: Sequence[Any], build: Build | None) -> Build:
         try:
             return adapter.validate_json(encode(value))
         except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise InvalidValue(first["msg"].rstrip("."), first["loc"]) from None
+            raise first_fault(error) from None
 
     return validate
+
+
+def first_fault(error: Any) -> InvalidValue:
+    """Convert the first fault in a Pydantic ValidationError."""
+    first = error.errors()[0]
+    return InvalidValue(first["msg"].rstrip("."), first["loc"])
 
 
 def _flat(markers: Sequence[Any]) -> list[Any]:

@@ -19,7 +19,7 @@ from mcpgreen.protocol.codec import decode
 from mcpgreen.protocol.content import to_base64
 from mcpgreen.protocol.record import Record
 from mcpgreen.schema.encoders import Encoder, current_encoders, encoder_for
-from mcpgreen.schema.models import dump_pydantic, is_database_model
+from mcpgreen.schema.models import dump_pydantic, is_database_model, is_pydantic
 
 Step = Callable[[Any], Any]
 
@@ -29,7 +29,6 @@ MAX_ITEMS = 1_000_000
 LONG_LIST = 12
 _MOST_STEPS = 2048
 _steps: dict[type, Step] = {}
-_PYDANTICS = ("pydantic", "pydantic.v1")
 ALREADY_PLAIN = frozenset({str, int, bool, type(None)})
 # Looked for only where the program has imported them, which costs us no import.
 _EXACT_AS_TEXT = {
@@ -117,7 +116,7 @@ class Fields:
     """The step from a dataclass or an attrs class to the dict of its shared fields."""
 
     def __init__(self, kind: type) -> None:
-        self.names = shared_fields(kind)
+        self.names = [field.name for field in shared_fields(kind)]
 
     def __call__(self, value: Any) -> dict[str, Any]:
         return {name: getattr(value, name) for name in self.names}
@@ -171,8 +170,7 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
     kind = type(value)
     if (step := step_for(value) if value.__class__ is kind else _find_step(value)) is not None:
         return step(value)
-    is_pydantic = any(is_loaded_type(value, f"{name}.main", "BaseModel") for name in _PYDANTICS)
-    if is_pydantic and not is_database_model(kind):
+    if is_pydantic(value.__class__) and not is_database_model(kind):
         return dump_pydantic(value, to_plain)
     if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
@@ -201,13 +199,13 @@ def _from_multidict(value: Any) -> Any:
     return {key: items[0] if len(items) == 1 else items for key, items in value.lists()}
 
 
-def shared_fields(kind: Any) -> list[str]:
-    """Name the fields of a dataclass or attrs class that go out: those with no underscore."""
+def shared_fields(kind: Any) -> list[Any]:
+    """Return the fields of a dataclass or attrs class, but for those that start with `_`."""
     if hasattr(kind, "__attrs_attrs__"):
         fields = kind.__attrs_attrs__
     else:
         fields = sys.modules["dataclasses"].fields(kind)
-    return [field.name for field in fields if not field.name.startswith("_")]
+    return [field for field in fields if not field.name.startswith("_")]
 
 
 def _is_row(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the fields of dataclasses, attrs classes, named tuples, TypedDicts and Pydantic models."""
+"""Reads the fields of dataclasses, attrs classes, named tuples and TypedDicts."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import typing
 from functools import partial
 from typing import Any, Callable, NamedTuple
 
-from mcpgreen.protocol.codec import Json, encode
+from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import is_field_info
-from mcpgreen.schema.hints import Namespace, UnsupportedType, class_annotations, resolve
+from mcpgreen.schema.hints import Namespace, class_annotations, resolve
 from mcpgreen.schema.plain import shared_fields
-from mcpgreen.schema.validator import InvalidValue, subschemas
 
 NO_DEFAULT: Any = object()
+NULL = {"type": "null"}
 
 
 class Slot(NamedTuple):
@@ -55,7 +55,10 @@ def is_typed_dict(kind: type) -> bool:
 
 
 def slots_of(kind: Any, output: bool) -> list[Slot] | None:
-    """Return what a class takes or, with `output`, what it gives. None if it is no record."""
+    """Return the fields that a class is made from or, with `output`, those that it sends.
+
+    Returns None for a class that has no declared fields.
+    """
     hints = class_annotations(kind)
 
     def slot(name: str, optional: bool, default: Any = NO_DEFAULT, fallback: Any = None) -> Slot:
@@ -71,9 +74,10 @@ def slots_of(kind: Any, output: bool) -> list[Slot] | None:
     if not (hasattr(kind, "__attrs_attrs__") or hasattr(kind, "__dataclass_fields__")):
         return None
     if output:
-        fields = getattr(kind, "__attrs_attrs__", None) or dataclasses.fields(kind)
-        unset = {field.name: None for field in fields if field.default is None}
-        return [slot(name, False, unset.get(name, NO_DEFAULT)) for name in shared_fields(kind)]
+        return [
+            slot(field.name, False, None if field.default is None else NO_DEFAULT)
+            for field in shared_fields(kind)
+        ]
     slots = []
     for field in getattr(kind, "__attrs_attrs__", ()):
         if field.init:
@@ -101,77 +105,17 @@ def _is_required_key(kind: Any, name: str, annotation: Any, namespace: Namespace
     return name in kind.__required_keys__
 
 
-def pydantic_schema(kind: Any, output: bool, definitions: Json) -> Json:
-    """Return a model's schema in our plain style, adding recursive parts to `definitions`."""
-    try:
-        if hasattr(kind, "model_json_schema"):
-            schema = kind.model_json_schema(mode="serialization" if output else "validation")
-        elif hasattr(kind, "__pydantic_validator__"):
-            schema = sys.modules["pydantic"].TypeAdapter(kind).json_schema()
-        else:
-            schema = kind.schema(ref_template="#/$defs/{model}")
-    except Exception as error:
-        raise UnsupportedType(f"{kind.__name__} has no JSON Schema ({error})") from None
-    schema = dict(schema)
-    named = schema.pop("$defs", None) or schema.pop("definitions", {})
-
-    def inline(node: Any, open_names: tuple[str, ...]) -> Any:
-        if isinstance(node, list):
-            return [inline(item, open_names) for item in node]
-        if not isinstance(node, dict):
-            return node
-        if not isinstance(node.get("$ref"), str):
-            return {key: inline(item, open_names) for key, item in node.items()}
-        name = node["$ref"].rpartition("/")[2]
-        if name in open_names:
-            if name not in definitions:
-                definitions[name] = {}
-                definitions[name] = inline(named[name], (name,))
-            return node
-        beside = {key: item for key, item in node.items() if key != "$ref"}
-        return {**inline(named[name], (*open_names, name)), **beside}
-
-    plain: Json = inline(schema, ())
-    for node in list(subschemas([plain, list(definitions.values())])):
-        _make_plain(node, output)
-    return plain
-
-
 def or_null(schema: Json) -> Json:
-    """Widen a result's field for the old habit of writing `name: str = None`."""
-    null = {"type": "null"}
-    return schema if not schema or null in schema.get("anyOf", ()) else {"anyOf": [schema, null]}
+    """Let a result's field be null too, for the old habit of writing `name: str = None`."""
+    return (
+        schema if not schema or NULL in schema.get("anyOf", ()) else {"anyOf": [schema, {**NULL}]}
+    )
 
 
-def _make_plain(node: Json, output: bool) -> None:
-    node.pop("discriminator", None)
-    if output:
-        node.pop("format", None)
-    if node.get("type") == "array":
-        node.setdefault("items", {})
-    if node.get("type") != "object":
-        return
-    for name, field in node.setdefault("properties", {}).items():
-        if output and field.get("default", NO_DEFAULT) is None:
-            node["properties"][name] = or_null(field)
-        if output or name in node.get("required", ()) or "anyOf" not in field:
-            continue
-        options = [option for option in field.pop("anyOf") if option != {"type": "null"}]
-        field.update(options[0] if len(options) == 1 else {"anyOf": options})
-        if field.get("default", NO_DEFAULT) is None:
-            del field["default"]
-
-
-def build_pydantic(kind: Any, value: Any) -> Any:
-    """Make a model from valid JSON, reporting its own validators' refusals."""
-    try:
-        if hasattr(kind, "model_validate_json"):
-            return kind.model_validate_json(encode(value))
-        if hasattr(kind, "__pydantic_validator__"):
-            return kind.__pydantic_validator__.validate_json(encode(value))
-        return kind.parse_obj(value)
-    except ValueError as error:
-        if not hasattr(error, "errors"):
-            raise
-        first = error.errors()[0]
-        raise InvalidValue(first["msg"], first["loc"]) from None
+def without_null(schema: Json) -> Json:
+    """Take null out of a union. An argument that may be None is left out instead."""
+    if NULL not in schema.get("anyOf", ()):
+        return schema
+    options = [option for option in schema["anyOf"] if option != NULL]
+    rest = {key: value for key, value in schema.items() if key != "anyOf"}
+    return {**(options[0] if len(options) == 1 else {"anyOf": options}), **rest}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 import enum
 import re
@@ -19,15 +18,14 @@ from mcpgreen.schema.encoders import Encoders, may_be_encoded
 from mcpgreen.schema.field import keywords_from
 from mcpgreen.schema.generics import bindings_for_field, bindings_of, bound, with_bindings
 from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
-from mcpgreen.schema.models import is_database_model, is_pydantic, pydantic_fields
+from mcpgreen.schema.models import is_database_model, is_pydantic
 from mcpgreen.schema.plain import Unencodable, to_plain
 from mcpgreen.schema.quick import PYTHON_TYPES
-from mcpgreen.schema.records import NO_DEFAULT, Slot
+from mcpgreen.schema.records import NO_DEFAULT, NULL, Slot
 from mcpgreen.schema.scalars import Shape, scalar_shape
 from mcpgreen.schema.sloppy import mend
 from mcpgreen.schema.validator import InvalidValue, Validator
 
-_NULL = {"type": "null"}
 _ANY_JSON = ["string", "number", "boolean", "array", "object", "null"]
 _MOST_OPEN_TYPES = 40
 _UNIONS = (typing.Union, getattr(types, "UnionType", typing.Union))
@@ -86,16 +84,13 @@ class Shaper:
         hint = bound(resolve(annotation, namespace, self.missing_as_any), namespace)
         origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
         if hint is None or hint is type(None):
-            return Shape(dict(_NULL))
+            return Shape(dict(NULL))
         if hint is Any or hint is object or isinstance(hint, typing.TypeVar):
             return Shape({})
-        if self._encoders and self._is_encoded(origin, args):
+        if self._encoders and may_be_encoded(hint, self._encoders):
             return Shape({})
         if origin is typing.Annotated:
-            schema, build = self.shape(args[0], namespace)
-            if self._encoders and not schema:
-                return Shape({})
-            return self._annotated(Shape(schema, build), args[0], args[1:])
+            return self._annotated(self.shape(args[0], namespace), args[0], args[1:])
         if origin in _UNIONS:
             return self._union(self._members(args, namespace))
         if getattr(origin, "_name", None) == "Literal":
@@ -134,9 +129,9 @@ class Shaper:
                 schema, builders[key] = self.shape(slot.annotation, slot.namespace)
             except UnsupportedType as error:
                 raise UnsupportedType(f"{slot.name}: {error}") from None
-            takes_null = False
+            takes_null = not self._output and NULL in schema.get("anyOf", ())
             if not self._output:
-                schema, takes_null = _without_null(schema)
+                schema = records.without_null(schema)
             elif slot.default is None:
                 schema = records.or_null(schema)
             if takes_null and not slot.optional:
@@ -192,13 +187,15 @@ class Shaper:
         return Shape(schema, build)
 
     def _annotated(self, inner: Shape, hint: Any, extras: abc.Sequence[Any]) -> Shape:
-        schema = _with_keywords(inner.schema, extras)
+        if self._encoders and not inner.schema:
+            return Shape({})
+        schema = {**inner.schema, **keywords_from(extras, inner.schema)}
         if self._output or not self.runs_validators or "pydantic" not in sys.modules:
             return Shape(schema, inner.build)
         from mcpgreen.schema import markers
 
         options = inner.schema.get("anyOf", [inner.schema])
-        types_ = {str(option.get("type")) for option in options if option != _NULL}
+        types_ = {str(option.get("type")) for option in options if option != NULL}
         if not markers.need_pydantic(extras, types_.pop() if len(types_) == 1 else None):
             return Shape(schema, inner.build)
         if markers.see_raw_values(extras):
@@ -206,8 +203,8 @@ class Shaper:
             if self.admits_raw_values:
                 ours = [each for each in extras if not markers.is_pydantics(each)]
                 anything: Json = {"type": _ANY_JSON}
-                schema = {"anyOf": [anything, _NULL]} if _NULL in options else anything
-                schema = {**schema, **keywords_from(ours, options[0].get("type"))}
+                schema = {"anyOf": [anything, NULL]} if NULL in options else anything
+                schema = {**schema, **keywords_from(ours, inner.schema)}
         return Shape(schema, markers.validating(hint, extras, inner.build))
 
     def _class(self, kind: Any, args: list[Any]) -> Shape:
@@ -220,41 +217,10 @@ class Shaper:
         if self._output and is_database_model(kind):
             raise UnsupportedType(f"{kind.__qualname__} is a database model")
         if is_pydantic(kind) or (not self._output and "__pydantic_validator__" in vars(kind)):
-            if self._output and (fields := self._fields_that_differ(kind)):
-                return Shape({"type": "object", "properties": fields})
-            schema = records.pydantic_schema(kind, self._output, self._definitions)
-            return Shape(schema, lambda value: records.build_pydantic(kind, value))
+            from mcpgreen.schema.model_shapes import model_shape
+
+            return model_shape(kind, self._output, self._definitions, self._encoders)
         return self._maybe_recursive(kind, args, lambda: self._record(kind, args))
-
-    def _is_encoded(self, origin: Any, args: tuple[Any, ...]) -> bool:
-        kinds = map(type, args) if getattr(origin, "_name", None) == "Literal" else [origin]
-        return any(may_be_encoded(kind, self._encoders) for kind in kinds)
-
-    def _fields_that_differ(self, model: Any) -> Json | None:
-        """Describe a Pydantic model's fields if it holds what we do not send as Pydantic would."""
-        seen: list[Any] = []
-
-        def differs(hint: Any) -> bool:
-            origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
-            if self._is_encoded(origin, args) or any(map(differs, args)):
-                return True
-            if not isinstance(origin, type) or origin in seen:
-                return False
-            seen.append(origin)
-            if is_database_model(origin):
-                return True
-            if is_pydantic(origin):
-                return any(differs(inner) for _, inner in pydantic_fields(origin).values())
-            slots = records.slots_of(origin, True) or ()
-            with contextlib.suppress(UnsupportedType):
-                return any(differs(resolve(slot.annotation, slot.namespace)) for slot in slots)
-            return False
-
-        if not differs(model):
-            return None
-        if getattr(model, "__pydantic_root_model__", False):
-            raise UnsupportedType(f"{model.__qualname__} may come out as anything")
-        return {key: {} for key, _ in pydantic_fields(model).values()}
 
     def _record(self, kind: Any, args: list[Any]) -> Shape:
         slots = records.slots_of(kind, self._output)
@@ -307,7 +273,7 @@ class Shaper:
                 shapes.append(self.shape(member, namespace))
             except UnsupportedType as error:
                 refusal = refusal or error
-        if refusal and (not self.takes_parts or all(shape.schema == _NULL for shape in shapes)):
+        if refusal and (not self.takes_parts or all(shape.schema == NULL for shape in shapes)):
             raise refusal
         return shapes
 
@@ -320,7 +286,7 @@ class Shaper:
         schema = {} if {} in options else options[0] if len(options) == 1 else {"anyOf": options}
         if not any(member.build for member in members):
             return Shape(schema)
-        real = [member for member in members if member.schema != _NULL]
+        real = [member for member in members if member.schema != NULL]
         if len(real) == 1:
             return Shape(schema, lambda v: None if v is None else _built(real[0].build, v))
         validators: list[Validator] = []
@@ -436,19 +402,6 @@ def _mapping(key: Shape, item: Shape, container: Callable[[Any], Any]) -> Shape:
             {_built(build_key, k, k): _built(item.build, each, k) for k, each in value.items()}
         ),
     )
-
-
-def _with_keywords(schema: Json, markers: abc.Sequence[Any]) -> Json:
-    kinds = [option.get("type") for option in schema.get("anyOf", [schema])]
-    return {**schema, **keywords_from(markers, kinds[0])}
-
-
-def _without_null(schema: Json) -> tuple[Json, bool]:
-    if _NULL not in schema.get("anyOf", ()):
-        return schema, False
-    options = [option for option in schema["anyOf"] if option != _NULL]
-    rest = {key: value for key, value in schema.items() if key != "anyOf"}
-    return {**(options[0] if len(options) == 1 else {"anyOf": options}), **rest}, True
 
 
 def _is_open(schema: Json) -> bool:

@@ -117,7 +117,11 @@ class Signature:
             if self._build is None:
                 return arguments
             if self._inferred is not None:
-                return self._convert_what_fits(arguments, self._inferred, self._build)  # type: ignore[no-any-return]
+                # An explicit schema has the last word, so convert only what fits the annotations.
+                mended = mend(arguments, self._inferred.schema, self._inferred.schema)
+                if not self._inferred.is_valid(mended):
+                    return arguments
+                arguments = mended
             return self._build(arguments)  # type: ignore[no-any-return]
         except InvalidValue as error:
             raise BadArguments(f"Invalid argument '{path_text(error.path)}': {error}.") from None
@@ -195,8 +199,10 @@ class Signature:
             else:
                 default = NO_DEFAULT if parameter.default is Parameter.empty else parameter.default
                 slots.append(Slot(parameter.name, hint, self._namespace, has_default, default))
-                if aliases := self._aliases_of(slots[-1]):
-                    self._other_names.update(dict.fromkeys(aliases[1:], aliases[0]))
+                # The shaper raises it again below, with the parameter's name.
+                with contextlib.suppress(UnsupportedType):
+                    if aliases := with_field_info(slots[-1]).aliases:
+                        self._other_names.update(dict.fromkeys(aliases[1:], aliases[0]))
         schema, build = shaper.object(slots, others)
         if others is not None and withheld:
             # Through **kwargs, a caller could otherwise set what the program has fixed.
@@ -204,14 +210,6 @@ class Signature:
         if self._hidden_defaults:
             build = partial(_with_defaults, build or dict, self._hidden_defaults)
         return shaper.complete(schema), build
-
-    @staticmethod
-    def _aliases_of(slot: Slot) -> tuple[str, ...]:
-        try:
-            return with_field_info(slot).aliases
-        except UnsupportedType:
-            # The shaper raises it again, with the parameter's name.
-            return ()
 
     def _has_shape(self, hint: Any) -> bool:
         """Whether JSON has all of a type. If not, a parameter that can be left out is."""
@@ -257,14 +255,6 @@ class Signature:
             return re.search(rf"\b{kind.__name__}\b", str(parameter.annotation)) is not None
         is_container = isinstance(typing.get_origin(hint), type) and not _may_wrap(hint)
         return hint is kind or (not is_container and kind in typing.get_args(hint))
-
-    @staticmethod
-    def _convert_what_fits(
-        arguments: Json, inferred: Validator, build: Callable[[Any], Any]
-    ) -> Any:
-        """An explicit schema has the last word, so annotations only convert where they agree."""
-        mended = mend(arguments, inferred.schema, inferred.schema)
-        return build(mended) if inferred.is_valid(mended) else arguments
 
 
 # The type of a default such as a connection or a function, which no client could supply.

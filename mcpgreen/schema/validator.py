@@ -142,28 +142,6 @@ def subschemas(node: Any) -> Iterator[Json]:
                 yield from subschemas(child)
 
 
-def follow(reference: str, root: Json) -> Any:
-    """Return the part of `root` that a `$ref` names by pointer, `$id` or `$anchor`, or None."""
-    from urllib.parse import unquote, urljoin
-
-    address, _, fragment = reference.partition("#")
-    node: Any = root
-    if address:
-        base = str(root.get("$id", ""))
-        by_id = {urljoin(base, str(s["$id"])): s for s in subschemas(root) if "$id" in s}
-        node = by_id.get(urljoin(base, address))
-    if fragment and not fragment.startswith("/"):
-        named = [each for each in subschemas(node) if each.get("$anchor") == fragment]
-        return named[0] if len(named) == 1 else None
-    for step in unquote(fragment).split("/")[1:]:
-        if isinstance(node, list):
-            node = {str(index): item for index, item in enumerate(node)}
-        if not isinstance(node, dict):
-            return None
-        node = node.get(step.replace("~1", "/").replace("~0", "~"))
-    return node
-
-
 def path_text(path: Sequence[str | int]) -> str:
     """Write a path as `order.lines[2].price`."""
     return "".join(f"[{s}]" if isinstance(s, int) else f".{s:.60}" for s in path).removeprefix(".")

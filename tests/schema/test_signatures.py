@@ -366,3 +366,55 @@ def test_postponed_annotations_in_modern_syntax():
     """
     expected = '["Node(value=None, next=Node(value=1, next=None))","Context"]\n'
     assert run_python(program).stdout == expected
+
+
+@pytest.mark.parametrize("hint", [Union[None, list[int]], Union[str, list[int]]])
+def test_a_length_bounds_a_list_wherever_it_stands_in_a_union(hint):
+    def tool(x: Annotated[hint, Field(max_length=1)]): ...
+
+    signature = Signature(tool, Context)
+    assert signature.bind({"x": [1]}) == {"x": [1]}
+    with pytest.raises(BadArguments, match="maxItems 1"):
+        signature.bind({"x": [1, 2]})
+
+
+def test_an_optional_field_of_a_model_keeps_its_own_description():
+    class Address(pydantic.BaseModel):
+        """A postal address."""
+
+        floor: Optional[int] = None
+
+    class Order(pydantic.BaseModel):
+        billing: Optional[Address] = pydantic.Field(None, description="Where to bill")
+
+    def tool(order: Order): ...
+
+    billing = Signature(tool, Context).schema["properties"]["order"]["properties"]["billing"]
+    assert billing["description"] == "Where to bill"
+    assert "default" not in billing
+    assert billing["properties"] == {"floor": {"title": "Floor", **INTEGER}}
+
+
+def test_a_models_refusal_ends_in_one_full_stop():
+    class Order(pydantic.BaseModel):
+        sku: str
+
+        @pydantic.field_validator("sku")
+        @classmethod
+        def refuse(cls, sku):
+            raise ValueError("Sold out.")
+
+    def tool(order: Order): ...
+
+    with pytest.raises(BadArguments, match=r"'order\.sku': Value error, Sold out\.$"):
+        Signature(tool, Context).bind({"order": {"sku": "a"}})
+
+
+def test_a_result_may_be_an_attrs_class_with_no_fields():
+    @attrs.define
+    class Done:
+        pass
+
+    def tool() -> Done: ...
+
+    assert Signature(tool, Context).result_schema() == {"type": "object", "properties": {}}
