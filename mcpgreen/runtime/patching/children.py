@@ -3,7 +3,7 @@
 gevent's version learns of exits through SIGCHLD, which only the main thread hears and which reaps
 every child of the process, and it ties each pipe to one hub. The standard one has neither fault,
 and blocks in only two places: in `os.waitpid`, and on its pipes. Here both first wait until they
-would not block, so that other greenlets run meanwhile. Nothing is reaped unasked.
+would not block, so that other greenlets run meanwhile. No other child is reaped.
 
 Call `mend` on the main thread. What it installs may be called from any thread.
 """
@@ -24,12 +24,11 @@ import gevent.os
 from gevent import monkey
 
 from mcpgreen.runtime import internals, native
-from mcpgreen.runtime.patching.sockets import READ, WRITE, wait_until_ready
+from mcpgreen.runtime.patching.waits import READ, WRITE, poll, wait_until_ready
 from mcpgreen.runtime.pidwatch import PidWatcher
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.waiting import Mutex
 
-_LONGEST_POLL_SECONDS = 0.02
 _forking = Mutex()
 
 
@@ -63,10 +62,12 @@ def _waitpid(pid: int, options: int, /) -> tuple[int, int]:
     if not options:
         with contextlib.suppress(AttributeError, OSError), open(os.pidfd_open(pid), "rb", 0) as end:
             wait_until_ready(end.fileno(), READ)
-    pause = 0.0002
-    while not (ended := native.waitpid(pid, options | os.WNOHANG))[0]:
-        gevent.sleep(pause := min(2 * pause, _LONGEST_POLL_SECONDS))
-    return ended
+
+    def reap() -> Any:
+        ended = native.waitpid(pid, options | os.WNOHANG)
+        return ended if ended[0] else None
+
+    return poll(reap)  # type: ignore[no-any-return]
 
 
 class _Pipe(io.FileIO):

@@ -13,17 +13,13 @@ import contextlib
 import os
 import select
 import sys
-from time import monotonic
 from typing import Any
 
 from greenlet import getcurrent
 
 from mcpgreen.runtime import fork, internals, native
 from mcpgreen.runtime.patching.imports import after_import
-from mcpgreen.runtime.patching.sockets import READ, WRITE, wait_until_ready
-from mcpgreen.runtime.waiting import FOREVER, Event
-
-_LONGEST_POLL_SECONDS = 0.02
+from mcpgreen.runtime.patching.waits import READ, WRITE, poll, wait_until_ready
 
 
 def mend() -> None:
@@ -43,12 +39,7 @@ def _must_yield() -> bool:
 def _acquire(semaphore: Any, block: bool = True, timeout: float | None = None) -> bool:
     if not (block and _must_yield()):
         return bool(semaphore.acquire(block, timeout))
-    deadline, pause = monotonic() + (FOREVER if timeout is None else timeout), 0.0002
-    while not semaphore.acquire(False):
-        if (left := deadline - monotonic()) <= 0:
-            return False
-        Event().wait(min(pause := min(2 * pause, _LONGEST_POLL_SECONDS), left))
-    return True
+    return poll(lambda: bool(semaphore.acquire(False)), timeout)
 
 
 def _mend_locks(synchronize: Any) -> None:

@@ -17,7 +17,7 @@ from gevent import monkey
 from mcpgreen.runtime import native
 from mcpgreen.runtime.patching import eventloops
 from mcpgreen.runtime.patching.imports import after_import
-from mcpgreen.runtime.patching.sockets import READ, wait_until_ready
+from mcpgreen.runtime.patching.waits import READ, wait_until_ready
 
 
 def mend() -> None:

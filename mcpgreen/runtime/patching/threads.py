@@ -13,18 +13,17 @@ from __future__ import annotations
 import _thread
 import functools
 import sys
-from time import monotonic
-from typing import Any, Callable
+from typing import Any
 
 import gevent
 from gevent import monkey
 
 from mcpgreen.runtime import hubs, native
 from mcpgreen.runtime.internals import calling_module, share_thread_handles, wait_until_started
-from mcpgreen.runtime.waiting import FOREVER, Event, Outcome
+from mcpgreen.runtime.patching.waits import poll
+from mcpgreen.runtime.waiting import Outcome
 
 _BLOCKING_MODULES = ("multiprocessing.", "concurrent.futures.process")
-_LONGEST_POLL_SECONDS = 0.02
 
 
 def mend() -> None:
@@ -61,10 +60,4 @@ def mend() -> None:
     base.start, _thread.start_new_thread = mended_start, mended_start_raw
     # Before 3.13, joining takes a lock. Since then it waits on the greenlet, in its own hub.
     if sys.version_info >= (3, 13):
-        share_thread_handles(_poll)
-
-
-def _poll(is_done: Callable[[], bool], timeout: float | None) -> None:
-    deadline, pause = monotonic() + (FOREVER if timeout is None else timeout), 0.0002
-    while not is_done() and (left := deadline - monotonic()) > 0:
-        Event().wait(min(pause := min(2 * pause, _LONGEST_POLL_SECONDS), left))
+        share_thread_handles(poll)
