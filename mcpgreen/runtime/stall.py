@@ -11,6 +11,7 @@ Any other thread may call `stop`.
 
 from __future__ import annotations
 
+import contextlib
 from contextvars import ContextVar
 from time import monotonic
 from typing import Any, Callable
@@ -52,7 +53,9 @@ class StallWatch:
         if not self._started:
             self._started = True
             native.start_thread(self._run, "mcpgreen-stall-watch")
-        elif self._alarm.locked():
+            return
+        # It may be released already: the hub and `stop` can both get here, on different threads.
+        with contextlib.suppress(RuntimeError):
             self._alarm.release()
 
     def stop(self) -> None:
