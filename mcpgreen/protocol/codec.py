@@ -11,7 +11,7 @@ Json = dict[str, Any]
 
 BOM = b"\xef\xbb\xbf"
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
-# orjson reads an integer past 64 bits as a float, silently. None is shorter than this.
+# orjson silently reads an integer past 64 bits as a float. Such an integer has 19 digits or more.
 _LONG_NUMBER = b"0" * 19
 
 
@@ -73,5 +73,5 @@ def _mend(value: Any) -> Any:
 
 
 def _as_key(key: Any) -> Any:
-    """A key that equals its own text, such as a lazy translation, can have passed for a string."""
+    """Convert a key that equals its own text, such as a lazy translation, to a real string."""
     return key if isinstance(key, str) or key != str(key) else str(key)

@@ -1,4 +1,8 @@
-"""Rewrites what we send so that nothing reaches a revision that does not have it."""
+"""Rewrites what we send so that nothing reaches a revision that does not have it.
+
+`revision.icons` also stands for what came with icons, in 2025-11-25: a server's description and
+website, and several blocks in one turn. A revision with icons has every kind of block and field.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +71,7 @@ def fit_tool_result(result: Json, revision: Revision) -> Json:
     fitted = {**result, "content": blocks}
     if not takes_data:
         del fitted["structuredContent"]
-        # An object's own text was written with older clients in mind. Another value's may not be.
+        # A result with an object should already repeat it as text. Other data may not be repeated.
         if data is not None and not (blocks and is_object):
             text = data if type(data) is str else encode(data).decode()
             if _squeezed(text) not in (_squeezed(block.get("text", "")) for block in blocks):

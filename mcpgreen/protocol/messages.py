@@ -84,7 +84,7 @@ def value_at(value: Any, path: tuple[str, ...]) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """Do as `str` for a peer's value, which may be nested more deeply than `str` can follow."""
+    """Return `str(value)`, or a placeholder if a peer has nested the value too deeply for that."""
     try:
         return str(value)
     except RecursionError:
@@ -92,7 +92,7 @@ def as_text(value: Any) -> str:
 
 
 def as_list(given: str | Iterable[str]) -> list[str]:
-    """Take one string, or several."""
+    """Return one string, or several, as a list."""
     return [given] if isinstance(given, str) else list(given)
 
 

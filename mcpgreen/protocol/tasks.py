@@ -1,4 +1,4 @@
-"""The words of the tasks extension, SEP-2663."""
+"""The names used by the tasks extension, SEP-2663."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def has_tasks(revision: Revision, capabilities: Json) -> bool:
 
 
 def require_tasks(revision: Revision, capabilities: Json) -> None:
-    """Raise CapabilityError unless a client has."""
+    """Raise CapabilityError unless the client has declared the extension."""
     if not has_tasks(revision, capabilities):
         text = f"This needs a client with the tasks extension, {TASKS}, of MCP 2026-07-28."
         raise CapabilityError(text, {"extensions": {TASKS: {}}})

@@ -14,7 +14,7 @@ MAX_URI_LENGTH = 65_536
 # A delimiter means something else once decoded, so it stays encoded.
 _DELIMITERS = b"%:/?#[]@!$&'()*+,;="
 _DECODED = {b"%02X" % n: b"%%%02X" % n if n in _DELIMITERS else bytes([n]) for n in range(256)}
-# So does a byte that is not UTF-8, which Python decodes to one of these surrogates.
+# A byte that is not UTF-8 stays encoded too. Python decodes it to one of these surrogates.
 _NOT_UTF8 = {0xDC00 + n: f"%{n:02X}" for n in range(128, 256)}
 _PARTS = re.compile(r"(?:([^:/?#]+):)?(?://([^/?#]*))?([^?#]*)(.*)", re.DOTALL)
 _WEB_PORTS = {"http": ":80", "https": ":443", "ws": ":80", "wss": ":443", "ftp": ":21"}

@@ -124,10 +124,11 @@ class UriTemplate:
         path, mark, query = uri.partition("?") if self.optional else (uri, "", "")
         pieces = _split(self._parts, path, 1) or _split(self._parts, path, 0)
         if pieces is None:
+            # Try again, allowing for other spellings of the scheme, the host and the escapes.
             ours = self._start
-            if ours and (theirs := ours.re.match(path)):  # noqa: SIM102
-                if normal_form(theirs[0]) == normal_form(ours[0]):
-                    path = ours[0] + path[theirs.end() :]
+            theirs = ours and ours.re.match(path)
+            if ours and theirs and normal_form(theirs[0]) == normal_form(ours[0]):
+                path = ours[0] + path[theirs.end() :]
             path = with_few_escapes(path)
             if path != uri or self._decoded != self._parts:
                 pieces = _split(self._decoded, path, 1) or _split(self._decoded, path, 0)

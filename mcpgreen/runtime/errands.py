@@ -17,7 +17,7 @@ is_unasked: ContextVar[bool] = ContextVar("mcpgreen.is_unasked", default=False)
 
 @contextlib.contextmanager
 def unasked() -> Iterator[None]:
-    """Mark a block, or a function, as work that nobody waits for. Its errands can tell."""
+    """Mark a block, or a function, as work that no caller asked for: see `is_unasked`."""
     before = is_unasked.set(True)
     try:
         yield
@@ -26,20 +26,20 @@ def unasked() -> Iterator[None]:
 
 
 class Errands:
-    """Any thread may `add`, and one may `wait` for `event`. An adder waits for its own job."""
+    """Jobs for the one thread that is waiting for `event`. Any thread may add one."""
 
     def __init__(self, event: Event) -> None:
         self._event = event
         self._jobs: deque[Callable[[], None]] = deque()
 
     def add(self, job: Callable[[], None]) -> bool:
-        """Have the waiter run `job`."""
+        """Queue `job` for the waiting thread, and return True without waiting for it."""
         self._jobs.append(job)
         self._event.nudge()
         return True
 
     def wait(self, time_left: Callable[[], float]) -> bool:
-        """Do as `wait_safely`, and run the jobs meanwhile."""
+        """Wait for the event as `wait_safely` does, running each job as it arrives."""
         event, jobs = self._event, self._jobs
         if (scope := current_scope.get()) is not None:
             scope.check()

@@ -2,7 +2,8 @@
 
 Patched code makes a hub in any thread that it waits on, and a hub holds descriptors. Destroying it
 switches greenlets. If the exiting interpreter ends a thread in the middle of that, the process may
-crash. So the exit waits a moment for the threads that are at it, and later ones leave their hubs.
+crash. So the exit waits up to a second for the threads that are destroying theirs, and a thread
+that ends later does not destroy its hub.
 
 Any thread but the main one may call anything here.
 """
@@ -17,7 +18,7 @@ from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.internals import existing_hub, listed_threads
 
 _LONGEST_WAIT_SECONDS = 1.0
-# By native ident: the Thread whose end will bring the hub's, or None if that has begun.
+# By native ident: the Thread after which the hub will be destroyed, or None once that has begun.
 _ending: dict[int, threading.Thread | None] = {}
 _is_exiting = False
 fork.run_in_child(_ending.clear)
@@ -39,7 +40,7 @@ def destroy_ours() -> None:
 
 
 @atexit.register
-def _wait_for_them() -> None:
+def _wait_for_ending_threads() -> None:
     global _is_exiting
     _is_exiting, deadline = True, monotonic() + _LONGEST_WAIT_SECONDS
     while _is_any_ending() and monotonic() < deadline:

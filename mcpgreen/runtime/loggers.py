@@ -30,7 +30,7 @@ _aside: dict[int, tuple[ThreadPool, set[logging.LogRecord]]] = {}
 def log(
     name: str, level: int, text: str, error: BaseException | None, extra: dict[str, Any]
 ) -> bool:
-    """Log a line. Returns whether the program's set-up takes the place of our line on stderr."""
+    """Log a line. Returns False if the caller should write it to stderr as well."""
     logger = logging.getLogger(name)
     if not logger.isEnabledFor(level):
         return any(each.level > level for each in _chain(logger) if each is not logging.root)

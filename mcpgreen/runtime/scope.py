@@ -53,7 +53,7 @@ class Scope:
         return self.cancelled and not self.shields
 
     def check(self) -> None:
-        """Be a safe point."""
+        """Raise Cancelled if the call is cancelled and not shielded. This is a safe point."""
         if self.cancelled and not self.shields:
             raise Cancelled
 
@@ -64,7 +64,7 @@ class Scope:
             event.nudge()
 
     def nap(self, event: Event, timeout: float, unless: Callable[[], Any] | None = None) -> None:
-        """Do `event.nap` as a safe point."""
+        """Like `event.nap`, but a cancellation ends it and raises Cancelled."""
         awaited = vars(self).setdefault("_awaited", [])
         awaited.append(event)
         try:
@@ -74,7 +74,7 @@ class Scope:
         self.check()
 
     def wait(self, event: Event, timeout: float = FOREVER) -> bool:
-        """Do `event.wait` as a safe point."""
+        """Like `event.wait`, but a cancellation ends it and raises Cancelled."""
         deadline = monotonic() + timeout
         self.check()
         while not event.is_set and timeout > 0:

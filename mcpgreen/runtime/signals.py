@@ -77,7 +77,7 @@ class StopSignals:
         self._restore_handlers()
 
     def restore(self) -> bool:
-        """Put the program's own handlers back, and return whether a signal is still unheard."""
+        """Put the program's own handlers back, and return whether a stop signal is unread."""
         self._restore_handlers()
         has_arrived = self.arrived()
         write_end, self._write_end = self._write_end, -1

@@ -63,7 +63,7 @@ def call_of_this_thread() -> Scope | None:
 
 
 def unfinished(daemons_too: bool = False) -> list[threading.Thread]:
-    """Return the running threads that calls made, but for those of pools, which wait for work."""
+    """Return the running threads that calls made, except a pool's, which only wait for work."""
     return [
         thread
         for thread in listed_threads()

@@ -50,7 +50,7 @@ class BoundedTable(Generic[K, V]):
             return [(key, value) for key, (value, _) in self._entries.items()]
 
     def put(self, key: K, value: V, size: int = 0) -> list[V]:
-        """Store a value, and return those forgotten for it. It is itself the last to go."""
+        """Store a value, and return the values dropped to make room. It may be among them."""
         forgotten = []
         with self._lock:
             self._remove(key)

@@ -9,12 +9,13 @@ from typing import Any, Callable
 
 from mcpgreen.schema.hints import read_signature
 
+_MOST_WRAPPERS = 32
 _PASS_THROUGH = [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]
 
 
 def innermost(fn: Any) -> Any:
-    """Return the function whose name, docstring and module speak for `fn`."""
-    for _ in range(32):
+    """Return the function inside any partials, bound methods and decorators."""
+    for _ in range(_MOST_WRAPPERS):
         if isinstance(fn, functools.partial):
             fn = fn.func
         elif inspect.ismethod(fn):
@@ -27,7 +28,7 @@ def innermost(fn: Any) -> Any:
 
 
 def name_of(fn: Any) -> str:
-    """Return the name that `fn` goes by."""
+    """Return the name of `fn`, or else that of the function inside it."""
     inner = innermost(fn)
     named = fn if hasattr(fn, "__wrapped__") and hasattr(fn, "__name__") else inner
     return str(getattr(named, "__name__", type(inner).__name__))
@@ -51,7 +52,7 @@ def globals_of(fn: Any) -> dict[str, Any]:
 
 
 def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
-    """Return what a caller may pass. What a partial has fixed is not among it."""
+    """Return the signature, less the arguments that a partial has fixed. Refuses `async def`."""
     if _is_async(fn):
         raise TypeError(
             f"{name_of(fn)} is `async def`, and mcpgreen runs no event loop to await it. Write it "
@@ -73,7 +74,7 @@ def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
 
 def takes_star_args(fn: Any) -> bool:
     """Whether a decorator stands around `fn` and gathers its arguments in `*args`."""
-    for _ in range(32):
+    for _ in range(_MOST_WRAPPERS):
         fn = fn.func if isinstance(fn, functools.partial) else getattr(fn, "__func__", fn)
         if inspect.isfunction(fn) and fn.__code__.co_flags & inspect.CO_VARARGS:
             return True
@@ -92,7 +93,7 @@ def _is_async(fn: Any) -> bool:
 
 
 def _hidden_function(fn: Any) -> Any:
-    """What a `def wrapper(*args, **kwargs)` that forgot `functools.wraps` closes over."""
+    """Find the function inside a `def wrapper(*args, **kwargs)` that lacks `functools.wraps`."""
     if not inspect.isfunction(fn) or not fn.__closure__:
         return None
     code = fn.__code__
@@ -103,6 +104,6 @@ def _hidden_function(fn: Any) -> Any:
         with contextlib.suppress(ValueError):
             if inspect.isfunction(cell.cell_contents) and cell.cell_contents is not fn:
                 functions.append(cell.cell_contents)
-    # Of several, such as the function and the decorator's own logger, it is the one from elsewhere.
+    # A wrapper may also close over helpers from its own module. Prefer the one from another.
     strangers = [function for function in functions if function.__module__ != fn.__module__]
     return next((found[0] for found in (functions, strangers) if len(found) == 1), None)

@@ -52,7 +52,10 @@ def plain_items(items: Sequence[Any], depth: int, only_to_encode: bool = False) 
 
 
 class _Columns:
-    """Each method returns the converted values, or None. Given `left`, rows may keep fields."""
+    """Each method returns the converted values, or None if they must go item by item.
+
+    Given a `left` list, a field that cannot be converted is noted there and left as it is.
+    """
 
     def __init__(self, only_to_encode: bool) -> None:
         self._only_to_encode = only_to_encode
@@ -74,7 +77,7 @@ class _Columns:
         if kind is dict:
             return self._dicts(values, level, left)
         if issubclass(kind, Mapping) and not issubclass(kind, dict):
-            # Reading one may do anything, and so must be done only once.
+            # Reading a custom mapping may have side effects, so it must be read only once.
             return None
         if kind is list or kind is tuple:
             return self._lists(values, level, left)
@@ -85,7 +88,7 @@ class _Columns:
         try:
             return self._by_step(values, level + 1, left)
         except Exception:
-            # Going item by item meets it again, unless an earlier fault comes first.
+            # Converting item by item will raise this again, or an earlier item's error.
             return None
 
     def _by_step(self, values: list[Any], level: int, left: Left) -> list[Any] | None:

@@ -43,7 +43,7 @@ def limited_result(
 
 
 def limited_error(result: Json, limit: int) -> Json:
-    """Cut a failure's text too, but leave room for any message of our own."""
+    """Cut an error result to `limit` bytes, but never so short that our own messages are cut."""
     limit = max(limit, _LEAST_FOR_AN_ERROR)
     if len(encode(result)) <= limit:
         return result
@@ -60,7 +60,7 @@ def _ends_in_data(value: Any, result: Json) -> bool:
 
 
 class _Cutter:
-    """Looks for the greatest size that each list and text may keep. So the longest is cut first."""
+    """Searches for the largest cap on every list and text with which the result fits."""
 
     def __init__(
         self, result: Json, limit: int, unfinished: dict[Path, int | None], ends_in_data: bool
@@ -169,7 +169,7 @@ class _Cutter:
 
 
 def _json_in(block: Json) -> Any:
-    """Return the list or object that a text block spells, or None."""
+    """Return the JSON list or object in a text block, or None."""
     text = block.get("text")
     try:
         return decode(text.encode()) if type(text) is str and text[:1] in ("[", "{") else None

@@ -49,7 +49,10 @@ def dialect_of(schema: Json) -> Any:
 
 
 def reachable(schema: Json) -> Iterator[Json]:
-    """Give every schema inside one or referred to. Raises LookupError with a `$ref` to no part."""
+    """Yield `schema` and each schema that it holds or refers to.
+
+    Raises LookupError, with the reference, if a `$ref` leads nowhere.
+    """
     dialect = dialect_of(schema)
     specification = referencing.jsonschema.specification_with(dialect.ID_OF(dialect.META_SCHEMA))
     root = specification.create_resource(schema)
@@ -132,7 +135,7 @@ def _unevaluated_properties(
     dialect: Any, validator: Any, inner: Any, value: Any, schema: Json
 ) -> Errors:
     if isinstance(value, dict):
-        # Here jsonschema searches names with Python's own `$`, which a second newline stops.
+        # jsonschema uses Python's `$` here, which matches before one final newline but not two.
         value = {name + "\n" * name.endswith("\n"): item for name, item in value.items()}
     yield from dialect.VALIDATORS["unevaluatedProperties"](validator, inner, value, schema)
 

@@ -16,7 +16,7 @@ _ONLY_PLAIN = (
     | orjson.OPT_PASSTHROUGH_DATETIME
     | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
-# Put around a value, so that orjson's limit of 254 levels is met before our own.
+# A value is wrapped in this many lists, so that orjson (254 levels) refuses what is past MAX_DEPTH.
 _NESTING = 64
 # Fewer than the allocations that start the garbage collector.
 _ROWS_AT_ONCE = 512
@@ -55,7 +55,7 @@ def checked_text(value: Any, output: Validator) -> tuple[str, bool]:
 
 
 def _if_already_plain(value: Any) -> str | None:
-    """orjson stops at the first thing that it does not write as we do."""
+    """Return orjson's text for `value`, or None if it holds anything that we write differently."""
     for _ in range(_NESTING):
         value = [value]
     try:

@@ -25,10 +25,8 @@ _WORDS: dict[str, Any] = {
     "time": datetime.time,
     "timedelta": datetime.timedelta,
 }
-_LATE_WORDS = {
-    "decimal": ("decimal", "Decimal"),
-    "uuid": ("uuid", "UUID"),
-}
+# These are imported only if a docstring names them. Each key is also the name of the module.
+_LATE_WORDS = {"decimal": "Decimal", "uuid": "UUID"}
 _NOISE = re.compile(r":\w+:|[`~]|,\s*(optional|default\b.*)", re.IGNORECASE)
 _INDENTED = r"(?:\n*[ \t]+.*\n)*"
 _ARGUMENT_SECTION = re.compile(
@@ -51,14 +49,16 @@ class Docs(NamedTuple):
 
 def read_docstring(text: str | None) -> Docs:
     """Parse a docstring. One that follows no style is all description."""
-    # A section that starts on the first line would otherwise lose its indentation.
     text = text or ""
+    # `cleandoc` would take the indentation from a section that starts on the first line.
     text = text.strip() if re.match(r"\w+: *\n", text) else inspect.cleandoc(text)
     if not _ARGUMENT_SECTION.search(text + "\n"):
         return Docs(text or None, {}, {})
     import docstring_parser
 
-    prose, arguments = _separate(text)
+    arguments = "".join(found[0] for found in _ARGUMENT_SECTION.finditer(text + "\n"))
+    # All the other sections stay in the description, since they may hold warnings for the model.
+    prose = re.sub(r"\n{3,}", "\n\n", _ARGUMENT_SECTION.sub("", text + "\n")).strip()
     meanings, types = {}, {}
     # The parser raises assorted errors on prose that only looks like a section.
     with contextlib.suppress(Exception):
@@ -69,13 +69,6 @@ def read_docstring(text: str | None) -> Docs:
                 if parameter.type_name:
                     types[name] = parameter.type_name
     return Docs(prose or None, meanings, types) if meanings or types else Docs(text, {}, {})
-
-
-def _separate(text: str) -> tuple[str, str]:
-    """Split the sections on arguments from the rest, which may hold warnings that a model needs."""
-    sections = [found[0] for found in _ARGUMENT_SECTION.finditer(text + "\n")]
-    rest = re.sub(r"\n{3,}", "\n\n", _ARGUMENT_SECTION.sub("", text + "\n"))
-    return rest.strip(), "".join(sections)
 
 
 def type_from_words(text: str, commas: bool = False) -> Any:
@@ -111,8 +104,7 @@ def _word(text: str) -> Any:
     word = text.rpartition(".")[2].lower()
     for spelling in (word, word.removesuffix("s")):
         if spelling in _LATE_WORDS:
-            module, name = _LATE_WORDS[spelling]
-            return getattr(__import__(module), name)
+            return getattr(__import__(spelling), _LATE_WORDS[spelling])
         if spelling in _WORDS:
             return _WORDS[spelling]
     return None

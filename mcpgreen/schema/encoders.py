@@ -1,4 +1,4 @@
-"""A server's own ways to send its own types, and which of them are in force."""
+"""The functions given to `server.encoder`, and which of them apply to the current result."""
 
 from __future__ import annotations
 

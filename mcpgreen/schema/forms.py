@@ -66,7 +66,7 @@ class Form:
         return values, filled
 
     def _without_blanks(self, values: Json) -> Json:
-        """An optional date or address that is blank was left out, and is not a wrong one."""
+        """Drop each optional field that has a format, such as a date, and was left blank."""
         fields, required = self.schema["properties"], self.schema.get("required", ())
         return {
             name: value

@@ -108,14 +108,13 @@ def class_annotations(kind: type) -> dict[str, tuple[Any, Namespace]]:
     return found
 
 
-# From Python 3.14, annotations are evaluated when they are read, and one that names something
-# which is not imported makes the reading of them all fail. These give such a one as its text, just
-# as if it had been written in quotes.
+# From Python 3.14, annotations are evaluated when they are read, and one undefined name makes the
+# whole read fail. These functions return such an annotation as text, as if it had been quoted.
 if sys.version_info >= (3, 14):
     from annotationlib import Format, ForwardRef, get_annotations
 
     def read_signature(fn: Any) -> inspect.Signature:
-        """Do `inspect.signature`."""
+        """Return `inspect.signature(fn)`, even if an annotation has an undefined name."""
         with contextlib.suppress(Exception):
             return inspect.signature(fn)
         values = inspect.signature(fn, annotation_format=Format.FORWARDREF)
@@ -153,10 +152,7 @@ if sys.version_info >= (3, 14):
         return "ForwardRef(" not in repr(annotation)
 
 else:
-
-    def read_signature(fn: Any) -> inspect.Signature:
-        """Do `inspect.signature`."""
-        return inspect.signature(fn)
+    read_signature = inspect.signature
 
     def own_annotations(owner: Any) -> dict[str, Any]:
         """Return the annotations of a function, or of a class without those that it inherits."""

@@ -14,7 +14,7 @@ from mcpgreen.schema.validator import InvalidValue
 
 Build = Callable[[Any], Any]
 
-# These see a value before its type is checked, and may make a good one of any other.
+# These run before the type is checked, so they may accept a value of another type.
 _SEE_RAW_VALUES = ("BeforeValidator", "PlainValidator", "WrapValidator", "StringConstraints")
 _BOUNDS = ("ge", "le", "gt", "lt", "multiple_of", "min_length", "max_length", "pattern")
 
@@ -32,7 +32,7 @@ def has_default(info: Any) -> bool:
 
 
 def default_of(info: Any, others: Json) -> Any:
-    """Make a Field's default afresh. A factory may ask for the `others` that are already made."""
+    """Return a new copy of a Field's default. Its factory may read the arguments in `others`."""
     if info.default_factory is None:
         is_container = isinstance(info.default, (list, dict, set))
         return copy.deepcopy(info.default) if is_container else info.default
@@ -102,7 +102,7 @@ def first_fault(error: Any) -> InvalidValue:
 
 
 def _flat(markers: Sequence[Any]) -> list[Any]:
-    """Put the constraints that each Field holds in its place."""
+    """Replace each Field by the constraints that it holds."""
     return [
         each
         for marker in markers

@@ -1,4 +1,4 @@
-"""Pydantic objects in results, and database models, which never go out by themselves."""
+"""Converts Pydantic objects in results, and recognises database models, which are never sent."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def dump_pydantic(model: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def pydantic_fields(kind: Any) -> dict[str, tuple[str, Any]]:
-    """Return the key and the annotation of each field of a model that goes out."""
+    """Return the key and the annotation of each field that a model's dump includes."""
     if not hasattr(kind, "model_fields"):
         return {name: (f.alias, f.outer_type_) for name, f in kind.__fields__.items()}
     fields = {name: field for name, field in kind.model_fields.items() if not field.exclude}
@@ -64,14 +64,14 @@ def _takes_fallback(model_dump: Any) -> bool:
 
 
 def _restore(original: Any, dumped: Any, encoders: Encoders) -> Any:
-    """Return `dumped`, with the original in place of each part that is not Pydantic's to send."""
+    """Return `dumped`, with each database model and each value that has an encoder put back."""
     if encoder_for(type(original), encoders) or _is_whole_model(original, dumped):
         return original
     return _restore_parts(original, dumped, encoders)
 
 
 def _restore_parts(original: Any, dumped: Any, encoders: Encoders) -> Any:
-    """Follow what Pydantic wrote, so that nothing which it left out is brought back."""
+    """Apply `_restore` to each part of `dumped`. What Pydantic left out stays out."""
     if type(dumped) not in (dict, list):
         return dumped
     kind: Any = type(original)
@@ -98,7 +98,7 @@ def _restore_parts(original: Any, dumped: Any, encoders: Encoders) -> Any:
 
 
 def _is_whole_model(original: Any, dumped: Any) -> bool:
-    """Whether `dumped` is all of a database model. Whoever left a field out has chosen."""
+    """Whether `dumped` has every field of a database model. A chosen subset may be sent."""
     if type(dumped) is not dict or not is_database_model(type(original)):
         return False
     # A field that is annotated with a base class gets only that class's columns.
@@ -121,7 +121,7 @@ def _names_by_key(kind: type) -> dict[str, str]:
 
 @lru_cache(1024)
 def _serializes(kind: Any, name: str) -> bool:
-    """Whether a class has its own serializer for a field, which may mask it and so must stand."""
+    """Whether a class has its own serializer for a field, which no encoder may override."""
     decorators = getattr(kind, "__pydantic_decorators__", None)
     if decorators is None:
         return False

@@ -74,7 +74,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
 
 
 def encoded(value: Any) -> Any:
-    """Return what the encoders in force make of `value`: itself, if none is for its type."""
+    """Apply the current encoders to `value`. Returns `value` itself if none is for its type."""
     used: list[Encoder] = []
     while (encoder := encoder_for(type(value), current_encoders.get())) is not None:
         if encoder in used:
@@ -123,7 +123,7 @@ class Fields:
 
 
 def step_for(value: Any) -> Step | None:
-    """Return what takes every value of this type towards plain data, with no side effect."""
+    """Return the function that simplifies any value of this type without side effects, if any."""
     kind = type(value)
     step = _steps.get(kind)
     # A proxy stands for many types, and SQLAlchemy can map a class at any time.
@@ -235,7 +235,7 @@ def distinct_names(labels: Iterable[Any]) -> list[Any]:
 
 
 def is_loaded_type(value: Any, module_name: str, *class_names: str) -> bool:
-    """Do `isinstance` against another library's classes, without importing it."""
+    """Whether `value` is of one of a module's classes. The module is never imported for this."""
     module = sys.modules.get(module_name)
     return module is not None and isinstance(
         value, tuple(getattr(module, name, ()) for name in class_names)

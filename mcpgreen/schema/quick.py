@@ -136,7 +136,7 @@ def _object(schema: Json, kinds: frozenset[type]) -> Check:
 
 
 def _every(schema: Any) -> Check:
-    """Compile a check of a list with items, which accepts just when `schema` accepts each."""
+    """Compile a check of a non-empty list, equal to `quick_check(schema)` on every item."""
     each = quick_check(schema)
     keywords = schema.keys() - _NOTES - {"type"} if isinstance(schema, dict) else None
     if keywords is None:
@@ -155,7 +155,7 @@ def _every(schema: Any) -> Check:
 
 
 def types_in(values: list[Any]) -> set[type]:
-    """Return the types in a list that has items."""
+    """Return the types of the items in a non-empty list."""
     types = list(map(type, values))
     # Counting is quicker than making a set, and most columns have one type.
     return {types[0]} if types.count(types[0]) == len(types) else set(types)

@@ -33,7 +33,11 @@ class _Unread(NamedTuple):
 
 
 class Reader:
-    """Reads one result. `unfinished` then has the length, if known, of each list that it left."""
+    """Reads one result.
+
+    Afterwards, `unfinished` maps the path of each list that was cut short to its full length, or
+    to None if that is unknown.
+    """
 
     def __init__(self, limit: int) -> None:
         self.unfinished: dict[Path, int | None] = {}
@@ -74,7 +78,7 @@ class Reader:
         if isinstance(collection, Set):
             collection = items_of(collection)
         total = len(collection) if isinstance(collection, Sequence) else None
-        # What is read only once stops where the cut will be, which leaves room for the note.
+        # An iterator loses what is read but not sent, so stop early enough to fit the note too.
         room = self._limit - (min(_NOTE_BYTES, self._limit // 2) if total is None else 0)
         items: list[Any] = []
         source = self._iterate(collection)

@@ -39,7 +39,7 @@ class Page(NamedTuple):
 
 
 def read_response(response: Any, source: str) -> Page:
-    """Read and close a response, or a WebResult. `source` names whatever made it."""
+    """Read and close a response or a WebResult. A binary body gets the URI `blob://{source}`."""
     if not isinstance(response, WebResult):
         return _read(response, response.status_code, source)
     if hasattr(response.body, "status_code") and hasattr(response.body, "headers"):

@@ -30,7 +30,7 @@ from mcpgreen.schema.plain import (
 if TYPE_CHECKING:
     from mcpgreen.schema.responses import Page
 
-BINARY = (bytes, bytearray, memoryview)
+_BINARY = (bytes, bytearray, memoryview)
 _CONTENTS = (ResourceContents, EmbeddedResource, Text, Image, Audio)
 _WEB_RESPONSES = (
     ("werkzeug.wrappers", "Response"),
@@ -55,7 +55,7 @@ def tool_result(value: Any, tool_name: str, any_structure: bool = False) -> Json
             # Many hosts show the model nothing but the content.
             content = [{"type": "text", "text": text_of(result["structuredContent"])}]
         return {**result, "content": content or []}
-    if isinstance(value, (Content, *BINARY)):
+    if isinstance(value, (Content, *_BINARY)):
         return {"content": [block_of(value, tool_name)]}
     if is_web_response(value):
         page = _read(value, tool_name)
@@ -140,7 +140,7 @@ def _contents(value: Any, uri: str, mime_type: str | None) -> Any:
         return to_plain(value)
     if isinstance(value, (Image, Audio)):
         return ResourceContents(uri, value.data, value.mime_type).raw
-    if isinstance(value, BINARY):
+    if isinstance(value, _BINARY):
         return ResourceContents(uri, bytes(value), mime_type or "application/octet-stream").raw
     data = value.text if isinstance(value, Text) else to_plain(value)
     usual = "text/plain" if isinstance(data, str) else "application/json"
@@ -149,7 +149,7 @@ def _contents(value: Any, uri: str, mime_type: str | None) -> Any:
 
 def block_of(value: Any, source: str) -> Json:
     """Make one content block of any value."""
-    if isinstance(value, BINARY):
+    if isinstance(value, _BINARY):
         uri = f"blob://{source}"
         value = EmbeddedResource(uri, bytes(value), "application/octet-stream")
     data = to_plain(value)
@@ -157,7 +157,7 @@ def block_of(value: Any, source: str) -> Json:
 
 
 def message_json(turn: Any) -> Json:
-    """Read a Message, a dict with a role and content, or anything else as the user's words."""
+    """Convert a Message or a dict of `role` and `content`. Any other value is a user's turn."""
     if isinstance(turn, dict) and turn.keys() == {"role", "content"}:
         content = turn["content"]
         is_block = isinstance(content, dict) and "type" in content

@@ -87,10 +87,9 @@ def scalar_shape(kind: type, output: bool) -> Shape | None:
     if kind in (str, int, bool):
         return Shape(dict(schema))
 
-    # These read the usual spelling themselves, which is quicker in a long list.
-    direct = {"datetime.date": getattr(kind, "fromisoformat", None), "decimal.Decimal": kind}.get(
-        name
-    )
+    # These parse the usual spelling without our help, which is quicker in a long list.
+    parsers = {"datetime.date": getattr(kind, "fromisoformat", None), "decimal.Decimal": kind}
+    direct = parsers.get(name)
 
     def build(value: Any) -> Any:
         if direct is not None and type(value) is str:

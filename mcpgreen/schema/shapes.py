@@ -50,18 +50,19 @@ _PLAIN_WORDS = re.compile(r"[\w ,.%*+-]{0,16}")
 class Shaper:
     """Makes the shapes of one schema: for arguments or, with `output`, for results.
 
-    A `discreet` one shows only the defaults that could hardly be secrets. A type that one of
-    the `encoders` may send could come out as anything.
+    With `discreet`, a default that might be a secret is left out. A type that one of the
+    `encoders` may convert gets the empty schema, since an encoder can return anything.
     """
 
-    # Whether a Pydantic validator that sees raw values was met, and whether to let any reach it.
+    # Set on meeting a Pydantic validator that runs before the type is checked.
     met_raw_validator = False
+    # Whether the schema lets any value through to such a validator.
     admits_raw_values = False
     # Off for a function that Pydantic already checks, so that no validator runs twice.
     runs_validators = True
     # Whether a type imported under TYPE_CHECKING is read as Any, and not refused.
     missing_as_any = False
-    # Whether to take the part of a type that JSON has, such as the `str` of `Locale | str`.
+    # Whether to drop a union's members that have no JSON form, so that `Locale | str` is `str`.
     takes_parts = False
 
     def __init__(
@@ -118,7 +119,10 @@ class Shaper:
         return self._class(origin, [resolve(arg, namespace, True) for arg in args])
 
     def object(self, slots: list[Slot], others: Shape | None = None) -> Shape:
-        """Return the shape of named slots, whose `build` gives a dict."""
+        """Return the shape of an object with these fields. Its `build` returns a dict.
+
+        `others` is the shape of any further members, as `**kwargs` takes.
+        """
         properties, required, builders, nullable = {}, [], {}, []
         names, makers, omittable = {}, {}, set()
         for slot in slots:
@@ -151,7 +155,7 @@ class Shaper:
         if not self._output:
             schema["additionalProperties"] = False if others is None else others.schema or True
         other_build = others.build if others else None
-        could_be_null = any(_is_open(properties[name]) for name in omittable)
+        could_be_null = any(_is_untyped(properties[name]) for name in omittable)
         if not (
             any(builders.values()) or other_build or nullable or could_be_null or names or makers
         ):
@@ -177,7 +181,7 @@ class Shaper:
                 # Through **kwargs, a value could otherwise pass by its name and go unchecked.
                 for name in names.values():
                     if name in value and name not in properties:
-                        raise InvalidValue("is known by its alias", [name])
+                        raise InvalidValue("send it under the name that the schema lists", [name])
                 built = {names.get(key, key): item for key, item in built.items()}
             for name, make in makers.items():
                 if name not in built:
@@ -404,7 +408,7 @@ def _mapping(key: Shape, item: Shape, container: Callable[[Any], Any]) -> Shape:
     )
 
 
-def _is_open(schema: Json) -> bool:
+def _is_untyped(schema: Json) -> bool:
     return "type" not in schema and "anyOf" not in schema
 
 

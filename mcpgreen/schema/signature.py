@@ -1,4 +1,4 @@
-"""The plan for calling one function with JSON arguments, made once."""
+"""Reads a function's signature once, and then checks and converts each call's arguments."""
 
 from __future__ import annotations
 
@@ -53,8 +53,8 @@ class Signature:
         self._by_keyword = not callables.takes_star_args(fn) and not any(
             p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in self._parameters
         )
-        # Only a function that cannot be served otherwise has its unreadable types left open,
-        # since an optional parameter of such a type is often a connection or the like.
+        # A type imported under TYPE_CHECKING is read as Any only if the function cannot be served
+        # otherwise. An optional parameter of such a type is often a connection, best left hidden.
         self._missing_as_any = False
         try:
             try:
@@ -71,7 +71,7 @@ class Signature:
 
     @cached_property
     def docs(self) -> Docs:
-        """What the docstring says. Reading it may load the parser, so it is done late."""
+        """The parsed docstring. It is read at first use, since that may import the parser."""
         return read_docstring(callables.docstring_of(self._fn))
 
     def described_schema(self) -> Json:
@@ -212,7 +212,7 @@ class Signature:
         return shaper.complete(schema), build
 
     def _has_shape(self, hint: Any) -> bool:
-        """Whether JSON has all of a type. If not, a parameter that can be left out is."""
+        """Whether the whole type has a JSON form. An optional parameter is hidden if not."""
         try:
             self._shaper(takes_parts=False).shape(hint, self._namespace)
         except UnsupportedType:

@@ -18,13 +18,13 @@ _ATTRIBUTE = "mcpgreen_advice"
 
 
 def attach_advice(error: Exception, arguments: Json, schema: Json) -> None:
-    """Leave advice on an exception, which is otherwise unchanged for whoever catches it."""
+    """Store advice in an attribute of `error`, if an untyped argument may have caused it."""
     if advice := _advice(error, arguments, schema):
         vars(error)[_ATTRIBUTE] = advice
 
 
 def advice_on(error: BaseException) -> str | None:
-    """Return what `attach_advice` left, if anything."""
+    """Return what `attach_advice` stored, if anything."""
     return vars(error).get(_ATTRIBUTE)
 
 

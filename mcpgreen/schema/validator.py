@@ -1,4 +1,7 @@
-"""jsonschema as the authority on values, loaded only when the fast check cannot accept one."""
+"""Checks values and schemas, and says in words what is wrong with them.
+
+jsonschema decides, but it is loaded only when the fast check in `quick.py` cannot accept a value.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ class InvalidValue(ValueError):
         self.path = tuple(path)
 
     def under(self, step: str | int) -> InvalidValue:
-        """Return the same fault, seen from one level up."""
+        """Return the same fault, with `step` put at the start of its path."""
         return InvalidValue(str(self), (step, *self.path))
 
 
@@ -57,7 +60,7 @@ class Validator:
         return " ".join(islice(dict.fromkeys(sentences), _MOST_PROBLEMS))
 
     def check_of_parts(self, name: str) -> Check | None:
-        """Return a fast check for any part of a member, if that is an array of like items."""
+        """Return a fast check for any slice of the array `name`, if it can be checked in slices."""
         if name not in self._parts and name in self.schema.get("properties", ()):
             field = self.schema["properties"][name]
             is_plain = self.schema.keys() <= _PLAIN_OBJECT and isinstance(field, dict)
@@ -129,7 +132,7 @@ def check_patterns(parts: Iterable[Json], label: str) -> None:
 
 
 def subschemas(node: Any) -> Iterator[Json]:
-    """Give a schema and every schema inside it."""
+    """Yield a schema and every schema inside it."""
     if isinstance(node, list):
         for item in node:
             yield from subschemas(item)
@@ -188,7 +191,7 @@ def _explain(error: Any, noun: str, show_values: bool) -> Iterator[str]:
 
 
 def _branch_meant(error: Any) -> list[Any]:
-    """Of a union, the errors of the only branch whose type the value has."""
+    """For a failed union, return the errors of the one branch that has the value's type."""
     if error.validator != "anyOf":
         return []
     wrong_type = {e.schema_path[0] for e in error.context if e.validator == "type" and not e.path}

@@ -1,4 +1,4 @@
-"""Patches the process with gevent, and applies the mends that its neighbours hold.
+"""Patches the process with gevent, and applies the mends in this folder.
 
 `mcpgreen-serve` calls `patch` before it imports anything of the user's. A process that someone else
 patched, such as a gunicorn worker, is mended when it first needs to be. Some objects made before
@@ -40,7 +40,10 @@ def patch() -> None:
 
 
 def mend(find_old_objects: bool = False) -> None:
-    """Mend the process if it is patched. `find_old_objects` readies it for sharing with threads."""
+    """Mend the process if it is patched.
+
+    With `find_old_objects`, also mend what was made before, so that threads can share it.
+    """
     global _is_mended, _has_old_objects
     if not monkey.is_module_patched("threading"):
         return
