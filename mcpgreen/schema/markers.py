@@ -14,7 +14,7 @@ from mcpgreen.schema.validator import InvalidValue
 
 Build = Callable[[Any], Any]
 
-# These see a value before its type is checked, and may make a good one of any other.
+# These run before the type is checked, so they may accept a value of another type.
 _SEE_RAW_VALUES = ("BeforeValidator", "PlainValidator", "WrapValidator", "StringConstraints")
 _BOUNDS = ("ge", "le", "gt", "lt", "multiple_of", "min_length", "max_length", "pattern")
 
@@ -32,7 +32,7 @@ def has_default(info: Any) -> bool:
 
 
 def default_of(info: Any, others: Json) -> Any:
-    """Make a Field's default afresh. A factory may ask for the `others` that are already made."""
+    """Return a new copy of a Field's default. Its factory may read the arguments in `others`."""
     if info.default_factory is None:
         is_container = isinstance(info.default, (list, dict, set))
         return copy.deepcopy(info.default) if is_container else info.default
@@ -74,7 +74,6 @@ def see_raw_values(markers: Sequence[Any]) -> bool:
 def validating(hint: Any, markers: Sequence[Any], build: Build | None) -> Build:
     """Return a function that has Pydantic make the value. `build` is our own way to make one."""
     pydantic = sys.modules["pydantic"]
-
     theirs = [marker for marker in _flat(markers) if is_pydantics(marker)]
     adapter = None
     try:
@@ -91,14 +90,19 @@ def validating(hint: Any, markers: Sequence[Any], build: Build | None) -> Build:
         try:
             return adapter.validate_json(encode(value))
         except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise InvalidValue(first["msg"].rstrip("."), first["loc"]) from None
+            raise first_fault(error) from None
 
     return validate
 
 
+def first_fault(error: Any) -> InvalidValue:
+    """Convert the first fault in a Pydantic ValidationError."""
+    first = error.errors()[0]
+    return InvalidValue(first["msg"].rstrip("."), first["loc"])
+
+
 def _flat(markers: Sequence[Any]) -> list[Any]:
-    """Put the constraints that each Field holds in its place."""
+    """Replace each Field by the constraints that it holds."""
     return [
         each
         for marker in markers

@@ -19,7 +19,7 @@ from mcpgreen.protocol.codec import decode
 from mcpgreen.protocol.content import to_base64
 from mcpgreen.protocol.record import Record
 from mcpgreen.schema.encoders import Encoder, current_encoders, encoder_for
-from mcpgreen.schema.models import dump_pydantic, is_database_model
+from mcpgreen.schema.models import dump_pydantic, is_database_model, is_pydantic
 
 Step = Callable[[Any], Any]
 
@@ -29,7 +29,6 @@ MAX_ITEMS = 1_000_000
 LONG_LIST = 12
 _MOST_STEPS = 2048
 _steps: dict[type, Step] = {}
-_PYDANTICS = ("pydantic", "pydantic.v1")
 ALREADY_PLAIN = frozenset({str, int, bool, type(None)})
 # Looked for only where the program has imported them, which costs us no import.
 _EXACT_AS_TEXT = {
@@ -75,7 +74,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
 
 
 def encoded(value: Any) -> Any:
-    """Return what the encoders in force make of `value`: itself, if none is for its type."""
+    """Apply the current encoders to `value`. Returns `value` itself if none is for its type."""
     used: list[Encoder] = []
     while (encoder := encoder_for(type(value), current_encoders.get())) is not None:
         if encoder in used:
@@ -117,14 +116,14 @@ class Fields:
     """The step from a dataclass or an attrs class to the dict of its shared fields."""
 
     def __init__(self, kind: type) -> None:
-        self.names = shared_fields(kind)
+        self.names = [field.name for field in shared_fields(kind)]
 
     def __call__(self, value: Any) -> dict[str, Any]:
         return {name: getattr(value, name) for name in self.names}
 
 
 def step_for(value: Any) -> Step | None:
-    """Return what takes every value of this type towards plain data, with no side effect."""
+    """Return the function that simplifies any value of this type without side effects, if any."""
     kind = type(value)
     step = _steps.get(kind)
     # A proxy stands for many types, and SQLAlchemy can map a class at any time.
@@ -171,8 +170,7 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
     kind = type(value)
     if (step := step_for(value) if value.__class__ is kind else _find_step(value)) is not None:
         return step(value)
-    is_pydantic = any(is_loaded_type(value, f"{name}.main", "BaseModel") for name in _PYDANTICS)
-    if is_pydantic and not is_database_model(kind):
+    if is_pydantic(value.__class__) and not is_database_model(kind):
         return dump_pydantic(value, to_plain)
     if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
@@ -201,13 +199,13 @@ def _from_multidict(value: Any) -> Any:
     return {key: items[0] if len(items) == 1 else items for key, items in value.lists()}
 
 
-def shared_fields(kind: Any) -> list[str]:
-    """Name the fields of a dataclass or attrs class that go out: those with no underscore."""
+def shared_fields(kind: Any) -> list[Any]:
+    """Return the fields of a dataclass or attrs class, but for those that start with `_`."""
     if hasattr(kind, "__attrs_attrs__"):
         fields = kind.__attrs_attrs__
     else:
         fields = sys.modules["dataclasses"].fields(kind)
-    return [field.name for field in fields if not field.name.startswith("_")]
+    return [field for field in fields if not field.name.startswith("_")]
 
 
 def _is_row(value: Any) -> bool:
@@ -237,7 +235,7 @@ def distinct_names(labels: Iterable[Any]) -> list[Any]:
 
 
 def is_loaded_type(value: Any, module_name: str, *class_names: str) -> bool:
-    """Do `isinstance` against another library's classes, without importing it."""
+    """Whether `value` is of one of a module's classes. The module is never imported for this."""
     module = sys.modules.get(module_name)
     return module is not None and isinstance(
         value, tuple(getattr(module, name, ()) for name in class_names)

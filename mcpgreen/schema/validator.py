@@ -1,4 +1,7 @@
-"""jsonschema as the authority on values, loaded only when the fast check cannot accept one."""
+"""Checks values and schemas, and says in words what is wrong with them.
+
+jsonschema decides, but it is loaded only when the fast check in `quick.py` cannot accept a value.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ class InvalidValue(ValueError):
         self.path = tuple(path)
 
     def under(self, step: str | int) -> InvalidValue:
-        """Return the same fault, seen from one level up."""
+        """Return the same fault, with `step` put at the start of its path."""
         return InvalidValue(str(self), (step, *self.path))
 
 
@@ -57,7 +60,7 @@ class Validator:
         return " ".join(islice(dict.fromkeys(sentences), _MOST_PROBLEMS))
 
     def check_of_parts(self, name: str) -> Check | None:
-        """Return a fast check for any part of a member, if that is an array of like items."""
+        """Return a fast check for any slice of the array `name`, if it can be checked in slices."""
         if name not in self._parts and name in self.schema.get("properties", ()):
             field = self.schema["properties"][name]
             is_plain = self.schema.keys() <= _PLAIN_OBJECT and isinstance(field, dict)
@@ -129,7 +132,7 @@ def check_patterns(parts: Iterable[Json], label: str) -> None:
 
 
 def subschemas(node: Any) -> Iterator[Json]:
-    """Give a schema and every schema inside it."""
+    """Yield a schema and every schema inside it."""
     if isinstance(node, list):
         for item in node:
             yield from subschemas(item)
@@ -140,28 +143,6 @@ def subschemas(node: Any) -> Iterator[Json]:
                 yield from subschemas(list(child.values()))
             elif keyword in _HOLD_SCHEMAS:
                 yield from subschemas(child)
-
-
-def follow(reference: str, root: Json) -> Any:
-    """Return the part of `root` that a `$ref` names by pointer, `$id` or `$anchor`, or None."""
-    from urllib.parse import unquote, urljoin
-
-    address, _, fragment = reference.partition("#")
-    node: Any = root
-    if address:
-        base = str(root.get("$id", ""))
-        by_id = {urljoin(base, str(s["$id"])): s for s in subschemas(root) if "$id" in s}
-        node = by_id.get(urljoin(base, address))
-    if fragment and not fragment.startswith("/"):
-        named = [each for each in subschemas(node) if each.get("$anchor") == fragment]
-        return named[0] if len(named) == 1 else None
-    for step in unquote(fragment).split("/")[1:]:
-        if isinstance(node, list):
-            node = {str(index): item for index, item in enumerate(node)}
-        if not isinstance(node, dict):
-            return None
-        node = node.get(step.replace("~1", "/").replace("~0", "~"))
-    return node
 
 
 def path_text(path: Sequence[str | int]) -> str:
@@ -210,7 +191,7 @@ def _explain(error: Any, noun: str, show_values: bool) -> Iterator[str]:
 
 
 def _branch_meant(error: Any) -> list[Any]:
-    """Of a union, the errors of the only branch whose type the value has."""
+    """For a failed union, return the errors of the one branch that has the value's type."""
     if error.validator != "anyOf":
         return []
     wrong_type = {e.schema_path[0] for e in error.context if e.validator == "type" and not e.path}
