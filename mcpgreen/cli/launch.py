@@ -32,9 +32,11 @@ def on_stdio(args: Namespace) -> None:
 
 def on_http(args: Namespace) -> None:
     """Import the target, and serve it at the address of `--http`."""
+    from mcpgreen.cli.reload import stop_with_parent
     from mcpgreen.protocol.addresses import is_loopback
     from mcpgreen.server.http.standalone import CannotListen, serve_http
 
+    stop_with_parent()
     host, port = args.http
     if not (is_loopback(host) or access.has_tokens(args) or args.allow_unauthenticated):
         raise TargetError(

@@ -1,10 +1,10 @@
 """Keeps a stdio host connected while `--reload` replaces the server.
 
-It passes lines both ways, and remembers the requests that set a session up. Each new server is
-given those again. Its answers to them are kept from the host, which is told to list again.
+It passes lines both ways, and remembers the requests that set a session up, to replay them to each
+new server. The host does not see the answers to those, but is told that the lists have changed.
 
 One thread reads the host, and one reads each server. `_lock` guards the tables and the host's
-output. `_input_lock` keeps the host's lines from coming between those that are given again.
+output. `_input_lock` holds the host's lines back during a replay.
 """
 
 from __future__ import annotations
@@ -19,20 +19,22 @@ from typing import IO, Any
 from mcpgreen.errors import INTERNAL_ERROR, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.messages import (
+    LIST_KINDS,
+    META_SUBSCRIPTION,
     error_frame,
     is_id,
     notification_frame,
     object_at,
     result_frame,
 )
+from mcpgreen.runtime.table import BoundedTable
 
 _LONGEST_LINE = 256 << 20
 _MAX_REMEMBERED = 20_000
-_AGAIN = "mcpgreen-reload"
-_LISTS = ("tools", "prompts", "resources")
-_LISTEN, _AGREED = "subscriptions/listen", "notifications/subscriptions/acknowledged"
+# Begins the id of each replayed request.
+_REPLAYED = "mcpgreen-reload"
 # An error would end the connection or the listening, so these wait for a server that works.
-_CAN_WAIT = ("initialize", "server/discover", _LISTEN)
+_CAN_WAIT = ("initialize", "server/discover", "subscriptions/listen")
 _RESTARTED = "The server has restarted, since its code changed. The call may have run in part."
 _STOPPED = "The server is not running. Its stderr says why. It starts again when a file is saved."
 
@@ -40,20 +42,20 @@ _STOPPED = "The server is not running. Its stderr says why. It starts again when
 class Relay:
     """Only the main thread calls `attach` and `detach`."""
 
-    # Whether the host's input has.
-    has_ended = False
-
     def __init__(self) -> None:
+        self.input_has_ended = False
         self._lock, self._input_lock = threading.Lock(), threading.Lock()
         self._child: subprocess.Popen[bytes] | None = None
         # True while there is no server and none is on its way.
         self._is_down = False
         self._reader: threading.Thread | None = None
+        # What to replay, by method or by the URI subscribed to.
         self._setup: dict[Any, Json] = {}
+        # The host's open requests by id, and the ids of those that listen and were acknowledged.
         self._unanswered: dict[Any, Json] = {}
-        # The ids of the server's own requests, and of the listening that the host knows is agreed.
-        self._asked: set[Any] = set()
-        self._agreed: set[bytes] = set()
+        self._agreed: set[Any] = set()
+        # The ids of the server's own open requests.
+        self._asked: BoundedTable[Any, bool] = BoundedTable(_MAX_REMEMBERED)
 
     def attach(self, child: subprocess.Popen[bytes]) -> None:
         """Bring a new server to where the last was, and pass the host's lines to it."""
@@ -63,7 +65,7 @@ class Relay:
                 again = [*self._setup.values(), *self._unanswered.values()]
             threading.Thread(target=self._read_server, args=(child,), daemon=True).start()
             _send(child, b"".join(encode(message) + b"\n" for message in again))
-            if self.has_ended:
+            if self.input_has_ended:
                 _close(child)
         if self._reader is None:
             self._reader = threading.Thread(target=self._read_host, daemon=True)
@@ -87,22 +89,21 @@ class Relay:
                 if child is not None and (any(is_wanted) or not messages):
                     _send(child, line)
         with self._input_lock:
-            self.has_ended = True
+            self.input_has_ended = True
             if (child := self._child) is not None:
                 _close(child)
 
     def _note_from_host(self, message: Json) -> bool:
+        """Update the tables, and return whether the server should get the message."""
         method, request_id = message.get("method"), message.get("id")
         if method is None and is_id(request_id):
             # It may answer a server that has gone.
-            is_awaited = request_id in self._asked
-            self._asked.discard(request_id)
-            return is_awaited
+            return bool(self._asked.pop(request_id))
         if method == "notifications/initialized":
             self._setup[method] = message
         elif method == "notifications/cancelled":
             if is_id(cancelled := object_at(message, "params").get("requestId")):
-                self._unanswered.pop(cancelled, None)
+                self._forget(cancelled)
         elif is_id(request_id) and len(self._unanswered) < _MAX_REMEMBERED:
             self._unanswered[request_id] = message
         return True
@@ -121,28 +122,37 @@ class Relay:
                 self._fail_all(_STOPPED)
 
     def _note_from_server(self, message: Json) -> bool:
+        """Update the tables, and return whether the host should get the message."""
         method, request_id = message.get("method"), message.get("id")
-        if method == _AGREED:
-            params = object_at(message, "params")
-            meta, agreed = object_at(params, "_meta"), object_at(params, "notifications")
-            if (key := encode(meta)) not in self._agreed:
-                self._agreed.add(key)
-                return True
-            _announce(
-                [kind for kind in _LISTS if agreed.get(f"{kind}ListChanged")], {"_meta": meta}
-            )
-            return False
+        if method == "notifications/subscriptions/acknowledged":
+            return self._note_agreement(object_at(message, "params"))
         if method is not None and is_id(request_id):
-            self._asked.add(request_id)
-        elif str(request_id).startswith(_AGAIN):
+            self._asked.put(request_id, True)
+        elif str(request_id).startswith(_REPLAYED):
             declared = object_at(object_at(message, "result"), "capabilities")
-            _announce([kind for kind in _LISTS if kind in declared], None)
+            _announce([kind for kind in LIST_KINDS if kind in declared], None)
             return False
         elif is_id(request_id):
-            request = self._unanswered.pop(request_id, None)
+            request = self._forget(request_id)
             if request is not None and "result" in message:
                 self._remember(request)
         return True
+
+    def _note_agreement(self, params: Json) -> bool:
+        """Let the first acknowledgement pass. A later one means that the server has restarted."""
+        meta, agreed = object_at(params, "_meta"), object_at(params, "notifications")
+        request_id = meta.get(META_SUBSCRIPTION)
+        if request_id in self._agreed:
+            kinds = [kind for kind in LIST_KINDS if agreed.get(f"{kind}ListChanged")]
+            _announce(kinds, {"_meta": meta})
+            return False
+        if request_id in self._unanswered:
+            self._agreed.add(request_id)
+        return True
+
+    def _forget(self, request_id: Any) -> Json | None:
+        self._agreed.discard(request_id)
+        return self._unanswered.pop(request_id, None)
 
     def _remember(self, request: Json) -> None:
         method, uri = request["method"], str(object_at(request, "params").get("uri"))
@@ -150,7 +160,7 @@ class Relay:
             self._setup.pop(uri, None)
         elif method in ("initialize", "logging/setLevel", "resources/subscribe"):
             key = uri if method == "resources/subscribe" else method
-            self._setup[key] = {**request, "id": f"{_AGAIN} {key}"}
+            self._setup[key] = {**request, "id": f"{_REPLAYED} {key}"}
             # A host may say that it is ready before it has the answer.
             if method == "initialize":
                 self._setup = {key: self._setup[key], **self._setup}
@@ -158,12 +168,13 @@ class Relay:
     def _fail_all(self, reason: str) -> None:
         for request_id, request in list(self._unanswered.items()):
             if request["method"] not in _CAN_WAIT:
-                del self._unanswered[request_id]
+                self._forget(request_id)
                 is_ping = request["method"] == "ping"
                 error = RpcError(INTERNAL_ERROR, reason)
                 _write(result_frame(request_id, {}) if is_ping else error_frame(request_id, error))
-        while self._asked:
-            _write(notification_frame("notifications/cancelled", {"requestId": self._asked.pop()}))
+        for request_id, _ in self._asked.items():
+            self._asked.pop(request_id)
+            _write(notification_frame("notifications/cancelled", {"requestId": request_id}))
 
 
 def _lines(stream: IO[bytes]) -> Iterator[tuple[bytes, list[Json]]]:

@@ -16,12 +16,15 @@ from typing import Any
 from mcpgreen.cli import targets
 from mcpgreen.cli.relay import Relay
 from mcpgreen.errors import MissingExtra
+from mcpgreen.runtime import native
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.extras import require
 
 _TICK_MILLISECONDS = 100
 _STOP_SECONDS = 5
 _WRONG_USAGE = 2
+# Gives the child the id of this process.
+_PARENT = "MCPGREEN_RELOADER"
 
 
 def keep_reloading(args: Namespace, argv: list[str]) -> int:
@@ -50,14 +53,13 @@ def keep_reloading(args: Namespace, argv: list[str]) -> int:
                 break
             if child is None or changes:
                 if child is not None:
-                    report(
-                        f"{os.path.relpath(min(path for _, path in changes))} changed. Restarting."
-                    )
+                    changed = os.path.relpath(min(path for _, path in changes))
+                    report(f"{changed} changed. Restarting.")
                     _stop(child, relay)
                 is_first, is_reported = child is None, False
                 child = _start(command, relay)
             elif (code := child.poll()) is not None:
-                if (is_first and code == _WRONG_USAGE) or (relay is not None and relay.has_ended):
+                if (is_first and code == _WRONG_USAGE) or (relay and relay.input_has_ended):
                     return code
                 if not is_reported:
                     report(f"The server has stopped, with code {code}. Save a file to start it.")
@@ -67,6 +69,19 @@ def keep_reloading(args: Namespace, argv: list[str]) -> int:
             # The host may have stopped reading, and then the relay would wait for ever.
             _stop(child, None)
     return 0
+
+
+def stop_with_parent() -> None:
+    """In a child that serves HTTP: stop if the parent is killed. On stdio, the input would end."""
+    parent = os.environ.pop(_PARENT, None)
+
+    def watch() -> None:
+        while str(os.getppid()) == parent:
+            native.sleep(_TICK_MILLISECONDS / 1000)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if parent is not None:
+        native.start_thread(watch, "mcpgreen-reload")
 
 
 def _folders(args: Namespace) -> list[str]:
@@ -85,6 +100,8 @@ def _start(command: list[str], relay: Relay | None) -> subprocess.Popen[bytes]:
     pipe: Any = None if relay is None else subprocess.PIPE
     # Python would reuse the bytecode of a file that changes within a second and keeps its size.
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+    if relay is None:
+        env[_PARENT] = str(os.getpid())
     child = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env)
     if relay is not None:
         relay.attach(child)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from mcpgreen import Client, RpcError
-from tests.support import ERAS, SERVE, eventually, is_gone, run, write
+from tests.support import ERAS, SERVE, STATELESS, eventually, is_gone, run, write
 from tests.support.web import Site
 from tests.support.wire import hello
 
@@ -95,6 +95,23 @@ def test_over_http(tmp_path):
         site.process.terminate()
         assert site.process.wait(10) == 0
         assert is_gone(pid)
+
+
+def test_a_server_over_http_stops_when_the_command_is_killed(tmp_path):
+    with Site.serve(save(tmp_path, "one"), "--reload", cwd=tmp_path) as site:
+        with Client.http(site.url) as client:
+            pid = int(client.call_tool("pid").text)
+        site.process.kill()
+        eventually(lambda: is_gone(pid), 10)
+
+
+def test_listening_that_has_ended_is_forgotten(tmp_path, spawn):
+    wire = spawn(*SERVE, save(tmp_path, "one"), "--reload", cwd=tmp_path, version=STATELESS).open()
+    for _ in range(2):
+        wire.request("subscriptions/listen", id=7, notifications={"toolsListChanged": True})
+        assert wire.read()["method"] == "notifications/subscriptions/acknowledged"
+        wire.cancel(7)
+        wire.ping()
 
 
 def test_a_wrong_target_still_ends_the_command(tmp_path):
