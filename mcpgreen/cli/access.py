@@ -6,12 +6,12 @@ import argparse
 from typing import Any
 
 from mcpgreen.cli import targets
-from mcpgreen.cli.targets import TargetError
+from mcpgreen.cli.usage import as_usage_error, first_fault, split_names
 from mcpgreen.errors import ConfigError
 
 
 def add_token_flags(parser: argparse.ArgumentParser) -> None:
-    """Add those for `--http`."""
+    """Add the flags that say how tokens are verified over HTTP."""
     add = parser.add_argument_group("tokens, over HTTP").add_argument
     add("--verify-token", metavar="MODULE:FUNCTION", help="check them with your own function")
     add("--django-auth", action="store_true", help="accept the site's own, as its users")
@@ -22,7 +22,7 @@ def add_token_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_principal_flags(parser: argparse.ArgumentParser) -> None:
-    """Add those for stdio."""
+    """Add the flags that name the caller on stdio."""
     add = parser.add_argument_group("who is calling, over stdio").add_argument
     add("--principal", metavar="NAME", help="for scopes= and allow=; or use Django's --user")
     add("--principal-scopes", metavar="A,B", help="the scopes that they have")
@@ -57,16 +57,14 @@ def fault_in(args: argparse.Namespace) -> str | None:
             "--principal-scopes needs --principal, or --user with --django",
         ),
     )
-    return next((words for is_broken, words in rules if is_broken), None)
+    return first_fault(rules)
 
 
 def verifier(args: argparse.Namespace) -> Any:
     """Return the `verify_token` that the flags describe, or None."""
     if args.verify_token:
-        if not callable(function := targets.load(args.verify_token)[0]):
-            raise TargetError(f"--verify-token {args.verify_token} is not a function.")
-        return function
-    try:
+        return targets.load_function(args.verify_token, "--verify-token")
+    with as_usage_error(ConfigError, ValueError):
         jwt = None
         if args.jwt_issuer:
             from mcpgreen.server.http.jwt import JwtVerifier
@@ -79,20 +77,16 @@ def verifier(args: argparse.Namespace) -> Any:
 
         claim, _, field = (args.jwt_user or "sub").partition("=")
         return django.verifier(jwt, claim=claim, field=field or None)
-    except (ConfigError, ValueError) as error:
-        raise TargetError(str(error)) from None
 
 
 def caller(args: argparse.Namespace) -> Any:
     """Return who the flags say is calling over stdio, or None."""
     from mcpgreen.server.principal import NamedCaller, Principal
 
-    scopes = tuple((args.principal_scopes or "").replace(",", " ").split())
+    scopes = tuple(split_names(args.principal_scopes or ""))
     if args.user and args.django:
         from mcpgreen.contrib.django.callers import NamedUser
 
-        try:
+        with as_usage_error(ConfigError):
             return NamedUser(args.user, scopes)
-        except ConfigError as error:
-            raise TargetError(str(error)) from None
     return NamedCaller(Principal(args.principal, scopes), False) if args.principal else None

@@ -11,7 +11,7 @@ from typing import Any
 
 from mcpgreen.cli import targets
 from mcpgreen.cli.access import has_tokens
-from mcpgreen.cli.targets import TargetError
+from mcpgreen.cli.usage import UsageError, as_usage_error, first_fault, read_header, split_names
 from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.diagnostics import report
 
@@ -37,7 +37,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags."""
+    """Add the flags that serve an application."""
     add = parser.add_argument_group("a whole application, with or without a target").add_argument
     for flag, value, repeats, text in _FLAGS:
         if value is None:
@@ -46,16 +46,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
             add(flag, action="append", default=[], metavar=value, help=f"{text}; repeatable")
         else:
             add(flag, metavar=value, help=text)
-
-
-def flags_of(args: argparse.Namespace) -> list[str]:
-    """Write the flags again, for a server that another command starts."""
-    written = []
-    for flag, *_ in _FLAGS:
-        given = getattr(args, flag[2:].replace("-", "_"))
-        for value in given if isinstance(given, list) else filter(None, [given]):
-            written.append(flag if value is True else f"{flag}={value}")
-    return written
 
 
 def is_wanted(args: argparse.Namespace) -> bool:
@@ -95,7 +85,7 @@ def fault_in(args: argparse.Namespace) -> str | None:
             "--allow-writes, --base-url and --api-header need --api or --openapi",
         ),
     )
-    return next((words for is_broken, words in rules if is_broken), None)
+    return first_fault(rules)
 
 
 def serve(server: Any, args: argparse.Namespace) -> None:
@@ -104,16 +94,17 @@ def serve(server: Any, args: argparse.Namespace) -> None:
         return
     from mcpgreen.contrib.callers import is_superuser
 
-    user_from, allow = _function(args.user_from), _function(args.allow_commands)
+    user_from = targets.load_function(args.user_from, "--user-from")
+    allow = targets.load_function(args.allow_commands, "--allow-commands")
     who = {"user": args.user, "user_from": user_from}
-    try:
+    with as_usage_error(ConfigError):
         if args.django:
             from mcpgreen.contrib import django
 
             _require_a_caller(args)
             if args.admin:
                 django.expose_admin(server, exclude=getattr(args, "except"), **who)
-            if names := ",".join(args.command).replace(",", " ").split():
+            if names := split_names(*args.command):
                 options = {"allow": allow, "user_from": user_from, "thread": args.thread}
                 django.expose_commands(server, names, **options)
         if args.api or args.openapi:
@@ -124,9 +115,8 @@ def serve(server: Any, args: argparse.Namespace) -> None:
             _serve_program(
                 server, target, args, allow or partial(is_superuser, user_from=user_from)
             )
-    except ConfigError as error:
-        raise TargetError(str(error)) from None
     if args.search_above is not None:
+        # Serving an API turns the search on, even if the flag said 0.
         server.settings = dataclasses.replace(server.settings, search_above=args.search_above)
 
 
@@ -136,9 +126,9 @@ def _require_a_caller(args: argparse.Namespace) -> None:
     goes_as_a_user = (args.api or args.openapi) and not args.base_url
     if (args.admin or goes_as_a_user) and apps.is_installed("django.contrib.auth"):
         if args.http and not has_tokens(args):
-            raise TargetError("Each call is made as a user. Give --verify-token or --django-auth.")
+            raise UsageError("Each call is made as a user. Give --verify-token or --django-auth.")
         if not (args.http or args.user or (args.api_header and not args.admin)):
-            raise TargetError("Each call is made as one of the site's users. Give --user NAME.")
+            raise UsageError("Each call is made as one of the site's users. Give --user NAME.")
 
 
 def _serve_api(server: Any, args: argparse.Namespace, who: dict[str, Any]) -> None:
@@ -167,15 +157,15 @@ def _serve_celery(server: Any, args: argparse.Namespace, **guards: Any) -> None:
     target = args.celery
     if not targets.split_target(target)[1]:
         # As `celery -A shop` does, look in `shop.celery` too.
-        module = targets.load(target)[0]
+        module = targets.load(target)
         is_inside = not hasattr(module, "app") and hasattr(module, "__path__")
         target = f"{module.__name__}.celery:app" if is_inside else f"{target}:app"
-    app = targets.load(target)[0]
+    app = targets.load(target)
     if args.http and not (args.allow_commands or has_tokens(args)):
         report("Celery tasks are for superusers, and nobody can sign in. See --allow-commands.")
     from mcpgreen.contrib import celery
 
-    celery.expose(server, app, ",".join(args.task).replace(",", " ").split(), **guards)
+    celery.expose(server, app, split_names(*args.task), **guards)
 
 
 def _serve_program(server: Any, target: str, args: argparse.Namespace, allow: Any) -> None:
@@ -185,7 +175,7 @@ def _serve_program(server: Any, target: str, args: argparse.Namespace, allow: An
     refuse_prompts()
     where, name = targets.split_target(target)
     targets.prepare_path(target)
-    module, program = targets.load(where)[0], targets.load(target if name else f"{where}:main")[0]
+    module, program = targets.load(where), targets.load(target if name else f"{where}:main")
     is_parser = isinstance(program, argparse.ArgumentParser)
     server.expose_cli(
         program,
@@ -198,17 +188,8 @@ def _serve_program(server: Any, target: str, args: argparse.Namespace, allow: An
     )
 
 
-def _function(target: str | None) -> Any:
-    found = targets.load(target)[0] if target else None
-    if target and not callable(found):
-        raise TargetError(f"{target} is not a function.")
-    return found
-
-
 def _header(text: str) -> tuple[str, str]:
-    name, colon, value = text.partition(":")
-    if not colon:
-        raise TargetError("--api-header takes 'NAME: VALUE'.")
+    name, value = read_header(text, "--api-header")
     if unset := [each for each in _VARIABLE.findall(value) if each not in os.environ]:
-        raise TargetError(f"--api-header {name} needs the variable {unset[0]}, which is not set.")
-    return name.strip(), _VARIABLE.sub(lambda found: os.environ[found[1]], value)
+        raise UsageError(f"--api-header {name} needs the variable {unset[0]}, which is not set.")
+    return name, _VARIABLE.sub(lambda found: os.environ[found[1]], value)

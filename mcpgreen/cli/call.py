@@ -6,8 +6,8 @@ import contextlib
 from typing import Any
 
 from mcpgreen.cli.reach import CommandLine
-from mcpgreen.cli.targets import TargetError
 from mcpgreen.cli.terminal import Terminal, show, show_json
+from mcpgreen.cli.usage import UsageError
 from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.content import Audio, Content, EmbeddedResource, Image, ResourceLink, Text
@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     args = line.parse(argv, least=1, most=float("inf"))
     name, *pairs = line.words
     if bad := next((pair for pair in pairs if "=" not in pair), None):
-        raise TargetError(f"{bad!r} is not like key=value.")
+        raise UsageError(f"{bad!r} is not like key=value.")
     terminal = Terminal()
     with line.client(**terminal.callbacks()) as client:
         schema: Json = {}
@@ -58,7 +58,7 @@ def _argument(pair: str, schema: Json) -> tuple[str, Any]:
         return key.removesuffix(":"), decode(text.encode("utf-8", "surrogateescape"))
     except ValueError:
         if key.endswith(":"):
-            raise TargetError(f"The value of {key}= is not JSON.") from None
+            raise UsageError(f"The value of {key}= is not JSON.") from None
         return key, text
 
 

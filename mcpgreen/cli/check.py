@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any, NamedTuple
 
+from mcpgreen.cli.logs import LogReader, Skips, say
 from mcpgreen.cli.reach import CommandLine
-from mcpgreen.cli.skips import Skips
 from mcpgreen.cli.terminal import show_json
 from mcpgreen.client.client import Client
 from mcpgreen.client.core.notifications import NOISE
@@ -48,14 +47,14 @@ class Finding(NamedTuple):
     remedy: str
 
 
-class _NoiseCollector(logging.Handler):
-    """Keeps the client's first complaint about what the server wrote, and shows a config's."""
+class _NoiseCollector(LogReader):
+    """Keeps the first stray output on the server's stdout, and shows warnings about a config."""
 
     first: str | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.getMessage().startswith(CONFIG_WARNING):
-            print(harmless(record.getMessage()), file=sys.stderr)
+            say(record.getMessage())
         _, found, noise = record.getMessage().partition(NOISE)
         if found and self.first is None:
             self.first = noise
@@ -66,9 +65,7 @@ def main(argv: list[str]) -> int:
     line = CommandLine("check", "", "Start a server as a host would, and say what is wrong.")
     line.parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     args = line.parse(argv)
-    noise = _NoiseCollector()
-    logging.getLogger("mcpgreen").addHandler(noise)
-    skips = Skips()
+    noise, skips = _NoiseCollector(), Skips()
     summary, findings = _examine(line.client(as_a_host=True))
     if noise.first is not None:
         remedy = "Send logs and prints to stderr: stdout is for MCP frames alone."

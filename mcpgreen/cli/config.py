@@ -11,6 +11,7 @@ from typing import Any
 
 from mcpgreen.cli import applications, targets
 from mcpgreen.cli.serveflags import parse_flags
+from mcpgreen.cli.usage import UsageError
 
 
 def main(argv: list[str]) -> int:
@@ -34,7 +35,7 @@ def host_entry(arguments: list[str]) -> tuple[str, dict[str, Any]]:
     # By identity, since a flag's value may be spelt the same.
     flags = [argument for argument in arguments if argument is not serving.target]
     if serving.http is not None:
-        raise targets.TargetError('A host starts a stdio server. For HTTP, give it {"url": ...}.')
+        raise UsageError('A host starts a stdio server. For HTTP, give it {"url": ...}.')
     if serving.directory:
         targets.enter(serving.directory)
         flags = _without_directory(flags)
@@ -43,7 +44,7 @@ def host_entry(arguments: list[str]) -> tuple[str, dict[str, Any]]:
         label, needs_folder = applications.label(serving) or "gateway", True
     elif targets.is_file(where):
         if not os.path.exists(where):
-            raise targets.TargetError(f"There is no file {where}.")
+            raise UsageError(f"There is no file {where}.")
         where = os.path.abspath(where)
         label = os.path.splitext(os.path.basename(where))[0]
         needs_folder = os.path.dirname(where) != os.getcwd() or serving.django or serving.flask
@@ -68,7 +69,7 @@ def _is_local_module(name: str) -> bool:
     sys.path.insert(0, os.getcwd())
     package = name.partition(".")[0]
     if not package or importlib.util.find_spec(package) is None:
-        raise targets.TargetError(f"{name!r} is no file, module or entry point.")
+        raise UsageError(f"{name!r} is no file, module or entry point.")
     return True
 
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from mcpgreen.cli import access, applications, targets
 from mcpgreen.cli.serveflags import with_flags
-from mcpgreen.cli.targets import TargetError
+from mcpgreen.cli.usage import UsageError, as_usage_error, split_names
 from mcpgreen.errors import ConfigError, MissingExtra
 from mcpgreen.runtime import children, fork, started
 from mcpgreen.runtime.diagnostics import report, write_to_stderr
@@ -39,12 +39,12 @@ def on_http(args: Namespace) -> None:
     stop_with_parent()
     host, port = args.http
     if not (is_loopback(host) or access.has_tokens(args) or args.allow_unauthenticated):
-        raise TargetError(
+        raise UsageError(
             f"{host} is beyond loopback. Give --verify-token, --jwt-issuer or --django-auth, or "
             "--allow-unauthenticated to let in anyone who can reach it."
         )
     if args.required_scope and not access.has_tokens(args):
-        raise TargetError("--required-scope needs --verify-token, --jwt-issuer or --django-auth.")
+        raise UsageError("--required-scope needs --verify-token, --jwt-issuer or --django-auth.")
     server = _load(args)
     is_one_address = not is_loopback(host) and host not in ("0.0.0.0", "::")
     app = server.wsgi_app(
@@ -57,10 +57,8 @@ def on_http(args: Namespace) -> None:
         allow_unauthenticated=args.allow_unauthenticated,
         health_path=args.health_path,
     )
-    try:
+    with as_usage_error(CannotListen):
         serve_http(app, host, port)
-    except CannotListen as error:
-        raise TargetError(str(error)) from None
 
 
 def _load(args: Namespace) -> Server:
@@ -71,10 +69,8 @@ def _load(args: Namespace) -> Server:
     sys.argv = [args.target or sys.argv[0]]
     server = _build(args)
     server.registry.load_again = partial(_build, args)
-    try:
+    with as_usage_error(ConfigError):
         server.check_store()
-    except ConfigError as error:
-        raise TargetError(str(error)) from None
     applications.serve(server, args)
     if args.access_log:
         from mcpgreen.serving.accesslog import log_access
@@ -114,17 +110,15 @@ def _build(args: Namespace) -> Server:
 
 
 def _trace(server: Server) -> None:
-    try:
+    with as_usage_error(MissingExtra):
         from mcpgreen.contrib import otel
-    except MissingExtra as error:
-        raise TargetError(str(error)) from None
     otel.install(server)
     if not otel.has_an_sdk():
         report("--otel records nothing until your code sets up the OpenTelemetry SDK.")
 
 
 def _exit_now(*arguments: object) -> None:
-    """Take a SIGTERM that comes after serving has ended, while children are given time to exit."""
+    """Handle a SIGTERM that comes after serving has ended, while we wait for children to exit."""
     try:
         for thread in filter(started.origin_of, started.holding_up_exit()):
             write_to_stderr(f"mcpgreen: Exiting while {started.describe(thread)} is still running.")
@@ -139,26 +133,22 @@ def _forget_exit_now() -> None:
 
 
 def _exposed(args: Namespace) -> Server:
-    source, label = targets.load(args.target)
+    source = targets.load(args.target)
     if inspect.isclass(source) or inspect.isfunction(source):
-        source = targets.call_factory(source, label)
+        source = targets.call_factory(source, args.target)
     name = getattr(source, "__name__", type(source).__name__)
     server = Server(name, instructions=inspect.getdoc(source))
-    chosen = [name.strip() for name in args.expose.split(",") if name.strip()]
-    exclude = ",".join(args.exclude or ()).replace(",", " ").split()
-    try:
+    with as_usage_error(TypeError, ValueError):
         exposed = server.expose(
             source,
-            chosen or None,
-            exclude=exclude,
+            split_names(args.expose) or None,
+            exclude=split_names(*args.exclude or ()),
             thread=args.thread,
             process=args.process,
             capture_output=args.capture_output,
         )
-    except (TypeError, ValueError) as error:
-        raise TargetError(str(error)) from None
     if not exposed:
-        raise TargetError(f"{label} has no public function that can be served.")
+        raise UsageError(f"{args.target} has no public function that can be served.")
     return server
 
 
@@ -171,13 +161,11 @@ def _mount_config(server: Server, path: str, prefix: str) -> None:
     real_path = os.path.realpath(os.path.expanduser(path))
     above = os.environ.get(_ABOVE, "").splitlines()
     if real_path in above:
-        raise TargetError(
-            f"{path} lists the gateway that serves it, which would start without end."
-        )
-    try:
+        raise UsageError(f"{path} lists the gateway that serves it, which would start without end.")
+    env = {_ABOVE: "\n".join([*above, real_path])}
+    with as_usage_error(ConfigError, ValueError):
         # The caller decides how long a call may take, and cancels it when it has had enough.
         # Our children must be gone before our own host's patience, often 2 s, runs out.
-        env = {_ABOVE: "\n".join([*above, real_path])}
         servers = ClientManager.from_file(
             path, timeout=None, shutdown_grace=1, env=env, auth=StoredLogin()
         )
@@ -185,5 +173,3 @@ def _mount_config(server: Server, path: str, prefix: str) -> None:
             raise ConfigError(f"{path} has no servers.")
         for name in servers.names:
             server.mount(servers.client(name), prefix_for(prefix, name))
-    except (ConfigError, ValueError) as error:
-        raise TargetError(str(error)) from None

@@ -6,8 +6,8 @@ import shutil
 import sys
 from typing import Any
 
+from mcpgreen.cli.logs import Skips
 from mcpgreen.cli.reach import CommandLine
-from mcpgreen.cli.skips import Skips
 from mcpgreen.cli.terminal import show_json
 from mcpgreen.client.client import Client
 from mcpgreen.errors import METHOD_NOT_FOUND, CapabilityError, RpcError

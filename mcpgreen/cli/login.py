@@ -5,8 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from mcpgreen.cli.reach import read_header
-from mcpgreen.cli.targets import TargetError
+from mcpgreen.cli.usage import UsageError, read_header, split_names
 from mcpgreen.client.auth.person import OAuth
 from mcpgreen.client.auth.stored import SECRET_VARIABLE
 from mcpgreen.client.auth.stores import default_path
@@ -33,7 +32,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     try:
         auth = OAuth(
-            scopes=" ".join(args.scope).replace(",", " "),
+            scopes=split_names(*args.scope),
             client_id=args.client_id,
             client_secret=(args.client_id and os.environ.get(SECRET_VARIABLE)) or None,
             client_metadata_url=args.client_metadata_url,
@@ -44,8 +43,8 @@ def main(argv: list[str]) -> int:
         auth.opens_browser, auth.is_attended = not args.no_browser, True
         auth.login(args.url, headers=dict(map(read_header, args.header)))
     except ValueError as error:
-        raise TargetError(str(error)) from None
+        raise UsageError(str(error)) from None
     except AuthorizationRequired:
-        raise TargetError("--redirect-uri must be on loopback, at a port that is free.") from None
+        raise UsageError("--redirect-uri must be on loopback, at a port that is free.") from None
     print(f"Signed in. The tokens are in {os.path.expanduser(default_path())}.")
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from mcpgreen.cli.targets import TargetError
+from mcpgreen.cli.usage import as_usage_error
 from mcpgreen.client.auth.stored import StoredLogin
 from mcpgreen.errors import AuthorizationFailed
 from mcpgreen.oauth.fetching import shown
@@ -24,9 +24,8 @@ def main(argv: list[str]) -> int:
         print("The damaged file of tokens has been emptied.")
     for url in auth.servers() if args.all else [args.url]:
         try:
-            had_tokens = auth.oauth.logout(url)
-        except ValueError as error:
-            raise TargetError(str(error)) from None
+            with as_usage_error(ValueError):
+                had_tokens = auth.oauth.logout(url)
         except AuthorizationFailed as error:
             print(f"mcpgreen: The tokens are forgotten, but not revoked. {error}", file=sys.stderr)
             code = 1

@@ -30,23 +30,22 @@ def main(argv: list[str] | None = None) -> int:
         return _explain(command)
     from importlib import import_module
 
-    from mcpgreen.cli.targets import TargetError
-    from mcpgreen.cli.terminal import Log
+    from mcpgreen.cli.logs import Log, say
+    from mcpgreen.cli.usage import UsageError
     from mcpgreen.errors import MCPError, RpcError
-    from mcpgreen.protocol.text import harmless
 
     # `check` reports on the server's noise itself.
     log = None if command == "check" else Log()
     try:
         code: int = import_module(f"mcpgreen.cli.{command}").main(argv[1:])
         sys.stdout.flush()
-    except (MCPError, TargetError) as error:
+    except (MCPError, UsageError) as error:
         if log is not None and isinstance(error, RpcError):
             log.show_recent()
-        print(f"mcpgreen: {harmless(str(error))}", file=sys.stderr)
+        say(f"mcpgreen: {error}")
         if getattr(error, "http_status", 0) in (401, 403) and "resource_metadata=" in str(error):
             print(f"mcpgreen: To sign in, run: {_login_for(argv, str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, TargetError) else 1
+        return 2 if isinstance(error, UsageError) else 1
     except RecursionError:
         print("mcpgreen: The server's answer is nested too deeply to show.", file=sys.stderr)
         return 1

@@ -6,7 +6,7 @@ import argparse
 import re
 from pathlib import Path
 
-from mcpgreen.cli.targets import TargetError
+from mcpgreen.cli.usage import UsageError
 from mcpgreen.errors import MCPError
 
 _PLACEHOLDER = re.compile(r"\{\{\s*name\s*\}\}")
@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     path = Path(args.name.removesuffix(".py") + ".py")
     if not re.fullmatch(r"\w[\w-]*\.py", path.name):
-        raise TargetError(f"{args.name!r} cannot name a server: use letters, digits, _ and -.")
+        raise UsageError(f"{args.name!r} cannot name a server: use letters, digits, _ and -.")
     try:
         template = Path(args.template).read_text("utf-8-sig") if args.template else _TEMPLATE
         path.parent.mkdir(parents=True, exist_ok=True)

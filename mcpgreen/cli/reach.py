@@ -8,8 +8,9 @@ from typing import Any
 
 from mcpgreen.cli import applications
 from mcpgreen.cli.config import host_entry
-from mcpgreen.cli.serveflags import add_loading_flags
-from mcpgreen.cli.targets import TargetError, is_file
+from mcpgreen.cli.serveflags import add_loading_flags, loading_flags_of
+from mcpgreen.cli.targets import is_file
+from mcpgreen.cli.usage import as_usage_error, read_header
 from mcpgreen.client.auth.stored import StoredLogin
 from mcpgreen.client.client import Client
 from mcpgreen.client.manager import ClientManager
@@ -47,29 +48,11 @@ class CommandLine:
     def parse(self, argv: list[str], least: int = 0, most: float = 0) -> argparse.Namespace:
         """Read the arguments, expecting between `least` and `most` words beside SERVER."""
         split = argv.index("--") if "--" in argv else len(argv)
-        ours = argv[:split]
-        if (
-            least
-            and "--expose" in ours
-            and "," not in "".join(ours[ours.index("--expose") + 1 :][:1])
-        ):
-            # The word that follows is the tool to call, not a function to expose.
-            ours[ours.index("--expose")] = "--expose="
+        ours = _without_ambiguous_expose(argv[:split]) if least else argv[:split]
         self.args = args = self.parser.parse_intermixed_args(ours)
         self.command, self.words = argv[split + 1 :], list(args.words)
-        first = "".join(self.words[:1])
-        has_target = "=" not in first and (":" in first or is_file(first))
-        if applications.is_wanted(args) and not (self.command or args.config or has_target):
-            self.command, self.name = [*_SERVE, *_flags(args)], applications.label(args)
-        elif not (self.command or args.config):
-            if not self.words:
-                self.parser.error(f"SERVER is missing. {_SERVER_HELP}")
-            server = self.words.pop(0)
-            if "://" in server:
-                self.url = server
-            else:
-                self.command = [*_SERVE, server, *_flags(args)]
-                self.name = server
+        if not (self.command or args.config):
+            self._take_server()
         if not least <= len(self.words) <= most:
             self.parser.error(
                 "too few arguments" if len(self.words) < least else "too many arguments"
@@ -82,7 +65,7 @@ class CommandLine:
         options.update(timeout=args.timeout, connect_timeout=args.timeout, reconnect=False)
         if args.protocol_versions:
             options["protocol_versions"] = args.protocol_versions.split(",")
-        try:
+        with as_usage_error(ValueError):
             if args.config:
                 servers = ClientManager.from_file(args.config[0], auth=StoredLogin(), **options)
                 return servers.client(args.config[1])
@@ -95,36 +78,27 @@ class CommandLine:
                 entry = host_entry(self.command[len(_SERVE) :])[1]
                 return Client.stdio(**entry, cwd="/", name=self.name, **options)
             return Client.stdio(command, rest, inherit_env=not as_a_host, name=self.name, **options)
-        except ValueError as error:
-            raise TargetError(str(error)) from None
+
+    def _take_server(self) -> None:
+        """Take SERVER from the first word, unless the flags alone say what to serve."""
+        flags = loading_flags_of(self.args) + ["--debug"] * self.args.debug
+        first = self.words[0] if self.words else ""
+        is_a_target = "=" not in first and (":" in first or is_file(first))
+        if applications.is_wanted(self.args) and not is_a_target:
+            self.command, self.name = [*_SERVE, *flags], applications.label(self.args)
+        elif not self.words:
+            self.parser.error(f"SERVER is missing. {_SERVER_HELP}")
+        elif "://" in first:
+            self.url = self.words.pop(0)
+        else:
+            self.name = self.words.pop(0)
+            self.command = [*_SERVE, self.name, *flags]
 
 
-def _flags(args: argparse.Namespace) -> list[str]:
-    flags = []
-    for name in (
-        "expose",
-        "thread",
-        "process",
-        "capture_output",
-        "django",
-        "flask",
-        "user_errors",
-        "no_patch",
-        "directory",
-        "debug",
-        "principal",
-        "principal_scopes",
-    ):
-        value, flag = getattr(args, name), "--" + name.replace("_", "-")
-        if value not in (None, False):
-            flags.append(flag if value is True else f"{flag}={value}")
-    flags += [f"--exclude={names}" for names in args.exclude or ()]
-    return flags + applications.flags_of(args)
-
-
-def read_header(text: str) -> tuple[str, str]:
-    """Read the value of `--header`."""
-    name, colon, value = text.partition(":")
-    if not colon:
-        raise TargetError("--header takes 'NAME: VALUE'.")
-    return name.strip(), value.strip()
+def _without_ambiguous_expose(words: list[str]) -> list[str]:
+    """In `--expose NAME`, keep NAME for the command, as its tool. Only `F,G` goes to the flag."""
+    if "--expose" not in words:
+        return words
+    at = words.index("--expose")
+    is_a_list = at + 1 < len(words) and "," in words[at + 1]
+    return words if is_a_list else [*words[:at], "--expose=", *words[at + 1 :]]

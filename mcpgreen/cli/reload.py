@@ -15,6 +15,7 @@ from typing import Any
 
 from mcpgreen.cli import targets
 from mcpgreen.cli.relay import Relay
+from mcpgreen.cli.usage import UsageError, as_usage_error
 from mcpgreen.errors import MissingExtra
 from mcpgreen.runtime import native
 from mcpgreen.runtime.diagnostics import report
@@ -29,10 +30,8 @@ _PARENT = "MCPGREEN_RELOADER"
 
 def keep_reloading(args: Namespace, argv: list[str]) -> int:
     """Serve until input ends or a signal comes. Returns the exit code."""
-    try:
+    with as_usage_error(MissingExtra):
         watchfiles = require("watchfiles", "--reload", "reload")
-    except MissingExtra as error:
-        raise targets.TargetError(str(error)) from None
     command = [sys.executable, "-m", "mcpgreen", "serve", *(a for a in argv if a != "--reload")]
     stopping, folders = threading.Event(), _folders(args)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -92,7 +91,7 @@ def _folders(args: Namespace) -> list[str]:
     # Hosts often start servers in these, and watching all that is under them would take minutes.
     folders -= {"/", os.path.realpath(os.path.expanduser("~"))}
     if not (folders := set(filter(os.path.isdir, folders))):
-        raise targets.TargetError("--reload needs the project's folder. Name it with --directory.")
+        raise UsageError("--reload needs the project's folder. Name it with --directory.")
     return sorted(folders)
 
 

@@ -16,7 +16,7 @@ def main(argv: list[str] | None = None) -> int:
 
         patch()
     from mcpgreen.cli.serveflags import parse_flags
-    from mcpgreen.cli.targets import TargetError
+    from mcpgreen.cli.usage import UsageError
 
     args = parse_flags(argv)
     try:
@@ -30,7 +30,7 @@ def main(argv: list[str] | None = None) -> int:
         gc.freeze()
         gc.enable()
         (on_stdio if args.http is None else on_http)(args)
-    except TargetError as error:
+    except UsageError as error:
         print(f"mcpgreen-serve: {error}", file=sys.stderr)
         return 2
     return 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from mcpgreen._version import __version__
 from mcpgreen.cli import access, applications
+from mcpgreen.cli.usage import first_fault
 from mcpgreen.server.settings import Settings
 
 _READERS: dict[str, Any] = {"int": int, "float": float, "str": str}
@@ -74,19 +75,7 @@ def parse_flags(argv: list[str]) -> argparse.Namespace:
     """Read the command line, or exit saying what is wrong with it."""
     parser = build_parser()
     args = parser.parse_args(argv)
-    if args.target is None and (
-        args.expose is not None or not (args.mount_config or applications.is_wanted(args))
-    ):
-        parser.error("the following arguments are required: target")
-    if args.exclude and args.expose is None:
-        parser.error("--exclude needs --expose")
-    if args.capture_output and args.expose is None:
-        parser.error("--capture-output needs --expose")
-    if args.process and (args.expose is None or args.thread):
-        parser.error("--process goes with --expose, and not with --thread")
-    if args.health_path and not args.http:
-        parser.error("--health-path needs --http")
-    if fault := applications.fault_in(args) or access.fault_in(args):
+    if fault := _fault_in(args) or applications.fault_in(args) or access.fault_in(args):
         parser.error(fault)
     try:
         with_flags(Settings(), args)
@@ -112,10 +101,39 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> None:
     access.add_principal_flags(parser)
 
 
+def loading_flags_of(args: argparse.Namespace) -> list[str]:
+    """Write out the loading flags that were given, for a server that another command starts."""
+    parser = argparse.ArgumentParser()
+    add_loading_flags(parser)
+    written = []
+    for name, default in vars(parser.parse_args([])).items():
+        flag, given = "--" + name.replace("_", "-"), getattr(args, name)
+        if given != default:
+            for value in given if isinstance(given, list) else [given]:
+                written.append(flag if value is True else f"{flag}={value}")
+    return written
+
+
 def with_flags(settings: Settings, args: argparse.Namespace) -> Settings:
     """Return `settings` with what the flags override."""
     flags = {field.name: getattr(args, field.name) for field in dataclasses.fields(Settings)}
     return dataclasses.replace(settings, **{k: v for k, v in flags.items() if v is not None})
+
+
+def _fault_in(args: argparse.Namespace) -> str | None:
+    exposes = args.expose is not None
+    needs_target = exposes or not (args.mount_config or applications.is_wanted(args))
+    rules = (
+        (needs_target and args.target is None, "the following arguments are required: target"),
+        (args.exclude and not exposes, "--exclude needs --expose"),
+        (args.capture_output and not exposes, "--capture-output needs --expose"),
+        (
+            args.process and (args.thread or not exposes),
+            "--process goes with --expose, and not with --thread",
+        ),
+        (args.health_path and not args.http, "--health-path needs --http"),
+    )
+    return first_fault(rules)
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -11,14 +11,12 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from mcpgreen.cli.usage import UsageError, split_names
+
 if TYPE_CHECKING:
     from mcpgreen.serving.server import Server
 
 ENTRY_POINT_GROUP = "mcpgreen.servers"
-
-
-class TargetError(Exception):
-    """The command line names something that is not there. One line says what was found."""
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -39,7 +37,7 @@ def enter(folder: str) -> None:
     try:
         os.chdir(folder)
     except OSError as error:
-        raise TargetError(f"Cannot enter {folder}: {error.strerror}.") from None
+        raise UsageError(f"Cannot enter {folder}: {error.strerror}.") from None
 
 
 def prepare_path(target: str) -> None:
@@ -58,43 +56,52 @@ def prepare_path(target: str) -> None:
         sys.path.insert(0, folder)
 
 
-def load(target: str) -> tuple[Any, str]:
-    """Import a target. Returns the module or object, and what to call it."""
+def load(target: str) -> Any:
+    """Import the module or object that a target names."""
     where, name = split_target(target)
     found: Any
     if is_file(where):
         found = _import_file(where)
     elif not name and (entry_point := entry_point_for(where)) is not None:
-        return entry_point.load(), where
+        return entry_point.load()
     else:
         found = _import_module(where)
     module = found
     for step in filter(None, name.split(".")):
         if not hasattr(found, step):
-            raise TargetError(f"{where} has no {name}. {_contents(module)}")
+            raise UsageError(f"{where} has no {name}. {_contents(module)}")
         found = getattr(found, step)
-    return found, target
+    return found
+
+
+def load_function(target: str | None, flag: str) -> Any:
+    """Import the function that `flag` names. Returns None if the flag was not given."""
+    if not target:
+        return None
+    if not callable(function := load(target)):
+        raise UsageError(f"{flag} {target} is not a function.")
+    return function
 
 
 def load_server(target: str) -> Server:
     """Return the Server that a target is, makes or holds."""
     from mcpgreen.serving.server import Server
 
-    found, label = load(target)
+    found, label = load(target), target
     if isinstance(found, ModuleType):
         servers = _servers_in(found)
         if len(servers) == 1:
             return getattr(found, servers[0])  # type: ignore[no-any-return]
         if servers:
-            raise TargetError(f"{label} has several Servers: {', '.join(servers)}. Add :NAME.")
-        raise TargetError(
+            raise UsageError(f"{label} has several Servers: {', '.join(servers)}. Add :NAME.")
+        raise UsageError(
             f"{label} has no Server. {_contents(found)} "
             "Add :NAME for a factory, or --expose to serve its functions."
         )
     if callable(found):
         found, label = call_factory(found, label), f"what {label} returned"
     if not isinstance(found, Server):
-        raise TargetError(f"{label} is of type {type(found).__name__}, not a Server.")
+        raise UsageError(f"{label} is of type {type(found).__name__}, not a Server.")
     return found
 
 
@@ -103,15 +110,15 @@ def exception_classes(names: str) -> list[type[Exception]]:
     from pkgutil import resolve_name
 
     classes = []
-    for name in filter(None, map(str.strip, names.split(","))):
+    for name in split_names(names):
         try:
             found = resolve_name(name if "." in name or ":" in name else f"builtins.{name}")
         except (AttributeError, ImportError, ValueError):
-            raise TargetError(
+            raise UsageError(
                 f"--user-errors cannot find {name}. Name a builtin, or give module.Class."
             ) from None
         if not (isinstance(found, type) and issubclass(found, Exception)):
-            raise TargetError(f"--user-errors {name} is not an exception class.")
+            raise UsageError(f"--user-errors {name} is not an exception class.")
         classes.append(found)
     return classes
 
@@ -120,14 +127,14 @@ def exception_classes(names: str) -> list[type[Exception]]:
 @cache
 def flask_app(target: str) -> Any:
     """Return the Flask app that a target is, makes or holds."""
-    app, label = load(target)
+    app = load(target)
     if not split_target(target)[1]:
         names = ("app", "application", "create_app", "make_app")
         app = next((getattr(app, name) for name in names if hasattr(app, name)), app)
     if callable(app) and not hasattr(app, "app_context"):
-        app = call_factory(app, label)
+        app = call_factory(app, target)
     if not hasattr(app, "app_context"):
-        raise TargetError(f"--flask {label} is of type {type(app).__name__}, not a Flask app.")
+        raise UsageError(f"--flask {target} is of type {type(app).__name__}, not a Flask app.")
     return app
 
 
@@ -138,7 +145,7 @@ def call_factory(factory: Any, label: str) -> Any:
     try:
         read_signature(factory).bind()
     except (TypeError, ValueError):
-        raise TargetError(f"{label} takes arguments, so it cannot be a factory.") from None
+        raise UsageError(f"{label} takes arguments, so it cannot be a factory.") from None
     return factory()
 
 
@@ -166,7 +173,7 @@ def _import_module(name: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
     installed = ", ".join(sorted({entry.name for entry in _entry_points()})) or "none"
-    raise TargetError(
+    raise UsageError(
         f"{name!r} is no module or entry point. Installed servers: {installed}. {_nearby('.')}"
     )
 
@@ -175,7 +182,7 @@ def _import_file(path: str) -> ModuleType:
     if os.path.isfile(os.path.join(path, "__init__.py")):
         path = os.path.join(path, "__init__.py")
     if not os.path.isfile(path):
-        raise TargetError(f"There is no file {path}. {_nearby(os.path.dirname(path) or '.')}")
+        raise UsageError(f"There is no file {path}. {_nearby(os.path.dirname(path) or '.')}")
     path = os.path.abspath(path)
     stem = os.path.splitext(os.path.basename(path))[0]
     _, packages = _package_root(os.path.dirname(path))

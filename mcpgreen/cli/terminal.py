@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import logging
 import sys
-from collections import deque
 from typing import Any
 from urllib.parse import urlsplit
 
+from mcpgreen.cli.logs import say
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at, required_in
 from mcpgreen.protocol.questions import ElicitAnswer, ElicitRequest
@@ -30,27 +29,6 @@ def show(text: str) -> None:
 def show_json(data: Any) -> None:
     """Print for a script."""
     print(json.dumps(data, indent=2))
-
-
-class Log(logging.Handler):
-    """Shows the client's warnings at once, and keeps the rest for when something has failed."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._recent: deque[str] = deque(maxlen=200)
-        logging.getLogger("mcpgreen").addHandler(self)
-        logging.getLogger("mcpgreen").setLevel(logging.INFO)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            _say(record.getMessage())
-        else:
-            self._recent.append(record.getMessage())
-
-    def show_recent(self) -> None:
-        """Print what the server has lately said on stderr."""
-        for line in list(self._recent):
-            _say(line)
 
 
 class Terminal:
@@ -80,7 +58,7 @@ class Terminal:
             print(f"\r\x1b[K{bar} {note:.45}", end="", file=sys.stderr, flush=True)
 
     def clear_progress(self) -> None:
-        """Rub the bar out."""
+        """Erase the bar."""
         if self._has_bar:
             self._has_bar = False
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
@@ -96,7 +74,7 @@ class Terminal:
                 return ElicitAnswer.cancel()
             except Exception as error:
                 # A peer's schema may be wrong in any way.
-                _say(f"Its form cannot be filled in ({type(error).__name__}).")
+                say(f"Its form cannot be filled in ({type(error).__name__}).")
                 return ElicitAnswer.cancel()
         return ElicitAnswer.accept(content) if agreed else ElicitAnswer.decline()
 
@@ -108,9 +86,9 @@ class Terminal:
                 scheme, host = url.scheme, (url.hostname or "none").encode("idna").decode()
             except ValueError:
                 scheme, host = "", "none"
-            _say(f"  URL:  {request.url.encode('unicode_escape').decode()}\n  Host: {host}")
+            say(f"  URL:  {request.url.encode('unicode_escape').decode()}\n  Host: {host}")
             if scheme not in ("http", "https"):
-                _say("That is not a web address, so it will not be opened.")
+                say("That is not a web address, so it will not be opened.")
                 return ElicitAnswer.decline()
             try:
                 if not _confirm("Open it in your browser?", False):
@@ -118,7 +96,7 @@ class Terminal:
                 import webbrowser
 
                 if not webbrowser.open(request.url):
-                    _say("No browser was found. Open the URL yourself.")
+                    say("No browser was found. Open the URL yourself.")
                 _read("Press Enter when you have finished there. ")
             except EOFError:
                 return ElicitAnswer.cancel()
@@ -126,11 +104,7 @@ class Terminal:
 
     def _introduce(self, request: ElicitRequest) -> None:
         self.clear_progress()
-        _say(f"{request.server} asks: {request.message}")
-
-
-def _say(text: str) -> None:
-    print(harmless(text), file=sys.stderr)
+        say(f"{request.server} asks: {request.message}")
 
 
 def _read(prompt: str) -> str:
@@ -159,7 +133,7 @@ def _ask_field(name: str, field: Json, required: bool) -> Any:
     if choices:
         hint = ("any of " if is_multiple else "one of ") + ", ".join(map(str, choices))
     if field.get("description"):
-        _say(f"  {field['description']}")
+        say(f"  {field['description']}")
     default = f" [{field['default']}]" if "default" in field else ""
     schema = {"type": "object", "properties": {name: field}}
     while True:
@@ -174,4 +148,4 @@ def _ask_field(name: str, field: Json, required: bool) -> Any:
         problem = Validator(schema, formats=True).problems({name: value}, "field")
         if value != "" and not problem:
             return value
-        _say(f"  {problem or 'This field is required.'}")
+        say(f"  {problem or 'This field is required.'}")
