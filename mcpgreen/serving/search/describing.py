@@ -6,9 +6,9 @@ from typing import Any
 
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.protocol.messages import object_at, present
+from mcpgreen.protocol.messages import object_at, present, required_in
 
-# As it is on the wire, where each quote is escaped.
+# The most that a description may take on the wire, where each quote is escaped.
 _MOST_BYTES = 19_000
 # How many characters of a description, values of an enum, and levels of nesting to keep.
 _DETAILS = (
@@ -29,7 +29,7 @@ def describe(listing: Json, argument: str | None) -> str:
     schema, families = object_at(listing, "inputSchema"), None
     properties = object_at(schema, "properties")
     if argument is None:
-        properties, families = _folded(properties, schema.get("required") or ())
+        properties, families = _folded(properties, required_in(schema))
     else:
         schema, properties = {}, {argument: _argument(properties, argument)}
     for detail in _DETAILS:
@@ -61,7 +61,7 @@ def _argument(properties: Json, path: str) -> Any:
     raise ToolError(f"There is no argument {path!r:.100}.")
 
 
-def _folded(properties: Json, required: Any) -> tuple[Json, list[Json] | None]:
+def _folded(properties: Json, required: list[str]) -> tuple[Json, list[Json] | None]:
     """Take out `name__ic`, `name__n` and their like, and list them once for all such names."""
     suffixes: dict[str, list[str]] = {}
     for name in properties:

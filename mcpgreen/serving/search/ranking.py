@@ -66,19 +66,20 @@ def _fit(profile: _Profile, named: dict[str, float], action: str | None, wants_m
     covered = sum(word in named for word in subject) / len(subject) if subject else 0.5
     if _initials(subject) in named:
         covered = 1
-    fit = 0.3 + 0.7 * covered**2
-    reads = (LIST, READ)
-    if profile.action is None:
-        fit *= 0.8
-    elif profile.action != (action or LIST):
-        is_close = profile.action in reads and (action or LIST) in reads
-        is_close = is_close or {profile.action, action} == {CREATE, UPDATE}
-        fit *= (
-            0.8 if is_close and profile.action in reads else 0.6 if is_close or not action else 0.4
-        )
+    fit = (0.3 + 0.7 * covered**2) * _action_fit(profile.action, action)
     if profile.action in (UPDATE, DELETE) and profile.is_bulk != wants_many:
         fit *= 0.7
     return fit * (0.9 if profile.is_nested else 1)
+
+
+def _action_fit(done: str | None, asked: str | None) -> float:
+    """Say how near a tool's action is to the one asked for. Asking for none suggests a list."""
+    pair = {done, asked or LIST}
+    if len(pair) == 1:
+        return 1
+    if done is None or pair == {LIST, READ}:
+        return 0.8
+    return 0.6 if asked is None or pair == {CREATE, UPDATE} else 0.4
 
 
 def _action_asked(asked: list[str]) -> str | None:
@@ -159,14 +160,8 @@ def _profile(name: str, labels: str, description: str, method: str, path: str) -
     parts = [part for part in path.split("/") if part]
     fixed = [part for part in parts if "{" not in part and part != "-"]
     is_item = bool(parts) and "{" in parts[-1]
-    named_action = next(
-        (
-            words.ACTIONS[word]
-            for word in in_name
-            if word in words.PURE_VERBS and word in words.ACTIONS
-        ),
-        None,
-    )
+    verbs = [word for word in in_name if word in words.PURE_VERBS and word in words.ACTIONS]
+    named_action = words.ACTIONS[verbs[0]] if verbs else None
     if method == "GET":
         action: str | None = READ if is_item else LIST
     else:

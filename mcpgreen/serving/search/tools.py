@@ -24,7 +24,7 @@ Arguments = Annotated[Optional[dict[str, Any]], "Its arguments, as describe_tool
 
 
 class Search:
-    """Every tool can still be called by its own name."""
+    """Finds, describes and runs a catalog's tools. Each can still be called by its own name."""
 
     def __init__(self, catalog: Catalog[Tool]) -> None:
         self._catalog = catalog
