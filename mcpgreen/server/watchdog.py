@@ -44,19 +44,19 @@ _LAST_SECONDS = 5.0
 class Watchdog:
     """Enter it on the main thread. `on_signal` and `flush` are called on the watchdog's thread.
 
-    With `owns_process`, threads that outlive the server are not waited for past the deadline.
-    Without, that holds after a signal, or if calls started them all.
+    With `owns_process`, the exit does not wait past the deadline for threads that outlive the
+    server. Without it, the exit waits for them, unless a signal came or calls started them all.
     """
 
     def __init__(
         self,
         service: Service,
         on_signal: Callable[[], Any],
-        flush: Callable[[], Any] = bool,
+        flush: Callable[[], Any] = lambda: None,
         owns_process: bool = True,
     ) -> None:
         self.deadline = FOREVER
-        # Until then, a signal simply ends the start-up.
+        # Until this is set, a signal simply ends the start-up.
         self.is_serving = False
         self._service = service
         self._on_signal = on_signal
@@ -127,11 +127,9 @@ class Watchdog:
             self._service.reactor.call_soon(setattr, self, "_asked_hub_at", FOREVER)
         # Begin early enough to be gone by the deadline.
         overdue = min(now - self._asked_hub_at, now - self.deadline + 2 * UNWIND_SECONDS)
-        if (
-            now
-            > self.deadline + 2 * (self._service.settings.drain_timeout or FOREVER) + _LAST_SECONDS
-        ):
-            _exit_without("the clean-up", bool)
+        drain_timeout = self._service.settings.drain_timeout or FOREVER
+        if now > self.deadline + 2 * drain_timeout + _LAST_SECONDS:
+            _exit_without("the clean-up", lambda: None)
         # Only a greenlet that is running has no saved frame. Ours may block, in a lifespan.
         if overdue < 2 * _TICK or self._serving.gr_frame is None:
             return
@@ -140,7 +138,7 @@ class Watchdog:
             abort(self._service)
             self._flush()
         if call is not None and call.shields:
-            overdue -= self._service.settings.drain_timeout or FOREVER
+            overdue -= drain_timeout
         if overdue > 2 * UNWIND_SECONDS:
             _exit_without(name, self._service.stop)
         if overdue > UNWIND_SECONDS and not self._has_interrupted:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
+from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.schema.callables import innermost, signature_of
 from mcpgreen.server.features.access import Access
@@ -23,29 +24,27 @@ def expose(
     source: Any,
     names: Iterable[str] | None,
     prefix: str,
+    exclude: Iterable[str],
     options: dict[str, Any],
-    exclude: Iterable[str] = (),
 ) -> list[str]:
     """Add a tool for each chosen function of `source`, and return the tools' names."""
     if inspect.isclass(source):
         raise TypeError(f"Expose an instance of {source.__name__}, not the class.")
     if _is_from(source, "click", "Command"):
         raise TypeError("That is a click command. Expose the functions that it calls.")
-    chosen = [names] if isinstance(names, str) else names
     label = getattr(source, "__name__", type(source).__name__)
     tools = []
     # Checked here, since a fault in them is no reason to skip a function and go on.
     if access := Access.of(options.get("scopes"), options.get("allow")):
         options = {**options, "scopes": access.scopes}
-    wanted = _candidates(source, label) if chosen is None else list(chosen)
-    patterns = [exclude] if isinstance(exclude, str) else exclude
-    for name in _without(wanted, patterns, prefix, source):
+    wanted = _candidates(source, label) if names is None else as_list(names)
+    for name in _without(wanted, as_list(exclude), prefix, source):
         try:
             function = _function(source, name)
             known = _known_options(source, name)
             tools.append(Tool(function, name=prefix + name, **{**known, **options}))
         except (TypeError, ValueError) as error:
-            if chosen is not None:
+            if names is not None:
                 raise type(error)(f"Cannot expose {label}.{name}: {error}") from None
             report(f"Skipped {label}.{name}: {error}")
     for tool in tools:
@@ -61,16 +60,13 @@ def expose(
 
 
 def _without(names: list[str], patterns: Iterable[str], prefix: str, source: Any) -> list[str]:
-    # It is no slip to exclude a function that would not have been served anyway.
-    known = {
-        *names,
-        *(n for n in dir(source) if _is_function(inspect.getattr_static(source, n, None))),
-    }
+    # Excluding a function that would not have been served anyway is no mistake.
+    known = {*names, *_functions_of(source)}
     left_out = set()
     for pattern in patterns:
         found = [n for n in known if fnmatchcase(n, pattern) or fnmatchcase(prefix + n, pattern)]
         if not found:
-            # A slip here leaves open what was meant to be closed.
+            # A misspelt pattern would serve what was meant to be left out.
             raise ValueError(f"Cannot exclude {pattern!r}: no function has such a name.")
         left_out.update(found)
     return [name for name in names if name not in left_out]
@@ -112,12 +108,7 @@ def _function(source: Any, name: str) -> Any:
 
 def _candidates(source: Any, label: str) -> list[str]:
     if not inspect.ismodule(source):
-        # Looked up without running them, since reading a property may do anything.
-        return [
-            name
-            for name in dir(source)
-            if not name.startswith("_") and _is_function(inspect.getattr_static(source, name, None))
-        ]
+        return [name for name in _functions_of(source) if not name.startswith("_")]
     if hasattr(source, "__all__"):
         return list(source.__all__)
     defined, own, imported = _defined_in(source), [], []
@@ -158,6 +149,11 @@ def _defined_in(module: Any) -> dict[str, str]:
         elif isinstance(statement, ast.Assign):
             bound.update({t.id: "=" for t in statement.targets if isinstance(t, ast.Name)})
     return bound
+
+
+def _functions_of(source: Any) -> list[str]:
+    # Looked up without running them, since reading a property may do anything.
+    return [n for n in dir(source) if _is_function(inspect.getattr_static(source, n, None))]
 
 
 def _is_function(member: Any) -> bool:

@@ -225,7 +225,7 @@ class Server:
         """Offer a source's entries after the server's own."""
         if not isinstance(source, Source) or not set(source.kinds) <= set(KINDS):
             raise TypeError(f"Expected a Source, whose kinds are some of {', '.join(KINDS)}.")
-        source.watchers += (lambda kind: self._changed(kind, None, True),)
+        source.watchers += (lambda kind: self._changed(kind, is_news=True),)
         self._sources.append(source)
         # Mounted clients go last, since they offer to try even what they do not list.
         self._sources[:] = sorted(self._sources, key=lambda each: each is self._mounts)
@@ -289,7 +289,7 @@ class Server:
         """
         from mcpgreen.serving.expose import expose
 
-        return expose(self.tools, source, names, prefix, dict(options), exclude)
+        return expose(self.tools, source, names, prefix, exclude, dict(options))
 
     def expose_openapi(
         self,
@@ -387,31 +387,24 @@ class Server:
 
     def on_notification(self, method: str) -> Callable[[F], F]:
         """Register `fn(params)` for a notification from clients."""
-
         return _register(
             None, lambda fn: self.add_extension(Extension(notifications={method: _plain(fn)}))
         )
 
     def resource_updated(self, uri: str, *, to: Any = None) -> None:
         """Tell the subscribers of `uri` that it changed: all, or those of the principal `to`."""
-        for listeners in self.registry.listeners():
-            listeners.resource_updated(uri, to)
-        self._tell_others("resource_updated", uri, to)
+        self._announce("resource_updated", uri, to)
 
     def log(self, level: str, data: Any, *, logger: str | None = None, to: Any = None) -> None:
         """Send a log entry to every handshake-era client, or those of the principal `to`."""
         severity(level)
         params = log_params(level, data, logger, (self.registry.encoders,))
-        # Behind a guarded mount, it cannot be told here which of the clients may hear it.
-        for listeners in self.registry.listeners(unguarded=to is None):
-            listeners.log(params, to)
-        self._tell_others("log", params, to, unguarded=to is None)
+        # Through a guarded mount only `to` is told: we cannot know here who else may hear it.
+        self._announce("log", params, to, unguarded=to is None)
 
     def elicitation_complete(self, elicitation_id: str) -> None:
         """Tell the client that was sent to a URL that the visit is done."""
-        for listeners in self.registry.listeners():
-            listeners.elicitation_complete(elicitation_id)
-        self._tell_others("elicitation_complete", elicitation_id)
+        self._announce("elicitation_complete", elicitation_id)
 
     def run(self, *, principal: Any = None) -> None:
         """Serve stdio until input ends. `principal` is who is calling, for `scopes` and `allow`.
@@ -445,7 +438,7 @@ class Server:
         return InProcessSession(self.registry, reactor, outlet, principal, inline)
 
     def use_tasks(self, declares: bool = True, lists_tools: bool = True) -> Tasks:
-        """Add the tasks extension here and above, if need be. Only mcpgreen calls this."""
+        """Give tasks to this server and those it is mounted on. Only mcpgreen calls this."""
         from mcpgreen.server.tasks.extension import Tasks
 
         with _adding_tasks:
@@ -486,7 +479,11 @@ class Server:
         return Search(self.tools)
 
     def _changed(self, kind: str, added: Definition | None = None, is_news: bool = False) -> None:
-        """What a process registers as it loads is no news to those that are running."""
+        """Tell listeners that a list has changed.
+
+        A run of the server passes that on to other processes. With no run here, only `is_news`
+        is passed on, since the others have also loaded whatever this process registers.
+        """
         kind = kind if kind in NAMED_KINDS else "resources"
         if added is not None and added.task:
             self.use_tasks()
@@ -494,6 +491,12 @@ class Server:
             listeners.list_changed(kind)
         if is_news and not running:
             self._tell_others("list_changed", kind)
+
+    def _announce(self, method: str, *arguments: Any, unguarded: bool = False) -> None:
+        """Call a method of `Listeners` in each run of this server, in every process."""
+        for listeners in self.registry.listeners(unguarded):
+            getattr(listeners, method)(*arguments)
+        self._tell_others(method, *arguments, unguarded=unguarded)
 
     def _tell_others(self, method: str, *arguments: Any, unguarded: bool = False) -> None:
         for root in () if self.registry.is_in_a_worker else self.registry.roots(unguarded):

@@ -15,7 +15,7 @@ _HEAD = 8
 
 
 def pack(message: Message) -> bytes:
-    """Make a frame, but for the newline that ends it."""
+    """Make a frame. The sender adds a newline, as `FrameWriter` does to every frame."""
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return len(body).to_bytes(_HEAD, "big") + body
 

@@ -33,7 +33,7 @@ _FACTORY = re.compile(r"_?(create|make|build)(_\w+)?")
 
 
 class Part(NamedTuple):
-    """A function, with no pickle if it has none."""
+    """A function's label, and its pickle if it can be pickled."""
 
     label: str
     pickled: bytes | None
@@ -68,7 +68,7 @@ class ServerPlan(NamedTuple):
 
 
 class ToolPlan(NamedTuple):
-    """A tool."""
+    """A tool, with what it takes to make it again."""
 
     name: str
     function: Part

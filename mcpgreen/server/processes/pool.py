@@ -37,10 +37,9 @@ class Pool:
     @classmethod
     def of(cls, service: Service) -> Pool:
         """Return the pool that a server shares with those mounted on it."""
-        while service.parent is not None:
-            service = service.parent
-        # Of two threads that come first, both get the same one.
-        return service.workers or vars(service).setdefault("workers", cls(service))  # type: ignore[no-any-return]
+        root = service.root
+        # `setdefault` is atomic, so two threads that race here get the same pool.
+        return root.workers or vars(root).setdefault("workers", cls(root))  # type: ignore[no-any-return]
 
     def enter(self, call: Call) -> None:
         """Wait for a place, in order of arrival and as a safe point."""

@@ -59,7 +59,7 @@ class RemoteTool:
 
     @cached_property
     def plan(self) -> bytes:
-        """Made late, since a decorator sees the function before its module has it."""
+        """The pickled ToolPlan. Made at first use: a decorator runs before the name is bound."""
         return dumps(ToolPlan(self._name, part_of(self._fn), self.origin, self._options))
 
     def run(self, context: Any, arguments: Json, interrupt: bool) -> Json:
@@ -90,6 +90,7 @@ class RemoteTool:
                 if number is not None:
                     deadline = call.deadline
                     call.check()
+                    # An exchange that raises kills its worker, so the pool must not get it back.
                     used, worker = worker, None
                     last = _Exchange(used, context).run(number, arguments, interrupt, deadline)
                     worker = used
@@ -192,8 +193,7 @@ class _Exchange:
             if kill_at <= monotonic() and not worker.finished.is_set:
                 if not interrupt:
                     report(f"{call.label} timed out and did not stop, so its worker was killed.")
-                worker.kill()
-                worker.exited.wait(_REAP_SECONDS)
+                _kill_and_wait(worker)
                 raise Cancelled
             if message is None:
                 worker.news.nap(kill_at - monotonic(), worker.has_news)
@@ -247,18 +247,22 @@ class _Exchange:
 
 def _wait_for_load(worker: Worker, call: Call) -> None:
     """Wait, as a safe point, until a worker answers or dies. Kill one that takes too long."""
-    limit = _row(call.service)[0].settings.process_start_timeout or FOREVER
+    limit = call.service.settings.process_start_timeout or FOREVER
     while not worker.has_news():
         if (left := worker.loading_since + limit - monotonic()) <= 0:
-            worker.kill()
-            worker.exited.wait(_REAP_SECONDS)
+            _kill_and_wait(worker)
             text = f"The worker process was not ready after {limit:g} s (process_start_timeout)"
             raise _failure(call, text)
         call.nap(worker.news, left, worker.has_news)
 
 
+def _kill_and_wait(worker: Worker) -> None:
+    worker.kill()
+    worker.exited.wait(_REAP_SECONDS)
+
+
 def _row(service: Service) -> list[Service]:
-    """Return a server after those that it is mounted on."""
+    """Return the servers from the outermost down to this one, each mounted on the last."""
     return [service] if service.parent is None else [*_row(service.parent), service]
 
 

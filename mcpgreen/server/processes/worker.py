@@ -32,7 +32,8 @@ from mcpgreen.transports.process import ProcessGroup, close_all, open_pipes
 # Past this, the pipe holds the worker back.
 _MAX_UNREAD_MESSAGES = 256
 _LAST_MESSAGES = ("loaded", "result", "error")
-# Its own path comes first for now, since a file of the user's may be named like a standard module.
+# While our code loads, the interpreter's own path comes before the server's, where a file of the
+# user's may be named like a standard module.
 _START = (
     "import sys; sys.path[:] = [*filter(None, sys.path), *sys.argv[6:]];"
     "from mcpgreen.serving.worker.main import main; main()"
@@ -86,7 +87,7 @@ class Worker:
 
     @property
     def cause_of_death(self) -> str:
-        """How it ended, to follow "The worker process"."""
+        """How it ended, as the rest of a sentence that begins "The worker process"."""
         code = self._group.exit_code
         if code is None or code >= 0:
             return "exited" if code is None else f"exited with code {code}"

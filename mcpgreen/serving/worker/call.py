@@ -31,12 +31,11 @@ _LONGEST_NAP = 0.05
 
 
 class WorkerCall(Call):
-    """`number` counts the commands that this worker has been given."""
+    """The call of one command. The server cancels it by `number`, its place among commands."""
 
     is_running = True
     # An exception, and the one that a framework would show in its place.
     explained: tuple[BaseException, BaseException] | None = None
-    _shields = 0
     _reports = 0
     _interval_ends = 0.0
     _held: tuple[Any, ...] | None = None
@@ -75,7 +74,7 @@ class WorkerCall(Call):
         self._shields = count
 
     def perform(self, options: Any, job: Callable[[], T]) -> T:
-        """The server sees to the timeout and the other options."""
+        """Only run the job. The server applies the timeout and the other options."""
         return job()
 
     def is_too_late(self) -> bool:
@@ -168,7 +167,7 @@ class WorkerContext(Context):
             raise ToolError(f"The client's answer is malformed: {error}") from None
 
     def _fetch(self, name: str) -> Any:
-        """Only a tool that looks pays for the copy, or fails because none can be made."""
+        """Get an attribute from the server at first use. Copying takes time, and may fail."""
         fetched = vars(self.call)
         if name not in fetched:
             fetched[name] = pickle.loads(self.call.ask_server(name))

@@ -21,7 +21,7 @@ from mcpgreen.transports.pipes import READ_SIZE
 
 
 class Channel:
-    """In a child that the tool forked, it is closed, and what is sent goes nowhere."""
+    """Sends messages and receives commands. In a child that the tool forks, it is closed."""
 
     def __init__(self, commands: int, messages: int, cancellations: int, pipes: int) -> None:
         self.is_open = True
@@ -38,7 +38,7 @@ class Channel:
         fork.release_in_child(self)
 
     def after_fork(self) -> None:
-        """Close the child's copies."""
+        """Close a forked child's copies of the pipes."""
         if self.is_open:
             self.is_open = False
             self._pipes.close()
@@ -104,8 +104,8 @@ class Channel:
 
     def _receive(self, timeout: float | None = None) -> Message | None:
         while not self._received:
-            # Waiting apart from reading: a worker that is killed while it waits then leaves the
-            # command in the pipe, where the server sees that it can give it to another.
+            # Wait first, then read. A worker that is killed while it waits then leaves the command
+            # in the pipe, so the server knows that it can give the call to another.
             if not native.readable(self._commands, timeout):
                 return ("nothing",)
             if not (data := native.read(self._commands, READ_SIZE)):

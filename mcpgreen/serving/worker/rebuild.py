@@ -26,12 +26,12 @@ from mcpgreen.serving.worker.channel import Channel
 
 
 class Rebuilder:
-    """Each server is started once, when one of its tools is first called."""
+    """Loads tools. Each server is started once, when one of its tools is first called."""
 
     def __init__(self, channel: Channel) -> None:
         self._listeners: Any = _Listeners(channel)
         self._services: dict[tuple[int, ...], Service] = {}
-        # The servers that are known to be mounted on those found, and what factories returned.
+        # Keeps mounted servers and what factories returned alive, for `_find` to come across.
         self._kept: list[Any] = []
         self.clean_up = contextlib.ExitStack()
 
@@ -130,13 +130,13 @@ class _Listeners:
 
 
 def stay_unpatched() -> None:
-    """The server's program may begin by patching, and a worker imports that program."""
+    """Disable `patch_all`, which the server's program may call as this worker imports it."""
     monkey.patch_all = lambda *_, **__: None
 
 
 @contextlib.contextmanager
 def _only_importing() -> Iterator[None]:
-    """A script with no `__main__` check would otherwise start to serve in here."""
+    """Stop a script that has no `__main__` check at the point where it would start to serve."""
 
     def stop(*arguments: Any, **options: Any) -> None:
         raise WouldServe
