@@ -1,4 +1,9 @@
-"""All that happens to Django's database connections during a call."""
+"""Lends Django's database connections to each call, and holds its ATOMIC_REQUESTS transactions.
+
+Django keeps its connections by thread. Here `django.db.connections` is changed to look in the
+running call's `_Loan` instead, which takes them from the pool on first use and returns them at the
+end. Code outside a call still gets its thread's own.
+"""
 
 from __future__ import annotations
 
@@ -13,82 +18,86 @@ from django import db
 from django.db import transaction
 from greenlet import getcurrent
 
-from mcpgreen.contrib.django.pool import Places, close, current_pool, give, watched
+from mcpgreen.contrib.django.pool import Places, Pool, close, current_pool, give, watched
 from mcpgreen.contrib.wrappers import layers_of
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.features.context import current_context
 
-# For `verify_token` and the handlers of notifications. They are apart, since an answer or a
-# cancellation must get in while calls hold every place.
+# For `verify_token` and the handlers of notifications. They have places of their own, since an
+# answer or a cancellation must get in while calls hold all of theirs.
 _PLACES_FOR_OTHERS = 4
 _PATIENCE_SECONDS = 2
 
 
 class _Loan:
-    """The connections of one call, by alias. A `thread=True` call uses them from two stacks."""
+    """The connections of one call, by alias. They belong to the greenlet that last entered it.
 
-    has_failed = False
+    A `thread=True` call enters it twice: on its own greenlet, and then on its thread.
+    """
+
+    # These two are set by `borrow`.
+    _pool: Pool | None = None
+    _limit = 0
     _place: tuple[Places, Event] | None = None
+    _has_failed = False
 
     def __init__(self, call: Any) -> None:
-        self.call = call
-        # What `connections` shows, which the call may change, and what it was lent.
+        self._call = call
+        # What `db.connections` shows, which the call may change.
         self.connections: dict[str, Any] = {}
         self._borrowed: list[Any] = []
         self._threads: list[int] = []
 
-    def enter(self) -> None:
-        """Make the connections this stack's, until `leave`."""
+    def __enter__(self) -> None:
+        _loans[getcurrent()] = self
         self._threads.append(_thread.get_ident())
         for connection in self._borrowed:
             give(connection, self._threads[-1])
 
-    def leave(self) -> None:
-        """Give the connections back to the call's other stack, or else to the pool."""
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        """Give the connections back to the call's greenlet, or at its end to the pool."""
+        del _loans[getcurrent()]
+        self._has_failed |= error is not None
         self._threads.remove(_thread.get_ident())
         if self._threads:
             for connection in self._borrowed:
                 give(connection, self._threads[-1])
-        elif (self._borrowed or self._place) and self._pool is current_pool():
-            # Otherwise this is a child that the call forked, and they are the parent's.
-            self._end()
+        elif self._pool is not None and self._pool is current_pool():
+            # A child that the call forked has another pool, and leaves the parent's alone.
+            self._end(self._pool)
 
     def borrow(self, alias: str) -> Any:
         """Return a connection for the call, waiting for a place if this is its first."""
-        self._pool = current_pool()
+        pool = self._pool = current_pool()
+        self._limit = _limit_for(self._call)
         if self._place is None and _needs_a_place(db.connections.settings[alias]):
-            self._wait_for_a_place()
-        connection = self._pool.take(alias) or watched(db.connections.create_connection(alias))
+            self._wait_for_a_place(pool)
+        connection = pool.take(alias) or watched(db.connections.create_connection(alias))
         give(connection, _thread.get_ident())
         self.connections[alias] = connection
         self._borrowed.append(connection)
         return connection
 
-    def _end(self) -> None:
-        is_suspect = self.has_failed or (self.call is not None and self.call.cancelled)
+    def _end(self, pool: Pool) -> None:
+        is_suspect = self._has_failed or (self._call is not None and self._call.cancelled)
         try:
             for connection in self._borrowed:
                 if is_suspect or self.connections.get(connection.alias) is not connection:
                     close(connection)
                 else:
-                    self._pool.put(connection, self._limit + _PLACES_FOR_OTHERS)
+                    pool.put(connection, self._limit + _PLACES_FOR_OTHERS)
         finally:
             if self._place is not None:
-                self._place[0].leave(self._place[1])
+                places, turn = self._place
+                places.leave(turn)
 
-    @property
-    def _limit(self) -> int:
-        if self.call is None:
-            return _PLACES_FOR_OTHERS
-        return max(int(self.call.service.settings.max_db_connections) // _most_on_one_server(), 1)
-
-    def _wait_for_a_place(self) -> None:
-        call, limit = self.call, self._limit
+    def _wait_for_a_place(self, pool: Pool) -> None:
+        call = self._call
         # Each running server has its own, or one that calls another would wait for itself.
-        places = self._pool.places_of(_Loan if call is None else call.service.scheduler)
-        turn = places.ask(limit)
+        places = pool.places_of(_Loan if call is None else call.service.scheduler)
+        turn = places.ask(self._limit)
         try:
             if call is None:
                 turn.wait()
@@ -142,9 +151,8 @@ class _Lending(type(db.connections)):  # type: ignore[misc]
         return [self[alias] for alias in self if hasattr(self._connections, alias)]
 
 
-@contextlib.contextmanager
-def recycled() -> Iterator[None]:
-    """Lend connections to a request for as long as it runs. This opens none."""
+def recycled() -> contextlib.AbstractContextManager[None]:
+    """An `around` hook that lends connections to a request while it runs. It opens none."""
     if type(db.connections) is not _Lending:
         db.connections.__class__ = _Lending
     here = getcurrent()
@@ -154,27 +162,21 @@ def recycled() -> Iterator[None]:
         call = None
     if here in _loans or (call and call.is_inline):
         # They belong to the server that this one is mounted on, or to the caller.
-        yield
-        return
+        return contextlib.nullcontext()
     # Only a token's check, or the server that this one is mounted on, comes before this hook.
     may_have_connected = call is None or call.service.parent is not None
     if _is_main_thread(here) or (may_have_connected and db.connections.all(True)):
-        yield from _with_its_own(ends_here=call is not None and here.parent is not None)
-        return
-    loan = _loans[here] = (call and _loans.get(call.greenlet)) or _Loan(call)
-    loan.enter()
-    try:
-        yield
-    except BaseException:
-        loan.has_failed = True
-        raise
-    finally:
-        del _loans[here]
-        loan.leave()
+        return _keeping_its_own(ends_here=call is not None and here.parent is not None)
+    return (call and _loans.get(call.greenlet)) or _Loan(call)
 
 
-def _with_its_own(ends_here: bool) -> Iterator[None]:
-    """A worker process, or a thread that also serves the site, keeps them as for a request."""
+@contextlib.contextmanager
+def _keeping_its_own(ends_here: bool) -> Iterator[None]:
+    """Use the thread's own connections, and close them when Django would around a request.
+
+    This is for a worker process, or a thread that also serves the site. With `ends_here`, it is a
+    greenlet that ends with the call, so all are closed.
+    """
     if any(each.in_atomic_block for each in db.connections.all(True)):
         yield
         return
@@ -199,6 +201,13 @@ def closing_idle() -> Iterator[None]:
         yield
     finally:
         current_pool().close_idle()
+
+
+def _limit_for(call: Any) -> int:
+    """Return how many calls may hold connections at once. `call` is None for other requests."""
+    if call is None:
+        return _PLACES_FOR_OTHERS
+    return max(int(call.service.settings.max_db_connections) // _most_on_one_server(), 1)
 
 
 def _most_on_one_server() -> int:

@@ -14,6 +14,7 @@ import contextlib
 import os
 import re
 from collections import deque
+from functools import lru_cache
 from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,7 +26,7 @@ from mcpgreen.runtime.waiting import Event, Mutex
 
 _IDLE_SECONDS = 60
 _SWEEP_SECONDS = 1
-# What Django sets and changes by itself. Skipping it also keeps the check of the rest short.
+# The attributes of a connection that Django sets and changes by itself.
 _DJANGOS_OWN = frozenset(
     re.findall(
         r"\w+",
@@ -37,6 +38,9 @@ _DJANGOS_OWN = frozenset(
     )
 )
 _poll = monkey.get_original("select", "poll")
+# The turn of everyone who finds a place free.
+_AT_ONCE = Event()
+_AT_ONCE.set()
 
 
 class Places:
@@ -49,14 +53,12 @@ class Places:
 
     def ask(self, limit: int) -> Event:
         """Return an event that is set once the caller has a place. Always follow with `leave`."""
-        turn = Event()
         with self._mutex:
             if self._taken < limit:
                 self._taken += 1
-                turn.set()
-            else:
-                self._waiting.append(turn)
-        return turn
+                return _AT_ONCE
+            self._waiting.append(turn := Event())
+            return turn
 
     def leave(self, turn: Event) -> None:
         """Give up a place, or the wait for one."""
@@ -159,14 +161,22 @@ def watched(connection: Any) -> Any:
 
 
 def _attributes(connection: Any) -> dict[str, Any]:
-    """Return those that could carry something from call to call, such as a tenant."""
-    kind = type(connection)
-    found = {
-        name: value
-        for name, value in vars(connection).items()
+    """Return the attributes that could carry something from call to call, such as a tenant."""
+    kind: type = type(connection)
+    own = vars(connection)
+    found = {name: own[name] for name in _names_to_watch(kind, tuple(own))}
+    found["execute_wrappers"] = len(connection.execute_wrappers)
+    return found
+
+
+# Cached, since this is asked after every call, and the names seldom change.
+@lru_cache(maxsize=64)
+def _names_to_watch(kind: type, names: tuple[str, ...]) -> list[str]:
+    return [
+        name
+        for name in names
         if name not in _DJANGOS_OWN and name[0] != "_" and not hasattr(kind, name)
-    }
-    return {**found, "execute_wrappers": len(connection.execute_wrappers)}
+    ]
 
 
 def give(connection: Any, thread: int | None) -> None:
@@ -198,7 +208,9 @@ def _is_sound(connection: Any) -> bool:
         return False
     # Django knows nothing of a BEGIN in plain SQL, or of a query that was interrupted.
     if connection.vendor == "postgresql":
-        return bool(driver.info.transaction_status == 0)
+        # psycopg 3 also has `info`, but builds it anew at each use.
+        status = getattr(driver, "pgconn", None) or driver.info
+        return bool(status.transaction_status == 0)
     # Not every driver can say, but each can end a transaction as closing would.
     with contextlib.suppress(Exception):
         driver.rollback()
