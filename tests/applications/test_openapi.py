@@ -20,6 +20,8 @@ def anything(path):
     request = flask.request
     if path.startswith("status/"):
         return {"why": request.headers.get("X-Key")}, int(path[7:]), {"Location": "/elsewhere"}
+    if path == "page":
+        return f"<p>{'x' * 490} {request.headers['X-Key']}</p>", 403
     if path == "spec":
         return document({"/ok": {"get": {}}}, servers=[{"url": "/v2"}])
     return {
@@ -156,6 +158,12 @@ def test_a_4xx_has_the_applications_words_and_a_5xx_has_none(api):
     assert said[302].text == "302 Found: Redirected to /elsewhere"
     assert said[409].text == '409 Conflict: {"why": "***"}'
     assert said[503].text.startswith("Internal error")
+
+
+def test_no_part_of_a_secret_is_left_where_a_page_is_cut(api):
+    headers = {"X-Key": "hunter2-and-more", "X-Id": "hunter2"}
+    client = api(document({"/page": {"get": {}}}), headers=headers)
+    assert client.call_tool("get_page").text == f"403 Forbidden: {'x' * 490} ***"
 
 
 @pytest.mark.parametrize(

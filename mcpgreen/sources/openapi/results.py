@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from http import HTTPStatus
 from typing import Any
 
@@ -21,30 +21,43 @@ class ApplicationFailed(Exception):
     """The application answered 5xx. Its words are not for the client."""
 
 
-def result_of(response: Response, name: str, select: Any, secrets: Iterable[str]) -> Any:
+def result_of(response: Response, name: str, select: Any, secrets: Collection[str]) -> Any:
     """Return the body. Raises ToolError with the words of a 4xx, and keeps a 5xx private."""
     status, content_type = response.status, response.headers.get("content-type", "")
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
     heading = f"{status} {phrase}".strip()
     if status >= 500:
-        raise ApplicationFailed(f"{heading}: {response.body[:2000]!r}")
+        page = _without(secrets, response.body.decode("utf-8", "replace"))
+        raise ApplicationFailed(f"{heading}: {page[:2000]!r}")
     body = decode_body(response.body, content_type, name)
     if status < 300:
         return heading if body == "" else _selected(body, select) if select else body
     if status < 400:
         words = f"Redirected to {response.headers.get('location', 'nowhere')}"
     elif "html" in content_type and isinstance(body, str):
-        # A whole page is mostly markup, and with DEBUG on it lists the site's URLs.
-        found = [re.sub("<[^>]*>", "", each[1]) for each in _PAGE_WORDS.findall(body[:20_000])]
-        said = dict.fromkeys(" ".join(html.unescape(each).split()) for each in found[:3] or [body])
-        words = ". ".join(each.rstrip(".") for each in said if each not in heading)[:500]
+        words = _without(secrets, _words_of_page(body, heading))[:500]
     else:
         is_data = isinstance(body, (dict, list))
         words = json.dumps(body, ensure_ascii=False) if is_data else body
     text = f"{heading}: {words}" if words and isinstance(words, str) else heading
-    for secret in {piece for each in secrets for piece in (each, each.rpartition(" ")[2])}:
-        text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
-    raise ToolError(text)
+    raise ToolError(_without(secrets, text))
+
+
+def _words_of_page(page: str, heading: str) -> str:
+    """Pick out what a page says. It is mostly markup, and with DEBUG on lists the site's URLs."""
+    found = [re.sub("<[^>]*>", "", each[1]) for each in _PAGE_WORDS.findall(page[:20_000])]
+    said = dict.fromkeys(" ".join(html.unescape(each).split()) for each in found[:3] or [page])
+    return ". ".join(each.rstrip(".") for each in said if each not in heading)
+
+
+def _without(secrets: Collection[str], text: str) -> str:
+    """Mask each header's value, and the token in one such as "Bearer abc". Do it before cutting."""
+    pieces = {piece for each in secrets for piece in (each, each.rpartition(" ")[2])}
+    # The longest first, since one may be a part of another.
+    for piece in sorted(pieces, key=len, reverse=True):
+        if len(piece) >= _SHORTEST_SECRET:
+            text = text.replace(piece, "***")
+    return text
 
 
 def selection(given: Any) -> list[list[str]]:
