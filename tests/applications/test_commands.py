@@ -1,3 +1,4 @@
+import click
 import pytest
 
 from mcpgreen import Client, ConfigError, RpcError
@@ -121,6 +122,13 @@ def test_from_python(server):
         assert client.tools() == []
     with pytest.raises(ConfigError, match="Nothing runs the parser of idle"):
         server.expose_cli(programs.idle)
+
+
+def test_a_command_is_chosen_and_returned_by_its_tools_name(server):
+    group = click.Group("db", [click.Command(name) for name in ("db:load", "db:drop", "db:wipe")])
+    assert server.expose_cli(group, exclude=["db_drop", "db:wipe"]) == ["db_load"]
+    with Client.in_process(server) as client:
+        assert [tool.name for tool in client.tools()] == ["db_load"]
 
 
 def test_an_unknown_command_is_named(refusal):

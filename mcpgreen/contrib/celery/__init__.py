@@ -18,8 +18,9 @@ from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.plain import to_plain
 from mcpgreen.server.features.context import Context
-from mcpgreen.server.features.sources import Entry, Invocation, Source
+from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.sources.commands.command import PrivilegedTools
 
 if TYPE_CHECKING:
     from mcpgreen.serving.server import Server
@@ -53,29 +54,9 @@ def expose(
         server.lifespan(runner.closing)
     # Again, so that the servers that this one is mounted on know the runner.
     server.use_tasks()
-    server.add_source(
-        _CeleryTools(tools, allow or functools.partial(is_superuser, user_from=user_from))
-    )
+    allow = allow or functools.partial(is_superuser, user_from=user_from)
+    server.add_source(PrivilegedTools("the Celery tasks", tools, allow))
     return [tool.name for tool in tools]
-
-
-class _CeleryTools(Source):
-    """A task checks no permission, so a remote caller has these only if `allow(ctx)` is true."""
-
-    def __init__(self, tools: list[Entry], allow: Callable[[Context], Any]) -> None:
-        self._tools, self._allow = {tool.name: tool for tool in tools}, allow
-
-    def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
-        return self._tools.values() if not ctx.is_remote or self._allow(ctx) else ()
-
-    def get(self, kind: str, key: str, ctx: Context) -> Entry | None:
-        return super().get(kind, key, ctx) if key in self._tools else None
-
-    def count(self, ctx: Context, enough: int) -> int:
-        return len(self._tools)
-
-    def __str__(self) -> str:
-        return "the Celery tasks"
 
 
 def _same_app(runner: Any, app: Any) -> CeleryRunner:

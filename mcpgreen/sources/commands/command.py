@@ -1,4 +1,4 @@
-"""What every kind of command shares: its options, the writing of its argv, and its running."""
+"""Makes a tool of a command: describes its options, writes its argv, and runs it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Option(NamedTuple):
     is_counted: bool = False
     # Whether the flag is written again for each item of a list.
     is_repeated: bool = False
-    # Whether a value that starts with a dash could be misread, even where the others' cannot.
+    # Whether to refuse a value that starts with a dash, even where the level allows those.
     refuses_dashes: bool = False
 
 
@@ -44,7 +44,7 @@ class Level(NamedTuple):
 
     word: str | None
     options: list[Option]
-    # What a value that stands alone must not start with.
+    # The characters that a value must not start with, if it is a word of its own in argv.
     reserved: str = "-"
     takes_negative_numbers: bool = False
     # Whether `-n=5` gives 5, as in argparse. In click it gives "=5".
@@ -59,14 +59,18 @@ class Command(NamedTuple):
     levels: list[Level]
     run: Callable[[list[str]], Any]
 
+    @property
+    def tool_name(self) -> str:
+        """Its name, with `_` for what a tool's name cannot hold."""
+        return re.sub(r"[^A-Za-z0-9_.-]+", "_", self.name)
 
-class Commands(Source):
-    """Commands check no permission, so a remote caller has them only if `allow(ctx)` is true."""
 
-    def __init__(
-        self, commands: Iterable[Command], allow: Callable[[Context], Any], thread: bool
-    ) -> None:
-        self._tools = {tool.name: tool for tool in (_tool(each, thread) for each in commands)}
+class PrivilegedTools(Source):
+    """Tools that check no permission, so a remote caller has them only if `allow(ctx)` is true."""
+
+    def __init__(self, label: str, tools: Iterable[Entry], allow: Callable[[Context], Any]) -> None:
+        self._label = label
+        self._tools = {tool.name: tool for tool in tools}
         self._allow = allow
 
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
@@ -79,10 +83,19 @@ class Commands(Source):
         return len(self._tools)
 
     def __str__(self) -> str:
-        return "the commands"
+        return self._label
 
     def _is_allowed(self, ctx: Context) -> bool:
         return not ctx.is_remote or bool(self._allow(ctx))
+
+
+class Commands(PrivilegedTools):
+    """A tool for each command. With `thread`, each runs on a thread."""
+
+    def __init__(
+        self, commands: Iterable[Command], allow: Callable[[Context], Any], thread: bool
+    ) -> None:
+        super().__init__("the commands", [_tool(each, thread) for each in commands], allow)
 
 
 def is_superuser(ctx: Context) -> bool:
@@ -127,12 +140,12 @@ def _tool(command: Command, thread: bool) -> Tool:
 
     def run(**arguments: Any) -> ToolResult:
         _run(command, _argv(command.levels, arguments))
-        # What it has printed is added to this.
+        # `capture_output` adds what the command printed.
         return ToolResult()
 
     return _CommandTool(
         run,
-        name=re.sub(r"[^A-Za-z0-9_.-]+", "_", command.name),
+        name=command.tool_name,
         description=command.description.strip() or f"Run the {command.name} command.",
         input_schema=schema,
         annotations={"readOnlyHint": False},
@@ -147,7 +160,7 @@ class _CommandTool(Tool):
     usual_result_bytes = RESULT_FOR_A_MODEL
 
     def _run_capturing(self, invocation: Invocation) -> Any:
-        """Take one value where a list is declared."""
+        """Accept a single value where a list is declared."""
         fields = self.input_schema["properties"]
         for name, value in invocation.arguments.items():
             is_list = isinstance(value, list) or (isinstance(value, str) and value[:1] == "[")

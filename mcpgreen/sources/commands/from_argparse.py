@@ -81,7 +81,9 @@ def leaves_of(
     options = _options([each for each in actions if each is not chooser])
     reserved = parser.prefix_chars + (parser.fromfile_prefix_chars or "")
     flags = [flag for each in actions for flag in each.option_strings]
-    level = Level(word, options, reserved, not any(flag[1:2].isdigit() for flag in flags), True)
+    # argparse reads -1 as a value, unless one of the parser's flags looks like a number.
+    takes_negative_numbers = not any(flag[1:2].isdigit() for flag in flags)
+    level = Level(word, options, reserved, takes_negative_numbers, joins_short_flags=True)
     if chooser is None:
         yield [], [level], [parser]
         return
@@ -186,13 +188,13 @@ def _parser_of(main: Any) -> tuple[Any, Any]:
             return found.args[0], main
         if isinstance(made, argparse.ArgumentParser):
             return made, getattr(inspect.getmodule(main), "main", None)
-    raise ConfigError("That is no click command, argparse parser, or function that uses one.")
+    raise ConfigError("Expected a click command, an argparse parser, or a function that uses one.")
 
 
 def _takes_the_namespace(main: Any) -> bool:
+    """Whether `main` wants the parsed arguments, and so does no parsing itself."""
     first = next(iter(read_signature(main).parameters.values()), None)
-    is_required = first is not None and first.default is first.empty
-    return is_required and first is not None and first.name != "argv"
+    return first is not None and first.default is first.empty and first.name != "argv"
 
 
 def _run_main(main: Callable[..., Any], argv: Any) -> Any:
@@ -220,7 +222,7 @@ def _intercepted(parse: Any) -> Any:
         argv = _argv.get()
         if argv is None or not (args is None or list(args) in (sys.argv[1:], [])):
             return parse(parser, args, namespace)
-        # One with no --help only looks ahead, as for --config.
+        # A parser with no --help is only looking ahead, as for --config, so it is not the one.
         if argv is _Found and (parser.add_help or parse.__name__ == "parse_args"):
             raise _Found(parser)
         # The parser of a subcommand comes here too, with what is left for it.

@@ -16,17 +16,21 @@ from mcpgreen.sources.commands.from_click import commands_of_click, is_click
 def commands_of(
     program: Any, name: str | None, main: Any, only: Iterable[str], exclude: Iterable[str]
 ) -> list[Command]:
-    """Read a click command or group, an argparse parser, or a function that uses one."""
+    """Read a click command or group, an argparse parser, or a function that uses one.
+
+    A pattern may fit a command's own name or its tool's. Those returned have their tools' names.
+    """
     if is_click(program):
         commands = commands_of_click(program, name or program.name)
     else:
         commands = commands_of_program(program, name, main)
 
     def fits(command: Command, patterns: Iterable[str]) -> bool:
-        return any(fnmatchcase(command.name, pattern) for pattern in as_list(patterns))
+        names = (command.name, command.tool_name)
+        return any(fnmatchcase(name, pattern) for name in names for pattern in as_list(patterns))
 
     chosen = [each for each in commands if fits(each, only or "*") and not fits(each, exclude)]
     if not chosen:
         names = ", ".join(each.name for each in commands) or "none"
         raise ConfigError(f"No command is left to serve. The program has: {names}.")
-    return chosen
+    return [each._replace(name=each.tool_name) for each in chosen]
