@@ -40,6 +40,7 @@ class Census:
         self._mutex = Mutex()
         # By store, what stops the thread that takes its censuses.
         self._stops: dict[Store, Event] = {}
+        # When each queue was last put in the store. It is replaced whole, so it needs no lock.
         self._noted_at: dict[tuple[Store, str | None], float] = {}
         self._latest: tuple[Store | None, float, Json] = (None, 0, {})
 
@@ -51,9 +52,12 @@ class Census:
                 threads = ThreadPool(1, "mcpgreen-census")
                 threads.submit(lambda: self._keep_taking(store, stop))
                 threads.close()
-        if time.time() > self._noted_at.get((store, queue), 0) + _EVERY_SECONDS * _IN_A_ROW:
+        recently = time.time() - _EVERY_SECONDS * _IN_A_ROW
+        if self._noted_at.get((store, queue), 0) < recently:
             self._add(store, "queues", queue or "", _INTEREST_SECONDS)
-            self._noted_at[store, queue] = time.time()
+            # Old entries are dropped, since a router may choose a new queue for every job.
+            noted = {key: at for key, at in self._noted_at.items() if at >= recently}
+            self._noted_at = {**noted, (store, queue): time.time()}
 
     def stop(self) -> None:
         """Take no more censuses, until a job is sent or asked about."""
@@ -66,7 +70,7 @@ class Census:
         self._add(store, "revoked", job_id, _KEPT_SECONDS)
 
     def lacks(self, store: Store, job: Json) -> Callable[[str], bool]:
-        """Return what says, given the job's state as read after this, whether it is lost."""
+        """Return a function that says whether the job is lost. Give it a state read afterwards."""
         self.watch(store, job["queue"])
         known, read_at, census = self._latest
         if known is not store or time.time() > read_at + _CACHED_SECONDS:
