@@ -1,1 +1,1 @@
-"""Glue for Django and Flask, imported only when asked for."""
+"""Glue for Django, Flask, Celery and OpenTelemetry, imported only when asked for."""

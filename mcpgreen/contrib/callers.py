@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.errors import ToolError
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.principal import credential_of
+
+if TYPE_CHECKING:
+    from mcpgreen.sources.openapi.requests import Request
 
 # Takes a principal, and returns a user, a token that has a `user`, the two as a pair, or None.
 UserFrom = Callable[[Any], Any]
@@ -49,9 +52,18 @@ def is_superuser(ctx: Context, user_from: UserFrom | None) -> bool:
         return False
 
 
-def without_credentials(headers: dict[str, str]) -> dict[str, str]:
-    """Leave out the operator's credentials, with which a caller would act as someone else."""
-    return {name: value for name, value in headers.items() if not _CREDENTIAL.search(name)}
+def with_callers_token(request: Request, ctx: Context | None, has_users: bool) -> Request:
+    """Add the caller's Authorization header to a request for the site's API.
+
+    If the site has users, a remote caller's request also loses the operator's credentials, with
+    which that caller would act as someone else.
+    """
+    headers = request.headers
+    if has_users and ctx is not None and ctx.is_remote:
+        headers = {name: value for name, value in headers.items() if not _CREDENTIAL.search(name)}
+    if authorization := authorization_of(ctx):
+        headers = {"Authorization": authorization, **headers}
+    return request._replace(headers=headers)
 
 
 def authorization_of(ctx: Context | None) -> str:
@@ -62,6 +74,7 @@ def authorization_of(ctx: Context | None) -> str:
 
 
 def _split(found: Any) -> tuple[Any, Any]:
+    """Return the user and the token in a principal, or in what `user_from` gave."""
     if type(found) is tuple and len(found) == 2:
         return found[0], found[1]
     if not hasattr(found, "is_authenticated") and hasattr(found, "user"):

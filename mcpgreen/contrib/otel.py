@@ -31,7 +31,7 @@ __all__ = ["install"]
 
 _BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 _NAMES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
-# A metric must not have these, whose values have no end.
+# A metric must not have these as labels, since they can take any number of values.
 _ONLY_FOR_SPANS = ("jsonrpc.request.id", "mcp.resource.uri", "client.address", "mcpgreen.reference")
 _LONGEST = 300
 _FLUSH_MILLISECONDS = 1000
@@ -104,13 +104,12 @@ class _Recorder:
             is_ours = record.outcome in ("timeout", "cancelled")
             attributes |= _failure(record.outcome if is_ours else "tool_error", record.error_code)
             attributes |= present(**{"mcpgreen.reference": record.reference})
+        is_known = True
         if not _names_something(record):
             # Anyone can make up names, and each would start a series of its own.
             is_known = record.method in record.service.registry.methods
             attributes = {k: v for k, v in attributes.items() if k not in _NAMES.values()}
-            self._end(span, attributes, record.began, record.duration, is_known)
-        else:
-            self._end(span, attributes, record.began, record.duration)
+        self._end(span, attributes, record.began, record.duration, is_known)
 
     def in_client_span(self, request: ExtensionRequest, proceed: Callable[[], Json]) -> Json:
         meta, is_in_a_trace = object_at(request.params, "_meta"), _is_in_a_trace()

@@ -178,7 +178,9 @@ class Mounts(Source):
         return ForwardedEntry(listing, "", forward, subscribe) if upstreams else None
 
 
-def _fetch(lists: list[UpstreamList], ctx: Context, until: Callable[[], Any] = bool) -> None:
+def _fetch(
+    lists: list[UpstreamList], ctx: Context, until: Callable[[], Any] = lambda: False
+) -> None:
     """Fetch side by side, and wait for each until its own deadline, or `until()` is true."""
     if not lists:
         return
@@ -212,6 +214,7 @@ def _listed(lists: list[UpstreamList], key: str) -> Entry | None:
 
 
 def _is_for_tasks(entry: Entry) -> bool:
+    """Whether it is a tool for following tasks, such as `wait_for_task`."""
     return META_TASK_TOOL in object_at(entry.listing, "_meta")
 
 

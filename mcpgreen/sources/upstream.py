@@ -144,7 +144,7 @@ class Upstream:
         self._gateway.elicitation_complete(str(params.get("elicitationId")))
 
     def _log_to_everyone(self, params: Json) -> None:
-        # The entry may come of an earlier call, and so may not be for other users' eyes.
+        # The entry may result from one user's earlier call, which others must not see.
         if not (self._has_served_a_principal or self.access):
             self._gateway.log(**log_entry(params))
 
@@ -163,9 +163,11 @@ class UpstreamList:
         self._fetched = Event()
         self._fetched.set()
         self._deadline = 0.0
+        # How many changes the server has announced, and how many of them `known` reflects.
         self._changes, self._changes_seen = 1, 0
         self._has_come = False
         self._was_slow_to_fail = False
+        # Whether a client was given this list while it was failing or still being fetched.
         self._was_missed = False
 
     @property

@@ -126,7 +126,7 @@ class CeleryRunner(Runner):
             return {"status": states.FAILURE, "result": RuntimeError(f"Unreadable: {error!r}")}
 
     def _with_the_broker(self, job: Callable[[Any], Any]) -> None:
-        """Do `job(connection)`. One from Celery's pool may be stale, and is retried for long."""
+        """Do `job` on a new connection. Celery's pooled ones may be stale, and retry for long."""
 
         def run() -> None:
             with self.app.connection_for_write() as connection:
@@ -155,14 +155,18 @@ class CeleryRunner(Runner):
 
 
 def _progress(state: str, meta: Any) -> tuple[Any, Any, Any]:
+    """Return how much is done, the total and a message, each of which may be None."""
     words = {states.PENDING: None, states.STARTED: "Started", states.RETRY: "Waiting to try again"}
     if state in words:
         return None, None, words[state]
     fields = meta if isinstance(meta, dict) else {}
     done = next(filter(_is_a_number, map(fields.get, _DONE)), None)
-    total = next(filter(_is_a_number, [fields.get("total")]), None)
-    message = next((each for each in map(fields.get, _MESSAGE) if isinstance(each, str)), None)
-    return done, total, f"{message:.1000}" if message else None if done is not None else str(state)
+    total = fields["total"] if _is_a_number(fields.get("total")) else None
+    message = next((each for each in map(fields.get, _MESSAGE) if isinstance(each, str)), "")
+    if not message and done is None:
+        # The name of the task's own state is then all that there is to tell.
+        return None, total, str(state)
+    return done, total, message[:1000] or None
 
 
 def _is_a_number(value: Any) -> bool:

@@ -121,26 +121,22 @@ class _Admin:
         }
 
     def _read_model(self, ctx: Context, model: str, page: str, args: list[str], read: Any) -> Json:
-        # The same words for each, so as not to say which models there are.
-        refusal = ToolError(
-            f"There is no model {model!r:.100} that you can read. See admin_models."
-        )
         for site in _sites():
             if (admin := self._admins_of(site).get(model.lower())) is not None:
                 name = f"{site.name}:{admin.opts.app_label}_{admin.opts.model_name}_{page}"
 
                 def checked(request: Any, show: Any, admin: Any = admin) -> Any:
-                    if not admin.admin_site.has_permission(request):
-                        return None
-                    return (
-                        read(admin, request, show) if adminpages.may_view(admin, request) else None
-                    )
+                    is_let_in = admin.admin_site.has_permission(request)
+                    if is_let_in and admin.has_view_or_change_permission(request):
+                        return read(admin, request, show)
+                    return None
 
                 try:
                     return self._read(ctx, name, args, checked)
                 except _Refused:
                     continue
-        raise refusal
+        # A forbidden model gets the same words as a missing one, so that none is revealed.
+        raise ToolError(f"There is no model {model!r:.100} that you can read. See admin_models.")
 
     def _read(self, ctx: Context, name: str, args: list[str], read: Reader) -> Json:
         """Ask for a page, and have `read` take the place of rendering it."""

@@ -26,11 +26,6 @@ NOT_SHOWN = "This page of the admin is the site's own, and cannot be read."
 _MOST_RELATED = 100
 
 
-def may_view(admin: Any, request: Any) -> bool:
-    """Whether the user may see a model's pages at all."""
-    return bool(admin.has_view_or_change_permission(request))
-
-
 def models(admins: dict[str, Any], request: Any, show: Callable[[], Any]) -> Json | None:
     """Read the index, or return None if the user is not let in."""
     if show().status_code != 200:
@@ -42,7 +37,7 @@ def models(admins: dict[str, Any], request: Any, show: Callable[[], Any]) -> Jso
             "searchable": bool(admin.get_search_fields(request)),
         }
         for label, admin in admins.items()
-        if admin.has_module_permission(request) and may_view(admin, request)
+        if admin.has_module_permission(request) and admin.has_view_or_change_permission(request)
     }
 
 
@@ -67,7 +62,7 @@ def check_filters(admin: Any, request: Any, wanted: dict[str, str]) -> list[str]
         base, _, lookup = name.partition("__")
         if name not in offered and not (base in fields and _is_plain(admin.model, base, lookup)):
             listed = ", ".join(sorted(fields | offered))
-            raise ToolError(f"You cannot filter by {name!r:.60}. You can by: {listed}.")
+            raise ToolError(f"You cannot filter by {name!r:.60}. You can filter by: {listed}.")
     return sorted(fields | offered)
 
 
@@ -77,7 +72,7 @@ def rows(request: Any, response: Any, page: int) -> Json:
     if changelist is None:
         is_refused = response.status_code == 302 or hasattr(response, "context_data")
         raise ToolError(
-            "There is no such page, or a filter has a value that its field cannot."
+            "There is no such page, or a filter's value does not suit its field."
             if is_refused
             else NOT_SHOWN
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.urls import Resolver404, resolve
 
-from mcpgreen.contrib.callers import authorization_of, without_credentials
+from mcpgreen.contrib.callers import authorization_of, with_callers_token
 from mcpgreen.contrib.django import documents
 from mcpgreen.contrib.django.callers import Callers
 from mcpgreen.contrib.django.handler import exchange, handler, sign_in
@@ -35,10 +35,7 @@ def _send(
     callers: Callers, has_credentials: bool, request: Request, ctx: Context | None
 ) -> Response:
     authorization = authorization_of(ctx)
-    if ctx is not None and ctx.is_remote and callers.exist:
-        request = request._replace(headers=without_credentials(request.headers))
-    if authorization:
-        request = request._replace(headers={"Authorization": authorization, **request.headers})
+    request = with_callers_token(request, ctx, callers.exist)
 
     def prepare(made: Any) -> None:
         user, token = callers.of(ctx, has_credentials)
@@ -61,6 +58,7 @@ def _send(
 
 
 def _view_of(path: str, variables: tuple[str, ...]) -> Any:
+    """Return the view for a path, or None. Raises ToolError if it is another operation's."""
     try:
         match = resolve(path)
     except Resolver404:
@@ -68,6 +66,6 @@ def _view_of(path: str, variables: tuple[str, ...]) -> Any:
     captured = set(getattr(match, "captured_kwargs", match.kwargs))
     # REST framework's routers also take a suffix, as in /users/export.json, that is no argument.
     if len(match.args) + len(captured - ({"format"} - set(variables))) < len(variables):
-        # It has met a fixed route, which the document need not list.
+        # An argument has matched the fixed text of a route that the document may not list.
         raise ToolError(OTHER_PATH)
     return match.func

@@ -29,21 +29,14 @@ def authenticate(request: Any, view: Any, user: Any, given: Any, bearer: str) ->
 
     `given` is the token that came with the user, if any, and `bearer` is its text.
     """
-    kinds, token = _classes_of(view), given if given is not None else bearer or None
-    credential = credential_of(user)
-    resource = credential.resource if credential else ""
+    kinds, credential = _classes_of(view), credential_of(user)
     for kind in filter(_takes_tokens, kinds if bearer else ()):
+        resource = credential.resource if credential and is_toolkits(kind) else ""
         for header in _headers_for(kind, request, bearer):
-            found, refusal = _try(
-                kind, as_at(request, header, resource if is_toolkits(kind) else "")
-            )
+            found, refusal = _try(kind, as_at(request, header, resource))
             if found is not None and found[0] == user:
                 request.META["HTTP_AUTHORIZATION"] = header
-                setattr(
-                    request,
-                    REPLACE_VIEW,
-                    partial(_by_its_token, resource if is_toolkits(kind) else ""),
-                )
+                setattr(request, REPLACE_VIEW, partial(_by_its_token, resource))
                 return True
             if refusal is not None and _knows(kind, request, header, refusal):
                 request.META["HTTP_AUTHORIZATION"] = header
@@ -51,6 +44,7 @@ def authenticate(request: Any, view: Any, user: Any, given: Any, bearer: str) ->
     # One of the site's own tokens opens no view that it would not open by itself.
     if (credential and credential.accepted_by) or not any(map(_is_for_users, kinds)):
         return not bearer
+    token = given if given is not None else bearer or None
     vars(request).update(_force_auth_user=user, _force_auth_token=token)
     return True
 
@@ -67,7 +61,7 @@ def identify(kind: Any, request: Any, token: str, resource: str) -> Any:
     resource = resource if is_toolkits(kind) else ""
     for header in _headers_for(kind, request, token):
         if (found := _try(kind, as_at(request, header, resource))[0]) is not None:
-            # It may have gone by the address, or let everyone in.
+            # A class that also accepts no token, or a made-up one, has not checked this one.
             if _try(kind, as_at(request, "", resource))[0] is not None:
                 return None
             if kind not in _reading_tokens:
@@ -121,7 +115,10 @@ def _try(kind: Any, trial: Any) -> tuple[Any, str | None]:
 
 
 def _knows(kind: Any, request: Any, header: str, refusal: str) -> bool:
-    """Whether a refused token is the site's own: it may read, or a made-up one gets other words."""
+    """Whether a class recognises a token that it has refused.
+
+    It does if it accepts the token for a GET, or refuses a made-up one in other words.
+    """
     if _try(kind, as_at(request, header, method="GET"))[0] is not None:
         return True
     made_up = header[:-1] + ("B" if header.endswith("A") else "A")

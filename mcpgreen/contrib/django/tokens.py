@@ -25,7 +25,7 @@ from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.http.verifiers import Verifier
 from mcpgreen.server.principal import CREDENTIAL, Credential, Principal, scopes_of
 
-# All that a class is shown of a request. A cookie or another header must not sign anyone in.
+# All that a token class is shown of a request, so that no cookie or other header signs anyone in.
 _SHOWN = (
     *("SCRIPT_NAME", "PATH_INFO", "SERVER_NAME", "SERVER_PORT", "REMOTE_ADDR", "wsgi.url_scheme"),
     *("HTTP_HOST", "HTTP_X_FORWARDED_HOST", "HTTP_X_FORWARDED_FOR", "HTTP_X_REAL_IP"),
@@ -98,26 +98,16 @@ class SiteVerifier(Verifier):
 
             for kind in self._classes:
                 if found := identify(kind, request, token, resource):
-                    scopes = frozenset(_scopes_in(found[1]))
-                    return found[0], Credential(
-                        scopes,
-                        found[1],
-                        kind,
-                        resource,
-                        is_toolkits(kind) and _is_unaimed(found[1]),
-                    )
-        # If the site has a class for these tokens, that has spoken.
+                    return found[0], _credential(found[1], kind, resource, is_toolkits(kind))
+        # If one of those classes is the toolkit's, it has refused the token already.
         if self._has_toolkit and not any(map(is_toolkits, self._classes)):
             from oauth2_provider.oauth2_backends import get_oauthlib_core
 
             trial = as_at(request, f"Bearer {token}", resource)
             is_valid, checked = get_oauthlib_core().verify_request(trial, scopes=[])
             if is_valid:
-                scopes = frozenset(checked.access_token.scope.split())
-                kind = type(checked.access_token)
-                return checked.user, Credential(
-                    scopes, checked.access_token, kind, resource, _is_unaimed(checked.access_token)
-                )
+                stored = checked.access_token
+                return checked.user, _credential(stored, type(stored), resource, is_oauth=True)
         return None
 
     def _by_jwt(self, token: str) -> tuple[Any, Any]:
@@ -128,7 +118,7 @@ class SiteVerifier(Verifier):
         value = claims.get(self._claim)
         if claims.get("sub", "") == claims.get("client_id"):
             value = None
-        # Anyone may give an issuer another's address.
+        # Anyone can sign up with an issuer under someone else's email address.
         is_unproved = self._claim == "email" and claims.get("email_verified") not in (True, "true")
         if type(value) not in (str, int) or value == "" or is_unproved:
             report_once(f"A token was refused: it has no {'verified ' * is_unproved}{self._claim}.")
@@ -141,8 +131,10 @@ class SiteVerifier(Verifier):
         return user, Credential(frozenset(principal.scopes), principal)
 
 
-def _is_unaimed(toolkits_token: Any) -> bool:
-    return not getattr(toolkits_token, "resource", None)
+def _credential(token: Any, accepted_by: type, resource: str, is_oauth: bool) -> Credential:
+    """Describe one of the site's own tokens. `is_oauth` means that it is the toolkit's."""
+    is_unaimed = is_oauth and not getattr(token, "resource", None)
+    return Credential(frozenset(_scopes_in(token)), token, accepted_by, resource, is_unaimed)
 
 
 def _bare_request(environ: dict[str, Any]) -> Any:

@@ -14,7 +14,7 @@ from mcpgreen.contrib.callers import (
     UserFrom,
     authorization_of,
     user_and_token,
-    without_credentials,
+    with_callers_token,
 )
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.server.features.context import Context
@@ -76,18 +76,15 @@ class _Site:
 
     def send(self, request: Request, ctx: Context | None) -> Response:
         config = self._app.config
-        is_signed_in_remotely = ctx is not None and ctx.is_remote and self._logins is not None
-        headers = without_credentials(request.headers) if is_signed_in_remotely else request.headers
-        if authorization := authorization_of(ctx):
-            headers = {"Authorization": authorization, **headers}
+        has_users = self._logins is not None
+        request = with_callers_token(request, ctx, has_users)
         is_secure = config["PREFERRED_URL_SCHEME"] == "https" or config["SESSION_COOKIE_SECURE"]
-        place = (_host_of(self._app), "https" if is_secure else "http")
-        environ = environ_for(request._replace(headers=headers), ctx, *place)
+        environ = environ_for(request, ctx, _host_of(self._app), "https" if is_secure else "http")
         self._check_route(environ, len(request.variables))
         user_id = self._user
-        if ctx is not None and is_signed_in_remotely:
+        if has_users and ctx is not None and ctx.is_remote:
             user_id = user_and_token(ctx, self._user_from)[0].get_id()
-            if authorization and self._logins.request_callback and self._user_from is None:
+            if authorization_of(ctx) and self._logins.request_callback and self._user_from is None:
                 # The app's own loader must judge the token, since it may limit what that can do.
                 user_id = None
         if user_id is not None:
@@ -104,7 +101,7 @@ class _Site:
         return user if getattr(user, "is_active", False) else None
 
     def _check_route(self, environ: dict[str, Any], variables: int) -> None:
-        """Refuse a path that has met a fixed route, which the document need not list."""
+        """Refuse an argument that matches the fixed text of a route, listed or not."""
         with contextlib.suppress(HTTPException):
             rule, captured = self._app.url_map.bind_to_environ(environ).match(return_rule=True)
             if len(captured.keys() - (rule.defaults or {})) < variables:

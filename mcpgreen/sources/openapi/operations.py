@@ -24,6 +24,8 @@ _RESERVED_HEADERS = re.compile(
 )
 _SEPARATORS = {"ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
 _MOST_DESCRIBED = 4000
+# The `_awkwardness` of a media type that is neither JSON nor a form.
+_OTHER_MEDIA = 4
 
 
 class Parameter(NamedTuple):
@@ -172,7 +174,11 @@ class Operation:
         best = min(content, key=_awkwardness)
         schema, kind = object_at(content, best).get("schema"), best.partition(";")[0].strip()
         if "*" in kind:
-            kind = "application/json" if _awkwardness(best) < 4 else "application/octet-stream"
+            kind = (
+                "application/json"
+                if _awkwardness(best) < _OTHER_MEDIA
+                else "application/octet-stream"
+            )
         if not (kind.isascii() and kind.isprintable()):
             raise Unusable("its media type has a character that a header cannot carry")
         takes_files = any(each.startswith(MULTIPART) for each in content)
@@ -192,6 +198,7 @@ def is_form(body: Body) -> bool:
 
 
 def _awkwardness(media_type: str) -> int:
+    """Rank a media type by how hard it is for a model to write. Plain JSON is 0."""
     kind = media_type.partition(";")[0].strip()
     order = [kind == "application/json", is_json(kind) or kind == "*/*", kind == URLENCODED]
     return [*order, kind == MULTIPART, True].index(True)

@@ -134,6 +134,7 @@ def _path_text(key: str, parameter: Parameter, value: Any) -> str:
 
 
 def _pairs(key: str, parameter: Parameter, value: Any, operation: Operation) -> Pairs:
+    """Write an argument as the names and values of a query or of cookies."""
     name = parameter.name
     if parameter.style == "deepObject":
         return _bracketed(name, value, isinstance(value, list))
@@ -224,17 +225,17 @@ def _encoded(body: Body, schema: Json, value: Any) -> tuple[str, bytes]:
         except (ValueError, RecursionError):
             raise ToolError("Invalid argument 'body': it is text, and not valid JSON.") from None
     files: list[_File] = []
-    if isinstance(value, dict) and schema is not FILE:
+    if isinstance(value, dict) and schema is not FILE and "properties" in schema:
         # drf-yasg calls a file read-only, so the schema may lack it.
         unlisted = {name: FILE for name, item in value.items() if _has_only_a_file(item)}
-        if "properties" in schema:
-            schema = {**schema, "properties": {**unlisted, **schema["properties"]}}
+        schema = {**schema, "properties": {**unlisted, **schema["properties"]}}
     value = _fitted(value, schema, files)
-    if isinstance(value, _File) or not is_structured:
-        is_file = isinstance(value, _File)
-        if files and not is_file:
+    if isinstance(value, _File):
+        return body.media_type, value.data
+    if not is_structured:
+        if files:
             raise ToolError("Invalid argument 'body': only a form can hold a file as a field.")
-        return body.media_type, value.data if is_file else _text(value).encode("utf-8", "replace")
+        return body.media_type, _text(value).encode("utf-8", "replace")
     if not (files or is_form(body)):
         return body.media_type, _json(value)
     if not isinstance(value, dict):
@@ -252,10 +253,11 @@ def _multipart(fields: list[tuple[str, Any]], file_count: int) -> tuple[str, byt
     for name, value in fields:
         head = f'--{boundary}\r\nContent-Disposition: form-data; name="{_quoted(name)}"'
         if isinstance(value, _File):
-            head += (
-                f'; filename="{_quoted(value.name)}"\r\nContent-Type: {_quoted(value.media_type)}'
-            )
-        data = value.data if isinstance(value, _File) else _text(value).encode("utf-8", "replace")
+            head += f'; filename="{_quoted(value.name)}"'
+            head += f"\r\nContent-Type: {_quoted(value.media_type)}"
+            data = value.data
+        else:
+            data = _text(value).encode("utf-8", "replace")
         parts.append(b"%b\r\n\r\n%b\r\n" % (head.encode("utf-8", "replace"), data))
     return f"{MULTIPART}; boundary={boundary}", b"".join([*parts, f"--{boundary}--\r\n".encode()])
 

@@ -83,7 +83,7 @@ class Api(Source):
         self._mutex = Mutex()
         self._tools: dict[str, _Tool] | None = None
         self._generating: tuple[int, Outcome[None]] | None = None
-        # The parts of every operation's path, served or not, by their number.
+        # Every operation's path, served or not, split at its slashes. The key is the length.
         self._paths: dict[int, set[tuple[str, ...]]] = {}
 
     def add_to(self, server: Any) -> None:
@@ -156,7 +156,8 @@ class Api(Source):
         parts, tries = urlsplit(where), [self.headers]
         if "://" in where:
             send = senders.to_http(where, self._timeout, documents.MAX_BYTES)
-            # They are for the API's host. Until the document is read, that may be unknown.
+            # The headers are for the API's host only. With no base URL that is not known yet,
+            # so they are sent only if the document cannot be had without them.
             if urlsplit(self._base_url)[:2] != parts[:2]:
                 tries = [{}] if self._base_url else [{}, self.headers]
         elif where.startswith("/") and (own := self._application or self._send) is not None:
@@ -172,7 +173,7 @@ class Api(Source):
         except ToolError as error:
             raise OSError(str(error)) from None
         if response.status != 200:
-            raise OSError(f"it is no file, and asking for it gave the status {response.status}")
+            raise OSError(f"it is not a file, and asking for it gave the status {response.status}")
         return response.body
 
     def _start_generating(self) -> Outcome[None]:
@@ -226,7 +227,7 @@ class Api(Source):
                         skipped.append(f"{method.upper()} {path}: {reason}")
         for words in skipped[:_MOST_SKIPS_REPORTED]:
             report(f"Skipped {words}.")
-        if skipped[_MOST_SKIPS_REPORTED:]:
+        if len(skipped) > _MOST_SKIPS_REPORTED:
             report(f"Skipped {len(skipped) - _MOST_SKIPS_REPORTED} more operations.")
         if not tools:
             why = "Check --only and --except. Without --allow-writes, only GET is served."
