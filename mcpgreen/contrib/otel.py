@@ -65,6 +65,7 @@ def has_an_sdk() -> bool:
 
 class _Recorder:
     def __init__(self, end: str, tracer_provider: Any, meter_provider: Any) -> None:
+        self.providers = (tracer_provider, meter_provider)
         self._tracer = trace.get_tracer("mcpgreen", tracer_provider=tracer_provider)
         self._durations = metrics.get_meter("mcpgreen", "", meter_provider).create_histogram(
             f"mcp.{end}.operation.duration",
@@ -185,7 +186,10 @@ def _flushing() -> Iterator[None]:
     try:
         yield
     finally:
-        for provider in (trace.get_tracer_provider(), metrics.get_meter_provider()):
+        # In a worker process `_installed` may be empty, and the global ones are all there is.
+        given = [each for recorder in list(_installed.values()) for each in recorder.providers]
+        providers = (trace.get_tracer_provider(), metrics.get_meter_provider(), *given)
+        for provider in dict.fromkeys(providers):
             if flush := getattr(provider, "force_flush", None):
                 flush(_FLUSH_MILLISECONDS)
 

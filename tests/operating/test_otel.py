@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from mcpgreen import Client, RpcError, Server
@@ -199,3 +199,13 @@ def test_a_tool_that_runs_in_its_callers_thread_is_inside_the_servers_span(serve
         client.call_tool("work")
     named = {span.name: span for span in spans.get_finished_spans()}
     assert named["query"].parent == named["tools/call work"].context
+
+
+def test_a_provider_that_was_given_is_flushed_when_the_server_stops(server):
+    spans, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(spans, schedule_delay_millis=600_000))
+    server.tool(name="work")(lambda: 1)
+    otel.install(server, tracer_provider=provider)
+    with Client.in_process(server) as client:
+        client.call_tool("work")
+    assert "tools/call work" in [span.name for span in spans.get_finished_spans()]
