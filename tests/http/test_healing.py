@@ -341,6 +341,41 @@ def test_the_check_after_an_outage_notices_a_change_of_era(before, after):
         client.close()
 
 
+def test_a_listener_follows_a_rollback_to_a_server_that_refuses_with_status_200():
+    stage, has_subscribed = ["stateless"], threading.Event()
+
+    def respond(request):
+        method, id = request.message.get("method"), request.message.get("id")
+        if stage[0] == "stateless" and method == "subscriptions/listen":
+            stage[0] = "down"
+            meta = {"io.modelcontextprotocol/subscriptionId": id}
+            frame = {
+                "method": "notifications/subscriptions/acknowledged",
+                "params": {"_meta": meta},
+            }
+            return 200, EVENTS, f"data: {json.dumps({'jsonrpc': '2.0', **frame})}\n\n".encode()
+        if stage[0] == "stateless":
+            return stateless_server(request, resources={"subscribe": True})
+        if method == "subscriptions/listen":
+            # The listener's own retry is the first request to reach the older server.
+            stage[0] = "older"
+        if stage[0] == "down":
+            return 502, {}, b""
+        if method in ("subscriptions/listen", "server/discover"):
+            return 200, JSON, error(id, -32601, "Method not found").encode()
+        if method == "initialize":
+            offered = {"resources": {"subscribe": True}}
+            return 200, JSON, answer(id, protocolVersion=HANDSHAKE, capabilities=offered)
+        if method == "resources/subscribe":
+            has_subscribed.set()
+        return plain_server(request)
+
+    with scripted_site(respond) as site, Client.http(site.url) as client:
+        client.subscribe("note://today", print)
+        assert has_subscribed.wait(PATIENCE)
+        assert client.protocol_version == HANDSHAKE
+
+
 @pytest.mark.parametrize("code", [-32020, -32022])
 def test_a_handlers_error_cannot_have_its_call_sent_again(tmp_path, code):
     source = f"""

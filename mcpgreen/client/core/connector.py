@@ -153,7 +153,7 @@ class Connector:
                 self._confirm(session, in_full=True)
             except MCPError as failure:
                 if session.connection.per_request and not isinstance(failure, RequestTimeout):
-                    session.connection.doubt(session.connection.outage)
+                    session.connection.doubt()
             session = self.connected()
         session.require(capability, part)
         return session
@@ -246,9 +246,6 @@ class Connector:
         status = getattr(failure, "http_status", None)
         if status == 429 or isinstance(failure, AuthorizationFailed):
             raise failure
-        if session.stateless and not isinstance(failure, RequestTimeout):
-            # A refusal that came with status 200 has ended the doubt.
-            session.connection.doubt()
         try:
             # A new connection that takes over nothing asks for its token afresh.
             new = self._open(None if status == 403 else session.connection, closes)

@@ -37,7 +37,9 @@ class _Listen(Reply):
     has_ended = False
     is_outdated = False
 
-    def __init__(self, wanted: Json, on_ended: Callable[[_Listen], None]) -> None:
+    def __init__(
+        self, wanted: Json, on_ended: Callable[[_Listen, BaseException | None], None]
+    ) -> None:
         super().__init__()
         self.wanted = wanted
         # The part of that which the server has agreed to.
@@ -58,8 +60,10 @@ class _Listen(Reply):
 
     def settle(self, value: Json | None, error: BaseException | None = None) -> None:
         self.has_ended = True
-        super().settle(value, error)
-        self._on_ended(self)
+        # Whoever waits must find the acknowledgement, however soon after it the stream ends.
+        if not self.is_standing:
+            super().settle(value, error)
+        self._on_ended(self, error)
 
 
 class Listening:
@@ -214,11 +218,11 @@ class Listening:
         known = self._session.log_level
         return known is not None and severity(known) <= severity(level)
 
-    def _on_ended(self, listen: _Listen) -> None:
+    def _on_ended(self, listen: _Listen, error: BaseException | None) -> None:
         """Listen again if the server ended the stream. Runs on the reader."""
         if listen is self._current and self._session.error is None:
             self._session.missed_notifications()
-            if isinstance(listen.error, StreamWentSilent):
+            if isinstance(error, StreamWentSilent):
                 self._session.run_callback(self._retry)
             else:
                 self._retry_later()
@@ -286,7 +290,10 @@ class Listening:
 
         def send(params: Json | None) -> Json:
             opened.append(listen := _Listen(wanted, self._on_ended))
-            return session.exchange(listen, method, params, timeout)
+            doubts = session.connection.doubts
+            acknowledgement = session.exchange(listen, method, params, timeout)
+            session.connection.end_doubt(doubts)
+            return acknowledgement
 
         try:
             session.through_extensions(method, {"notifications": wanted}, send)

@@ -8,7 +8,8 @@ HTTP has no one connection to lose, so a failure must be read for what it says o
     Anything else                           The session is in doubt, and is checked before its next
                                             use. The request may have run, and only fails.
 
-A later request that succeeds ends the doubt.
+In the handshake era, any later request that the server accepts ends the doubt. In the stateless era
+the status proves too little, so the client ends it, once a check or a `subscriptions/listen` works.
 """
 
 from __future__ import annotations

@@ -112,6 +112,7 @@ class StreamableConnection(HttpConnection):
         events = EventParser(self._receiver.max_frame_bytes)
         replies, url = _StreamReplies(self, request_id), self._target.url
         is_opening, doubts = self._revision is None, self.doubts
+        is_stateless = self._revision is not None and self._revision.stateless
         is_standing = headers.get("Mcp-Method") == "subscriptions/listen"
         silence = self._target.idle_timeout if is_standing else None
 
@@ -126,7 +127,9 @@ class StreamableConnection(HttpConnection):
             with self._pool.request(transfer, "POST", url, sent, frame, silence) as response:
                 self._may_be_older = is_opening and response.status in (400, 404, 405)
                 self._check_status(response, request_id)
-                self.end_doubt(doubts)
+                # A server that has lost the stateless era may say so with status 200.
+                if not is_stateless:
+                    self.end_doubt(doubts)
                 session = response.headers.get(SESSION_HEADER)
                 if session and is_opening and VERSION_HEADER not in headers:
                     self._session_headers[SESSION_HEADER], self.has_session = session, True
