@@ -142,3 +142,15 @@ def test_a_registered_transport_gets_its_entry():
         manager.register_transport("pipes", lambda entry: entries.append(entry) or transport)
         assert manager.call_tool("mine__add", {"a": 1}).text == "1"
     assert entries == [{"type": "pipes", "port": 80, "home": os.environ["HOME"]}]
+
+
+def test_a_subclass_of_str_is_text_to_a_registered_transport():
+    class Quoted(str):
+        """As a YAML reader may give."""
+
+    entries = []
+    with ClientManager({"mine": {"type": "pipes", "key": Quoted("a"), "pin": Quoted("07")}}) as m:
+        transport = CheckedPipes([*SERVE, KITCHEN], STATELESS)
+        m.register_transport("pipes", lambda entry: entries.append(entry) or transport)
+        assert m.call_tool("mine__add", {"a": 1}).text == "1"
+    assert entries == [{"type": "pipes", "key": "a", "pin": "07"}]

@@ -614,6 +614,12 @@ def test_a_headers_helper_runs_when_first_needed_and_after_a_401(load, project, 
     assert (project / "runs").read_text() == "odd\nodd\n"
 
 
+def test_a_token_may_end_in_a_newline_beside_a_headers_helper(load, guarded):
+    entry = {"url": guarded.url, "headersHelper": """echo '{"X-Tenant": "acme"}'"""}
+    manager = load(".mcp.json", {"odd": entry}, auth=lambda: "open\n")
+    assert manager.call_tool("odd__hello").text == "hello"
+
+
 @pytest.mark.parametrize(
     ("command", "words"),
     [

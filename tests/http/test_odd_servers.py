@@ -330,3 +330,22 @@ def test_with_urllib3_1(peer, version):
         done = run_python(program, site.url, version, packages, scripted.url)
         ended.set()
     assert done.stdout == "1.26 note://today\n{'a': 1}\n"
+
+
+def test_a_client_whose_roots_are_empty_at_first_can_be_asked_for_them():
+    has_changed, answers = threading.Event(), queue.Queue()
+
+    def respond(request):
+        if request.command == "GET":
+            has_changed.wait(PATIENCE)
+            return 200, EVENTS, b'data: {"jsonrpc": "2.0", "id": 1, "method": "roots/list"}\n\n'
+        if request.message.get("method") == "notifications/roots/list_changed":
+            has_changed.set()
+        if request.command == "POST" and "method" not in request.message:
+            answers.put(request.message.get("result"))
+            return 202, {}, b""
+        return plain_server(request)
+
+    with scripted_site(respond) as site, Client.http(site.url, roots=[]) as client:
+        client.set_roots(["/srv"])
+        assert answers.get(timeout=PATIENCE) == {"roots": [{"uri": "file:///srv", "name": "srv"}]}

@@ -11,7 +11,7 @@ from typing import Any
 
 from mcpgreen.client.config import hosts
 from mcpgreen.client.config.entries import Config, names_in, nearest
-from mcpgreen.client.config.file import read_env_file
+from mcpgreen.client.config.file import Number, read_env_file
 from mcpgreen.client.config.inputs import Inputs
 from mcpgreen.client.config.toolfilter import Rule, ToolFilter, rules_for
 from mcpgreen.client.config.variables import Lookup, Variables, getenv
@@ -263,11 +263,9 @@ class Entry:
             return {key: self._expand_all(item, str(key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._expand_all(item, where) for item in value]
-        if type(value) is str:
-            return self._text(value, where)
-        if isinstance(value, str):
+        if isinstance(value, Number):
             return int(value) if value.lstrip("-").isdigit() else float(value)
-        return value
+        return self._text(value, where) if isinstance(value, str) else value
 
     def _get(self, key: str) -> Any:
         self._read.add(key)

@@ -13,7 +13,7 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import Outcome
 from mcpgreen.transports.http.auth import Auth, AuthSource
-from mcpgreen.transports.http.target import HeaderToken
+from mcpgreen.transports.http.target import HeaderToken, headers_of
 from mcpgreen.transports.process import ProcessGroup, close_all, open_pipes
 
 logger = logging.getLogger("mcpgreen")
@@ -40,7 +40,8 @@ class HeadersHelper:
 
     def __call__(self) -> HeaderToken:
         token = self._auth() if callable(self._auth) else self._auth
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        # A token that was read from a file often ends in a newline.
+        headers = dict(headers_of(token.strip() if type(token) is str else token))
         output: Outcome[bytes] = Outcome()
         choose_reactor().spawn(lambda: output.capture(self._run))
         try:

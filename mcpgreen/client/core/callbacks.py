@@ -87,7 +87,7 @@ class Callbacks:
     @property
     def are_listening(self) -> bool:
         """Whether anything waits for what a server says unprompted."""
-        answering = (self.on_elicit, self.on_elicit_url, self.on_sample, self.roots)
+        answering = (self.on_elicit, self.on_elicit_url, self.on_sample, self.roots is not None)
         told = (self.on_log, self.on_list_changed, self.on_elicitation_complete)
         added = (self.extensions.methods, self.extensions.notifications, self.on_notification)
         return any((*answering, *told, *added, self.forwards))
