@@ -102,7 +102,7 @@ class Redirect:
                     arrived.settle(self.path)
 
             def log_message(self, *arguments: Any) -> None:
-                """The path holds the code."""
+                """Log nothing, because the path holds the authorization code."""
 
         class Listener(TCPServer):
             address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -110,7 +110,7 @@ class Redirect:
             timeout = _POLL_SECONDS
 
             def handle_error(self, *arguments: Any) -> None:
-                """A browser that hangs up is no fault."""
+                """Print nothing when a browser hangs up."""
 
         with Listener((host, port), Handler) as listener:
             bound.settle(listener.server_address[1])

@@ -71,12 +71,12 @@ class Credentials:
         return bool(self.secret) or self._key is not None
 
     def check_for(self, issuer: str) -> str | None:
-        """Return what tells the secret from another client's, and is too short to give it away."""
+        """Return a hash by which to recognise the secret, too short to give it away."""
         text = f"{issuer} {self.secret}".encode("utf-8", "replace")
         return hashlib.sha256(text).hexdigest()[:8] if self.secret else None
 
     def method_at(self, metadata: Json) -> str:
-        """Choose how to prove them to the server that has this metadata."""
+        """Choose how the client authenticates to the issuer that has this metadata."""
         if self._key is not None:
             return "private_key_jwt"
         offered = strings_at(metadata, "token_endpoint_auth_methods_supported")
@@ -90,9 +90,8 @@ class Credentials:
             self.client_id is None and grant.get("secret_check") == self.check_for(grant["issuer"])
         )
         secret = grant.get("client_secret") or (is_ours and self.secret) or ""
-        if (method in SECRET_METHODS and not secret) or (
-            method == "private_key_jwt" and (self._key is None or not is_ours)
-        ):
+        lacks_key = method == "private_key_jwt" and (self._key is None or not is_ours)
+        if lacks_key or (method in SECRET_METHODS and not secret):
             raise failure(
                 f"This sign-in is that of the client {client_id!r}, and needs its secret."
             )
@@ -124,7 +123,7 @@ class Credentials:
         token, where = answer.get("access_token"), shown(grant["token_endpoint"])
         if not (type(token) is str and token and token.isascii() and token.isprintable()):
             raise failure(f"{where} gave no access token that can be sent.")
-        if (kind := answer.get("token_type") or "bearer") and str(kind).lower() == "dpop":
+        if str(answer.get("token_type")).lower() == "dpop":
             raise failure(f"{where} gave a DPoP token, and only bearer tokens can be used.")
         grant.update(access_token=token, issued_at=asked_at)
         grant.pop("expires_at", None)

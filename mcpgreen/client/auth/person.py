@@ -30,7 +30,7 @@ from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present, request_frame
 from mcpgreen.transports.http.auth import Challenge
-from mcpgreen.transports.http.target import HttpTarget, origin
+from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget, origin
 
 logger = logging.getLogger("mcpgreen")
 
@@ -110,19 +110,13 @@ class OAuth(SignIn):
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
         """Sign in to a server now, in place of any earlier sign-in."""
-        fetcher = _fetcher_for(url, headers, ca_file)
-        accepted = {
-            "Content-Type": "application/json",
-            "Accept": "application/json, text/event-stream",
-        }
-        fetcher.checked(canonical(url), "server's URL")
-        answer = fetcher.post(url, "server's URL", accepted, request_frame(0, "ping", None))
+        fetcher, server = _fetcher_for(url, headers, ca_file), canonical(url)
+        fetcher.checked(server, "server's URL")
+        answer = fetcher.post(url, "server's URL", POST_HEADERS, request_frame(0, "ping", None))
         if answer.status == 404:
             raise failure(f"{shown(url)} answers 404. A server's URL often ends in /mcp.")
         challenge = answer.challenge if answer.status == 401 else Challenge(401, {})
-        found = self._discover(
-            fetcher, challenge, self._grant_in(self.store.read(), canonical(url))
-        )
+        found = self._discover(fetcher, challenge, self._grant_in(self.store.read(), server))
         self._sign_in(fetcher, found, self._scopes_for(challenge, found, {}), {}, True)
 
     def logout(self, url: str, *, ca_file: str | os.PathLike[str] | None = None) -> bool:
@@ -130,11 +124,11 @@ class OAuth(SignIn):
 
         If the issuer cannot be told, this raises AuthorizationFailed. They are forgotten anyway.
         """
-        fetcher = _fetcher_for(url, None, ca_file)
+        fetcher, server = _fetcher_for(url, None, ca_file), canonical(url)
         with self.store.changing() as document:
-            grant = document["grants"].pop(canonical(url), {})
+            grant = document["grants"].pop(server, {})
             pending = document["pending"].items()
-            document["pending"] = {k: v for k, v in pending if v["server"] != canonical(url)}
+            document["pending"] = {k: v for k, v in pending if v["server"] != server}
         self._epoch += 1
         kinds = [kind for kind in ("refresh_token", "access_token") if kind in grant]
         for kind in kinds if "revocation_endpoint" in grant else ():
@@ -168,16 +162,16 @@ class OAuth(SignIn):
         return refusal.code not in _DEAD_CLIENT
 
     def _sign_in(
-        self, fetcher: Fetcher, found: Discovered, scopes: list[str], good: Json, may_prompt: bool
+        self, fetcher: Fetcher, found: Discovered, scopes: list[str], held: Json, may_prompt: bool
     ) -> Json:
         if not may_prompt:
             return {}
         server = canonical(fetcher.home.url)
         with contextlib.ExitStack() as stack:
-            if (redirect := self._listen(good)) is not None:
+            if (redirect := self._listen(held)) is not None:
                 stack.callback(redirect.close)
             uri = redirect.uri if redirect else self._redirect_uri or _UNATTENDED
-            state, url = self._begin(fetcher, found, scopes, good, uri)
+            state, url = self._begin(fetcher, found, scopes, held, uri)
             if redirect is not None:
                 redirect.state = state
             returned = None
@@ -187,7 +181,7 @@ class OAuth(SignIn):
                 browser.show(url, server, self.opens_browser)
             if not isinstance(returned, str):
                 if redirect is None:
-                    raise AuthorizationRequired(self._advice(server, good), url)
+                    raise AuthorizationRequired(self._advice(server, held), url)
                 returned = redirect.wait(
                     self._timeout, self._on_authorize is None, fetcher.is_wanted
                 )
@@ -197,14 +191,14 @@ class OAuth(SignIn):
             raise failure("What on_authorize returned is not the URL that ends this sign-in.")
         return self._finish(returned, fetcher)[1]
 
-    def _listen(self, good: Json) -> browser.Redirect | None:
+    def _listen(self, held: Json) -> browser.Redirect | None:
         """Listen for the browser, if a person can be waited for."""
         is_a_site = self._redirect_uri is not None and not self.store.is_a_file
         has_a_person = self.is_attended or (browser.has_a_person() and not is_a_site)
         if not (self._can_listen and (has_a_person or self._on_authorize is not None)):
             return None
         # The same port again, so that the same registration will do.
-        earlier = good.get("redirect_uri", "")
+        earlier = held.get("redirect_uri", "")
         uris = [earlier, _ANY_PORT] if earlier.startswith("http://127.0.0.1:") else [_ANY_PORT]
         for uri in [self._redirect_uri] if self._redirect_uri else uris:
             # If the port is taken, it is likely by the site that this code runs in.
@@ -212,8 +206,8 @@ class OAuth(SignIn):
                 return browser.Redirect(uri)
         return None
 
-    def _advice(self, server: str, good: Json) -> str:
-        need = f"{server} needs a person to {'allow more' if good else 'sign in'}."
+    def _advice(self, server: str, held: Json) -> str:
+        need = f"{server} needs a person to {'allow more' if held else 'sign in'}."
         by_hand = "this error's url, and give OAuth.finish the URL that they come back to."
         if self._redirect_uri is None and self.store.is_a_file:
             return f"{need} Run `mcpgreen login {server}`, or send them to {by_hand}"
@@ -222,7 +216,7 @@ class OAuth(SignIn):
         return f"{need} Send them to {by_hand}"
 
     def _begin(
-        self, fetcher: Fetcher, found: Discovered, scopes: list[str], good: Json, redirect_uri: str
+        self, fetcher: Fetcher, found: Discovered, scopes: list[str], held: Json, redirect_uri: str
     ) -> tuple[str, str]:
         """Store a pending sign-in, or find one that is just the same. Returns its state and URL."""
         metadata = found.metadata
@@ -242,7 +236,7 @@ class OAuth(SignIn):
             is_young = other["valid_until"] > time.time() + _PENDING_SECONDS / 2
             if is_young and all(other.get(name) == pending[name] for name in same):
                 return state, other["url"]
-        pending.update(self._client(fetcher, metadata, pending, good))
+        pending.update(self._client(fetcher, metadata, pending, held))
         state, verifier = secrets.token_urlsafe(24), secrets.token_urlsafe(48)
         url = _authorization_url(page, pending, state, verifier)
         pending.update(url=url, code_verifier=verifier, valid_until=time.time() + _PENDING_SECONDS)
@@ -255,20 +249,20 @@ class OAuth(SignIn):
             document["pending"] = dict([*others, (state, pending)][-_MAX_PENDING:])
         return state, url
 
-    def _client(self, fetcher: Fetcher, metadata: Json, pending: Json, good: Json) -> Json:
-        """Return who we are to this issuer, in the specification's order of choices."""
+    def _client(self, fetcher: Fetcher, metadata: Json, pending: Json, held: Json) -> Json:
+        """Choose our client id: the given one, a metadata URL, or else one that we register."""
         if "client_id" in pending:
             return {}
         if self._metadata_url and metadata.get("client_id_metadata_document_supported") is True:
             return {"client_id": self._metadata_url}
         # Only a token that still works shows that the issuer has not forgotten its client.
-        return registration.reusable(good, pending) or registration.register(
+        return registration.reusable(held, pending) or registration.register(
             fetcher, metadata, pending, self._name
         )
 
     def _finish(self, callback_url: str, fetcher: Fetcher | None) -> tuple[str, Json]:
         given = browser.parameters_of(callback_url)
-        if any(len(given.get(name, "1")) > 1 for name in ("state", "code", "iss", "error")):
+        if any(len(given.get(name, ())) > 1 for name in ("state", "code", "iss", "error")):
             raise failure("The sign-in came back with a parameter twice.")
         answer = {name: values[0] for name, values in given.items()}
         with self.store.changing() as document:
@@ -317,7 +311,7 @@ def _authorization_url(page: str, pending: Json, state: str, verifier: str) -> s
 
 
 def _code_in(answer: dict[str, str], pending: Json) -> str:
-    """Return the code, if the right issuer sent it. Another's error is not to be shown either."""
+    """Return the code, if the right issuer sent it. Another issuer's error is never quoted."""
     issuer = pending["issuer"]
     if answer.get("iss", None if pending.get("expects_iss") else issuer) != issuer:
         raise failure(

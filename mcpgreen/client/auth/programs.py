@@ -39,7 +39,7 @@ class ProgramOptions(TypedDict, total=False):
 
 
 class _Program(SignIn):
-    """It has no use for a refresh token, since it can always make its request again."""
+    """A sign-in that needs no person. It keeps no refresh token, as it can always ask again."""
 
     _grant_type: str
 
@@ -86,7 +86,7 @@ class _Program(SignIn):
         grant.pop("refresh_token", None)
 
     def _sign_in(
-        self, fetcher: Fetcher, found: Discovered, scopes: list[str], good: Json, may_prompt: bool
+        self, fetcher: Fetcher, found: Discovered, scopes: list[str], held: Json, may_prompt: bool
     ) -> Json:
         grant = {**self._new_grant(fetcher, found, scopes), "signed_in_at": time.time()}
         self._refresh(fetcher, grant)

@@ -56,12 +56,12 @@ def register(fetcher: Fetcher, metadata: Json, grant: Json, name: str) -> Json:
     )
 
 
-def reusable(good: Json, grant: Json) -> Json:
-    """Return the registration of a `good` grant, if it will do for a new one."""
-    allowed = good.get("client_scopes")
-    if good.get("redirect_uri") != grant["redirect_uri"] or (
+def reusable(held: Json, grant: Json) -> Json:
+    """Return the registration of the grant that is held, if it will do for a new `grant`."""
+    allowed = held.get("client_scopes")
+    if held.get("redirect_uri") != grant["redirect_uri"] or (
         type(allowed) is list and not all(scope in allowed for scope in grant["scopes"])
     ):
         return {}
     kept = ("client_id", "client_secret", "auth_method", "client_scopes")
-    return {name: good[name] for name in kept if name in good}
+    return {name: held[name] for name in kept if name in held}

@@ -26,7 +26,7 @@ class _Exchanges:
         fork.release_in_child(self)
 
     def after_fork(self) -> None:
-        """Those under way would never end here."""
+        """Forget the parent's exchanges, since those under way would never end in the child."""
         self.lock = native.allocate_lock()
         self.by_token: BoundedTable[bytes, Outcome[Json]] = BoundedTable(_MAX_REMEMBERED)
 

@@ -54,7 +54,7 @@ class Token(str):
 
 
 class _Turns:
-    """Those who want one server's token take turns, and share a failure that they waited for."""
+    """Lets one caller at a time renew a server's token. Those who waited share its failure."""
 
     def __init__(self) -> None:
         self.mutex = Mutex()
@@ -127,13 +127,13 @@ class SignIn(Auth):
         raise NotImplementedError
 
     def _may_start_afresh(self, refusal: Refused) -> bool:
-        """Whether a new sign-in might work, where a refresh has been refused so."""
+        """Whether a new sign-in might work after this refusal of a refresh."""
         return False
 
     def _sign_in(
-        self, fetcher: Fetcher, found: Discovered, scopes: list[str], good: Json, may_prompt: bool
+        self, fetcher: Fetcher, found: Discovered, scopes: list[str], held: Json, may_prompt: bool
     ) -> Json:
-        """Get and store a new grant, and return it. `good` is one that only lacks a scope."""
+        """Get, store and return a new grant. `held` is a working one that lacks a scope, or {}."""
         raise NotImplementedError
 
     def _grant_in(self, document: Json, key: str) -> Json:
@@ -214,9 +214,9 @@ class SignIn(Auth):
                 if not self._may_start_afresh(refusal):
                     raise
         scopes = self._scopes_for(challenge, found, grant)
-        good = grant if is_step_up else {}
+        held = grant if is_step_up else {}
         try:
-            new = self._sign_in(fetcher, found, scopes, good, renewal.may_prompt)
+            new = self._sign_in(fetcher, found, scopes, held, renewal.may_prompt)
         except AuthorizationFailed as error:
             # The status tells the client whether its other calls can go on.
             raise error.with_status(403 if is_step_up else 401) from None
@@ -263,11 +263,12 @@ class SignIn(Auth):
 
 
 def _without(token: str, challenge: Challenge) -> Challenge:
-    """A challenge may repeat the token, and its words go into URLs and errors."""
+    """Redact the token from a challenge, whose parameters go into URLs and errors."""
     parameters = {name: redacted(value, [token]) for name, value in challenge.parameters.items()}
     return challenge._replace(parameters=parameters)
 
 
 def _is_worth_asking(scopes: list[str], grant: Json) -> bool:
+    """False if a recent sign-in asked for all these scopes, since another would do no better."""
     was_asked = set(scopes) <= set(grant["scopes"])
     return not was_asked or time.time() > grant["signed_in_at"] + _ASK_AGAIN_SECONDS

@@ -16,7 +16,7 @@ SECRET_VARIABLE = "MCPGREEN_CLIENT_SECRET"
 
 
 class StoredLogin(Auth):
-    """For the commands. A request that has an Authorization header of its own keeps it."""
+    """The `auth` of the commands. A request that has its own Authorization header keeps it."""
 
     @cached_property
     def oauth(self) -> OAuth:

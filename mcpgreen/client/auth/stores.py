@@ -50,7 +50,8 @@ _OPTIONAL: dict[str, Any] = {
     **dict.fromkeys(("issued_at", "expires_at"), _NUMBER),
 }
 
-# For stores that bring no lock. Two objects that hold the same text may be one store.
+# For stores that bring no lock. Two objects may be copies of one store, such as a session, so the
+# mutex is chosen by the text that they hold.
 _mutexes = [Mutex() for _ in range(64)]
 for _mutex in _mutexes:
     fork.release_in_child(_mutex)
@@ -62,15 +63,14 @@ class Store:
     def __init__(self, given: Any) -> None:
         if isinstance(given, (str, os.PathLike)):
             given = _File(os.path.abspath(os.path.expanduser(os.fsdecode(given))))
-        elif not (hasattr(given, "load") and hasattr(given, "save")) or hasattr(
-            given, "__setitem__"
-        ):
-            if not (hasattr(given, "get") and hasattr(given, "__setitem__")):
-                raise TypeError("store is a path, a mapping, or an object with load and save.")
+        elif hasattr(given, "get") and hasattr(given, "__setitem__"):
+            # This comes first because Django's session also has `load` and `save`.
             kind = given.__class__
             if "signed_cookies" in kind.__module__ or kind.__name__ == "SecureCookieSession":
                 logger.warning("This session is a cookie, so the browser can read its tokens.")
             given = _InMapping(given)
+        elif not (hasattr(given, "load") and hasattr(given, "save")):
+            raise TypeError("store is a path, a mapping, or an object with load and save.")
         self._place = given
         self.is_a_file = isinstance(given, _File)
 
@@ -165,26 +165,6 @@ def _is_sound(section: Any, name: str) -> bool:
     )
 
 
-class InMemory:
-    """The store of a program that has been given none."""
-
-    def __init__(self) -> None:
-        self._text, self._mutex = "", Mutex()
-        fork.release_in_child(self._mutex)
-
-    def load(self) -> str:
-        """Return the document."""
-        return self._text
-
-    def save(self, text: str) -> None:
-        """Replace it."""
-        self._text = text
-
-    def lock(self) -> Mutex:
-        """Return what is held while it is changed."""
-        return self._mutex
-
-
 class _InMapping:
     def __init__(self, mapping: Any) -> None:
         self._mapping = mapping
@@ -194,6 +174,19 @@ class _InMapping:
 
     def save(self, text: str) -> None:
         self._mapping[MAPPING_KEY] = text
+
+
+class InMemory(_InMapping):
+    """The store of a program that has been given none."""
+
+    def __init__(self) -> None:
+        super().__init__({})
+        self._mutex = Mutex()
+        fork.release_in_child(self._mutex)
+
+    def lock(self) -> Mutex:
+        """Return what is held while it is changed."""
+        return self._mutex
 
 
 class _File:
@@ -239,7 +232,7 @@ class _File:
                     Event().wait(_LOCK_POLL_SECONDS)
             yield
         finally:
-            # Closing would not do, if a child has been forked meanwhile.
+            # Closing alone would not unlock it, if a child forked meanwhile has the descriptor.
             with contextlib.suppress(OSError):
                 if generation == fork.generation:
                     fcntl.flock(descriptor, fcntl.LOCK_UN)

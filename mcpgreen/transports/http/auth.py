@@ -45,16 +45,16 @@ class Challenge(NamedTuple):
 
     @property
     def is_for_scopes(self) -> bool:
-        """Whether the token is good, but for too little."""
+        """Whether the token is valid, but lacks a scope that the challenge names."""
         return self.parameters.get("error") == "insufficient_scope" and bool(self.scopes)
 
 
 class Renewal(NamedTuple):
     """A request for a token."""
 
-    # The HttpTarget.
+    # The HttpTarget that the token is for.
     target: Any
-    # The token in use, and the server's refusal of it, if it has got that far.
+    # The token in use, and the server's refusal of it. There is no refusal if it is only due.
     stale: str | None
     challenge: Challenge | None
     # False for work in the background, which must never prompt a person.
@@ -71,7 +71,7 @@ class Auth:
     runs_in_caller = False
     # Whether a refused request is made again even if `renew` gives the same token.
     repeats_with_any = False
-    # Whether ending a session is worth a new token. A refresh that an exit cuts short is lost.
+    # Whether to renew a token just to end a session. A refresh that an exit cuts short is lost.
     renews_to_leave = False
 
     def __init__(self, token: str | None = None) -> None:
@@ -93,7 +93,7 @@ class Auth:
         return self.first_token
 
     def is_same_user(self, old: str | None, new: str | None) -> bool:
-        """Whether what was learnt with one token holds for the next."""
+        """Whether both tokens are one user's, so that cookies and cached data can be kept."""
         return False
 
 
@@ -136,7 +136,7 @@ def as_auth(given: AuthSource) -> Auth:
 
 
 class Pauses:
-    """The times that a client has spent getting tokens, in which its timeouts stand still."""
+    """The periods that a client has spent getting tokens, which its timeouts do not count."""
 
     def __init__(self) -> None:
         # Each is a beginning and an end.
@@ -144,7 +144,7 @@ class Pauses:
 
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
-        """Count the time of a `with` block."""
+        """Record a `with` block as one such period."""
         span = [monotonic(), monotonic() + _LONGEST_PAUSE]
         self._recent.append(span)
         try:
@@ -162,5 +162,5 @@ class Pauses:
             paused += max(min(ended, now) - max(began, counted_to), 0)
             counted_to = max(counted_to, ended)
         left = since + seconds + paused - now
-        # While the clock stands, there is no use in looking at it often.
+        # During a pause the time left does not shrink, so a tiny value would make callers spin.
         return max(left, _SHORTEST_PAUSE) if left > 0 and counted_to > now else left

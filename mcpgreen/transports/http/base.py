@@ -4,7 +4,7 @@ HTTP has no one connection to lose, so a failure must be read for what it says o
 
     The server says that it does not know   The session has expired. The request was not acted
     the session, or our revision            on, so it may be sent again on a new one.
-    It is busy, or the request too long     Nothing.
+    It is busy, or the request too long     The session is unaffected.
     Anything else                           The session is in doubt, and is checked before its next
                                             use. The request may have run, and only fails.
 
@@ -47,12 +47,8 @@ from mcpgreen.transports.connection import (
 )
 from mcpgreen.transports.http.pool import Pool, Transfer
 from mcpgreen.transports.http.refusals import Refusal, cause_of
-from mcpgreen.transports.http.target import HttpTarget, without_secrets
+from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget, without_secrets
 
-POST_HEADERS = {
-    "Content-Type": "application/json",
-    "Accept": "application/json, text/event-stream",
-}
 FAREWELL_SECONDS = 2.0
 _MAX_REQUEST_THREADS = 1024
 _MAX_SIDE_POSTS = 1000
@@ -73,8 +69,10 @@ class HttpConnection(Connection):
         self._session_headers: dict[str, str] = {}
         self._revision: Revision | None = None
         self._requests: dict[RequestId, Transfer] = {}
+        # The notifications and responses being posted, each with an event that is set at its end.
         self._side_posts: dict[Transfer, Event] = {}
         self._has_lost_a_post = False
+        # How many calls have timed out since the server last responded to one.
         self._timeouts = 0
         # The GET that the server's unprompted messages come by.
         self._stream = Transfer()
@@ -100,8 +98,7 @@ class HttpConnection(Connection):
             error = self._make_request(request_id, transfer, frame, headers or {})
             del self._requests[request_id]
             if error is not None and self._receiver.is_awaited(request_id):
-                is_listening = (headers or {}).get("Mcp-Method") == "subscriptions/listen"
-                self._note_failure(error, is_listening)
+                self._note_failure(error, is_a_listen(headers or {}))
                 self._receiver.fail(request_id, error)
 
         self._run(job, self._threads)
@@ -142,7 +139,7 @@ class HttpConnection(Connection):
     def _make_request(
         self, request_id: RequestId, transfer: Transfer, frame: bytes, headers: dict[str, str]
     ) -> MCPError | None:
-        """Do it, blocking. Returns the error for the request, should it still be waiting."""
+        """Post a request and deliver the response. Returns the error to use if it is unanswered."""
         raise NotImplementedError
 
     def _end_session(self) -> None:
@@ -226,6 +223,7 @@ class HttpConnection(Connection):
     def _attempt(
         self, transfer: Transfer, job: Callable[[], None], limit: float = 0
     ) -> MCPError | None:
+        """Run `job`, cutting the transfer after `limit` seconds. Returns its error, if any."""
         timer = self.reactor.call_later(limit, transfer.cut) if limit else None
         try:
             if not transfer.is_cut:
@@ -302,6 +300,11 @@ class HttpConnection(Connection):
         self._pool.close()
         # Later, because a thread that waits for this close may hold the pool's lock.
         self.reactor.call_soon(self._threads.close)
+
+
+def is_a_listen(headers: dict[str, str]) -> bool:
+    """Whether these are the headers of a request whose response stays open for notifications."""
+    return headers.get("Mcp-Method") == "subscriptions/listen"
 
 
 def read_up_to(chunks: Iterable[bytes], limit: int) -> bytes:

@@ -14,7 +14,7 @@ _MAX_BYTES = 8000
 
 
 class Cookies:
-    """Any thread may call any method."""
+    """A cookie jar of bounded size. Any thread may call any method."""
 
     def __init__(self) -> None:
         self._jar = CookieJar()
@@ -36,9 +36,9 @@ class Cookies:
         """Keep the cookies that a response sets. If they are too long, older ones go first."""
         response: Any = SimpleNamespace(info=lambda: headers)
         with self._lock:
-            older = set(map(id, kept := list(self._jar)))
+            older = set(self._jar)
             self._jar.extract_cookies(response, Request(url))
-            kept = sorted(self._jar, key=lambda cookie: id(cookie) not in older)
+            kept = sorted(self._jar, key=lambda cookie: cookie not in older)
             size = sum(map(_size, kept))
             while size > _MAX_BYTES:
                 cookie = kept.pop(0)

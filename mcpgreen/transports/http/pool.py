@@ -7,6 +7,7 @@ import re
 import socket
 from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import partial
 from importlib.util import find_spec
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Callable
@@ -101,7 +102,7 @@ def _note_socket(connected: Any) -> None:
 class Pool:
     """The connections to one server. Its methods block, and raise OSError or urllib3's errors."""
 
-    def __init__(self, target: HttpTarget, on_new_token: Callable[[], Any] = bool) -> None:
+    def __init__(self, target: HttpTarget, on_new_token: Callable[[], Any] = lambda: None) -> None:
         self.token = target.auth.first_token
         self.follows_redirects = True
         # Made when the server first sets one.
@@ -140,7 +141,7 @@ class Pool:
         body: bytes | None = None,
         silence: float | None = None,
     ) -> Iterator[Any]:
-        """Give the response with its body unread. After a 401 or 403, `auth` may try again.
+        """Yield the response with its body unread. After a 401 or 403, retry with a new token.
 
         `silence` is how long a read may wait.
         """
@@ -151,11 +152,12 @@ class Pool:
             for pool in self._pools():
                 internals.close_idle_connections(pool)
         timeout = urllib3.Timeout(connect=self._target.connect_timeout, read=silence)
+        send = partial(self._follow, method, url, headers, body, timeout)
         transfer.has_response, auth, token = False, self._target.auth, self.token
         may_renew = method != "DELETE" or auth.renews_to_leave
         if may_renew and auth.is_due(token):
             token = self._renew(transfer, token, None)
-        response, transfer.url, is_home = self._follow(method, url, headers, body, token, timeout)
+        response, transfer.url, is_home = send(token)
         for renewals in range(_MAX_RENEWALS if may_renew else 0):
             if response.status not in (401, 403) or not is_home:
                 break
@@ -173,9 +175,7 @@ class Pool:
             if not (may_help and (self.repeats_for_anyone or auth.is_same_user(refused, token))):
                 break
             _release(response)
-            response, transfer.url, is_home = self._follow(
-                method, url, headers, body, token, timeout
-            )
+            response, transfer.url, is_home = send(token)
         transfer.has_response = True
         try:
             yield response
@@ -185,7 +185,7 @@ class Pool:
                 self._stale_at = monotonic() + max(int(kept[1]) - 1, int(kept[1]) / 2)
 
     def distrust_idle(self) -> None:
-        """Have the next request close the idle connections first. Unlike the rest, never blocks."""
+        """Have the next request close the idle connections first. This method never blocks."""
         self._stale_at = 0
 
     def close(self) -> None:
@@ -233,10 +233,10 @@ class Pool:
         url: str,
         headers: dict[str, str],
         body: bytes | None,
-        token: str | None,
         timeout: Any,
+        token: str | None,
     ) -> tuple[Any, str, bool]:
-        """Return the last response, its URL, and whether the server's own origin gave them all."""
+        """Follow redirects. Returns the response, its URL, and whether none left the origin."""
         home, is_home = origin(self._target.url), True
         for redirects in range(_MAX_REDIRECTS):
             url = without_credentials(url)

@@ -12,8 +12,9 @@ from mcpgreen.protocol.messages import META_VERSION, RequestId, error_from_wire,
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.rpc.endpoint import as_our_id
 
-# The specification has 404 for a forgotten session. Servers also use these, with words of their
-# SDK's. An application's "Checkout session expired" must not pass for those, as the call has run.
+# The specification has 404 for a forgotten session. Servers also use these statuses, which count
+# only with the wording of a known SDK. An application's own "Checkout session expired" must not
+# match, because that call has run and must not be sent again.
 _OTHER_STATUSES = (400, 401, 403, 422)
 _WORDS_OF_AN_SDK = re.compile(
     r"""(^|[:."]\ ?)(
@@ -66,7 +67,7 @@ class Refusal(NamedTuple):
         if self.request_id != request:
             may_be_said = self.status in _OTHER_STATUSES and (has_id or self.status == 400)
             return is_not_found or (may_be_said and is_said)
-        # An error under the request's own id may come from its handler, so it takes more.
+        # An error under the request's own id may come from its handler, so more proof is needed.
         has_become_stateless = self.status == 400 and META_VERSION in self.words
         return (is_not_found and is_said) or (has_become_stateless and not revision.stateless)
 
@@ -76,7 +77,7 @@ def cause_of(error: BaseException) -> str:
     inner: Any = next((a for a in error.args if isinstance(a, BaseException)), error.__cause__)
     text = str(error) or type(error).__name__
     if isinstance(inner, Exception) and not (isinstance(error, OSError) and error.errno):
-        is_the_proxy = type(error).__name__ == "ProxyError"
-        return f"{'the proxy failed: ' * is_the_proxy}{cause_of(inner)}"
+        prefix = "the proxy failed: " if type(error).__name__ == "ProxyError" else ""
+        return prefix + cause_of(inner)
     advice = next((advice for words, advice in _TLS_ADVICE.items() if words in text), None)
     return f"{text}. {advice}" if advice else text

@@ -7,9 +7,7 @@ which the client posts. The session ends with the stream.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
 from time import monotonic
-from typing import Callable
 from urllib.parse import urljoin, urlsplit
 
 from mcpgreen.errors import ConnectionFailed, MCPError, RpcError
@@ -22,10 +20,11 @@ from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor, Timer
 from mcpgreen.runtime.waiting import FOREVER, Outcome
 from mcpgreen.transports.connection import Receiver, SessionExpired
-from mcpgreen.transports.http.base import POST_HEADERS, HttpConnection, read_up_to
+from mcpgreen.transports.http.base import HttpConnection, read_up_to
 from mcpgreen.transports.http.pool import Transfer
-from mcpgreen.transports.http.target import HttpTarget, origin, without_secrets
+from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget, origin, without_secrets
 
+# The statuses of an endpoint that lacks a key in its query, and of one that lacks a path's prefix.
 _NO_KEY, _NO_PATH = (401, 403), (403, 404, 405)
 _ADVICE = 'If it speaks Streamable HTTP, use Client.http, or "type": "http".'
 
@@ -49,7 +48,9 @@ class SseConnection(HttpConnection):
     def open(self, receiver: Receiver) -> None:
         super().open(receiver)
         began, errands = monotonic(), Errands(self._announced.ready)
-        self._stream.run_in_caller = partial(self._run_for_opener, errands)
+        self._stream.run_in_caller = lambda job: self._run_elsewhere(
+            job, errands.add, lambda: not self._closing.is_set
+        )
         self._run(self._read_stream)
         if not errands.wait(lambda: self.time_left(began, self._patience)):
             raise self.failure(f"announced no endpoint within {self._patience:g} s. {_ADVICE}")
@@ -72,9 +73,6 @@ class SseConnection(HttpConnection):
         # What a server asks before it has announced its endpoint cannot be answered.
         if self.has_session:
             super().send(frame, for_request)
-
-    def _run_for_opener(self, errands: Errands, job: Callable[[], None]) -> None:
-        self._run_elsewhere(job, errands.add, lambda: not self._closing.is_set)
 
     def _secrets(self) -> Iterable[str]:
         return [*super()._secrets(), urlsplit(self._post_url).query]
@@ -102,6 +100,7 @@ class SseConnection(HttpConnection):
                     self._receiver.receive(body, self)
 
         error = None if self._is_for_an_old_token else self._attempt(transfer, post)
+        # A request that was not sent, or whose token was refused, can move to a new session.
         if self._is_for_an_old_token and (status in _NO_KEY or not (status or error)):
             return SessionExpired(self.failure("refused the token").reason, http_status=401)
         # Only `initialize` is sent before a revision is agreed, and it does no harm twice.
@@ -175,9 +174,9 @@ class SseConnection(HttpConnection):
 
 
 def _completed(endpoint: str, stream_url: str, status: int) -> str:
-    """Give a refused endpoint what the stream's URL has and it lacks: a key, or a path's prefix.
+    """Add to a refused endpoint the query key or the path prefix that the stream's URL has.
 
-    A server behind a gateway knows of neither.
+    A server behind a gateway announces its endpoint without them, as only the gateway knows them.
     """
     ours, theirs = urlsplit(stream_url), urlsplit(endpoint)
     names = {pair.partition("=")[0] for pair in theirs.query.split("&")} | {""}

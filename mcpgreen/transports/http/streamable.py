@@ -20,9 +20,9 @@ from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Outcome
 from mcpgreen.transports.connection import Connection, SessionExpired, StreamWentSilent
-from mcpgreen.transports.http.base import FAREWELL_SECONDS, POST_HEADERS, HttpConnection, read_up_to
+from mcpgreen.transports.http.base import FAREWELL_SECONDS, HttpConnection, is_a_listen, read_up_to
 from mcpgreen.transports.http.pool import Transfer
-from mcpgreen.transports.http.target import HttpTarget
+from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget
 
 _RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 30.0
@@ -31,7 +31,7 @@ _MAX_FRUITLESS_RESUMES = 5
 _LINGER_SECONDS = 1.0
 # How long a server that may be of 2024 gets to announce its endpoint.
 _FALLBACK_SECONDS = 5.0
-# How long a server that has put off an answer gets to refuse the stream for it.
+# After a request is answered with 202, how long to wait to learn if the server has a stream.
 _REFUSAL_SECONDS = 5.0
 # The compressions that urllib3 reads only with one of its extras.
 _EXTRAS = {"br": "brotli", "zstd": "zstd"}
@@ -61,7 +61,7 @@ class StreamableConnection(HttpConnection):
     def __init__(self, name: str, reactor: Reactor, target: HttpTarget) -> None:
         super().__init__(name, reactor, target)
         self._lock = native.allocate_lock()
-        # Whether that stream is open, and when we first asked for it.
+        # Whether the last attempt opened that stream, and when the first attempt began.
         self._listening: Outcome[bool] = Outcome()
         self._asked_at: float | None = None
 
@@ -89,7 +89,7 @@ class StreamableConnection(HttpConnection):
         return bool(self._listening.value)
 
     def _open_stream(self, deadline: float) -> None:
-        """Start listening. If that needs a new token, this caller gets it, but prompts nobody."""
+        """Start listening. If a token must be renewed, do that here, but never prompt a person."""
         stream, errands = self._stream, Errands(self._listening.ready)
         stream.run_in_caller = lambda job: self._run_elsewhere(
             job, errands.add, lambda: stream.run_in_caller is not None
@@ -112,28 +112,26 @@ class StreamableConnection(HttpConnection):
         events = EventParser(self._receiver.max_frame_bytes)
         replies, url = _StreamReplies(self, request_id), self._target.url
         is_opening, doubts = self._revision is None, self.doubts
-        is_stateless = self._revision is not None and self._revision.stateless
-        is_standing = headers.get("Mcp-Method") == "subscriptions/listen"
-        silence = self._target.idle_timeout if is_standing else None
-
-        is_put_off, packing = False, ""
+        is_handshake_era = self._revision is not None and not self._revision.stateless
+        silence = self._target.idle_timeout if is_a_listen(headers) else None
+        is_deferred, encoding = False, ""
         if is_opening:
             # An earlier offer may have been given a session, and then refused.
             self._session_headers, self.has_session, self._may_be_older = {}, False, False
 
         def post() -> None:
-            nonlocal is_put_off, packing
+            nonlocal is_deferred, encoding
             sent = {**POST_HEADERS, **self._session_headers, **headers}
             with self._pool.request(transfer, "POST", url, sent, frame, silence) as response:
                 self._may_be_older = is_opening and response.status in (400, 404, 405)
                 self._check_status(response, request_id)
                 # A server that has lost the stateless era may say so with status 200.
-                if not is_stateless:
+                if is_handshake_era:
                     self.end_doubt(doubts)
                 session = response.headers.get(SESSION_HEADER)
                 if session and is_opening and VERSION_HEADER not in headers:
                     self._session_headers[SESSION_HEADER], self.has_session = session, True
-                is_put_off, packing = response.status == 202, _unreadable_packing(response)
+                is_deferred, encoding = response.status == 202, _unreadable_encoding(response)
                 self._deliver(response, events, replies, transfer)
 
         def resume() -> None:
@@ -144,8 +142,7 @@ class StreamableConnection(HttpConnection):
         error, fruitless = self._attempt(transfer, post), 0
         if isinstance(error, RpcError) and error.code in STATELESS_ERRORS:
             self._may_be_older = False
-        may_resume = self._revision is not None and not self._revision.stateless
-        while may_resume and events.last_id and fruitless < _MAX_FRUITLESS_RESUMES:
+        while is_handshake_era and events.last_id and fruitless < _MAX_FRUITLESS_RESUMES:
             if not self._receiver.is_awaited(request_id) or self._pause(events, 0):
                 break
             seen = events.last_id
@@ -153,12 +150,12 @@ class StreamableConnection(HttpConnection):
             fruitless = 0 if events.last_id != seen else fruitless + 1
         if not self._receiver.is_awaited(request_id):
             return None
-        if is_put_off:
+        if is_deferred:
             return self._listen_for_answer()
-        # Only now, because a proxy may unpack a body and leave the header.
-        if packing:
-            extra = f"urllib3[{_EXTRAS[packing]}]"
-            return self.failure(f"compressed its answer with {packing}. Install {extra} to read it")
+        # Checked last, because a proxy may decompress a body and leave the header in place.
+        if encoding:
+            advice = f"Install urllib3[{_EXTRAS[encoding]}] to read it"
+            return self.failure(f"compressed its answer with {encoding}. {advice}")
         return error or self.failure("ended its response unanswered")
 
     def _listen_for_answer(self) -> MCPError | None:
@@ -198,6 +195,7 @@ class StreamableConnection(HttpConnection):
                 timer.cancel()
 
     def _keep_listening(self) -> None:
+        """Hold the stream of unprompted messages open, and reopen it whenever it ends."""
         events, transfer = EventParser(self._receiver.max_frame_bytes), self._stream
         failures, has_listened, was_open = 0, False, False
         url, silence = self._target.url, self._target.idle_timeout
@@ -249,6 +247,6 @@ class StreamableConnection(HttpConnection):
             self._send_aside("DELETE", None, FAREWELL_SECONDS).wait(FAREWELL_SECONDS)
 
 
-def _unreadable_packing(response: Any) -> str:
-    packing = str(response.headers.get("Content-Encoding", "")).strip().lower()
-    return packing if packing in _EXTRAS and packing not in response.CONTENT_DECODERS else ""
+def _unreadable_encoding(response: Any) -> str:
+    encoding = str(response.headers.get("Content-Encoding", "")).strip().lower()
+    return encoding if encoding in _EXTRAS and encoding not in response.CONTENT_DECODERS else ""

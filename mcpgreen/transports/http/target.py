@@ -1,4 +1,4 @@
-"""What a client is told about an HTTP server."""
+"""An HTTP server's address, and the headers and certificates that its requests carry."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from urllib.parse import urlsplit
 
 from mcpgreen.transports.http.auth import Auth, Pauses
 
+POST_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "application/json, text/event-stream",
+}
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -19,7 +23,7 @@ class HeaderToken(str):
     headers: Mapping[str, str]
 
     def __new__(cls, headers: Mapping[str, str]) -> HeaderToken:
-        """Its text tells it apart from a token with other headers."""
+        """Use the headers as the text, so that two tokens are equal only if their headers are."""
         token = super().__new__(cls, repr(headers))
         token.headers = headers
         return token
@@ -33,7 +37,7 @@ def headers_of(token: str | None) -> Mapping[str, str]:
 
 
 class HttpTarget(NamedTuple):
-    """Where a server is, and how to be let in."""
+    """A server's URL, and the settings for connecting and authenticating to it."""
 
     url: str
     headers: Mapping[str, str] = {}
@@ -51,7 +55,7 @@ class HttpTarget(NamedTuple):
         return f"<HttpTarget {without_secrets(self.url)}>"
 
     def check(self) -> None:
-        """Raise ValueError for what could never be sent, without showing it."""
+        """Raise ValueError for a setting that cannot work. The message never quotes its value."""
         try:
             parts = urlsplit(self.url)
         except ValueError:
