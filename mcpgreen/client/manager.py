@@ -76,7 +76,8 @@ class ClientManager:
         cls, path: str | os.PathLike[str], **client_options: Unpack[ManagerOptions]
     ) -> ClientManager:
         """Read a file of Claude, Cursor, VS Code, Windsurf, Gemini, Codex, Zed or opencode."""
-        config = Config(read_config(path), os.fsdecode(path))
+        path = os.fsdecode(path)
+        config = Config(read_config(path), path)
         manager = cls({"mcpServers": config.entries}, **client_options)
         # A subclass may have changed what it was given.
         config.take_servers_of(manager._config)
@@ -224,7 +225,7 @@ class ClientManager:
             arguments["auth"] = HeadersHelper(
                 command, entry.project, options["name"], arguments["url"], arguments.get("auth")
             )
-        elif not _has_a_way_in(arguments):
+        elif not _has_a_token(arguments):
             arguments["auth"] = entry.sign_in() or arguments.get("auth")
         return (Client.sse if kind == "sse" else Client.http)(**arguments, **options)
 
@@ -238,8 +239,8 @@ class ClientManager:
         return merged
 
 
-def _has_a_way_in(arguments: Json) -> bool:
-    """Whether a token was given. It goes before an entry's sign-in, which may be someone else's."""
+def _has_a_token(arguments: Json) -> bool:
+    """Whether a token was given. It overrides an entry's sign-in, which may be another user's."""
     from mcpgreen.client.auth.stored import StoredLogin
 
     auth, names = arguments.get("auth"), map(str.lower, arguments.get("headers") or ())

@@ -25,7 +25,7 @@ class Config:
 
     def __init__(self, document: Any, path: str | None = None) -> None:
         here = os.getcwd()
-        self.entries = server_entries(document, path or "The config", here)
+        self.entries = _server_entries(document, path or "The config", here)
         self._as_written = dict(self.entries)
         self._document = document
         # Where the file is, and the folder that it belongs to.
@@ -115,7 +115,8 @@ class Config:
         entries = [entry for entry in self.entries.values() if isinstance(entry, Mapping)]
         for host in hosts.HOSTS:
             if any(key in entry for entry in entries for key in host.own_keys):
-                # If this guess is wrong, 60 means seconds, and "pa$word" is a password.
+                # The guess may be wrong. So a timeout of 60 is not taken for milliseconds, and
+                # "pa$word" is not taken for a variable that is unset.
                 return host._replace(least_timeout=1, empties_unset=False, env_files=())
         return hosts.ANY_HOST
 
@@ -128,7 +129,7 @@ class Config:
             return None
 
 
-def server_entries(config: Any, source: str, folder: str) -> dict[str, Any]:
+def _server_entries(config: Any, source: str, folder: str) -> dict[str, Any]:
     """Return the raw entries by name, from whichever section a host keeps them in."""
     if not isinstance(config, Mapping):
         raise ConfigError(f"{source} should hold an object with the servers by name.")
@@ -164,7 +165,7 @@ def server_entries(config: Any, source: str, folder: str) -> dict[str, Any]:
 
 
 def names_in(value: Any, where: str) -> list[str]:
-    """Read a list of names. One that cannot be read fails its server, since it may forbid."""
+    """Read a list of names. A malformed one fails its server, as it may have ruled things out."""
     names = [value] if isinstance(value, str) else value or []
     if not (isinstance(names, (list, tuple)) and all(isinstance(name, str) for name in names)):
         raise ConfigError(f"{where} should be a list of names")

@@ -23,7 +23,7 @@ _TRUTH = {"true": True, "1": True, "false": False, "0": False, "none": False}
 
 
 class Entry:
-    """One server's settings. Each reader raises ConfigError, which never shows a value.
+    """One server's settings. Its methods may raise ConfigError, which never quotes a value.
 
     It notes each key that it reads, so that `warnings` can name all the others.
     """
@@ -55,8 +55,9 @@ class Entry:
         disabled = _TRUTH.get(str(self._get("disabled")).lower())
         if disabled is None:
             raise ConfigError("disabled should be true or false")
-        enabled = True if self._get("enabled") is None else self._raw["enabled"]
-        if (enabled := _TRUTH.get(str(enabled).lower())) is None:
+        given = self._get("enabled")
+        enabled = True if given is None else _TRUTH.get(str(given).lower())
+        if enabled is None:
             self._notes.append("'enabled' is ignored: it should be true or false")
         return disabled or enabled is False or self._config.switches_off(self._name)
 
@@ -102,9 +103,9 @@ class Entry:
             raise ConfigError("it has no url")
         url = self._text(self._get(key), key).strip()
         headers = {
-            name: self._text(value, f"{key}.{name}")
-            for key in ("http_headers", "headers")
-            for name, value in self._table(key).items()
+            name: self._text(value, f"{table}.{name}")
+            for table in ("http_headers", "headers")
+            for name, value in self._table(table).items()
         }
         for name, variable in self._table("env_http_headers").items():
             if value := getenv(str(variable)):
@@ -186,7 +187,7 @@ class Entry:
         return self._expand_all(self._raw, "its entry")
 
     def warnings(self) -> list[str]:
-        """Say what a host would do differently. Call it after the readers."""
+        """Say what a host would do differently. Call it last, once every used key has been read."""
         notes = list(self._notes)
         for key, value in self._raw.items():
             is_comment = str(key).startswith(("_", "$", "/", "#"))

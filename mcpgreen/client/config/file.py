@@ -12,14 +12,14 @@ from typing import Any
 
 from mcpgreen.errors import ConfigError
 
-MAX_FILE_BYTES = 64 << 20
+_MAX_FILE_BYTES = 64 << 20
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-# A string, a comment, a run of space, or any one character. Each may be cut short, never fail.
+# A string, a comment, a run of space, or any one character. An unclosed string or comment matches.
 _TOKEN = re.compile(
     r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|//[^\n]*|/\*.*?(?:\*/|\Z)|[\s\ufeff\u200b]+|.', re.DOTALL
 )
@@ -32,25 +32,39 @@ class Number(str):
 
 
 class Members(dict[str, Any]):
-    """An object, and the keys that it gave more than one meaning."""
+    """A JSON object. `ambiguous` holds the keys that it repeats with different values."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
-        self.ambiguous = {key for key, value in pairs if self[key] is not value != self[key]}
+        self.ambiguous = {k for k, value in pairs if value is not self[k] and value != self[k]}
 
 
 class Toml(dict[str, Any]):
     """A document that was written in TOML."""
 
 
-def read_config(path: str | os.PathLike[str]) -> Any:
-    """Parse the file, or raise ConfigError saying where it is wrong."""
-    return parse_config(_read(path), os.fspath(path))
+def read_config(path: str) -> Any:
+    """Parse TOML, or JSON that may have comments and trailing commas, or raise ConfigError."""
+    text = read_text(path)
+    may_be_toml = text.lstrip()[:1] not in ("{", "/", "")
+    try:
+        if may_be_toml and (path.lower().endswith(".toml") or _TOML_HEADING.search(text)):
+            return _parse_toml(text, path)
+        return _parse_json(_strict_json(text), path)
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply.") from None
 
 
 def read_text(path: str) -> str:
-    """Read a file that a config names."""
-    return _text(_read(path), path)
+    """Read a text file in any Unicode encoding, or raise ConfigError."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > _MAX_FILE_BYTES:
+        raise ConfigError(f"{path} is larger than {_MAX_FILE_BYTES >> 20} MiB.")
+    return re.sub("\r\n?", "\n", _decode(data, path)).lstrip("\ufeff").rstrip("\x1a")
 
 
 def read_env_file(path: str) -> dict[str, str]:
@@ -61,32 +75,6 @@ def read_env_file(path: str) -> dict[str, str]:
         raise ConfigError("To read a .env file, install mcpgreen[formats].") from None
     values = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
     return {name: value for name, value in values.items() if value is not None}
-
-
-def parse_config(data: bytes, source: str) -> Any:
-    """Parse TOML, or JSON that may have comments and trailing commas, in any Unicode encoding."""
-    text = _text(data, source)
-    may_be_toml = text.lstrip()[:1] not in ("{", "/", "")
-    try:
-        if may_be_toml and (source.lower().endswith(".toml") or _TOML_HEADING.search(text)):
-            return _parse_toml(text, source)
-        return _parse_json(_strict_json(text), source)
-    except RecursionError:
-        raise ConfigError(f"{source} is nested too deeply.") from None
-
-
-def _read(path: str | os.PathLike[str]) -> bytes:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            return file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
-
-
-def _text(data: bytes, source: str) -> str:
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{source} is larger than {MAX_FILE_BYTES >> 20} MiB.")
-    return re.sub("\r\n?", "\n", _decode(data, source)).lstrip("\ufeff").rstrip("\x1a")
 
 
 def _parse_toml(text: str, source: str) -> Toml:

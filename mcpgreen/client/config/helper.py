@@ -35,7 +35,7 @@ class HeadersHelper:
         self._cwd = cwd
         self._server = server
         self._env = {"CLAUDE_CODE_MCP_SERVER_NAME": server, "CLAUDE_CODE_MCP_SERVER_URL": url}
-        # An entry that has a helper has its own way in.
+        # A sign-in, such as OAuth(), is not used for an entry that has a helper.
         self._auth = None if isinstance(auth, Auth) else auth
 
     def __call__(self) -> HeaderToken:

@@ -56,7 +56,7 @@ class Inputs:
 
 
 def _has_a_person() -> bool:
-    """A stdio server's stdin is no terminal. A background job that read one would be stopped."""
+    """Whether we are in a terminal's foreground. A background job that read it would be stopped."""
     try:
         return sys.stderr.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     except (AttributeError, OSError, ValueError):

@@ -23,7 +23,7 @@ _EDITOR_NAME = re.compile(
 
 
 class Variables:
-    """What a variable's value holds is never expanded again."""
+    """Expands in one pass: a variable inside another's value is left as it is."""
 
     def __init__(
         self,

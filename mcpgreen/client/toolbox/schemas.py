@@ -22,6 +22,7 @@ _NOT_RULES = ("$schema", "$id", "$comment", "$defs", "definitions", "title", "di
 _DATA = ("enum", "const", "default", "examples")
 _NAMED = ("properties", "patternProperties", "$defs", "definitions")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _MAX_DEPTH, _MAX_STEPS = 10, 20_000
 
 
@@ -124,6 +125,7 @@ def without_nulls(value: Any, schema: Json, root: Json | None = None) -> Any:
 
 
 def _has_its_tags(value: Json, choice: Json, root: Json) -> bool:
+    """Whether a value fits each `const` and `enum` by which a union's choice is told apart."""
     for name, item in value.items():
         rules = _merged(choice["properties"][name], root)
         allowed = [rules["const"]] if "const" in rules else rules.get("enum")
@@ -142,12 +144,9 @@ def _strict(given: Any, root: Json, rules: Rules, needed: Counter[str], depth: i
         schema["enum"] = [schema.pop("const")]
     if {"allOf", "$ref", "prefixItems", "patternProperties"} & schema.keys():
         raise _NotStrict
-    keeps = (
-        "description",
-        "enum",
-        *rules.keywords,
-        *["format"] * (schema.get("format") in _FORMATS),
-    )
+    keeps = ["description", "enum", *rules.keywords]
+    if schema.get("format") in _FORMATS:
+        keeps.append("format")
     strict = {key: rule for key, rule in schema.items() if key in keeps}
     left_out = {
         key: rule
@@ -194,10 +193,8 @@ def _strict_object(
         needed.update(properties=1, optional=name not in required)
         if rules.requires_all and name not in required and not _takes_null(each, root):
             words = {"description": strict.pop("description")} if "description" in strict else {}
-            properties[name] = {
-                "anyOf": [*strict.get("anyOf", [strict]), {"type": "null"}],
-                **words,
-            }
+            choices = strict.get("anyOf", [strict])
+            properties[name] = {"anyOf": [*choices, {"type": "null"}], **words}
     names = list(properties) if rules.requires_all else list(required)
     return {"properties": properties, "required": names, "additionalProperties": False}
 
@@ -243,14 +240,7 @@ def _choices(schema: Any, root: Json, depth: int = 0) -> list[Json]:
 def _types(schema: Json) -> list[str]:
     given = schema.get("type", "object" if "properties" in schema else None)
     if given is None:
-        names = {
-            str: "string",
-            bool: "boolean",
-            int: "integer",
-            float: "number",
-            type(None): "null",
-        }
-        return list(dict.fromkeys(names.get(type(each), "") for each in schema.get("enum", ())))
+        return list(dict.fromkeys(_TYPES.get(type(each), "") for each in schema.get("enum", ())))
     return [given] if isinstance(given, str) else list(given)
 
 
@@ -262,6 +252,7 @@ def _takes_null(schema: Any, root: Json) -> bool:
 
 
 def _with_items(value: Any, holds_names: bool = False) -> Any:
+    """Give each array `items`. With `holds_names`, the value's keys are names, not keywords."""
     if isinstance(value, list):
         return list(map(_with_items, value))
     if not isinstance(value, dict):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextvars import copy_context
 from functools import partial
@@ -124,13 +125,11 @@ def _is_for_models(tool: ToolInfo) -> bool:
 
 
 def _legal_names(names: Collection[str], characters: str | None) -> dict[str, str]:
-    """Map a name that the API takes to each of these. Every process finds the same ones."""
+    """Return these names, each under a form that the API accepts. Every run gives the same."""
     if characters is None:
         return {name: name for name in names}
     plain = {name: re.sub(f"[^{characters}]", "_", name) for name in names}
-    uses: dict[str, int] = {}
-    for each in plain.values():
-        uses[each] = uses.get(each, 0) + 1
+    uses = Counter(plain.values())
     found = {}
     for name, legal in plain.items():
         if not 0 < len(legal) <= _LONGEST_NAME or (legal != name and uses[legal] > 1):
