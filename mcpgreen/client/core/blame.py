@@ -33,7 +33,7 @@ class Blame:
     def __init__(self, awaited: Mapping[int, Outgoing]) -> None:
         self._awaited = awaited
         self._lock = native.allocate_lock()
-        # Each error, after the id of its newest suspect. They are fewer than the suspects.
+        # Each unplaced error, with the id of its newest suspect. Suspects outnumber these errors.
         self.unplaced: Verdicts = []
         # The sizes of recent frames that can cause an error, though nothing waits for an answer.
         self.unawaited_sizes: deque[int] = deque(maxlen=_SIZES_REMEMBERED)

@@ -40,7 +40,7 @@ _RENEWAL_SECONDS = (0.2, 0.5, 1, 2, 5, 10, 30)
 # How long a server gets to show that a session still holds.
 _CONFIRM_SECONDS = 10.0
 
-# Weak, because a running channel is held by its hub and a finished one should be freed.
+# Weak, because a running connection is held by its hub and a finished one should be freed.
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 fork.run_in_child(_connections.clear)
 
@@ -68,7 +68,9 @@ class Connector:
         self._probe = True
         # If set, it never connects, for a reason that trying again cannot change.
         self.lasting_error: MCPError | None = None
-        self._closes = self._renewals = 0
+        # How many times the client has been closed. Work that sees it change must stop.
+        self.closes = 0
+        self._renewals = 0
         self.after_fork()
         fork.release_in_child(self)
 
@@ -78,11 +80,11 @@ class Connector:
         self._opening: ClientSession | None = None
         self._unfinished: list[ClientSession] = []
         self._error: MCPError | None = None
-        self._failures = 0
-        self._attempts = 0
+        # The failures in a row, which set the back-off; and all the failed attempts to connect.
+        self._failures = self._attempts = 0
         # What the parent had begun sees this as a close, and stops.
-        self._closes += 1
-        # One for each task that is followed, which has no request for a close to fail.
+        self.closes += 1
+        # Called on closing. A call that follows a task has no request in flight, and ends by this.
         self.on_close: set[Callable[[], None]] = set()
         self._attempted_at = 0.0
         self._renewal: Timer | None = None
@@ -124,7 +126,7 @@ class Connector:
             if opening.is_negotiated:
                 return opening
             raise RuntimeError("An extension cannot use the client before it has connected.")
-        attempts, closes, notifications = self._attempts, self._closes, callback_source.get()
+        attempts, closes, notifications = self._attempts, self.closes, callback_source.get()
         if notifications is not None and notifications.closed_by is self:
             raise self._was_closed()
         with self._mutex:
@@ -146,7 +148,7 @@ class Connector:
         known, session = self.session, self.connected()
         if session.offers(capability, part):
             return session
-        # The server may have gained it since it was asked, unless its handshake is with a process.
+        # The server may have gained it since. Only a handshake with one process cannot be outdated.
         may_have_changed = session.stateless or session.connection.per_request
         if may_have_changed and session is known and housekeeping.get() is None:
             try:
@@ -157,11 +159,6 @@ class Connector:
             session = self.connected()
         session.require(capability, part)
         return session
-
-    @property
-    def closes(self) -> int:
-        """How many times the client has been closed."""
-        return self._closes
 
     def redeclare(self) -> None:
         """Act on a change to the client's capabilities, without connecting or waiting."""
@@ -188,7 +185,7 @@ class Connector:
         sessions = [s for s in (self.session, self._opening, *self._unfinished) if s]
         self.session = self._error = None
         self._failures = 0
-        self._closes += 1
+        self.closes += 1
         self._unfinished = sessions
         for session in sessions:
             session.notifications.closed_by = self
@@ -207,9 +204,9 @@ class Connector:
 
     @unasked()
     def _renew(self, session: ClientSession, closes: int) -> None:
-        """A client that only listens would otherwise never notice that it hears nothing."""
+        """Check or replace a listening client's session now, since no call may come to do it."""
         callbacks = self.options.callbacks
-        if self._closes != closes or not (callbacks.subscriptions or callbacks.are_listening):
+        if self.closes != closes or not (callbacks.subscriptions or callbacks.are_listening):
             return
         try:
             if not self.connected().is_expired:
@@ -231,7 +228,7 @@ class Connector:
         Negotiation(session, monotonic(), patience).confirm(in_full)
 
     def _recover(self, session: ClientSession, closes: int) -> ClientSession:
-        """Return a session that is in doubt or has expired, if it is sound; otherwise another."""
+        """Check a session that is in doubt or has expired. Returns it if sound, or else another."""
         failure = None
         try:
             if not session.is_expired and session.connection.in_doubt:
@@ -250,11 +247,9 @@ class Connector:
             # A new connection that takes over nothing asks for its token afresh.
             new = self._open(None if status == 403 else session.connection, closes)
         except MCPError as error:
-            self._failures, session.has_served = (
-                1 + self._failures * (not session.has_served),
-                False,
-            )
-            if isinstance(failure, RequestTimeout) and self._closes == closes:
+            self._failures = 1 if session.has_served else self._failures + 1
+            session.has_served = False
+            if isinstance(failure, RequestTimeout) and self.closes == closes:
                 # The server may only be busy. The call has its own timeout for that.
                 session.connection.end_doubt(session.connection.doubts)
                 return session
@@ -264,9 +259,9 @@ class Connector:
             # Now that the server answers, it may turn out to have kept the old one's state.
             with contextlib.suppress(MCPError):
                 self._confirm(session)
-        if self._closes != closes or not (session.connection.in_doubt or session.is_expired):
+        if self.closes != closes or not (session.connection.in_doubt or session.is_expired):
             self._retire(new)
-            if self._closes != closes:
+            if self.closes != closes:
                 raise self._was_closed()
             return session
         self._retire(session)
@@ -295,20 +290,21 @@ class Connector:
         return session
 
     def _open(self, previous: Connection | None, closes: int) -> ClientSession:
-        if self._closes != closes:
+        if self.closes != closes:
             raise self._was_closed()
         try:
             session = self._try_each_way(previous, closes)
         except MCPError as failure:
-            self._error = type(failure)(*failure.args) if self._closes == closes else None
-            # A caller who has queued behind this attempt may sign in, which it could not.
+            self._error = type(failure)(*failure.args) if self.closes == closes else None
+            # Background work cannot prompt for a sign-in. A caller queued behind it can, and so
+            # must make its own attempt.
             if not (is_unasked.get() and getattr(failure, "http_status", None) == 401):
                 self._attempts += 1
             raise
         finally:
             self._opening = None
             self._attempted_at = monotonic()
-        if self._closes != closes:
+        if self.closes != closes:
             session.close()
             raise self._was_closed()
         return session
@@ -325,7 +321,7 @@ class Connector:
             probe, connection = False, self._make_connection(self.name, choose_reactor())
             session = self._open_once(connection, previous, probe, began)
         except ConnectionFailed as refusal:
-            if self._closes != closes or (older := connection.fallback()) is None:
+            if self.closes != closes or (older := connection.fallback()) is None:
                 raise
             try:
                 if not self.options.versions.handshake:
@@ -378,7 +374,7 @@ class Connector:
 
 
 def _close_when_idle(session: ClientSession) -> None:
-    """Calls on an expired session may yet be answered, or be told to move to the new one."""
+    """Close a session once its calls have been answered, or have moved to the new one."""
     if session.error is None and session.awaited:
         session.connection.reactor.call_later(1, lambda: _close_when_idle(session))
     else:

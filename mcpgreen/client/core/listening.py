@@ -144,7 +144,7 @@ class Listening:
                 session.log_level = level
 
     def subscribe(self, uri: str) -> None:
-        """Start hearing of a URI that is already among the options' subscriptions."""
+        """Start hearing of a URI that is already among the client's subscriptions."""
         session = self._session
         session.require("resources", "subscribe")
         if session.stateless:
@@ -157,7 +157,7 @@ class Listening:
                 session.notifications.warn("has opened no stream, so changes may pass unheard.")
 
     def unsubscribe(self, uri: str) -> None:
-        """Stop hearing of a URI that has left the options' subscriptions."""
+        """Stop hearing of a URI that has left the client's subscriptions."""
         if self._session.stateless:
             self._update()
         else:
@@ -188,7 +188,7 @@ class Listening:
             self._session.notifications.warn(f"will not report every change: {error}")
 
     def _subscribe_again(self, uri: str) -> None:
-        """In the handshake era. A server that is busy, or has no store, is asked later too."""
+        """Subscribe in a new handshake-era session. If the server is busy, try again later."""
         session = self._session
 
         def retry() -> None:
@@ -209,7 +209,7 @@ class Listening:
         current = self._current
         was_asked = current is not None and uri in current.wanted.get("resourceSubscriptions", ())
         if current is not None and was_asked and not current.covers(uri):
-            # So that asking again does ask again.
+            # So that another `subscribe` sends a new request.
             current.is_outdated = True
             name = self._session.connection.name
             raise RpcError(INVALID_PARAMS, f"Server {name!r} declined to watch {uri:.200}.")
@@ -241,6 +241,7 @@ class Listening:
         return wanted
 
     def _update(self, timeout: float | None = None) -> None:
+        """Make the open `subscriptions/listen` match what is wanted now."""
         if housekeeping.get() is self._session:
             return
         with self._mutex:
@@ -265,23 +266,24 @@ class Listening:
                 self._retry_later()
 
     def _open_in_place_of(self, old: _Listen, wanted: Json, timeout: float) -> _Listen | None:
-        """For a server that has no room for both streams at once."""
+        """Close the old stream first, for a server that allows only one at a time."""
         self._current = None
         self._close(old)
         try:
-            for pause in _REPLACING_SECONDS:
+            for pause in _REPLACING_SECONDS[:-1]:
                 Event().wait(pause)
                 try:
                     return self._open(wanted, timeout)
                 except ConnectionFailed as error:
-                    if error.http_status != 405 or pause == _REPLACING_SECONDS[-1]:
+                    if error.http_status != 405:
                         raise
+            Event().wait(_REPLACING_SECONDS[-1])
+            return self._open(wanted, timeout)
         except BaseException:
             self._retry_later()
             raise
         finally:
             self._session.missed_notifications()
-        return None
 
     def _open(self, wanted: Json, timeout: float) -> _Listen | None:
         session, method = self._session, "subscriptions/listen"

@@ -100,7 +100,7 @@ def _fetch(
     session = connector.offering(listing.capability)
     params = None if cursor is None else {"cursor": cursor}
     result = call(connector, listing.method, params, timeout)
-    # The request may have moved to a new one.
+    # The request may have moved to a new session.
     session = connector.session or session
     entries, next_cursor = result.get(listing.key), result.get("nextCursor")
     if entries is not None and not isinstance(entries, list):
@@ -143,7 +143,7 @@ def _learn_task_support(session: ClientSession, tool: ToolInfo) -> None:
 
 
 def learn_of_older_tasks(connector: Connector, session: ClientSession, tool: str) -> None:
-    """In 2025-11-25 the client must ask for a task, and only a tool's listing says to."""
+    """List the tools if need be: in 2025-11-25, only the list says which must run as tasks."""
     if session.has_older_tasks and tool not in session.output_schemas:
         with contextlib.suppress(MCPError):
             all_pages(connector, TOOLS, refresh=False)

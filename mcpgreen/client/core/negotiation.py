@@ -1,4 +1,8 @@
-"""Finds out which era a server speaks, and opens the conversation in it."""
+"""Finds out which era a server speaks, and opens the conversation in it.
+
+The *probe* is a `server/discover`, which only a server of the stateless era accepts. If it is
+refused or ignored, the *handshake* follows: `initialize`, then `notifications/initialized`.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +24,12 @@ from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.transports.connection import PASSING_STATUSES
 
-PROBE_PATIENCE = 2.0
+# How long the probe may go unanswered before `initialize` is sent beside it.
+_PROBE_PATIENCE = 2.0
 # Once the probe has succeeded, how long an `initialize` sent beside it may still take.
 _LATE_HANDSHAKE_SECONDS = 1.0
 _NOT_LET_IN = (401, 407)
+_NO_HANDSHAKE = (errors.METHOD_NOT_FOUND, *errors.STATELESS_ERRORS)
 _PROBE_RETRY_SECONDS = (0.1, 0.4)
 # Early servers give the date of the first revision's draft.
 _DRAFTS = {"2024-10-07": "2024-11-05"}
@@ -34,7 +40,7 @@ class DiedOnProbe(Exception):
 
 
 class Negotiation:
-    """One attempt, which has `patience` from the time `began`."""
+    """One attempt to open or check a session. It may take `patience` seconds from `began`."""
 
     def __init__(self, session: ClientSession, began: float, patience: float) -> None:
         self._session = session
@@ -55,9 +61,10 @@ class Negotiation:
                 self._session.fail(reply.id, _no_longer_needed())
 
     def confirm(self, in_full: bool) -> None:
-        """Check that a session in use still holds, or raise. Takes on changed capabilities.
+        """Check that a session in use still holds, or raise.
 
-        Without a session id, `in_full` repeats the handshake, as nothing else gives those.
+        A stateless check also updates the server's capabilities. In the handshake era only another
+        handshake can, so `in_full` repeats it if the session has no id.
         """
         session, left = self._session, self._time_left()
         connection, revision = session.connection, session.revision
@@ -94,7 +101,7 @@ class Negotiation:
         discovery, handshake = self._discover(revision), None
         # Over HTTP there is always an answer, and a second opening would start a second session.
         may_be_ignored = versions.handshake and not self._session.connection.per_request
-        if may_be_ignored and not self._wait([discovery], PROBE_PATIENCE):
+        if may_be_ignored and not self._wait([discovery], _PROBE_PATIENCE):
             handshake = self._initialize()
             self._wait_for(discovery, handshake)
             if discovery.error is None and discovery.ready.is_set:
@@ -116,21 +123,20 @@ class Negotiation:
             self._finish_discovery(discovery.value, revision)
             return
         self._wait_for(handshake := handshake or self._initialize())
-        if isinstance(handshake.error, RpcError) and isinstance(discovery.error, ConnectionFailed):
-            # A stateless server refuses the handshake. What kept the probe from it is the cause.
-            has_no_handshake = handshake.error.code in (
-                errors.METHOD_NOT_FOUND,
-                *errors.STATELESS_ERRORS,
-            )
-            is_for_an_older = self._next_offer(handshake.error) is not None
-            was_kept = discovery.error.http_status not in (400, 404, 405)
-            if (
-                has_no_handshake
-                and was_kept
-                and not (is_for_an_older and _supported(handshake.error))
-            ):
-                raise discovery.error
+        if (
+            isinstance(discovery.error, ConnectionFailed)
+            and discovery.error.http_status not in (400, 404, 405)
+            and self._is_only_stateless(handshake.error)
+        ):
+            # The server would have accepted the probe, so what stopped that is the real cause.
+            raise discovery.error
         self._finish_handshake(handshake)
+
+    def _is_only_stateless(self, error: BaseException | None) -> bool:
+        """Whether this answer to `initialize` shows that the server has no handshake for us."""
+        if not (isinstance(error, RpcError) and error.code in _NO_HANDSHAKE):
+            return False
+        return not (_supported(error) and self._next_offer(error))
 
     def _discover(self, revision: Revision) -> Reply:
         params = {"_meta": self._session.stateless_meta(revision)}
@@ -219,7 +225,7 @@ class Negotiation:
         self._say_initialized()
 
     def _say_initialized(self) -> None:
-        """If it is lost twice, go on: some gateways fail every notification, and calls work."""
+        """End the handshake. Go on if that is lost twice: some gateways fail only notifications."""
         session = self._session
         for _ in range(2):
             session.notify("notifications/initialized")
@@ -228,7 +234,7 @@ class Negotiation:
                 return
 
     def _next_offer(self, error: BaseException | None) -> Revision | None:
-        """A server should answer a revision that it lacks with one that it has. Some refuse it."""
+        """Choose an older revision to offer, if the server refused ours instead of naming one."""
         if isinstance(error, RpcError):
             words = f"{error.message} {as_text(error.data)}"
         elif isinstance(error, ConnectionFailed) and error.http_status == 400:

@@ -117,12 +117,12 @@ class Options:
 
     @property
     def callbacks(self) -> Callbacks:
-        """The Client's callbacks, or none once it has been dropped."""
+        """The Client's callbacks, or an empty set of them once the Client has been freed."""
         return self._callbacks() or Callbacks({})
 
 
 def seconds(label: str, value: float | None) -> float:
-    """Read a timeout."""
+    """Check a timeout, and return it in seconds. None and 0 become FOREVER."""
     if value is not None and not (isinstance(value, (int, float)) and value >= 0):
         raise ValueError(f"{label} is a number of seconds, or None; got {value!r}.")
     return value or FOREVER

@@ -49,7 +49,7 @@ class Followed(Protocol):
 
 
 class Following:
-    """`patience` is how long the server may fail to say how the task stands."""
+    """Polls one task. It gives up once its polls have failed for `patience` seconds."""
 
     # Whether another client began the task, and so may be there to answer its questions.
     is_taken_up = False
@@ -137,7 +137,7 @@ class Following:
             self._call.take_progress(numbers if type(numbers) is dict else counted)
 
     def _retry(self, error: MCPError) -> None:
-        """The task lives at the server, and outlasts a restart or an outage on the way to it."""
+        """Look again after a passing failure, since a task can outlast a restart or an outage."""
         is_passing = (
             error.code in (BUSY, INTERNAL_ERROR)
             if isinstance(error, RpcError)
