@@ -13,7 +13,7 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import Outcome
 from mcpgreen.transports.http.auth import Auth, AuthSource
-from mcpgreen.transports.http.target import HeaderToken
+from mcpgreen.transports.http.target import HeaderToken, headers_of
 from mcpgreen.transports.process import ProcessGroup, close_all, open_pipes
 
 logger = logging.getLogger("mcpgreen")
@@ -35,12 +35,13 @@ class HeadersHelper:
         self._cwd = cwd
         self._server = server
         self._env = {"CLAUDE_CODE_MCP_SERVER_NAME": server, "CLAUDE_CODE_MCP_SERVER_URL": url}
-        # An entry that has a helper has its own way in.
+        # A sign-in, such as OAuth(), is not used for an entry that has a helper.
         self._auth = None if isinstance(auth, Auth) else auth
 
     def __call__(self) -> HeaderToken:
         token = self._auth() if callable(self._auth) else self._auth
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        # A token that was read from a file often ends in a newline.
+        headers = dict(headers_of(token.strip() if type(token) is str else token))
         output: Outcome[bytes] = Outcome()
         choose_reactor().spawn(lambda: output.capture(self._run))
         try:

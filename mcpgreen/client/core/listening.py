@@ -37,7 +37,9 @@ class _Listen(Reply):
     has_ended = False
     is_outdated = False
 
-    def __init__(self, wanted: Json, on_ended: Callable[[_Listen], None]) -> None:
+    def __init__(
+        self, wanted: Json, on_ended: Callable[[_Listen, BaseException | None], None]
+    ) -> None:
         super().__init__()
         self.wanted = wanted
         # The part of that which the server has agreed to.
@@ -58,8 +60,10 @@ class _Listen(Reply):
 
     def settle(self, value: Json | None, error: BaseException | None = None) -> None:
         self.has_ended = True
-        super().settle(value, error)
-        self._on_ended(self)
+        # Whoever waits must find the acknowledgement, however soon after it the stream ends.
+        if not self.is_standing:
+            super().settle(value, error)
+        self._on_ended(self, error)
 
 
 class Listening:
@@ -140,7 +144,7 @@ class Listening:
                 session.log_level = level
 
     def subscribe(self, uri: str) -> None:
-        """Start hearing of a URI that is already among the options' subscriptions."""
+        """Start hearing of a URI that is already among the client's subscriptions."""
         session = self._session
         session.require("resources", "subscribe")
         if session.stateless:
@@ -153,7 +157,7 @@ class Listening:
                 session.notifications.warn("has opened no stream, so changes may pass unheard.")
 
     def unsubscribe(self, uri: str) -> None:
-        """Stop hearing of a URI that has left the options' subscriptions."""
+        """Stop hearing of a URI that has left the client's subscriptions."""
         if self._session.stateless:
             self._update()
         else:
@@ -184,7 +188,7 @@ class Listening:
             self._session.notifications.warn(f"will not report every change: {error}")
 
     def _subscribe_again(self, uri: str) -> None:
-        """In the handshake era. A server that is busy, or has no store, is asked later too."""
+        """Subscribe in a new handshake-era session. If the server is busy, try again later."""
         session = self._session
 
         def retry() -> None:
@@ -205,7 +209,7 @@ class Listening:
         current = self._current
         was_asked = current is not None and uri in current.wanted.get("resourceSubscriptions", ())
         if current is not None and was_asked and not current.covers(uri):
-            # So that asking again does ask again.
+            # So that another `subscribe` sends a new request.
             current.is_outdated = True
             name = self._session.connection.name
             raise RpcError(INVALID_PARAMS, f"Server {name!r} declined to watch {uri:.200}.")
@@ -214,11 +218,11 @@ class Listening:
         known = self._session.log_level
         return known is not None and severity(known) <= severity(level)
 
-    def _on_ended(self, listen: _Listen) -> None:
+    def _on_ended(self, listen: _Listen, error: BaseException | None) -> None:
         """Listen again if the server ended the stream. Runs on the reader."""
         if listen is self._current and self._session.error is None:
             self._session.missed_notifications()
-            if isinstance(listen.error, StreamWentSilent):
+            if isinstance(error, StreamWentSilent):
                 self._session.run_callback(self._retry)
             else:
                 self._retry_later()
@@ -237,6 +241,7 @@ class Listening:
         return wanted
 
     def _update(self, timeout: float | None = None) -> None:
+        """Make the open `subscriptions/listen` match what is wanted now."""
         if housekeeping.get() is self._session:
             return
         with self._mutex:
@@ -261,23 +266,24 @@ class Listening:
                 self._retry_later()
 
     def _open_in_place_of(self, old: _Listen, wanted: Json, timeout: float) -> _Listen | None:
-        """For a server that has no room for both streams at once."""
+        """Close the old stream first, for a server that allows only one at a time."""
         self._current = None
         self._close(old)
         try:
-            for pause in _REPLACING_SECONDS:
+            for pause in _REPLACING_SECONDS[:-1]:
                 Event().wait(pause)
                 try:
                     return self._open(wanted, timeout)
                 except ConnectionFailed as error:
-                    if error.http_status != 405 or pause == _REPLACING_SECONDS[-1]:
+                    if error.http_status != 405:
                         raise
+            Event().wait(_REPLACING_SECONDS[-1])
+            return self._open(wanted, timeout)
         except BaseException:
             self._retry_later()
             raise
         finally:
             self._session.missed_notifications()
-        return None
 
     def _open(self, wanted: Json, timeout: float) -> _Listen | None:
         session, method = self._session, "subscriptions/listen"
@@ -286,7 +292,10 @@ class Listening:
 
         def send(params: Json | None) -> Json:
             opened.append(listen := _Listen(wanted, self._on_ended))
-            return session.exchange(listen, method, params, timeout)
+            doubts = session.connection.doubts
+            acknowledgement = session.exchange(listen, method, params, timeout)
+            session.connection.end_doubt(doubts)
+            return acknowledgement
 
         try:
             session.through_extensions(method, {"notifications": wanted}, send)
