@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, TypeVar
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -21,9 +21,16 @@ STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
 BUSY = -31000
 MISSING_SCOPE = -31001
 
+_Error = TypeVar("_Error", bound=BaseException)
+
 
 class MCPError(Exception):
     """The base of every mcpgreen error."""
+
+
+def copy_of(error: _Error) -> _Error:
+    """Copy an error that is to be raised again, since each raise adds to its traceback."""
+    return type(error)(*error.args)
 
 
 class RpcError(MCPError):

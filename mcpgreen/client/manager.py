@@ -17,7 +17,14 @@ from mcpgreen.client.config.inputs import Inputs
 from mcpgreen.client.core.callbacks import Callbacks
 from mcpgreen.client.core.connector import Status
 from mcpgreen.client.core.options import HTTP_ONLY_OPTIONS, ManagerOptions, Options
-from mcpgreen.errors import INVALID_PARAMS, CapabilityError, ConfigError, MCPError, RpcError
+from mcpgreen.errors import (
+    INVALID_PARAMS,
+    CapabilityError,
+    ConfigError,
+    MCPError,
+    RpcError,
+    copy_of,
+)
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import ToolInfo
 from mcpgreen.protocol.results import ToolResult
@@ -257,7 +264,7 @@ def _unusable(error: ConfigError | None, options: Json) -> Client:
 def _tools_of(client: Client) -> list[ToolInfo]:
     # One broken server must not make every listing wait out its back-off.
     if (error := client.last_error) is not None and client.retry_delay > 0:
-        raise type(error)(*error.args)
+        raise copy_of(error)
     try:
         return client.tools()
     except CapabilityError:

@@ -12,6 +12,7 @@ from mcpgreen.errors import (
     MCPError,
     ProtocolError,
     RpcError,
+    copy_of,
 )
 from mcpgreen.protocol.codec import BOM, Json, decode
 from mcpgreen.protocol.lines import OVERSIZE
@@ -140,7 +141,7 @@ class Endpoint:
     def fail_all(self, error: MCPError) -> None:
         """End every wait, each with its own copy of `error`, since raising one changes it."""
         for request_id in list(self.awaited):
-            self.fail(request_id, type(error)(*error.args))
+            self.fail(request_id, copy_of(error))
 
     def _refuse(self, request_id: RequestId | None, fault: str, route: Route) -> int:
         self.on_invalid(request_id, RpcError(INVALID_REQUEST, f"Invalid Request: {fault}."), route)

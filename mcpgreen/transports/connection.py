@@ -25,7 +25,7 @@ from typing import Callable, Protocol, TypeVar
 
 from greenlet import getcurrent
 
-from mcpgreen.errors import ConnectionFailed, MCPError
+from mcpgreen.errors import ConnectionFailed, MCPError, copy_of
 from mcpgreen.protocol.messages import RequestId
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.text import redacted
@@ -145,7 +145,7 @@ class Connection(Route):
         was_in_doubt, self.in_doubt = self.in_doubt, True
         self.doubts += 1
         if outage is not None:
-            self.outage = type(outage)(*outage.args)
+            self.outage = copy_of(outage)
         if not was_in_doubt:
             self._receiver.renew_if_listening()
 

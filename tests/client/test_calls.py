@@ -121,6 +121,21 @@ def test_submitted_calls(connect):
         cut_short.result()
 
 
+def test_the_oldest_unread_progress_is_dropped():
+    server = Server("inline", settings=Settings(progress_interval=0))
+
+    @server.tool
+    def count(ctx: mcpgreen.Context):
+        for done in range(1, 1501):
+            ctx.progress(done)
+        return "counted"
+
+    reports = []
+    with Client.in_process(server, inline=True) as client:
+        result = client.call_tool("count", on_progress=lambda done, *_: reports.append(done))
+    assert (result.text, reports) == ("counted", list(range(501, 1501)))
+
+
 def test_on_progress_runs_in_the_caller_and_may_raise(connect, caplog):
     threads = []
 

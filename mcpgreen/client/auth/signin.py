@@ -20,7 +20,7 @@ from typing import Any
 from mcpgreen.client.auth.credentials import Credentials, Refused
 from mcpgreen.client.auth.discovery import Discovered, canonical, discover
 from mcpgreen.client.auth.stores import Store
-from mcpgreen.errors import AuthorizationFailed, ConfigError
+from mcpgreen.errors import AuthorizationFailed, ConfigError, copy_of
 from mcpgreen.oauth.fetching import Fetcher, failure, shown
 from mcpgreen.oauth.issuers import is_same_issuer
 from mcpgreen.protocol.codec import Json
@@ -112,7 +112,7 @@ class SignIn(Auth):
                 challenge = _without(renewal.stale or "", renewal.challenge)
                 return self._after_refusal(key, fetcher, renewal, challenge)
             except AuthorizationFailed as error:
-                turns.failure, turns.failed_at = type(error)(*error.args), monotonic()
+                turns.failure, turns.failed_at = copy_of(error), monotonic()
                 raise
 
     def _key(self, server: str) -> str:

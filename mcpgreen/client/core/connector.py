@@ -23,7 +23,7 @@ from mcpgreen.client.core.negotiation import DiedOnProbe, Negotiation
 from mcpgreen.client.core.notifications import callback_source
 from mcpgreen.client.core.options import Options
 from mcpgreen.client.core.session import ClientSession, housekeeping
-from mcpgreen.errors import AuthorizationFailed, ConnectionFailed, MCPError, RequestTimeout
+from mcpgreen.errors import AuthorizationFailed, ConnectionFailed, MCPError, RequestTimeout, copy_of
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.errands import is_unasked, unasked
 from mcpgreen.runtime.reactor import Reactor, Timer, choose_reactor
@@ -136,11 +136,11 @@ class Connector:
             is_shared, session = self._attempts != attempts, self.session
             if session is not None and session.error is None:
                 if is_shared and (outage := session.connection.outage) is not None:
-                    raise type(outage)(*outage.args)
+                    raise copy_of(outage)
                 return self._recover(session, closes)
             error, may_retry = self.error, (asked_to or self.options.reconnect) and not is_shared
             if error is not None and (error is self.lasting_error or not may_retry):
-                raise type(error)(*error.args)
+                raise copy_of(error)
             return self._reconnect(error, closes)
 
     def offering(self, capability: str, part: str | None = None) -> ClientSession:
@@ -295,7 +295,7 @@ class Connector:
         try:
             session = self._try_each_way(previous, closes)
         except MCPError as failure:
-            self._error = type(failure)(*failure.args) if self.closes == closes else None
+            self._error = copy_of(failure) if self.closes == closes else None
             # Background work cannot prompt for a sign-in. A caller queued behind it can, and so
             # must make its own attempt.
             if not (is_unasked.get() and getattr(failure, "http_status", None) == 401):

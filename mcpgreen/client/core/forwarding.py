@@ -112,7 +112,7 @@ class _ForwardedCall(InFlight):
         self.on_task = lambda task_id: caller.become_task()
         self._caller = caller
         self._log_level = caller.log_level
-        # Questions and rounds must never be dropped, so `_has_room` bounds this instead.
+        # Progress and logs go here too, to keep their order. `_has_room` bounds those.
         self._inbox: deque[Callable[[], Any]] = deque()
 
     def run(self) -> Json:

@@ -120,7 +120,8 @@ class InFlight(PendingCall[Any], Outgoing):
         session = self._connector.connected()
         if session.stateless and not has_tasks(session.revision, session.capabilities):
             # A server may have made a task without ever having declared that it can.
-            declared = {**session.request_meta[META_CAPABILITIES], "extensions": {TASKS: {}}}
+            own = session.request_meta[META_CAPABILITIES]
+            declared = {**own, "extensions": {TASKS: {}, **object_at(own, "extensions")}}
             params = {**params, "_meta": {META_CAPABILITIES: declared}}
         return self._wait_for(method, params) if is_long else call(self._connector, method, params)
 

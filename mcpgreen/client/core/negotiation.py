@@ -138,7 +138,7 @@ class Negotiation:
         if not has_tasks(revision, object_at(discovery.value or {}, "capabilities")):
             return False
         again = self._discover(revision)
-        return self._wait([again], PROBE_PATIENCE) and again.error is None
+        return self._wait([again], _PROBE_PATIENCE) and again.error is None
 
     def _is_only_stateless(self, error: BaseException | None) -> bool:
         """Whether this answer to `initialize` shows that the server has no handshake for us."""

@@ -31,8 +31,9 @@ class PendingCall(Generic[T]):
 
     # False if its caller may not wait for it until later, or ever.
     has_waiter = True
-    # Jobs that are to run in the caller, in order. Made when the first one comes.
+    # What is to run in the caller, made when the first comes. Only progress may be dropped.
     _inbox: deque[Callable[[], Any]] | None = None
+    _reports: deque[Callable[[], Any]] | None = None
     _timer: Timer | None = None
     _keep_alive: Any = None
     _task_id: str | None = None
@@ -152,7 +153,7 @@ class PendingCall(Generic[T]):
         scope, ended = current_scope.get(), self.ended
         while True:
             has_ended = ended.is_set or (for_an_id and self._task_id is not None)
-            if self._inbox:
+            if self._inbox or self._reports:
                 self._run_inbox()
             if has_ended or (now := monotonic()) >= give_up_at:
                 return
@@ -163,20 +164,18 @@ class PendingCall(Generic[T]):
                 scope.nap(ended, left, self._has_jobs)
 
     def _post(self, job: Callable[[], Any]) -> None:
-        if self._inbox is None:
-            self._inbox = deque(maxlen=_MAX_UNREAD_PROGRESS)
-        self._inbox.append(job)
+        vars(self).setdefault("_inbox", deque()).append(job)
         self.ended.nudge()
 
     def _has_jobs(self) -> bool:
-        return bool(self._inbox)
+        return bool(self._inbox or self._reports)
 
     def _run_inbox(self) -> None:
-        while self._inbox:
+        while jobs := self._inbox or self._reports:
             try:
-                job = self._inbox.popleft()
+                job = jobs.popleft()
             except IndexError:
-                return
+                continue
             job()
 
     def _post_progress(self, done: float, total: float | None, message: str | None) -> None:
@@ -188,7 +187,8 @@ class PendingCall(Generic[T]):
             except Exception:
                 logger.exception("on_progress failed for %s.", self._label)
 
-        self._post(report)
+        vars(self).setdefault("_reports", deque(maxlen=_MAX_UNREAD_PROGRESS)).append(report)
+        self.ended.nudge()
 
     def _abort(self, error: MCPError) -> bool:
         if self._outcomes or self._generation != fork.generation:

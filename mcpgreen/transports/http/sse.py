@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from time import monotonic
 from urllib.parse import urljoin, urlsplit
 
-from mcpgreen.errors import ConnectionFailed, MCPError, RpcError
+from mcpgreen.errors import ConnectionFailed, MCPError, RpcError, copy_of
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.protocol.messages import RequestId, request_frame
 from mcpgreen.protocol.revisions import Revision
@@ -56,7 +56,7 @@ class SseConnection(HttpConnection):
             raise self.failure(f"announced no endpoint within {self._patience:g} s. {_ADVICE}")
         if (error := self._announced.error) is not None:
             # A copy, or the traceback that we keep would keep the Client from being freed.
-            raise type(error)(*error.args)
+            raise copy_of(error)
 
     def agree(self, revision: Revision) -> None:
         super().agree(revision)
