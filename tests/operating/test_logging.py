@@ -1,11 +1,13 @@
 """What a server says goes through the standard loggers, and to stderr."""
 
 import logging
+import queue
 import re
+import threading
 
 import pytest
 
-from tests.support import eventually
+from tests.support import PATIENCE, eventually
 from tests.support.wire import text
 
 BOOM = """
@@ -69,3 +71,46 @@ def test_djangos_handlers_hear_and_may_wait(serve, tmp_path):
     eventually(lambda: "unheard_of" in (tmp_path / "log").read_text())
     assert re.search(f"{reference}.*Traceback.*hunter2", (tmp_path / "log").read_text(), re.S)
     assert wire.stderr == ""
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-patch",)])
+def test_a_slow_handler_does_not_hold_the_answer_and_may_finish_at_shutdown(serve, tmp_path, flags):
+    gate, log = tmp_path / "gate", tmp_path / "log"
+    source = f"""
+    import logging, os, time
+
+    class Slow(logging.FileHandler):
+        def emit(self, record):
+            while not os.path.exists({str(gate)!r}):
+                time.sleep(0.01)
+            # Long enough for the server to start shutting down.
+            time.sleep(0.3)
+            super().emit(record)
+
+    logging.getLogger("mcpgreen").addHandler(Slow({str(log)!r}))
+    {BOOM}
+    """
+    wire = serve(source, *flags)
+    reference = re.search(r"reference (\w+)", text(wire.call("boom")))[1]
+    gate.touch()
+    assert wire.finish() == []
+    assert reference in log.read_text()
+    assert wire.stderr == ""
+
+
+@pytest.mark.parametrize("raise_errors", [False, True])
+def test_a_slow_error_tracker_does_not_hold_the_answer(server, connect, raise_errors):
+    answered, tracked, records = threading.Event(), queue.Queue(), queue.Queue()
+    server.on_error(lambda error: tracked.put((answered.wait(PATIENCE), error.mcpgreen_reference)))
+    server.on_call(lambda record: record.name and records.put(record))
+    server.tool(name="boom")(lambda: {}["hunter2"])
+    client = connect(server, raise_errors=raise_errors)
+    if raise_errors:
+        with pytest.raises(KeyError):
+            client.call_tool("boom")
+    else:
+        assert client.call_tool("boom").is_error
+    record = records.get(timeout=PATIENCE)
+    answered.set()
+    assert record.outcome == "error"
+    assert tracked.get(timeout=PATIENCE) == (True, record.reference)

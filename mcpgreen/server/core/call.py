@@ -18,7 +18,7 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.scope import Scope, current_scope
 from mcpgreen.runtime.waiting import FOREVER, Outcome
-from mcpgreen.server.core.failures import explain, failure, shown_as
+from mcpgreen.server.core.failures import answer_error, failure, internal_error, shown_as
 from mcpgreen.server.core.methods import Handler, Method, as_result
 from mcpgreen.server.core.progress import Progress
 from mcpgreen.server.core.request import Request, trace_fields
@@ -349,16 +349,22 @@ class Call(Scope):
         conclude = self.answer if self._on_stop is None else self.stop
         if self.record is not None:
             self.error = error
+        # A log handler that sleeps is at a safe point, and a cancellation would lose the report.
+        self.shields += 1
         try:
             if self._explained is not None and self._explained[0] is error:
                 shown = self._explained[1]
             else:
                 shown = shown_as(error, self.request, self._reporter, self.label)
-            conclude(explain(shown, self.request, self._reporter, self.label))
+            answer_error(shown, self.request, self._reporter, self.label, conclude)
         except Exception as unsendable:
             self.error = unsendable
-            reference = self._reporter.report_failure(self.label, unsendable)
-            conclude(failure(self.request, f"Internal error (reference {reference})."))
+            self._reporter.report_and_answer(
+                self.label,
+                unsendable,
+                lambda reference: conclude(failure(self.request, internal_error(reference))),
+            )
         finally:
+            self.shields -= 1
             # Its traceback holds this call, and every frame of the handler.
             self.error = None

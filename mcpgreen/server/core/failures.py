@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Callable
+
 from mcpgreen import errors
 from mcpgreen.errors import CapabilityError, RpcError, ToolError, UrlElicitationRequired
 from mcpgreen.protocol.codec import Json
@@ -55,10 +57,39 @@ def shown_as(error: BaseException, request: Request, service: Service, label: st
     return error
 
 
-def explain(
-    error: BaseException, request: Request, service: Service, label: str
-) -> Json | RpcError:
-    """Return the result or the error that stands for an exception, reporting an unexpected one."""
+def answer_error(
+    error: BaseException,
+    request: Request,
+    service: Service,
+    label: str,
+    answer: Callable[[Json | RpcError], Any],
+) -> None:
+    """Give `answer` the result or the error that stands for an exception.
+
+    An unexpected exception is reported too. If that is slow, `answer` is also called on the hub.
+    """
+    if (expected := _expected(error, request, service)) is not None:
+        answer(expected)
+        return
+    from mcpgreen.schema.untyped import advice_on
+
+    if advice := _advice_for(error):
+        words: str | None = f"This {advice}"
+    else:
+        words = str(error) if isinstance(error, Unencodable) else advice_on(error)
+
+    def answer_with(reference: str) -> None:
+        request.route.report_crash(request.id, error)
+        text = f"{words} (reference {reference})" if words else internal_error(reference)
+        answer(failure(request, text))
+
+    service.report_and_answer(label, error, answer_with)
+    if advice:
+        report_once(f"{label} {advice}")
+
+
+def _expected(error: BaseException, request: Request, service: Service) -> Json | RpcError | None:
+    """Return the answer for an exception that is meant for the client, and None for any other."""
     revision = request.peer.revision
     if isinstance(error, RpcError) and revision.stateless and (visits := _visits(request, error)):
         try:
@@ -80,18 +111,12 @@ def explain(
         return with_encoders(service.encoders, _for_revision, request, error)
     if isinstance(error, ToolError):
         return failure(request, str(error))
-    reference = service.report_failure(label, error)
-    request.route.report_crash(request.id, error)
-    if isinstance(error, Unencodable):
-        return failure(request, f"{error} (reference {reference})")
-    if advice := _advice_for(error):
-        report_once(f"{label} {advice}")
-        return failure(request, f"This {advice} (reference {reference})")
-    from mcpgreen.schema.untyped import advice_on
+    return None
 
-    if advice := advice_on(error):
-        return failure(request, f"{advice} (reference {reference})")
-    return failure(request, f"Internal error (reference {reference}).")
+
+def internal_error(reference: str) -> str:
+    """Return all that a client is told of an unexpected exception."""
+    return f"Internal error (reference {reference})."
 
 
 def failure(request: Request, text: str) -> Json | RpcError:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from mcpgreen.protocol.messages import META_SERVER_INFO
 from mcpgreen.protocol.revisions import Versions
-from mcpgreen.runtime.diagnostics import report, report_exception
+from mcpgreen.runtime.diagnostics import REFERENCE, report, report_exception
 from mcpgreen.runtime.patching.mend import mend
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.scope import current_scope
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from mcpgreen.server.core.cluster import Cluster
 
 T = TypeVar("T")
+# How long an answer waits for its failure to be logged and tracked.
+_REPORT_SECONDS = 0.25
 
 
 class Service:
@@ -167,6 +169,24 @@ class Service:
         reference = report_exception(what, error, self.settings.debug)
         self.tell_trackers(error)
         return reference
+
+    def report_and_answer(
+        self, what: str, error: BaseException, answer: Callable[[str], None]
+    ) -> None:
+        """Do `report_failure`, then `answer(reference)`, which must be safe to call twice.
+
+        The report goes first, so that a test which has the answer can look in the log. But a log
+        handler or a tracker may be slow, as one that sends mail is, and then the hub answers.
+        """
+
+        def answer_early() -> None:
+            if reference := getattr(error, REFERENCE, None):
+                answer(reference)
+
+        timer = self.reactor.call_later(_REPORT_SECONDS, answer_early)
+        reference = self.report_failure(what, error)
+        timer.cancel()
+        answer(reference)
 
     def tell_trackers(self, error: BaseException) -> None:
         """Call the `on_error` hooks of this server, and of those that it is mounted on."""

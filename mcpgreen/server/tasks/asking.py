@@ -9,8 +9,8 @@ from typing import Callable
 
 from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.core.failures import explain, shown_as
+from mcpgreen.runtime.waiting import Event, Outcome
+from mcpgreen.server.core.failures import answer_error, shown_as
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.context import Context
@@ -167,7 +167,10 @@ class StoredTask:
         request = Request(
             ours.session, ours.route, ours.peer, ours.id, "tools/call", {"name": name}
         )
-        return explain(shown_as(error, request, service, label), request, service, label)
+        outcome: Outcome[Json | RpcError] = Outcome()
+        shown = shown_as(error, request, service, label)
+        answer_error(shown, request, service, label, outcome.settle)
+        return outcome.get()
 
 
 def _service_named(name: str | None, service: Service) -> Service | None:
