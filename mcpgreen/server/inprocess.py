@@ -55,7 +55,7 @@ class _InlineScheduler(Scheduler):
             job.is_inline, request_id = True, job.request.id
 
         def abandon() -> None:
-            # A handler that waits for a retry holds the caller's thread, and none will now come.
+            # A handler that is parked for a retry holds a thread, and the retry will not come now.
             if job.greenlet not in (None, getcurrent()) and not job.is_owed:
                 job.stop()
 

@@ -26,7 +26,7 @@ class Credential(NamedTuple):
     scopes: frozenset[str]
     # What a view should find in `request.auth`.
     token: Any = None
-    # The site's class that accepted the token, if one did, and the URL that it was shown at.
+    # The site's authentication class that accepted the token, if any, and the URL it was sent to.
     accepted_by: type | None = None
     resource: str = ""
     # Whether the user may have given it to some other application, for some other purpose.
@@ -63,7 +63,7 @@ class NamedCaller:
 
 
 def identity_of(principal: Any) -> str | None:
-    """Return a name for a principal that holds across tokens and workers, if it has one."""
+    """Return a principal's name, which is the same for every token and process, or None."""
     if isinstance(principal, Identity):
         return principal.text
     if isinstance(principal, (str, int)) and not isinstance(principal, bool):

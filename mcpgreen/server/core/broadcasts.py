@@ -1,9 +1,9 @@
-"""Carries what a server says unprompted to the listeners of its other processes."""
+"""Carries notifications that belong to no request to the clients of a server's other processes."""
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
-from typing import Any
+from functools import lru_cache
+from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
@@ -12,14 +12,6 @@ from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.principal import Identity, identity_of
 from mcpgreen.stores.redis import RedisStore
 from mcpgreen.stores.store import StoreUnavailable
-
-# The methods of `Listeners` that cross, and whether each takes a principal after its subject.
-_TAKES_A_PRINCIPAL = {
-    "resource_updated": True,
-    "log": True,
-    "elicitation_complete": False,
-    "list_changed": False,
-}
 
 
 @lru_cache(maxsize=64)
@@ -44,20 +36,20 @@ def broadcast(store: RedisStore, method: str, subject: Any, principal: Any = Non
 
 
 def hear_broadcasts(cluster: Cluster, listeners: Listeners) -> None:
-    """Join a running server's listeners to the others'."""
+    """Pass the other processes' broadcasts to these listeners, and our list changes to theirs."""
+    methods: dict[str, Callable[[Any, Any], None]] = {
+        "resource_updated": listeners.resource_updated,
+        "log": listeners.log,
+        "elicitation_complete": lambda subject, _: listeners.elicitation_complete(subject),
+        "list_changed": lambda subject, _: listeners.list_changed(subject, is_ours=False),
+    }
 
-    def hear(method: str, message: Json) -> None:
-        if message["process"] == process_id():
-            return
-        if method == "list_changed":
-            listeners.list_changed(message["subject"], is_ours=False)
-        elif _TAKES_A_PRINCIPAL[method]:
-            principal = message["to"] and Identity(message["to"])
-            getattr(listeners, method)(message["subject"], principal)
-        else:
-            getattr(listeners, method)(message["subject"])
+    def hear(message: Json) -> None:
+        if message["process"] != process_id():
+            identity = message.get("to")
+            methods[message["kind"]](message["subject"], identity and Identity(identity))
 
-    cluster.handlers.update({method: partial(hear, method) for method in _TAKES_A_PRINCIPAL})
+    cluster.handlers.update(dict.fromkeys(methods, hear))
     cluster.on_reconnect.append(listeners.assume_changes)
     listeners.store = cluster.store
     listeners.share_change = lambda kind: cluster.post(EVERYONE, "list_changed", subject=kind)

@@ -1,4 +1,11 @@
-"""One run of a handler: its answer, given exactly once, and its cancellation."""
+"""One run of a handler: its answer, given exactly once, and its cancellation.
+
+The handler, a timeout, a cancellation and shutdown may all try to answer at once, from different
+threads. The request waits in the list `_owed`, and only whoever pops it sends an answer.
+
+A call can outlive its request. After a question to a stateless client, `resume` puts the client's
+retry in the list. When the call becomes a task, `go_on_for` has the next answer go to the task.
+"""
 
 from __future__ import annotations
 
@@ -29,10 +36,7 @@ _LONG_RESULT = 1_000_000
 
 
 class Call(Scope):
-    """A call outlives its first request when it asks a stateless client a question.
-
-    Most calls use few of these attributes, so their defaults live on the class.
-    """
+    """Most calls use few of these attributes, so their defaults live on the class."""
 
     name = ""
     interrupt = False
@@ -42,22 +46,22 @@ class Call(Scope):
     result_limit = 0
     # The limit for a tool that has none, which `run_tool` sets.
     usual_result_bytes = 0
-    # The names of context variables, noted only if the call may go to a worker process.
+    # The context variables that middleware has set, noted only if the call may go to a worker.
     set_by_middleware: frozenset[str] = frozenset()
-    # What each `allow` has said of the request as it now is.
+    # What each `allow` function has returned. Forgotten when an extension may have changed params.
     verdicts: dict[Any, Any] | None = None
     greenlet: Any = None
     deadline: float | None = None
     # In the stateless era, the record of its questions and their answers.
     retries: Any = None
-    # Its RunningTask, if it is a task or is about to be. That needs the next three.
+    # Its RunningTask, if it is a task or is about to be. A task reads the next three attributes.
     task: Any = None
     # The tool, as the server that the client calls knows it.
     outermost_name = ""
     outermost_tool: Any = None
-    # Whether `scopes` or `allow` had a say in it.
+    # Whether it has passed a `scopes` or `allow` guard.
     is_guarded = False
-    # The CallRecord of the request that is waiting, if records are kept. That reads the next two.
+    # The waiting request's CallRecord, if records are kept. It reads the next two attributes.
     record: Any = None
     error: BaseException | None = None
     timeout_answer: Json | RpcError | None = None
@@ -70,11 +74,12 @@ class Call(Scope):
     def __init__(self, service: Service, request: Request, method: Method) -> None:
         # The server whose code is running, which changes on the way into a mounted one.
         self.service = service
-        # The innermost one that an exception came from, whose `on_error` hooks should hear of it.
+        # The server whose `on_error` hooks hear of a failure. `inside` leaves it at the innermost
+        # server that the exception came from.
         self._reporter = service
         self.request = request
         self._method = method
-        # Whoever pops the request answers it. That is atomic, so it needs no lock.
+        # Popping from a list is atomic, so this needs no lock.
         self._owed = [request]
 
     @property
@@ -243,7 +248,7 @@ class Call(Scope):
             self.greenlet.throw(Cancelled)
 
     def answer(self, outcome: Json | RpcError | None) -> None:
-        """Conclude the waiting request, if there still is one."""
+        """Answer the waiting request, if there still is one. None ends it with no answer."""
         if self.task is None:
             self.conclude(outcome)
         else:
@@ -251,24 +256,28 @@ class Call(Scope):
                 self.conclude(outcome)
 
     def go_on_for(self, session: Any, route: Route) -> None:
-        """Owe the answer to a task, now that the request has been concluded with its id."""
+        """Send the handler's answer to a task, now that the client has been given the task's id."""
         self.request.session, self.request.route = session, route
         self._owed.append(self.request)
 
     def conclude(self, outcome: Json | RpcError | None, is_the_tools: bool = True) -> None:
-        """Do as `answer`, for one who holds the task's lock. Our own words are sent whole."""
+        """Do `answer`, with the task's lock already held if there is a task.
+
+        With `is_the_tools`, an error result gains what the tool printed, and is cut to the limit.
+        """
         if not self._owed:
             return
         request, frame, code, given = self.request, None, 0, outcome
         if isinstance(outcome, RpcError):
             frame, code = error_frame(request.id, outcome), outcome.code
         elif outcome is not None:
-            if self.output is not None and outcome.get("isError") and is_the_tools:
-                outcome = self.output.added_to(outcome)
-            if self.result_limit and outcome.get("isError") and is_the_tools:
-                from mcpgreen.schema.cutting import limited_error
+            if outcome.get("isError") and is_the_tools:
+                if self.output is not None:
+                    outcome = self.output.added_to(outcome)
+                if self.result_limit:
+                    from mcpgreen.schema.cutting import limited_error
 
-                outcome = limited_error(outcome, self.result_limit)
+                    outcome = limited_error(outcome, self.result_limit)
             if request.peer.revision.stateless:
                 ours = self.service.result_meta
                 outcome.setdefault("resultType", "complete")

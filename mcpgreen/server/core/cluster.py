@@ -27,7 +27,7 @@ from mcpgreen.stores.store import Kept, StoreUnavailable
 EVERYONE = "all"
 _BEAT_SECONDS = 3.0
 _ALIVE_SECONDS = 15.0
-# After an outage every node has looked dead, and each gets this long to say otherwise.
+# After an outage every node looks dead. Each gets this long to say that it is alive.
 _GRACE_SECONDS = 8.0
 _RECONNECT_SECONDS = 0.25
 _SECRET_SECONDS = 30 * 24 * 3600.0
@@ -37,12 +37,12 @@ _process_ids: dict[int, str] = {}
 
 
 def process_id() -> str:
-    """Return what tells this process from every other, on any machine."""
+    """Return an id that no other process has, on any machine."""
     return _process_ids.setdefault(fork.generation, os.urandom(8).hex())
 
 
 class Cluster:
-    """With a `secret`, the nodes agree on one: the first that any of them brought."""
+    """This process's node. If given a `secret`, it adopts the first that any node has stored."""
 
     def __init__(self, store: RedisStore, reactor: Reactor, secret: bytes | None) -> None:
         self.store = store
@@ -88,7 +88,7 @@ class Cluster:
     def post(
         self, to: str, kind: str, if_unheard: Callable[[], Any] | None = None, **fields: Any
     ) -> None:
-        """Do as `send` without waiting. Posted messages keep their order."""
+        """Queue a message, to be sent in order. `if_unheard` is called if no node receives it."""
         with self._lock:
             has_room = len(self._unsent) < _MAX_UNSENT
             if has_room:
@@ -105,8 +105,8 @@ class Cluster:
         since = self._connected_at
         if node == self.node or since is None or monotonic() < since + _GRACE_SECONDS:
             return False
-        # Redis may have restarted a moment ago, unseen by our thread.
         is_silent = self.store.get(f"node:{node}") is None
+        # If our own key has gone too, Redis has just restarted and lost them all.
         return is_silent and self.store.get(f"node:{self.node}") == {"since": since}
 
     def _message(self, kind: str, fields: Json) -> Json:

@@ -32,7 +32,7 @@ def is_stateless(
 
 
 class Peer:
-    """What is known of a client. `log_level` is the least that it wants, or None for no logs."""
+    """What is known of a client. `log_level` is the lowest that it wants, or None for no logs."""
 
     __slots__ = ("capabilities", "info", "log_level", "revision")
 

@@ -25,12 +25,13 @@ _UNDEFINED_CODES = range(-32099, errors.UNSUPPORTED_VERSION)
 # These tell a client that nothing ran, so that it may send the request again.
 _NOT_RUN = (errors.HEADER_MISMATCH, errors.UNSUPPORTED_VERSION)
 _USE_A_PROCESS = "The server's author can register it with process=True."
-# Python's words for what works in a plain script, and cannot in a greenlet or on a thread.
+_ANOTHER_LOOP = f"ran into another call's asyncio loop. {_USE_A_PROCESS}"
+# Advice for code that works only in a plain script, by the words of the error that Python raises.
 _NEEDS_ANOTHER_WAY = {
     "only works in main thread": f"needs the main thread, for signals. {_USE_A_PROCESS}",
-    "from a running event loop": f"ran into another call's asyncio loop. {_USE_A_PROCESS}",
-    "event loop is already running": f"ran into another call's asyncio loop. {_USE_A_PROCESS}",
-    "while another loop is running": f"ran into another call's asyncio loop. {_USE_A_PROCESS}",
+    "from a running event loop": _ANOTHER_LOOP,
+    "event loop is already running": _ANOTHER_LOOP,
+    "while another loop is running": _ANOTHER_LOOP,
     "no current event loop in thread": f"needs the main thread's asyncio loop. {_USE_A_PROCESS}",
 }
 
@@ -139,21 +140,22 @@ def _message_of(error: Exception) -> str:
 
 
 def _for_revision(request: Request, error: RpcError) -> RpcError:
-    code, data = int(error.code), to_plain(error.data)
+    """Return a handler's error, with a code that is right for the client's revision."""
+    code, data, revision = int(error.code), to_plain(error.data), request.peer.revision
     if code == errors.RESOURCE_NOT_FOUND:
         if data is None and request.method == "resources/read":
             data = {"uri": request.params.get("uri")}
-        if request.peer.revision.stateless:
+        if revision.stateless:
             code = errors.INVALID_PARAMS
-    elif request.peer.revision.stateless and code in _UNDEFINED_CODES:
-        version = request.peer.revision.version
+    elif revision.stateless and code in _UNDEFINED_CODES:
+        version = revision.version
         report_once(f"MCP {version} forbids the error code {code}, so -32603 is sent in its place.")
         code = errors.INTERNAL_ERROR
-    elif request.peer.revision.stateless and code in _NOT_RUN and type(error) is not HeaderMismatch:
-        # From a handler, such as one that passes on another server's error, it would be false.
+    elif revision.stateless and code in _NOT_RUN and type(error) is not HeaderMismatch:
+        # The handler did run. It may be passing on another server's error.
         code = errors.INTERNAL_ERROR
     elif code == errors.MISSING_SCOPE and type(error) is not errors.MissingScope:
-        # So would this, and it would be about another server's tokens.
+        # It is about another server's token, so the client must not ask for those scopes here.
         code, data = errors.INTERNAL_ERROR, None
     return RpcError(code, str(error.message), data)
 

@@ -1,4 +1,4 @@
-"""The Framework: how a web framework's ways apply to the functions that a server runs."""
+"""The Framework: runs a server's functions as a web framework would run its views."""
 
 from __future__ import annotations
 
@@ -62,7 +62,8 @@ def run_in_frameworks(
                 value = framework.adapt_result(function, value)
             result = convert(value)
         except Exception as error:
-            # An app's error handlers need what is entered here. Hooks still get the error itself.
+            # An app's error handlers must run inside the contexts entered above. Middleware and
+            # `around` hooks still get the original exception.
             call.explain_now(error)
             raise
         if call.is_too_late() or (result.get("isError") and call.request.method == "tools/call"):

@@ -1,4 +1,4 @@
-"""The clients that listen for changes, and the telling of them. Safe from any thread."""
+"""Sends notifications to the clients that listen for changes. Safe from any thread."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from mcpgreen.server.core.era import Peer
 # Ends a subscription at its source. It may be called on the hub, so it must not wait.
 Unsubscribe = Callable[[], Any]
 
-# A burst of changes has ended after this much quiet, or has gone on long enough.
+# A burst of list changes is announced once: after this much quiet, or when it has lasted this long.
 _QUIET_SECONDS = 0.05
 _LONGEST_BURST = 1.0
 _MAX_OPEN_URL_QUESTIONS = 10_000
 
 
 class Listener:
-    """One client's interest: a handshake session's, or one `subscriptions/listen` request's."""
+    """What one handshake-era session, or one `subscriptions/listen` request, wants to hear of."""
 
     # Set for a session, which also hears logs that belong to no call.
     peer: Peer | None = None
@@ -36,7 +36,7 @@ class Listener:
         self.route = route
         self.kinds: set[str] = set()
         self.uris: dict[str, Unsubscribe | None] = {}
-        # For each of those that is served, the server's own spelling; and the reverse.
+        # A client may spell a URI differently from the server. These map each way between the two.
         self._own: dict[str, str] = {}
         self._spellings: dict[str, tuple[str, ...]] = {}
         self._subscription_id = subscription_id
@@ -49,7 +49,7 @@ class Listener:
             route.send(notification_frame(method, params))
 
     def belongs_to(self, principal: Any) -> bool:
-        """Whether this is a listener of `principal`. Everyone belongs to None."""
+        """Whether `principal` is who listens here. None matches every listener."""
         caller = getattr(self.route, "caller", None)
         return principal is None or (caller is not None and caller.is_principal(principal))
 
@@ -100,7 +100,7 @@ class Listeners:
         self._lock = native.allocate_lock()
         self._listeners: set[Listener] = set()
         self._changed: set[str] = set()
-        # If there are other processes: the store that reaches them, and what tells of a change.
+        # With other processes: the store that reaches them, and how to tell them of a list change.
         self.store: Any = None
         self.share_change: Callable[[str], None] | None = None
         # The changes that were made in this process.
@@ -116,7 +116,7 @@ class Listeners:
         return len(self._listeners)
 
     def add(self, listener: Listener, agreed: Json | None = None) -> None:
-        """Add a listener. It hears nothing before the acknowledgement of what was `agreed`."""
+        """Add a listener. If it has `agreed` notifications, first send it their acknowledgement."""
         if agreed is None:
             self._listeners.add(listener)
             return
@@ -177,7 +177,7 @@ class Listeners:
                     listener.send("notifications/resources/updated", {"uri": spelt})
 
     def log(self, params: Json, principal: Any) -> None:
-        """Tell each session whose level admits it, unless it is behind with its reading."""
+        """Send a log entry to each session that wants its level, and is not slow to read."""
         for listener in self._listeners.copy():
             peer, route = listener.peer, listener.route
             wanted = peer is not None and peer.wants_log(params["level"])

@@ -101,27 +101,27 @@ class CallRecord:
             report_once("The server is too busy to record every request.")
 
     def run(self) -> None:
-        """Be a job of the scheduler."""
+        """Run the readers of the server, and of each mounted one that the request entered."""
         try:
-            self._deliver()
+            for service in (self.service, *self.mounted):
+                self._run_readers(service)
         finally:
             self.service.scheduler.release(self)
 
-    def _deliver(self) -> None:
-        """Run the readers of the server, and of each mounted one that the request entered."""
-        for service in (self.service, *self.mounted):
-            registry = service.registry
-            for read in registry.record_readers:
-                try:
-                    # Inside the `around` hooks, a user's can use the site's database.
-                    if registry.arounds and read in registry.call_hooks:
-                        service.around(partial(read, self))
-                    else:
-                        read(self)
-                except BaseException as error:
-                    service.report_failure("on_call", error)
+    def _run_readers(self, service: Service) -> None:
+        registry = service.registry
+        for read in registry.record_readers:
+            try:
+                # The `around` hooks let a user's `on_call` use the site's database.
+                if registry.arounds and read in registry.call_hooks:
+                    service.around(partial(read, self))
+                else:
+                    read(self)
+            except BaseException as error:
+                service.report_failure("on_call", error)
 
     def _was_turned_away(self) -> bool:
+        """Whether a call that ended in an error never reached the user's function."""
         call = self.call
         return (
             isinstance(call.error, (BadArguments, MissingScope, RateLimited))

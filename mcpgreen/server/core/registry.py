@@ -30,7 +30,7 @@ class Registry:
         self.arounds: list[MakesContext] = []
         self.lifespans: list[MakesContext] = []
         self.error_trackers: list[Callable[[BaseException], Any]] = []
-        # What is given each request's CallRecord, and those of them that are `on_call` hooks.
+        # The functions that get each request's CallRecord. `call_hooks` are the user's among them.
         self.record_readers: list[Callable[[Any], Any]] = []
         self.call_hooks: list[Callable[[Any], Any]] = []
         # Makes a CallRecord, once this server or a mounted one has a reader.
@@ -41,17 +41,17 @@ class Registry:
         self.user_errors: tuple[type[Exception], ...] = ()
         # The Servers of this process that are mounted on this one.
         self.mounted: list[Registry] = []
-        # Those of them that not everyone may use.
+        # The mounted Servers that are behind `scopes` or `allow`.
         self.guarded: set[Registry] = set()
-        # Those that this one is mounted on.
+        # The Servers that this one is mounted on.
         self.parents: list[Registry] = []
         # Loads this server afresh in a worker process, where importing a module would not.
         self.load_again: Callable[[], Any] | None = None
-        # Whether this is a worker process's copy, whose server passes on what it says.
+        # Whether this is a worker process's copy. The real server broadcasts its notifications.
         self.is_in_a_worker = False
         # The tasks extension, once there is a use for it.
         self.tasks: Any = None
-        # One for each run of the server that is under way, and whether a mount guards it there.
+        # The listeners of each current run, and whether this server is behind a guard in that run.
         self.running: dict[Listeners, bool] = {}
 
     def add(self, extension: Extension) -> None:

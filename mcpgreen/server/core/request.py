@@ -45,7 +45,7 @@ class Sender(Protocol):
         """Tell the other processes that serve this session, if any do. It may wait."""
 
     def share_subscriptions(self, request: Request, uris: list[str], is_on: bool) -> None:
-        """Do the same for subscriptions that have been made, or are to end."""
+        """Tell those processes of subscriptions that have begun, or are to end. It may wait."""
 
 
 @dataclass(eq=False, repr=False)

@@ -1,4 +1,9 @@
-"""Decides when and where each job runs. Every method is safe from any thread."""
+"""Decides when and where each job runs. Every method is safe from any thread.
+
+A job runs in a greenlet if the process is patched, and otherwise on a thread. Two kinds of running
+job do not count towards `max_concurrency`: those that skipped the queue, such as a ping, and calls
+that have become tasks, which `max_tasks` limits.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +32,11 @@ Job = Any
 _MAX_EXTRA_JOBS = 1000
 
 
+def too_busy() -> RpcError:
+    """Make the error for a request that finds the queue full."""
+    return RpcError(BUSY, "The server is busy. Try again later.")
+
+
 class Scheduler:
     """At most `max_concurrency` jobs run, each in its own context; `max_queue` more wait."""
 
@@ -40,22 +50,21 @@ class Scheduler:
         self._settings = settings
         self._lock = native.allocate_lock()
         self._waiting: OrderedDict[Job, None] = OrderedDict()
-        # The running jobs that skipped the queue. They take no other job's place.
+        # The running jobs that skipped the queue, and those that have become tasks.
         self._extra: set[Job] = set()
-        # Those that have a limit of their own, and take no other job's place either.
-        self._aside: set[Job] = set()
+        self._tasks: set[Job] = set()
         self._parked: dict[str, Job] = {}
         self._job_ended = Event()
 
     @property
     def is_relieved(self) -> bool:
-        """Whether the caller is the stall watch, standing in for a hub that can start nothing."""
+        """Whether the caller is the stall watch, which reads while a call blocks the hub."""
         return self.watch is not None and self._reactor.green and not self._reactor.is_here
 
     @property
     def has_tasks(self) -> bool:
         """Whether a job has gone on as a task."""
-        return bool(self._aside)
+        return bool(self._tasks)
 
     def submit(self, job: Job, skip_queue: bool = False) -> bool:
         """Start or queue a job. Returns False if there is no room."""
@@ -76,7 +85,7 @@ class Scheduler:
         with self._lock:
             self._waiting.pop(job, None)
             # It no longer counts as a task, and may be slow to stop.
-            self._aside.discard(job)
+            self._tasks.discard(job)
 
     def release(self, job: Job, goes_on: bool = False) -> None:
         """Give a job's place to the next: it has ended, or it `goes_on` as a task."""
@@ -85,9 +94,9 @@ class Scheduler:
             self._extra.discard(job)
             if not goes_on:
                 self.running.discard(job)
-                self._aside.discard(job)
+                self._tasks.discard(job)
             elif job in self.running and not job.cancelled:
-                self._aside.add(job)
+                self._tasks.add(job)
             if self._waiting and not self._is_full():
                 following, _ = self._waiting.popitem(last=False)
                 self.running.add(following)
@@ -109,7 +118,7 @@ class Scheduler:
         return self._parked.get(ticket)
 
     def unpark(self, ticket: str) -> Job | None:
-        """Return the job of a ticket, to only the first who asks."""
+        """Remove and return the job of a ticket. Only the first caller gets it."""
         return self._parked.pop(ticket, None)
 
     def jobs(self) -> list[Job]:
@@ -119,13 +128,13 @@ class Scheduler:
 
     def wait_until_idle(self, deadline: Callable[[], float]) -> None:
         """While closing, wait for the jobs to end. The deadline may move meanwhile."""
-        for job in list(self._aside):
+        for job in list(self._tasks):
             job.task.wake()
         while self.running and (left := deadline() - monotonic()) > 0:
             self._job_ended.nap(min(left, 0.1), lambda: not self.running)
 
     def _is_full(self) -> bool:
-        counted = len(self.running) - len(self._extra) - len(self._aside)
+        counted = len(self.running) - len(self._extra) - len(self._tasks)
         return counted >= self._settings.max_concurrency
 
     def _start(self, job: Job, skip_queue: bool = False) -> None:

@@ -75,7 +75,7 @@ class Service:
 
     @property
     def secret(self) -> bytes:
-        """What signs the tokens that this server hands out."""
+        """The key that signs session ids and `requestState`."""
         cluster = self.root.cluster
         return (cluster and cluster.secret) or self._secret
 
@@ -151,7 +151,7 @@ class Service:
             )
 
     def frameworks(self) -> list[Any]:
-        """Return the frameworks of the servers that this one is mounted on, and then its own."""
+        """Return the frameworks that apply here: the outermost server's first, and its own last."""
         found = [] if self.parent is None else self.parent.frameworks()
         for framework in self.registry.frameworks:
             if framework not in found:

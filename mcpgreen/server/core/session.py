@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from typing import Any, Callable
 
-from mcpgreen.errors import BUSY, INVALID_REQUEST, RpcError
+from mcpgreen.errors import INVALID_REQUEST, RpcError
 from mcpgreen.protocol import lifecycle
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.messages import RequestId, error_frame, is_id, object_at
@@ -19,10 +19,11 @@ from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.listeners import Listener
 from mcpgreen.server.core.methods import Method, raise_not_found
 from mcpgreen.server.core.request import Request
+from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
 
-# A peer that sends nothing but strays must not be able to fill stderr.
+# A peer that sends only unexpected messages must not be able to fill stderr.
 _MAX_STRAYS_REPORTED = 100
 _ALWAYS_EXPECTED = ("notifications/progress", "notifications/roots/list_changed")
 _serial_numbers = itertools.count()
@@ -48,7 +49,7 @@ class Session(Endpoint):
         self._calls: dict[RequestId, Call] = {}
 
     def adopt(self, peer: Peer | None) -> None:
-        """Take on what a handshake settled or, given None, forget it."""
+        """Remember the client that a handshake described or, given None, forget it."""
         self.peer = self.listener.peer = peer
         self.accepts_batches = peer is not None and peer.revision.batches
         self.listener.kinds = self.service.registry.announced_lists() if peer else set()
@@ -78,7 +79,7 @@ class Session(Endpoint):
         """Tell the other processes that serve this session, if any do."""
 
     def share_subscriptions(self, request: Request, uris: list[str], is_on: bool) -> None:
-        """Do the same for subscriptions that have been made, or are to end."""
+        """Tell those processes of subscriptions that have begun, or are to end."""
 
     def waiting_for_answer(self, route: Route) -> contextlib.AbstractContextManager[None]:
         """Enter this while a question is open on `route`. It may refuse, with a ToolError."""
@@ -151,11 +152,12 @@ class Session(Endpoint):
                 raise RpcError(INVALID_REQUEST, f"Method [{name}] is not allowed.", data)
             if not (service.registry.chain and state in lifecycle.ANY_OTHER_METHOD):
                 raise_not_found(name)
+            # An extension's `wrap` may answer a method that nothing else serves.
             method = Method(lambda *_: raise_not_found(name))
         if stateless:
             peer = Peer.from_meta(object_at(params, "_meta"), service.versions)
             if self.state == lifecycle.HANDSHAKE and name != "server/discover":
-                # The client sent both openings, and has chosen this one.
+                # The client tried both eras at once, and has chosen the stateless one.
                 self._leave_handshake()
             self.is_stateless = self.peer is None
         elif peer is None or name == "initialize":
@@ -184,7 +186,7 @@ class Session(Endpoint):
             raise shutting_down()
         self._calls[request.id] = call
         if not service.scheduler.submit(call, method.immediate):
-            call.stop(RpcError(BUSY, "The server is busy. Try again later."))
+            call.stop(too_busy())
 
     def _report_stray(self, text: str) -> None:
         self._strays += 1

@@ -62,7 +62,7 @@ def abort(service: Service) -> None:
 
 
 def _kill_children(call: Call) -> None:
-    """An interrupted `subprocess.run` kills its child, but a thread cannot be interrupted."""
+    """Kill a call's children. A thread cannot be interrupted, so `subprocess.run` will not."""
     # The thread may be adding to them.
     with contextlib.suppress(RuntimeError):
         for child in list(call.children):
@@ -71,6 +71,6 @@ def _kill_children(call: Call) -> None:
 
 
 def _wait_for_threads(deadline: Callable[[], float]) -> None:
-    """The threads that calls started may still need what the lifespan will clean up."""
+    """Wait for the threads that calls started, since they may use what the lifespan cleans up."""
     while started.unfinished() and monotonic() < deadline():
         Event().wait(0.02)

@@ -1,9 +1,9 @@
 """`scopes=` and `allow=`: who may see an entry, and who may use it.
 
-The caller                  Sees it   Using it
-is nobody                   No        Is refused
-is refused by `allow`       No        Is as if it did not exist
-lacks one of its `scopes`   Yes       Is refused, with the scopes to ask for
+The caller                  Sees it in a list   On using it
+has no principal            No                  Is refused
+is refused by `allow`       No                  Is told that it does not exist
+lacks one of its `scopes`   Yes                 Is refused, and told which scopes to ask for
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from mcpgreen.server.features.context import Context
 
 Allow = Callable[[Context], Any]
 
-# What RFC 6749 lets a scope hold, and so a header carry.
+# The characters that RFC 6749 allows in a scope. All are safe in a header.
 _SCOPE = re.compile(r"[!#-\[\]-~]+")
 _NOBODY = (
     "What has scopes= or allow= is left out, since nobody is calling. Over HTTP, verify tokens. "
@@ -39,7 +39,12 @@ class Access(NamedTuple):
         is_lazy = inspect.iscoroutinefunction(allow) or inspect.isgeneratorfunction(allow)
         if allow is not None and (is_lazy or not callable(allow)):
             raise TypeError("allow is a plain function: allow(ctx) says if the caller may come in.")
-        needed = checked_scopes(scopes or ())
+        needed = tuple(scopes.split() if isinstance(scopes, str) else scopes or ())
+        for scope in needed:
+            if not (isinstance(scope, str) and _SCOPE.fullmatch(scope)):
+                raise ValueError(
+                    f"A scope is ASCII, with no space, quote or backslash; got {scope!r}."
+                )
         return cls(needed, allow) if needed or allow is not None else None
 
     def lists_for(self, ctx: Context) -> bool:
@@ -70,7 +75,7 @@ class Access(NamedTuple):
         return not self.scopes or ctx.scopes.issuperset(self.scopes)
 
     def require_scopes(self, ctx: Context) -> None:
-        """Raise MissingScope unless it has."""
+        """Raise MissingScope unless the caller's token has all the scopes."""
         if not self.has_scopes(ctx):
             raise MissingScope(self.scopes, is_anybody=ctx.principal is not None)
 
@@ -79,12 +84,3 @@ def combined(outer: Access | None, inner: Access | None) -> Access | None:
     """Return the scopes of a mount and of its entry, so that a caller is asked for all at once."""
     scopes = tuple(dict.fromkeys(s for each in (outer, inner) if each for s in each.scopes))
     return Access(scopes, None) if scopes else None
-
-
-def checked_scopes(given: Iterable[str]) -> tuple[str, ...]:
-    """Read a list of scopes, or a string of them."""
-    scopes = tuple(given.split() if isinstance(given, str) else given)
-    for scope in scopes:
-        if not (isinstance(scope, str) and _SCOPE.fullmatch(scope)):
-            raise ValueError(f"A scope is ASCII, with no space, quote or backslash; got {scope!r}.")
-    return scopes

@@ -105,16 +105,16 @@ class Catalog(MutableMapping[str, D]):
         return entry if entry is None or entry.access is None or entry.exists_for(ctx) else None
 
     def owner_of(self, key: str, ctx: Context, fall_back: bool = True) -> Entry | None:
-        """Do as `find`, but give one of the server's own even if it is hidden from the caller.
+        """Do as `find`, but return the server's own entry even if it is hidden from the caller.
 
-        Its key stays its own, or a guard would uncover whatever it was put in front of.
+        Otherwise a caller whom a guard refuses would reach a source's entry with the same key.
         """
         if entry := self._entries.get(key) or (provided := self._provided(ctx)).get(key):
             return entry
         offers = ((source.get(self.kind, key, ctx), source) for source in self.sources())
         found = [(e, source) for e, source in offers if e is not None and e.exists_for(ctx)]
         if self.kind == "resources":
-            # A resource that is spelt just so beats one that is only equivalent.
+            # A resource with exactly this URI beats one with another spelling of it.
             if exact := [pair for pair in found if pair[0].respell(key) == key]:
                 found = exact
             elif own := resource_at(key, [*self._numbered()[1], *provided.values()]):
@@ -143,7 +143,10 @@ class Catalog(MutableMapping[str, D]):
         return own + sum(source.count(ctx, enough) for source in self.sources())
 
     def list_page(self, params: Json, ctx: Context, instead: list[Entry] | None = None) -> Json:
-        """Answer a list request, in time that does not grow with what is registered."""
+        """Answer a list request with one page of the catalog, or of `instead` if that is given.
+
+        The time that it takes does not grow with the number of registered entries.
+        """
         # The server that mounts this one does the paging.
         size = _FIRST_UNREGISTERED if ctx.is_mounted else ctx.settings.page_size
         start = self._read_cursor(params.get("cursor"))
@@ -201,6 +204,7 @@ class Catalog(MutableMapping[str, D]):
         return provided
 
     def _unregistered(self, ctx: Context) -> list[Entry]:
+        """Return what the providers and sources offer this caller, or raise Clash."""
         provided = self._provided(ctx)
         entries: list[Entry] = [each for each in provided.values() if each.lists_for(ctx)]
         ours = f"server {ctx.server.name!r}"

@@ -45,18 +45,19 @@ class Completions(Extension):
             raise RpcError(BUSY, "Too many completion requests: the rate limit is exceeded.")
         if reference.get("type") == "ref/prompt":
             key = parameter(reference, "name", str)
-            found = self._prompts.find(key, ctx)
+            entry = self._prompts.find(key, ctx)
         elif reference.get("type") == "ref/resource":
             key = parameter(reference, "uri", str)
-            found = self._templates.find(key, ctx) or self._resources.find(key, ctx, False)
+            entry = self._templates.find(key, ctx) or self._resources.find(key, ctx, False)
         else:
             raise RpcError(
                 INVALID_PARAMS, "Invalid params: ref.type is ref/prompt or ref/resource."
             )
-        if (entry := found) is None:
+        if entry is None:
             raise RpcError(INVALID_PARAMS, f"Unknown prompt or resource template: {key:.200}")
         given = {**object_at(object_at(params, "context"), "arguments"), name: typed}
         invocation = Invocation("completion/complete", key, given, ctx)
+        # The other fields of a mounted server's result, such as `_meta`.
         siblings: Json = {}
 
         def suggest(invocation: Invocation) -> Any:

@@ -64,7 +64,7 @@ def invoke(
 
 
 def check_rates(entry: Entry, ctx: Context) -> None:
-    """Count a use of an entry against the rate limits, which few servers have."""
+    """Count a use of an entry, or raise RateLimited. Few servers need what this imports."""
     from mcpgreen.server.features.ratelimits import spend
 
     spend(entry, ctx)
@@ -76,14 +76,10 @@ def _in_frameworks(
     """Join `run` and `convert` inside the server's frameworks, if any applies."""
     call = invocation.context.call
     frameworks = call.service.frameworks()
-    # A mounted Server applies them itself, where the function is known.
-    is_forwarded = isinstance(entry, ForwardedEntry)
-    if not (frameworks and entry.in_frameworks) or is_forwarded:
+    if not (frameworks and entry.in_frameworks) or invocation.method == "completion/complete":
         return None
-    if invocation.method == "completion/complete":
-        return None
-    if entry.process and not call.is_inline:
-        # So does a worker.
+    # A mounted Server or a worker process applies them itself, where the function is known.
+    if isinstance(entry, ForwardedEntry) or (entry.process and not call.is_inline):
         return None
     from mcpgreen.server.core.frameworks import run_in_frameworks
 

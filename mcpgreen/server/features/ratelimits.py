@@ -23,6 +23,7 @@ def spend(entry: Entry, ctx: Context) -> None:
     if not entry.counts_for_rates:
         return
     if entry.access is not None:
+        # A call that is about to be refused must not use up the limit.
         entry.access.require_scopes(ctx)
     caller, server = ctx.call.request.identity or ctx.remote_address or "", ctx.server
     for limit, name in ((entry.rate_limit, entry.name), (server.settings.rate_limit, "")):
@@ -36,7 +37,7 @@ def spend(entry: Entry, ctx: Context) -> None:
 
 
 def _place(service: Service) -> list[str | int]:
-    """Name a server as every worker would. Two that are mounted may share a name."""
+    """Identify a server alike in every process. Mounts go by position, since names may repeat."""
     parent, registry = service.parent, service.registry
     if parent is None:
         return [registry.server.name]

@@ -78,7 +78,7 @@ class _Readable(Definition):
         return cls(fn, uri, **options)
 
     def _variables(self, complete: Completers | None) -> tuple[list[str], list[str]]:
-        """Name the arguments that a URI always gives, and those that it may."""
+        """Check and parse the URI. Returns the names of its required and optional variables."""
         raise NotImplementedError
 
     def _own_listing(self) -> Json:
@@ -186,12 +186,13 @@ class Resources(Extension):
         invocation = Invocation("resources/read", uri, entry.match(uri) or {}, ctx)
         result = invoke(entry, invocation, entry.run, _convert, ResourceResult)
         result["contents"] = [fit_listing(part, ctx.revision) for part in result["contents"]]
-        # What depends on the caller, or on their answers, is not for anyone else's cache.
+        # A result that may depend on the caller must stay out of shared caches.
         key = getattr(entry, "uri", "")
         is_registered = entry in (self._fixed.get(key), self._templates.get(key))
         private = not is_registered or bool(call.request.identity)
-        # A mounted server's result says itself how long it is good for.
-        ttl_ms, _ = result.pop("ttlMs", None), result.pop("cacheScope", None)
+        # A mounted server's result brings its own time to live.
+        ttl_ms = result.pop("ttlMs", None)
+        result.pop("cacheScope", None)
         has_own_ttl = not isinstance(entry, Definition) and type(ttl_ms) is int and ttl_ms >= 0
         ttl = ttl_ms / 1000 if has_own_ttl else entry.cache_ttl
         has_asked = call.retries is not None and call.retries.asked

@@ -20,7 +20,7 @@ from mcpgreen.server.features.context import Context
 if TYPE_CHECKING:
     from mcpgreen.protocol.uritemplate import UriTemplate
 
-# Each kind of entry is named as its list is on the wire. The other two are keyed by URI.
+# A kind is called what its list is on the wire. Two kinds are keyed by name, and two by URI.
 NAMED_KINDS = ("tools", "prompts")
 KINDS = (*NAMED_KINDS, "resources", "resourceTemplates")
 
@@ -241,7 +241,7 @@ class Source:
 
     # Some of "tools", "resources", "resourceTemplates" and "prompts".
     kinds: Collection[str] = ("tools",)
-    # What the servers that hold it do about a change.
+    # The functions that `changed` calls, one for each server that has this source.
     watchers: tuple[Callable[[str], None], ...] = ()
     # Whether it may have a tool that is not read-only, besides those that `at_hand` gives.
     may_write = False

@@ -69,7 +69,7 @@ class Subscriptions(Extension):
         uris = parameter(wanted, "resourceSubscriptions", list, [])
         _check_uris(uris)
         if wanted.get("taskIds"):
-            # We send none of these, but a client that cannot have them must be told so.
+            # We send no task notifications, but must refuse a client that has not declared tasks.
             require_tasks(ctx.revision, ctx.client_capabilities)
         if service.listeners.count >= MAX_LISTENERS:
             raise RpcError(BUSY, "The server has too many listeners. Try again later.")
@@ -147,4 +147,4 @@ def _check_uris(uris: Any) -> None:
     if len(uris) > MAX_SUBSCRIPTIONS:
         raise RpcError(INVALID_PARAMS, f"A client may watch {MAX_SUBSCRIPTIONS} URIs at most.")
     if any(type(uri) is not str or len(uri) > _MAX_URI_LENGTH for uri in uris):
-        raise RpcError(INVALID_PARAMS, f"A URI is a string of {_MAX_URI_LENGTH} at most.")
+        raise RpcError(INVALID_PARAMS, f"A URI is text of {_MAX_URI_LENGTH} characters at most.")

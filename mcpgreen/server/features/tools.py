@@ -91,7 +91,8 @@ class Tool(Definition):
         self.rate_limit = rate_limit
         if task not in (False, True, "required", "later"):
             raise ValueError(f'task is True, "required" or "later"; got {task!r}.')
-        # A client declares tasks only to a server that has, so the server must know beforehand.
+        # A client declares tasks only to a server that declares them. So the server must learn
+        # before any call that a function uses `become_task`.
         names = getattr(getattr(innermost(fn), "__code__", None), "co_names", ())
         self.task = task or ("become_task" in names and "later")
         self.capture_output = capture_output
@@ -174,7 +175,7 @@ class Tool(Definition):
         return known[1]
 
     def written_result(self, value: Any) -> Json:
-        """Convert and check a dict or a dataclass. The result can be sent, but not read."""
+        """Convert and check a dict or a dataclass. Its `structuredContent` is already encoded."""
         if type(value) is dict and self.output_schema in _ANY_OBJECT:
             text, fits = json_text(value), True
         else:
@@ -272,7 +273,7 @@ def _begin_as_a_task(tool: Entry, ctx: Context) -> None:
 
 
 def result_of(value: Any, tool: Entry, service: Service) -> Json:
-    """Convert what a tool returned somewhere else, within its server's limit."""
+    """Convert what a job, such as a Celery task, returned, within its server's limit."""
     from mcpgreen.schema.cutting import limited_result
 
     def convert(value: Any) -> Json:
@@ -296,7 +297,10 @@ def run_here(tool: Tool, invocation: Invocation, run: Callable[[Invocation], Any
 
 
 def _search_above(ctx: Context) -> int:
-    """A mounted Server lists everything, and its setting stands in if ours is not set."""
+    """Return how many tools are listed before search takes their place. 0 is never.
+
+    Only the outermost server searches. If it has no setting, the least of its mounts' applies.
+    """
     if ctx.is_mounted:
         return 0
     return ctx.settings.search_above or _least_search_above(ctx.call.service.registry.mounted)

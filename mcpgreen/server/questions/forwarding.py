@@ -10,12 +10,13 @@ import os
 from time import monotonic
 from typing import Any
 
-from mcpgreen.errors import BUSY, INTERNAL_ERROR, INVALID_PARAMS, RpcError
+from mcpgreen.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import error_frame
 from mcpgreen.rpc.route import Route
 from mcpgreen.server.core.cluster import Cluster
 from mcpgreen.server.core.request import Request
+from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
 from mcpgreen.server.core.shutdown import shutting_down
@@ -27,16 +28,17 @@ _GONE = "This requestState names a call that has ended, or was resumed already."
 
 
 class Forwarder:
-    """Both ends of it, for one node. No method waits."""
+    """Sends this node's retries to other nodes, and takes theirs. No method waits."""
 
     def __init__(self, service: Service, cluster: Cluster) -> None:
         self.service, self.cluster = service, cluster
-        # By the id of the exchange: the retries that came to us, and those that were sent to us.
+        # By the id of the exchange: the retries that we sent on, and those that we took.
         self.sent: dict[str, _StandIn] = {}
         self.taken: dict[str, Session] = {}
         cluster.forwarder = self
-        cluster.handlers.update(retry=self._take, frame=self._deliver, ask=self._confirm)
-        cluster.handlers["withdraw"] = self._withdraw
+        cluster.handlers.update(
+            retry=self._take, frame=self._deliver, ask=self._confirm, withdraw=self._withdraw
+        )
 
     def stand_in(self, node: str, ticket: str) -> _StandIn:
         """Return what a session can treat as the call that is parked at `node`."""
@@ -96,7 +98,7 @@ class _WayBack(Route):
 
 
 class _StandIn:
-    """At the node that has the client, it stands for the call. A drain waits for it as a job."""
+    """Stands for the call, at the node that has the client. It is a job, so that shutdown waits."""
 
     def __init__(self, forwarder: Forwarder, node: str, ticket: str) -> None:
         self._forwarder, self._node, self._ticket = forwarder, node, ticket
@@ -108,7 +110,7 @@ class _StandIn:
         self.request, forwarder = request, self._forwarder
         forwarder.sent[self._exchange] = self
         if not forwarder.service.scheduler.submit(self):
-            self.stop(RpcError(BUSY, "The server is busy. Try again later."))
+            self.stop(too_busy())
 
     def run(self) -> None:
         request, forwarder = self.request, self._forwarder

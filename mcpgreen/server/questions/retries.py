@@ -30,6 +30,7 @@ def find_parked(call: Call) -> Any:
     from mcpgreen.server.core.signing import Expired, unseal
 
     call.retries = retries = Retries(request)
+    # Refuse malformed responses now, while the call is still parked for a better retry.
     _responses(request.params)
     try:
         state = unseal(
@@ -128,6 +129,7 @@ class Retries:
         }
 
     def _park(self, call: Call, missing: Json) -> bool:
+        """Send the questions and wait for the retry. Returns False if none will come."""
         scheduler = call.service.scheduler
         if scheduler.closing or not call.is_owed:
             return False
@@ -154,6 +156,7 @@ def _responses(params: Json) -> Json:
 
 
 def _canonical(value: Any) -> Any:
+    """Turn whole floats into integers, since a retry may write 1.0 as 1."""
     if type(value) is dict:
         return {key: _canonical(item) for key, item in value.items()}
     if type(value) is list:

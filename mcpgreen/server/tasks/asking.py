@@ -106,8 +106,9 @@ class StoredTask:
         ttl = self._service.settings.task_ttl
 
         def changed(stored: Json | None) -> Kept | None:
-            is_open = stored is not None and not records.has_ended(stored)
-            return records.kept(change(stored), ttl) if stored and is_open else None
+            if not stored or records.has_ended(stored):
+                return None
+            return records.kept(change(stored), ttl)
 
         if (record := self._owner.store.update(records.key_of(self.id), changed)) is None:
             raise UnknownTask
@@ -134,6 +135,7 @@ class StoredTask:
         return runner
 
     def _take(self, job: Job) -> None:
+        """Store what a runner says of the task's job."""
         if job.status == "completed":
             outcome = self._outcome_of(job)
             if isinstance(outcome, RpcError):

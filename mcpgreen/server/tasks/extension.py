@@ -49,18 +49,17 @@ class Tasks(Extension):
 
     def adopt(self, ctx: Context) -> None:
         """Make a running call a task."""
-        call = ctx.call
-        task = RunningTask(call, owner_of(call.service))
-        call.task = task
+        call, owner = ctx.call, owner_of(ctx.call.service)
+        call.task = task = RunningTask(call, owner)
         if not has_tasks(ctx.revision, ctx.client_capabilities):
             task.detach_after(ctx.settings.task_wait)
             return
-        if call.service.reactor.green and owner_of(call.service).store.is_shared:
-            # Redis's client goes deep, and this greenlet would keep that stack for the task's life.
+        if call.service.reactor.green and owner.store.is_shared:
+            # Redis's client needs a deep stack, which this greenlet would keep for the task's life.
             in_background(task.detach).get()
         else:
             task.detach()
-        # Over HTTP another greenlet writes the answer, and the handler may never let it run.
+        # Over HTTP another greenlet writes the answer. Let it run now, as the handler may not.
         call.nap(Event(), 0.001)
 
     def delegate(self, ctx: Context, job: Json, start: Callable[[Any], Any]) -> Any:

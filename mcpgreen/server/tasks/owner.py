@@ -47,7 +47,7 @@ class TaskOwner:
         self.store: Store = cluster.store if cluster else MemoryStore(settings.max_tasks)
         self.node = cluster.node if cluster else "here"
         self._service = service
-        # Without greenlets, each holds a thread.
+        # In an unpatched process each task holds a thread, as a parked call does.
         self._limit = (
             settings.max_tasks
             if service.reactor.green
@@ -78,7 +78,7 @@ class TaskOwner:
             self._ends.put(task.id, task.record, int(encoded_size(task.record)))
 
     def look_at(self, task_id: str) -> None:
-        """Have a task of ours see what has been written to it."""
+        """Have one of our tasks read the answers, or the cancellation, stored for it."""
         if (task := self._running.get(task_id)) is not None and task.is_detached:
             self.save_soon(task)
 
@@ -95,7 +95,7 @@ class TaskOwner:
         self._service.reactor.offload(self._write)
 
     def close(self) -> None:
-        """Give the last writes a little time. Those that fail will be seen to have lost us."""
+        """Wait a little for the last writes. A task that is left unwritten counts as failed."""
         deadline = monotonic() + _CLOSE_SECONDS
         while self._writers and monotonic() < deadline:
             Event().wait(0.01)

@@ -51,7 +51,7 @@ def has_ended(record: Json) -> bool:
 
 
 def ended(record: Json, status: str, **outcome: Any) -> Json:
-    """Return a task that has come to this end, unless it had come to another."""
+    """Return the task with this final status, unless it has already ended."""
     if has_ended(record):
         return record
     rest = {name: value for name, value in record.items() if name not in _WHILE_WORKING}

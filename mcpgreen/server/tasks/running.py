@@ -15,7 +15,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from time import monotonic
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json, decode
@@ -29,26 +29,13 @@ from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.server.tasks import records
-from mcpgreen.stores.store import Kept, Store, StoreUnavailable
+from mcpgreen.stores.store import Kept, StoreUnavailable
+
+if TYPE_CHECKING:
+    from mcpgreen.server.tasks.owner import TaskOwner
 
 _RETRY_SECONDS = 1.0
 _MAX_MESSAGE_LENGTH = 1000
-
-
-class Owner(Protocol):
-    """What a task needs of the process that runs it."""
-
-    store: Store
-    node: str
-
-    def admit(self, task: RunningTask) -> None:
-        """Count a task, or raise RpcError if there are too many."""
-
-    def save_soon(self, task: RunningTask) -> None:
-        """Have `task.save()` called, without waiting, until it works."""
-
-    def forget(self, task: RunningTask) -> None:
-        """Stop counting a task."""
 
 
 class RunningTask:
@@ -56,7 +43,7 @@ class RunningTask:
 
     is_detached = False
 
-    def __init__(self, call: Call, owner: Owner) -> None:
+    def __init__(self, call: Call, owner: TaskOwner) -> None:
         self.id = records.new_id()
         # Held while the call is answered, so that it is not detached just then.
         self.lock = native.allocate_lock()
@@ -70,7 +57,7 @@ class RunningTask:
         self._thread: contextlib.ExitStack | None = None
         # On a thread, a long task must not keep the pool from the requests that ask about it.
         if not self._service.reactor.green:
-            # As many again may be waiting for answers.
+            # There may be `max_parked` tasks, and as many calls that wait for answers.
             most = 2 * self._service.settings.max_parked
             self._thread = contextlib.ExitStack()
             self._thread.enter_context(self._service.scheduler.pool.not_counting_this_thread(most))
@@ -147,7 +134,7 @@ class RunningTask:
 
     @contextlib.contextmanager
     def asking(self) -> Iterator[bool]:
-        """Give whether it is detached. If it is not, it stays so until the question is over."""
+        """Enter this for a question. It yields `is_detached`, which cannot change meanwhile."""
         with self.lock:
             self._asking += 1
         try:
@@ -274,7 +261,7 @@ class _Nowhere(Route):
 
 
 class _Receiver:
-    """Its session."""
+    """Stands in for a detached call's session, and gives the call's answer to its task."""
 
     def __init__(self, task: RunningTask, request: Request) -> None:
         session = request.session
