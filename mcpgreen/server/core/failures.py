@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Callable
+
 from mcpgreen import errors
 from mcpgreen.errors import CapabilityError, RpcError, ToolError, UrlElicitationRequired
 from mcpgreen.protocol.codec import Json
@@ -23,12 +25,13 @@ _UNDEFINED_CODES = range(-32099, errors.UNSUPPORTED_VERSION)
 # These tell a client that nothing ran, so that it may send the request again.
 _NOT_RUN = (errors.HEADER_MISMATCH, errors.UNSUPPORTED_VERSION)
 _USE_A_PROCESS = "The server's author can register it with process=True."
-# Python's words for what works in a plain script, and cannot in a greenlet or on a thread.
+_ANOTHER_LOOP = f"ran into another call's asyncio loop. {_USE_A_PROCESS}"
+# Advice for code that works only in a plain script, by the words of the error that Python raises.
 _NEEDS_ANOTHER_WAY = {
     "only works in main thread": f"needs the main thread, for signals. {_USE_A_PROCESS}",
-    "from a running event loop": f"ran into another call's asyncio loop. {_USE_A_PROCESS}",
-    "event loop is already running": f"ran into another call's asyncio loop. {_USE_A_PROCESS}",
-    "while another loop is running": f"ran into another call's asyncio loop. {_USE_A_PROCESS}",
+    "from a running event loop": _ANOTHER_LOOP,
+    "event loop is already running": _ANOTHER_LOOP,
+    "while another loop is running": _ANOTHER_LOOP,
     "no current event loop in thread": f"needs the main thread's asyncio loop. {_USE_A_PROCESS}",
 }
 
@@ -55,10 +58,39 @@ def shown_as(error: BaseException, request: Request, service: Service, label: st
     return error
 
 
-def explain(
-    error: BaseException, request: Request, service: Service, label: str
-) -> Json | RpcError:
-    """Return the result or the error that stands for an exception, reporting an unexpected one."""
+def answer_error(
+    error: BaseException,
+    request: Request,
+    service: Service,
+    label: str,
+    answer: Callable[[Json | RpcError], Any],
+) -> None:
+    """Give `answer` the result or the error that stands for an exception.
+
+    An unexpected exception is reported too. If that is slow, `answer` is also called on the hub.
+    """
+    if (expected := _expected(error, request, service)) is not None:
+        answer(expected)
+        return
+    from mcpgreen.schema.untyped import advice_on
+
+    if advice := _advice_for(error):
+        words: str | None = f"This {advice}"
+    else:
+        words = str(error) if isinstance(error, Unencodable) else advice_on(error)
+
+    def answer_with(reference: str) -> None:
+        request.route.report_crash(request.id, error)
+        text = f"{words} (reference {reference})" if words else internal_error(reference)
+        answer(failure(request, text))
+
+    service.report_and_answer(label, error, answer_with)
+    if advice:
+        report_once(f"{label} {advice}")
+
+
+def _expected(error: BaseException, request: Request, service: Service) -> Json | RpcError | None:
+    """Return the answer for an exception that is meant for the client, and None for any other."""
     revision = request.peer.revision
     if isinstance(error, RpcError) and revision.stateless and (visits := _visits(request, error)):
         try:
@@ -80,18 +112,12 @@ def explain(
         return with_encoders(service.encoders, _for_revision, request, error)
     if isinstance(error, ToolError):
         return failure(request, str(error))
-    reference = service.report_failure(label, error)
-    request.route.report_crash(request.id, error)
-    if isinstance(error, Unencodable):
-        return failure(request, f"{error} (reference {reference})")
-    if advice := _advice_for(error):
-        report_once(f"{label} {advice}")
-        return failure(request, f"This {advice} (reference {reference})")
-    from mcpgreen.schema.untyped import advice_on
+    return None
 
-    if advice := advice_on(error):
-        return failure(request, f"{advice} (reference {reference})")
-    return failure(request, f"Internal error (reference {reference}).")
+
+def internal_error(reference: str) -> str:
+    """Return all that a client is told of an unexpected exception."""
+    return f"Internal error (reference {reference})."
 
 
 def failure(request: Request, text: str) -> Json | RpcError:
@@ -114,21 +140,22 @@ def _message_of(error: Exception) -> str:
 
 
 def _for_revision(request: Request, error: RpcError) -> RpcError:
-    code, data = int(error.code), to_plain(error.data)
+    """Return a handler's error, with a code that is right for the client's revision."""
+    code, data, revision = int(error.code), to_plain(error.data), request.peer.revision
     if code == errors.RESOURCE_NOT_FOUND:
         if data is None and request.method == "resources/read":
             data = {"uri": request.params.get("uri")}
-        if request.peer.revision.stateless:
+        if revision.stateless:
             code = errors.INVALID_PARAMS
-    elif request.peer.revision.stateless and code in _UNDEFINED_CODES:
-        version = request.peer.revision.version
+    elif revision.stateless and code in _UNDEFINED_CODES:
+        version = revision.version
         report_once(f"MCP {version} forbids the error code {code}, so -32603 is sent in its place.")
         code = errors.INTERNAL_ERROR
-    elif request.peer.revision.stateless and code in _NOT_RUN and type(error) is not HeaderMismatch:
-        # From a handler, such as one that passes on another server's error, it would be false.
+    elif revision.stateless and code in _NOT_RUN and type(error) is not HeaderMismatch:
+        # The handler did run. It may be passing on another server's error.
         code = errors.INTERNAL_ERROR
     elif code == errors.MISSING_SCOPE and type(error) is not errors.MissingScope:
-        # So would this, and it would be about another server's tokens.
+        # It is about another server's token, so the client must not ask for those scopes here.
         code, data = errors.INTERNAL_ERROR, None
     return RpcError(code, str(error.message), data)
 

@@ -9,8 +9,8 @@ from typing import Callable
 
 from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.core.failures import explain, shown_as
+from mcpgreen.runtime.waiting import Event, Outcome
+from mcpgreen.server.core.failures import answer_error, shown_as
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.context import Context
@@ -106,8 +106,9 @@ class StoredTask:
         ttl = self._service.settings.task_ttl
 
         def changed(stored: Json | None) -> Kept | None:
-            is_open = stored is not None and not records.has_ended(stored)
-            return records.kept(change(stored), ttl) if stored and is_open else None
+            if not stored or records.has_ended(stored):
+                return None
+            return records.kept(change(stored), ttl)
 
         if (record := self._owner.store.update(records.key_of(self.id), changed)) is None:
             raise UnknownTask
@@ -134,6 +135,7 @@ class StoredTask:
         return runner
 
     def _take(self, job: Job) -> None:
+        """Store what a runner says of the task's job."""
         if job.status == "completed":
             outcome = self._outcome_of(job)
             if isinstance(outcome, RpcError):
@@ -167,7 +169,10 @@ class StoredTask:
         request = Request(
             ours.session, ours.route, ours.peer, ours.id, "tools/call", {"name": name}
         )
-        return explain(shown_as(error, request, service, label), request, service, label)
+        outcome: Outcome[Json | RpcError] = Outcome()
+        shown = shown_as(error, request, service, label)
+        answer_error(shown, request, service, label, outcome.settle)
+        return outcome.get()
 
 
 def _service_named(name: str | None, service: Service) -> Service | None:
