@@ -91,7 +91,7 @@ def _build(args: Namespace) -> Server:
     if args.django:
         from mcpgreen.contrib import django
 
-        django.setup(args.django)
+        targets.set_up_django(args.django)
     app = targets.flask_app(args.flask) if args.flask else None
     if args.target is None:
         server = Server(applications.label(args) or "gateway")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -79,7 +80,7 @@ def load_function(target: str | None, flag: str) -> Any:
     if not target:
         return None
     if not callable(function := load(target)):
-        raise UsageError(f"{flag} {target} is not a function.")
+        raise UsageError(f"{flag} {target} is not a function. Give MODULE:FUNCTION.")
     return function
 
 
@@ -121,6 +122,36 @@ def exception_classes(names: str) -> list[type[Exception]]:
             raise UsageError(f"--user-errors {name} is not an exception class.")
         classes.append(found)
     return classes
+
+
+def set_up_django(settings: str) -> None:
+    """Load Django from the module that `--django` names."""
+    from django.apps import apps
+
+    from mcpgreen.contrib.django import setup
+
+    try:
+        setup(settings)
+    except ModuleNotFoundError as error:
+        if not _is_about(error, settings):
+            raise
+        raise _wrong_settings(f"--django {settings} is no module.") from None
+    module = sys.modules.get(settings)
+    # Django takes any module, such as the empty package that holds dev.py and production.py.
+    if module and not any(map(str.isupper, dir(module))) and not list(apps.get_app_configs()):
+        raise _wrong_settings(f"--django {settings} has no settings in it.")
+
+
+def _wrong_settings(fault: str) -> UsageError:
+    try:
+        with open("manage.py", errors="replace") as script:
+            found = re.search(r"""DJANGO_SETTINGS_MODULE["'][],\s=]+["']([\w.]+)""", script.read())
+    except OSError:
+        return UsageError(
+            f"{fault} Run this beside manage.py, and give the DJANGO_SETTINGS_MODULE that it sets."
+        )
+    value = f": {found[1]}" if found else ""
+    return UsageError(f"{fault} Give the DJANGO_SETTINGS_MODULE that manage.py sets{value}.")
 
 
 # A factory makes one app, however often it is asked for.
@@ -169,13 +200,20 @@ def _import_module(name: str) -> ModuleType:
         if name and not name.startswith("."):
             return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        # Something missing deeper down is the target's own failure, and gets a traceback.
-        if not f"{name}.".startswith(f"{error.name}."):
+        if not _is_about(error, name):
             raise
+    parent, _, last = name.rpartition(".")
+    if parent in sys.modules and hasattr(sys.modules[parent], last):
+        raise UsageError(f"{name!r} is no module. Write it with a colon: {parent}:{last}")
     installed = ", ".join(sorted({entry.name for entry in _entry_points()})) or "none"
     raise UsageError(
         f"{name!r} is no module or entry point. Installed servers: {installed}. {_nearby('.')}"
     )
+
+
+def _is_about(error: ModuleNotFoundError, name: str) -> bool:
+    """Something missing deeper down is the module's own failure, and gets a traceback."""
+    return f"{name}.".startswith(f"{error.name}.")
 
 
 def _import_file(path: str) -> ModuleType:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.errors import ToolError
 from mcpgreen.server.features.context import Context
-from mcpgreen.server.principal import credential_of
+from mcpgreen.server.principal import credential_of, split
 
 if TYPE_CHECKING:
     from mcpgreen.sources.openapi.requests import Request
@@ -23,12 +23,12 @@ def user_and_token(ctx: Context, user_from: UserFrom | None) -> tuple[Any, Any]:
     """Return a remote caller's user, and any token that came with it. Raises ToolError."""
     principal = ctx.principal
     found = principal if user_from is None or principal is None else user_from(principal)
-    user, token = _split(found)
+    user, token = split(found)
     if not (getattr(user, "is_authenticated", False) and getattr(user, "is_active", False)):
         raise ToolError(NO_ACTIVE_USER)
     if token is None:
         # What `user_from` was given is the verified token, unless that was itself a user.
-        own_user, token = _split(principal)
+        own_user, token = split(principal)
         token = principal if token is None and not hasattr(own_user, "is_authenticated") else token
     return user, token
 
@@ -71,13 +71,3 @@ def authorization_of(ctx: Context | None) -> str:
     if ctx is None or ctx.principal is None:
         return ""
     return str(getattr(ctx.call.request.route.caller, "headers", {}).get("Authorization", ""))
-
-
-def _split(found: Any) -> tuple[Any, Any]:
-    """Return the user and the token in a principal, or in what `user_from` gave."""
-    if type(found) is tuple and len(found) == 2:
-        return found[0], found[1]
-    if not hasattr(found, "is_authenticated") and hasattr(found, "user"):
-        return found.user, found
-    credential = credential_of(found)
-    return found, credential and credential.token

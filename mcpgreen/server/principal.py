@@ -42,6 +42,15 @@ class Identity(NamedTuple):
     text: str
 
 
+class Account(NamedTuple):
+    """Who is behind a principal. All of one user's tokens have the same account."""
+
+    # As `identity_of` writes it.
+    identity: str
+    # For people to read.
+    name: str
+
+
 class NamedCaller:
     """Stands in for the sender of an HTTP request, where a test or the operator says who calls."""
 
@@ -52,6 +61,7 @@ class NamedCaller:
         self._principal = principal
         self.is_remote = is_remote
         self.identity = identity_of(principal) or "#"
+        self.account = account_of(principal)
 
     def principal_in(self, call: Any) -> Any:
         """Return who is making a call."""
@@ -59,7 +69,7 @@ class NamedCaller:
 
     def is_principal(self, principal: Any) -> bool:
         """Whether this is that principal."""
-        return bool(self.identity == identity_of(principal) or self._principal == principal)
+        return is_named_by(self, principal) or bool(self._principal == principal)
 
 
 def identity_of(principal: Any) -> str | None:
@@ -71,10 +81,45 @@ def identity_of(principal: Any) -> str | None:
     if (subject := _first(principal, "subject", "sub")) is not None:
         issuer = _first(principal, "iss")
         return f"/{subject}" if issuer is None else f"@{issuer!r}/{subject}"
-    # A key is unique only within its model. `__class__` sees through Django's lazy user.
     if (key := getattr(principal, "pk", None)) is not None:
-        return f":{principal.__class__.__module__}.{principal.__class__.__qualname__}/{key}"
+        return _keyed(principal, key)
     return None
+
+
+def account_of(principal: Any) -> Account | None:
+    """Return who is behind a principal, or None if it has no name. It may query the database."""
+    has_subject = _first(principal, "subject", "sub") is not None
+    user = None if has_subject else user_of(principal)
+    # Flask-Login's users have `get_id`, and Django's `get_username`.
+    if key := _ask(user, "get_id"):
+        return Account(identity_of(user) or _keyed(user, key), key)
+    if (identity := identity_of(user) or identity_of(principal)) is None:
+        return None
+    unmarked = identity[1:] if identity.startswith(("/", ":")) else identity
+    return Account(identity, _ask(user, "get_username") or unmarked)
+
+
+def is_named_by(caller: Any, principal: Any) -> bool:
+    """Whether `principal` has the identity of a caller, or of the user behind its token."""
+    identity, account = identity_of(principal), caller.account
+    return identity == caller.identity or (account is not None and identity == account.identity)
+
+
+def user_of(principal: Any) -> Any:
+    """Return the site's user that a principal is or holds, or None if it is nobody's."""
+    user = split(principal)[0]
+    is_a_user = hasattr(user, "is_authenticated") and getattr(user, "is_anonymous", 0) is not True
+    return user if is_a_user else None
+
+
+def split(principal: Any) -> tuple[Any, Any]:
+    """Return the user and the token in a user, a token that has a `user`, or the pair of them."""
+    if type(principal) is tuple and len(principal) == 2:
+        return principal[0], principal[1]
+    if not hasattr(principal, "is_authenticated") and hasattr(principal, "user"):
+        return principal.user, principal
+    credential = credential_of(principal)
+    return principal, credential and credential.token
 
 
 def scopes_of(principal: Any) -> set[str]:
@@ -87,6 +132,19 @@ def credential_of(principal: Any) -> Credential | None:
     """Return what came with the token of a principal who is one of a site's users."""
     found = getattr(principal, CREDENTIAL, None)
     return found if isinstance(found, Credential) else None
+
+
+def _ask(user: Any, method: str) -> str:
+    """Return what a user's method gives. A user who cannot say its name may still call."""
+    try:
+        return str(getattr(user, method)() or "")
+    except Exception:
+        return ""
+
+
+def _keyed(model: Any, key: Any) -> str:
+    # A key is unique only within its model. `__class__` sees through Django's lazy user.
+    return f":{model.__class__.__module__}.{model.__class__.__qualname__}/{key}"
 
 
 def _first(principal: Any, *names: str) -> Any:

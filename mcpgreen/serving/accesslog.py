@@ -11,21 +11,23 @@ from mcpgreen.runtime.loggers import log
 from mcpgreen.server.core.records import CallRecord
 
 _LONGEST_NAME = 300
+# On a server with no tokens, whoever has a task's whole id can read its result.
+_SHOWN_OF_A_TASK_ID = 8
 
 
 def log_access(record: CallRecord) -> None:
     """Give the line to the logger `mcpgreen.access`, and to stderr."""
-    identity = getattr(record.caller, "identity", "")
-    if identity.startswith("#"):
-        # The principal has no name, and a weak token could be found from its hash.
-        identity = ""
+    account, task_id = getattr(record.caller, "account", None), record.task_id
+    name = None if record.name == task_id else record.name
     fields = present(
         time=datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
         method=record.method[:_LONGEST_NAME] or None,
-        name=record.name and uri_to_show(record.name)[:_LONGEST_NAME],
+        name=name and uri_to_show(name)[:_LONGEST_NAME],
+        tool=record.tool[:_LONGEST_NAME] if record.tool and record.tool != name else None,
+        task=task_id and task_id[:_SHOWN_OF_A_TASK_ID],
         outcome=record.outcome,
         duration=round(record.duration, 6),
-        principal=identity.removeprefix("/") or None,
+        principal=account.name if account else None,
         remote_address=record.remote_address,
         error_code=record.error_code,
         http_status=record.http_status,

@@ -126,6 +126,7 @@ def test_nothing_but_a_token_signs_anyone_in(start, tokens):
     ("classes", "flags", "words"),
     [
         ("basic session remote", "", "no tokens of its own"),
+        ("basic session remote", "", "give --verify-token"),
         ("drf", "--jwt-issuer https://id.example --jwt-audience a --jwt-user sub=x", "no field"),
     ],
 )

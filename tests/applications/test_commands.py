@@ -133,3 +133,14 @@ def test_a_command_is_chosen_and_returned_by_its_tools_name(server):
 
 def test_an_unknown_command_is_named(refusal):
     assert "no command 'nope'" in refusal("--django", "shop.settings", "--command", "nope")
+
+
+@pytest.mark.parametrize("other", ["db_drop", "db:drop"])
+def test_two_commands_cannot_be_one_tool(server, other):
+    group = click.Group("db", [click.Command("drop")])
+    program = click.Group("shop", [group, click.Command(other)])
+    with pytest.raises(
+        ConfigError, match=f"'db drop' and '{other}' would both be the tool db_drop"
+    ):
+        server.expose_cli(program)
+    assert server.expose_cli(program, exclude=["db drop"]) == ["db_drop"]

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mcpgreen import ConnectionFailed
+
 API = ["--django", "shop.settings", "--api"]
 EVERY_GENERATOR = pytest.mark.parametrize("generator", ["plain", "spectacular", "yasg", "ninja"])
 
@@ -61,7 +63,8 @@ def test_two_users_at_once_see_only_their_own_rows_and_one_may_only_read(on_http
     assert "This key may only read." in reader.call_tool(names["create"], new).text
     assert items(reader, names["list"]) == ["ann's hat"]
     assert not clients["ann"].call_tool(names["create"], new).is_error
-    assert "no active user" in connect("gone").call_tool(names["list"]).text
+    with pytest.raises(ConnectionFailed, match="401"):
+        connect("gone").call_tool(names["list"])
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from mcpgreen import Client, Extension, Server, Settings, Tool, ToolError
+from mcpgreen.serving.search.describing import describe
 
 READS = {"readOnlyHint": True}
 SUBJECTS = ["invoices", "invoice_lines", "customers", "categories", "purchaseOrders", "addresses"]
@@ -147,3 +148,10 @@ def test_a_description_folds_families_and_is_never_long(server, connect):
     assert described["families"][0]["suffixes"] == ["__ic", "__n", "__empty (boolean)"]
     one = client.call_tool("describe_tool", {"name": "wide", "argument": "f7"})
     assert json.loads(one.text)["inputSchema"]["properties"] == {"f7": properties["f7"]}
+
+
+@pytest.mark.parametrize("odd", [None, 3, True])
+def test_an_argument_of_a_peers_odd_schema_is_only_not_found(odd):
+    listing = {"name": "odd", "inputSchema": {"properties": {"body": {"anyOf": odd}}}}
+    with pytest.raises(ToolError, match="no argument"):
+        describe(listing, "body.site")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import uuid
 
 import pytest
@@ -251,3 +252,9 @@ def test_what_cannot_work_is_said_at_start(shop, task, backend, words):
         env["CELERY_RESULT_BACKEND"] = backend
     done = run(*SERVE, "--celery", "shop:app", "--task", task, cwd=HERE, env=env)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+def test_a_failed_job_points_to_the_workers_log(shop):
+    flags = ["--celery", "shop:app", "--task", "refuse"]
+    command = [sys.executable, "-m", "mcpgreen", "call", *flags, "refuse"]
+    assert "the worker's log" in run(*command, cwd=HERE, env={**os.environ, **shop.env}).stderr

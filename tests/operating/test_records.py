@@ -4,11 +4,13 @@ import json
 import queue
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from mcpgreen import Client, Context, ElicitAnswer, Principal, RpcError, Server, Settings, ToolError
-from tests.support import ERAS, HANDSHAKE, STATELESS, eventually
+from mcpgreen.server.principal import NamedCaller
+from tests.support import ERAS, HANDSHAKE, STATELESS, eventually, write
 from tests.support.web import Browser, Site
 
 OPERATED = Path(__file__).with_name("operated.py")
@@ -175,3 +177,45 @@ def test_the_access_log_over_stdio_is_whole_at_the_exit(serve, flags):
     wire.finish()
     methods = sorted(line["method"] for line in lines_of(wire.stderr))
     assert methods == ["initialize", "ping", *["tools/call"] * 200]
+
+
+def test_the_access_log_names_the_tool_that_ran_and_the_start_of_a_tasks_id(tmp_path):
+    source = """
+        import time
+        from mcpgreen import Server
+
+        server = Server("jobs")
+        server.tool(name="one")(lambda: 1)
+        server.tool(name="long", task=True)(lambda: time.sleep(30))
+        verify = {"ann": "ann"}.get
+    """
+    flags = ["--access-log", "--search-above", "1", "--verify-token", "jobs:verify"]
+    flags += ["--drain-timeout", "0.1"]
+    with Site.serve(write(tmp_path / "jobs.py", source), *flags, cwd=tmp_path) as site:
+        with Client.http(site.url, auth="ann") as client:
+            client.call_tool("run_write_tool", {"name": "one"})
+            task_id = client.submit_tool("long").task_id
+            client.call_tool("cancel_task", {"task_id": task_id})
+        for token, method in [("ann", "tasks/get"), ("ann", "tasks/cancel"), ("no", "tasks/get")]:
+            Browser(site, STATELESS, token).post(method, {"Mcp-Name": task_id}, taskId=task_id)
+        expected = {
+            ("tools/call", "run_write_tool", "one", None, None),
+            ("tools/call", "long", None, task_id[:8], None),
+            ("tools/call", "cancel_task", None, task_id[:8], None),
+            ("tasks/get", None, None, task_id[:8], None),
+            ("tasks/cancel", None, None, task_id[:8], None),
+            ("tasks/get", None, None, task_id[:8], 401),
+        }
+        fields = ("method", "name", "tool", "task", "http_status")
+        eventually(lambda: expected <= {tuple(map(e.get, fields)) for e in lines_of(site.stderr)})
+        assert task_id not in site.stderr
+
+
+def test_a_token_is_reached_as_its_user_and_an_anonymous_one_has_no_account():
+    ann = SimpleNamespace(is_authenticated=True, pk=1, get_username=lambda: "ann")
+    for principal in (ann, (ann, "key"), SimpleNamespace(pk="key", user=ann)):
+        caller = NamedCaller(principal, is_remote=True)
+        assert (caller.account.name, caller.is_principal(ann)) == ("ann", True)
+        assert not caller.is_principal(SimpleNamespace(pk=2))
+    nobody = SimpleNamespace(is_authenticated=False, is_anonymous=True, is_active=False)
+    assert NamedCaller((nobody, "key"), is_remote=True).account is None

@@ -26,6 +26,10 @@ from mcpgreen.stores.store import Store
 _THREADS = 4
 _PATIENCE_SECONDS = 10.0
 _LOST = "The Celery worker that had this task has stopped. Part of the work may have been done."
+_SEE_THE_WORKER = (
+    "A Celery job has raised an exception. For any such job, the place and the traceback are in "
+    "the worker's log, under the job's id."
+)
 # The names under which tasks commonly give their progress to `update_state`.
 _DONE = ("current", "done", "progress")
 _MESSAGE = ("message", "description", "status")
@@ -107,6 +111,7 @@ class CeleryRunner(Runner):
         if state == states.REVOKED:
             return Job("cancelled")
         if state == states.FAILURE and not isinstance(value, WorkerLostError):
+            report_once(_SEE_THE_WORKER)
             error = value if isinstance(value, Exception) else RuntimeError("The task has failed.")
             return Job("completed", error=error)
         if state in (states.FAILURE, states.IGNORED, states.REJECTED) or is_lost(state):

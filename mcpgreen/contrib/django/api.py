@@ -12,10 +12,12 @@ from mcpgreen.contrib.django import documents
 from mcpgreen.contrib.django.callers import Callers
 from mcpgreen.contrib.django.handler import exchange, handler, sign_in
 from mcpgreen.errors import ToolError
+from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.features.context import Context
+from mcpgreen.server.principal import split
 from mcpgreen.sources.openapi.requests import Request
 from mcpgreen.sources.openapi.senders import Response, read_body
-from mcpgreen.sources.openapi.source import OTHER_PATH, Api, ApiOptions
+from mcpgreen.sources.openapi.source import GIVE_A_TOKEN, OTHER_PATH, Api, ApiOptions
 
 
 def expose(server: Any, document: Any, callers: Callers, options: ApiOptions) -> None:
@@ -36,6 +38,7 @@ def _send(
 ) -> Response:
     authorization = authorization_of(ctx)
     request = with_callers_token(request, ctx, callers.exist)
+    by_session: list[tuple[Any, Any]] = []
 
     def prepare(made: Any) -> None:
         user, token = callers.of(ctx, has_credentials)
@@ -50,11 +53,23 @@ def _send(
         elif not (authorization and request.takes_a_token):
             # Otherwise the view checks the token itself, and a session would let it skip that.
             sign_in(made, user)
+            by_session.append((made, user))
 
     with exchange(request, ctx, prepare) as response:
         body = read_body(response) if response.streaming else read_body([response.content])
         headers = {name.lower(): value for name, value in response.items()}
+    if by_session and request.takes_a_token and ctx is not None and not ctx.is_remote:
+        _report_if_ignored(*by_session[0])
     return Response(response.status_code, headers, body)
+
+
+def _report_if_ignored(made: Any, user: Any) -> None:
+    """An operation whose token is optional answers 200, and only Ninja's `auth` shows to whom."""
+    if hasattr(made, "auth") and split(made.auth)[0] != user:
+        report_once(
+            "The API goes by a token, so --user does not say who calls it. Calls are made as the "
+            f"token's user, and without one as nobody. To choose, {GIVE_A_TOKEN}"
+        )
 
 
 def _view_of(path: str, variables: tuple[str, ...]) -> Any:

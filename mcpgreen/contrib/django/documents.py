@@ -26,6 +26,8 @@ _ANY_QUERY = {
 
 def find(with_writes: bool) -> tuple[Callable[[], list[Any]], int]:
     """Return what generates the documents, which may be slow, and a guess at their operations."""
+    if not hasattr(settings, "ROOT_URLCONF"):
+        raise ConfigError("The settings have no ROOT_URLCONF. Give those that manage.py names.")
     makers: dict[Any, Callable[[], list[Any]]] = {}
     operations = set()
     for prefix, view in routes(get_resolver().url_patterns, "/"):

@@ -63,7 +63,8 @@ class SiteVerifier(Verifier):
         if not (jwt or self._classes or self._has_toolkit):
             raise ConfigError(
                 "The site has no tokens of its own: no token class of Django REST framework, and "
-                "no django-oauth-toolkit. Basic, session and remote-user sign-ins do not count."
+                "no django-oauth-toolkit. Basic, session and remote-user sign-ins do not count. "
+                "To check other tokens with a function of your own, give --verify-token."
             )
         toolkit = getattr(settings, "OAUTH2_PROVIDER", {}) if self._has_toolkit else {}
         issuers = [*getattr(jwt, "authorization_servers", ()), toolkit.get("OIDC_ISS_ENDPOINT")]

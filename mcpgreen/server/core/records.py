@@ -12,10 +12,12 @@ from typing import Any
 
 from mcpgreen.errors import METHOD_NOT_FOUND, MissingScope, RateLimited, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
-from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
+from mcpgreen.protocol.lifecycle import NAMED_BY, TARGET_PARAMETER
 from mcpgreen.runtime.diagnostics import REFERENCE, report_once
 from mcpgreen.schema.signature import BadArguments
 from mcpgreen.server.core.service import Service
+
+_TASK_TOOLS = ("wait_for_task", "cancel_task")
 
 
 class CallRecord:
@@ -24,9 +26,11 @@ class CallRecord:
     That is "ok", "error", "timeout", "cancelled", or "refused" if no handler ran. `name` is the
     tool, prompt or URI that `method` asked for, and `duration` is in seconds. `error_code` is that
     of a JSON-RPC error, and `reference` matches an unexpected failure to its line in the log.
+    `tool` is the tool that the call reached, which for `run_tool` is the one that it ran.
     """
 
     name: str | None = None
+    tool: str | None = None
     outcome = "refused"
     duration = 0.0
     error_code: int | None = None
@@ -38,6 +42,7 @@ class CallRecord:
     span: Any = None
     mounted: tuple[Service, ...] = ()
     _arguments: bytes | Json = b"{}"
+    _begun_task: str | None = None
 
     def __init__(
         self, service: Service, caller: Any, request_id: Any, method: str, params: Json
@@ -71,6 +76,17 @@ class CallRecord:
         return getattr(self.caller, "principal", None)
 
     @property
+    def task_id(self) -> str | None:
+        """The id of the task that the request began or asked about. Treat it as a secret."""
+        found: Any = self._begun_task
+        if NAMED_BY.get(self.method) == "taskId":
+            # A request that was never read has only its Mcp-Name header.
+            found = self.params.get("taskId", self.name)
+        elif self.method == "tools/call" and self.name in _TASK_TOOLS:
+            found = self.arguments.get("task_id")
+        return found if type(found) is str else None
+
+    @property
     def remote_address(self) -> str | None:
         """The address that an HTTP request came from, which may be a proxy's."""
         return getattr(self.caller, "address", None)
@@ -83,6 +99,12 @@ class CallRecord:
     def end(self, answer: Json | RpcError | None) -> None:
         """Note the answer that its call has given: None if that was cancelled."""
         self.duration, call = monotonic() - self.began, self.call
+        self.tool = call.outermost_name or None
+        if type(answer) is dict and answer.get("resultType") == "task":
+            self._begun_task = answer.get("taskId")
+        elif call.task is not None and answer == {}:
+            # A client that has no tasks was given the id in words.
+            self._begun_task = call.task.id
         if answer is None:
             self.outcome = "cancelled"
         elif type(answer) is dict and not answer.get("isError"):

@@ -11,6 +11,7 @@ from mcpgreen.runtime import native
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import Entry
+from mcpgreen.server.principal import Account
 from mcpgreen.server.rates import read_rate
 from mcpgreen.stores.store import MemoryStore, StoreUnavailable
 
@@ -25,7 +26,7 @@ def spend(entry: Entry, ctx: Context) -> None:
     if entry.access is not None:
         # A call that is about to be refused must not use up the limit.
         entry.access.require_scopes(ctx)
-    caller, server = ctx.call.request.identity or ctx.remote_address or "", ctx.server
+    caller, server = _counted_as(ctx), ctx.server
     for limit, name in ((entry.rate_limit, entry.name), (server.settings.rate_limit, "")):
         if limit:
             calls, seconds = read_rate(limit)
@@ -34,6 +35,12 @@ def spend(entry: Entry, ctx: Context) -> None:
             count, left = _count(f"rate1:{hashlib.sha256(about).hexdigest()[:32]}", seconds, ctx)
             if count > calls:
                 raise RateLimited(limit, max(math.ceil(left), 1))
+
+
+def _counted_as(ctx: Context) -> str:
+    request = ctx.call.request
+    account: Account | None = getattr(request.route.caller, "account", None)
+    return account.identity if account else request.identity or ctx.remote_address or ""
 
 
 def _place(service: Service) -> list[str | int]:

@@ -18,7 +18,14 @@ from mcpgreen.server.core.service import Service
 from mcpgreen.server.http.environ import Environ, Headers
 from mcpgreen.server.http.refusal import Refusal
 from mcpgreen.server.http.verifiers import CannotVerify, Verifier, is_a_refusal
-from mcpgreen.server.principal import identity_of, scopes_of
+from mcpgreen.server.principal import (
+    Account,
+    account_of,
+    identity_of,
+    is_named_by,
+    scopes_of,
+    user_of,
+)
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
@@ -28,6 +35,9 @@ class Caller:
 
     # Whether its token has shown a scope that the operator has chosen for this endpoint.
     has_required_scopes = False
+    # Rate limits and the access log go by this. Sessions and tasks go by `identity`, so a token
+    # with few rights cannot reach what its user began with another.
+    account: Account | None = None
 
     def __init__(self, environ: Environ, principal: Any = None, identity: str = "") -> None:
         self.environ = environ
@@ -39,7 +49,7 @@ class Caller:
 
     def is_principal(self, principal: Any) -> bool:
         """Whether this is that principal."""
-        return bool(self.identity == identity_of(principal) or self.principal == principal)
+        return is_named_by(self, principal) or bool(self.principal == principal)
 
 
 class Auth:
@@ -83,20 +93,20 @@ class Auth:
         if scheme.lower() != "bearer" or not token:
             raise self._challenge(environ, 401, None, "A bearer token is required.")
         try:
-            principal = service.around(lambda: self._verify(verify, token, environ))
+            principal, account = service.around(lambda: self._look_up(verify, token, environ))
         except CannotVerify:
             raise Refusal(503, "Tokens cannot be checked now.", {"Retry-After": "5"}) from None
         except Exception as error:
             text = f"Internal error (reference {service.report_failure('verify_token', error)})."
             raise Refusal(500, text, code=INTERNAL_ERROR) from None
-        if not _is_somebody(principal):
+        if principal is None:
             raise self._challenge(environ, 401, "invalid_token", "The token is not valid.")
         if self._scopes and not scopes_of(principal).issuperset(self._scopes):
             text = f"The token needs these scopes: {' '.join(self._scopes)}."
             raise self._challenge(environ, 403, "insufficient_scope", text)
         identity = identity_of(principal) or "#" + hashlib.sha256(token.encode()).hexdigest()
         caller = Caller(environ, principal, identity)
-        caller.has_required_scopes = bool(self._scopes)
+        caller.account, caller.has_required_scopes = account, bool(self._scopes)
         return caller
 
     def metadata(self, environ: Environ, path: str) -> Json:
@@ -111,6 +121,13 @@ class Auth:
     def step_up(self, environ: Environ, scopes: Iterable[str]) -> dict[str, str]:
         """Return the headers of a 403 for a request that needs these scopes too."""
         return self._headers(environ, "insufficient_scope", scopes)
+
+    def _look_up(
+        self, verify: Callable[[str], Any], token: str, environ: Environ
+    ) -> tuple[Any, Account | None]:
+        """Reading a token's `user` may query the database, so this runs in the `around` hooks."""
+        principal = self._verify(verify, token, environ)
+        return (principal, account_of(principal)) if _is_somebody(principal) else (None, None)
 
     def _verify(self, verify: Callable[[str], Any], token: str, environ: Environ) -> Any:
         try:
@@ -147,8 +164,10 @@ class Auth:
 
 
 def _is_somebody(principal: Any) -> bool:
-    """An empty dict, an empty QuerySet and Django's AnonymousUser are all ways of saying no."""
+    """An empty dict or QuerySet, AnonymousUser and an inactive user are all ways of saying no."""
     if inspect.isawaitable(principal) or getattr(principal, "is_authenticated", True) is False:
+        return False
+    if not getattr(user_of(principal), "is_active", True):
         return False
     return type(principal) is int or bool(principal)
 

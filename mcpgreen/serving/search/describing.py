@@ -57,7 +57,8 @@ def _argument(properties: Json, path: str) -> Any:
     for each in inner:
         if rest and object_at(each, "properties"):
             return _argument(each["properties"], rest)
-        inner += [b for b in (each.get("items"), *each.get("anyOf", ())) if isinstance(b, dict)]
+        choices = each["anyOf"] if isinstance(each.get("anyOf"), list) else ()
+        inner += [b for b in (each.get("items"), *choices) if isinstance(b, dict)]
     raise ToolError(f"There is no argument {path!r:.100}.")
 
 

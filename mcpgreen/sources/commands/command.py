@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Callable, NamedTuple
 
-from mcpgreen.errors import ToolError
+from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.server.features.context import Context
@@ -63,6 +63,25 @@ class Command(NamedTuple):
     def tool_name(self) -> str:
         """Its name, with `_` for what a tool's name cannot hold."""
         return re.sub(r"[^A-Za-z0-9_.-]+", "_", self.name)
+
+    @property
+    def as_typed(self) -> str:
+        """Its name, with spaces before its subcommands."""
+        words = [level.word for level in self.levels if level.word is not None]
+        before = self.name.removesuffix("_".join(words))
+        return " ".join([before.removesuffix("_"), *words]).strip() if words else self.name
+
+
+def check_names(commands: Iterable[Command]) -> None:
+    """Raise ConfigError if two commands would be tools of one name."""
+    seen: dict[str, str] = {}
+    for command in commands:
+        first = seen.setdefault(command.tool_name, command.as_typed)
+        if first != command.as_typed:
+            raise ConfigError(
+                f"The commands {first!r} and {command.as_typed!r} would both be the tool "
+                f"{command.tool_name}. Rename one, or leave it out."
+            )
 
 
 class PrivilegedTools(Source):

@@ -16,7 +16,7 @@ from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.background import on_a_thread
-from mcpgreen.runtime.diagnostics import report, report_exception
+from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
 from mcpgreen.server.features.context import Context
@@ -28,6 +28,7 @@ from mcpgreen.sources.openapi.operations import VARIABLE, Operation
 from mcpgreen.sources.openapi.requests import ACCEPT, Request, request_for
 
 SEARCH_ABOVE = 40
+GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."
 OTHER_PATH = "With these arguments, the path would be another operation's."
 _ANNOTATIONS = {
     "GET": {"readOnlyHint": True, "idempotentHint": True},
@@ -140,6 +141,8 @@ class Api(Source):
         response = self._send(
             request._replace(path=base_path + request.path, headers=headers), invocation.context
         )
+        if response.status == 401 and not invocation.context.is_remote:
+            report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
         try:
             return results.result_of(response, invocation.name, select, self.headers.values())
         except RecursionError:

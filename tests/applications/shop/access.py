@@ -69,3 +69,8 @@ class MayWrite(IsAuthenticated):
         is_read_only = isinstance(request.auth, Key) and not request.auth.may_write
         may = request.method in SAFE_METHODS or not is_read_only
         return may and super().has_permission(request, view)
+
+
+def pair_of(token):
+    key = key_of(token)
+    return key and (key.user, key)
