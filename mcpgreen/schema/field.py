@@ -55,8 +55,9 @@ def keywords_from(markers: Iterable[Any], schema: Json) -> Json:
     keywords: Json = {}
     names = list(_KEYWORDS.items())
     # Each type has its own keywords for length, so a union may need several.
-    for option in schema.get("anyOf", [schema]):
-        if option.get("type") != "null":
+    options = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
+    for option in options:
+        if len(options) == 1 or not _has_fixed_size(option):
             noun = _LENGTH_NOUNS.get(str(option.get("type")), "Length")
             names += [("min_length", f"min{noun}"), ("max_length", f"max{noun}")]
     for marker in markers:
@@ -74,3 +75,9 @@ def keywords_from(markers: Iterable[Any], schema: Json) -> Json:
                 elif hasattr(value, "as_integer_ratio"):
                     keywords[keyword] = float(value)  # type: ignore[arg-type]
     return keywords
+
+
+def _has_fixed_size(schema: Json) -> bool:
+    """Whether it is a record or a tuple, for which a length in a union cannot be meant."""
+    is_record = "properties" in schema and not schema.get("additionalProperties")
+    return is_record or schema.get("minItems", -1) == schema.get("maxItems")

@@ -137,7 +137,7 @@ class Watchdog:
         if now >= self.deadline or overdue > UNWIND_SECONDS:
             abort(self._service)
             self._flush()
-        if call is not None and call.shields:
+        if call is not None and call.holds_up_shutdown:
             overdue -= drain_timeout
         if overdue > 2 * UNWIND_SECONDS:
             _exit_without(name, self._service.stop)

@@ -1,7 +1,7 @@
 import click
 import pytest
 
-from mcpgreen import Client, ConfigError, RpcError
+from mcpgreen import Client, ConfigError, RpcError, Server
 from tests.applications import programs
 
 STOCKTAKE = ["--django", "shop.settings", "--command", "stocktake,check"]
@@ -136,11 +136,12 @@ def test_an_unknown_command_is_named(refusal):
 
 
 @pytest.mark.parametrize("other", ["db_drop", "db:drop"])
-def test_two_commands_cannot_be_one_tool(server, other):
+def test_two_commands_that_would_be_one_tool_are_named(server, connect, caplog, other):
     group = click.Group("db", [click.Command("drop")])
-    program = click.Group("shop", [group, click.Command(other)])
-    with pytest.raises(
-        ConfigError, match=f"'db drop' and '{other}' would both be the tool db_drop"
-    ):
-        server.expose_cli(program)
-    assert server.expose_cli(program, exclude=["db drop"]) == ["db_drop"]
+    program = click.Group("shop", [group, click.Command(other, help="The later")])
+    assert Server("chosen").expose_cli(program, exclude=["db drop"]) == ["db_drop"]
+    assert caplog.messages == []
+    server.expose_cli(program)
+    (warning,) = caplog.messages
+    assert f"'db drop' is not served, because '{other}' is the tool db_drop" in warning
+    assert [tool.description for tool in connect(server).tools()] == ["The later"]

@@ -245,6 +245,27 @@ def test_a_request_that_trickles_in_is_ended_and_its_rest_is_not_served(impatien
     assert [int(part[:3]) for part in answers.split(b"HTTP/1.1 ")[1:]] == [status]
 
 
+@pytest.mark.parametrize("io_timeout", [0, 60])
+def test_the_rest_of_a_body_that_came_after_the_idle_limit_is_not_served(target, io_timeout):
+    source = f"""
+        from gevent import monkey
+        monkey.patch_all()
+        from {target.stem} import server
+        from mcpgreen.server.http import connection, standalone
+        connection._IDLE_SECONDS = 0.5
+        standalone.serve_http(server.wsgi_app(io_timeout={io_timeout}), "127.0.0.1", 0)
+    """
+    program = write(target.with_name("idle.py"), source)
+    with Site(sys.executable, program) as site, connect(site) as connection:
+        connection.sendall(f"{HEAD}Content-Length: 10\r\n\r\n".encode())
+        answers = connection.recv(65_536)
+        with contextlib.suppress(ConnectionError):
+            connection.sendall(b"x" * 10 + REQUEST.encode())
+            while data := connection.recv(65_536):
+                answers += data
+    assert [int(part[:3]) for part in answers.split(b"HTTP/1.1 ")[1:]] == [400]
+
+
 def test_a_connection_may_idle_for_longer_than_a_request_may_take(impatient):
     with connect(impatient) as connection:
         for _ in range(2):

@@ -210,8 +210,11 @@ def test_a_worker_that_serves_one_request_at_a_time_holds_no_stream(stack):
         b"Content-Length: 1\r\nContent-Length: 2\r\n",
         b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n",
         b"Name: value\r\n" * 101,
+        b"Name: a\r\r\nContent-Length: 5\r\n",
+        b"Name: a\rContent-Length: 5\r\n",
+        b"From nobody\r\n",
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_malformed_headers_are_refused(site, fields):
     with socket.create_connection(("127.0.0.1", site.port), PATIENCE) as connection:

@@ -98,6 +98,26 @@ def test_a_slow_handler_does_not_hold_the_answer_and_may_finish_at_shutdown(serv
     assert wire.stderr == ""
 
 
+@pytest.mark.parametrize("flags", [(), ("--no-patch",)])
+def test_a_report_that_never_ends_does_not_hold_up_the_exit(serve, flags):
+    source = f"""
+    import logging, time
+
+    class Stuck(logging.Handler):
+        def handle(self, record):
+            if record.levelno >= logging.ERROR:
+                time.sleep(3600)
+
+    logging.getLogger("mcpgreen").addHandler(Stuck())
+    {BOOM}
+    """
+    wire = serve(source, *flags)
+    assert "reference" in text(wire.call("boom"))
+    wire.process.terminate()
+    # A shield in the handler itself would be given the whole `drain_timeout`.
+    assert wire.process.wait(PATIENCE / 2) == 0
+
+
 @pytest.mark.parametrize("raise_errors", [False, True])
 def test_a_slow_error_tracker_does_not_hold_the_answer(server, connect, raise_errors):
     answered, tracked, records = threading.Event(), queue.Queue(), queue.Queue()

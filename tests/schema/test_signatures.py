@@ -378,6 +378,21 @@ def test_a_length_bounds_a_list_wherever_it_stands_in_a_union(hint):
         signature.bind({"x": [1, 2]})
 
 
+def test_a_length_in_a_union_does_not_count_the_fields_of_a_record():
+    @attrs.define
+    class Point:
+        x: int
+        y: int
+
+    def tool(place: Annotated[Union[str, Point, tuple[int, int]], Field(min_length=3)]): ...
+
+    signature = Signature(tool, Context)
+    assert signature.bind({"place": {"x": 1, "y": 2}}) == {"place": Point(1, 2)}
+    assert signature.bind({"place": [1, 2]}) == {"place": (1, 2)}
+    with pytest.raises(BadArguments, match="minLength 3"):
+        signature.bind({"place": "ab"})
+
+
 def test_an_optional_field_of_a_model_keeps_its_own_description():
     class Address(pydantic.BaseModel):
         """A postal address."""

@@ -230,6 +230,23 @@ def test_cancelling_is_false_when_the_server_refuses(site, gate, stack):
     assert pending.result(10).text == "done"
 
 
+@pytest.mark.parametrize("wraps", [False, True])
+def test_a_refusal_to_cancel_passes_back_through_an_extension(server, connect, wraps):
+    def refuse(request, proceed):
+        if request.method == "tasks/cancel":
+            raise RpcError(-32000, "Not now.")
+        return proceed()
+
+    server.add_extension(Extension(wrap=refuse))
+    released = threading.Event()
+    server.tool(name="job", task=True)(lambda: released.wait(10))
+    passing = Extension(wrap=lambda request, proceed: proceed())
+    pending = connect(server, extensions=[passing] * wraps).submit_tool("job")
+    assert pending.task_id
+    assert not pending.cancel()
+    released.set()
+
+
 def test_a_server_that_is_slow_to_start_keeps_its_tasks(gate):
     with Client.stdio("sh", ["-c", 'sleep 2.2; exec "$@"', "sh", *SERVE, JOBS]) as client:
         assert client.protocol_version == STATELESS

@@ -42,6 +42,9 @@ class _CallScope(Scope):
 class BackgroundCall(PendingCall[Any]):
     """Safe from any thread."""
 
+    # The extension's request, once that has become a task.
+    _request: PendingCall[Any] | None = None
+
     def start(self) -> BackgroundCall:
         """Begin the call, without waiting for it to be sent."""
         session, scope = self.session, _CallScope()
@@ -61,12 +64,13 @@ class BackgroundCall(PendingCall[Any]):
             callback_source.set(session.notifications)
             try:
                 scope.check()
-                self._end(call(self._connector, *request, on_task=self._take_task_id))
+                self._end(call(self._connector, *request, on_task=self._take_task))
             except BaseException as error:
                 self._end(error)
             finally:
                 unfinished.discard(scope)
-                self._finished.settle(None)
+                cancelling = self._request and self._request.cancelling
+                self._finished.settle(None, cancelling.error if cancelling else None)
 
         context, reactor = contextvars.copy_context(), session.connection.reactor
         if reactor.green:
@@ -75,7 +79,11 @@ class BackgroundCall(PendingCall[Any]):
             threads.submit(lambda: context.run(run), or_else=reactor.spawn)
         return self
 
+    def _take_task(self, request: PendingCall[Any], task_id: str) -> None:
+        self._request = request
+        self._take_task_id(task_id)
+
     def _stop(self, reason: str) -> None:
         self._scope.mark_cancelled()
         if self._task_id is not None:
-            self._cancelling = self._finished
+            self.cancelling = self._finished

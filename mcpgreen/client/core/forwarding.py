@@ -109,7 +109,7 @@ class _ForwardedCall(InFlight):
     ) -> None:
         super().__init__(connector, method, params, timeout, caller.progress)
         self.caller_key = caller.key
-        self.on_task = lambda task_id: caller.become_task()
+        self.on_task = lambda *_: caller.become_task()
         self._caller = caller
         self._log_level = caller.log_level
         # Progress and logs go here too, to keep their order. `_has_room` bounds those.

@@ -36,7 +36,7 @@ def call(
     timeout: float | None = None,
     on_progress: OnProgress | None = None,
     needs: str | None = None,
-    on_task: Callable[[str], Any] | None = None,
+    on_task: Callable[[PendingCall[Any], str], Any] | None = None,
 ) -> Json:
     """Make a call through the client's extensions, and wait for its result.
 
@@ -238,8 +238,8 @@ class InFlight(PendingCall[Any], Outgoing):
     def _stop(self, reason: str) -> None:
         session = self.session
         if self._following is not None:
-            self._cancelling = Outcome()
-            session.run_callback(partial(self._cancelling.capture, self._following.cancel))
+            self.cancelling = Outcome()
+            session.run_callback(partial(self.cancelling.capture, self._following.cancel))
         elif not self._may_become_a_task():
             session.cancel(self.id, reason)
         elif session.connection.per_request:

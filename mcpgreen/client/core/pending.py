@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from functools import partial
 from time import monotonic
 from typing import Any, Callable, Generic, TypeVar
 
@@ -38,9 +37,9 @@ class PendingCall(Generic[T]):
     _keep_alive: Any = None
     _task_id: str | None = None
     # Once its task is being cancelled: that request's outcome.
-    _cancelling: Outcome[Any] | None = None
-    # Told the id, if the server answers with a task.
-    on_task: Callable[[str], Any] | None = None
+    cancelling: Outcome[Any] | None = None
+    # Given this call and the id, if the server answers with a task.
+    on_task: Callable[[PendingCall[Any], str], Any] | None = None
 
     def __init__(
         self,
@@ -92,11 +91,11 @@ class PendingCall(Generic[T]):
         """
         if not self._abort(RequestCancelled(f"The call to {self._label} was cancelled.")):
             return False
-        if self._cancelling is None:
+        if self.cancelling is None:
             return True
         # The program may be about to exit, and the task would outlive it.
-        self._cancelling.ready.wait(_CANCEL_SECONDS)
-        return self._cancelling.error is None
+        self.cancelling.ready.wait(_CANCEL_SECONDS)
+        return self.cancelling.error is None
 
     def raw_result(self, timeout: float | None = None) -> Json:
         """Wait for the result as JSON. Whatever interrupts the wait cancels the call."""
@@ -147,7 +146,7 @@ class PendingCall(Generic[T]):
     def _take_task_id(self, task_id: str) -> None:
         self._task_id = task_id
         # A job, so that no waiter can miss it.
-        self._post(partial(self.on_task or str, task_id))
+        self._post(lambda: self.on_task and self.on_task(self, task_id))
 
     def _wait(self, give_up_at: float, for_an_id: bool = False) -> None:
         scope, ended = current_scope.get(), self.ended
@@ -196,9 +195,9 @@ class PendingCall(Generic[T]):
         client = self._keep_alive
         self._end(error)
         self._stop(str(error))
-        if self._cancelling is not None:
+        if self.cancelling is not None:
             # A client that nothing refers to is closed, and this one has yet to tell the server.
-            self._cancelling.ready.when_set(lambda: client)
+            self.cancelling.ready.when_set(lambda: client)
         return self._outcomes[0] is error
 
     def _end(self, outcome: Json | BaseException) -> None:

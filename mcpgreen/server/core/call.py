@@ -65,6 +65,7 @@ class Call(Scope):
     record: Any = None
     error: BaseException | None = None
     timeout_answer: Json | RpcError | None = None
+    _is_reporting = False
     _on_stop: Callable[[], None] | None = None
     # An exception, and the one that clients see in its place.
     _explained: tuple[BaseException, BaseException] | None = None
@@ -94,6 +95,11 @@ class Call(Scope):
     @property
     def has_ended(self) -> bool:
         return self.greenlet is None
+
+    @property
+    def holds_up_shutdown(self) -> bool:
+        """Whether its handler is in a shield. That around a failure's report does not count."""
+        return self.shields > 0 and not self._is_reporting
 
     def trace_context(self) -> dict[str, str]:
         return trace_fields(self.request.params, self.request.route.caller)
@@ -359,6 +365,7 @@ class Call(Scope):
         if self.record is not None:
             self.error = error
         # A log handler that sleeps is at a safe point, and a cancellation would lose the report.
+        self._is_reporting = True
         self.shields += 1
         try:
             if self._explained is not None and self._explained[0] is error:

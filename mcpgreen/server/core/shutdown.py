@@ -42,7 +42,7 @@ def drain(service: Service, deadline: Callable[[], float], waits_for_threads: bo
     patience = monotonic() + (service.settings.drain_timeout or FOREVER)
     soon = monotonic() + UNWIND_SECONDS
     scheduler.wait_until_idle(
-        lambda: patience if any(call.shields for call in calls_of(service)) else soon
+        lambda: patience if any(call.holds_up_shutdown for call in calls_of(service)) else soon
     )
     for label in sorted({call.label for call in calls_of(service)}):
         report(f"Stopping while {label} is still running.")

@@ -41,15 +41,32 @@ class _Input(io.RawIOBase):
         if self._has_timed_out:
             # What comes now is the rest of a request, and must not be taken for another.
             return 0
-        if self.patience is None:
-            return self._socket.recv_into(buffer)
-        began = monotonic()
-        with gevent.Timeout(max(self.patience, 0), False):
-            size = self._socket.recv_into(buffer)
-            self.patience -= monotonic() - began
-            return size
+        try:
+            if self.patience is None:
+                return self._socket.recv_into(buffer)
+            began = monotonic()
+            with gevent.Timeout(max(self.patience, 0), False):
+                size = self._socket.recv_into(buffer)
+                self.patience -= monotonic() - began
+                return size
+        except socket.timeout:
+            self._has_timed_out = True
+            raise
         self._has_timed_out = True
         raise TimeoutError("the client is too slow")
+
+
+class _Lines:
+    """The lines of a head. The standard parser would take a lone CR for the end of one."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def readline(self, limit: int = -1, /) -> bytes:
+        line: bytes = self._stream.readline(limit)
+        if b"\r" in line.removesuffix(b"\r\n"):
+            raise ValueError("A header has a carriage return in it.")
+        return line
 
 
 class _Head(HTTPMessage):
@@ -64,16 +81,16 @@ class _Headers:
     status = ""
 
     def __init__(self, stream: Any, http_version: str) -> None:
-        head = parse_headers(stream, _Head)
+        head = parse_headers(_Lines(stream), _Head)
         fields = list(head.raw_items())
         self.headers = list(map(":".join, fields))
         # The parser's own `get` searches every header, and is asked eight times a request.
         self._by_name = {name.lower(): value for name, value in reversed(fields)}
         self.typeheader = self._by_name.get("content-type")
         # The parser forgives what a proxy may have read another way.
-        text = "".join(self.headers)
+        is_whole = not (head.defects or head.get_payload() or head.get_unixfrom())
         lengths = [name for name, _ in fields if name.lower() in _BODY_LENGTHS]
-        if head.defects or len(lengths) > 1 or "\n" in text or "\r" in text:
+        if not is_whole or len(lengths) > 1 or "\n" in "".join(self.headers):
             raise ValueError("A header is malformed, or the length of the body is given twice.")
         # If the server cannot tell where the body ends, it takes the rest for another request.
         if (coding := self._by_name.get("transfer-encoding")) is not None:

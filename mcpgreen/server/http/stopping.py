@@ -102,7 +102,7 @@ class StopWatch:
             for call in set(calls_of(self._service)) - interrupted:
                 interrupted.add(call)
                 self._service.reactor.call_soon(call.throw_cancelled)
-        elif self._main_thread is not None and not blocker.shields and blocker not in interrupted:
+        elif not (self._main_thread is None or blocker.holds_up_shutdown or blocker in interrupted):
             report(f"Interrupting {name}, which does not yield.")
             interrupted.add(blocker)
             self._to_interrupt = blocker

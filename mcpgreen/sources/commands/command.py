@@ -9,9 +9,10 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Callable, NamedTuple
 
-from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.results import ToolResult
+from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.features.tools import Tool
@@ -72,15 +73,16 @@ class Command(NamedTuple):
         return " ".join([before.removesuffix("_"), *words]).strip() if words else self.name
 
 
-def check_names(commands: Iterable[Command]) -> None:
-    """Raise ConfigError if two commands would be tools of one name."""
+def report_clashes(commands: Iterable[Command]) -> None:
+    """Warn of two commands that would be tools of one name. The later one is served."""
     seen: dict[str, str] = {}
     for command in commands:
-        first = seen.setdefault(command.tool_name, command.as_typed)
-        if first != command.as_typed:
-            raise ConfigError(
-                f"The commands {first!r} and {command.as_typed!r} would both be the tool "
-                f"{command.tool_name}. Rename one, or leave it out."
+        earlier = seen.get(command.tool_name, command.as_typed)
+        seen[command.tool_name] = command.as_typed
+        if earlier != command.as_typed:
+            report(
+                f"The command {earlier!r} is not served, because {command.as_typed!r} is the tool "
+                f"{command.tool_name} too. Rename one, or leave it out."
             )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.messages import as_list
-from mcpgreen.sources.commands.command import Command, check_names
+from mcpgreen.sources.commands.command import Command, report_clashes
 from mcpgreen.sources.commands.from_argparse import commands_of_program
 from mcpgreen.sources.commands.from_click import commands_of_click, is_click
 
@@ -33,5 +33,5 @@ def commands_of(
     if not chosen:
         names = ", ".join(each.name for each in commands) or "none"
         raise ConfigError(f"No command is left to serve. The program has: {names}.")
-    check_names(chosen)
+    report_clashes(chosen)
     return [each._replace(name=each.tool_name) for each in chosen]
