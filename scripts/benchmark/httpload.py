@@ -7,7 +7,6 @@ import os
 import re
 import selectors
 import socket
-import statistics
 import subprocess
 import time
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from typing import NamedTuple
 
 import orjson
 
-from benchmark.turns import turns
+from benchmark.turns import medians, turns
 from benchmark.wire import STATELESS_META, text_of
 
 CONNECTIONS = 50
@@ -68,7 +67,7 @@ def in_turns(
         for _ in range(spells.warm_up + spells.timed):
             for name in turns(connections):
                 rates[name].append(_keep_busy(connections[name], servers[name][1], spells.seconds))
-    return {name: statistics.median(each[spells.warm_up :]) for name, each in rates.items()}
+    return medians(rates, spells.warm_up)
 
 
 @contextlib.contextmanager

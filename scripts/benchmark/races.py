@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from time import perf_counter
 
 from benchmark import contestants, httpload
-from benchmark.turns import RANDOM, turns
+from benchmark.turns import RANDOM, medians, turns
 from benchmark.wire import Wire
 
 Samples = Iterator[tuple[str, str, float]]
@@ -34,8 +34,8 @@ def _median_round_trips(wires: dict[str, Wire]) -> dict[str, float]:
         for name in turns(wires):
             wire = wires[name]
             calls = [(wire.call("add", a=n, b=1), str(n + 1)) for n in range(_SPELL)]
-            times[name] += [wire.round_trip(*call) for call in calls]
-    return {name: statistics.median(each[_WARM_UP_CALLS:]) for name, each in times.items()}
+            times[name].append(statistics.median(wire.round_trip(*call) for call in calls))
+    return medians(times, _WARM_UP_CALLS // _SPELL)
 
 
 def _naps(wire: Wire, count: int, seconds: float) -> float:
@@ -163,9 +163,9 @@ def client() -> Samples:
             for name in turns(clients):
                 clients[name].stdin.write(b"%d\n" % _SPELL)
                 clients[name].stdin.flush()
-                times[name] += json.loads(clients[name].stdout.readline())
-        for name, each in times.items():
-            yield "client call", name, statistics.median(each[_WARM_UP_CALLS:]) * 1e6
+                times[name].append(statistics.median(json.loads(clients[name].stdout.readline())))
+        for name, seconds in medians(times, _WARM_UP_CALLS // _SPELL).items():
+            yield "client call", name, seconds * 1e6
 
 
 def http() -> Samples:

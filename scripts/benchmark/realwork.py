@@ -12,7 +12,7 @@ import orjson
 from benchmark import contestants, httpload
 from benchmark.database import postgres
 from benchmark.races import Samples
-from benchmark.turns import turns
+from benchmark.turns import medians, turns
 from benchmark.wire import Wire, text_of
 
 _TABLE = """
@@ -63,9 +63,10 @@ def over_stdio() -> Samples:
             times: dict[str, list[float]] = {name: [] for name in wires}
             for _ in range(_SPELLS):
                 for name in turns(wires):
-                    times[name] += [_checked_call(wires[name], tool) for _ in range(spell)]
-            for name, each in times.items():
-                yield tool, name, statistics.median(each[len(each) // 3 :]) * 1e6
+                    calls = [_checked_call(wires[name], tool) for _ in range(spell)]
+                    times[name].append(statistics.median(calls))
+            for name, seconds in medians(times, _SPELLS // 3).items():
+                yield tool, name, seconds * 1e6
 
 
 def over_http() -> Samples:

@@ -103,6 +103,11 @@ def _cell(samples: list[float] | None) -> str:
     return f"{_number(median)} ±{(max(samples) - min(samples)) / 2 / median:.0%}"
 
 
+def _ratio(these: list[float], those: list[float]) -> float:
+    """Compare round by round, since the machine's speed differs from one round to the next."""
+    return statistics.median(this / that for this, that in zip(these, those))
+
+
 def _table(heading: list[str], rows: list[list[str]]) -> str:
     lines = [heading, ["---"] + ["---:"] * (len(heading) - 1), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
@@ -116,8 +121,8 @@ def tables(results: Results) -> str:
     targets = []
     for key, rival, goal in TARGETS:
         if rival in results.get(key, {}):
-            ours, theirs = (statistics.median(results[key][n]) for n in ("mcpgreen", rival))
-            lead = ours / theirs if key in HIGHER_IS_BETTER else theirs / ours
+            ours, theirs = results[key]["mcpgreen"], results[key][rival]
+            lead = _ratio(ours, theirs) if key in HIGHER_IS_BETTER else _ratio(theirs, ours)
             label = MEASURES[key].partition(" (")[0]
             aim = f"{goal:.2f} (within 10%)" if goal == WITHIN_10_PERCENT else f"{goal}"
             targets.append([label, rival, aim, f"{lead:.2f}", "yes" if lead >= goal else "no"])
@@ -129,7 +134,7 @@ def tables(results: Results) -> str:
     pairs = []
     for key in (key for key in PAIRS if key in results):
         (label, most), base, measured = (PAIRS[key], results[key]["base"], results[key]["measured"])
-        times = statistics.median(measured) / statistics.median(base)
+        times = _ratio(measured, base)
         holds = "yes" if times <= most else "no"
         pairs.append([label, _cell(base), _cell(measured), f"{most}", f"{times:.2f}", holds])
     with_redis = []
