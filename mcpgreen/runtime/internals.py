@@ -355,6 +355,18 @@ def running_loop_functions(events: Any) -> tuple[Any, Any] | None:
     return (events._get_running_loop, events._set_running_loop) if is_whole else None
 
 
+def before_a_loop_runs(events: Any, action: Callable[[], None]) -> None:
+    """Have `action` called whenever a loop is about to run, on that loop's thread."""
+    set_running = events._set_running_loop
+
+    def act_and_set(loop: Any) -> None:
+        if loop is not None:
+            action()
+        set_running(loop)
+
+    events._set_running_loop = act_and_set
+
+
 def running_task_swapper() -> Callable[[Any, Any], Any]:
     """Return `swap(running_loop, task)`, which sets the thread's asyncio task and gives the last.
 

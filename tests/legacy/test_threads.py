@@ -177,6 +177,66 @@ def test_overlapping_calls_may_be_the_first_to_import_asyncio(serve):
     assert [text(wire.reply(id)) for id in calls] == ["slept", "slept"]
 
 
+def test_switches_are_traced_only_once_the_main_thread_has_run_a_loop(serve):
+    wire = serve("""
+        import asyncio, greenlet, threading
+
+        BOTH = threading.Barrier(2)
+
+        @server.tool
+        def is_traced():
+            return greenlet.gettrace() is not None
+
+        @server.tool(thread=True)
+        def on_a_thread():
+            return asyncio.run(asyncio.sleep(0, "slept"))
+
+        @server.tool
+        def overlap():
+            async def main():
+                ours = asyncio.get_running_loop()
+                BOTH.wait()
+                return asyncio.get_running_loop() is ours
+            return asyncio.run(main())
+    """)
+    assert text(wire.call("on_a_thread")) == "slept"
+    assert text(wire.call("is_traced")) == "false"
+    calls = [wire.start("overlap"), wire.start("overlap")]
+    assert [text(wire.reply(id)) for id in calls] == ["true", "true"]
+    assert text(wire.call("is_traced")) == "true"
+
+
+@pytest.mark.parametrize("first", ["", "import uvloop"])
+def test_each_greenlet_has_its_own_uvloop(first):
+    run_python(f"""
+        {first}
+        import mcpgreen
+        mcpgreen.patch()
+        import asyncio, gevent, uvloop
+
+        async def main():
+            ours = asyncio.get_running_loop()
+            gevent.sleep(0)
+            return asyncio.get_running_loop() is ours
+
+        both = [gevent.spawn(uvloop.new_event_loop().run_until_complete, main()) for _ in "ab"]
+        assert [each.get() for each in both] == [True, True]
+    """)
+
+
+@pytest.mark.parametrize("line, expected", [("", "2000"), ("gc.set_threshold(700)", "700")])
+def test_a_program_may_choose_its_own_threshold_for_the_collector(serve, line, expected):
+    wire = serve(f"""
+        import gc
+        {line}
+
+        @server.tool
+        def threshold():
+            return gc.get_threshold()[0]
+    """)
+    assert text(wire.call("threshold")) == expected
+
+
 def test_setting_an_event_lets_no_other_greenlet_run():
     run_python("""
         import mcpgreen

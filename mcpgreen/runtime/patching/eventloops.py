@@ -2,10 +2,12 @@
 
 asyncio keeps the running loop for the whole thread. While one call waits inside `asyncio.run`, the
 others would find its loop running: their own `asyncio.run` would fail, and so would Django's ORM.
-So once asyncio has been imported, the running loop and its task are swapped at every switch of
-greenlet.
+So the running loop and its task are swapped at every switch of greenlet.
 
-Only the hub's thread may call this.
+That slows every call, and Django and redis-py import asyncio without using it. So if we see it
+being imported, the swapping starts only when the main thread first runs a loop.
+
+Only the main thread may call this.
 """
 
 from __future__ import annotations
@@ -15,17 +17,41 @@ from typing import Any
 
 import greenlet
 
-from mcpgreen.runtime import internals
+from mcpgreen.runtime import internals, native
+from mcpgreen.runtime.patching.imports import after_import
 
-is_installed = False
+# Whether the swapping has started, or will with the first loop.
+is_mended = False
+_is_swapping = False
 
 
-def install() -> None:
-    """Start swapping. Call it once `asyncio.events` has been imported."""
-    global is_installed
-    if (functions := internals.running_loop_functions(sys.modules["asyncio.events"])) is None:
+def mend() -> None:
+    """Mend asyncio now, or else as soon as it has been imported."""
+    if "asyncio.events" in sys.modules:
+        # A loop may be running already, and uvloop keeps the functions that it found at its import.
+        start_swapping()
+    else:
+        after_import("asyncio.events", _wait_for_a_loop)
+
+
+def _wait_for_a_loop(events: Any) -> None:
+    global is_mended
+    is_mended = True
+
+    def start_on_the_main_thread() -> None:
+        if not _is_swapping and native.is_main_thread():
+            start_swapping()
+
+    internals.before_a_loop_runs(events, start_on_the_main_thread)
+
+
+def start_swapping() -> None:
+    """Do nothing if it has started, or if `asyncio.events` is still being imported."""
+    global is_mended, _is_swapping
+    functions = internals.running_loop_functions(sys.modules["asyncio.events"])
+    if _is_swapping or functions is None:
         return
-    is_installed = True
+    is_mended = _is_swapping = True
     get_running, set_running = functions
     swap_task = internals.running_task_swapper()
     # By the id of the greenlet, which is also what a patched loop knows as its thread's.

@@ -51,6 +51,7 @@ def mend(find_old_objects: bool = False) -> None:
     from mcpgreen.runtime.patching import (
         alarms,
         children,
+        eventloops,
         locks,
         multiprocess,
         polling,
@@ -68,6 +69,7 @@ def mend(find_old_objects: bool = False) -> None:
         children.mend()
         alarms.mend()
         multiprocess.mend()
+        eventloops.mend()
         polling.mend()
     if find_old_objects and _has_old_objects:
         _has_old_objects = False

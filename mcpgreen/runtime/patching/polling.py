@@ -14,8 +14,6 @@ from typing import Any
 
 from gevent import monkey
 
-from mcpgreen.runtime import native
-from mcpgreen.runtime.patching import eventloops
 from mcpgreen.runtime.patching.imports import after_import
 from mcpgreen.runtime.patching.waits import READ, wait_until_ready
 
@@ -26,9 +24,6 @@ def mend() -> None:
 
 
 def _mend_loops(module: Any) -> None:
-    # Calls that have already begun may be the ones that import it.
-    if native.is_main_thread() and not eventloops.is_installed:
-        eventloops.install()
     base = monkey.get_original("selectors", "DefaultSelector")
     if not hasattr(base, "fileno"):
         return

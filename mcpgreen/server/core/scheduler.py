@@ -150,8 +150,9 @@ class Scheduler:
                 watch.active = True
                 if watch.asleep:
                     watch.wake()
-            if not eventloops.is_installed and "asyncio.events" in sys.modules:
-                eventloops.install()
+            if not eventloops.is_mended and "asyncio.events" in sys.modules:
+                # Its import went unseen, as in a frozen program or one with `threading` unpatched.
+                eventloops.start_swapping()
             runner = greenlet(job.run)
             runner.gr_context = self.context.copy()
             runner.switch()
