@@ -42,6 +42,7 @@ def real_work() -> dict[str, list[str]]:
     return {
         "mcpgreen": [serve, program("serve_real_work.py")],
         "mcp": [MCP_PYTHON, program("serve_mcp.py"), "real"],
+        "bare loop": [*servers()["bare loop"], "real_work"],
     }
 
 

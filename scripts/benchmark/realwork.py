@@ -60,9 +60,11 @@ def over_stdio() -> Samples:
             for name, command in contestants.real_work().items()
         }
         for tool, (spell, _, _) in _CALLS.items():
-            times: dict[str, list[float]] = {name: [] for name in wires}
+            # The bare loop converts nothing, so it can run only the queries.
+            names = [name for name in wires if name != "bare loop" or tool.endswith("query")]
+            times: dict[str, list[float]] = {name: [] for name in names}
             for _ in range(_SPELLS):
-                for name in turns(wires):
+                for name in turns(names):
                     calls = [_checked_call(wires[name], tool) for _ in range(spell)]
                     times[name].append(statistics.median(calls))
             for name, seconds in medians(times, _SPELLS // 3).items():

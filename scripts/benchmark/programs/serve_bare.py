@@ -1,10 +1,10 @@
 """The floor: read a line, call the function, write a line. It checks nothing."""
 
+import importlib
 import json
 import sys
 
-import workload
-
+workload = importlib.import_module(sys.argv[1] if sys.argv[1:] else "workload")
 CAPABILITIES = {"tools": {}}
 SCHEMA = {"type": "object"}
 
