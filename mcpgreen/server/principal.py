@@ -60,8 +60,8 @@ class NamedCaller:
     def __init__(self, principal: Any, is_remote: bool) -> None:
         self._principal = principal
         self.is_remote = is_remote
-        self.identity = identity_of(principal) or "#"
-        self.account = account_of(principal)
+        identity = identity_of(principal)
+        self.identity, self.account = identity or "#", account_of(principal, identity)
 
     def principal_in(self, call: Any) -> Any:
         """Return who is making a call."""
@@ -86,17 +86,18 @@ def identity_of(principal: Any) -> str | None:
     return None
 
 
-def account_of(principal: Any) -> Account | None:
-    """Return who is behind a principal, or None if it has no name. It may query the database."""
+def account_of(principal: Any, identity: str | None) -> Account | None:
+    """Return who is behind a principal, given its `identity_of`. It may query the database."""
     has_subject = _first(principal, "subject", "sub") is not None
-    user = None if has_subject else user_of(principal)
-    # Flask-Login's users have `get_id`, and Django's `get_username`.
-    if key := _ask(user, "get_id"):
-        return Account(identity_of(user) or _keyed(user, key), key)
-    if (identity := identity_of(user) or identity_of(principal)) is None:
+    name = ""
+    if not has_subject and (user := user_of(principal)) is not None:
+        # Flask-Login's users have `get_id`, and Django's `get_username`.
+        if key := _ask(user, "get_id"):
+            return Account(identity_of(user) or _keyed(user, key), key)
+        identity, name = identity_of(user) or identity, _ask(user, "get_username")
+    if identity is None:
         return None
-    unmarked = identity[1:] if identity.startswith(("/", ":")) else identity
-    return Account(identity, _ask(user, "get_username") or unmarked)
+    return Account(identity, name or (identity[1:] if identity[:1] in "/:" else identity))
 
 
 def is_named_by(caller: Any, principal: Any) -> bool:
@@ -148,8 +149,8 @@ def _keyed(model: Any, key: Any) -> str:
 
 
 def _first(principal: Any, *names: str) -> Any:
+    is_mapping = type(principal) is not Principal and isinstance(principal, Mapping)
     for name in names:
-        is_mapping = isinstance(principal, Mapping)
         value = principal.get(name) if is_mapping else getattr(principal, name, None)
         if value is not None:
             return value

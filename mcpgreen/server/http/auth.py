@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import ipaddress
 import re
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import Any, Callable
 from urllib.parse import quote, unquote, urlsplit
 
@@ -20,6 +20,7 @@ from mcpgreen.server.http.refusal import Refusal
 from mcpgreen.server.http.verifiers import CannotVerify, Verifier, is_a_refusal
 from mcpgreen.server.principal import (
     Account,
+    Principal,
     account_of,
     identity_of,
     is_named_by,
@@ -93,20 +94,18 @@ class Auth:
         if scheme.lower() != "bearer" or not token:
             raise self._challenge(environ, 401, None, "A bearer token is required.")
         try:
-            principal, account = service.around(lambda: self._look_up(verify, token, environ))
+            caller = service.around(lambda: self._look_up(verify, token, environ))
         except CannotVerify:
             raise Refusal(503, "Tokens cannot be checked now.", {"Retry-After": "5"}) from None
         except Exception as error:
             text = f"Internal error (reference {service.report_failure('verify_token', error)})."
             raise Refusal(500, text, code=INTERNAL_ERROR) from None
-        if principal is None:
+        if caller is None:
             raise self._challenge(environ, 401, "invalid_token", "The token is not valid.")
-        if self._scopes and not scopes_of(principal).issuperset(self._scopes):
+        if self._scopes and not scopes_of(caller.principal).issuperset(self._scopes):
             text = f"The token needs these scopes: {' '.join(self._scopes)}."
             raise self._challenge(environ, 403, "insufficient_scope", text)
-        identity = identity_of(principal) or "#" + hashlib.sha256(token.encode()).hexdigest()
-        caller = Caller(environ, principal, identity)
-        caller.account, caller.has_required_scopes = account, bool(self._scopes)
+        caller.has_required_scopes = bool(self._scopes)
         return caller
 
     def metadata(self, environ: Environ, path: str) -> Json:
@@ -122,12 +121,15 @@ class Auth:
         """Return the headers of a 403 for a request that needs these scopes too."""
         return self._headers(environ, "insufficient_scope", scopes)
 
-    def _look_up(
-        self, verify: Callable[[str], Any], token: str, environ: Environ
-    ) -> tuple[Any, Account | None]:
+    def _look_up(self, verify: Callable[[str], Any], token: str, environ: Environ) -> Caller | None:
         """Reading a token's `user` may query the database, so this runs in the `around` hooks."""
         principal = self._verify(verify, token, environ)
-        return (principal, account_of(principal)) if _is_somebody(principal) else (None, None)
+        if type(principal) is not Principal and not _is_somebody(principal):
+            return None
+        identity = identity_of(principal)
+        caller = Caller(environ, principal, identity or "#" + sha256(token.encode()).hexdigest())
+        caller.account = account_of(principal, identity)
+        return caller
 
     def _verify(self, verify: Callable[[str], Any], token: str, environ: Environ) -> Any:
         try:
