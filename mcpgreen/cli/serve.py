@@ -5,18 +5,12 @@ from __future__ import annotations
 import gc
 import sys
 
-# Python's own from 3.13. At the earlier 700, the objects of a few dozen calls in flight set off one
-# collection after another, and none finds anything.
-_GC_THRESHOLD = 2000
-
 
 def main(argv: list[str] | None = None) -> int:
     """Patch, take stdin and stdout out of reach, import the target, and serve it."""
     argv = sys.argv[1:] if argv is None else argv
     # Our own imports make little garbage, and collecting it takes a twentieth of the start-up.
     gc.disable()
-    if gc.get_threshold()[0] == 700:
-        gc.set_threshold(_GC_THRESHOLD)
     if "--no-patch" not in argv and "--reload" not in argv:
         from mcpgreen.runtime.patching.mend import patch
 

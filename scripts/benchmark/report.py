@@ -117,6 +117,7 @@ def tables(results: Results) -> str:
     """Write the figures, the targets and the scaling as Markdown."""
     raced = {key: results[key] for key in MEASURES if key in results}
     names = list(dict.fromkeys(name for row in raced.values() for name in row))
+    names.sort(key="bare loop".__eq__)
     figures = [[MEASURES[k], *(_cell(row.get(n)) for n in names)] for k, row in raced.items()]
     targets = []
     for key, rival, goal in TARGETS:

@@ -224,17 +224,19 @@ def test_each_greenlet_has_its_own_uvloop(first):
     """)
 
 
-@pytest.mark.parametrize("line, expected", [("", "2000"), ("gc.set_threshold(700)", "700")])
-def test_a_program_may_choose_its_own_threshold_for_the_collector(serve, line, expected):
-    wire = serve(f"""
-        import gc
-        {line}
+def test_the_first_loop_may_run_under_a_tracer_that_then_leaves(serve):
+    wire = serve("""
+        import asyncio, gevent.util
+
+        with gevent.util.assert_switches():
+            asyncio.run(asyncio.sleep(0.01))
 
         @server.tool
-        def threshold():
-            return gc.get_threshold()[0]
+        def nap():
+            return asyncio.run(asyncio.sleep(0.3, "slept"))
     """)
-    assert text(wire.call("threshold")) == expected
+    calls = [wire.start("nap"), wire.start("nap")]
+    assert [text(wire.reply(id)) for id in calls] == ["slept", "slept"]
 
 
 def test_setting_an_event_lets_no_other_greenlet_run():

@@ -7,7 +7,7 @@ So the running loop and its task are swapped at every switch of greenlet.
 That slows every call, and Django and redis-py import asyncio without using it. So if we see it
 being imported, the swapping starts only when the main thread first runs a loop.
 
-Only the main thread may call this.
+Only the main thread may call `mend` and `start_swapping`. Any thread may import asyncio.
 """
 
 from __future__ import annotations
@@ -22,7 +22,9 @@ from mcpgreen.runtime.patching.imports import after_import
 
 # Whether the swapping has started, or will with the first loop.
 is_mended = False
-_is_swapping = False
+_has_started = False
+# By the id of the greenlet, which is also what a patched loop knows as its thread's.
+_waiting: dict[int, tuple[Any, Any]] = {}
 
 
 def mend() -> None:
@@ -39,7 +41,7 @@ def _wait_for_a_loop(events: Any) -> None:
     is_mended = True
 
     def start_on_the_main_thread() -> None:
-        if not _is_swapping and native.is_main_thread():
+        if native.is_main_thread():
             start_swapping()
 
     internals.before_a_loop_runs(events, start_on_the_main_thread)
@@ -47,25 +49,26 @@ def _wait_for_a_loop(events: Any) -> None:
 
 def start_swapping() -> None:
     """Do nothing if it has started, or if `asyncio.events` is still being imported."""
-    global is_mended, _is_swapping
-    functions = internals.running_loop_functions(sys.modules["asyncio.events"])
-    if _is_swapping or functions is None:
+    global is_mended, _has_started
+    # A profiler that was tracing when we started takes our tracer away with its own.
+    if _has_started and greenlet.gettrace() is not None:
         return
-    is_mended = _is_swapping = True
+    functions = internals.running_loop_functions(sys.modules["asyncio.events"])
+    if functions is None:
+        return
+    is_mended = _has_started = True
     get_running, set_running = functions
     swap_task = internals.running_task_swapper()
-    # By the id of the greenlet, which is also what a patched loop knows as its thread's.
-    waiting: dict[int, tuple[Any, Any]] = {}
 
     def swap(event: str, greenlets: tuple[Any, Any]) -> None:
         loop = get_running()
         if loop is not None:
-            waiting[internals.thread_of_loop(loop) or id(greenlets[0])] = (
+            _waiting[internals.thread_of_loop(loop) or id(greenlets[0])] = (
                 loop,
                 swap_task(loop, None),
             )
-        if waiting:
-            loop, task = waiting.pop(id(greenlets[1]), (None, None))
+        if _waiting:
+            loop, task = _waiting.pop(id(greenlets[1]), (None, None))
             set_running(loop)
             if task is not None:
                 swap_task(loop, task)
