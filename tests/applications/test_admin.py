@@ -2,6 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from mcpgreen import ConnectionFailed
+
 ADMIN = ["--django", "shop.settings", "--admin"]
 
 
@@ -43,9 +45,11 @@ def test_each_user_gets_what_their_own_pages_show(connect):
     assert get(ann, 2).is_error
     assert "no model 'auth.user'" in search(ann, "auth.user").text
     assert "no model 'auth.user'" in get(ann, 1, "auth.user").text
-    for outsider in map(connect, ["guest", "gone"]):
-        refused = [outsider.call_tool("admin_models"), search(outsider), get(outsider, 5)]
-        assert all(result.is_error and "'s hat" not in result.text for result in refused)
+    guest = connect("guest")
+    refused = [guest.call_tool("admin_models"), search(guest), get(guest, 5)]
+    assert all(result.is_error and "'s hat" not in result.text for result in refused)
+    with pytest.raises(ConnectionFailed, match="HTTP 401"):
+        connect("gone")
 
 
 def test_searching_paging_and_filtering_by_what_may_be_seen(on_stdio):
