@@ -221,17 +221,18 @@ def test_a_timeout_cancels_the_task_of_a_client_that_was_not_kept(site, gate, st
         pending.result(10)
 
 
-def test_cancelling_is_false_when_the_server_refuses(site, gate, stack):
+def test_cancelling_warns_when_the_server_refuses(site, gate, stack, caplog):
     owner = stack.enter_context(Client.http(site.url, auth="ann"))
     other = stack.enter_context(Client.http(site.url, auth="bob"))
     pending = owner.submit_tool("job", gate.arguments)
-    assert not other.task(pending.task_id).cancel()
+    assert other.task(pending.task_id).cancel()
+    assert "The task was not cancelled" in caplog.text
     gate.open()
     assert pending.result(10).text == "done"
 
 
 @pytest.mark.parametrize("wraps", [False, True])
-def test_a_refusal_to_cancel_passes_back_through_an_extension(server, connect, wraps):
+def test_a_refusal_to_cancel_passes_back_through_an_extension(server, connect, caplog, wraps):
     def refuse(request, proceed):
         if request.method == "tasks/cancel":
             raise RpcError(-32000, "Not now.")
@@ -243,7 +244,8 @@ def test_a_refusal_to_cancel_passes_back_through_an_extension(server, connect, w
     passing = Extension(wrap=lambda request, proceed: proceed())
     pending = connect(server, extensions=[passing] * wraps).submit_tool("job")
     assert pending.task_id
-    assert not pending.cancel()
+    assert pending.cancel()
+    assert "may still be running" in caplog.text and "Not now." in caplog.text
     released.set()
 
 

@@ -85,17 +85,15 @@ class PendingCall(Generic[T]):
         return self.ended.is_set
 
     def cancel(self) -> bool:
-        """Tell the server to stop; `result()` then raises RequestCancelled.
-
-        Returns False if the call had already ended, or if the request to cancel its task failed.
-        """
+        """Tell the server to stop; `result()` then raises RequestCancelled. False if too late."""
         if not self._abort(RequestCancelled(f"The call to {self._label} was cancelled.")):
             return False
-        if self.cancelling is None:
-            return True
-        # The program may be about to exit, and the task would outlive it.
-        self.cancelling.ready.wait(_CANCEL_SECONDS)
-        return self.cancelling.error is None
+        if self.cancelling is not None:
+            # The program may be about to exit, and the task would outlive it.
+            self.cancelling.ready.wait(_CANCEL_SECONDS)
+            if (error := self.cancelling.error) is not None:
+                logger.warning("The task was not cancelled, and may still be running. %s", error)
+        return True
 
     def raw_result(self, timeout: float | None = None) -> Json:
         """Wait for the result as JSON. Whatever interrupts the wait cancels the call."""
