@@ -164,6 +164,8 @@ def test_failures_at_both_ends_in_spans_and_metrics(server):
             if point.attributes["mcp.method.name"] == "tools/call"
         }
         for scope in resource.scope_metrics
+        # Some versions of the SDK measure themselves too.
+        if scope.scope.name == "mcpgreen"
         for metric in scope.metrics
     }
     known = {("fine", 1), ("crash", 1), ("late", 1)}
