@@ -12,7 +12,9 @@ ENDED = ("completed", "failed", "cancelled")
 # Ours. In a task, the numbers of its last progress report; in a result, the id of its task.
 META_PROGRESS = "mcpgreen/progress"
 META_TASK = "mcpgreen/taskId"
-# In the listings of `wait_for_task` and `cancel_task`, so that a gateway can offer its own instead.
+# The tools that stand in for the extension, where a client lacks it.
+WAIT_TOOL, CANCEL_TOOL = "wait_for_task", "cancel_task"
+# In their listings, so that a gateway can offer its own instead.
 META_TASK_TOOL = "mcpgreen/taskTool"
 
 

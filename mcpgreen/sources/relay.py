@@ -7,7 +7,7 @@ from mcpgreen.client.client import Client
 from mcpgreen.errors import CapabilityError, RpcError, ToolError, UrlElicitationRequired
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LOG_LEVELS, META_CALLER, META_SERVER_INFO, object_at
-from mcpgreen.protocol.tasks import META_TASK, has_tasks
+from mcpgreen.protocol.tasks import CANCEL_TOOL, META_TASK, WAIT_TOOL, has_tasks
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.waiting import Event
@@ -45,7 +45,7 @@ def relay(client: Client, params: Json, ctx: Context) -> Json:
 def _wait_for_task(client: Client, task_id: str, meta: Json, caller: _Caller, ctx: Context) -> Json:
     """Make a job that is "still running" a task of ours, which only this caller can ask about."""
     arguments = {"task_id": task_id}
-    params = {"name": "wait_for_task", "arguments": arguments, "_meta": meta}
+    params = {"name": WAIT_TOOL, "arguments": arguments, "_meta": meta}
     try:
         ctx.become_task()
         if ctx.call.task is not None:
@@ -56,7 +56,7 @@ def _wait_for_task(client: Client, task_id: str, meta: Json, caller: _Caller, ct
             if META_TASK not in object_at(result, "_meta"):
                 return result
     except BaseException:
-        in_background(lambda: client.call_tool("cancel_task", arguments))
+        in_background(lambda: client.call_tool(CANCEL_TOOL, arguments))
         raise
 
 

@@ -13,11 +13,10 @@ from typing import Any
 from mcpgreen.errors import METHOD_NOT_FOUND, MissingScope, RateLimited, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.lifecycle import NAMED_BY, TARGET_PARAMETER
+from mcpgreen.protocol.tasks import CANCEL_TOOL, WAIT_TOOL
 from mcpgreen.runtime.diagnostics import REFERENCE, report_once
 from mcpgreen.schema.signature import BadArguments
 from mcpgreen.server.core.service import Service
-
-_TASK_TOOLS = ("wait_for_task", "cancel_task")
 
 
 class CallRecord:
@@ -82,7 +81,7 @@ class CallRecord:
         if NAMED_BY.get(self.method) == "taskId":
             # A request that was never read has only its Mcp-Name header.
             found = self.params.get("taskId", self.name)
-        elif self.method == "tools/call" and self.name in _TASK_TOOLS:
+        elif self.method == "tools/call" and self.name in (WAIT_TOOL, CANCEL_TOOL):
             found = self.arguments.get("task_id")
         return found if type(found) is str else None
 

@@ -10,7 +10,14 @@ from mcpgreen.errors import Cancelled, RpcError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import parameter
 from mcpgreen.protocol.results import ToolResult
-from mcpgreen.protocol.tasks import META_TASK_TOOL, TASKS, has_tasks, require_tasks
+from mcpgreen.protocol.tasks import (
+    CANCEL_TOOL,
+    META_TASK_TOOL,
+    TASKS,
+    WAIT_TOOL,
+    has_tasks,
+    require_tasks,
+)
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.waiting import Event
@@ -118,7 +125,7 @@ class TaskTools(Source):
         self._tasks = tasks
         meta, reads = {META_TASK_TOOL: True}, {"readOnlyHint": True}
         waiting = Tool(self.wait_for_task, annotations=reads, max_result_bytes=0, meta=meta)
-        self._tools = {tool.name: tool for tool in (waiting, Tool(self.cancel_task, meta=meta))}
+        self._tools = {WAIT_TOOL: waiting, CANCEL_TOOL: Tool(self.cancel_task, meta=meta)}
         for tool in self._tools.values():
             tool.pinned, tool.in_frameworks, tool.output_schema = True, False, None
             # The job was counted when it began, and it must always be possible to stop it.
