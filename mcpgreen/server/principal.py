@@ -47,7 +47,7 @@ class Account(NamedTuple):
 
     # As `identity_of` writes it.
     identity: str
-    # For people to read.
+    # For people to read. Empty if it would show a secret.
     name: str
 
 
@@ -61,7 +61,8 @@ class NamedCaller:
         self._principal = principal
         self.is_remote = is_remote
         identity = identity_of(principal)
-        self.identity, self.account = identity or "#", account_of(principal, identity)
+        self.identity = self.stored_identity = identity or "#"
+        self.account = account_of(principal, identity)
 
     def principal_in(self, call: Any) -> Any:
         """Return who is making a call."""

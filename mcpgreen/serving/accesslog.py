@@ -27,7 +27,7 @@ def log_access(record: CallRecord) -> None:
         task=task_id and task_id[:_SHOWN_OF_A_TASK_ID],
         outcome=record.outcome,
         duration=round(record.duration, 6),
-        principal=account.name if account else None,
+        principal=account.name if account and account.name else None,
         remote_address=record.remote_address,
         error_code=record.error_code,
         http_status=record.http_status,

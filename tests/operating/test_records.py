@@ -157,6 +157,16 @@ def test_the_access_log_has_no_hash_of_a_token_and_no_password_of_a_uri():
         assert (line["name"], line.get("principal")) == ("db://host/a@b", None)
 
 
+def test_the_access_log_leaves_out_a_principal_that_is_named_by_its_token():
+    with Site.serve(
+        OPERATED, "--access-log", "--verify-token", "operated:verify", cwd=OPERATED.parent
+    ) as site:
+        Browser(site, STATELESS, token := "5e" * 10).call("free").json()
+        (line,) = eventually(lambda: lines_of(site.stderr))
+        assert (line["outcome"], line.get("principal")) == ("ok", None)
+        assert token not in site.stderr
+
+
 def test_a_slow_hook_takes_no_calls_place(connect):
     server, over = Server("s", settings=Settings(max_concurrency=1)), threading.Event()
     server.tool(name="one")(lambda: 1)

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
@@ -42,6 +43,22 @@ def test_tasks_of_version_1(site):
     assert list(asking["inputRequests"]) == ["question_2"]
     assert cancelled["status"] == "cancelled"
     assert "error" in stateless(site, "bob").task("get", "1" * 32)
+
+
+def test_a_task_does_not_hold_the_token_that_names_its_caller(site):
+    owner = stateless(site, token := "5e" * 20)
+    task_id = owner.job("held")
+    stored = site.redis.get(f"mcpgreen:depot:task:{task_id}").decode()
+    assert token not in stored
+    assert json.loads(stored)["caller"] == "#" + sha256(token.encode()).hexdigest()
+    assert "error" in stateless(site, "6f" * 20).task("cancel", task_id)
+    assert "result" in owner.task("cancel", task_id)
+
+
+def test_a_task_that_holds_that_token_still_opens(site):
+    task = {**SAMPLE["mcpgreen:depot:task:" + "1" * 32], "caller": "/" + "5e" * 20}
+    site.redis.set("mcpgreen:depot:task:" + "8" * 32, json.dumps(task), ex=600)
+    assert text(stateless(site, "5e" * 20).task("get", "8" * 32)["result"]) == "pie"
 
 
 def test_sessions_and_the_secret_of_version_1(site):

@@ -29,6 +29,8 @@ from mcpgreen.server.principal import (
 )
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
+# A shorter token may be part of a name by chance, or be the name itself, as in a test.
+_SHORTEST_SECRET = 20
 
 
 class Caller:
@@ -44,7 +46,8 @@ class Caller:
         self.environ = environ
         self.headers = Headers(environ)
         self.principal = principal
-        self.identity = identity
+        # The second is for a store, and never holds the token.
+        self.identity = self.stored_identity = identity
         self.address = environ.get("REMOTE_ADDR")
         self.one_of_many_workers = bool(environ.get("wsgi.multiprocess"))
 
@@ -127,8 +130,14 @@ class Auth:
         if type(principal) is not Principal and not _is_somebody(principal):
             return None
         identity = identity_of(principal)
-        caller = Caller(environ, principal, identity or "#" + sha256(token.encode()).hexdigest())
-        caller.account = account_of(principal, identity)
+        caller = Caller(environ, principal, identity or _hashed(token))
+        account = caller.account = account_of(principal, identity)
+        if len(token) >= _SHORTEST_SECRET:
+            # A principal may go by its token, as a REST framework `Token` does by its key.
+            if token in caller.identity:
+                caller.stored_identity = _hashed(token)
+            if account is not None and token in account.name:
+                caller.account = account._replace(name="")
         return caller
 
     def _verify(self, verify: Callable[[str], Any], token: str, environ: Environ) -> Any:
@@ -172,6 +181,10 @@ def _is_somebody(principal: Any) -> bool:
     if not getattr(user_of(principal), "is_active", True):
         return False
     return type(principal) is int or bool(principal)
+
+
+def _hashed(token: str) -> str:
+    return "#" + sha256(token.encode()).hexdigest()
 
 
 def _listed(given: Iterable[str]) -> list[str]:

@@ -40,7 +40,9 @@ class StoredTask:
         self._service = ctx.call.service.root
         self._owner = owner_of(self._service)
         self.record = self._read()
-        if self.record["caller"] != ctx.call.request.identity:
+        request = ctx.call.request
+        # Earlier releases always stored `identity`.
+        if self.record["caller"] not in (request.stored_identity, request.identity):
             raise UnknownTask
         if self.record.get("guarded"):
             # The caller's rights may have changed since the task began.

@@ -37,7 +37,7 @@ def new_record(call: Call, **owner: Any) -> Json:
     return present(
         status="working",
         tool=call.outermost_name,
-        caller=call.request.identity,
+        caller=call.request.stored_identity,
         guarded=call.is_guarded or None,
         createdAt=now,
         updatedAt=now,
