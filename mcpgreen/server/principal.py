@@ -87,6 +87,14 @@ def identity_of(principal: Any) -> str | None:
     return None
 
 
+def hashed(identity: str) -> str:
+    """Return what is stored in place of an identity that would show a token."""
+    # Most servers on stdio never need it, and it is slow to import.
+    from hashlib import sha256
+
+    return "*" + sha256(identity.encode("utf-8", "surrogatepass")).hexdigest()
+
+
 def account_of(principal: Any, identity: str | None) -> Account | None:
     """Return who is behind a principal, given its `identity_of`. It may query the database."""
     has_subject = _first(principal, "subject", "sub") is not None

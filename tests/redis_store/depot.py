@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import uuid
 from pathlib import Path
 
 from mcpgreen import Client, Context, Principal, Server, Settings
@@ -76,7 +77,7 @@ def announce(what: str, subject: str = "", to: str = ""):
 
 
 def verify(token):
-    return Principal(token)
+    return Principal(str(uuid.UUID(token[3:])) if token.startswith("sk_") else token)
 
 
 server.tool(name="job", task=True)(hold)

@@ -13,6 +13,7 @@ from tests.support.redis import Redis
 from tests.support.wire import text
 
 SAMPLE = json.loads((HERE / "samples/store-1.json").read_text())
+KEY = "5e5e5e5e-5e5e-4e5e-8e5e-5e5e5e5e5e5e"
 
 
 @pytest.fixture(scope="module")
@@ -45,20 +46,20 @@ def test_tasks_of_version_1(site):
     assert "error" in stateless(site, "bob").task("get", "1" * 32)
 
 
-def test_a_task_does_not_hold_the_token_that_names_its_caller(site):
-    owner = stateless(site, token := "5e" * 20)
-    task_id = owner.job("held")
+@pytest.mark.parametrize("token", [KEY, f"sk_{KEY}", "sk_" + KEY.upper().replace("-", "")])
+def test_a_task_does_not_hold_the_token_that_names_its_caller(site, token):
+    task_id = stateless(site, token).job("held")
     stored = site.redis.get(f"mcpgreen:depot:task:{task_id}").decode()
-    assert token not in stored
-    assert json.loads(stored)["caller"] == "#" + sha256(token.encode()).hexdigest()
-    assert "error" in stateless(site, "6f" * 20).task("cancel", task_id)
-    assert "result" in owner.task("cancel", task_id)
+    assert KEY not in stored
+    assert json.loads(stored)["caller"] == "*" + sha256(f"/{KEY}".encode()).hexdigest()
+    assert "error" in stateless(site, KEY.replace("5e", "6f")).task("cancel", task_id)
+    assert "result" in stateless(site, KEY).task("cancel", task_id)
 
 
 def test_a_task_that_holds_that_token_still_opens(site):
-    task = {**SAMPLE["mcpgreen:depot:task:" + "1" * 32], "caller": "/" + "5e" * 20}
+    task = {**SAMPLE["mcpgreen:depot:task:" + "1" * 32], "caller": f"/{KEY}"}
     site.redis.set("mcpgreen:depot:task:" + "8" * 32, json.dumps(task), ex=600)
-    assert text(stateless(site, "5e" * 20).task("get", "8" * 32)["result"]) == "pie"
+    assert text(stateless(site, KEY).task("get", "8" * 32)["result"]) == "pie"
 
 
 def test_sessions_and_the_secret_of_version_1(site):

@@ -74,7 +74,7 @@ class Request:
 
     @property
     def stored_identity(self) -> str:
-        """The same, but a hash where `identity` holds the caller's token."""
+        """The same, but a hash where `identity` shows the caller's token."""
         caller = self.route.caller
         return "" if caller is None else caller.stored_identity
 

@@ -22,6 +22,7 @@ from mcpgreen.server.principal import (
     Account,
     Principal,
     account_of,
+    hashed,
     identity_of,
     is_named_by,
     scopes_of,
@@ -46,7 +47,7 @@ class Caller:
         self.environ = environ
         self.headers = Headers(environ)
         self.principal = principal
-        # The second is for a store, and never holds the token.
+        # The second is for a store. It is a hash if the first shows the token.
         self.identity = self.stored_identity = identity
         self.address = environ.get("REMOTE_ADDR")
         self.one_of_many_workers = bool(environ.get("wsgi.multiprocess"))
@@ -130,13 +131,14 @@ class Auth:
         if type(principal) is not Principal and not _is_somebody(principal):
             return None
         identity = identity_of(principal)
-        caller = Caller(environ, principal, identity or _hashed(token))
+        caller = Caller(environ, principal, identity or "#" + sha256(token.encode()).hexdigest())
         account = caller.account = account_of(principal, identity)
-        if len(token) >= _SHORTEST_SECRET:
-            # A principal may go by its token, as a REST framework `Token` does by its key.
-            if token in caller.identity:
-                caller.stored_identity = _hashed(token)
-            if account is not None and token in account.name:
+        # A principal may go by its token, as a REST framework `Token` does by its key. Only the
+        # token's end is sought, since a prefix such as `sk_` may have been taken off.
+        if len(end := _plainly(token)[-_SHORTEST_SECRET:]) == _SHORTEST_SECRET:
+            if end in _plainly(caller.identity):
+                caller.stored_identity = hashed(caller.identity)
+            if account is not None and end in _plainly(account.name):
                 caller.account = account._replace(name="")
         return caller
 
@@ -183,8 +185,9 @@ def _is_somebody(principal: Any) -> bool:
     return type(principal) is int or bool(principal)
 
 
-def _hashed(token: str) -> str:
-    return "#" + sha256(token.encode()).hexdigest()
+def _plainly(text: str) -> str:
+    """Spell a UUID alike however it was written."""
+    return text.lower().replace("-", "")
 
 
 def _listed(given: Iterable[str]) -> list[str]:

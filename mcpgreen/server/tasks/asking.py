@@ -16,6 +16,7 @@ from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import Entry
 from mcpgreen.server.features.tools import result_of
+from mcpgreen.server.principal import hashed
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.owner import owner_of
 from mcpgreen.server.tasks.runners import Job, Runner
@@ -40,9 +41,8 @@ class StoredTask:
         self._service = ctx.call.service.root
         self._owner = owner_of(self._service)
         self.record = self._read()
-        request = ctx.call.request
-        # Earlier releases always stored `identity`.
-        if self.record["caller"] not in (request.stored_identity, request.identity):
+        owner, identity = self.record["caller"], ctx.call.request.identity
+        if owner != identity and owner != hashed(identity):
             raise UnknownTask
         if self.record.get("guarded"):
             # The caller's rights may have changed since the task began.
