@@ -269,3 +269,29 @@ def test_a_forked_child_does_not_wait_for_the_parents_executor(serve):
                 return child.exitcode
     """)
     assert text(wire.call("forks")) == "0"
+
+
+@pytest.mark.parametrize("size", [1, 1_000_000])
+def test_a_call_that_yields_while_it_asks_the_fork_server_holds_up_no_other(serve, size):
+    wire = serve("""
+        import multiprocessing, time
+        from multiprocessing import reduction
+
+        send, pauses = reduction.sendfds, [0.2]
+
+        def send_late(*args):
+            # As when a thread holds the resource tracker's lock.
+            time.sleep(pauses.pop() if pauses else 0)
+            send(*args)
+
+        reduction.sendfds = send_late
+
+        @server.tool
+        def start(size: int):
+            child = multiprocessing.get_context("forkserver").Process(target=len, args=["x" * size])
+            child.start()
+            child.join()
+            return child.pid > 0
+    """)
+    calls = [wire.start("start", size=size) for _ in range(2)]
+    assert [text(wire.reply(id)) for id in calls] == ["true", "true"]

@@ -20,12 +20,14 @@ from greenlet import getcurrent
 from mcpgreen.runtime import fork, internals, native
 from mcpgreen.runtime.patching.imports import after_import
 from mcpgreen.runtime.patching.waits import READ, WRITE, poll, wait_until_ready
+from mcpgreen.runtime.waiting import Mutex
 
 
 def mend() -> None:
     """Mend each of the modules now, or else as soon as it has been imported."""
     after_import("multiprocessing.synchronize", _mend_locks)
     after_import("multiprocessing.connection", _mend_connections)
+    after_import("multiprocessing.forkserver", _mend_fork_server)
     # Another call's executor may hold its lock at the fork, and the child would never exit.
     fork.run_in_child(internals.forget_process_executors)
 
@@ -72,3 +74,16 @@ def _mend_connections(connection: Any) -> None:
 
     connection.Connection.__init__ = blocking
     internals.replace_connection_io(connection.Connection, _read, _write)
+
+
+def _mend_fork_server(forkserver: Any) -> None:
+    connect, connecting = forkserver.connect_to_new_process, Mutex()
+    fork.release_in_child(connecting)
+
+    def connect_in_turn(fds: Any) -> Any:
+        # The fork server takes one request at a time, and each caller blocks for its answer. So
+        # none may queue behind a greenlet that has connected, and yielded before it has asked.
+        with connecting:
+            return connect(fds)
+
+    forkserver.connect_to_new_process = connect_in_turn
