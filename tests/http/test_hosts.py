@@ -264,6 +264,13 @@ def test_forked_children_hold_none_of_the_servers_sockets(start, host):
     stream.close()
 
 
+@pytest.mark.parametrize("host", ["http", "gevent", "gthread", "sync"])
+def test_a_child_that_is_terminated_at_once_ends_and_the_server_goes_on(start, host):
+    site = start(host)
+    assert text(call(site, "terminate_children_at_once")) == "{-15}"
+    assert text(call(site, "nap", seconds=0)) == "rested"
+
+
 @pytest.mark.parametrize("host", ["http", "gevent"])
 def test_idle_streams_do_not_wake(start, host):
     site = start(host)

@@ -80,6 +80,28 @@ def test_a_forked_child_neither_serves_nor_stops_its_parent(serve):
     wire.ping()
 
 
+@pytest.mark.parametrize("flags", [[], ["--no-patch"]])
+@pytest.mark.parametrize("thread", [False, True])
+def test_a_child_that_is_terminated_at_once_ends_and_its_parent_goes_on(serve, flags, thread):
+    source = f"""
+        import multiprocessing, signal, time
+
+        @server.tool(thread={thread})
+        def fork_and_end():
+            ends = set()
+            for _ in range(20):
+                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[5])
+                child.start()
+                child.terminate()
+                child.join()
+                ends.add(child.exitcode)
+            return f"{{ends}}, blocked: {{signal.pthread_sigmask(signal.SIG_BLOCK, [])}}"
+    """
+    wire = serve(source, *flags)
+    assert text(wire.call("fork_and_end")) == "{-15}, blocked: set()"
+    wire.ping()
+
+
 def test_run_puts_the_streams_and_signal_handlers_back(tmp_path):
     program = """
         import signal, sys

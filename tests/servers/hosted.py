@@ -99,6 +99,19 @@ def start_child(how: str):
 
 
 @server.tool
+def terminate_children_at_once():
+    """Return the exit codes."""
+    codes = set()
+    for _ in range(20):
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[1])
+        child.start()
+        child.terminate()
+        child.join()
+        codes.add(child.exitcode)
+    return str(codes)
+
+
+@server.tool
 def count_switches(seconds: float):
     switches = []
     greenlet.settrace(lambda *_: switches.append(1))
