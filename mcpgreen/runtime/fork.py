@@ -7,7 +7,8 @@ short-lived to register remembers `generation`, and compares it later.
 
 Until the hook has run, the child also has the server's signal handlers. A `terminate()` in that
 moment would be lost to the child, and stop the parent through the wake-up descriptor that they
-share. So the forking thread blocks those signals, and the child takes them once it has let go.
+share. So in a server a fork returns only once the child has let go. Blocking the signals would not
+do: another library's hook may yield, and what started meanwhile would inherit the mask.
 
 Any thread may register. The hook runs on the child's only thread, where a lock that another thread
 held at the fork stays held for ever.
@@ -15,14 +16,16 @@ held at the fork stays held for ever.
 
 from __future__ import annotations
 
+import _socket
 import contextlib
 import os
-import signal
 import sys
 import weakref
 from typing import Callable, NoReturn, Protocol
 
-from gevent import monkey
+from greenlet import getcurrent, greenlet
+
+_LONGEST_WAIT_SECONDS = 1.0
 
 
 class Inherited(Protocol):
@@ -36,10 +39,9 @@ class Inherited(Protocol):
 generation = 0
 _inherited: weakref.WeakSet[Inherited] = weakref.WeakSet()
 _last_steps: list[Callable[[], None]] = []
-_delayed_signals: set[int] = set()
-# What each thread that is now forking has blocked for that alone.
-_blocked_by_thread: dict[int, set[int]] = {}
-_get_ident: Callable[[], int] = monkey.get_original("_thread", "get_ident")
+_waits_for_children = False
+# For each greenlet that is now forking, the parent's end and the child's.
+_socket_pairs: dict[greenlet, tuple[_socket.socket, _socket.socket]] = {}
 
 
 def release_in_child(thing: Inherited) -> None:
@@ -52,9 +54,10 @@ def run_in_child(step: Callable[[], None]) -> None:
     _last_steps.append(step)
 
 
-def delay_in_child(*numbers: int) -> None:
-    """Keep these signals from any child until it has let go of the parent's handlers."""
-    _delayed_signals.update(numbers)
+def wait_for_each_child() -> None:
+    """From now on, let no fork return until its child has given up our signal handlers."""
+    global _waits_for_children
+    _waits_for_children = True
 
 
 def end_child(error: BaseException | None) -> NoReturn:
@@ -75,31 +78,35 @@ def end_child(error: BaseException | None) -> NoReturn:
         os._exit(code & 0xFF if isinstance(code, int) else int(code is not None))
 
 
-def _block_signals() -> None:
-    if _delayed_signals:
-        # Noted first, since a handler that is due may raise from the call that blocks.
-        numbers = _delayed_signals - signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        _blocked_by_thread.setdefault(_get_ident(), set()).update(numbers)
-        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+def _before() -> None:
+    if _waits_for_children:
+        with contextlib.suppress(OSError):
+            _socket_pairs[getcurrent()] = _socket.socketpair()
 
 
-def _unblock_signals() -> None:
-    if numbers := _blocked_by_thread.pop(_get_ident(), None):
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+def _in_parent() -> None:
+    if pair := _socket_pairs.pop(getcurrent(), None):
+        parents_end, childs_end = pair
+        with contextlib.closing(parents_end), contextlib.suppress(OSError):
+            childs_end.close()
+            parents_end.settimeout(_LONGEST_WAIT_SECONDS)
+            parents_end.recv(1)
 
 
 def _in_child() -> None:
-    global generation
+    global generation, _waits_for_children
     generation += 1
+    _waits_for_children = False
     try:
         for thing in list(_inherited):
             thing.after_fork()
         for step in _last_steps:
             step()
     finally:
-        _unblock_signals()
+        # Each parent goes on when the last copy of its child's end is closed.
+        while _socket_pairs:
+            for end in _socket_pairs.popitem()[1]:
+                end.close()
 
 
-os.register_at_fork(
-    before=_block_signals, after_in_parent=_unblock_signals, after_in_child=_in_child
-)
+os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)

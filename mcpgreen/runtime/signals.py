@@ -47,7 +47,7 @@ class StopSignals:
         for number in STOP_SIGNALS:
             self._handlers[number] = signal.signal(number, self._handle)
         fork.release_in_child(self)
-        fork.delay_in_child(*STOP_SIGNALS)
+        fork.wait_for_each_child()
 
     def arrived(self) -> bool:
         """Whether a stop signal has come since the last look. Safe from any thread."""

@@ -84,7 +84,7 @@ def test_a_forked_child_neither_serves_nor_stops_its_parent(serve):
 @pytest.mark.parametrize("thread", [False, True])
 def test_a_child_that_is_terminated_at_once_ends_and_its_parent_goes_on(serve, flags, thread):
     source = f"""
-        import multiprocessing, signal, time
+        import multiprocessing, time
 
         @server.tool(thread={thread})
         def fork_and_end():
@@ -95,11 +95,30 @@ def test_a_child_that_is_terminated_at_once_ends_and_its_parent_goes_on(serve, f
                 child.terminate()
                 child.join()
                 ends.add(child.exitcode)
-            return f"{{ends}}, blocked: {{signal.pthread_sigmask(signal.SIG_BLOCK, [])}}"
+            return str(ends)
     """
     wire = serve(source, *flags)
-    assert text(wire.call("fork_and_end")) == "{-15}, blocked: set()"
+    assert text(wire.call("fork_and_end")) == "{-15}"
     wire.ping()
+
+
+def test_a_program_that_starts_while_another_call_forks_can_be_terminated(serve):
+    wire = serve("""
+        import logging, os, subprocess, threading, time
+
+        @server.tool
+        def start_during_a_fork():
+            forking = threading.Thread(target=lambda: os.waitpid(os.fork() or os._exit(0), 0))
+            # The fork hook of logging waits for this lock, as it would during dictConfig().
+            with logging._lock:
+                forking.start()
+                time.sleep(0)
+                program = subprocess.Popen(["sleep", "5"])
+            forking.join()
+            program.terminate()
+            return program.wait()
+    """)
+    assert text(wire.call("start_during_a_fork")) == "-15"
 
 
 def test_run_puts_the_streams_and_signal_handlers_back(tmp_path):

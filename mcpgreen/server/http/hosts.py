@@ -64,7 +64,7 @@ class Gunicorn(Host):
             super().__init__(1)
         self._is_sync = not hasattr(worker, "tpool") and not environ.get("wsgi.multithread")
         fork.release_in_child(self)
-        fork.delay_in_child(signal.SIGTERM)
+        fork.wait_for_each_child()
 
     def is_stopping(self) -> bool:
         if self._worker.alive:
