@@ -80,25 +80,18 @@ def test_a_forked_child_neither_serves_nor_stops_its_parent(serve):
     wire.ping()
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-patch"]])
+@BOTH_MODES
 @pytest.mark.parametrize("thread", [False, True])
 def test_a_child_that_is_terminated_at_once_ends_and_its_parent_goes_on(serve, flags, thread):
     source = f"""
-        import multiprocessing, time
+        import sys
+        sys.path.insert(0, {str(SERVERS)!r})
+        from hosted import terminate_children_at_once
 
-        @server.tool(thread={thread})
-        def fork_and_end():
-            ends = set()
-            for _ in range(20):
-                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[5])
-                child.start()
-                child.terminate()
-                child.join()
-                ends.add(child.exitcode)
-            return str(ends)
+        server.tool(thread={thread})(terminate_children_at_once)
     """
     wire = serve(source, *flags)
-    assert text(wire.call("fork_and_end")) == "{-15}"
+    assert text(wire.call("terminate_children_at_once")) == "{-15}"
     wire.ping()
 
 
