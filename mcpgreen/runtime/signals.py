@@ -12,6 +12,8 @@ import contextlib
 import opcode
 import os
 import signal
+import sys
+from types import FrameType
 from typing import Any, Callable
 
 from mcpgreen.runtime import fork, native
@@ -19,16 +21,29 @@ from mcpgreen.runtime import fork, native
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def may_skip_finally(frame: Any) -> bool:
-    """Whether an exception raised from a handler now could pass the frame's `finally` and `with`.
+def interrupt(frame: FrameType | None, error: type[BaseException]) -> None:
+    """From a signal handler: raise `error` in `frame`, so that its `finally` and `with` still run.
 
-    Python 3.14 leaves a loop's jump back outside every `try`, if it follows an `if` not taken.
+    From Python 3.11, an exception raised at a loop's jump back may miss the `try` around the loop,
+    and some loops run handlers nowhere else. There it is raised just after the jump, by a trace
+    function, which takes the place of any that the thread had.
     """
-    if frame is None or "NOT_TAKEN" not in opcode.opmap:
-        return False
-    recent = frame.f_code.co_code[: frame.f_lasti + 1 : 2][-3:]
-    names = [opcode.opname[each] for each in recent]
-    return names[-1:] == ["JUMP_BACKWARD"] and "NOT_TAKEN" in names
+    if frame is None or _instruction_of(frame) != "JUMP_BACKWARD":
+        raise error
+
+    def trace(frame: FrameType, event: str, argument: object) -> Any:
+        # The NOP that stands for an inner `try:` may lie outside the outer one too.
+        if _instruction_of(frame) != "NOP":
+            raise error
+        return trace
+
+    frame.f_trace, frame.f_trace_opcodes = trace, True
+    # A frame is traced only while its thread is. Python ends both once `trace` has raised.
+    sys.settrace(lambda *event: None)
+
+
+def _instruction_of(frame: FrameType) -> str:
+    return opcode.opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 class StopSignals:

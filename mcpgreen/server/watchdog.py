@@ -28,15 +28,13 @@ from mcpgreen.errors import Cancelled
 from mcpgreen.runtime import children, internals, native, started
 from mcpgreen.runtime.diagnostics import write_to_stderr
 from mcpgreen.runtime.scope import current_scope
-from mcpgreen.runtime.signals import StopSignals, may_skip_finally
+from mcpgreen.runtime.signals import StopSignals, interrupt
 from mcpgreen.runtime.waiting import FOREVER
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import UNWIND_SECONDS, abort
 
 _TICK = 0.05
-# How many ticks an interruption may wait for a better place.
-_MOST_DELAYS = 2
 # Time for the clean-up of a forced exit, and for `atexit` to close our children.
 _LAST_SECONDS = 5.0
 
@@ -63,7 +61,6 @@ class Watchdog:
         self._flush = flush
         self._limits_exit = owns_process
         self._interrupting = self._has_interrupted = self._is_done = False
-        self._delays = 0
         self._ended = native.new_alarm()
         self._asked_hub_at = FOREVER
 
@@ -96,14 +93,12 @@ class Watchdog:
         """Runs on the main thread between any two bytecodes, so it takes no lock."""
         if not self.is_serving:
             raise SystemExit(0)
-        if self._interrupting and self._delays < _MOST_DELAYS and may_skip_finally(frame):
-            self._delays += 1
-        elif self._interrupting:
-            self._delays = 0
+        if self._interrupting:
             self._interrupting = False
             call = current_scope.get()
             if call is not None and call.must_stop():
-                raise Cancelled
+                interrupt(frame, Cancelled)
+                return
         # C code such as a regular expression runs signal handlers, yet keeps the GIL otherwise.
         self._signals.repeat_while_busy(_TICK)
         native.sleep(_TICK / 10)

@@ -223,6 +223,7 @@ def test_gunicorn_answers_and_cleans_up_though_a_tool_spins(start, host):
         assert "shutting down" in spinning.result()["error"]["message"]
     site.process.wait(PATIENCE)
     assert site.stderr.count("cleaned up") == 1
+    assert host != "gevent" or "stopped spinning" in site.stderr
 
 
 @pytest.mark.parametrize(("host", "flags"), [("waitress", []), ("uwsgi", ["--die-on-term"])])

@@ -94,6 +94,36 @@ def test_end_of_input_and_sigterm_stop_it_and_name_the_tool(serve, tool, flags):
     assert tool in wire.stderr
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while True: turn = 1",
+        "while busy: turn = 1",
+        "for turn in itertools.count():\n    if not busy: turn = 1",
+        "[turn for turn in itertools.count() if not busy]",
+        "while True:\n    try: abs(1)\n    finally: turn = 1",
+    ],
+    ids=["endless", "while", "for-if", "comprehension", "inner-try"],
+)
+def test_an_interrupted_loop_runs_the_finally_around_it(serve, loop):
+    source = f"""
+import itertools, sys
+
+@server.tool
+def spin(busy: bool = True):
+    print("begun", file=sys.stderr)
+    try:
+{textwrap.indent(loop, " " * 8)}
+    finally:
+        print("unwound", file=sys.stderr)
+"""
+    wire = serve(source, *QUICKLY)
+    wire.start("spin")
+    wire.wait_for_stderr("begun")
+    wire.finish()
+    assert "unwound" in wire.stderr
+
+
 def test_c_code_that_never_checks_for_signals_is_stopped_in_a_worker(serve):
     wire = serve(TOOLS)
     wire.start("add_up")

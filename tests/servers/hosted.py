@@ -65,8 +65,12 @@ def wait(ctx: Context):
 @server.tool
 def spin():
     say("spinning")
-    while True:
-        abs(1)
+    turns = 0
+    try:
+        while turns >= 0:
+            turns += 1
+    finally:
+        say("stopped spinning")
 
 
 @server.tool

@@ -20,6 +20,7 @@ from mcpgreen.errors import Cancelled
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.scope import current_scope
+from mcpgreen.runtime.signals import interrupt
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import abort, calls_of
@@ -59,12 +60,12 @@ class StopWatch:
         if signal.getsignal(signal.SIGTERM) == self._in_signal_handler:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    def _in_signal_handler(self, *args: Any) -> None:
+    def _in_signal_handler(self, number: int, frame: Any) -> None:
         call, self._to_interrupt = self._to_interrupt, None
         if call is None:
-            self._their_handler(*args)
+            self._their_handler(number, frame)
         elif current_scope.get() is call and call.must_stop():
-            raise Cancelled
+            interrupt(frame, Cancelled)
 
     def _run(self) -> None:
         while not self._host.is_stopping():
