@@ -26,9 +26,10 @@ def interrupt(frame: FrameType | None, error: type[BaseException]) -> None:
 
     From Python 3.11, an exception raised at a loop's jump back may miss the `try` around the loop,
     and some loops run handlers nowhere else. There it is raised just after the jump, by a trace
-    function, which takes the place of any that the thread had.
+    function. Not so under a debugger or profiler: `frame` may be its own, where nothing is traced.
     """
-    if frame is None or _instruction_of(frame) != "JUMP_BACKWARD":
+    is_observed = sys.gettrace() or sys.getprofile()
+    if frame is None or is_observed or _instruction_of(frame) != "JUMP_BACKWARD":
         raise error
 
     def trace(frame: FrameType, event: str, argument: object) -> Any:
@@ -101,10 +102,16 @@ class StopSignals:
         native.close(write_end)
         return has_arrived
 
-    def _handle(self, number: int, frame: object) -> None:
+    def _handle(self, number: int, frame: FrameType | None) -> None:
         # A tool's asyncio loop may have taken the wake-up descriptor away.
         self.wake(number)
-        self._handler(frame)
+        # A signal may arrive inside this handler, which is then not the code to interrupt.
+        interrupted = frame
+        while frame is not None:
+            if frame.f_code is StopSignals._handle.__code__:
+                interrupted = frame.f_back
+            frame = frame.f_back
+        self._handler(interrupted)
 
     def _restore_handlers(self) -> None:
         if self._handlers:

@@ -105,7 +105,8 @@ def test_end_of_input_and_sigterm_stop_it_and_name_the_tool(serve, tool, flags):
     ],
     ids=["endless", "while", "for-if", "comprehension", "inner-try"],
 )
-def test_an_interrupted_loop_runs_the_finally_around_it(serve, loop):
+@pytest.mark.parametrize("by_signal", [False, True], ids=["end-of-input", "sigterm"])
+def test_an_interrupted_loop_runs_the_finally_around_it(serve, loop, by_signal):
     source = f"""
 import itertools, sys
 
@@ -119,6 +120,32 @@ def spin(busy: bool = True):
 """
     wire = serve(source, *QUICKLY)
     wire.start("spin")
+    wire.wait_for_stderr("begun")
+    if by_signal:
+        wire.process.terminate()
+    wire.finish()
+    assert "unwound" in wire.stderr
+
+
+def test_a_tool_is_interrupted_inside_a_debugger_too(serve):
+    source = """
+        import itertools, sys
+
+        def debugger(*event):
+            print("begun", file=sys.stderr)
+            for turn in itertools.count():
+                pass
+
+        @server.tool
+        def debugged():
+            try:
+                sys.settrace(debugger)
+                (lambda: None)()
+            finally:
+                print("unwound", file=sys.stderr)
+    """
+    wire = serve(source, *QUICKLY)
+    wire.start("debugged")
     wire.wait_for_stderr("begun")
     wire.finish()
     assert "unwound" in wire.stderr
