@@ -33,8 +33,10 @@ SEAMS = {
     "mcpgreen.server.tasks.runners",
     "mcpgreen.stores.store",
     "mcpgreen.server.features.access.Access",
+    "mcpgreen.server.features.access.require_write_scope",
     "mcpgreen.server.features.sources",
     "mcpgreen.server.http.verifiers.Verifier",
+    "mcpgreen.server.patterns.Patterns",
     "mcpgreen.server.principal",
     # For reading what an application gives.
     "mcpgreen.schema.hints.read_signature",

@@ -23,9 +23,10 @@ def add_token_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_principal_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that name the caller on stdio."""
-    add = parser.add_argument_group("who is calling, over stdio").add_argument
+    add = parser.add_argument_group("who is calling over stdio, and who may write").add_argument
     add("--principal", metavar="NAME", help="for scopes= and allow=; or use Django's --user")
     add("--principal-scopes", metavar="A,B", help="the scopes that they have")
+    add("--write-scope", metavar="SCOPE", help="what lets a token with scopes write (write)")
 
 
 def has_tokens(args: argparse.Namespace) -> bool:

@@ -57,6 +57,9 @@ def build_parser() -> argparse.ArgumentParser:
     add("--reload", action="store_true", help="restart when a Python file changes")
     add = parser.add_argument_group("settings (seconds; 0 turns a timer off)").add_argument
     for setting in dataclasses.fields(Settings):
+        if setting.name == "write_scope":
+            # It is among the loading flags, which `mcpgreen call` takes too.
+            continue
         flag, text = "--" + setting.name.replace("_", "-"), setting.metadata["help"]
         if setting.type == "bool":
             add(flag, action="store_true", default=None, help=text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -20,6 +21,8 @@ _AT_LEAST_ONE = (
     "max_tasks",
 )
 STORE_VARIABLE = "MCPGREEN_STORE"
+# The characters that RFC 6749 allows in a scope. All are safe in a header.
+SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 
 def _setting(default: Any, help: str) -> Any:
@@ -58,6 +61,8 @@ class Settings:
     task_ttl: float = _setting(3600.0, "how long a task is kept after it ends")
     max_tasks: int = _setting(10_000, "tasks that run at once in one process")
     rate_limit: str = _setting("", "calls, reads and prompts for each caller, such as 100/minute")
+    write_scope: str = _setting("write", "the scope with which a token that has scopes may write")
+    turn_timeout: float = _setting(30.0, "wait of a call of exposed code for the one before it")
     # Left out of the repr, since the URL may hold a password.
     store: str = field(
         default_factory=lambda: os.environ.get(STORE_VARIABLE) or "memory",
@@ -70,6 +75,8 @@ class Settings:
         severity(self.log_level)
         if self.rate_limit:
             read_rate(self.rate_limit)
+        if not (isinstance(self.write_scope, str) and SCOPE.fullmatch(self.write_scope)):
+            raise ValueError(f"write_scope is one scope, such as write; got {self.write_scope!r}.")
         if self.cache_scope not in ("private", "public"):
             raise ValueError(f'cache_scope is "private" or "public"; got {self.cache_scope!r}.')
         if self.store != "memory" and not str(self.store).startswith(("redis://", "rediss://")):

@@ -9,18 +9,16 @@ lacks one of its `scopes`   Yes                 Is refused, and told which scope
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Iterable
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.errors import MissingScope
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.features.context import Context
+from mcpgreen.server.settings import SCOPE
 
 Allow = Callable[[Context], Any]
 
-# The characters that RFC 6749 allows in a scope. All are safe in a header.
-_SCOPE = re.compile(r"[!#-\[\]-~]+")
 _NOBODY = (
     "What has scopes= or allow= is left out, since nobody is calling. Over HTTP, verify tokens. "
     "Over stdio, name the caller with --principal, or run(principal=)."
@@ -41,7 +39,7 @@ class Access(NamedTuple):
             raise TypeError("allow is a plain function: allow(ctx) says if the caller may come in.")
         needed = tuple(scopes.split() if isinstance(scopes, str) else scopes or ())
         for scope in needed:
-            if not (isinstance(scope, str) and _SCOPE.fullmatch(scope)):
+            if not (isinstance(scope, str) and SCOPE.fullmatch(scope)):
                 raise ValueError(
                     f"A scope is ASCII, with no space, quote or backslash; got {scope!r}."
                 )
@@ -78,6 +76,13 @@ class Access(NamedTuple):
         """Raise MissingScope unless the caller's token has all the scopes."""
         if not self.has_scopes(ctx):
             raise MissingScope(self.scopes, is_anybody=ctx.principal is not None)
+
+
+def require_write_scope(ctx: Context) -> None:
+    """Raise MissingScope if the caller's token has scopes, and `write_scope` is not among them."""
+    scopes = ctx.scopes
+    if scopes and ctx.settings.write_scope not in scopes:
+        raise MissingScope((ctx.settings.write_scope,))
 
 
 def combined(outer: Access | None, inner: Access | None) -> Access | None:

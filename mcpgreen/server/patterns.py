@@ -1,0 +1,103 @@
+"""Patterns: the names with wildcards that `--only`, `--except` and their like take.
+
+A misspelt pattern would serve what was meant to be left out, so each must match something. Whoever
+reads a list of names shows every one to `matches`, served or not, and then calls `check`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Callable
+
+from mcpgreen.errors import INTERNAL_ERROR, ConfigError, RpcError
+from mcpgreen.protocol.messages import as_list
+from mcpgreen.runtime.diagnostics import report_once
+
+
+class Patterns:
+    """The patterns of one option. Neither case nor a path's final slash matters.
+
+    `option` is what messages call them, such as "--except".
+    """
+
+    def __init__(self, patterns: Iterable[str], option: str) -> None:
+        self._patterns = as_list(patterns)
+        self._option = option
+        self._unmatched = dict.fromkeys(self._patterns)
+        # The names seen while some pattern had not matched, by their lower case.
+        self._names: dict[str, str] = {}
+        self._is_shared = False
+        self._late_lists: list[Callable[[], object]] = []
+
+    @classmethod
+    def of(cls, given: Iterable[str], option: str) -> Patterns:
+        """Return `given` itself if it is a Patterns, which several lists may then share."""
+        return given if isinstance(given, Patterns) else cls(given, option)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._patterns)
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def matches(self, *names: str) -> bool:
+        """Whether any pattern fits any of the names that one thing has."""
+        if self._unmatched:
+            self._names.update({name.casefold(): name for name in names})
+        spellings = [spelling for name in names for spelling in _spellings(name)]
+        found = False
+        for pattern in self._patterns:
+            if any(fnmatchcase(spelling, pattern.casefold()) for spelling in spellings):
+                self._unmatched.pop(pattern, None)
+                found = True
+        return found
+
+    def check(self) -> None:
+        """Raise ConfigError for a pattern that matched nothing, unless more names are to come."""
+        if self._unmatched and not self._is_shared and not self._late_lists:
+            raise ConfigError(self._complaint())
+
+    @contextlib.contextmanager
+    def shared(self) -> Iterator[None]:
+        """Put `check` off until the end of the block, so that a pattern need fit only one list."""
+        self._is_shared = True
+        try:
+            yield
+        finally:
+            self._is_shared = False
+        self.check()
+
+    def expect_late_list(self, wait: Callable[[], object]) -> None:
+        """Note a list that is read after the start. `wait()` returns once it has been."""
+        self._late_lists.append(wait)
+
+    def require_matched(self) -> None:
+        """Before serving, wait for any late list that may be needed. Raises RpcError."""
+        for wait in self._late_lists:
+            if self._unmatched:
+                wait()
+        if self._unmatched:
+            report_once(self._complaint())
+            pattern = next(iter(self._unmatched))
+            raise RpcError(
+                INTERNAL_ERROR,
+                f"This is not served, because {self._option} {pattern!r} matches nothing.",
+            )
+
+    def _complaint(self) -> str:
+        from difflib import get_close_matches
+
+        pattern = next(iter(self._unmatched))
+        nearest = get_close_matches(pattern.casefold(), list(self._names), 1, 0)
+        hint = f" The nearest is {self._names[nearest[0]]}." if nearest else ""
+        return f"{self._option} {pattern!r} matches nothing.{hint}"
+
+
+def _spellings(name: str) -> list[str]:
+    name = name.casefold()
+    if not name.startswith("/"):
+        return [name]
+    bare = name.removesuffix("/")
+    return [bare, f"{bare}/"]
