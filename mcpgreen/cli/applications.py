@@ -93,28 +93,31 @@ def serve(server: Any, args: argparse.Namespace) -> None:
     if not is_wanted(args):
         return
     from mcpgreen.contrib.callers import is_superuser
+    from mcpgreen.server.patterns import Patterns
 
     user_from = targets.load_function(args.user_from, "--user-from")
     allow = targets.load_function(args.allow_commands, "--allow-commands")
     who = {"user": args.user, "user_from": user_from}
-    with as_usage_error(ConfigError):
+    only, exclude = Patterns(args.only, "--only"), Patterns(getattr(args, "except"), "--except")
+    chosen = {"only": only, "exclude": exclude}
+    # A pattern need fit only one of the admin, the API and the programs.
+    with as_usage_error(ConfigError), only.shared(), exclude.shared():
         if args.django:
             from mcpgreen.contrib import django
 
             _require_a_caller(args)
             if args.admin:
-                django.expose_admin(server, exclude=getattr(args, "except"), **who)
+                django.expose_admin(server, exclude=exclude, **who)
             if names := split_names(*args.command):
                 options = {"allow": allow, "user_from": user_from, "thread": args.thread}
                 django.expose_commands(server, names, **options)
         if args.api or args.openapi:
-            _serve_api(server, args, who)
+            _serve_api(server, args, who, chosen)
         if args.celery:
             _serve_celery(server, args, allow=allow, user_from=user_from)
         for target in args.cli:
-            _serve_program(
-                server, target, args, allow or partial(is_superuser, user_from=user_from)
-            )
+            may_run = allow or partial(is_superuser, user_from=user_from)
+            _serve_program(server, target, args, may_run, chosen)
     if args.search_above is not None:
         # Serving an API turns the search on, even if the flag said 0.
         server.settings = dataclasses.replace(server.settings, search_above=args.search_above)
@@ -131,14 +134,15 @@ def _require_a_caller(args: argparse.Namespace) -> None:
             raise UsageError("Each call is made as one of the site's users. Give --user NAME.")
 
 
-def _serve_api(server: Any, args: argparse.Namespace, who: dict[str, Any]) -> None:
+def _serve_api(
+    server: Any, args: argparse.Namespace, who: dict[str, Any], chosen: dict[str, Any]
+) -> None:
     options = {
         "base_url": args.base_url,
         "headers": dict(map(_header, args.api_header)),
         "allow_writes": args.allow_writes,
-        "only": args.only,
-        "exclude": getattr(args, "except"),
         "thread": args.thread,
+        **chosen,
     }
     if args.flask:
         from mcpgreen.contrib import flask
@@ -168,7 +172,9 @@ def _serve_celery(server: Any, args: argparse.Namespace, **guards: Any) -> None:
     celery.expose(server, app, split_names(*args.task), **guards)
 
 
-def _serve_program(server: Any, target: str, args: argparse.Namespace, allow: Any) -> None:
+def _serve_program(
+    server: Any, target: str, args: argparse.Namespace, allow: Any, chosen: dict[str, Any]
+) -> None:
     from mcpgreen.sources.commands.command import refuse_prompts
     from mcpgreen.sources.commands.from_argparse import has_own_name, name_of_module
 
@@ -181,10 +187,9 @@ def _serve_program(server: Any, target: str, args: argparse.Namespace, allow: An
         program,
         name=name_of_module(module.__name__) if is_parser and not has_own_name(program) else None,
         main=getattr(module, "main", None) if is_parser else None,
-        only=args.only if not (args.api or args.openapi) else (),
-        exclude=getattr(args, "except"),
         allow=allow,
         thread=args.thread,
+        **chosen,
     )
 
 

@@ -15,9 +15,9 @@ from django.apps import apps
 from mcpgreen.contrib.callers import UserFrom, is_superuser
 from mcpgreen.contrib.django import connections, errors
 from mcpgreen.contrib.django.callers import Callers
-from mcpgreen.protocol.messages import as_list
 from mcpgreen.schema.responses import WebResult
 from mcpgreen.server.core.frameworks import Framework
+from mcpgreen.server.patterns import Patterns
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -85,7 +85,7 @@ def expose_admin(
     install(server)
     from mcpgreen.contrib.django import admin
 
-    admin.expose(server, Callers(user, user_from), as_list(exclude))
+    admin.expose(server, Callers(user, user_from), Patterns.of(exclude, "exclude"))
 
 
 def expose_commands(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Annotated, Any, Callable, Optional
 from urllib.parse import urlencode
 
@@ -22,6 +21,7 @@ from mcpgreen.schema.field import Field
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.patterns import Patterns
 from mcpgreen.sources.openapi.requests import Request
 
 Model = Annotated[str, "As admin_models gives it: app_label.model_name."]
@@ -37,11 +37,14 @@ class _Refused(ToolError):
     """The site shows this user no such page."""
 
 
-def expose(server: Any, callers: Callers, exclude: list[str]) -> None:
+def expose(server: Any, callers: Callers, exclude: Patterns) -> None:
     """Add the admin's three tools to `server`."""
     if not (apps.is_installed("django.contrib.admin") and any(_sites())):
         raise ConfigError("The site's URLs have no Django admin.")
     handler()
+    for model in apps.get_models():
+        exclude.matches(model._meta.label)
+    exclude.check()
     admin = _Admin(callers, exclude)
     for function in (admin.admin_models, admin.admin_search, admin.admin_get):
         tool = Tool(function, annotations={"readOnlyHint": True}, pinned=True)
@@ -68,7 +71,7 @@ def _within_the_site(url: str) -> str:
 
 
 class _Admin:
-    def __init__(self, callers: Callers, exclude: list[str]) -> None:
+    def __init__(self, callers: Callers, exclude: Patterns) -> None:
         self._callers = callers
         self._exclude = exclude
 
@@ -116,9 +119,7 @@ class _Admin:
     def _admins_of(self, site: Any) -> dict[str, Any]:
         # Before Django 5.0, there is no public way to a model's ModelAdmin.
         admins = {each.opts.label_lower: each for each in vars(site)["_registry"].values()}
-        return {
-            k: v for k, v in admins.items() if not any(fnmatchcase(k, p) for p in self._exclude)
-        }
+        return {k: v for k, v in admins.items() if not self._exclude.matches(k)}
 
     def _read_model(self, ctx: Context, model: str, page: str, args: list[str], read: Any) -> Json:
         for site in _sites():
