@@ -82,7 +82,7 @@ class Operation:
         self.fixed_query = {pair[0]: "".join(pair) for pair in pairs if "{" not in "".join(pair)}
         if not self.path.startswith("/") or {".", ".."} & set(self.path.split("/")):
             raise Unusable("its path must start with / and stay below it")
-        self.tags = [str(tag) for tag in items_at(raw, "tags")]
+        self.tags = tags_of(raw)
         listed = map(document.follow, [*items_at(item, "parameters"), *items_at(raw, "parameters")])
         declared = {(str(each.get("name")), str(each.get("in"))): each for each in listed}
         self.body = self._body(declared)
@@ -223,15 +223,25 @@ def path_items(document: Document) -> Iterator[tuple[str, Json | Unusable]]:
                 yield path, reason
 
 
-def name_for(item: Json, path: str, method: str, taken: Collection[str]) -> str:
+def tags_of(operation: Json) -> list[str]:
+    """Return the tags in an operation's object."""
+    return [str(tag) for tag in items_at(operation, "tags")]
+
+
+def name_for(item: Json, path: str, method: str) -> str:
     """Name a tool by its operationId, or else by its method and path."""
     given = re.sub(
         r"[^\w.-]+", "_", str(object_at(item, method).get("operationId") or ""), flags=re.A
     )
     made = re.sub(r"[^A-Za-z0-9]+", "_", f"{method}_{path}").strip("_")
-    name = stem = (given if given.strip("_") else made)[:120]
-    count = 1
+    return (given if given.strip("_") else made)[:120]
+
+
+def distinct_name(stem: str, taken: dict[str, int]) -> str:
+    """Return `stem`, with a number if it is in `taken`, which maps names to their last number."""
+    name = stem
     while name in taken:
-        count += 1
-        name = f"{stem}_{count}"
+        taken[stem] += 1
+        name = f"{stem}_{taken[stem]}"
+    taken[name] = 1
     return name

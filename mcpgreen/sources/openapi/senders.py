@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.runtime.proxies import proxy_for
+from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.context import Context
 from mcpgreen.sources.openapi.operations import HEADER_NAME
 from mcpgreen.sources.openapi.requests import Request
@@ -27,9 +28,12 @@ class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
+    # The query parameters that the application is known not to have read. The result names them.
+    unread_parameters: tuple[str, ...] = ()
 
 
-# The Context is None while the document itself is fetched.
+# The Context is None while the document itself is fetched. A sender asks for the write scope,
+# unless the application will judge the caller's token itself.
 Sender = Callable[[Request, "Context | None"], Response]
 
 
@@ -103,7 +107,17 @@ def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> Response:
 
 def to_wsgi(app: Callable[..., Any]) -> Sender:
     """Return the sender for any WSGI application, which is told nothing of who is calling."""
-    return lambda request, ctx: run_wsgi(app, environ_for(request, ctx, "localhost", "http"))
+
+    def send(request: Request, ctx: Context | None) -> Response:
+        _require_scope(request, ctx)
+        return run_wsgi(app, environ_for(request, ctx, "localhost", "http"))
+
+    return send
+
+
+def _require_scope(request: Request, ctx: Context | None) -> None:
+    if ctx is not None and request.method != "GET":
+        require_write_scope(ctx)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -131,6 +145,7 @@ def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
     opener.addheaders = [("User-Agent", "mcpgreen")]
 
     def send(request: Request, ctx: Context | None) -> Response:
+        _require_scope(request, ctx)
         target = f"{parts.scheme}://{parts.netloc}{request.path}?{request.query}".removesuffix("?")
         data = request.body or None
         sent = urllib.request.Request(target, data, request.headers, method=request.method)

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import glob
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Callable, TypedDict
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, urlsplit
 
-from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.errors import ConfigError, RpcError, ToolError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.background import on_a_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
+from mcpgreen.server.patterns import Patterns
 from mcpgreen.sources.openapi import document as documents
 from mcpgreen.sources.openapi import operations, results, senders
 from mcpgreen.sources.openapi.document import Document, Unusable
-from mcpgreen.sources.openapi.operations import VARIABLE, Operation
+from mcpgreen.sources.openapi.operations import Operation
 from mcpgreen.sources.openapi.requests import ACCEPT, Request, request_for
+from mcpgreen.sources.openapi.routes import Choice, Route, routes_of
 
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."
@@ -39,6 +38,7 @@ _ANNOTATIONS = {
     "DELETE": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
 }
 _MOST_SKIPS_REPORTED = 20
+_MOST_GENERATED_AT_START = 2 * SEARCH_ABOVE
 
 
 class ApiOptions(TypedDict, total=False):
@@ -75,17 +75,19 @@ class Api(Source):
         self.thread = thread
         self.title = ""
         self.may_write = allow_writes
+        # What else a pattern may match an operation by. Set it before the documents are read.
+        self.further_names: Callable[[Route], Iterable[str]] = lambda route: ()
+        self.is_in_process = send is not None and not base_url
         self._application = send
         self._base_url = base_url or ""
         self._methods = operations.METHODS if allow_writes else ("get",)
-        self._only, self._exclude = as_list(only), as_list(exclude)
+        self._only = Patterns.of(only, "--only")
+        self._exclude = Patterns.of(exclude, "--except")
         self._timeout = timeout
         self._send = senders.to_http(base_url, timeout) if base_url else send
         self._mutex = Mutex()
         self._tools: dict[str, _Tool] | None = None
         self._generating: tuple[int, Outcome[None]] | None = None
-        # Every operation's path, served or not, split at its slashes. The key is the length.
-        self._paths: dict[int, set[tuple[str, ...]]] = {}
 
     def add_to(self, server: Any) -> None:
         """Have a Server offer the operations, with a search if they are many."""
@@ -104,9 +106,16 @@ class Api(Source):
     def generate(self, make: Callable[[], list[Any]]) -> Callable[[], Iterator[None]]:
         """Serve what `make` returns, which may take long. Returns the lifespan that starts it."""
         self._make = make
+        if (self._only or self._exclude) and self.expected_count <= _MOST_GENERATED_AT_START:
+            # So that a pattern that matches nothing stops the start.
+            self.take(make())
+        else:
+            self._only.expect_late_list(self._wait_for_tools)
+            self._exclude.expect_late_list(self._wait_for_tools)
 
         def lifespan() -> Iterator[None]:
-            self._start_generating()
+            if self._tools is None:
+                self._start_generating()
             yield
 
         return lifespan
@@ -128,32 +137,25 @@ class Api(Source):
     def __str__(self) -> str:
         return f"the API {self.title}".strip()
 
-    def call(self, operation: Operation, base_path: str, invocation: Invocation) -> Any:
+    def call(self, operation: Operation, route: Route, invocation: Invocation) -> Any:
         """Make an operation's request, and return its result."""
         select = results.selection(invocation.arguments.get("_select"))
         try:
             request = request_for(operation, invocation.arguments)
         except RecursionError:
             raise ToolError("The arguments are nested too deeply.") from None
-        self._check_path(operation, request)
+        path = route.base_path + request.path
+        if request.variables and self._choice.leads_elsewhere(route, path):
+            raise ToolError(OTHER_PATH)
         headers = {**request.headers, **self.headers}
         assert self._send is not None
-        response = self._send(
-            request._replace(path=base_path + request.path, headers=headers), invocation.context
-        )
+        response = self._send(request._replace(path=path, headers=headers), invocation.context)
         if response.status == 401 and not invocation.context.is_remote:
             report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
         try:
             return results.result_of(response, invocation.name, select, self.headers.values())
         except RecursionError:
             raise ToolError(f"The response, a {response.status}, is nested too deeply.") from None
-
-    def _check_path(self, operation: Operation, request: Request) -> None:
-        """Refuse `/users/{id}` with the id "export", if there is a `/users/export`."""
-        own, sent = _parts(operation.path), _parts(unquote(request.path))
-        for other in self._paths[len(own)] if request.variables else ():
-            if all(map(_fits, sent, other)) and _fixed_text(other) > _fixed_text(own):
-                raise ToolError(OTHER_PATH)
 
     def _fetch(self, where: str) -> bytes | None:
         parts, tries = urlsplit(where), [self.headers]
@@ -196,45 +198,56 @@ class Api(Source):
                 report(str(error))
             else:
                 report_exception("Generating the API's document", error, True)
-        if len(self._ready()) < self.expected_count // 2:
+        with contextlib.suppress(RpcError):
+            # Stderr hears of a pattern that matches nothing at once, and not at the first call.
+            self._ready()
+        if len(self._tools or ()) < self.expected_count // 2:
             # A list may have been answered on the guess.
             self.changed()
 
-    def _ready(self) -> dict[str, _Tool]:
+    def _wait_for_tools(self) -> None:
         if self._tools is None:
             wait_safely(self._start_generating().ready)
+
+    def _ready(self) -> dict[str, _Tool]:
+        self._wait_for_tools()
+        self._only.require_matched()
+        self._exclude.require_matched()
         return self._tools or {}
 
     def _serve(self, found: list[Document]) -> None:
+        routes: list[Route] = []
+        taken: dict[str, int] = {}
+        for document in found:
+            self.title = self.title or document.title
+            routes.extend(routes_of(document, self._base_path_of(document), taken))
+        self._choice = Choice(routes, self._only, self._exclude, self.further_names)
+        self._only.check()
+        self._exclude.check()
         tools: dict[str, _Tool] = {}
-        names: set[str] = set()
         skipped = []
         fixed = {name.lower().replace("_", "-") for name in self.headers}
-        for document in found:
-            self.title, base_path = self.title or document.title, self._base_path_of(document)
-            for path, item in operations.path_items(document):
-                if isinstance(item, Unusable):
-                    skipped.append(f"{path}: {item}")
-                    continue
-                parts = _parts(re.split("[?#]", path)[0])
-                self._paths.setdefault(len(parts), set()).add(parts)
-                for method in filter(item.__contains__, operations.METHODS):
-                    # Named before choosing, so that no flag changes a name.
-                    names.add(name := operations.name_for(item, path, method, names))
-                    try:
-                        if method in self._methods:
-                            operation = Operation(document, path, method, item, fixed)
-                            if self._is_chosen([name, operation.path, *operation.tags]):
-                                tools[name] = _Tool(self, name, operation, base_path)
-                    except Unusable as reason:
-                        skipped.append(f"{method.upper()} {path}: {reason}")
+        for route in routes:
+            if route.problem:
+                skipped.append(f"{route.written_path}: {route.problem}")
+            if route.method not in self._methods:
+                continue
+            heading = f"{route.method.upper()} {route.written_path}"
+            if route.name in self._choice.aliases:
+                twin = self._choice.aliases[route.name]
+                skipped.append(f"{heading}: it is another way to {twin.path}, which is left out")
+            elif route.name not in self._choice.left_out:
+                try:
+                    tools[route.name] = _Tool(self, route, fixed)
+                except Unusable as reason:
+                    skipped.append(f"{heading}: {reason}")
         for words in skipped[:_MOST_SKIPS_REPORTED]:
             report(f"Skipped {words}.")
         if len(skipped) > _MOST_SKIPS_REPORTED:
             report(f"Skipped {len(skipped) - _MOST_SKIPS_REPORTED} more operations.")
         if not tools:
             why = "Check --only and --except. Without --allow-writes, only GET is served."
-            report(f"The API has {len(names)} operations, and none is served. {why * bool(names)}")
+            report(f"The API has {len(taken)} operations, and none is served. {why * bool(taken)}")
         self.may_write = any(tool.operation.method != "GET" for tool in tools.values())
         self._tools = tools
 
@@ -248,12 +261,6 @@ class Api(Source):
         path = urlsplit(self._base_url).path.strip("/") or urlsplit(url).path.strip("/")
         return quote(f"/{path}", safe="/%:@") if path else ""
 
-    def _is_chosen(self, words: list[str]) -> bool:
-        def fits(patterns: list[str]) -> bool:
-            return any(fnmatchcase(word, pattern) for word in words for pattern in patterns)
-
-        return (not self._only or fits(self._only)) and not fits(self._exclude)
-
 
 class _Tool(Entry):
     """An operation. Its schema is made only when asked for, since an API may have thousands."""
@@ -263,10 +270,13 @@ class _Tool(Entry):
     usual_result_bytes = RESULT_FOR_A_MODEL
     mirrors: Any = None
 
-    def __init__(self, api: Api, name: str, operation: Operation, base_path: str) -> None:
-        self.name, self.thread = name, api.thread
+    def __init__(self, api: Api, route: Route, fixed: Collection[str]) -> None:
+        """`fixed` names the headers that the operator sets. Raises Unusable."""
+        operation = Operation(route.document, route.written_path, route.method, route.item, fixed)
+        self.name, self.thread = route.name, api.thread
+        self.runs_to_its_end = api.is_in_process
         self.operation = operation
-        self._run = lambda invocation: api.call(operation, base_path, invocation)
+        self._run = lambda invocation: api.call(operation, route, invocation)
 
     @cached_property
     def outline(self) -> Json:
@@ -282,20 +292,3 @@ class _Tool(Entry):
     @property
     def listing(self) -> Json:  # type: ignore[override]
         return {**self.outline, "inputSchema": self.operation.input_schema}
-
-
-def _parts(path: str) -> tuple[str, ...]:
-    return tuple(path.casefold().strip("/").split("/"))
-
-
-def _fits(part: str, template: str) -> bool:
-    if "{" not in template:
-        return part == template
-    # Not a regular expression, which a long argument could keep backtracking for hours.
-    pattern = "?*".join(map(glob.escape, VARIABLE.split(template)[::2]))
-    return fnmatchcase(part, pattern)
-
-
-def _fixed_text(parts: tuple[str, ...]) -> list[int]:
-    """Routers prefer the path whose first part to differ is fixed, or has more fixed text."""
-    return [len(VARIABLE.sub("", part)) for part in parts]
