@@ -124,6 +124,8 @@ def verifier(
 
 @dataclass(frozen=True)
 class _Django(Framework):
+    is_concurrent = True
+
     def enclose(
         self, function: Callable[..., Any], arguments: dict[str, Any]
     ) -> contextlib.AbstractContextManager[Any]:
