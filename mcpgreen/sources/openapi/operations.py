@@ -13,6 +13,8 @@ from mcpgreen.sources.openapi.document import Document, Unusable, items_at
 from mcpgreen.sources.openapi.schemas import convert
 
 METHODS = ("get", "post", "put", "patch", "delete")
+# In an operation that a generator could not describe, the reason.
+SKIP = "x-mcpgreen-skip"
 VARIABLE = re.compile(r"\{([^{}/]+)\}")
 MULTIPART, URLENCODED = "multipart/form-data", "application/x-www-form-urlencoded"
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -76,6 +78,8 @@ class Operation:
         """`item` is the path's object, and `fixed` names the headers that the operator sets."""
         self.document, self.method = document, method.upper()
         self.raw = raw = document.follow(item[method])
+        if SKIP in raw:
+            raise Unusable(str(raw[SKIP]))
         # Some write a query or a fragment in the path, to tell operations apart.
         self.path, _, query = path.partition("#")[0].partition("?")
         pairs = [pair.partition("=") for pair in query.split("&") if pair]

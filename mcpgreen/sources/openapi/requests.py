@@ -38,6 +38,9 @@ class Request(NamedTuple):
     body: bytes = b""
     variables: tuple[str, ...] = ()
     takes_a_token: bool = False
+    # The names in the query that came from arguments, and those of them that came from `_query`.
+    query_arguments: tuple[str, ...] = ()
+    undeclared: tuple[str, ...] = ()
 
 
 class _File(NamedTuple):
@@ -51,6 +54,7 @@ def request_for(operation: Operation, arguments: Json) -> Request:
     _check_names(operation, arguments)
     in_path, headers = {}, {"Accept": ACCEPT}
     places: dict[str, Pairs] = {"query": [], "cookie": []}
+    undeclared: Pairs = []
     for key, value in arguments.items():
         if (parameter := operation.parameters.get(key)) is None or value is None:
             continue
@@ -61,7 +65,10 @@ def request_for(operation: Operation, arguments: Json) -> Request:
             if not (text.isascii() and text.isprintable()):
                 raise ToolError(f"Invalid argument '{key}': a header takes printable ASCII only.")
         else:
-            places[parameter.place] += _pairs(key, parameter, value, operation)
+            pairs = _pairs(key, parameter, value, operation)
+            places[parameter.place] += pairs
+            if key == "_query":
+                undeclared = pairs
     parts = VARIABLE.split(operation.path)
     path = "".join(
         in_path[part] if at % 2 else quote(part, safe=_SAFE) for at, part in enumerate(parts)
@@ -82,9 +89,16 @@ def request_for(operation: Operation, arguments: Json) -> Request:
         *(quote(pair, safe=_SAFE + "?[]") for pair in operation.fixed_query.values()),
         urlencode(places["query"], quote_via=quote, errors="replace"),
     ]
-    target = (path, "&".join(filter(None, query)))
     return Request(
-        operation.method, *target, headers, body, tuple(in_path), operation.takes_a_token
+        operation.method,
+        path,
+        "&".join(filter(None, query)),
+        headers,
+        body,
+        variables=tuple(in_path),
+        takes_a_token=operation.takes_a_token,
+        query_arguments=tuple(dict(places["query"])),
+        undeclared=tuple(dict(undeclared)),
     )
 
 

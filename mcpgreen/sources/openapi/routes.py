@@ -24,6 +24,7 @@ from mcpgreen.sources.openapi.operations import (
 )
 
 Parts = tuple[str, ...]
+ModelsOf = Callable[[str, str], Iterable[str]]
 
 _VERSION = re.compile(r"v\d[\w.-]*|\d+\.\d+|\{[\w-]{0,9}version\}")
 _FORMAT_SUFFIX = re.compile(r"/?(\.?\{_?format\}|\.(json|xml|ya?ml|csv|html))$")
@@ -77,7 +78,7 @@ def routes_of(document: Document, base_path: str, taken: dict[str, int]) -> Iter
 class Choice:
     """What `only` and `exclude` make of all of an API's routes, served or not.
 
-    `further_names(route)` gives what a pattern may match besides its name, paths and tags.
+    `models_of(method, path)` gives the labels of the models that a route shows, for `exclude`.
     """
 
     def __init__(
@@ -85,14 +86,15 @@ class Choice:
         routes: list[Route],
         only: Patterns,
         exclude: Patterns,
-        further_names: Callable[[Route], Iterable[str]],
+        models_of: ModelsOf | None,
     ) -> None:
         unwanted, excluded = set(), set()
         for route in routes if only or exclude else ():
             names = [route.name, route.path, route.full_path, *tags_of(route.raw)]
-            names.extend(further_names(route))
             if only and not only.matches(*names):
                 unwanted.add(route.name)
+            if exclude and models_of is not None and not route.problem:
+                names.extend(models_of(route.method.upper(), route.full_path))
             if exclude.matches(route.stem, *names):
                 excluded.add(route.name)
         # By the name of a route that no pattern left out, the excluded one that it would reach.

@@ -28,8 +28,8 @@ class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
-    # The query parameters that the application is known not to have read. The result names them.
-    unread_parameters: tuple[str, ...] = ()
+    # Sentences from the sender that go into the result, such as that an argument was never read.
+    notes: tuple[str, ...] = ()
 
 
 # The Context is None while the document itself is fetched. A sender asks for the write scope,

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Callable, TypedDict
 from urllib.parse import quote, urlsplit
 
-from mcpgreen.errors import ConfigError, RpcError, ToolError
+from mcpgreen.errors import INTERNAL_ERROR, ConfigError, RpcError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.background import on_a_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
@@ -24,11 +24,12 @@ from mcpgreen.sources.openapi import operations, results, senders
 from mcpgreen.sources.openapi.document import Document, Unusable
 from mcpgreen.sources.openapi.operations import Operation
 from mcpgreen.sources.openapi.requests import ACCEPT, Request, request_for
-from mcpgreen.sources.openapi.routes import Choice, Route, routes_of
+from mcpgreen.sources.openapi.routes import Choice, ModelsOf, Route, routes_of
 
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."
 OTHER_PATH = "With these arguments, the path would be another operation's."
+_NOT_GENERATED = "The API is not served: its document could not be generated. See stderr."
 _ANNOTATIONS = {
     "GET": {"readOnlyHint": True, "idempotentHint": True},
     # A POST may do anything, so the specification's cautious default stands.
@@ -75,8 +76,8 @@ class Api(Source):
         self.thread = thread
         self.title = ""
         self.may_write = allow_writes
-        # What else a pattern may match an operation by. Set it before the documents are read.
-        self.further_names: Callable[[Route], Iterable[str]] = lambda route: ()
+        # Set before the documents are read, it lets `exclude` match an operation by its models.
+        self.models_of: ModelsOf | None = None
         self.is_in_process = send is not None and not base_url
         self._application = send
         self._base_url = base_url or ""
@@ -87,6 +88,7 @@ class Api(Source):
         self._send = senders.to_http(base_url, timeout) if base_url else send
         self._mutex = Mutex()
         self._tools: dict[str, _Tool] | None = None
+        self._has_failed = False
         self._generating: tuple[int, Outcome[None]] | None = None
 
     def add_to(self, server: Any) -> None:
@@ -193,6 +195,7 @@ class Api(Source):
             if self._tools is None:
                 self.take(self._make())
         except Exception as error:
+            self._has_failed = True
             self._tools = {}
             if isinstance(error, ConfigError):
                 report(str(error))
@@ -211,6 +214,8 @@ class Api(Source):
 
     def _ready(self) -> dict[str, _Tool]:
         self._wait_for_tools()
+        if self._has_failed:
+            raise RpcError(INTERNAL_ERROR, _NOT_GENERATED)
         self._only.require_matched()
         self._exclude.require_matched()
         return self._tools or {}
@@ -221,11 +226,11 @@ class Api(Source):
         for document in found:
             self.title = self.title or document.title
             routes.extend(routes_of(document, self._base_path_of(document), taken))
-        self._choice = Choice(routes, self._only, self._exclude, self.further_names)
+        self._choice = Choice(routes, self._only, self._exclude, self.models_of)
         self._only.check()
         self._exclude.check()
         tools: dict[str, _Tool] = {}
-        skipped = []
+        skipped, chosen = [], []
         fixed = {name.lower().replace("_", "-") for name in self.headers}
         for route in routes:
             if route.problem:
@@ -237,6 +242,7 @@ class Api(Source):
                 twin = self._choice.aliases[route.name]
                 skipped.append(f"{heading}: it is another way to {twin.path}, which is left out")
             elif route.name not in self._choice.left_out:
+                chosen.append(route)
                 try:
                     tools[route.name] = _Tool(self, route, fixed)
                 except Unusable as reason:
@@ -246,6 +252,7 @@ class Api(Source):
         if len(skipped) > _MOST_SKIPS_REPORTED:
             report(f"Skipped {len(skipped) - _MOST_SKIPS_REPORTED} more operations.")
         if not tools:
+            self._has_failed = any(operations.SKIP in route.raw for route in chosen)
             why = "Check --only and --except. Without --allow-writes, only GET is served."
             report(f"The API has {len(taken)} operations, and none is served. {why * bool(taken)}")
         self.may_write = any(tool.operation.method != "GET" for tool in tools.values())
