@@ -71,6 +71,8 @@ class _Refused(Exception):
 
 
 class _Flask(Framework):
+    is_concurrent = True
+
     def __init__(self, app: Any) -> None:
         self.app = app
         # How many views the app had, and the endpoint of each function in them, by its id.

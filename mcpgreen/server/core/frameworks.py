@@ -17,6 +17,9 @@ class Framework:
     on that function's own greenlet or thread. Of two that are equal, only the first applies.
     """
 
+    # Whether the framework's code is written for requests that overlap. If so, exposed code does.
+    is_concurrent = False
+
     def enclose(
         self, function: Callable[..., Any], arguments: Json
     ) -> contextlib.AbstractContextManager[Any]:
