@@ -4,7 +4,7 @@ gevent's pool belongs to one hub, and the standard library's runs greenlets once
 works from any thread of any program. A job wakes the thread that went to sleep last, or starts a
 new one, or waits in the queue if the pool is full. A thread that stays idle ends.
 
-Any thread may call any method, and none waits for a job. `on_load` is called on the pool's threads
+Any thread may call any method, and only `join` waits. `on_load` is called on the pool's threads
 with its lock held, so it must be quick and must not use the pool.
 """
 
@@ -12,8 +12,10 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from collections import deque
 from collections.abc import Iterator
+from time import monotonic
 from typing import Any, Callable
 
 from mcpgreen.runtime import hubs, native
@@ -70,6 +72,17 @@ class ThreadPool:
             while self._sleepers:
                 self._sleepers.pop().release()
 
+    def join(self, timeout: float) -> None:
+        """Do `close`, and wait a while for the threads to end.
+
+        A thread that is inside patched code when the interpreter exits may crash the process.
+        """
+        self.close()
+        deadline = monotonic() + timeout
+        while (self._threads or self._members) and monotonic() < deadline:
+            # It yields where the program is patched.
+            time.sleep(0.005)
+
     def _find_worker(self) -> bool:
         with self._lock:
             if self._sleepers:
@@ -96,8 +109,10 @@ class ThreadPool:
             except BaseException:
                 sys.excepthook(*sys.exc_info())
             del job
-        self._members.discard(native.get_ident())
-        hubs.destroy_ours()
+        try:
+            hubs.destroy_ours()
+        finally:
+            self._members.discard(native.get_ident())
 
     def _next_job(self, alarm: Any) -> Callable[[], Any] | None:
         rested = False

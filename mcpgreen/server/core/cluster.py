@@ -4,12 +4,13 @@ Each running process is a *node*, with a channel of its own and one that all sha
 listens on both, and says every few seconds that the node is alive. It is native so that a tool
 which holds the hub does not make its process look dead.
 
-Handlers run on that thread, and must not wait. Any thread may call any method; `send`, `is_dead`,
-`start` and `stop` wait.
+Handlers run on that thread, and must not wait. Any thread may call any method; all but
+`post` may wait.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import deque
 from time import monotonic
@@ -20,7 +21,7 @@ from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report, report_exception
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.threads import ThreadPool
-from mcpgreen.runtime.waiting import Event
+from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.stores.redis import RedisStore
 from mcpgreen.stores.store import Kept, StoreUnavailable
 
@@ -30,6 +31,8 @@ _ALIVE_SECONDS = 15.0
 # After an outage every node looks dead. Each gets this long to say that it is alive.
 _GRACE_SECONDS = 8.0
 _RECONNECT_SECONDS = 0.25
+# Longer than the listener can wait for a Redis that does not answer.
+_JOIN_SECONDS = 7.0
 _SECRET_SECONDS = 30 * 24 * 3600.0
 _MAX_UNSENT, _BATCH = 100_000, 200
 
@@ -49,13 +52,16 @@ class Cluster:
         self.node = os.urandom(8).hex()
         self.secret = secret
         self.handlers: dict[str, Callable[[Json], Any]] = {}
-        # Called when Redis is back, since messages have been missed and values may have been lost.
+        # Called when Redis is back or emptied, since messages and values may have been lost.
         self.on_reconnect: list[Callable[[], Any]] = []
         # Carries a client's retry to the node where its call is parked.
         self.forwarder: Any = None
         self._reactor = reactor
         self._connected_at: float | None = None
+        # When this node last found Redis back after an outage, or emptied.
+        self._recovered_at = -FOREVER
         self._has_tried, self._stopping = Event(), Event()
+        self._listener = ThreadPool(1, "mcpgreen-redis")
         self._lock = native.allocate_lock()
         self._unsent: deque[tuple[str, Json, Callable[[], Any] | None]] = deque()
         self._all_sent = Event()
@@ -68,9 +74,8 @@ class Cluster:
 
     def start(self) -> None:
         """Begin to listen. If Redis is down, the node goes on without it until it is back."""
-        threads = ThreadPool(1, "mcpgreen-redis")
-        threads.submit(self._keep_listening)
-        threads.close()
+        self._listener.submit(self._keep_listening)
+        self._listener.close()
         self._has_tried.wait(2 * _BEAT_SECONDS)
 
     def stop(self) -> None:
@@ -79,11 +84,20 @@ class Cluster:
             self.forwarder.close()
         self._all_sent.wait(_BEAT_SECONDS)
         self._stopping.set()
+        if self.is_connected:
+            # Any message wakes the listener.
+            with contextlib.suppress(StoreUnavailable):
+                self.send(self.node, "stop")
+        self._listener.join(_JOIN_SECONDS)
         self.store.close()
 
     def send(self, to: str, kind: str, **fields: Any) -> bool:
         """Send a message to a node or to EVERYONE, and return whether any heard it."""
         return bool(self.store.publish([(to, self._message(kind, fields))])[0])
+
+    def send_to_all(self, kind: str, **fields: Any) -> None:
+        """Send a message to every node, this one included."""
+        self.send(EVERYONE, kind, **fields)
 
     def post(
         self, to: str, kind: str, if_unheard: Callable[[], Any] | None = None, **fields: Any
@@ -100,14 +114,24 @@ class Cluster:
         if not has_room and if_unheard is not None:
             if_unheard()
 
-    def is_dead(self, node: str) -> bool:
-        """Whether a node has certainly stopped saying that it is alive."""
+    def is_recovering(self) -> bool:
+        """Whether Redis has lately been away or emptied, so that what it lacks proves nothing."""
+        since = self._connected_at
+        if since is None or monotonic() < self._recovered_at + _GRACE_SECONDS:
+            return True
+        return self.store.get(f"node:{self.node}") != {"since": since}
+
+    def is_silent(self, node: str) -> bool:
+        """Whether a node has stopped saying that it is alive, while Redis could hear it."""
         since = self._connected_at
         if node == self.node or since is None or monotonic() < since + _GRACE_SECONDS:
             return False
-        is_silent = self.store.get(f"node:{node}") is None
-        # If our own key has gone too, Redis has just restarted and lost them all.
-        return is_silent and self.store.get(f"node:{self.node}") == {"since": since}
+        # In this order, so that if Redis is emptied before the first, the second sees it.
+        return self.store.get(f"node:{node}") is None and not self.is_recovering()
+
+    def is_dead(self, node: str) -> bool:
+        """Whether a node is silent, and its connection has closed. A frozen one's stays open."""
+        return self.is_silent(node) and not self.send(node, "ping")
 
     def _message(self, kind: str, fields: Json) -> Json:
         return {**fields, "kind": kind, "node": self.node, "process": process_id()}
@@ -155,20 +179,30 @@ class Cluster:
         store.close()
 
     def _beat(self, store: RedisStore) -> None:
-        since = self._connected_at or monotonic()
-        store.put(f"node:{self.node}", Kept({"since": since}, _ALIVE_SECONDS))
+        before, now = self._connected_at, monotonic()
+
+        def renewed(stored: Json | None) -> Kept:
+            is_unbroken = before is not None and stored is not None
+            return Kept({"since": before if is_unbroken else now}, _ALIVE_SECONDS)
+
+        since = (store.update(f"node:{self.node}", renewed) or {})["since"]
         if self.secret is not None:
             ours = {"secret": self.secret.hex()}
             agreed = store.update("secret", lambda kept: Kept(kept or ours, _SECRET_SECONDS))
             self.secret = bytes.fromhex((agreed or ours)["secret"])
-        if self._connected_at is None:
-            self._connected_at = since
-            self.store.pause(0)
-            if self._has_tried.is_set:
-                report("Redis can be used again.")
-                for step in self.on_reconnect:
-                    self._guarded(step)
-            self._has_tried.set()
+        if since == before:
+            return
+        is_first = not self._has_tried.is_set
+        if not is_first:
+            self._recovered_at = now
+        self._connected_at = since
+        self.store.pause(0)
+        self._has_tried.set()
+        if not is_first:
+            is_back = before is None
+            report("Redis can be used again." if is_back else "Redis has lost this process's keys.")
+            for step in self.on_reconnect:
+                self._guarded(step)
 
     def _guarded(self, job: Callable[..., Any], *arguments: Any) -> None:
         try:

@@ -72,12 +72,6 @@ class Request:
         caller = self.route.caller
         return "" if caller is None else caller.identity
 
-    @property
-    def stored_identity(self) -> str:
-        """The same, but a hash where `identity` shows the caller's token."""
-        caller = self.route.caller
-        return "" if caller is None else caller.stored_identity
-
     def notify_sender(self, method: str, params: Json) -> None:
         """Send a notification with this request if it is still open, and otherwise unprompted."""
         if self.session.is_in_flight(self.id):

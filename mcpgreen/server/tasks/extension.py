@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Callable
 
 from mcpgreen.errors import Cancelled, RpcError, ToolError
-from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import parameter
+from mcpgreen.protocol.codec import Json, decode, encode
+from mcpgreen.protocol.messages import parameter, present
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import (
     CANCEL_TOOL,
@@ -21,6 +21,7 @@ from mcpgreen.protocol.tasks import (
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.waiting import Event
+from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.methods import Method, raise_not_found
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import Entry, Source
@@ -53,6 +54,15 @@ class Tasks(Extension):
     def declare(self, capabilities: Json) -> None:
         if self.is_declared:
             super().declare(capabilities)
+
+    def note_request(self, call: Call) -> None:
+        """Copy a tool's name and arguments before any hook changes them, in case it has a job."""
+        params = call.request.params
+        if self.runners and call.request.method == "tools/call":
+            # What is nested too deeply could not be stored either.
+            with contextlib.suppress(TypeError, RecursionError):
+                sent = present(name=params.get("name"), arguments=params.get("arguments"))
+                call.sent = decode(encode(sent))
 
     def adopt(self, ctx: Context) -> None:
         """Make a running call a task."""

@@ -12,6 +12,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present
 from mcpgreen.protocol.tasks import ENDED, META_PROGRESS, META_TASK
 from mcpgreen.server.core.call import Call
+from mcpgreen.server.principal import hashed
 from mcpgreen.stores.store import Kept
 
 # How long a task that nobody writes to is kept, beyond `task_ttl`. Its owner writes each hour.
@@ -37,7 +38,8 @@ def new_record(call: Call, **owner: Any) -> Json:
     return present(
         status="working",
         tool=call.outermost_name,
-        caller=call.request.stored_identity,
+        # An identity may be a token, as a REST framework `Token`'s is.
+        caller=hashed(call.request.identity),
         guarded=call.is_guarded or None,
         createdAt=now,
         updatedAt=now,
