@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Hashable
 from time import monotonic
 from typing import Any
 
@@ -18,7 +19,7 @@ INFO, WARNING, ERROR = 20, 30, 40
 # The attribute in which an exception that has been reported carries its reference.
 REFERENCE = "mcpgreen_reference"
 _REPEAT_SECONDS = 300
-_reported_at: BoundedTable[str, float] = BoundedTable(1000)
+_reported_at: BoundedTable[Hashable, float] = BoundedTable(1000)
 
 
 def report(
@@ -46,11 +47,15 @@ def write_to_stderr(line: str) -> None:
         sys.stderr.flush()
 
 
-def report_once(text: str) -> None:
-    """Report something that may recur with every request, unless it was reported lately."""
-    then = _reported_at.get(text)
+def report_once(text: str, key: Hashable = None) -> None:
+    """Report something that may recur with every request, unless it was reported lately.
+
+    Give a `key` if a peer can vary the text. Texts with one key count as the same.
+    """
+    key = key or text
+    then = _reported_at.get(key)
     if then is None or monotonic() - then > _REPEAT_SECONDS:
-        _reported_at.put(text, monotonic())
+        _reported_at.put(key, monotonic())
         report(text)
 
 

@@ -12,6 +12,7 @@ from mcpgreen.rpc.extension import Extension, Wrapper, check_extension
 from mcpgreen.runtime import fork
 from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.methods import Method
+from mcpgreen.server.core.upstreams import SharedUpstreams
 
 MakesContext = Callable[[], AbstractContextManager[Any]]
 
@@ -45,6 +46,7 @@ class Registry:
         self.guarded: set[Registry] = set()
         # The Servers that this one is mounted on.
         self.parents: list[Registry] = []
+        self.shared_upstreams = SharedUpstreams()
         # Loads this server afresh in a worker process, where importing a module would not.
         self.load_again: Callable[[], Any] | None = None
         # Whether this is a worker process's copy. The real server broadcasts its notifications.

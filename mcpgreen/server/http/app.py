@@ -10,7 +10,6 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Callable, TypedDict
 from urllib.parse import unquote, urlsplit
 
-from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import encode
 from mcpgreen.protocol.messages import error_frame
 from mcpgreen.protocol.revisions import REVISIONS
@@ -112,9 +111,10 @@ class WsgiApp:
         self._starting, self._stopping = Mutex(), Mutex()
         fork.release_in_child(self._starting)
         fork.release_in_child(self._stopping)
-        is_public = not all(is_loopback(host.partition(":")[0]) for host in self._guard.hosts)
-        if is_public and verify_token is None and not allow_unauthenticated:
-            report("allowed_hosts goes beyond loopback, and there is no verify_token.")
+        if verify_token is not None:
+            self._registry.shared_upstreams.expect_users()
+        elif not allow_unauthenticated:
+            self._guard.require_local()
 
     def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
         try:

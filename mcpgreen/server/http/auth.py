@@ -32,6 +32,19 @@ from mcpgreen.server.principal import (
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 # A shorter token may be part of a name by chance, or be the name itself, as in a test.
 _SHORTEST_SECRET = 20
+# The headers that proxies, tunnels and CDNs add, as WSGI spells them.
+_PROXY_HEADERS = frozenset(
+    "HTTP_" + name.upper().replace("-", "_")
+    for name in (
+        *("Forwarded", "Forwarded-For", "Via", "CDN-Loop", "X-Forwarded", "X-Forwarded-For"),
+        *("X-Forwarded-Host", "X-Forwarded-Port", "X-Forwarded-Prefix", "X-Forwarded-Proto"),
+        *("X-Forwarded-Protocol", "X-Forwarded-Scheme", "X-Forwarded-Server", "X-Forwarded-Ssl"),
+        *("X-Original-Forwarded-For", "X-Original-For", "X-Originating-IP", "X-Real-IP"),
+        *("X-Remote-Addr", "X-Remote-IP", "Client-IP", "X-Client-IP", "X-Cluster-Client-IP"),
+        *("True-Client-IP", "CF-Connecting-IP", "Fastly-Client-IP", "Fly-Client-IP"),
+        *("CloudFront-Viewer-Address", "X-Azure-ClientIP", "X-Envoy-External-Address"),
+    )
+)
 
 
 class Caller:
@@ -87,11 +100,12 @@ class Auth:
         """Return who is calling, or raise Refusal."""
         verify = self.verify_token
         if verify is None:
-            # A Unix socket has no address.
-            if self._allow_unauthenticated or is_loopback(environ.get("REMOTE_ADDR") or "::1"):
+            if self._allow_unauthenticated or _is_local(environ):
                 return Caller(environ)
             raise Refusal(
-                403, "Serving beyond loopback needs verify_token, or allow_unauthenticated=True."
+                403,
+                "Serving beyond loopback, or through a proxy, needs verify_token, or "
+                "allow_unauthenticated=True.",
             )
         scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
         token = token.strip()
@@ -174,6 +188,12 @@ class Auth:
             # A dispatcher or a proxy has changed the path, and passes on only what is under it.
             return site + public + METADATA_PATH
         return site + METADATA_PATH + public
+
+
+def _is_local(environ: Environ) -> bool:
+    """Whether a request began on this machine. A proxy here has a local address, and says so."""
+    # A Unix socket has no address.
+    return is_loopback(environ.get("REMOTE_ADDR") or "::1") and _PROXY_HEADERS.isdisjoint(environ)
 
 
 def _is_somebody(principal: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.server.http.environ import Environ
 from mcpgreen.server.http.refusal import Refusal
@@ -15,6 +16,22 @@ class Guard:
     def __init__(self, hosts: Iterable[str] | None, origins: Iterable[str] | None) -> None:
         self.hosts = _patterns(hosts)
         self._origins = _patterns(origins)
+
+    def require_local(self) -> None:
+        """Raise ConfigError if a name or an origin that lets strangers in is allowed."""
+        names = (_without_port(host.removesuffix(":*")) for host in sorted(self.hosts))
+        public = [name for name in names if not (is_loopback(name) or name.endswith(".localhost"))]
+        if public:
+            fault = f"The allowed host {public[0]} is beyond loopback"
+        elif "*" in self._origins:
+            fault = "The allowed origin * lets any web page call"
+        else:
+            return
+        raise ConfigError(
+            f"{fault}, and no token is verified. Give verify_token (--verify-token, --jwt-issuer "
+            "or --django-auth), or allow_unauthenticated=True (--allow-unauthenticated) to let in "
+            "anyone who can reach it."
+        )
 
     def check(self, environ: Environ) -> None:
         """Raise Refusal for a host or an origin that is not allowed."""

@@ -27,6 +27,14 @@ _KEY_TYPES = {
     **dict.fromkeys(("ES256", "ES384", "ES512"), "EC"),
     "EdDSA": "OKP",
 }
+# What the header of an access token may have in `typ`, less any "application/".
+_ACCESS_TYPES = ("jwt", "jose", "at+jwt", "okta-internal-at+jwt")
+# The claims in which issuers say what a token is for, and their words for other purposes. Some use
+# these claims for a kind of user, so a word that is not known refuses nothing.
+_PURPOSE_CLAIMS = ("typ", "type", "token_type", "tokenName")
+_OTHER_PURPOSES = ("id", "refresh", "offline", "logout", "id+jwt", "logout+jwt", "secevent+jwt")
+# OpenID Connect puts the first three in ID tokens only. The last makes a security event.
+_OTHER_TOKENS_CLAIMS = ("at_hash", "c_hash", "s_hash", "events")
 _MAX_TOKEN_LENGTH = 32_768
 _MAX_REMEMBERED, _MAX_REMEMBERED_BYTES = 10_000, 16 << 20
 
@@ -119,6 +127,9 @@ class JwtVerifier(Verifier):
         # A token that is bound to a key is not for whoever bears it.
         if claims is None or "cnf" in claims or (principal := _principal_of(claims)) is None:
             return None
+        if not _is_an_access_token(header, claims):
+            report_once("A token was refused: it is not an access token, by its typ or its claims.")
+            return None
         return _Verified(principal, encode(claims), float(claims["exp"]) + self._leeway, keys)
 
     def _claims(self, token: str, header: Json, keys: list[Key]) -> Json | None:
@@ -155,13 +166,29 @@ class JwtVerifier(Verifier):
 
         if isinstance(error, self._jwt.InvalidAudienceError):
             wanted = " or ".join(self._audiences)
-            report_once(f"A token was refused: its aud is not {wanted}, but {claim('aud')}.")
+            text = f"A token was refused: its aud is not {wanted}, but {claim('aud')}."
+            report_once(text, (self, "aud"))
         elif isinstance(error, self._jwt.InvalidIssuerError):
-            report_once(
-                f"A token was refused: its iss is not exactly {self.issuer}, but {claim('iss')}."
-            )
+            text = f"A token was refused: its iss is not exactly {self.issuer}, but {claim('iss')}."
+            report_once(text, (self, "iss"))
         elif isinstance(error, self._jwt.MissingRequiredClaimError):
             report_once(f"A token was refused: it has no {error.claim}.")
+
+
+def _is_an_access_token(header: Json, claims: Json) -> bool:
+    """An issuer signs ID tokens, refresh tokens and events with the same key."""
+    kind = str(header.get("typ", "jwt")).lower().removeprefix("application/")
+    if kind not in _ACCESS_TYPES or claims.get("token_use", "access") != "access":
+        return False
+    if any(name in claims for name in _OTHER_TOKENS_CLAIMS):
+        return False
+    purposes = [str(claims[name]).lower() for name in _PURPOSE_CLAIMS if name in claims]
+    if any(purpose.removesuffix("token").rstrip("_- ") in _OTHER_PURPOSES for purpose in purposes):
+        return False
+    # Some issuers repeat an ID token's nonce in the access token, which then has other marks.
+    is_marked = kind.endswith("at+jwt") or "bearer" in purposes or "token_use" in claims
+    has_scopes = any(name in claims for name in ("scope", "scp", "scopes"))
+    return "nonce" not in claims or is_marked or has_scopes
 
 
 def _principal_of(claims: Json) -> Principal | None:
