@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import os
 import weakref
@@ -157,7 +158,9 @@ class Client:
         )
         target.check()
         host = urlsplit(url).netloc.rpartition("@")[2]
-        return cls(_BuiltIn(host, partial(kind, target=target)), **options)
+        client = cls(_BuiltIn(host, partial(kind, target=target)), **options)
+        client.connector.is_over_http = True
+        return client
 
     @classmethod
     def in_process(
@@ -454,6 +457,16 @@ class Client:
             self._callbacks.on_stray_log.append(on_stray_log)
         self._callbacks.forwards = True
         self.connector.redeclare()
+
+    def with_own_session(self) -> Client:
+        """For a gateway: make a client like this one, with its own session, cookies and cache."""
+        connector = self.connector
+        other = Client(_BuiltIn(self.name, connector.make_connection))
+        other._callbacks = self._callbacks.for_another_session()
+        other._callbacks.extensions.client = weakref.ref(other)
+        other.connector.options = copy.copy(connector.options)
+        other.connector.options.callbacks = other._callbacks
+        return other
 
     def forward(self, method: str, params: Json, caller: Caller) -> Json:
         """For a gateway: make a request for `caller`, who gets its progress, logs and questions."""

@@ -56,6 +56,30 @@ def prefix_for(pattern: str, server: str) -> str:
     return pattern.replace("{server}", re.sub(r"[^A-Za-z0-9_.-]", "_", server))
 
 
+def _clients_in(other: Client | ClientManager, prefix: str) -> list[tuple[str, Client]]:
+    """Return the prefix and the client of each server to mount. A manager's get their names."""
+    if isinstance(other, ClientManager):
+        clients = [
+            (prefix + prefix_for("{server}__", name), other.client(name)) for name in other.names
+        ]
+    elif isinstance(other, Client):
+        clients = [(prefix, other)]
+    else:
+        raise TypeError(
+            f"mount takes a Server, a Client or a ClientManager, not {type(other).__name__}."
+        )
+    return [(prefix, client) for prefix, client in clients if client.status is not Status.DISABLED]
+
+
+def with_one_connection(other: Client | ClientManager) -> list[str]:
+    """Name the servers at which a gateway's users cannot each have a session."""
+    return [
+        client.name
+        for _, client in _clients_in(other, "")
+        if not client.connector.is_over_http and client.connector.lasting_error is None
+    ]
+
+
 class Mounts(Source):
     """Every server that a gateway reaches through a Client."""
 
@@ -68,15 +92,10 @@ class Mounts(Source):
 
     def add(self, other: Client | ClientManager, prefix: str, access: Access | None) -> None:
         """Mount a client's server, or each of a manager's under its own name."""
-        if isinstance(other, ClientManager):
-            for name in other.names:
-                self.add(other.client(name), prefix + prefix_for("{server}__", name), access)
-        elif not isinstance(other, Client):
-            raise TypeError(
-                f"mount takes a Server, a Client or a ClientManager, not {type(other).__name__}."
+        for its_prefix, client in _clients_in(other, prefix):
+            self._upstreams.append(
+                Upstream(client, its_prefix, access, self._gateway, self.changed)
             )
-        elif other.status is not Status.DISABLED:
-            self._upstreams.append(Upstream(other, prefix, access, self._gateway, self.changed))
 
     def warm_up(self) -> Iterator[None]:
         """As a lifespan, connect and fetch every list, without waiting for any."""
@@ -84,6 +103,8 @@ class Mounts(Source):
             for upstream in self._upstreams:
                 upstream.lists[kind].refresh()
         yield
+        for upstream in self._upstreams:
+            upstream.end_sessions()
 
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
         lists = self._lists(kind, ctx)
@@ -105,10 +126,13 @@ class Mounts(Source):
 
     def get(self, kind: str, key: str, ctx: Context) -> Entry | None:
         lists = self._lists(kind, ctx, key)
-        if kind in NAMED_KINDS:
-            # Another server may turn out to have the name too, but a broken one is not waited for.
-            _fetch([each for each in lists if each.is_stale and not each.has_failed], ctx)
+        _catch_up(lists, ctx)
         return _listed(lists, key)
+
+    def template_at(self, uri: str, ctx: Context) -> Entry | None:
+        lists = self._lists("resourceTemplates", ctx)
+        _catch_up(lists, ctx)
+        return _matching(lists, uri)
 
     def fallback(self, kind: str, key: str, ctx: Context) -> Entry | None:
         lists = self._lists(kind, ctx, key)
@@ -120,8 +144,7 @@ class Mounts(Source):
             lists += self._lists("resourceTemplates", ctx)
         if found := _matching(lists, key):
             return found
-        stale = [each for each in lists if each.is_stale or kind != "resources"]
-        _fetch(stale, ctx, until=lambda: kind not in NAMED_KINDS and _matching(lists, key))
+        _fetch([each for each in lists if each.is_stale or kind != "resources"], ctx)
         if found := _matching(lists, key):
             return found
         return self._unlisted_resource(key, ctx) if kind == "resources" else None
@@ -178,10 +201,13 @@ class Mounts(Source):
         return ForwardedEntry(listing, "", forward, subscribe) if upstreams else None
 
 
-def _fetch(
-    lists: list[UpstreamList], ctx: Context, until: Callable[[], Any] = lambda: False
-) -> None:
-    """Fetch side by side, and wait for each until its own deadline, or `until()` is true."""
+def _catch_up(lists: list[UpstreamList], ctx: Context) -> None:
+    """Fetch the lists that are out of date, since any may clash. Do not wait for a broken one."""
+    _fetch([each for each in lists if each.is_stale and not each.has_failed], ctx)
+
+
+def _fetch(lists: list[UpstreamList], ctx: Context) -> None:
+    """Fetch side by side, and wait for each until its own deadline."""
     if not lists:
         return
     news = Event()
@@ -191,7 +217,7 @@ def _fetch(
         while True:
             news.clear()
             left = max(each.time_left() for each in lists)
-            if left <= 0 or until():
+            if left <= 0:
                 return
             wait_safely(news, left)
 

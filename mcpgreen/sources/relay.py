@@ -30,7 +30,7 @@ def relay(client: Client, params: Json, ctx: Context) -> Json:
         raise _in_any_era(error, ctx.method) from None
     except (errors.ConnectionFailed, errors.ConfigError) as error:
         # It may quote the server's stderr, which is not for callers.
-        report_once(str(error))
+        report_once(str(error), (client.name, "call", getattr(error, "http_status", None)))
         raise ToolError(f"The mounted server {client.name!r} is unavailable.") from None
     except (errors.RequestTimeout, errors.ProtocolError) as error:
         raise ToolError(f"The mounted server {client.name!r} failed: {error}") from None

@@ -21,9 +21,10 @@ from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
+from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event, Mutex
 from mcpgreen.server.features.access import Access
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.features.context import Context, current_context
 from mcpgreen.server.features.sources import KINDS, Entry, ForwardedEntry
 from mcpgreen.server.settings import Settings
 from mcpgreen.sources.relay import log_entry, relay
@@ -36,6 +37,7 @@ _FETCH: dict[str, Callable[..., list[Any]]] = {
 }
 # Whatever the Client's own timeout, a list must end, or it would never be asked for again.
 _LIST_SECONDS = 60.0
+_MAX_SESSIONS = 256
 
 
 class Gateway(Protocol):
@@ -68,6 +70,9 @@ class Upstream:
         self.lists = {kind: UpstreamList(self, kind) for kind in KINDS}
         self._gateway = gateway
         self._has_served_a_principal = False
+        # Over HTTP, each user's own client, by identity. One that is dropped closes itself.
+        self._sessions: BoundedTable[str, Client] = BoundedTable(_MAX_SESSIONS)
+        self._adding_a_session = Mutex()
         # The end of a subscription that was too slow. Until then, no other is tried.
         self._overdue = Event()
         self._overdue.set()
@@ -95,7 +100,7 @@ class Upstream:
         """Have this server answer the caller's request."""
         self._has_served_a_principal |= ctx.principal is not None
         try:
-            return relay(self.client, params, ctx)
+            return relay(self._client_for(ctx), params, ctx)
         except RpcError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
@@ -112,11 +117,11 @@ class Upstream:
             raise RpcError(
                 INTERNAL_ERROR, f"The mounted server {self.client.name!r} is not answering."
             )
-        owner = object()
-        subscribed = in_background(lambda: self.client.subscribe(uri, notify, owner=owner))
+        client, owner = self._client_for(current_context()), object()
+        subscribed = in_background(lambda: client.subscribe(uri, notify, owner=owner))
 
         def unsubscribe() -> None:
-            stop = partial(self.client.unsubscribe, uri, owner=owner)
+            stop = partial(client.unsubscribe, uri, owner=owner)
             subscribed.ready.when_set(lambda: in_background(stop))
 
         with contextlib.ExitStack() as on_failure:
@@ -133,6 +138,22 @@ class Upstream:
             else "is unavailable"
         )
         raise RpcError(INTERNAL_ERROR, f"The mounted server {self.client.name!r} {reason}.")
+
+    def end_sessions(self) -> None:
+        """Close the clients of the gateway's users, side by side."""
+        closing = [in_background(client.close) for _, client in self._sessions.items()]
+        for each in closing:
+            each.ready.wait()
+
+    def _client_for(self, ctx: Context) -> Client:
+        """Return the caller's own client over HTTP, where a session or a cookie may hold state."""
+        if ctx.principal is None or not (ctx.is_remote and self.client.connector.is_over_http):
+            return self.client
+        identity = ctx.call.request.identity
+        with self._adding_a_session:
+            client = self._sessions.get(identity) or self.client.with_own_session()
+            self._sessions.put(identity, client)
+        return client
 
     def _list_changed(self, kind: str, params: Json) -> None:
         self.lists[kind].note_change()
@@ -217,7 +238,8 @@ class UpstreamList:
         except Exception as error:
             self.has_failed = True
             self._was_slow_to_fail = monotonic() - self.asked_at > self.upstream.patience
-            report_once(f"Going on without {self.upstream.client.name!r}: {error}")
+            text = f"Going on without {self.upstream.client.name!r}: {error}"
+            report_once(text, (self.upstream.client.connector, "list", type(error)))
         finally:
             fetched.set()
         if not self.has_failed:

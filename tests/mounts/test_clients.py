@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 
+import psutil
 import pytest
 
 from mcpgreen import (
@@ -291,6 +292,7 @@ def test_a_stopped_upstream_holds_up_no_other_read_or_subscription(server, mount
     eventually(lambda: len(client.resources(refresh=True)) == 4)
     os.kill(pid, signal.SIGSTOP)
     try:
+        eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
         assert client.read_resource("a://unlisted").text == "found"
         for words in ("is unavailable", "is not answering"):
             with pytest.raises(RpcError, match=words):

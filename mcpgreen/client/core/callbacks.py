@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import os
 from collections.abc import Hashable, Iterable
@@ -17,7 +18,7 @@ from mcpgreen.errors import (
     RpcError,
 )
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import as_text
+from mcpgreen.protocol.messages import LIST_KINDS, as_text
 from mcpgreen.protocol.questions import (
     ElicitAnswer,
     ElicitRequest,
@@ -56,6 +57,17 @@ class Callbacks:
         # For a gateway: whether calls are forwarded, and who takes a log that no call caused.
         self.forwards = False
         self.on_stray_log: list[Callable[[Json], Any]] = []
+
+    def for_another_session(self) -> Callbacks:
+        """Return a copy that has no subscriptions, and leaves it to this one to watch the lists."""
+        other = copy.copy(self)
+        other.subscriptions, other.on_stray_log, other.on_list_changed = {}, [], None
+        other.extensions = Extensions()
+        for extension in self.extensions.added:
+            other.extensions.add(extension)
+        for kind in LIST_KINDS:
+            other.extensions.notifications.pop(f"notifications/{kind}/list_changed", None)
+        return other
 
     def set_roots(self, roots: Roots | None) -> None:
         """Take a list, one path, a function that gives a list, or None."""

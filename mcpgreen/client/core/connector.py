@@ -58,12 +58,15 @@ class Status(enum.Enum):
 class Connector:
     """Holds no reference to its Client, so that a dropped Client can be noticed and closed."""
 
+    # Whether a second connection is only another session, and not another server.
+    is_over_http = False
+
     def __init__(
         self, name: str, make_connection: Callable[[str, Reactor], Connection], options: Options
     ) -> None:
         self.name = name
         self.options = options
-        self._make_connection = make_connection
+        self.make_connection = make_connection
         self._mutex = Mutex()
         self._probe = True
         # If set, it never connects, for a reason that trying again cannot change.
@@ -312,13 +315,13 @@ class Connector:
     def _try_each_way(self, previous: Connection | None, closes: int) -> ClientSession:
         """Try with the probe and without, and by an older transport, as each failure suggests."""
         began = monotonic()
-        connection = self._make_connection(self.name, choose_reactor())
+        connection = self.make_connection(self.name, choose_reactor())
         # After a failure the probe is tried again, since the server may have been upgraded.
         probe, self._probe = self._probe, True
         try:
             session = self._open_once(connection, previous, probe, began)
         except DiedOnProbe:
-            probe, connection = False, self._make_connection(self.name, choose_reactor())
+            probe, connection = False, self.make_connection(self.name, choose_reactor())
             session = self._open_once(connection, previous, probe, began)
         except ConnectionFailed as refusal:
             if self.closes != closes or (older := connection.fallback()) is None:

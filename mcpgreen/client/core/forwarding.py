@@ -12,6 +12,7 @@ from collections.abc import Hashable
 from time import monotonic
 from typing import Any, Callable, Protocol
 
+from mcpgreen.client.core import lists
 from mcpgreen.client.core.connector import Connector
 from mcpgreen.client.core.inflight import InFlight
 from mcpgreen.client.core.outgoing import Question
@@ -82,6 +83,8 @@ def forward(
 
     def send(params: Json | None) -> Json:
         _ask_for_logs(connector, caller)
+        if method == "tools/call":
+            lists.learn_of_older_tasks(connector, connector.connected(), str(passed.get("name")))
         return _ForwardedCall(connector, method, params, caller, timeout).run()
 
     return connector.options.callbacks.extensions.run(method, passed, send)

@@ -120,6 +120,10 @@ class Options:
         """The Client's callbacks, or an empty set of them once the Client has been freed."""
         return self._callbacks() or Callbacks({})
 
+    @callbacks.setter
+    def callbacks(self, callbacks: Callbacks) -> None:
+        self._callbacks = weakref.ref(callbacks)
+
 
 def seconds(label: str, value: float | None) -> float:
     """Check a timeout, and return it in seconds. None and 0 become FOREVER."""

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any, Callable, TypeVar
 
-from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.downgrade import fit_listing
 from mcpgreen.runtime import native
@@ -16,6 +14,7 @@ from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.definition import Definition
 from mcpgreen.server.features.discovery import cache_hints
+from mcpgreen.server.features.paging import Cursor, KeptLists
 from mcpgreen.server.features.sources import NAMED_KINDS, Clash, Entry, Source, resource_at
 
 D = TypeVar("D", bound=Definition)
@@ -51,6 +50,7 @@ class Catalog(MutableMapping[str, D]):
         self._next_serial = itertools.count()
         self._snapshot: tuple[list[int], list[D]] | None = None
         self._was_added_to = self._was_guarded = False
+        self._kept = KeptLists()
 
     @property
     def in_use(self) -> bool:
@@ -119,9 +119,14 @@ class Catalog(MutableMapping[str, D]):
                 found = exact
             elif own := resource_at(key, [*self._numbered()[1], *provided.values()]):
                 return own
-        if len(found) > 1:
-            raise Clash(key, *(entry.origin or source for entry, source in found[:2]))
-        return found[0][0] if found else self.fallback(key, ctx) if fall_back else None
+        if not found and fall_back:
+            return self.fallback(key, ctx)
+        return _only(key, found)
+
+    def template_at(self, uri: str, ctx: Context) -> Entry | None:
+        """Return the template of a source that fits a URI. Raises Clash if two sources have one."""
+        offers = ((source.template_at(uri, ctx), source) for source in self._all_sources)
+        return _only(uri, [(e, source) for e, source in offers if e and e.exists_for(ctx)])
 
     def fallback(self, key: str, ctx: Context) -> Entry | None:
         """Return the first entry that a source has for a key that none lists."""
@@ -145,27 +150,38 @@ class Catalog(MutableMapping[str, D]):
     def list_page(self, params: Json, ctx: Context, instead: list[Entry] | None = None) -> Json:
         """Answer a list request with one page of the catalog, or of `instead` if that is given.
 
-        The time that it takes does not grow with the number of registered entries.
+        The time that it takes does not grow with the number of entries, but for the page on which
+        those of the providers and sources begin.
         """
         # The server that mounts this one does the paging.
         size = _FIRST_UNREGISTERED if ctx.is_mounted else ctx.settings.page_size
-        start = self._read_cursor(params.get("cursor"))
+        start, token = Cursor.read(self.kind, params.get("cursor"))
         serials, entries = self._numbered() if instead is None else ([], [])
         numbers = range(bisect_left(serials, start), len(serials))
         seen = ((serials[n], entries[n]) for n in numbers if entries[n].lists_for(ctx))
         # One more than a page, to learn whether another follows.
         page: list[tuple[int, Entry]] = list(itertools.islice(seen, size + 1))
         if len(page) <= size:
-            rest = self._unregistered(ctx) if instead is None else instead
-            others = list(enumerate(rest, _FIRST_UNREGISTERED))
-            page += others[max(start - _FIRST_UNREGISTERED, 0) :][: size + 1]
+            rest = self._kept.get(token, ctx)
+            if rest is None:
+                rest, token = self._unregistered(ctx) if instead is None else instead, ""
+            first = max(start - _FIRST_UNREGISTERED, 0)
+            page += enumerate(rest[first : first + size + 1], _FIRST_UNREGISTERED + first)
+            if len(page) > size:
+                token = self._kept.keep(rest, token, ctx)
+            else:
+                self._kept.forget(token)
         if any(encoders := ctx.call.service.encoders):
             page = [(serial, entry.for_encoders(encoders)) for serial, entry in page]
         listings = [fit_listing(entry.listing, ctx.revision) for _, entry in page[:size]]
         result = {self.kind: listings, **cache_hints(ctx, private=self.varies)}
         if len(page) > size:
-            result["nextCursor"] = f"{self.kind}:{page[size][0]}".encode().hex()
+            result["nextCursor"] = Cursor(page[size][0], token).write(self.kind)
         return result
+
+    def is_paging(self, params: Json, ctx: Context) -> bool:
+        """Whether a list request asks for a later page of a list that has been kept."""
+        return self._kept.get(Cursor.read(self.kind, params.get("cursor")).token, ctx) is not None
 
     def sources(self) -> list[Source]:
         """Return the server's sources that have entries of this kind."""
@@ -224,16 +240,11 @@ class Catalog(MutableMapping[str, D]):
                     raise Clash(key, first, origin)
                 else:
                     # No prefix can mend a clash of URIs, so it must not cost the whole list.
-                    report_once(Clash(key, first, origin).message)
+                    report_once(Clash(key, first, origin).message, (id(self), str(origin)))
         return entries
 
-    def _read_cursor(self, cursor: Any) -> int:
-        if cursor is None:
-            return 0
-        try:
-            found = re.fullmatch(rf"{self.kind}:([0-9]{{1,18}})", bytes.fromhex(cursor).decode())
-        except (TypeError, ValueError):
-            found = None
-        if found is None:
-            raise RpcError(INVALID_PARAMS, "Invalid params: this server did not issue that cursor.")
-        return int(found[1])
+
+def _only(key: str, found: list[tuple[Entry, Source]]) -> Entry | None:
+    if len(found) > 1:
+        raise Clash(key, *(entry.origin or source for entry, source in found[:2]))
+    return found[0][0] if found else None
