@@ -14,6 +14,7 @@ from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present
+from mcpgreen.server.behalf import key_of_token, on_behalf_of
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.http.environ import Environ, Headers
 from mcpgreen.server.http.refusal import Refusal
@@ -22,7 +23,6 @@ from mcpgreen.server.principal import (
     Account,
     Principal,
     account_of,
-    hashed,
     identity_of,
     is_named_by,
     scopes_of,
@@ -60,8 +60,7 @@ class Caller:
         self.environ = environ
         self.headers = Headers(environ)
         self.principal = principal
-        # The second is for a store. It is a hash if the first shows the token.
-        self.identity = self.stored_identity = identity
+        self.identity = identity
         self.address = environ.get("REMOTE_ADDR")
         self.one_of_many_workers = bool(environ.get("wsgi.multiprocess"))
 
@@ -112,7 +111,8 @@ class Auth:
         if scheme.lower() != "bearer" or not token:
             raise self._challenge(environ, 401, None, "A bearer token is required.")
         try:
-            caller = service.around(lambda: self._look_up(verify, token, environ))
+            with on_behalf_of(key_of_token(environ["HTTP_AUTHORIZATION"])):
+                caller = service.around(lambda: self._look_up(verify, token, environ))
         except CannotVerify:
             raise Refusal(503, "Tokens cannot be checked now.", {"Retry-After": "5"}) from None
         except Exception as error:
@@ -149,11 +149,9 @@ class Auth:
         account = caller.account = account_of(principal, identity)
         # A principal may go by its token, as a REST framework `Token` does by its key. Only the
         # token's end is sought, since a prefix such as `sk_` may have been taken off.
-        if len(end := _plainly(token)[-_SHORTEST_SECRET:]) == _SHORTEST_SECRET:
-            if end in _plainly(caller.identity):
-                caller.stored_identity = hashed(caller.identity)
-            if account is not None and end in _plainly(account.name):
-                caller.account = account._replace(name="")
+        end = _plainly(token)[-_SHORTEST_SECRET:]
+        if len(end) == _SHORTEST_SECRET and account is not None and end in _plainly(account.name):
+            caller.account = account._replace(name="")
         return caller
 
     def _verify(self, verify: Callable[[str], Any], token: str, environ: Environ) -> Any:
