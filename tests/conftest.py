@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mcpgreen import Client, Server
-from tests.support import HANDSHAKE, KITCHEN, ROOT, SERVE, need, schemas, write
+from tests.support import HANDSHAKE, KITCHEN, MISSING_PROGRAM, ROOT, SERVE, need, schemas, write
 from tests.support.wire import Wire
 
 settings.register_profile(
@@ -25,6 +25,21 @@ def pytest_sessionstart():
     if os.environ.get("CI") and (missing := schemas.missing()):
         raise pytest.UsageError(
             f"CI needs the official schemas, but {schemas.FOLDER} lacks {', '.join(missing)}."
+        )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    skipped = reporter.stats.get("skipped", []) if reporter else []
+    count = sum(MISSING_PROGRAM in str(report.longrepr) for report in skipped)
+    if count:
+        reporter.write_line(
+            f"\n{count} tests were skipped for want of Redis, PostgreSQL, MariaDB or HAProxy. To "
+            "get them:\n"
+            "  Debian: sudo apt-get install redis-server postgresql mariadb-server haproxy\n"
+            "  macOS: brew install redis postgresql mariadb haproxy\n"
+            "The tests start their own servers, so none needs to be running."
         )
 
 

@@ -1,6 +1,8 @@
 """What the tests share."""
 
+import glob
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -18,6 +20,7 @@ VERSIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"
 HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"
 ERAS = [HANDSHAKE, STATELESS]
 PATIENCE = 30
+MISSING_PROGRAM = "This needs the program"
 
 
 def eventually(condition, timeout=PATIENCE):
@@ -63,3 +66,10 @@ def need(found, reason):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return found
+
+
+def program(name):
+    """Return the path of a server's program, or skip. The run then ends by saying how to get it."""
+    places = [os.environ["PATH"], "/usr/sbin", *glob.glob("/usr/lib/postgresql/*/bin")]
+    places += [str(ROOT / ".envs" / each / "bin") for each in ("postgresql", "redis")]
+    return need(shutil.which(name, path=os.pathsep.join(places)), f"{MISSING_PROGRAM} {name}.")

@@ -1,4 +1,3 @@
-import glob
 import os
 import shutil
 import subprocess
@@ -8,23 +7,21 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.support import ROOT, need
+from tests.support import program
 
 
 @pytest.fixture(scope="module")
 def postgres():
     """A server of our own, on a Unix socket in a temporary folder."""
-    places = [*glob.glob("/usr/lib/postgresql/*/bin"), str(ROOT / ".envs/postgresql/bin")]
-    initdb = shutil.which("initdb", path=os.pathsep.join([*places, os.environ["PATH"]]))
-    programs = Path(need(initdb, "PostgreSQL's initdb is not installed.")).parent
+    programs = Path(program("initdb")).parent
     # PostgreSQL refuses to run as root.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:
         if user:
             shutil.chown(folder, user)
 
-        def run(program, *arguments):
-            command = [programs / program, "-D", f"{folder}/data", *arguments]
+        def run(name, *arguments):
+            command = [programs / name, "-D", f"{folder}/data", *arguments]
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")

@@ -1,9 +1,7 @@
 """What stands between a client and its server: HAProxy, and small relays on loopback."""
 
 import contextlib
-import os
 import select
-import shutil
 import socket
 import socketserver
 import subprocess
@@ -11,9 +9,8 @@ import tempfile
 import threading
 from pathlib import Path
 
-from tests.support import need
+from tests.support import program
 
-_PLACES = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
 _DEFAULTS = """
 global
     maxconn 400
@@ -34,11 +31,11 @@ def free_port():
 @contextlib.contextmanager
 def haproxy(*lines, bind=""):
     """Run HAProxy with one `listen` section, and give its port."""
-    program = need(shutil.which("haproxy", path=_PLACES), "This needs HAProxy.")
+    server = program("haproxy")
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as tmp:
         section = ["listen front", f"bind fd@{listener.fileno()} {bind}", *lines]
         (config := Path(tmp, "haproxy.cfg")).write_text(_DEFAULTS + "\n    ".join(section) + "\n")
-        command = [program, "-db", "-q", "-f", config]
+        command = [server, "-db", "-q", "-f", config]
         with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
             try:
                 yield listener.getsockname()[1]

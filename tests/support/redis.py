@@ -1,28 +1,24 @@
 """A real Redis on loopback, which can be stopped and started again."""
 
-import os
-import shutil
 import subprocess
 import tempfile
 
 import redis
 
-from tests.support import ROOT, eventually, need
+from tests.support import eventually, program
 from tests.support.proxies import free_port
-
-_PLACES = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".envs/redis/bin")])
 
 
 class Redis:
     """If it `persists`, every write is on disk before it is acknowledged."""
 
     def __init__(self, *flags, persists=False):
-        program = need(shutil.which("redis-server", path=_PLACES), "This needs redis-server.")
+        server = program("redis-server")
         self._folder = tempfile.TemporaryDirectory()
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
-        self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._command = [server, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
         self._command += ["--dir", self._folder.name, *flags]
         if persists:
             self._command += ["--appendonly", "yes", "--appendfsync", "always"]
