@@ -30,6 +30,8 @@ class Scope:
     shields = 0
     # Where its prints go, if they are captured.
     output: Any = None
+    # The uses of `contextlib.redirect_stdout` and `redirect_stderr` that it is inside.
+    redirections: tuple[Any, ...] = ()
     # The child processes that it has started on a thread, and still holds.
     children: Iterable[Any] = ()
     _awaited: list[Event] | None = None

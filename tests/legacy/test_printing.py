@@ -1,5 +1,10 @@
 """With `capture_output`, each call gets what it printed and nothing else."""
 
+import io
+import sys
+import threading
+from contextlib import redirect_stderr, redirect_stdout
+
 import pytest
 
 from tests.support.wire import text
@@ -68,3 +73,33 @@ def test_what_a_call_prints(serve, way):
     assert texts(wire.call("log")) == ["logged"]
     assert "for the operator" in wire.stderr
     assert text(wire.call("flood")).startswith("x" * 2**20 + "\n[1,951,425 more bytes")
+
+
+def test_inside_a_call_a_redirection_acts_as_in_plain_python(server, connect):
+    class Tee:
+        def __init__(self, *streams):
+            self.streams = streams
+
+        def write(self, data):
+            for stream in self.streams:
+                stream.write(data)
+
+    @server.tool(capture_output=True)
+    def report():
+        outer, inner, saved = io.StringIO(), io.StringIO(), sys.stdout
+        with redirect_stdout(outer), redirect_stderr(sys.stdout):
+            print("error", file=sys.stderr)
+            print("past it", file=saved)
+            with redirect_stdout(Tee(sys.stdout, inner)):
+                thread = threading.Thread(target=print, args=["both"])
+                thread.start()
+                thread.join()
+            with redirect_stdout(None):
+                print("nowhere")
+        print("afterwards")
+        return f"{outer.getvalue()}|{inner.getvalue()}"
+
+    blocks = connect(server).call_tool("report").content
+    assert [block.text for block in blocks] == ["past it\nafterwards\n", "error\nboth\n|both\n"]
+    with redirect_stdout(io.StringIO()) as outside:
+        assert sys.stdout is outside

@@ -13,6 +13,7 @@ from mcpgreen.runtime.diagnostics import REFERENCE, report, report_exception
 from mcpgreen.runtime.patching.mend import mend
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.scope import current_scope
+from mcpgreen.runtime.streams import make_redirections_local
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Mutex
 from mcpgreen.schema.encoders import Encoders
@@ -85,6 +86,7 @@ class Service:
         With `needs_a_secret`, the processes that share a store agree on one there.
         """
         mend()
+        make_redirections_local()
         self._context = contextvars.copy_context() if inherit_context else contextvars.Context()
         self._context.run(current_scope.set, None)
         if self.settings.store != "memory":
