@@ -35,6 +35,7 @@ SEAMS = {
     "mcpgreen.server.features.access.Access",
     "mcpgreen.server.features.access.require_write_scope",
     "mcpgreen.server.features.sources",
+    "mcpgreen.server.features.users",
     "mcpgreen.server.http.verifiers.Verifier",
     "mcpgreen.server.patterns.Patterns",
     "mcpgreen.server.principal",

@@ -143,6 +143,7 @@ def _exposed(args: Namespace) -> Server:
             source,
             split_names(args.expose) or None,
             exclude=split_names(*args.exclude or ()),
+            concurrent=args.concurrent,
             thread=args.thread,
             process=args.process,
             capture_output=args.capture_output,

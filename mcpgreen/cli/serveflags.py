@@ -94,6 +94,7 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> None:
     add("--exclude", action="append", metavar="F,G*", help="leave these out; repeatable")
     add("--thread", action="store_true", help="run --expose, an API or commands on native threads")
     add("--process", action="store_true", help="run what --expose serves in worker processes")
+    add("--concurrent", action="store_true", help="let calls of --expose and --cli overlap")
     add("--capture-output", action="store_true", help="put what those print in their results")
     add("--django", metavar="SETTINGS", help="set Django up, and treat each call as a request")
     add("--flask", metavar="APP", help="give each call this app's context")
@@ -129,6 +130,7 @@ def _fault_in(args: argparse.Namespace) -> str | None:
     rules = (
         (needs_target and args.target is None, "the following arguments are required: target"),
         (args.exclude and not exposes, "--exclude needs --expose"),
+        (args.concurrent and not (exposes or args.cli), "--concurrent needs --expose or --cli"),
         (args.capture_output and not exposes, "--capture-output needs --expose"),
         (
             args.process and (args.thread or not exposes),

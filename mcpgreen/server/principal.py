@@ -133,7 +133,9 @@ def split(principal: Any) -> tuple[Any, Any]:
 
 
 def scopes_of(principal: Any) -> set[str]:
-    """Return what a principal's `scopes`, `scope` or `scp` holds."""
+    """Return what a principal's `scopes`, `scope` or `scp` holds. A pair's are its token's."""
+    if type(principal) is tuple and len(principal) == 2:
+        principal = principal[1]
     scopes = _first(credential_of(principal) or principal, "scopes", "scope", "scp") or ()
     return set(scopes.split() if isinstance(scopes, str) else scopes)
 

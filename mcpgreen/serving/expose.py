@@ -8,15 +8,16 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Any
 
+from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.schema.callables import innermost, signature_of
 from mcpgreen.server.features.access import Access
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.patterns import Patterns
 
 
 def expose(
@@ -25,6 +26,7 @@ def expose(
     names: Iterable[str] | None,
     prefix: str,
     exclude: Iterable[str],
+    concurrent: bool,
     options: dict[str, Any],
 ) -> list[str]:
     """Add a tool for each chosen function of `source`, and return the tools' names."""
@@ -38,7 +40,7 @@ def expose(
     if access := Access.of(options.get("scopes"), options.get("allow")):
         options = {**options, "scopes": access.scopes}
     wanted = _candidates(source, label) if names is None else as_list(names)
-    for name in _without(wanted, as_list(exclude), prefix, source):
+    for name in _without(wanted, exclude, prefix, source):
         try:
             function = _function(source, name)
             known = _known_options(source, name)
@@ -48,6 +50,7 @@ def expose(
                 raise type(error)(f"Cannot expose {label}.{name}: {error}") from None
             report(f"Skipped {label}.{name}: {error}")
     for tool in tools:
+        tool.takes_turns, tool.runs_to_its_end = not concurrent, not tool.interrupt
         catalog.add(tool)
         if _is_from(tool.fn, "celery", "Task"):
             report(
@@ -59,16 +62,15 @@ def expose(
     return [tool.name for tool in tools]
 
 
-def _without(names: list[str], patterns: Iterable[str], prefix: str, source: Any) -> list[str]:
+def _without(names: list[str], exclude: Iterable[str], prefix: str, source: Any) -> list[str]:
+    patterns = Patterns(exclude, "exclude")
     # Excluding a function that would not have been served anyway is no mistake.
     known = {*names, *_functions_of(source)}
-    left_out = set()
-    for pattern in patterns:
-        found = [n for n in known if fnmatchcase(n, pattern) or fnmatchcase(prefix + n, pattern)]
-        if not found:
-            # A misspelt pattern would serve what was meant to be left out.
-            raise ValueError(f"Cannot exclude {pattern!r}: no function has such a name.")
-        left_out.update(found)
+    left_out = {name for name in known if patterns.matches(name, prefix + name)}
+    try:
+        patterns.check()
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
     return [name for name in names if name not in left_out]
 
 

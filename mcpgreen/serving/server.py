@@ -279,6 +279,7 @@ class Server:
         *,
         prefix: str = "",
         exclude: Iterable[str] = (),
+        concurrent: bool = False,
         **options: Unpack[ExposeOptions],
     ) -> list[str]:
         """Register a module's public functions, or an object's public methods, as tools.
@@ -286,10 +287,12 @@ class Server:
         Returns the tools' names. Stderr says what was skipped and why; one of `names` that cannot
         be served raises instead. `exclude` leaves out names, or patterns such as "delete_*", and
         one that matches no function raises ValueError. The options go to every tool.
+
+        Calls run one at a time, unless `concurrent`, and each to its end, unless `interrupt`.
         """
         from mcpgreen.serving.expose import expose
 
-        return expose(self.tools, source, names, prefix, exclude, dict(options))
+        return expose(self.tools, source, names, prefix, exclude, concurrent, dict(options))
 
     def expose_openapi(
         self,
@@ -322,17 +325,22 @@ class Server:
         exclude: Iterable[str] = (),
         allow: Callable[[Context], Any] | None = None,
         thread: bool = False,
+        concurrent: bool = False,
     ) -> list[str]:
         """Serve a click command or group, an argparse parser, or a function that uses a parser.
 
         Returns the tools' names. `main` runs a parser that has no `func` default. Over HTTP they
-        are for callers for whom `allow(ctx)` is true: by default, superusers.
+        are for callers for whom `allow(ctx)` is true: by default, superusers. Calls run one at a
+        time, unless `concurrent`.
         """
-        from mcpgreen.sources.commands.command import Commands, is_superuser
+        from mcpgreen.server.features.users import is_superuser
+        from mcpgreen.server.patterns import Patterns
+        from mcpgreen.sources.commands.command import Commands
         from mcpgreen.sources.commands.programs import commands_of
 
+        exclude = Patterns.of(exclude, "exclude")
         commands = commands_of(program, name, main, only, exclude)
-        self.add_source(Commands(commands, allow or is_superuser, thread))
+        self.add_source(Commands(commands, allow or is_superuser, thread, concurrent, exclude))
         return [command.name for command in commands]
 
     def encoder(self, kind: type[T], fn: Callable[[T], Any]) -> None:

@@ -11,7 +11,7 @@ CALL = [sys.executable, "-m", "mcpgreen", "call"]
 
 
 def test_excluding_an_unknown_name_is_an_error(server):
-    with pytest.raises(ValueError, match="Cannot exclude 'islaep'"):
+    with pytest.raises(ValueError, match=r"'islaep' matches nothing\. The nearest is isleap"):
         server.expose(calendar, exclude=["weekday", "islaep"])
     assert not server.tools
     assert server.expose(calendar, ["isleap"], exclude=["weekday"]) == ["isleap"]

@@ -97,4 +97,4 @@ def test_cancelling_an_unknown_or_finished_id_does_nothing(wire):
 def test_a_tool_past_its_timeout_answers_though_it_has_not_stopped(kitchen, tool, flags):
     result = kitchen(*flags).call(tool)["result"]
     assert result["isError"]
-    assert result["content"][0]["text"] == "Timed out after 0.2 s."
+    assert result["content"][0]["text"].startswith("Timed out after 0.2 s. The call may still")

@@ -11,7 +11,7 @@ from django.core.management import BaseCommand, CommandError, get_commands, load
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.server.features.context import Context
-from mcpgreen.sources.commands.command import Command, Commands, refuse_prompts, report_clashes
+from mcpgreen.sources.commands.command import Command, Commands, refuse_prompts, servable
 from mcpgreen.sources.commands.from_argparse import description_of, dests_of, leaves_of
 
 
@@ -30,8 +30,7 @@ def expose(
         for words, levels, parsers in leaves_of(parser, djangos_own):
             whole = "_".join([name, *words])
             commands.append(Command(whole, description_of(parsers), levels, partial(_run, name)))
-    report_clashes(commands)
-    server.add_source(Commands(commands, allow, thread))
+    server.add_source(Commands(servable(commands), allow, thread))
 
 
 def _load(name: str) -> Any:

@@ -9,6 +9,8 @@ retry in the list. When the call becomes a task, `go_on_for` has the next answer
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from contextvars import copy_context
 from functools import partial
 from time import monotonic
@@ -33,6 +35,7 @@ from mcpgreen.server.core.service import Service
 
 T = TypeVar("T")
 _LONG_RESULT = 1_000_000
+MAY_STILL_FINISH = "The call may still finish, so check what it has done before you try it again."
 
 
 class Call(Scope):
@@ -65,6 +68,9 @@ class Call(Scope):
     record: Any = None
     error: BaseException | None = None
     timeout_answer: Json | RpcError | None = None
+    # Whether one of its `shields` is that of `run_to_its_end`.
+    runs_to_its_end = False
+    _clean_ups: tuple[Callable[[], None], ...] = ()
     _is_reporting = False
     _on_stop: Callable[[], None] | None = None
     # An exception, and the one that clients see in its place.
@@ -113,10 +119,14 @@ class Call(Scope):
             current_scope.set(self)
             self.greenlet = getcurrent()
             registry, method = service.registry, self._method
-            if registry.arounds or registry.chain:
-                result = self._handle(method)
-            else:
-                result = method.handler(self.request.params, registry.make_context(self))
+            try:
+                if registry.arounds or registry.chain:
+                    result = self._handle(method)
+                else:
+                    result = method.handler(self.request.params, registry.make_context(self))
+            finally:
+                if self._clean_ups:
+                    self._clean_up()
             if self._on_stop is not None:
                 return
             if self.deadline is not None and self.deadline <= monotonic():
@@ -209,6 +219,35 @@ class Call(Scope):
             self.deadline = monotonic() + left
             self._timer = self.service.reactor.call_later(left, self.time_out)
 
+    def after_handler(self, clean_up: Callable[[], None]) -> None:
+        """Call `clean_up()` when the handler and its hooks have ended, last added first."""
+        self._clean_ups += (clean_up,)
+
+    def run_to_its_end(self) -> None:
+        """Raise Cancelled now or never: what follows has no point at which it is safe to stop."""
+        self.check_explicitly()
+        if not self.runs_to_its_end:
+            self.runs_to_its_end = True
+            self.shields += 1
+
+    @contextlib.contextmanager
+    def may_stop(self) -> Iterator[None]:
+        """Lift `run_to_its_end` for a block, in which the code itself has asked about its call."""
+        if not self.runs_to_its_end:
+            yield
+            return
+        self.shields -= 1
+        try:
+            yield
+        finally:
+            self.shields += 1
+
+    def check_explicitly(self) -> None:
+        """Do `check` for code that has asked for it, even if the call runs to its end."""
+        if self.cancelled:
+            with self.may_stop():
+                self.check()
+
     def is_too_late(self) -> bool:
         """Whether the call has been cancelled or is past its deadline."""
         if self.deadline is not None and self.deadline <= monotonic():
@@ -232,7 +271,9 @@ class Call(Scope):
     def time_out(self) -> None:
         """End a call that is past its deadline, from any thread."""
         self.deadline = None
-        answer = failure(self.request, f"Timed out after {self._time_limit:g} s.")
+        answer = failure(
+            self.request, f"Timed out after {self._time_limit:g} s. {MAY_STILL_FINISH}"
+        )
         self.timeout_answer = self.timeout_answer or answer
         self.stop(self.timeout_answer)
 
@@ -342,6 +383,12 @@ class Call(Scope):
         """On a thread, enter the `around` hooks of a server and of those that it is mounted on."""
         inner = partial(self.inside, service, partial(service.around, job))
         return inner() if service.parent is None else self._around_again(service.parent, inner)
+
+    def _clean_up(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for clean_up in self._clean_ups:
+                stack.callback(clean_up)
+            self._clean_ups = ()
 
     def _wait_for_room(self) -> None:
         route = self.request.route

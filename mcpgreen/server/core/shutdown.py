@@ -10,16 +10,17 @@ from mcpgreen.errors import INTERNAL_ERROR, RpcError
 from mcpgreen.runtime import started
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.waiting import FOREVER, Event
-from mcpgreen.server.core.call import Call
+from mcpgreen.server.core.call import MAY_STILL_FINISH, Call
 from mcpgreen.server.core.service import Service
 
 # How long cancelled handlers get to reach a safe point, and then to unwind from an interruption.
 UNWIND_SECONDS = 0.5
 
 
-def shutting_down() -> RpcError:
+def shutting_down(may_still_finish: bool = False) -> RpcError:
     """Make the error for a call that shutdown has cut short."""
-    return RpcError(INTERNAL_ERROR, "The server is shutting down.")
+    text = "The server is shutting down."
+    return RpcError(INTERNAL_ERROR, f"{text} {MAY_STILL_FINISH}" if may_still_finish else text)
 
 
 def calls_of(service: Service) -> list[Call]:
@@ -39,6 +40,8 @@ def drain(service: Service, deadline: Callable[[], float], waits_for_threads: bo
     if waits_for_threads:
         _wait_for_threads(deadline)
     abort(service)
+    for label in sorted({call.label for call in calls_of(service) if call.holds_up_shutdown}):
+        report(f"Waiting for {label} to finish, for as long as drain_timeout allows.")
     patience = monotonic() + (service.settings.drain_timeout or FOREVER)
     soon = monotonic() + UNWIND_SECONDS
     scheduler.wait_until_idle(
@@ -58,7 +61,7 @@ def abort(service: Service) -> None:
     service.scheduler.closing = True
     service.listeners.end_streams()
     for call in calls_of(service):
-        call.stop(shutting_down())
+        call.stop(shutting_down(may_still_finish=not call.has_ended))
 
 
 def _kill_children(call: Call) -> None:

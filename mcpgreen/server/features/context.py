@@ -153,7 +153,7 @@ class Context:
 
     def check_cancelled(self) -> None:
         """Raise `Cancelled` if the call has been cancelled, unless inside `shield()`."""
-        self.call.check()
+        self.call.check_explicitly()
 
     @contextlib.contextmanager
     def shield(self) -> Iterator[None]:
@@ -238,7 +238,9 @@ class Context:
     def _ask(self, questions: list[Question[Any]], keys: list[str | None]) -> list[Any]:
         from mcpgreen.server.questions.ask import ask
 
-        return ask(self.call, questions, keys)
+        # Nobody will answer the question of a call that is cancelled.
+        with self.call.may_stop():
+            return ask(self.call, questions, keys)
 
 
 def log_params(level: str, data: Any, logger: str | None, encoders: Encoders) -> Json:

@@ -72,6 +72,12 @@ class Entry:
     counts_for_rates = True
     # Whether the server's frameworks apply, as to a view.
     in_frameworks = True
+    # Whether its code has never heard of us, so that no wait in it is a safe point to stop.
+    runs_to_its_end = False
+    # Whether its code is not known to be safe to overlap with other such code.
+    takes_turns = False
+    # Whether a token that has scopes needs `write_scope` to run it.
+    needs_write_scope = False
     # Whether a result that is no object is structured content too.
     structures_any_result = False
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Callable, NoReturn
 
 from orjson import Fragment
@@ -28,6 +28,7 @@ from mcpgreen.schema.validator import Validator, check_schema
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.core.service import Service
+from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.definition import Definition, checked_object, checked_timeout
@@ -250,6 +251,8 @@ class Tools(Extension):
         invocation = Invocation("tools/call", name, arguments, ctx)
         if service.parent is None:
             ctx.call.outermost_name, ctx.call.outermost_tool = name, tool
+        if tool.needs_write_scope:
+            require_write_scope(ctx)
         if tool.rate_limit or service.registry.server.settings.rate_limit:
             check_rates(tool, ctx)
         if tool.task in (True, "required"):
@@ -259,9 +262,25 @@ class Tools(Extension):
             service.parent or registry.chain or registry.middleware or ctx.call.result_limit
         )
         convert = _convert if is_read_later else _convert_to_send
-        return fit_tool_result(
-            invoke(tool, invocation, tool.run, convert, ToolResult), ctx.revision
-        )
+        run = partial(_run_old_code, tool) if tool.runs_to_its_end or tool.takes_turns else tool.run
+        return fit_tool_result(invoke(tool, invocation, run, convert, ToolResult), ctx.revision)
+
+
+def _run_old_code(tool: Entry, invocation: Invocation) -> Any:
+    """Run a tool as its own program would have: by itself, and to its end."""
+    ctx = invocation.context
+    # A worker process has its own globals, and is still to be waited for.
+    if tool.process and not ctx.call.is_inline:
+        return tool.run(invocation)
+    if tool.takes_turns and not any(each.is_concurrent for each in ctx.call.service.frameworks()):
+        from mcpgreen.server.features.turns import take_turn
+
+        take_turn(ctx)
+    if tool.runs_to_its_end:
+        ctx.call.run_to_its_end()
+    else:
+        ctx.call.check()
+    return tool.run(invocation)
 
 
 def _begin_as_a_task(tool: Entry, ctx: Context) -> None:

@@ -7,15 +7,19 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Callable, NamedTuple
 
-from mcpgreen.errors import ToolError
+from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.patterns import Patterns
+from mcpgreen.sources.commands.effects import Stopped, checking_effects
+from mcpgreen.sources.commands.outputs import refuse_chosen_file
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 _MOST_COUNTED = 10
@@ -38,6 +42,8 @@ class Option(NamedTuple):
     is_repeated: bool = False
     # Whether to refuse a value that starts with a dash, even where the level allows those.
     refuses_dashes: bool = False
+    # Whether it names a file to write, which a caller must not choose.
+    writes_a_file: bool = False
 
 
 class Level(NamedTuple):
@@ -73,7 +79,26 @@ class Command(NamedTuple):
         return " ".join([before.removesuffix("_"), *words]).strip() if words else self.name
 
 
-def report_clashes(commands: Iterable[Command]) -> None:
+def servable(commands: Iterable[Command]) -> list[Command]:
+    """Return the commands that can be tools, and say what is left out. Raises ConfigError."""
+    served = []
+    for command in commands:
+        options = [option for level in command.levels for option in level.options]
+        outputs = [option for option in options if option.writes_a_file]
+        names = ", ".join(option.name for option in outputs)
+        if any(option.required for option in outputs):
+            report(f"Skipped {command.as_typed}: it needs {names}, which names a file to write.")
+            continue
+        if outputs:
+            report(f"Skipped the option {names} of {command.as_typed}: it names a file to write.")
+        served.append(command)
+    if not served:
+        raise ConfigError("No command is left to serve.")
+    _report_clashes(served)
+    return served
+
+
+def _report_clashes(commands: Iterable[Command]) -> None:
     """Warn of two commands that would be tools of one name. The later one is served."""
     seen: dict[str, str] = {}
     for command in commands:
@@ -87,12 +112,17 @@ def report_clashes(commands: Iterable[Command]) -> None:
 
 
 class PrivilegedTools(Source):
-    """Tools that check no permission, so a remote caller has them only if `allow(ctx)` is true."""
+    """Tools that check no permission, so a remote caller has them only if `allow(ctx)` is true.
+
+    Any of them may change something, so a token that has scopes needs the write scope.
+    """
 
     def __init__(self, label: str, tools: Iterable[Entry], allow: Callable[[Context], Any]) -> None:
         self._label = label
         self._tools = {tool.name: tool for tool in tools}
         self._allow = allow
+        for tool in self._tools.values():
+            tool.needs_write_scope = True
 
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
         return self._tools.values() if self._is_allowed(ctx) else ()
@@ -111,18 +141,28 @@ class PrivilegedTools(Source):
 
 
 class Commands(PrivilegedTools):
-    """A tool for each command. With `thread`, each runs on a thread."""
+    """A tool for each command. With `thread`, each runs on a thread.
+
+    `exclude` holds the patterns that chose them, which may have yet to be checked.
+    """
 
     def __init__(
-        self, commands: Iterable[Command], allow: Callable[[Context], Any], thread: bool
+        self,
+        commands: Iterable[Command],
+        allow: Callable[[Context], Any],
+        thread: bool,
+        concurrent: bool = False,
+        exclude: Iterable[str] = (),
     ) -> None:
-        super().__init__("the commands", [_tool(each, thread) for each in commands], allow)
+        self._exclude = Patterns.of(exclude, "exclude")
+        tools = [_tool(each, thread) for each in commands]
+        for tool in tools:
+            tool.takes_turns = not concurrent
+        super().__init__("the commands", tools, allow)
 
-
-def is_superuser(ctx: Context) -> bool:
-    """Whether the caller's principal is an active superuser."""
-    flags = (getattr(ctx.principal, name, None) for name in ("is_active", "is_superuser"))
-    return all(flag is True for flag in flags)
+    def _is_allowed(self, ctx: Context) -> bool:
+        self._exclude.require_matched()
+        return super()._is_allowed(ctx)
 
 
 def schema_of(kind: str, help: str | None, default: Any, choices: Any = None) -> Json:
@@ -154,13 +194,13 @@ def list_of(item: Json, length: int | None = None) -> Json:
 
 def _tool(command: Command, thread: bool) -> Tool:
     options = {option.name: option for level in command.levels for option in level.options}
-    properties = {name: option.schema for name, option in options.items()}
+    properties = {name: each.schema for name, each in options.items() if not each.writes_a_file}
     schema: Json = {"type": "object", "properties": properties, "additionalProperties": False}
     if required := [name for name, option in options.items() if option.required]:
         schema["required"] = required
 
     def run(**arguments: Any) -> ToolResult:
-        _run(command, _argv(command.levels, arguments))
+        _run(command, arguments)
         # `capture_output` adds what the command printed.
         return ToolResult()
 
@@ -178,6 +218,7 @@ def _tool(command: Command, thread: bool) -> Tool:
 class _CommandTool(Tool):
     # A command is no request, and holds its own transactions.
     in_frameworks = False
+    runs_to_its_end = True
     usual_result_bytes = RESULT_FOR_A_MODEL
 
     def _run_capturing(self, invocation: Invocation) -> Any:
@@ -244,12 +285,16 @@ def _alone(option: Option, value: Any, level: Level) -> list[str]:
     return words
 
 
-def _run(command: Command, argv: list[str]) -> None:
+def _run(command: Command, arguments: Json) -> None:
+    argv = _argv(command.levels, arguments)
     refuse_prompts()
     prompts: list[str] = []
     token = _prompts.set(prompts)
     try:
-        command.run(argv)
+        with checking_effects(partial(refuse_chosen_file, arguments)):
+            command.run(argv)
+    except Stopped as stopped:
+        raise ToolError(str(stopped)) from None
     except SystemExit as ending:
         if ending.code not in (None, 0):
             said = ending.code if isinstance(ending.code, str) else f"Exit status {ending.code}."

@@ -3,29 +3,58 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from functools import cache, wraps
-from typing import Any, Callable
+from pathlib import PurePath
+from typing import Any, Callable, NoReturn
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.schema.hints import read_signature
 from mcpgreen.sources.commands.command import Command, Level, Option, counted, list_of, schema_of
+from mcpgreen.sources.commands.discovery import PARSING_METHODS, is_seen_to_use_argparse
+from mcpgreen.sources.commands.effects import Effect, Stopped, checking_effects
+from mcpgreen.sources.commands.outputs import is_named_as_an_output, is_writing_mode
 
 _TYPES = {int: "integer", float: "number"}
 _HANDLERS = ("func", "handler", "function", "run", "callback")
 _USUAL_MODULES = ("__main__", "main", "cli", "cmdline", "tool")
+_NO_PARSER = "Expected a click command, an argparse parser, or a function that is seen to use one."
+# What these do as a program starts, such as caching bytecode, is not the program's work.
+_HARMLESS_MODULES = ("importlib", "logging", "platform", "tempfile")
 
 
-class _Found(BaseException):
-    """Stops a `main` where it would have parsed its arguments."""
+class _Probe:
+    """A run of a `main` that ends where it would parse, or at its first effect before that.
+
+    Both are noted here, since a bare `except` in the program may swallow what stops it.
+    """
+
+    parser: Any = None
+    effect: Effect | None = None
+
+    def stop_at(self, parser: Any) -> NoReturn:
+        self.parser = self.parser or parser
+        raise Stopped
+
+    def refuse(self, effect: Effect) -> None:
+        for frame, _ in traceback.walk_stack(inspect.currentframe()):
+            if frame.f_code is _run_main.__code__:
+                break
+            if frame.f_globals.get("__name__", "").partition(".")[0] in _HARMLESS_MODULES:
+                return
+        if self.parser is None:
+            self.effect = self.effect or effect
+        raise Stopped
 
 
-# What a program's parser is to read in place of sys.argv, or _Found to stop it there.
+# What a program's parser is to read in place of sys.argv, or the _Probe that stops it there.
 _argv: ContextVar[Any] = ContextVar("mcpgreen.argv", default=None)
 
 
@@ -175,20 +204,42 @@ def _valued(action: Any, kinds: set[str]) -> Option:
     schema = list_of(schema) if is_repeated and flag else schema
     takes_the_rest = action.nargs == argparse.REMAINDER
     return Option(
-        action.dest, schema, required, flag, is_repeated=is_repeated, refuses_dashes=takes_the_rest
+        action.dest,
+        schema,
+        required,
+        flag,
+        is_repeated=is_repeated,
+        refuses_dashes=takes_the_rest,
+        writes_a_file=_writes_a_file(action),
     )
+
+
+def _writes_a_file(action: Any) -> bool:
+    if isinstance(action.type, argparse.FileType):
+        return is_writing_mode(vars(action.type)["_mode"])
+    if action.choices is not None or action.type in (int, float):
+        return False
+    is_path = isinstance(action.type, type) and issubclass(action.type, PurePath)
+    return is_named_as_an_output(action.dest, _help(action), is_path)
 
 
 def _parser_of(main: Any) -> tuple[Any, Any]:
     """Call `main` as far as its parsing. Returns the parser, and what runs the program."""
-    if callable(main) and not _takes_the_namespace(main):
-        try:
-            made = _run_main(main, _Found)
-        except _Found as found:
-            return found.args[0], main
-        if isinstance(made, argparse.ArgumentParser):
-            return made, getattr(inspect.getmodule(main), "main", None)
-    raise ConfigError("Expected a click command, an argparse parser, or a function that uses one.")
+    if not callable(main) or _takes_the_namespace(main) or not is_seen_to_use_argparse(main):
+        raise ConfigError(_NO_PARSER)
+    probe, made = _Probe(), None
+    with contextlib.suppress(Stopped), checking_effects(probe.refuse):
+        made = _run_main(main, probe)
+    if probe.effect is not None:
+        raise ConfigError(
+            f"The program {probe.effect.description} before it reads its arguments, so listing it "
+            "would do that too. Name its parser, or the function that makes the parser."
+        )
+    if probe.parser is not None:
+        return probe.parser, main
+    if isinstance(made, argparse.ArgumentParser):
+        return made, getattr(inspect.getmodule(main), "main", None)
+    raise ConfigError(_NO_PARSER)
 
 
 def _takes_the_namespace(main: Any) -> bool:
@@ -203,7 +254,7 @@ def _run_main(main: Callable[..., Any], argv: Any) -> Any:
     token = _argv.set(argv)
     try:
         if "argv" in read_signature(main).parameters:
-            return main([] if argv is _Found else argv)
+            return main([] if isinstance(argv, _Probe) else argv)
         return main()
     finally:
         _argv.reset(token)
@@ -212,7 +263,7 @@ def _run_main(main: Callable[..., Any], argv: Any) -> Any:
 @cache
 def _intercept_parsing() -> None:
     """Calls overlap, so `sys.argv` cannot be set for one of them."""
-    for name in ("parse_args", "parse_known_args"):
+    for name in PARSING_METHODS:
         setattr(argparse.ArgumentParser, name, _intercepted(getattr(argparse.ArgumentParser, name)))
 
 
@@ -223,12 +274,14 @@ def _intercepted(parse: Any) -> Any:
         if argv is None or not (args is None or list(args) in (sys.argv[1:], [])):
             return parse(parser, args, namespace)
         # A parser with no --help is only looking ahead, as for --config, so it is not the one.
-        if argv is _Found and (parser.add_help or parse.__name__ == "parse_args"):
-            raise _Found(parser)
+        if isinstance(argv, _Probe):
+            if parser.add_help or "known" not in parse.__name__:
+                argv.stop_at(parser)
+            argv = []
         # The parser of a subcommand comes here too, with what is left for it.
         token = _argv.set(None)
         try:
-            return parse(parser, [] if argv is _Found else argv, namespace)
+            return parse(parser, argv, namespace)
         finally:
             _argv.reset(token)
 

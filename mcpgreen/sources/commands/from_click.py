@@ -11,6 +11,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.sources.commands.command import Command, Level, Option, counted, list_of, schema_of
+from mcpgreen.sources.commands.outputs import is_named_as_an_output, is_writing_mode
 
 _TYPES = {"IntParamType": "integer", "FloatParamType": "number", "BoolParamType": "boolean"}
 
@@ -88,8 +89,24 @@ def _option(parameter: Any) -> Option:
     # An option that may stand with no value takes none that looks like an option.
     may_stand_alone = bool(vars(parameter).get("_flag_needs_value"))
     return Option(
-        name, schema, required, flag, is_repeated=parameter.multiple, refuses_dashes=may_stand_alone
+        name,
+        schema,
+        required,
+        flag,
+        is_repeated=parameter.multiple,
+        refuses_dashes=may_stand_alone,
+        writes_a_file=_writes_a_file(parameter, words or ""),
     )
+
+
+def _writes_a_file(parameter: Any, help: str) -> bool:
+    click: Any = sys.modules["click"]
+    kind = parameter.type
+    if isinstance(kind, click.File):
+        return is_writing_mode(kind.mode)
+    if isinstance(kind, click.Path):
+        return bool(kind.writable) or is_named_as_an_output(parameter.name, help, is_path=True)
+    return kind is click.STRING and is_named_as_an_output(parameter.name, help, is_path=False)
 
 
 def _value(kind: Any, words: str | None, default: Any) -> Json:

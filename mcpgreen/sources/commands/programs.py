@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Any
 
 from mcpgreen.errors import ConfigError
-from mcpgreen.protocol.messages import as_list
-from mcpgreen.sources.commands.command import Command, report_clashes
+from mcpgreen.server.patterns import Patterns
+from mcpgreen.sources.commands.command import Command, servable
 from mcpgreen.sources.commands.from_argparse import commands_of_program
 from mcpgreen.sources.commands.from_click import commands_of_click, is_click
 
@@ -25,13 +24,16 @@ def commands_of(
     else:
         commands = commands_of_program(program, name, main)
 
-    def fits(command: Command, patterns: Iterable[str]) -> bool:
+    wanted, unwanted = Patterns.of(only, "only"), Patterns.of(exclude, "exclude")
+    chosen = []
+    for command in commands:
         names = (command.as_typed, command.name, command.tool_name)
-        return any(fnmatchcase(name, pattern) for name in names for pattern in as_list(patterns))
-
-    chosen = [each for each in commands if fits(each, only or "*") and not fits(each, exclude)]
+        is_wanted, is_unwanted = wanted.matches(*names), unwanted.matches(*names)
+        if (is_wanted or not wanted) and not is_unwanted:
+            chosen.append(command)
+    wanted.check()
+    unwanted.check()
     if not chosen:
-        names = ", ".join(each.name for each in commands) or "none"
-        raise ConfigError(f"No command is left to serve. The program has: {names}.")
-    report_clashes(chosen)
-    return [each._replace(name=each.tool_name) for each in chosen]
+        listed = ", ".join(each.name for each in commands) or "none"
+        raise ConfigError(f"No command is left to serve. The program has: {listed}.")
+    return [each._replace(name=each.tool_name) for each in servable(chosen)]

@@ -1,0 +1,52 @@
+"""Which of a site's users is behind a remote call, as far as that needs no framework."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from mcpgreen.errors import ToolError
+from mcpgreen.server.features.context import Context
+from mcpgreen.server.principal import credential_of, split
+
+# Takes a principal, and returns a user, a token that has a `user`, the two as a pair, or None.
+UserFrom = Callable[[Any], Any]
+
+NO_ACTIVE_USER = "The caller is no active user of this site."
+
+
+def user_and_token(ctx: Context, user_from: UserFrom | None) -> tuple[Any, Any]:
+    """Return a remote caller's user, and any token that came with it. Raises ToolError."""
+    principal = ctx.principal
+    user, token = _look_up(principal, user_from)
+    if not (getattr(user, "is_authenticated", False) and getattr(user, "is_active", False)):
+        raise ToolError(NO_ACTIVE_USER)
+    if token is None:
+        # What `user_from` was given is the verified token, unless that was itself a user.
+        own_user, token = split(principal)
+        token = principal if token is None and not hasattr(own_user, "is_authenticated") else token
+    return user, token
+
+
+def require_all_rights(ctx: Context) -> None:
+    """Raise ToolError for a token that must not stand for all that its user may do."""
+    credential, caller = credential_of(ctx.principal), ctx.call.request.route.caller
+    if credential and credential.is_unaimed and not getattr(caller, "has_required_scopes", False):
+        raise ToolError(
+            "This token was not issued for this server. Sign in through an MCP client, or have the "
+            "operator name a scope for it with --required-scope."
+        )
+
+
+def is_superuser(ctx: Context, user_from: UserFrom | None = None) -> bool:
+    """Whether a remote caller is an active superuser, with a token that is meant for us."""
+    try:
+        require_all_rights(ctx)
+        user, _ = _look_up(ctx.principal, user_from)
+    except ToolError:
+        return False
+    # Not by truth: a method of either name would be true for everyone.
+    return all(getattr(user, name, None) == 1 for name in ("is_active", "is_superuser"))
+
+
+def _look_up(principal: Any, user_from: UserFrom | None) -> tuple[Any, Any]:
+    return split(principal if user_from is None or principal is None else user_from(principal))

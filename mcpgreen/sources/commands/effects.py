@@ -1,0 +1,78 @@
+"""Stops a program short of an effect that it must not have, by Python's audit events.
+
+This guards against mistakes, and is no sandbox: what C code or a child process does is not seen.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, Callable, NamedTuple
+
+# What each event does, and the place among its arguments of the file that it writes.
+_EFFECTS = {
+    "open": ("writes a file", 0),
+    "os.exec": ("starts a program", None),
+    "os.fork": ("starts a process", None),
+    "os.kill": ("signals a process", None),
+    "os.posix_spawn": ("starts a program", None),
+    "os.remove": ("deletes a file", None),
+    "os.rename": ("moves a file", 1),
+    "os.rmdir": ("deletes a folder", None),
+    "os.system": ("starts a program", None),
+    "os.truncate": ("writes a file", 0),
+    "shutil.rmtree": ("deletes a folder", None),
+    "socket.connect": ("connects to a server", None),
+    "sqlite3.connect": ("opens a database", None),
+    "subprocess.Popen": ("starts a program", None),
+}
+
+
+class Effect(NamedTuple):
+    """Something that a program is about to do outside its own memory."""
+
+    description: str
+    # The absolute path of the file that it would write, if it would write one.
+    path: str | None
+
+
+class Stopped(BaseException):
+    """Raise it to prevent an effect. A program's `except Exception` does not catch it."""
+
+
+_check: ContextVar[Callable[[Effect], None] | None] = ContextVar("mcpgreen.effects", default=None)
+
+
+@contextlib.contextmanager
+def checking_effects(check: Callable[[Effect], None]) -> Iterator[None]:
+    """Call `check(effect)` before each effect of the block. Other calls are not watched."""
+    _listen()
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EFFECTS:
+        return
+    check = _check.get()
+    if check is None or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        return
+    description, place = _EFFECTS[event]
+    if place is None:
+        check(Effect(description, None))
+    elif not isinstance(arguments[place], int):
+        path = os.path.abspath(os.fsdecode(arguments[place]))
+        if path != os.devnull:
+            check(Effect(description, path))
