@@ -30,6 +30,7 @@ SEAMS = {
     "mcpgreen.protocol.messages",
     "mcpgreen.protocol.tasks",
     "mcpgreen.rpc.extension",
+    "mcpgreen.server.behalf.current_key",
     "mcpgreen.server.tasks.runners",
     "mcpgreen.stores.store",
     "mcpgreen.server.features.access.Access",
