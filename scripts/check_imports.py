@@ -63,6 +63,7 @@ SEAMS = {
     "mcpgreen.runtime.background",
     "mcpgreen.runtime.diagnostics",
     "mcpgreen.runtime.scope.wait_safely",
+    "mcpgreen.runtime.table",
     "mcpgreen.runtime.threads",
     "mcpgreen.runtime.waiting",
 }

@@ -47,16 +47,19 @@ def on_http(args: Namespace) -> None:
         raise UsageError("--required-scope needs --verify-token, --jwt-issuer or --django-auth.")
     server = _load(args)
     is_one_address = not is_loopback(host) and host not in ("0.0.0.0", "::")
-    app = server.wsgi_app(
-        verify_token=access.verifier(args),
-        required_scopes=args.required_scope,
-        authorization_servers=args.authorization_server,
-        resource_url=args.resource_url,
-        allowed_hosts=args.allowed_host + [f"[{host}]" if ":" in host else host] * is_one_address,
-        allowed_origins=args.allowed_origin,
-        allow_unauthenticated=args.allow_unauthenticated,
-        health_path=args.health_path,
-    )
+    verify_token = access.verifier(args)
+    with as_usage_error(ConfigError):
+        app = server.wsgi_app(
+            verify_token=verify_token,
+            required_scopes=args.required_scope,
+            authorization_servers=args.authorization_server,
+            resource_url=args.resource_url,
+            allowed_hosts=args.allowed_host
+            + [f"[{host}]" if ":" in host else host] * is_one_address,
+            allowed_origins=args.allowed_origin,
+            allow_unauthenticated=args.allow_unauthenticated,
+            health_path=args.health_path,
+        )
     with as_usage_error(CannotListen):
         serve_http(app, host, port)
 
@@ -78,6 +81,7 @@ def _load(args: Namespace) -> Server:
         server.add_record_reader(log_access)
     if args.otel:
         _trace(server)
+    server.registry.shared_upstreams.are_allowed = args.mount_shared
     for path in args.mount_config:
         _mount_config(server, path, args.mount_prefix)
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:

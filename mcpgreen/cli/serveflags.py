@@ -27,17 +27,6 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mcpgreen {__version__}")
     add_loading_flags(parser)
-    add = parser.add_argument_group("a gateway, with or without a target").add_argument
-    add(
-        "--mount-config",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a host's file; repeatable",
-    )
-    add(
-        "--mount-prefix", default="{server}__", metavar="P", help="before their names (%(default)s)"
-    )
     add = parser.add_argument_group("HTTP").add_argument
     add("--http", type=_address, metavar="[HOST:]PORT", help="serve at /mcp, not on stdio")
     add("--resource-url", metavar="URL", help="the endpoint's public URL")
@@ -101,6 +90,18 @@ def add_loading_flags(parser: argparse.ArgumentParser) -> None:
     add("--user-errors", metavar="NAME,NAME", help="exceptions whose messages the model may read")
     add("--no-patch", action="store_true", help="do not monkey-patch; calls run on threads")
     add("--directory", metavar="DIR", help="change to this folder first")
+    add = parser.add_argument_group("a gateway, with or without a target").add_argument
+    add(
+        "--mount-config",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a host's file; repeatable",
+    )
+    add(
+        "--mount-prefix", default="{server}__", metavar="P", help="before their names (%(default)s)"
+    )
+    add("--mount-shared", action="store_true", help="let its users share each stdio server")
     applications.add_flags(parser)
     access.add_principal_flags(parser)
 

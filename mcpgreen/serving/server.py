@@ -247,20 +247,24 @@ class Server:
         *,
         scopes: Iterable[str] | None = None,
         allow: Allow | None = None,
+        shared: bool = False,
     ) -> None:
         """Offer what another server does, with `prefix` before each name. URIs stay as they are.
 
         A manager's servers each get `{prefix}{server}__`. Nothing connects until serving starts.
-        `scopes` and `allow` guard all that it offers.
+        `scopes` and `allow` guard all that it offers. `shared` says that users may share one stdio
+        server, and whatever it remembers. Without it, a gateway with a verifier raises ConfigError.
         """
         if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z0-9_.-]*", prefix):
             raise ValueError(f"A prefix is made of A-Z a-z 0-9 _ - . only; got {prefix!r}.")
         access = Access.of(scopes, allow)
         if isinstance(other, Server):
-            self._mount_server(other, prefix, access)
+            self._mount_server(other, prefix, access, shared)
             return
-        from mcpgreen.sources.mount import Mounts
+        from mcpgreen.sources.mount import Mounts, with_one_connection
 
+        if not shared:
+            self.registry.shared_upstreams.add_clients(with_one_connection(other))
         mounts = self._mounts or Mounts(self)
         mounts.add(other, prefix, access)
         if self._mounts is None:
@@ -520,11 +524,15 @@ class Server:
             self.add_extension(apps.APPS)
         return apps
 
-    def _mount_server(self, other: Server, prefix: str, access: Access | None) -> None:
+    def _mount_server(
+        self, other: Server, prefix: str, access: Access | None, shared: bool
+    ) -> None:
         from mcpgreen.serving.nested import NestedServer
 
         nested = NestedServer(other, prefix, access)
         nested.check_beside(self)
+        if not shared:
+            self.registry.shared_upstreams.add_server(other.registry.shared_upstreams)
         self.registry.mounted.append(other.registry)
         other.registry.parents.append(self.registry)
         if (make_record := other.registry.make_record) is not None:

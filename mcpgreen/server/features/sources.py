@@ -272,10 +272,14 @@ class Source:
 
     def fallback(self, kind: str, key: str, ctx: Context) -> Entry | None:
         """Return an entry for a key that no source has: by default, a template that fits a URI."""
-        if kind != "resources" or "resourceTemplates" not in self.kinds:
+        return self.template_at(key, ctx) if kind == "resources" else None
+
+    def template_at(self, uri: str, ctx: Context) -> Entry | None:
+        """Return the template that fits a URI, or None."""
+        if "resourceTemplates" not in self.kinds:
             return None
         templates = self.entries("resourceTemplates", ctx)
-        return template_for(key, (each for each in templates if each.exists_for(ctx)))
+        return template_for(uri, (each for each in templates if each.exists_for(ctx)))
 
     def changed(self, kind: str = "tools") -> None:
         """Tell clients to list again."""

@@ -215,7 +215,9 @@ class Tools(Extension):
 
     def _list(self, params: Json, ctx: Context) -> Json:
         most = _search_above(ctx)
-        short = self._search().short_list(ctx, most) if most else None
+        short = None
+        if most and not self._catalog.is_paging(params, ctx):
+            short = self._search().short_list(ctx, most)
         return self._catalog.list_page(params, ctx, short)
 
     def _call(self, params: Json, ctx: Context) -> Json:
