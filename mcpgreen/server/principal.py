@@ -37,7 +37,7 @@ class Credential(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """Stands for a principal that another process knows."""
+    """Stands for a principal that another process knows. `text` is its identity, or that hashed."""
 
     text: str
 
@@ -61,7 +61,7 @@ class NamedCaller:
         self._principal = principal
         self.is_remote = is_remote
         identity = identity_of(principal)
-        self.identity = self.stored_identity = identity or "#"
+        self.identity = identity or "#"
         self.account = account_of(principal, identity)
 
     def principal_in(self, call: Any) -> Any:
@@ -88,7 +88,7 @@ def identity_of(principal: Any) -> str | None:
 
 
 def hashed(identity: str) -> str:
-    """Return what is stored in place of an identity that would show a token."""
+    """Return what is stored in place of an identity, which may show a token."""
     # Most servers on stdio never need it, and it is slow to import.
     from hashlib import sha256
 
@@ -111,8 +111,12 @@ def account_of(principal: Any, identity: str | None) -> Account | None:
 
 def is_named_by(caller: Any, principal: Any) -> bool:
     """Whether `principal` has the identity of a caller, or of the user behind its token."""
-    identity, account = identity_of(principal), caller.account
-    return identity == caller.identity or (account is not None and identity == account.identity)
+    identities = [caller.identity]
+    if caller.account is not None:
+        identities.append(caller.account.identity)
+    if isinstance(principal, Identity):
+        identities += [hashed(each) for each in identities]
+    return identity_of(principal) in identities
 
 
 def user_of(principal: Any) -> Any:

@@ -60,6 +60,7 @@ class Settings:
     task_wait: float = _setting(25.0, "wait for a task's result, for a client that has no tasks")
     task_ttl: float = _setting(3600.0, "how long a task is kept after it ends")
     max_tasks: int = _setting(10_000, "tasks that run at once in one process")
+    job_silence: float = _setting(86_400.0, "wait for any news of a Celery job, before giving up")
     rate_limit: str = _setting("", "calls, reads and prompts for each caller, such as 100/minute")
     write_scope: str = _setting("write", "the scope with which a token that has scopes may write")
     turn_timeout: float = _setting(30.0, "wait of a call of exposed code for the one before it")

@@ -64,6 +64,10 @@ class Call(Scope):
     outermost_tool: Any = None
     # Whether it has passed a `scopes` or `allow` guard.
     is_guarded = False
+    # A tool's name and arguments before any hook saw them, on a server that has runners of jobs.
+    sent: Json | None = None
+    # Whether it repeats the call that queued a job, to pass that job's result through the hooks.
+    takes_over_job = False
     # The waiting request's CallRecord, if records are kept. It reads the next two attributes.
     record: Any = None
     error: BaseException | None = None
@@ -118,6 +122,8 @@ class Call(Scope):
                 return
             current_scope.set(self)
             self.greenlet = getcurrent()
+            if service.registry.tasks is not None:
+                service.registry.tasks.note_request(self)
             registry, method = service.registry, self._method
             try:
                 if registry.arounds or registry.chain:

@@ -80,6 +80,11 @@ class Service:
         cluster = self.root.cluster
         return (cluster and cluster.secret) or self._secret
 
+    @property
+    def has_tasks(self) -> bool:
+        """Whether a task is running, or has ended and is still to be stored."""
+        return self.scheduler.has_tasks or bool(self.tasks and self.tasks.count_unstored())
+
     def start(self, inherit_context: bool = True, needs_a_secret: bool = False) -> None:
         """Run the lifespans. Each call's context begins as a copy of the one that they leave.
 

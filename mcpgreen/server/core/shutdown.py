@@ -37,6 +37,8 @@ def drain(service: Service, deadline: Callable[[], float], waits_for_threads: bo
             # It is parked, and no retry would now be admitted.
             call.stop()
     scheduler.wait_until_idle(deadline)
+    if service.tasks is not None:
+        service.tasks.wait_until_stored(deadline)
     if waits_for_threads:
         _wait_for_threads(deadline)
     abort(service)

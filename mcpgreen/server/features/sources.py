@@ -68,6 +68,8 @@ class Entry:
     origin: str | None = None
     # The limit on its result where neither it nor its server has one.
     usual_result_bytes = 0
+    # Whether its work is a runner's job, so it starts nothing for a call that `takes_over_job`.
+    follows_jobs = False
     # Whether a use of it counts towards the server's `rate_limit`.
     counts_for_rates = True
     # Whether the server's frameworks apply, as to a view.

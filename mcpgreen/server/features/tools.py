@@ -226,8 +226,7 @@ class Tools(Extension):
             return self._call_search(name, arguments, ctx)
         tool = self._catalog.find(name, ctx) or _unknown(name)
         if ctx.revision.stateless and tool.mirrors and ctx.headers and not ctx.is_mounted:
-            for header, path in tool.mirrors.items():
-                check_mirror(header, ctx.headers.get(header), value_at(arguments, path))
+            _check_mirrors(tool, arguments, ctx)
         return self._run(tool, name, arguments, ctx)
 
     def _call_search(self, name: str, arguments: Json, ctx: Context) -> Json:
@@ -247,6 +246,9 @@ class Tools(Extension):
 
     def _run(self, tool: Entry, name: str, arguments: Json, ctx: Context) -> Json:
         service = ctx.call.service
+        if ctx.call.takes_over_job and not tool.follows_jobs:
+            # Since the job was queued, its tool's name has passed to code that would run here.
+            _unknown(name)
         ctx.call.result_limit = result_limit(tool, service, ctx.call.usual_result_bytes)
         if any(encoders := service.encoders):
             tool = tool.for_encoders(encoders)
@@ -302,6 +304,13 @@ def result_of(value: Any, tool: Entry, service: Service) -> Json:
 
     limit = result_limit(tool, service)
     return limited_result(value, convert, limit, None) if limit else convert(value)
+
+
+def _check_mirrors(tool: Entry, arguments: Json, ctx: Context) -> None:
+    # Such a call has the headers of a request about its task.
+    if not ctx.call.takes_over_job:
+        for header, path in tool.mirrors.items():
+            check_mirror(header, ctx.headers.get(header), value_at(arguments, path))
 
 
 def _unknown(name: str) -> NoReturn:
