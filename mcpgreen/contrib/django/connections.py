@@ -18,17 +18,21 @@ from django import db
 from django.db import transaction
 from greenlet import getcurrent
 
-from mcpgreen.contrib.django.pool import Places, Pool, close, current_pool, give, watched
+from mcpgreen.contrib.django.pool import Places, Pool, close, current_pool, give
+from mcpgreen.contrib.django.psycopgpool import reset_between_callers
 from mcpgreen.contrib.wrappers import layers_of
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event
+from mcpgreen.server.behalf import current_key
 from mcpgreen.server.features.context import current_context
 
 # For `verify_token` and the handlers of notifications. They have places of their own, since an
 # answer or a cancellation must get in while calls hold all of theirs.
 _PLACES_FOR_OTHERS = 4
 _PATIENCE_SECONDS = 2
+# On a connection that a thread keeps for itself, the key of the caller who last used it.
+_LAST_KEY = "_mcpgreen_last_key"
 
 
 class _Loan:
@@ -39,7 +43,7 @@ class _Loan:
 
     # These two are set by `borrow`.
     _pool: Pool | None = None
-    _limit = 0
+    owner: object = None
     _place: tuple[Places, Event] | None = None
     _has_failed = False
 
@@ -71,33 +75,47 @@ class _Loan:
     def borrow(self, alias: str) -> Any:
         """Return a connection for the call, waiting for a place if this is its first."""
         pool = self._pool = current_pool()
-        self._limit = _limit_for(self._call)
+        call = self._call
+        if self.owner is None:
+            # Where the caller is unknown, nobody else is this owner.
+            self.owner = current_key(call) or object()
+        # Each running server has its own, or one that calls another would wait for itself.
+        places = pool.places_of(_Loan if call is None else call.service.scheduler, _limit_for(call))
         if self._place is None and _needs_a_place(db.connections.settings[alias]):
-            self._wait_for_a_place(pool)
-        connection = pool.take(alias) or watched(db.connections.create_connection(alias))
+            self._wait_for_a_place(places)
+        connection = pool.take(alias, self.owner)
         give(connection, _thread.get_ident())
         self.connections[alias] = connection
         self._borrowed.append(connection)
         return connection
+
+    def give_back(self) -> None:
+        """Close the connections, unless one is in a transaction. A later query borrows another."""
+        if self._pool is None or any(each.in_atomic_block for each in self._borrowed):
+            return
+        # One that the call no longer has is closed, and not kept for another.
+        for alias, connection in list(self.connections.items()):
+            if connection in self._borrowed:
+                del self.connections[alias]
+        self._end(self._pool)
+        self._borrowed, self._place = [], None
 
     def _end(self, pool: Pool) -> None:
         is_suspect = self._has_failed or (self._call is not None and self._call.cancelled)
         try:
             for connection in self._borrowed:
                 if is_suspect or self.connections.get(connection.alias) is not connection:
-                    close(connection)
+                    pool.discard(connection)
                 else:
-                    pool.put(connection, self._limit + _PLACES_FOR_OTHERS)
+                    pool.put(connection, self.owner)
         finally:
             if self._place is not None:
                 places, turn = self._place
                 places.leave(turn)
 
-    def _wait_for_a_place(self, pool: Pool) -> None:
+    def _wait_for_a_place(self, places: Places) -> None:
         call = self._call
-        # Each running server has its own, or one that calls another would wait for itself.
-        places = pool.places_of(_Loan if call is None else call.service.scheduler)
-        turn = places.ask(self._limit)
+        turn = places.ask()
         try:
             if call is None:
                 turn.wait()
@@ -139,6 +157,11 @@ class _Lending(type(db.connections)):  # type: ignore[misc]
         elif loan.connections.pop(alias, None) is None:
             raise AttributeError(alias)
 
+    def create_connection(self, alias: str) -> Any:
+        connection = super().create_connection(alias)
+        reset_between_callers(connection, _current_owner)
+        return connection
+
     def close_all(self) -> None:
         for connection in self.all(initialized_only=True):
             connection.close()
@@ -156,32 +179,51 @@ def recycled() -> contextlib.AbstractContextManager[None]:
     if type(db.connections) is not _Lending:
         db.connections.__class__ = _Lending
     here = getcurrent()
-    try:
-        call = current_context().call
-    except LookupError:
-        call = None
+    call = _current_call()
     if here in _loans or (call and call.is_inline):
         # They belong to the server that this one is mounted on, or to the caller.
         return contextlib.nullcontext()
-    # Only a token's check, or the server that this one is mounted on, comes before this hook.
-    may_have_connected = call is None or call.service.parent is not None
-    if _is_main_thread(here) or (may_have_connected and db.connections.all(True)):
-        return _keeping_its_own(ends_here=call is not None and here.parent is not None)
-    return (call and _loans.get(call.greenlet)) or _Loan(call)
+    if call is None:
+        # The thread may also serve the site, whose connections are not for this caller.
+        return contextlib.nullcontext() if is_in_a_transaction() else _Loan(None)
+    # Only the server that this one is mounted on comes before this hook.
+    if _is_main_thread(here) or (call.service.parent is not None and db.connections.all(True)):
+        return _keeping_its_own(current_key(call), ends_here=here.parent is not None)
+    return _loans.get(call.greenlet) or _Loan(call)
+
+
+def is_in_a_transaction() -> bool:
+    """Whether this thread has a transaction open, as a test's has."""
+    return any(each.in_atomic_block for each in db.connections.all(True))
+
+
+def _current_call() -> Any:
+    try:
+        return current_context().call
+    except LookupError:
+        return None
+
+
+def _current_owner() -> object:
+    """Return whom a connection is being opened for, or None for one of the site's own requests."""
+    loan = _loans.get(getcurrent())
+    return current_key(_current_call()) if loan is None else loan.owner
 
 
 @contextlib.contextmanager
-def _keeping_its_own(ends_here: bool) -> Iterator[None]:
+def _keeping_its_own(key: str | None, ends_here: bool) -> Iterator[None]:
     """Use the thread's own connections, and close them when Django would around a request.
 
-    This is for a worker process, or a thread that also serves the site. With `ends_here`, it is a
-    greenlet that ends with the call, so all are closed.
+    This is for a worker process, or a server that is mounted on one that has connected. With
+    `ends_here`, it is a greenlet that ends with the call, so all are closed.
     """
-    if any(each.in_atomic_block for each in db.connections.all(True)):
+    if is_in_a_transaction():
         yield
         return
     db.reset_queries()
     db.close_old_connections()
+    if not ends_here:
+        _drop_unless_used_for(key)
     try:
         yield
     finally:
@@ -189,10 +231,29 @@ def _keeping_its_own(ends_here: bool) -> Iterator[None]:
             db.connections.close_all()
         else:
             db.close_old_connections()
+            for connection in db.connections.all(True):
+                vars(connection)[_LAST_KEY] = key
+
+
+def _drop_unless_used_for(key: str | None) -> None:
+    """Drop the thread's connections that another caller has used, with what was set on them."""
+    for connection in db.connections.all(True):
+        if vars(connection).get(_LAST_KEY) != key:
+            close(connection)
+            # SQLite does not close a database that is only in memory.
+            if connection.connection is None:
+                del db.connections[connection.alias]
 
 
 def _is_main_thread(here: Any) -> bool:
     return here.parent is None and threading.current_thread() is threading.main_thread()
+
+
+def give_back() -> None:
+    """Free the running call's connections and its place, since it is about to wait for long."""
+    loan = _loans.get(getcurrent())
+    if loan is not None:
+        loan.give_back()
 
 
 def closing_idle() -> Iterator[None]:

@@ -16,6 +16,7 @@ from mcpgreen.protocol.lifecycle import NAMED_BY, TARGET_PARAMETER
 from mcpgreen.protocol.tasks import CANCEL_TOOL, WAIT_TOOL
 from mcpgreen.runtime.diagnostics import REFERENCE, report_once
 from mcpgreen.schema.signature import BadArguments
+from mcpgreen.server.behalf import key_of_caller, on_behalf_of
 from mcpgreen.server.core.service import Service
 
 
@@ -135,7 +136,8 @@ class CallRecord:
             try:
                 # The `around` hooks let a user's `on_call` use the site's database.
                 if registry.arounds and read in registry.call_hooks:
-                    service.around(partial(read, self))
+                    with on_behalf_of(key_of_caller(self.caller, service)):
+                        service.around(partial(read, self))
                 else:
                     read(self)
             except BaseException as error:

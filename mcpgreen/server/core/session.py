@@ -13,6 +13,7 @@ from mcpgreen.protocol.messages import RequestId, error_frame, is_id, object_at
 from mcpgreen.rpc.endpoint import Endpoint
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.diagnostics import report
+from mcpgreen.server.behalf import key_of_caller, on_behalf_of
 from mcpgreen.server.core import era
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.era import Peer
@@ -126,7 +127,8 @@ class Session(Endpoint):
         elif not handlers and method not in _ALWAYS_EXPECTED:
             self._report_stray(f"Ignored the notification {method!r:.100}.")
         for handler in handlers:
-            if not self.service.scheduler.submit(_NotificationJob(self.service, handler, params)):
+            job = _NotificationJob(self.service, route.caller, handler, params)
+            if not self.service.scheduler.submit(job):
                 self._report_stray(f"Too busy for the notification {method!r:.100}.")
 
     def on_invalid(self, request_id: RequestId | None, error: RpcError, route: Route) -> None:
@@ -197,13 +199,17 @@ class Session(Endpoint):
 class _NotificationJob:
     """Runs one handler for one notification. Nobody waits, so a failure is only reported."""
 
-    def __init__(self, service: Service, handler: Callable[[Json], Any], params: Json) -> None:
+    def __init__(
+        self, service: Service, caller: Any, handler: Callable[[Json], Any], params: Json
+    ) -> None:
         self._service = service
+        self._caller = caller
         self._job = lambda: handler(params)
 
     def run(self) -> None:
         try:
-            self._service.around(self._job)
+            with on_behalf_of(key_of_caller(self._caller, self._service)):
+                self._service.around(self._job)
         except BaseException as error:
             self._service.report_failure("A notification handler", error)
         finally:
