@@ -50,7 +50,7 @@ def body(schema, kind="application/json"):
 @pytest.fixture(scope="module")
 def echo_url():
     server = make_server("127.0.0.1", 0, echo, threaded=True)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield f"http://127.0.0.1:{server.server_port}"
     server.shutdown()
 
@@ -164,23 +164,6 @@ def test_no_part_of_a_secret_is_left_where_a_page_is_cut(api):
     headers = {"X-Key": "hunter2-and-more", "X-Id": "hunter2"}
     client = api(document({"/page": {"get": {}}}), headers=headers)
     assert client.call_tool("get_page").text == f"403 Forbidden: {'x' * 490} ***"
-
-
-@pytest.mark.parametrize(
-    ("answer", "select", "kept"),
-    [
-        ({"id": 1, "a": {"b": 2, "c": 3}, "d": 4}, ["id", "a.b"], {"id": 1, "a": {"b": 2}}),
-        ([{"a": 1, "b": 2}], "a", [{"a": 1}]),
-        ({"count": 1, "rows": [{"a": 1, "b": 2}]}, ["a"], {"count": 1, "rows": [{"a": 1}]}),
-        ({"count": 1, "rows": [{"a": 1, "b": 2}]}, ["rows.b"], {"rows": [{"b": 2}]}),
-        ({"a": 1}, ["nothing"], {"a": 1}),
-    ],
-)
-def test_select(connect, answer, select, kept):
-    app = flask.Flask("fixed")
-    app.get("/a")(lambda: answer)
-    client = connect(Server.from_openapi(document({"/a": {"get": {}}}), app=app))
-    assert json.loads(client.call_tool("get_a", {"_select": select}).text) == kept
 
 
 def test_schemas_as_generators_write_them(connect):

@@ -29,7 +29,7 @@ def describe(listing: Json, argument: str | None) -> str:
     schema, families = object_at(listing, "inputSchema"), None
     properties = object_at(schema, "properties")
     if argument is None:
-        properties, families = _folded(properties, required_in(schema))
+        properties, families = _folded(properties, set(required_in(schema)))
     else:
         schema, properties = {}, {argument: _argument(properties, argument)}
     for detail in _DETAILS:
@@ -62,7 +62,7 @@ def _argument(properties: Json, path: str) -> Any:
     raise ToolError(f"There is no argument {path!r:.100}.")
 
 
-def _folded(properties: Json, required: list[str]) -> tuple[Json, list[Json] | None]:
+def _folded(properties: Json, required: set[str]) -> tuple[Json, list[Json] | None]:
     """Take out `name__ic`, `name__n` and their like, and list them once for all such names."""
     suffixes: dict[str, list[str]] = {}
     for name in properties:

@@ -19,7 +19,9 @@ from mcpgreen.serving.search.words import CREATE, DELETE, LIST, READ, UPDATE, sp
 
 _IN_SUBJECT, _IN_NAME, _IN_DESCRIPTION = 1.0, 0.75, 0.35
 _NEAR_WORD = 0.6
-_MOST_WORDS = 40
+MOST_WORDS = 40
+# Profiles are cached, so only this much of each of a tool's texts is read.
+_MOST_READ = 600
 _METHODS = {"POST": CREATE, "PUT": UPDATE, "PATCH": UPDATE, "DELETE": DELETE}
 
 
@@ -37,7 +39,8 @@ class _Profile(NamedTuple):
 def rank(query: str, outlines: list[Json]) -> list[Json]:
     """Return the tools that have anything to do with `query`, best first."""
     profiles = list(map(_profile_of, outlines))
-    asked = split(query)[:_MOST_WORDS]
+    asked = split(query)[:MOST_WORDS]
+    as_a_name = query.strip()
     action = _action_asked(asked)
     counts = Counter(word for profile in profiles for word in profile.weights)
     terms = [(_spellings(asked, at, counts), share) for at, share in _shares(asked).items()]
@@ -54,7 +57,7 @@ def rank(query: str, outlines: list[Json]) -> list[Json]:
             gains = [near * profile.weights[w] * (2 + rarity[w]) for w, near in found.items()]
             score += share * max(gains, default=0)
             named.update(found)
-        if outline["name"] == query.strip():
+        if outline["name"] == as_a_name:
             score = math.inf
         if score:
             scored.append((score * _fit(profile, named, action, wants_many), outline))
@@ -145,13 +148,10 @@ def _initials(phrase: tuple[str, ...]) -> str:
 def _profile_of(outline: Json) -> _Profile:
     route = object_at(object_at(outline, "_meta"), "mcpgreen/operation")
     tags = route["tags"] if isinstance(route.get("tags"), list) else []
-    return _profile(
-        outline["name"],
-        " ".join(map(str, [outline.get("title") or "", *tags])),
-        str(outline.get("description") or "")[:600],
-        str(route.get("method") or ""),
-        str(route.get("path") or ""),
-    )
+    labels = " ".join(map(str, [outline.get("title") or "", *tags]))
+    description, method, path = outline.get("description"), route.get("method"), route.get("path")
+    texts = (outline["name"], labels, description, method, path)
+    return _profile(*(str(text or "")[:_MOST_READ] for text in texts))
 
 
 @lru_cache(32_768)

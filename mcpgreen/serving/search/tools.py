@@ -14,7 +14,8 @@ from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, ForwardedEntry, Invocation
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.serving.search.describing import describe
-from mcpgreen.serving.search.ranking import rank
+from mcpgreen.serving.search.ranking import MOST_WORDS, rank
+from mcpgreen.serving.search.words import split
 
 _READ_ONLY = {"readOnlyHint": True}
 _SUMMARY_LENGTH = 200
@@ -72,9 +73,15 @@ class Search:
         """
         entries = {entry.name: entry for entry in self._catalog.every_entry(ctx)}
         best = rank(query, [entry.outline for entry in entries.values()])[:_CANDIDATES]
-        shown = _allowed([entries[outline["name"]] for outline in best], ctx)[:limit]
-        found: Json = {"tools": [_summary(entry) for entry in shown]}
-        return found if shown else {**found, "note": "Try other words for the kind of thing."}
+        allowed = _allowed([entries[outline["name"]] for outline in best], ctx)
+        found: Json = {"tools": [_summary(entry) for entry in allowed[:limit]]}
+        if len(allowed) > limit:
+            found["has_more"] = True
+        if len(split(query)) > MOST_WORDS:
+            found["note"] = f"Only the first {MOST_WORDS} words of the query were used."
+        elif not allowed:
+            found["note"] = "Try other words for the kind of thing."
+        return found
 
     def describe_tool(
         self,

@@ -44,6 +44,8 @@ ALSO_MEANS = dict.fromkeys(("someone", "somebody", "person", "people"), ("user",
 MANY = _set_of("bulk several multiple batch many once")
 
 _WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])\d*|[A-Z]?[^\W\dA-Z_]+\d*|\d+")
+# Stems are cached, so a longer word counts by its start.
+_LONGEST_WORD = 64
 _IRREGULAR = {
     "people": "person",
     "children": "child",
@@ -57,7 +59,7 @@ _IRREGULAR = {
 
 def split(text: str) -> list[str]:
     """Return the words of prose, of a path, or of a name in any of the usual cases."""
-    return [word.lower() for word in _WORD.findall(text)]
+    return [word[:_LONGEST_WORD].lower() for word in _WORD.findall(text)]
 
 
 @lru_cache(16_384)

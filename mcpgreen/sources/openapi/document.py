@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Callable
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -14,11 +13,12 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.plain import Unencodable, to_plain
+from mcpgreen.sources.openapi import sizes
 
 MAX_BYTES = 256 << 20
 _MOST_HOPS = 32
-_MOST_LEVELS = 256
-_MOST_REPEATED = 10_000_000
+_LONGEST_SERVER_URL = 2000
+_SERVER_VARIABLE = re.compile(r"\{([^{}]*)\}")
 # YAML 1.1 reads a property named `on` as true, and an example as a date. OpenAPI asks for 1.2.
 _OLD_YAML_TAGS = ("timestamp", "value", "bool")
 
@@ -32,12 +32,19 @@ class Document:
 
     def __init__(self, root: Any, label: str = "The document", url: str = "") -> None:
         try:
-            self.root: Json = _without_surrogates(to_plain(root))
+            plain = to_plain(root)
+            text = json.dumps(plain, ensure_ascii=False)
         except (Unencodable, ValueError) as error:
             raise ConfigError(f"{label} is not JSON data: {error}") from None
+        # JSON can spell half of a character, which no URL could carry.
+        text, halves = re.subn("[\ud800-\udfff]", "\ufffd", text)
+        self.root: Json = json.loads(text) if halves else plain
         if not isinstance(self.root, dict) or not self.root.keys() & {"openapi", "swagger"}:
             raise ConfigError(f'{label} is no OpenAPI document: it lacks "openapi" or "swagger".')
-        self._url = url
+        self._label, self._url = label, url
+        self.size = len(text)
+        self._targets: dict[str, Any] = {}
+        self._room = sizes.most_repeated(self.size)
 
     @property
     def title(self) -> str:
@@ -53,10 +60,9 @@ class Document:
             schemes = items_at(root, "schemes") or [self._url.partition(":")[0] or "https"]
             url = f"{'https' if 'https' in schemes else 'http'}://{root['host']}/{url.lstrip('/')}"
         for server in [each for each in items_at(root, "servers") if isinstance(each, dict)][:1]:
-            variables = object_at(server, "variables")
-            url = str(server.get("url") or "")
-            for name in variables:
-                url = url.replace(f"{{{name}}}", str(object_at(variables, name).get("default", "")))
+            url = _filled_in(str(server.get("url") or ""), object_at(server, "variables"))
+        if len(url) > _LONGEST_SERVER_URL:
+            raise ConfigError(f"{self._label} has a server's URL of over 2,000 characters.")
         try:
             joined = urljoin(self._url, url or "/").rstrip("/")
             urlsplit(joined)  # To see that it can be read.
@@ -64,37 +70,59 @@ class Document:
         except ValueError:
             return ""
 
-    def follow(self, node: Any) -> Json:
-        """Return the object that `node` is or refers to. Raises Unusable; never fetches."""
+    def follow(self, node: Any, count: Callable[[Any], None]) -> Json:
+        """Return the object that `node` is or refers to. Raises Unusable; never fetches.
+
+        `count` is given each object that a reference leads to, and may raise to stop the work.
+        """
         for _ in range(_MOST_HOPS):
             if not isinstance(node, dict):
                 raise Unusable("a part of it is not an object")
             reference = node.get("$ref")
             if not isinstance(reference, str):
                 return node
-            target = self._at(reference)
+            if reference not in self._targets:
+                self._targets[reference] = self._at(reference)
+            target = self._targets[reference]
+            count(target)
             beside = {key: value for key, value in node.items() if key != "$ref"}
             node = {**target, **beside} if beside and isinstance(target, dict) else target
         raise Unusable("its references go in a circle")
+
+    def use(self, node: Any) -> Json:
+        """Follow a path, an operation, a parameter or a body while the document is loaded."""
+        return self.follow(node, self.count_use)
+
+    def count_use(self, part: Any) -> None:
+        """Note that a shared part is read once more. Raises ConfigError if that has no end."""
+        self._room -= sizes.size_of(part)
+        if self._room < 0:
+            raise sizes.repeats_too_much("references", self._label)
 
     def _at(self, reference: str) -> Any:
         if not reference.startswith("#/"):
             raise Unusable(f"it refers to {reference:.100}, outside the document")
         node: Any = self.root
         for step in unquote(reference).split("/")[1:]:
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
             key = step.replace("~1", "/").replace("~0", "~")
-            if not isinstance(node, dict) or key not in node:
+            if isinstance(node, list) and re.fullmatch("[0-9]{1,9}", key) and int(key) < len(node):
+                node = node[int(key)]
+            elif isinstance(node, dict) and key in node:
+                node = node[key]
+            else:
                 raise Unusable(f"it refers to {reference:.100}, which is not there")
-            node = node[key]
         return node
 
 
-def _without_surrogates(root: Any) -> Any:
-    """JSON can spell half of a character, which no URL could carry."""
-    text, count = re.subn("[\ud800-\udfff]", "\ufffd", json.dumps(root, ensure_ascii=False))
-    return json.loads(text) if count else root
+def _filled_in(url: str, variables: Json) -> str:
+    """Put each variable's default into a server's URL. Past the longest URL, the rest is lost."""
+
+    def default_of(found: re.Match[str]) -> str:
+        if found[1] not in variables:
+            return found[0]
+        return str(object_at(variables, found[1]).get("default", ""))[: _LONGEST_SERVER_URL + 1]
+
+    return url if len(url) > _LONGEST_SERVER_URL else _SERVER_VARIABLE.sub(default_of, url)
 
 
 def items_at(parent: Json, key: str) -> list[Any]:
@@ -108,6 +136,7 @@ def load(
 ) -> Document:
     """Read a dict or a file, or what `fetch` gives for a URL or a path. Raises ConfigError."""
     if isinstance(source, Mapping):
+        sizes.check_sharing(dict(source), "The document")
         return Document(source)
     where = os.fspath(source)
     # A URL may hold a key.
@@ -144,7 +173,7 @@ def _parse(data: bytes, label: str) -> Any:
     truth = re.compile("(true|True|TRUE|false|False|FALSE)$")
     Loader.add_implicit_resolver("tag:yaml.org,2002:bool", truth, "tTfF")
     try:
-        _check_size(yaml.parse(data, Loader), label)
+        sizes.check_yaml(yaml.parse(data, Loader), len(data), label)
         return yaml.load(data, Loader)
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
         # All but the first come from a value that does not fit its tag, such as `!!bool 7`.
@@ -152,26 +181,3 @@ def _parse(data: bytes, label: str) -> Any:
         raise ConfigError(f"{label} is neither JSON nor YAML: {reason:.300}") from None
     except (TypeError, RecursionError):
         raise ConfigError(f"{label} is YAML that cannot be read as JSON data.") from None
-
-
-def _check_size(events: Iterable[Any], label: str) -> None:
-    """Refuse YAML that would overflow the loader's C stack, or whose aliases would fill memory."""
-    import yaml
-
-    # The number of values under each anchor. An alias inside its own anchor has no end.
-    sizes: dict[str | None, float] = {}
-    opened: list[tuple[str | None, float]] = []
-    repeated = 0.0
-    for written, event in enumerate(events):
-        if isinstance(event, yaml.AliasEvent):
-            repeated += sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, written + repeated))
-            sizes[event.anchor] = math.inf
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = written + repeated - before
-        if len(opened) > _MOST_LEVELS:
-            raise ConfigError(f"{label} nests past {_MOST_LEVELS} levels.")
-        if repeated > _MOST_REPEATED:
-            raise ConfigError(f"The aliases in {label} repeat more than {_MOST_REPEATED:,} values.")

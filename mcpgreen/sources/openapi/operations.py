@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.sources.openapi.document import Document, Unusable, items_at
-from mcpgreen.sources.openapi.schemas import convert
+from mcpgreen.sources.openapi.schemas import Converter
 
 METHODS = ("get", "post", "put", "patch", "delete")
 # In an operation that a generator could not describe, the reason.
@@ -77,7 +78,7 @@ class Operation:
     ) -> None:
         """`item` is the path's object, and `fixed` names the headers that the operator sets."""
         self.document, self.method = document, method.upper()
-        self.raw = raw = document.follow(item[method])
+        self.raw = raw = document.use(item[method])
         if SKIP in raw:
             raise Unusable(str(raw[SKIP]))
         # Some write a query or a fragment in the path, to tell operations apart.
@@ -87,10 +88,11 @@ class Operation:
         if not self.path.startswith("/") or {".", ".."} & set(self.path.split("/")):
             raise Unusable("its path must start with / and stay below it")
         self.tags = tags_of(raw)
-        listed = map(document.follow, [*items_at(item, "parameters"), *items_at(raw, "parameters")])
+        listed = map(document.use, [*items_at(item, "parameters"), *items_at(raw, "parameters")])
         declared = {(str(each.get("name")), str(each.get("in"))): each for each in listed}
         self.body = self._body(declared)
-        for name in VARIABLE.findall(self.path):
+        self._variables = dict.fromkeys(VARIABLE.findall(self.path))
+        for name in self._variables:
             declared.setdefault((name, "path"), {"schema": {"type": "string"}})
         for name, _, value in pairs:
             if variable := VARIABLE.fullmatch(value):
@@ -119,6 +121,11 @@ class Operation:
         return names + ["body"] * (self.body is not None and self.body.required)
 
     @cached_property
+    def names_in_use(self) -> Counter[str]:
+        """How many of its parameters, and of the pairs written in its path, have each name."""
+        return Counter([*(each.name for each in self.parameters.values()), *self.fixed_query])
+
+    @cached_property
     def takes_a_token(self) -> bool:
         """Whether it says that it can be called with an Authorization header."""
         root = self.document.root
@@ -131,13 +138,14 @@ class Operation:
     def input_schema(self) -> Json:
         """The JSON Schema of its arguments."""
         properties, body = {}, self.body
+        converter = Converter(self.document)
         for key, parameter in self.parameters.items():
-            properties[key] = convert(self.document, parameter.schema)
+            properties[key] = converter.convert(parameter.schema)
             if described := parameter.raw.get("description"):
                 properties[key] = {**properties[key], "description": str(described).strip()}
         if body is not None:
             has_files = body.takes_files or not (is_json(body.media_type) or is_form(body))
-            properties["body"] = convert(self.document, body.schema, has_files)
+            properties["body"] = converter.convert(body.schema, has_files)
         properties["_select"] = {
             "type": "array",
             "items": {"type": "string"},
@@ -155,14 +163,15 @@ class Operation:
             return "cookie" not in fixed and bool(HEADER_NAME.fullmatch(name))
         if place == "query":
             return name not in self.fixed_query
-        return place == "path" and f"{{{name}}}" in self.path
+        return place == "path" and name in self._variables
 
     def _body(self, declared: dict[tuple[str, str], Json]) -> Body | None:
         consumes = items_at(self.raw, "consumes") or items_at(self.document.root, "consumes")
+        self.document.count_use(consumes)
         fields = {name: each for (name, place), each in declared.items() if place == "formData"}
         whole = next((each for (_, place), each in declared.items() if place == "body"), None)
         if self.raw.get("requestBody"):
-            whole = self.document.follow(self.raw["requestBody"])
+            whole = self.document.use(self.raw["requestBody"])
             content = object_at(whole, "content") or {"application/json": {}}
         elif whole is not None:
             content = dict.fromkeys(map(str, consumes or ["application/json"]), whole)
@@ -187,7 +196,7 @@ class Operation:
             raise Unusable("its media type has a character that a header cannot carry")
         takes_files = any(each.startswith(MULTIPART) for each in content)
         styles = object_at(object_at(content, best), "encoding")
-        indexed = [name for name in styles if object_at(styles, name).get("style") == "deepObject"]
+        indexed = {name for name in styles if object_at(styles, name).get("style") == "deepObject"}
         return Body(kind, schema, whole.get("required") is True, takes_files, indexed)
 
 
@@ -222,7 +231,7 @@ def path_items(document: Document) -> Iterator[tuple[str, Json | Unusable]]:
     for path, item in object_at(document.root, "paths").items():
         if not path.startswith("x-") and item:
             try:
-                yield path, document.follow(item)
+                yield path, document.use(item)
             except Unusable as reason:
                 yield path, reason
 

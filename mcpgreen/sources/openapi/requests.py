@@ -7,7 +7,8 @@ import difflib
 import json
 import mimetypes
 import os
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 from mcpgreen.errors import ToolError
@@ -25,7 +26,12 @@ from mcpgreen.sources.openapi.schemas import FILE
 
 ACCEPT = "application/json, */*;q=0.5"
 _SAFE = "/%:@!$&'()*+,;="
+_WHAT_A_FILE_IS = 'A file is {"filename": ..., "text": ...}, or has "base64" in place of "text".'
+# A name is written again for each value below it, so a small argument could make a huge request.
+_LONGEST_NAME = 1000
+_MOST_BYTES_OF_NAMES = 16 << 20
 Pairs = list[tuple[str, str]]
+T = TypeVar("T")
 
 
 class Request(NamedTuple):
@@ -58,6 +64,8 @@ def request_for(operation: Operation, arguments: Json) -> Request:
     for key, value in arguments.items():
         if (parameter := operation.parameters.get(key)) is None or value is None:
             continue
+        if parameter.style != "json":
+            _check_values(key, value)
         if parameter.place == "path":
             in_path[parameter.name] = _path_text(key, parameter, value)
         elif parameter.place == "header":
@@ -65,7 +73,7 @@ def request_for(operation: Operation, arguments: Json) -> Request:
             if not (text.isascii() and text.isprintable()):
                 raise ToolError(f"Invalid argument '{key}': a header takes printable ASCII only.")
         else:
-            pairs = _pairs(key, parameter, value, operation)
+            pairs = _bounded(_pairs(key, parameter, value, operation))
             places[parameter.place] += pairs
             if key == "_query":
                 undeclared = pairs
@@ -116,6 +124,34 @@ def _check_names(operation: Operation, arguments: Json) -> None:
         raise ToolError(f"Missing argument {', '.join(map(repr, missing))}.")
 
 
+def _check_values(name: str, value: Any, is_inside: bool = False) -> None:
+    """Refuse what only JSON can say. Left out, a filter with no values would give every row."""
+    if value == [] or (is_inside and value == {}):
+        raise ToolError(
+            f"Invalid argument '{name:.200}': it has no values, which cannot be sent. Give at "
+            "least one, or leave it out."
+        )
+    if isinstance(value, list):
+        if None in value:
+            raise ToolError(f"Invalid argument '{name:.200}': null cannot be sent in its list.")
+        for item in value:
+            _check_values(name, item, True)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            _check_values(f"{name:.200}.{key:.200}", item, True)
+
+
+def _bounded(pairs: Iterable[tuple[str, T]]) -> list[tuple[str, T]]:
+    """Collect the fields of a query or a form, or raise ToolError if their names run on."""
+    fields, size = [], 0
+    for pair in pairs:
+        size += len(pair[0])
+        if size > _MOST_BYTES_OF_NAMES:
+            raise ToolError(f"The fields' names run past {_MOST_BYTES_OF_NAMES >> 20} MiB in all.")
+        fields.append(pair)
+    return fields
+
+
 def _text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -147,13 +183,15 @@ def _path_text(key: str, parameter: Parameter, value: Any) -> str:
     return start + quote(text, safe=",;=" if start else ",")
 
 
-def _pairs(key: str, parameter: Parameter, value: Any, operation: Operation) -> Pairs:
+def _pairs(
+    key: str, parameter: Parameter, value: Any, operation: Operation
+) -> Iterable[tuple[str, str]]:
     """Write an argument as the names and values of a query or of cookies."""
     name = parameter.name
     if parameter.style == "deepObject":
         return _bracketed(name, value, isinstance(value, list))
     if isinstance(value, list) and parameter.explode and parameter.style != "json":
-        return [(name, _text(item)) for item in value if item is not None]
+        return [(name, _text(item)) for item in value]
     if not isinstance(value, dict) or parameter.style == "json":
         return [(name, _joined(parameter, value, parameter.separator))]
     schema = operation.input_schema["properties"][key]
@@ -163,21 +201,24 @@ def _pairs(key: str, parameter: Parameter, value: Any, operation: Operation) -> 
         return [(name, _joined(parameter, value, parameter.separator))]
     # Its keys become parameters of their own.
     listed = schema.get("properties") if "additionalProperties" not in schema else None
-    others = {each.name for each in operation.parameters.values() if each is not parameter}
-    others |= {*operation.fixed_query, "_method"}
     for member in value:
-        if member in others or (listed and member not in listed):
+        is_anothers = operation.names_in_use[member] > (1 if member == name else 0)
+        if is_anothers or member.lower() == "_method" or (listed and member not in listed):
             raise ToolError(f"Invalid argument '{key}': it cannot have '{member:.60}'.")
     return [(member, _text(item)) for member, item in _fields(value)]
 
 
-def _bracketed(name: str, value: Any, is_indexed: bool) -> Pairs:
+def _bracketed(name: str, value: Any, is_indexed: bool) -> Iterator[tuple[str, str]]:
     """Write nested values as PHP and Rails read them: `order[lines][0][item]`."""
+    if len(name) > _LONGEST_NAME:
+        raise ToolError(f"The name of the field {name:.60}... is over {_LONGEST_NAME} characters.")
     if isinstance(value, list) and (is_indexed or any(isinstance(v, dict) for v in value)):
         value = dict(enumerate(value))
-    if not isinstance(value, dict):
-        return [(name, _text(item)) for _, item in _fields({name: value})]
-    return [pair for k, v in value.items() for pair in _bracketed(f"{name}[{k}]", v, is_indexed)]
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _bracketed(f"{name}[{key}]", item, is_indexed)
+    else:
+        yield from ((name, _text(item)) for _, item in _fields({name: value}))
 
 
 def _fields(value: Json) -> list[tuple[str, Any]]:
@@ -219,14 +260,17 @@ def _has_only_a_file(value: Any) -> bool:
 
 def _file(given: Any) -> _File:
     given = given if isinstance(given, dict) else {"text": _text(given)}
+    has_both = given.get("text") and given.get("base64")
+    if has_both or not given.keys() <= FILE["properties"].keys():
+        raise ToolError(_WHAT_A_FILE_IS)
     name = str(given.get("filename") or "upload")
     kind = str(given.get("type") or mimetypes.guess_type(name)[0] or "application/octet-stream")
     try:
-        if "base64" in given:
+        if "base64" in given and not given.get("text"):
             return _File(name, kind, base64.b64decode(given["base64"], validate=True))
         return _File(name, kind, given["text"].encode("utf-8", "replace"))
     except (KeyError, TypeError, AttributeError, ValueError):
-        raise ToolError('A file is {"filename": ..., "text": ...}, or has "base64".') from None
+        raise ToolError(_WHAT_A_FILE_IS) from None
 
 
 def _encoded(body: Body, schema: Json, value: Any) -> tuple[str, bytes]:
@@ -238,6 +282,11 @@ def _encoded(body: Body, schema: Json, value: Any) -> tuple[str, bytes]:
             value = value if _may_be("string", schema) else json.loads(value)
         except (ValueError, RecursionError):
             raise ToolError("Invalid argument 'body': it is text, and not valid JSON.") from None
+    declared = schema.get("properties", {})
+    for name in value if isinstance(value, dict) else ():
+        # Rails and Laravel would run the operation of another method.
+        if name.lower() == "_method" and name not in declared:
+            raise ToolError(f"Invalid argument 'body': it cannot have '{name}'.")
     files: list[_File] = []
     if isinstance(value, dict) and schema is not FILE and "properties" in schema:
         # drf-yasg calls a file read-only, so the schema may lack it.
@@ -254,9 +303,16 @@ def _encoded(body: Body, schema: Json, value: Any) -> tuple[str, bytes]:
         return body.media_type, _json(value)
     if not isinstance(value, dict):
         raise ToolError("Invalid argument 'body': a form is an object.")
-    if files or body.media_type == MULTIPART:
-        return _multipart(_fields(value), len(files))
-    pairs = [pair for k, v in value.items() for pair in _bracketed(k, v, k in body.indexed)]
+    is_multipart = bool(files) or body.media_type == MULTIPART
+    for name, item in value.items():
+        if item is None and _may_be("null", declared.get(name, {})):
+            raise ToolError(f"Invalid argument 'body.{name}': a form cannot say null.")
+        # A part holds an object as its JSON, which can say anything.
+        if not (is_multipart and isinstance(item, dict)):
+            _check_values(f"body.{name}", item, True)
+    if is_multipart:
+        return _multipart(_bounded(_fields(value)), len(files))
+    pairs = _bounded(pair for k, v in value.items() for pair in _bracketed(k, v, k in body.indexed))
     return body.media_type, urlencode(pairs, errors="replace").encode()
 
 

@@ -5,92 +5,84 @@ from __future__ import annotations
 import html
 import json
 import re
-from collections.abc import Collection
 from http import HTTPStatus
 from typing import Any
 
 from mcpgreen.errors import ToolError
-from mcpgreen.schema.responses import decode_body
-from mcpgreen.sources.openapi.senders import Response
+from mcpgreen.schema.responses import as_block, decode_body, is_partial, whole_body, with_headers
+from mcpgreen.sources.openapi.masking import Secrets
+from mcpgreen.sources.openapi.requests import Request
+from mcpgreen.sources.openapi.selecting import Selection
+from mcpgreen.sources.openapi.senders import MAX_BODY_BYTES, Response
 
-_PAGE_WORDS = re.compile(r"<(title|h1|p)\b[^>]*>(.*?)</\1>", re.DOTALL | re.IGNORECASE)
-_SHORTEST_SECRET = 6
+_PAGE_WORDS = re.compile(r"<(title|h1|p)\b[^<>]*>([^<]*(?:<(?!/?\1\b)[^<]*)*)", re.IGNORECASE)
+_TAG = re.compile("<[^<>]*>")
+_UNDECODED = "Some bytes are not in the charset that the API declared, and are shown as \ufffd."
 
 
 class ApplicationFailed(Exception):
     """The application answered 5xx. Its words are not for the client."""
 
 
-def result_of(response: Response, name: str, select: Any, secrets: Collection[str]) -> Any:
+def result_of(
+    request: Request, response: Response, name: str, selection: Selection, secrets: Secrets
+) -> Any:
     """Return the body. Raises ToolError with the words of a 4xx, and keeps a 5xx private."""
-    status, content_type = response.status, response.headers.get("content-type", "")
-    phrase = next((known.phrase for known in HTTPStatus if known == status), "")
-    heading = f"{status} {phrase}".strip()
-    if status >= 500:
-        page = _without(secrets, response.body.decode("utf-8", "replace"))
-        raise ApplicationFailed(f"{heading}: {page[:2000]!r}")
-    body = decode_body(response.body, content_type, name)
-    if status < 300:
-        return heading if body == "" else _selected(body, select) if select else body
-    if status < 400:
-        words = f"Redirected to {response.headers.get('location', 'nowhere')}"
-    elif "html" in content_type and isinstance(body, str):
-        words = _without(secrets, _words_of_page(body, heading))[:500]
-    else:
-        is_data = isinstance(body, (dict, list))
-        words = json.dumps(body, ensure_ascii=False) if is_data else body
-    text = f"{heading}: {words}" if words and isinstance(words, str) else heading
-    raise ToolError(_without(secrets, text))
+    phrase = next((known.phrase for known in HTTPStatus if known == response.status), "")
+    heading = f"{response.status} {phrase}".strip()
+    if response.status >= 300:
+        raise _failure(response, heading, secrets)
+    try:
+        body, notes = _read(request, response)
+    except ToolError as error:
+        done = "" if request.method == "GET" else f" The API did take the request: {heading}."
+        raise ToolError(secrets.mask(f"{error}{done}")) from None
+    if isinstance(body, bytes):
+        content_type = secrets.mask(response.headers.get("content-type", ""))
+        body = as_block(secrets.mask_file(body), content_type, name)
+    body, missing = selection.apply(secrets.mask(body))
+    facts = secrets.mask({"notes": notes, "missing_fields": missing})
+    headers = {key: secrets.mask(value) for key, value in response.headers.items()}
+    return with_headers(heading if body == "" else body, response.status, headers, facts)
+
+
+def _read(request: Request, response: Response) -> tuple[Any, list[str]]:
+    """Return a successful response's data, text or bytes, and what must be said beside it."""
+    asked_for_a_range = any(name.lower() == "range" for name in request.headers)
+    if is_partial(response.status, response.headers) and not asked_for_a_range:
+        raise ToolError("The API sent only a part of its response, with the status 206.")
+    data = whole_body(response.status, response.headers, response.body, MAX_BODY_BYTES)
+    body = decode_body(data, response.headers.get("content-type", ""))
+    notes = list(response.notes)
+    if isinstance(body, str) and "\ufffd" in body and "\ufffd".encode() not in data:
+        notes.append(_UNDECODED)
+    return body, notes
+
+
+def _failure(response: Response, heading: str, secrets: Secrets) -> Exception:
+    if response.status < 400:
+        place = secrets.mask(response.headers.get("location", "nowhere"))
+        return ToolError(f"{heading}: Redirected to {place}")
+    content_type = response.headers.get("content-type", "")
+    data = b""
+    try:
+        data = whole_body(response.status, response.headers, response.body, MAX_BODY_BYTES)
+        body = decode_body(data, content_type)
+    except ToolError:
+        # The status matters more than what is wrong with the words.
+        body = data.decode("utf-8", "replace")
+    # Before any cut, which could leave a part of a secret.
+    body = "" if isinstance(body, bytes) else secrets.mask(body)
+    words = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
+    if response.status >= 500:
+        return ApplicationFailed(f"{heading}: {words[:2000]!r}")
+    if "html" in content_type:
+        words = secrets.mask(_words_of_page(words, heading))[:500]
+    return ToolError(f"{heading}: {words}" if words else heading)
 
 
 def _words_of_page(page: str, heading: str) -> str:
     """Pick out what a page says. It is mostly markup, and with DEBUG on lists the site's URLs."""
-    found = [re.sub("<[^>]*>", "", each[1]) for each in _PAGE_WORDS.findall(page[:20_000])]
+    found = [_TAG.sub("", each[1]) for each in _PAGE_WORDS.findall(page[:20_000])]
     said = dict.fromkeys(" ".join(html.unescape(each).split()) for each in found[:3] or [page])
     return ". ".join(each.rstrip(".") for each in said if each not in heading)
-
-
-def _without(secrets: Collection[str], text: str) -> str:
-    """Mask each header's value, and the token in one such as "Bearer abc". Do it before cutting."""
-    pieces = {piece for each in secrets for piece in (each, each.rpartition(" ")[2])}
-    # The longest first, since one may be a part of another.
-    for piece in sorted(pieces, key=len, reverse=True):
-        if len(piece) >= _SHORTEST_SECRET:
-            text = text.replace(piece, "***")
-    return text
-
-
-def selection(given: Any) -> list[list[str]]:
-    """Read the `_select` argument, before anything is sent."""
-    names = given.split(",") if isinstance(given, str) else given or []
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ToolError("Invalid argument '_select': expected a list of the names of fields.")
-    return [name.strip().split(".") for name in names if name.strip()]
-
-
-def _selected(value: Any, paths: list[list[str]]) -> Any:
-    """Keep the fields that `paths` name. In a page, they may name the fields of its rows."""
-    if isinstance(value, dict):
-        of_rows = [path for path in paths if path[0] not in value]
-        rows = {key: _kept(item, of_rows) for key, item in value.items() if _has(item, of_rows)}
-        if rows and not value.keys() & {"id", "pk"}:
-            # It is a page and not one object, so its count and its links stay.
-            plain = {k: v for k, v in value.items() if not isinstance(v, (dict, list))}
-            return {**plain, **_kept(value, paths), **rows}
-    kept = _kept(value, paths)
-    # If no name fits, the model should see what there is.
-    return kept if any(kept if isinstance(kept, list) else [kept]) else value
-
-
-def _kept(value: Any, paths: list[list[str]]) -> Any:
-    if isinstance(value, list):
-        return [_kept(item, paths) for item in value]
-    if not isinstance(value, dict) or [] in paths:
-        return value
-    inner = {key: [path[1:] for path in paths if path[0] == key] for key in value}
-    return {key: _kept(value[key], below) for key, below in inner.items() if below}
-
-
-def _has(rows: Any, paths: list[list[str]]) -> bool:
-    first = rows[:20] if isinstance(rows, list) else []
-    return any(isinstance(row, dict) and path[0] in row for row in first for path in paths)

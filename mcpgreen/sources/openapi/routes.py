@@ -70,7 +70,7 @@ def routes_of(document: Document, base_path: str, taken: dict[str, int]) -> Iter
             raw: Json = {}
             # If it cannot be read, that is said when it is chosen.
             with contextlib.suppress(Unusable):
-                raw = document.follow(item[method])
+                raw = document.use(item[method])
             name = distinct_name(stem, taken)
             yield Route(name, stem, method, path, base_path, item, raw, document)
 

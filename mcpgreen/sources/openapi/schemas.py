@@ -11,6 +11,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.patterns import searcher
 from mcpgreen.sources.openapi.document import Document, Unusable, items_at
+from mcpgreen.sources.openapi.sizes import size_of
 
 FILE: Json = {
     "type": "object",
@@ -23,31 +24,69 @@ _NUMBERS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 # Inlining can multiply a schema without bound, so deep parts are left open until it is this small.
 _MOST_NODES = 1500
 _DEPTHS = (8, 5, 3, 2, 1, 0)
+# One operation's schemas may take this many bytes, and `_GROWTH` times the document's own size.
+_LEAST_ROOM = 100_000
+_GROWTH = 4
+_MOST_ROOM = 4 << 20
+_READ_KEYWORDS = (
+    *("description", "title", "format", "const", "enum", "default", "pattern", "type"),
+    *_COUNTS,
+    *_NUMBERS,
+)
 
 
 class _TooLarge(Exception):
     pass
 
 
-def convert(document: Document, schema: Any, has_files: bool = False) -> Json:
-    """Return what may be sent for `schema`. With `has_files`, binary strings become FILE."""
-    for depth in _DEPTHS:
-        try:
-            return _Inliner(document, has_files).inline(schema, depth, ())
-        except _TooLarge:
-            continue
-    return {}
+class Converter:
+    """Converts the schemas of one operation, which share a bound on their size and their work."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._room = min(_LEAST_ROOM + _GROWTH * document.size, _MOST_ROOM)
+        # For the attempts that turn out too large as well.
+        self._work = self._room * (len(_DEPTHS) + 1)
+
+    def convert(self, schema: Any, has_files: bool = False) -> Json:
+        """Return what may be sent for `schema`. With `has_files`, binary strings become FILE."""
+        for depth in _DEPTHS:
+            if min(self._room, self._work) <= 0:
+                break
+            inliner = _Inliner(self._document, has_files, min(self._room, self._work))
+            try:
+                converted = inliner.inline(schema, depth, ())
+            except (_TooLarge, RecursionError):
+                continue
+            finally:
+                self._work -= inliner.size
+            self._room -= inliner.size
+            return converted
+        return {}
 
 
 class _Inliner:
-    def __init__(self, document: Document, has_files: bool) -> None:
+    def __init__(self, document: Document, has_files: bool, room: int) -> None:
         self._document = document
         self._has_files = has_files
         self._nodes = 0
+        self._room = room
+        # Roughly the bytes that it has read or copied.
+        self.size = 0
+
+    def _count(self, size: int) -> None:
+        self.size += size
+        if self.size > self._room:
+            raise _TooLarge
+
+    def _count_keys(self, node: Any) -> None:
+        if isinstance(node, dict):
+            self._count(len(node) + size_of(node.get("$ref")))
 
     def inline(self, node: Any, depth: int, inside: tuple[str, ...]) -> Json:
         """`inside` holds the references that led here."""
         node, inside = self._merged(node, inside)
+        self._count(sum(size_of(node[key]) for key in _READ_KEYWORDS if key in node))
         kinds = _types_of(node)
         is_binary = node.get("format") == "binary" or "contentMediaType" in node
         if node.get("type") == "file" or (self._has_files and is_binary):
@@ -72,6 +111,7 @@ class _Inliner:
     def _merged(self, node: Any, inside: tuple[str, ...]) -> tuple[Json, tuple[str, ...]]:
         """Follow a reference, and join the parts of an allOf."""
         self._nodes += 1
+        self._count_keys(node)
         if self._nodes > _MOST_NODES:
             raise _TooLarge
         try:
@@ -80,7 +120,7 @@ class _Inliner:
                     name = node["$ref"].rpartition("/")[2]
                     return {"description": f"A {name} again, as above."}, inside
                 inside = (*inside, node["$ref"])
-            node = self._document.follow(node)
+            node = self._document.follow(node, self._count_keys)
         except Unusable:
             return {}, inside
         if "allOf" not in node:
@@ -91,6 +131,7 @@ class _Inliner:
             properties = {**object_at(merged, "properties"), **object_at(part, "properties")}
             required = [*items_at(merged, "required"), *items_at(part, "required")]
             merged = {**merged, **part, "required": required}
+            self._count(len(merged) + len(properties) + len(required))
             if properties:
                 merged["properties"] = properties
         del merged["allOf"]
@@ -99,11 +140,14 @@ class _Inliner:
 
     def _members(self, node: Json, depth: int, inside: tuple[str, ...]) -> Json:
         properties, required = {}, []
+        self._count(size_of(items_at(node, "required")))
+        needed = {name for name in items_at(node, "required") if isinstance(name, str)}
         for name, field in object_at(node, "properties").items():
+            self._count(len(name))
             own = self._merged(field, inside)[0]
             if own.get("readOnly") is not True:
                 properties[name] = self.inline(field, depth, inside)
-                if name in items_at(node, "required") or own.get("required") is True:
+                if name in needed or own.get("required") is True:
                     required.append(name)
         members: Json = {"properties": properties}
         if required:

@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.runtime.proxies import proxy_for
+from mcpgreen.schema.responses import header_dict
 from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.context import Context
 from mcpgreen.sources.openapi.operations import HEADER_NAME
@@ -52,8 +53,12 @@ def read_body(chunks: Iterable[bytes], limit: int = MAX_BODY_BYTES) -> bytes:
     for count, chunk in enumerate(chunks):
         body += chunk
         if max(len(body), count) > limit:
-            raise ToolError(f"The response runs past {limit >> 20} MiB. Ask for less.")
+            raise _too_long(limit)
     return bytes(body)
+
+
+def _too_long(limit: int) -> ToolError:
+    return ToolError(f"The response runs past {limit >> 20} MiB. Ask for less.")
 
 
 def environ_for(request: Request, ctx: Context | None, host: str, scheme: str) -> dict[str, Any]:
@@ -90,11 +95,16 @@ def environ_for(request: Request, ctx: Context | None, host: str, scheme: str) -
 def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> Response:
     """Call a WSGI application, and read all of its answer."""
     started: list[Any] = []
-    written: list[bytes] = []
+    written = bytearray()
+
+    def write(data: bytes) -> None:
+        written.extend(data)
+        if len(written) > MAX_BODY_BYTES:
+            raise _too_long(MAX_BODY_BYTES)
 
     def start_response(status: str, headers: Any, exc_info: Any = None) -> Any:
-        started[:] = [int(status[:3]), {name.lower(): value for name, value in headers}]
-        return written.append
+        started[:] = [int(status[:3]), header_dict(headers)]
+        return write
 
     chunks = app(environ, start_response)
     try:
@@ -161,8 +171,12 @@ def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
         except (OSError, http.client.HTTPException) as error:
             cause = getattr(error, "reason", error)
             reason = cause if isinstance(cause, OSError) else type(cause).__name__
-            raise ToolError(f"The API at {parts.netloc} did not answer: {reason}") from None
-        headers = {name.lower(): value for name, value in response.headers.items()}
-        return Response(response.status, headers, body)
+            is_cut = isinstance(error, http.client.IncompleteRead)
+            words = "cut its response short." if is_cut else f"did not answer: {reason}."
+            # urllib wraps only what fails before the request has all been sent.
+            if request.method != "GET" and not isinstance(error, urllib.error.URLError):
+                words += " It may have carried out the request, so check before trying again."
+            raise ToolError(f"The API at {parts.netloc} {words}") from None
+        return Response(response.status, header_dict(response.headers.items()), body)
 
     return send

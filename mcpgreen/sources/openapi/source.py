@@ -16,15 +16,18 @@ from mcpgreen.runtime.background import on_a_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
+from mcpgreen.schema.responses import whole_body
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.patterns import Patterns
 from mcpgreen.sources.openapi import document as documents
 from mcpgreen.sources.openapi import operations, results, senders
 from mcpgreen.sources.openapi.document import Document, Unusable
+from mcpgreen.sources.openapi.masking import Secrets
 from mcpgreen.sources.openapi.operations import Operation
 from mcpgreen.sources.openapi.requests import ACCEPT, Request, request_for
 from mcpgreen.sources.openapi.routes import Choice, ModelsOf, Route, routes_of
+from mcpgreen.sources.openapi.selecting import Selection
 
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."
@@ -79,6 +82,8 @@ class Api(Source):
         # Set before the documents are read, it lets `exclude` match an operation by its models.
         self.models_of: ModelsOf | None = None
         self.is_in_process = send is not None and not base_url
+        # A document that was fetched with the headers may repeat them, as in an example.
+        self.document_secrets = Secrets(())
         self._application = send
         self._base_url = base_url or ""
         self._methods = operations.METHODS if allow_writes else ("get",)
@@ -141,7 +146,7 @@ class Api(Source):
 
     def call(self, operation: Operation, route: Route, invocation: Invocation) -> Any:
         """Make an operation's request, and return its result."""
-        select = results.selection(invocation.arguments.get("_select"))
+        selection = Selection(invocation.arguments.get("_select"))
         try:
             request = request_for(operation, invocation.arguments)
         except RecursionError:
@@ -149,13 +154,15 @@ class Api(Source):
         path = route.base_path + request.path
         if request.variables and self._choice.leads_elsewhere(route, path):
             raise ToolError(OTHER_PATH)
-        headers = {**request.headers, **self.headers}
+        request = request._replace(path=path, headers={**request.headers, **self.headers})
         assert self._send is not None
-        response = self._send(request._replace(path=path, headers=headers), invocation.context)
+        response = self._send(request, invocation.context)
         if response.status == 401 and not invocation.context.is_remote:
             report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
+        token = _authorization_of(invocation.context)
+        secrets = Secrets([*self.headers.items(), ("Authorization", token)])
         try:
-            return results.result_of(response, invocation.name, select, self.headers.values())
+            return results.result_of(request, response, invocation.name, selection, secrets)
         except RecursionError:
             raise ToolError(f"The response, a {response.status}, is nested too deeply.") from None
 
@@ -177,11 +184,12 @@ class Api(Source):
                 response = send(Request("GET", parts.path or "/", parts.query, accepted), None)
                 if response.status not in (401, 403):
                     break
+            if response.status == 200:
+                self.document_secrets = Secrets(headers.items())
+                return whole_body(200, response.headers, response.body, documents.MAX_BYTES)
         except ToolError as error:
-            raise OSError(str(error)) from None
-        if response.status != 200:
-            raise OSError(f"it is not a file, and asking for it gave the status {response.status}")
-        return response.body
+            raise OSError(str(error).removesuffix(".")) from None
+        raise OSError(f"it is not a file, and asking for it gave the status {response.status}")
 
     def _start_generating(self) -> Outcome[None]:
         with self._mutex:
@@ -283,6 +291,7 @@ class _Tool(Entry):
         self.name, self.thread = route.name, api.thread
         self.runs_to_its_end = api.is_in_process
         self.operation = operation
+        self._mask = api.document_secrets.mask
         self._run = lambda invocation: api.call(operation, route, invocation)
 
     @cached_property
@@ -291,11 +300,16 @@ class _Tool(Entry):
         route = {"method": operation.method, "path": operation.path, "tags": operation.tags}
         return {
             "name": self.name,
-            "description": operation.description,
+            "description": self._mask(operation.description),
             "annotations": _ANNOTATIONS[operation.method],
             "_meta": {"mcpgreen/operation": route},
         }
 
     @property
     def listing(self) -> Json:  # type: ignore[override]
-        return {**self.outline, "inputSchema": self.operation.input_schema}
+        return {**self.outline, "inputSchema": self._mask(self.operation.input_schema)}
+
+
+def _authorization_of(ctx: Context) -> str:
+    """Return the caller's Authorization header, which a mount's `ctx.headers` lacks."""
+    return str(getattr(ctx.call.request.route.caller, "headers", {}).get("Authorization", ""))

@@ -1,0 +1,147 @@
+"""Masks the credentials that a response repeats, however JSON, a URL or HTML has escaped them."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import html
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+Span = tuple[int, int]
+
+MASK = "***"
+# A shorter value is no secret, and masking every "1" or "true" would ruin the data.
+_SHORTEST_SECRET = 6
+# As in a URL, in the query of a URL, in JSON text, in a string of JSON text.
+_MOST_LAYERS = 4
+# Any other header may hold a credential, whatever it is called.
+_HARMLESS_HEADER = re.compile(
+    r"host|origin|referer|from|user-agent|accept(-.*)?|content-.*|cache-control|pragma|prefer"
+    r"|connection|range|x-requested-with|(x-)?forwarded(-.*)?|x-real-ip"
+    r"|(.*-)?(version|language|locale|time-?zone|currency)"
+)
+_PARAMETER_VALUE = re.compile(r'=\s*"?([^\s",;]+)')
+# Only the escapes of ASCII, which is all that a header holds.
+_ESCAPE = re.compile(
+    r"""%[2-7][0-9A-Fa-f]|\\u00[2-7][0-9A-Fa-f]|\\[\\/"']"""
+    r"|&(#\d{2,4}|#[xX][0-9A-Fa-f]{2,4}|amp|lt|gt|quot|apos);"
+)
+
+
+class Secrets:
+    """The values of some headers, and the tokens and passwords inside them."""
+
+    def __init__(self, headers: Iterable[tuple[str, str]]) -> None:
+        pieces: set[str] = set()
+        for name, value in headers:
+            if not _HARMLESS_HEADER.fullmatch(name.lower().replace("_", "-")):
+                pieces.update(_pieces_of(value))
+        # A secret that looks escaped itself is unescaped along with the text around it.
+        pieces |= {_unescaped(piece) for piece in pieces}
+        pieces |= {piece.replace(" ", "+") for piece in pieces}
+        self._pieces = {piece for piece in pieces if len(piece) >= _SHORTEST_SECRET}
+        self._shortest = min(map(len, self._pieces), default=0)
+
+    def mask(self, value: Any) -> Any:
+        """Return text or JSON data with no secret in any key or value."""
+        if not self._pieces:
+            return value
+        if isinstance(value, str):
+            return self._mask_text(value, keep_length=False)
+        if isinstance(value, list):
+            return [self.mask(item) for item in value]
+        if isinstance(value, dict):
+            return self._mask_object(value)
+        return MASK if type(value) is int and str(value) in self._pieces else value
+
+    def mask_file(self, data: bytes) -> bytes:
+        """Return a file with no secret in it. Its length stays, as its format may count bytes."""
+        if not self._pieces:
+            return data
+        text = self._mask_text(data.decode("latin-1"), keep_length=True)
+        # UTF-16, in either byte order. The longest go first, since one may be a part of another.
+        for piece in sorted(self._pieces, key=len, reverse=True):
+            text = text.replace("\0".join(piece), "\0".join("*" * len(piece)))
+        return text.encode("latin-1")
+
+    def _mask_object(self, members: dict[str, Any]) -> dict[str, Any]:
+        masked: dict[str, Any] = {}
+        for key, item in members.items():
+            name = self._mask_text(key, keep_length=False)
+            if name != key and (name in masked or name in members):
+                name = f"{name} ({len(masked) + 1})"
+            masked[name] = self.mask(item)
+        return masked
+
+    def _mask_text(self, text: str, keep_length: bool) -> str:
+        if len(text) < self._shortest:
+            return text
+        parts, done = [], 0
+        for start, end in sorted(self._spans(text, _MOST_LAYERS)):
+            if end <= done:
+                continue
+            parts.append(text[done:start])
+            if keep_length:
+                parts.append("*" * (end - max(start, done)))
+            elif start >= done:
+                parts.append(MASK)
+            done = end
+        return "".join(parts) + text[done:]
+
+    def _spans(self, text: str, layers: int) -> list[Span]:
+        """Return where the secrets are, under up to `layers` of escaping."""
+        spans = []
+        for piece in self._pieces:
+            start = text.find(piece)
+            while start >= 0:
+                spans.append((start, start + len(piece)))
+                start = text.find(piece, start + len(piece))
+        if layers and _ESCAPE.search(text):
+            inner = self._spans(_unescaped(text), layers - 1)
+            if inner:
+                spans.extend(_before_unescaping(inner, text))
+        return spans
+
+
+def _pieces_of(value: str) -> Iterator[str]:
+    """Give a value, and what is secret in `Bearer abc`, `Basic YTpi`, `id:abc` or `a=b; c=d`."""
+    yield value
+    scheme, _, token = value.partition(" ")
+    token = token.strip() or value
+    if " " not in token:
+        yield token
+        yield token.rstrip("=")
+        if "://" not in token:
+            yield token.rpartition(":")[2]
+    yield from _PARAMETER_VALUE.findall(value)
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            user, _, password = base64.b64decode(token).decode().partition(":")
+            # Many APIs take their key as the user, with a blank or an "x" as the password.
+            yield password if len(password) > 1 else user
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(_character, text)
+
+
+def _character(escape: re.Match[str]) -> str:
+    """Return the one character that an escape stands for."""
+    text = escape[0]
+    if text[0] == "&":
+        return html.unescape(text) or " "
+    return text[1] if len(text) == 2 else chr(int(text[-2:], 16))
+
+
+def _before_unescaping(spans: list[Span], text: str) -> Iterator[Span]:
+    """Turn places in `_unescaped(text)` into places in `text`."""
+    # Where each escape's character is afterwards, and how much had been removed up to it.
+    places, removed = [], [0]
+    for escape in _ESCAPE.finditer(text):
+        places.append(escape.start() - removed[-1])
+        removed.append(removed[-1] + len(escape[0]) - 1)
+    for start, end in spans:
+        yield start + removed[bisect_left(places, start)], end + removed[bisect_left(places, end)]
