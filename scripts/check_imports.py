@@ -45,7 +45,7 @@ SEAMS = {
     "mcpgreen.schema.patterns.searcher",
     "mcpgreen.schema.plain.Unencodable",
     "mcpgreen.schema.plain.to_plain",
-    "mcpgreen.schema.responses.decode_body",
+    "mcpgreen.schema.responses",
     # For reaching one over HTTP.
     "mcpgreen.runtime.proxies",
     # What the frameworks' glue builds on.
