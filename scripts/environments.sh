@@ -4,6 +4,10 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 ENVS=$ROOT/.envs
 PYTHON=${PYTHON:-python3}
+OLDEST_PYTHON=3.9
+NEWEST_PYTHON=3.14
+# The last release. scripts/released holds this checkout to it, and scripts/bench races against it.
+RELEASE=f11bfbec5d3ae74224e9ff6ba844c78c096ee158
 # The scripts start hundreds of servers and clients, which should not each compile the package.
 unset PYTHONDONTWRITEBYTECODE
 
@@ -28,7 +32,8 @@ python_version() { "$PYTHON" -c 'import sys; print("%d.%d" % sys.version_info[:2
 project_env() {
     local name
     name=$1-$(python_version)
-    python_env "$name" "$PYTHON" --editable "${ROOT}[$1]"
+    # Few of the installed modules are ever imported, and those are compiled then.
+    python_env "$name" "$PYTHON" --no-compile --editable "${ROOT}[$1]"
     export PATH=$ENVS/$name/bin:$PATH
 }
 
@@ -62,35 +67,36 @@ use_node_22() {
     export PATH=$ENVS/node22/bin:$PATH
 }
 
+can_apt_install() { [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; }
+
+apt_install() {
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$1"
+}
+
 use_postgresql() {
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null && return
     command -v initdb >/dev/null && return
     # As root, it is run as nobody, who may be unable to read this checkout.
-    if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-        apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y postgresql
-    else
-        conda_env postgresql postgresql
-    fi
-}
-
-use_haproxy() {
-    [ -x /usr/sbin/haproxy ] || command -v haproxy >/dev/null && return
-    if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-        apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y haproxy
-    else
-        echo "This needs HAProxy. Install it with your system's package manager." >&2
-        return 1
-    fi
+    if can_apt_install; then apt_install postgresql; else conda_env postgresql postgresql; fi
 }
 
 use_redis() {
     command -v redis-server >/dev/null && return
-    if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-        apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y redis-server
-    else
-        conda_env redis redis-server
-    fi
+    if can_apt_install; then apt_install redis-server; else conda_env redis redis-server; fi
 }
+
+# use_system_program PROGRAM PACKAGE
+use_system_program() {
+    [ -x "/usr/sbin/$1" ] || command -v "$1" >/dev/null && return
+    if ! can_apt_install; then
+        echo "This needs $2. Install it with your system's package manager." >&2
+        return 1
+    fi
+    apt_install "$2"
+}
+
+use_haproxy() { use_system_program haproxy haproxy; }
 
 # find_python 3.N: print the path of such an interpreter, fetching one if there is none.
 find_python() {
@@ -107,14 +113,35 @@ peer_python() {
         2>/dev/null || find_python 3.13
 }
 
-# Print those commits of scripts/releases.txt that git has here, and say which it lacks.
-released_commits() {
-    local commit
-    for commit in $(sed 's/#.*//' "$ROOT/scripts/releases.txt"); do
-        if git -C "$ROOT" cat-file -e "$commit^{commit}" 2>/dev/null; then
-            echo "$commit"
-        else
-            echo "Skipping the release ${commit:0:7}: this checkout's git history lacks it." >&2
-        fi
-    done
+# Whether git has the last release here. If not, this says so.
+has_release() {
+    git -C "$ROOT" cat-file -e "$RELEASE^{commit}" 2>/dev/null && return
+    echo "Skipping the release ${RELEASE:0:7}: this checkout's git history lacks it." >&2
+    return 1
+}
+
+# Install every program that the tests use. With CI set, a test that lacks one fails.
+prepare_for_checks() {
+    export CI=true
+    command -v npm >/dev/null || use_node_22
+    use_postgresql
+    use_redis
+    use_haproxy
+    use_system_program mariadbd mariadb-server
+}
+
+# step COMMAND...: run it, and say how long it took.
+step() {
+    local began=$SECONDS
+    echo "== $*"
+    "$@"
+    echo "== $*: $((SECONDS - began)) s"
+}
+
+# test_on 3.N PYTEST-ARGUMENTS...: run tests on another Python than $PYTHON.
+test_on() {
+    local interpreter
+    [ "$1" != "$(python_version)" ] || return 0
+    interpreter=$(find_python "$1")
+    step env PYTHON="$interpreter" "$ROOT/scripts/test" -q "${@:2}"
 }
