@@ -121,6 +121,22 @@ def test_an_operation_is_left_out_of_each_document_that_has_it(connect, app):
         assert [tool.name for tool in connect(server).tools()] == ["get_stable_ok", "get_beta_ok"]
 
 
+def test_a_django_sites_patterns_are_checked_and_hold_in_every_version(refusal, on_stdio):
+    flags = ["--django", "shop.settings", "--api", "--user", "ann", "--except"]
+    assert "The nearest is /api/orders/." in refusal(*flags, "/api/order")
+    client = on_stdio(*flags, "/V1/orders", VERSIONS="1")
+    paths = [tool.description.split()[1] for tool in client.tools()]
+    assert paths == ["/v2/orders/{id}/", "/v1/orders/{id}/"]
+
+
+def test_an_api_whose_document_cannot_be_generated_is_no_empty_list(connect, app):
+    server, api = Server("broken"), Api(to_wsgi(app))
+    server.lifespan(api.generate(lambda: [{}]))
+    api.add_to(server)
+    with pytest.raises(RpcError, match="could not be generated"):
+        connect(server).tools()
+
+
 def generated(app, expected_count, pattern):
     server, api = Server("late"), Api(to_wsgi(app), exclude=[pattern])
     api.expected_count = expected_count

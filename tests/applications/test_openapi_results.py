@@ -151,6 +151,15 @@ def test_a_secret_is_masked_in_a_document_that_was_fetched_with_it(site, connect
     assert tool.input_schema["properties"]["key"] == {"default": "***"}
 
 
+def test_a_fetched_document_does_not_choose_who_gets_the_secret(site):
+    elsewhere = site.url.replace("127.0.0.1", "localhost")
+    site.answer({**DOCUMENT, "servers": [{"url": elsewhere}]})
+    with pytest.raises(ConfigError, match=f"another host, at {elsewhere}"):
+        Server.from_openapi(site.url, headers={"X-Key": KEY})
+    Server.from_openapi(site.url, headers={"X-Key": KEY}, base_url=elsewhere)
+    Server.from_openapi(site.url, headers={"Accept": "application/json"})
+
+
 def test_the_values_of_harmless_headers_stay(call):
     body = {"url": "https://shop.example.com/1", "type": "application/json", "on": "2026-01-31"}
     assert data_of(call(body)) == body
@@ -303,6 +312,7 @@ def test_a_write_whose_answer_is_cut_says_that_it_may_be_done(site, clients):
     chunked = (b"4\r\na,b\n\r\n", ("Transfer-Encoding", "chunked"))
     assert call(*chunked).text.endswith("cut its response short.")
     assert "may have carried out" in call(*chunked, tool="post_a").text
+    assert "may have carried out" in call(b"", ("Location", "/a/7"), status=303, tool="post_a").text
     cut = call(b"{", ("Content-Length", "9"), status=201, tool="post_a")
     assert cut.is_error
     assert "did take the request: 201 Created" in cut.text

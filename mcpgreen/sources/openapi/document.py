@@ -41,7 +41,7 @@ class Document:
         self.root: Json = json.loads(text) if halves else plain
         if not isinstance(self.root, dict) or not self.root.keys() & {"openapi", "swagger"}:
             raise ConfigError(f'{label} is no OpenAPI document: it lacks "openapi" or "swagger".')
-        self._label, self._url = label, url
+        self._label, self.url = label, url
         self.size = len(text)
         self._targets: dict[str, Any] = {}
         self._room = sizes.most_repeated(self.size)
@@ -57,14 +57,14 @@ class Document:
         root = self.root
         url = str(root.get("basePath") or "")
         if root.get("host"):
-            schemes = items_at(root, "schemes") or [self._url.partition(":")[0] or "https"]
+            schemes = items_at(root, "schemes") or [self.url.partition(":")[0] or "https"]
             url = f"{'https' if 'https' in schemes else 'http'}://{root['host']}/{url.lstrip('/')}"
         for server in [each for each in items_at(root, "servers") if isinstance(each, dict)][:1]:
             url = _filled_in(str(server.get("url") or ""), object_at(server, "variables"))
         if len(url) > _LONGEST_SERVER_URL:
             raise ConfigError(f"{self._label} has a server's URL of over 2,000 characters.")
         try:
-            joined = urljoin(self._url, url or "/").rstrip("/")
+            joined = urljoin(self.url, url or "/").rstrip("/")
             urlsplit(joined)  # To see that it can be read.
             return joined
         except ValueError:

@@ -45,6 +45,9 @@ class Secrets:
         self._pieces = {piece for piece in pieces if len(piece) >= _SHORTEST_SECRET}
         self._shortest = min(map(len, self._pieces), default=0)
 
+    def __bool__(self) -> bool:
+        return bool(self._pieces)
+
     def mask(self, value: Any) -> Any:
         """Return text or JSON data with no secret in any key or value."""
         if not self._pieces:

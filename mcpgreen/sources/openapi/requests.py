@@ -47,6 +47,8 @@ class Request(NamedTuple):
     # The names in the query that came from arguments, and those of them that came from `_query`.
     query_arguments: tuple[str, ...] = ()
     undeclared: tuple[str, ...] = ()
+    # The headers that came from arguments.
+    header_arguments: tuple[str, ...] = ()
 
 
 class _File(NamedTuple):
@@ -107,6 +109,7 @@ def request_for(operation: Operation, arguments: Json) -> Request:
         takes_a_token=operation.takes_a_token,
         query_arguments=tuple(dict(places["query"])),
         undeclared=tuple(dict(undeclared)),
+        header_arguments=tuple(headers.keys() - {"Accept", "Content-Type"}),
     )
 
 

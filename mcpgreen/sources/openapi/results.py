@@ -13,7 +13,7 @@ from mcpgreen.schema.responses import as_block, decode_body, is_partial, whole_b
 from mcpgreen.sources.openapi.masking import Secrets
 from mcpgreen.sources.openapi.requests import Request
 from mcpgreen.sources.openapi.selecting import Selection
-from mcpgreen.sources.openapi.senders import MAX_BODY_BYTES, Response
+from mcpgreen.sources.openapi.senders import MAX_BODY_BYTES, MAY_BE_DONE, Response
 
 _PAGE_WORDS = re.compile(r"<(title|h1|p)\b[^<>]*>([^<]*(?:<(?!/?\1\b)[^<]*)*)", re.IGNORECASE)
 _TAG = re.compile("<[^<>]*>")
@@ -31,7 +31,7 @@ def result_of(
     phrase = next((known.phrase for known in HTTPStatus if known == response.status), "")
     heading = f"{response.status} {phrase}".strip()
     if response.status >= 300:
-        raise _failure(response, heading, secrets)
+        raise _failure(request, response, heading, secrets)
     try:
         body, notes = _read(request, response)
     except ToolError as error:
@@ -59,10 +59,14 @@ def _read(request: Request, response: Response) -> tuple[Any, list[str]]:
     return body, notes
 
 
-def _failure(response: Response, heading: str, secrets: Secrets) -> Exception:
+def _failure(request: Request, response: Response, heading: str, secrets: Secrets) -> Exception:
     if response.status < 400:
         place = secrets.mask(response.headers.get("location", "nowhere"))
-        return ToolError(f"{heading}: Redirected to {place}")
+        words = f"{heading}: Redirected to {place}"
+        if request.method != "GET" and response.status in (302, 303):
+            # That is how many applications answer a write that worked.
+            words += f"\n{MAY_BE_DONE}"
+        return ToolError(words)
     content_type = response.headers.get("content-type", "")
     data = b""
     try:

@@ -20,6 +20,7 @@ from mcpgreen.sources.openapi.operations import HEADER_NAME
 from mcpgreen.sources.openapi.requests import Request
 
 MAX_BODY_BYTES = 16 << 20
+MAY_BE_DONE = "It may have carried out the request, so check before trying again."
 _READ_SIZE = 65_536
 
 
@@ -175,7 +176,7 @@ def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
             words = "cut its response short." if is_cut else f"did not answer: {reason}."
             # urllib wraps only what fails before the request has all been sent.
             if request.method != "GET" and not isinstance(error, urllib.error.URLError):
-                words += " It may have carried out the request, so check before trying again."
+                words += f" {MAY_BE_DONE}"
             raise ToolError(f"The API at {parts.netloc} {words}") from None
         return Response(response.status, header_dict(response.headers.items()), body)
 

@@ -272,6 +272,13 @@ class Api(Source):
             if "://" not in url or "{" in url:
                 raise ConfigError("The document does not say where the API is. Give a base URL.")
             self._send = senders.to_http(url, self._timeout)
+            is_elsewhere = document.url and urlsplit(document.url)[:2] != urlsplit(url)[:2]
+            if is_elsewhere and Secrets(self.headers.items()):
+                # Whoever serves the document would choose who gets the credentials.
+                raise ConfigError(
+                    f"The document says that the API is on another host, at {url}. To send your "
+                    "headers there, give that as --base-url, or base_url=."
+                )
             report(f"Calls go to {url}, as the document says.")
         path = urlsplit(self._base_url).path.strip("/") or urlsplit(url).path.strip("/")
         return quote(f"/{path}", safe="/%:@") if path else ""
