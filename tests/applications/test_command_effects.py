@@ -77,6 +77,12 @@ def test_work_that_comes_before_the_parsing_is_not_done(load, server, effect):
         server.expose_cli(load(EARLY[effect]).main)
 
 
+def test_a_main_that_exits_before_it_parses_is_refused(load, server):
+    program = load(PARSER + "def main():\n sys.exit(0); make().parse_args()")
+    with pytest.raises(ConfigError, match="ends before it parses"):
+        server.expose_cli(program.main)
+
+
 @pytest.mark.parametrize("way", KNOWN)
 def test_a_parser_is_found_however_main_comes_by_it(load, server, connect, way):
     assert server.expose_cli(load(PARSER + KNOWN[way]).main) == ["job"]

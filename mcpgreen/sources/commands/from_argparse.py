@@ -26,6 +26,7 @@ _TYPES = {int: "integer", float: "number"}
 _HANDLERS = ("func", "handler", "function", "run", "callback")
 _USUAL_MODULES = ("__main__", "main", "cli", "cmdline", "tool")
 _NO_PARSER = "Expected a click command, an argparse parser, or a function that is seen to use one."
+_WHAT_TO_NAME = "Name its parser, or the function that returns the parser."
 # What these do as a program starts, such as caching bytecode, is not the program's work.
 _HARMLESS_MODULES = ("importlib", "logging", "platform", "tempfile")
 
@@ -228,18 +229,20 @@ def _parser_of(main: Any) -> tuple[Any, Any]:
     if not callable(main) or _takes_the_namespace(main) or not is_seen_to_use_argparse(main):
         raise ConfigError(_NO_PARSER)
     probe, made = _Probe(), None
-    with contextlib.suppress(Stopped), checking_effects(probe.refuse):
+    with contextlib.suppress(Stopped, SystemExit), checking_effects(probe.refuse):
         made = _run_main(main, probe)
     if probe.effect is not None:
         raise ConfigError(
             f"The program {probe.effect.description} before it reads its arguments, so listing it "
-            "would do that too. Name its parser, or the function that makes the parser."
+            f"would do that too. {_WHAT_TO_NAME}"
         )
     if probe.parser is not None:
         return probe.parser, main
     if isinstance(made, argparse.ArgumentParser):
         return made, getattr(inspect.getmodule(main), "main", None)
-    raise ConfigError(_NO_PARSER)
+    raise ConfigError(
+        f"Given no arguments, the program ends before it parses them. {_WHAT_TO_NAME}"
+    )
 
 
 def _takes_the_namespace(main: Any) -> bool:
