@@ -11,6 +11,12 @@ from mcpgreen.protocol.uris import MAX_URI_LENGTH, normal_form, with_few_escapes
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SEPARATORS = re.compile(r"[/\\]")
+# From the root, from a Windows drive, or from a home folder.
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|~[^/\\]*[/\\]|~\Z")
+# A {+path} right after the host is the URI's own path. Only `file:` is written with no host.
+_WHOLE_PATH = re.compile(r"(?i:file:(?://)?|[^:/?#{]+://[^/?#+]*[\w}])\{\+(\w+)\}")
+_FILE_HOST = re.compile(r"(?i:file)://\{(\w+)\}")
+_MOST_ENCODINGS = 4
 # The scheme, and with it the whole host.
 _SCHEME = re.compile(r"[^:/?#{]+:")
 _ORIGIN = re.compile(r"[^:/?#{]+://[^/?#{]*(?=/|\{/|\Z)")
@@ -51,12 +57,17 @@ class UriTemplate:
         except ValueError as error:
             raise ValueError(f"Bad URI template {template!r}: {error}.") from None
         self._start = _ORIGIN.match(template) or _SCHEME.match(template)
+        self._whole_path = _variable_in(_WHOLE_PATH, template)
+        self._file_host = _variable_in(_FILE_HOST, template)
         self._decoded = [with_few_escapes(p) if isinstance(p, str) else p for p in self._parts]
 
     def match(self, uri: str) -> dict[str, Any] | None:
-        """Return the decoded values of the variables, or None if `uri` does not fit."""
+        """Return the decoded values of the variables, or None if `uri` does not fit.
+
+        It does not fit if a value, joined to a folder, would name a file outside that folder.
+        """
         pieces, query = self._pieces(uri)
-        if pieces is None:
+        if pieces is None or self._leaves_folder_when_joined(pieces):
             return None
         found: dict[str, list[str]] = {}
         for part, piece in zip(self._parts, pieces):
@@ -64,22 +75,23 @@ class UriTemplate:
                 continue
             if part.name not in self.lists:
                 found[part.name] = [piece]
-            elif _escapes_upward(piece):
-                return None
             else:
                 items = piece.split(self.lists[part.name]) if piece else []
                 found[part.name] = items[len(part.lead) :]
-        for pair in query[1:].split("&"):
+        for pair in filter(None, query[1:].split("&")):
             name, _, value = pair.partition("=")
-            if name in self.optional:
-                found.setdefault(name, []).append(value)
+            if name not in self.optional or (name in found and name not in self.lists):
+                # The function would never hear of it, and would answer another question.
+                return None
+            found.setdefault(name, []).append(value)
         try:
             values = {n: [unquote(each, errors="strict") for each in found[n]] for n in found}
         except UnicodeDecodeError:
             return None
-        if any(_escapes_upward(each) for items in values.values() for each in items):
-            return None
-        return {name: items if name in self.lists else items[-1] for name, items in values.items()}
+        for name, items in values.items():
+            if any(_leaves_folder(item, name == self._whole_path) for item in items):
+                return None
+        return {name: items if name in self.lists else items[0] for name, items in values.items()}
 
     def respell(self, uri: str) -> str:
         """Return a URI that fits, with its literal parts spelt as in the template."""
@@ -88,6 +100,17 @@ class UriTemplate:
             return uri
         own = (part if isinstance(part, str) else text for part, text in zip(self._parts, pieces))
         return "".join(own) + query
+
+    def _leaves_folder_when_joined(self, pieces: list[str]) -> bool:
+        """Whether values that are harmless alone leave a folder together, as `{a}/{b}` can."""
+        variables = [(at, p) for at, p in enumerate(self._parts) if isinstance(p, _Variable)]
+        for at, variable in variables:
+            if variable.lead and not pieces[at]:
+                continue
+            joined = "".join(pieces[at : variables[-1][0] + 1]).removeprefix(variable.lead)
+            if _leaves_folder(joined, variable.name in (self._whole_path, self._file_host)):
+                return True
+        return False
 
     def _add_literal(self, text: str) -> None:
         if "{" in text or "}" in text:
@@ -186,8 +209,16 @@ def _starts_of(
     return bytearray(map(max, starts, rest_starts)) if may_be_empty else starts
 
 
-def _escapes_upward(value: str) -> bool:
-    # A handler may decode again, so look through a few more layers of encoding.
-    for _ in range(3):
-        value = unquote(value)
-    return "\0" in value or ".." in _SEPARATORS.split(value)
+def _variable_in(pattern: re.Pattern[str], template: str) -> str | None:
+    found = pattern.match(template)
+    return found[1] if found else None
+
+
+def _leaves_folder(value: str, may_be_absolute: bool) -> bool:
+    """Whether a value that is joined to a folder could name a file outside it."""
+    # A handler may decode again, or strip.
+    for _ in range(_MOST_ENCODINGS):
+        value = unquote(value).strip()
+    if value != unquote(value) or "\0" in value or ".." in _SEPARATORS.split(value):
+        return True
+    return not may_be_absolute and _ABSOLUTE.match(value) is not None

@@ -1,10 +1,12 @@
 import re
 import sys
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcpgreen import RpcError
 from mcpgreen.protocol.uritemplate import UriTemplate
 
 
@@ -22,7 +24,17 @@ from mcpgreen.protocol.uritemplate import UriTemplate
         ("a://{+path}/{n}.txt", "a://1/2/3.4.txt", {"path": "1/2", "n": "3.4"}),
         ("a://x{/a,b}{.ext}", "a://x/1/2.md", {"a": "1", "b": "2", "ext": "md"}),
         ("a://x{?a,b}", "a://x", {}),
-        ("a://x{?a,b}", "a://x?b=1+%26&c=2", {"b": "1+&"}),
+        ("a://x{?a,b}", "a://x?b=1+%26", {"b": "1+&"}),
+        ("a://x{?a,b}", "a://x?b=1&c=2", None),
+        ("a://x{?a,b}", "a://x?b=1&b=2", None),
+        ("file://{+path}", "file:///etc/hosts", {"path": "/etc/hosts"}),
+        ("file:///{+path}", "file:///etc/hosts", {"path": "etc/hosts"}),
+        ("file://{host}/{+path}", "file:///etc/hosts", {"host": "", "path": "etc/hosts"}),
+        ("a://x{+path}", "a://x/1/2", {"path": "/1/2"}),
+        ("a://{host}{+path}", "a://x/1/2", {"host": "x", "path": "/1/2"}),
+        ("a://x{/dirs*}/{n}", "a://x/1", {"dirs": [], "n": "1"}),
+        ("a://{n}", "a://~ann", {"n": "~ann"}),
+        ("a://{n}", "a://c:d", {"n": "c:d"}),
         ("a://{+path}{?a}", "a://1/2?a=", {"path": "1/2", "a": ""}),
         ("a://{+path}", "a://a..b/..c", {"path": "a..b/..c"}),
     ],
@@ -39,6 +51,50 @@ def test_a_value_that_climbs_does_not_match(value):
     assert UriTemplate("a://x{?path}").match(f"a://x?path={value}") is None
 
 
+@pytest.mark.parametrize(
+    "value",
+    ["%2Fa", "%252Fa", "%25252525252Fa", "%5Ca", "C:%5Ca", "%20%2Fa", "~", "~%2Fa", "%7Eann%2Fa"],
+)
+@pytest.mark.parametrize(
+    "form",
+    ["{n}", "{+n}", "x/{+n}", "x{/n}", "x{.n}", "x{#n}", "x{?n}", "x{?n*}", "x{/n*}", "x/{n*}"],
+)
+def test_a_value_is_never_an_absolute_path(form, value):
+    template = UriTemplate(f"a://{form}")
+    start = "a://" + re.sub(r"[{+}*]|n", "", form) + ("n=" if "?" in form else "")
+    assert template.match(start + "etc") in ({"n": "etc"}, {"n": ["etc"]})
+    assert template.match(start + value) is None
+
+
+@pytest.mark.parametrize(
+    ("template", "uri"),
+    [
+        ("a://{+path}", "a:///etc/hostname"),
+        ("file:///{+path}", "file:////etc/hostname"),
+        ("file://{name}", "file://%2Fetc%2Fhostname"),
+        ("file://{+path}", "file:///srv/../etc/hostname"),
+        ("a://x/page-{+path}", "a://x/page-/etc/hostname"),
+        ("a://x{/path*}", "a://x//etc/hostname"),
+        ("a://{folder}/{name}", "a:///etc%2Fhostname"),
+        ("a://{a}{b}", "a://.."),
+        ("a://{name}.{ending}", "a://a%2F.."),
+    ],
+)
+def test_values_do_not_leave_a_folder_together(template, uri):
+    assert UriTemplate(template).match(uri) is None
+
+
+def test_a_function_that_joins_a_name_to_its_folder_reads_only_there(server, connect, tmp_path):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/open").write_text("open")
+    (tmp_path / "secret").write_text("secret")
+    server.resource("doc://{name}", lambda name: (tmp_path / "docs" / name).read_text())
+    client = connect(server)
+    assert client.read_resource("doc://open").text == "open"
+    with pytest.raises(RpcError, match="not found"):
+        client.read_resource("doc://" + quote(str(tmp_path / "secret"), safe=""))
+
+
 @pytest.mark.parametrize("template", ["{", "}", "{}", "{a**}", "{a}{a}", "{?a}x", "{&a}", "{=a}"])
 def test_a_bad_template(template):
     with pytest.raises(ValueError, match="Bad URI template"):
@@ -49,6 +105,8 @@ def test_a_bad_template(template):
 def test_it_agrees_with_a_backtracking_matcher(path):
     pattern = "(?P<a>[^/]+)-(?P<b>.+)/(?P<c>[^/]+)"
     found = re.fullmatch(pattern, path) or re.fullmatch(pattern.replace("+", "*"), path)
+    if found and path[found.start("b")] == "/":
+        found = None
     assert UriTemplate("{a}-{+b}/{c}").match(path) == (found and found.groupdict())
 
 
@@ -56,6 +114,8 @@ def test_it_agrees_with_a_backtracking_matcher(path):
 def test_a_list_agrees_with_a_backtracking_matcher(path):
     pattern = "([^/]+)((?:/[^/]*)*)-([^/]+)"
     found = re.fullmatch(pattern, path) or re.fullmatch(pattern.replace("+", "*"), path)
+    if found and (path.startswith("/") or found[2].startswith("//")):
+        found = None
     wanted = found and {"a": found[1], "b": found[2].split("/")[1:], "c": found[3]}
     assert UriTemplate("{a}{/b*}-{c}").match(path) == wanted
 
