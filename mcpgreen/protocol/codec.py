@@ -66,7 +66,10 @@ def _mend(value: Any) -> Any:
     if type(value) is int and value.bit_length() > 63:
         return orjson.Fragment(str(value))
     if isinstance(value, dict):
-        return {_mend(_as_key(key)): _mend(item) for key, item in value.items()}
+        members = {_mend(_as_key(key)): _mend(item) for key, item in value.items()}
+        if len(members) < len(value):
+            raise TypeError("Two keys of a dict differ only in lone surrogates.")
+        return members
     if isinstance(value, (list, tuple)):
         return [_mend(item) for item in value]
     return value

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import itertools
+import json
 from bisect import bisect_right
 from typing import Any, Callable
+
+import orjson
 
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.content import Content
+from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.reading import Path, Reader
 from mcpgreen.schema.returns import text_of
 from mcpgreen.schema.validator import Validator, path_text
 
 _ADVICE = "Ask for less: use a filter, a smaller range or a page."
 _SHORT_NOTE = "[Cut. Ask for less.]"
+# The key that a cut object gains, and the one in the `_meta` of every cut result.
+_DATA_MARK = "_truncated"
+_META_MARK = "mcpgreen/truncated"
 _MOST_CUTS_NAMED = 3
+# Any less would leave no room to say that a result was cut.
+_LEAST_LIMIT = 128
 _LEAST_FOR_AN_ERROR = 500
 # A shorter string in an object may be an id or a date, and a part of one would mislead.
 _SHORTEST_CUT_STRING = 100
@@ -25,6 +34,7 @@ def limited_result(
     value: Any, convert: Callable[[Any], Json], limit: int, output_schema: Json | None
 ) -> Json:
     """Return `convert(value)` within `limit` bytes of JSON, or raise ToolError."""
+    limit = max(limit, _LEAST_LIMIT)
     reader = Reader(limit)
     value = reader.read(value)
     result = convert(value)
@@ -37,8 +47,7 @@ def limited_result(
     if output_schema and not cut.get("isError") and "structuredContent" in cut:
         schema = Validator(output_schema)
         if not schema.is_valid(cut["structuredContent"]):
-            problems = schema.problems(cut["structuredContent"], "field", False)
-            raise ToolError(f"{too_long} to fit its output schema. {problems} {_ADVICE}")
+            raise ToolError(f"{too_long} to fit its output schema. {_ADVICE}")
     return cut
 
 
@@ -70,18 +79,35 @@ class _Cutter:
         self._unfinished = unfinished
         self._blocks: list[Json] = result["content"]
         self._data = result.get("structuredContent")
-        if self._data is None and ends_in_data:
-            self._data = _json_in(self._blocks[-1])
         # The blocks that only repeat the data are written again from what is kept of it.
-        self._others = [b for b in self._blocks if self._data is None or _json_in(b) != self._data]
+        self._others: list[Json] = self._blocks
+        if self._data is not None:
+            self._others = [block for block in self._blocks if not _repeats(block, self._data)]
+        elif ends_in_data:
+            self._data = _json_in(self._blocks[-1], _decode_keeping_digits)
+            if self._data is not None:
+                self._others = self._blocks[:-1]
+        # For each list, the first item that was not read to its end.
+        self._first_partial: dict[Path, int] = {}
+        for path in unfinished:
+            for at, step in enumerate(path):
+                if isinstance(step, int):
+                    self._first_partial.setdefault(path[:at], step)
         self._running_sizes: dict[int, list[int]] = {}
         self._cuts: list[str] = []
         self._cuts_strings = False
 
     def longest(self) -> Json | None:
         """Return the most of the result that fits, or None if nothing does."""
+        if _least_bytes(self._data, self._limit) > self._limit:
+            return None
+        is_unmarkable = "structuredContent" in self._result and type(self._data) is not dict
+        if is_unmarkable and self._unfinished:
+            return None
         for is_brief, cuts_strings in itertools.product((False, True), repeat=2):
             self._cuts_strings = cuts_strings
+            if len(encode(self._at_most(0, is_brief=True))) > self._limit:
+                continue
             best, low, high = None, 0, self._limit
             while low <= high:
                 size = (low + high) // 2
@@ -98,19 +124,38 @@ class _Cutter:
         self._cuts = []
         result, blocks = dict(self._result), []
         if self._data is not None:
-            data = self._cut_data(self._data, size, ())
+            data = self._marked_data(size, is_brief)
             if "structuredContent" in result:
                 result["structuredContent"] = data
             if len(self._others) < len(self._blocks):
                 blocks.append({"type": "text", "text": text_of(data)})
         others = self._cut_blocks(size)
         blocks = others + blocks if self._others[:1] == self._blocks[:1] else blocks + others
+        note = f"[Cut to fit {self._limit} bytes. {self._shown()} {_ADVICE}]"
+        blocks.append({"type": "text", "text": _SHORT_NOTE if is_brief else note})
+        meta = {**object_at(result, "_meta"), _META_MARK: True}
+        return {**result, "content": blocks, "_meta": meta}
+
+    def _marked_data(self, size: int, is_brief: bool) -> Any:
+        """Cut the data, and say so in it. A program may read nothing else of the result."""
+        if type(self._data) is not dict:
+            # Structured content that is no object has no place for the mark, so it stays whole.
+            if "structuredContent" in self._result:
+                return self._data
+            return self._cut_data(self._data, size, ())
+        data = self._cut_data(self._data, size, ())
+        if self._cuts:
+            key = _DATA_MARK
+            while key in data:
+                key = f"_{key}"
+            data[key] = "Cut." if is_brief else self._shown()
+        return data
+
+    def _shown(self) -> str:
         named = "; ".join(self._cuts[:_MOST_CUTS_NAMED])
         if len(self._cuts) > _MOST_CUTS_NAMED:
             named += f"; and parts of {len(self._cuts) - _MOST_CUTS_NAMED} more"
-        note = f"[Cut to fit {self._limit} bytes. Shown: {named}. {_ADVICE}]"
-        blocks.append({"type": "text", "text": _SHORT_NOTE if is_brief else note})
-        return {**result, "content": blocks}
+        return f"Shown: {named}."
 
     def _cut_data(self, data: Any, size: int, path: Path) -> Any:
         if type(data) is dict:
@@ -121,10 +166,9 @@ class _Cutter:
             return data
         count = bisect_right(self._sizes_of(data), size)
         # An item that was not read to its end cannot pass for a whole one.
-        partial = [p[len(path)] for p in self._unfinished if p[: len(path)] == path and p != path]
-        count = min([count, *(at for at in partial if isinstance(at, int))])
+        count = min(count, self._first_partial.get(path, count))
         kept = data[:count]
-        if count == 0 and data and type(data[0]) is dict:
+        if count == 0 and data and type(data[0]) is dict and _least_bytes(data[0], size) <= size:
             earlier = len(self._cuts)
             kept = [self._cut_data(data[0], size // 2, (*path, 0))]
             if len(encode(kept)) > size:
@@ -168,10 +212,33 @@ class _Cutter:
         return self._running_sizes[id(items)]
 
 
-def _json_in(block: Json) -> Any:
+def _least_bytes(data: Any, most: int) -> int:
+    """Count the bytes that an object's keys take, which no cut saves. It stops past `most`."""
+    total = 0
+    if type(data) is dict:
+        for key, item in data.items():
+            total += len(key) + len('"":0,') + _least_bytes(item, most - total)
+            if total > most:
+                break
+    return total
+
+
+def _repeats(block: Json, data: Any) -> bool:
+    """Whether a block holds nothing but the JSON of `data`."""
+    if type(data) is not str and block.get("text") == text_of(data):
+        return True
+    return bool(_json_in(block, decode) == data)
+
+
+def _json_in(block: Json, parse: Callable[[bytes], Any]) -> Any:
     """Return the JSON list or object in a text block, or None."""
     text = block.get("text")
     try:
-        return decode(text.encode()) if type(text) is str and text[:1] in ("[", "{") else None
-    except ValueError:
+        return parse(text.encode()) if type(text) is str and text[:1] in ("[", "{") else None
+    except (ValueError, RecursionError):
         return None
+
+
+def _decode_keeping_digits(text: bytes) -> Any:
+    """Parse JSON so that each fraction is written again just as it came."""
+    return json.loads(text, parse_float=orjson.Fragment)

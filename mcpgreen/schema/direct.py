@@ -8,7 +8,7 @@ import orjson
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import current_encoders
-from mcpgreen.schema.plain import LONG_LIST, key_text, simplify, to_plain
+from mcpgreen.schema.plain import LONG_LIST, simplify, to_plain, with_text_keys
 from mcpgreen.schema.validator import Validator
 
 _ONLY_PLAIN = (
@@ -28,7 +28,7 @@ def json_text(value: list[Any] | dict[Any, Any]) -> str:
         return text
     if isinstance(value, list):
         return encode(_to_encode(value, 0), default=str).decode()
-    members = {k if type(k) is str else key_text(k): _to_encode(v, 1) for k, v in value.items()}
+    members = {name: _to_encode(item, 1) for name, item in with_text_keys(value).items()}
     return encode(members, default=str).decode()
 
 
@@ -37,10 +37,9 @@ def checked_text(value: Any, output: Validator) -> tuple[str, bool]:
 
     A long list is converted, checked and written in parts, so its plain copy never exists whole.
     """
-    members, depth = (value, 1) if type(value) is dict else (simplify(value), 2)
+    members, depth = (with_text_keys(value), 1) if type(value) is dict else (simplify(value), 2)
     written, unchecked, fits = {}, {}, True
-    for key, item in members.items():
-        name = key if type(key) is str else key_text(key)
+    for name, item in members.items():
         is_long = type(item) is list and len(item) > _ROWS_AT_ONCE
         if not (is_long and (accepts := output.check_of_parts(name))):
             written[name] = unchecked[name] = to_plain(item, depth)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpgreen.schema.plain import distinct_names
+from mcpgreen.schema.refusals import same_keys
 
 
 def from_numpy(value: Any) -> Any:
@@ -60,10 +61,12 @@ def _by_label(series: Any) -> dict[Any, Any]:
         place = found
         for label in outer:
             place = place.setdefault(label, {})
-        if is_unique:
-            place[last] = item
-        else:
+        if not is_unique:
             place.setdefault(last, []).append(item)
+        elif last in place:
+            raise same_keys()
+        else:
+            place[last] = item
     return found
 
 

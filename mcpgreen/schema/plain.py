@@ -19,7 +19,10 @@ from mcpgreen.protocol.codec import decode
 from mcpgreen.protocol.content import to_base64
 from mcpgreen.protocol.record import Record
 from mcpgreen.schema.encoders import Encoder, current_encoders, encoder_for
-from mcpgreen.schema.models import dump_pydantic, is_database_model, is_pydantic
+from mcpgreen.schema.models import is_database_model, is_pydantic
+from mcpgreen.schema.pydantic_dumps import dump_pydantic
+from mcpgreen.schema.refusals import Unencodable as Unencodable
+from mcpgreen.schema.refusals import same_keys
 
 Step = Callable[[Any], Any]
 
@@ -41,10 +44,6 @@ _EXACT_AS_TEXT = {
 }
 
 
-class Unencodable(TypeError):
-    """A value has no JSON form. The message names its type and nothing of its contents."""
-
-
 def to_plain(value: Any, depth: int = 0) -> Any:
     """Return `value` as dicts, lists, strings, numbers, booleans and None."""
     kind = type(value)
@@ -56,12 +55,15 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         raise Unencodable(f"A {kind.__name__} contains itself, or nests past {MAX_DEPTH} levels.")
     depth += 1
     if kind is dict:
-        return {
+        members = {
             (key if type(key) is str else key_text(key)): (
                 item if type(item) in ALREADY_PLAIN else to_plain(item, depth)
             )
             for key, item in value.items()
         }
+        if len(members) < len(value):
+            raise same_keys()
+        return members
     if kind is list or kind is tuple:
         if len(value) >= LONG_LIST and depth < MAX_DEPTH // 2:
             from mcpgreen.schema.columns import plain_items
@@ -89,13 +91,15 @@ def is_collection(value: Any) -> bool:
     """Whether `value` is a run of items: a set, a generator, a cursor, a QuerySet and the like."""
     if isinstance(value, (str, bytes, bytearray, memoryview, Mapping)) or _is_row(value):
         return False
-    if isinstance(value, (Sequence, Set, Iterator, ValuesView)):
-        return True
+    # A proxy's own type has the methods of an iterator, whatever it stands for.
+    kind = value.__class__
+    if issubclass(kind, (Sequence, Set, Iterator, ValuesView)):
+        return not is_database_model(kind)
     if is_loaded_type(value, "django.db.backends.utils", "CursorWrapper"):
         return True
     # Any other iterable might be a model that yields all its attributes.
-    return hasattr(type(value), "__iter__") and any(
-        hasattr(type(value), name) for name in ("fetchall", "values_list", "yield_per")
+    return hasattr(kind, "__iter__") and any(
+        hasattr(kind, name) for name in ("fetchall", "values_list", "yield_per")
     )
 
 
@@ -104,12 +108,22 @@ def items_of(collection: Iterable[Any]) -> list[Any]:
     items = list(itertools.islice(collection, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:
         raise Unencodable(f"A {type(collection).__name__} gave more than {MAX_ITEMS:,} items.")
+    if items:
+        check_columns(collection, items[0])
     if isinstance(collection, Set):
         try:
             return sorted(items)
         except TypeError:
             pass
     return items
+
+
+def check_columns(collection: Any, row: Any) -> None:
+    """Raise Unencodable if a cursor makes dicts, in which one column has hidden its namesake."""
+    if isinstance(row, Mapping) and hasattr(collection, "fetchall"):
+        names = [column[0] for column in getattr(collection, "description", None) or ()]
+        if len(row) == len(set(names)) < len(names):
+            raise Unencodable("Two columns of a cursor have the same name. Rename one with AS.")
 
 
 class Fields:
@@ -138,6 +152,8 @@ def _find_step(value: Any) -> Step | None:
     kind = type(value)
     if isinstance(value, enum.Enum):
         return attrgetter("value")
+    if is_database_model(value.__class__) or is_pydantic(value.__class__):
+        return None
     if isinstance(value, str):
         return lambda text: "".join([text[:1], text[1:]])
     if isinstance(value, (datetime.date, datetime.time)):
@@ -160,18 +176,24 @@ def _find_step(value: Any) -> Step | None:
     if _is_row(value):
         return _from_row
     if isinstance(value, Mapping):
-        return _from_multidict if hasattr(kind, "lists") else lambda each: dict(each.items())
+        return _from_multidict if hasattr(kind, "lists") else _from_mapping
     is_record = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__")
-    return Fields(kind) if is_record and not is_database_model(kind) else None
+    return Fields(kind) if is_record else None
 
 
 def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
     """Take one step towards plain data. A collection is given to `read`."""
-    kind = type(value)
-    if (step := step_for(value) if value.__class__ is kind else _find_step(value)) is not None:
+    # A proxy, such as Flask's `current_user`, gives the class of what it stands for.
+    kind = value.__class__
+    if (step := step_for(value) if type(value) is kind else _find_step(value)) is not None:
         return step(value)
-    if is_pydantic(value.__class__) and not is_database_model(kind):
-        return dump_pydantic(value, to_plain)
+    if is_database_model(kind):
+        advice = "It is a database model: select the columns that you mean to share."
+        if is_loaded_type(value, "django.db.models", "Model"):
+            advice = "Use .values() to choose the fields that you mean to share."
+        raise _unknown_type(kind, advice)
+    if is_pydantic(kind):
+        return dump_pydantic(value, to_plain, items_of)
     if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
     if is_loaded_type(value, "numpy", "ndarray", "generic") and not is_loaded_type(
@@ -187,12 +209,20 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
 
         if (simpler := from_pandas(value)) is not NotImplemented:
             return simpler
-    hint = "Return a dict of the fields that you mean to share, or add a server.encoder for it."
-    if is_loaded_type(value, "django.db.models", "Model"):
-        hint = "Use .values() to choose the fields that you mean to share."
-    elif is_database_model(kind):
-        hint = "It is a database model: select the columns that you mean to share."
-    raise Unencodable(f"Cannot encode an object of type {kind.__qualname__} as JSON. {hint}")
+    advice = "Return a dict of the fields that you mean to share, or add a server.encoder for it."
+    raise _unknown_type(kind, advice)
+
+
+def _unknown_type(kind: type, advice: str) -> Unencodable:
+    return Unencodable(f"Cannot encode an object of type {kind.__qualname__} as JSON. {advice}")
+
+
+def _from_mapping(value: Any) -> Any:
+    pairs = list(value.items())
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise same_keys()
+    return members
 
 
 def _from_multidict(value: Any) -> Any:
@@ -200,12 +230,13 @@ def _from_multidict(value: Any) -> Any:
 
 
 def shared_fields(kind: Any) -> list[Any]:
-    """Return the fields of a dataclass or attrs class, but for those that start with `_`."""
+    """Return the fields of a dataclass or attrs class, less the private and excluded ones."""
     if hasattr(kind, "__attrs_attrs__"):
         fields = kind.__attrs_attrs__
     else:
         fields = sys.modules["dataclasses"].fields(kind)
-    return [field for field in fields if not field.name.startswith("_")]
+    excluded = [n for n, f in getattr(kind, "__pydantic_fields__", {}).items() if f.exclude]
+    return [f for f in fields if not f.name.startswith("_") and f.name not in excluded]
 
 
 def _is_row(value: Any) -> bool:
@@ -222,16 +253,22 @@ def _from_row(row: Any) -> Any:
     return dict(zip(distinct_names(names) if repeats else names, row))
 
 
-def distinct_names(labels: Iterable[Any]) -> list[Any]:
+def distinct_names(labels: Iterable[Any]) -> list[str]:
     """Number repeated names as `read_csv` does, so that no column hides another."""
-    names: dict[str, Any] = {}
-    for label in labels:
-        name, count = label, 0
-        while str(name) in names:
-            count += 1
-            name = f"{label}.{count}"
-        names[str(name)] = name
-    return list(names.values())
+    texts = [label if type(label) is str else key_text(label) for label in labels]
+    taken = set(texts)
+    counts: dict[str, int] = {}
+    names = []
+    for text in texts:
+        name = text
+        if text in counts:
+            while name in taken:
+                counts[text] += 1
+                name = f"{text}.{counts[text]}"
+            taken.add(name)
+        counts.setdefault(text, 0)
+        names.append(name)
+    return names
 
 
 def is_loaded_type(value: Any, module_name: str, *class_names: str) -> bool:
@@ -240,6 +277,14 @@ def is_loaded_type(value: Any, module_name: str, *class_names: str) -> bool:
     return module is not None and isinstance(
         value, tuple(getattr(module, name, ()) for name in class_names)
     )
+
+
+def with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
+    """Return a dict with each key as the string that JSON needs, and its values as they are."""
+    members = {key if type(key) is str else key_text(key): item for key, item in mapping.items()}
+    if len(members) < len(mapping):
+        raise same_keys()
+    return members
 
 
 def key_text(key: Any) -> str:

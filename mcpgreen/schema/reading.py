@@ -11,21 +11,26 @@ from mcpgreen.protocol.record import Record
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.schema.encoders import JSON_TYPES
 from mcpgreen.schema.plain import (
+    ALREADY_PLAIN,
     MAX_DEPTH,
     Unencodable,
+    check_columns,
     encoded,
     is_loaded_type,
     items_of,
-    key_text,
     simplify,
     to_plain,
+    with_text_keys,
 )
+from mcpgreen.schema.returns import is_web_response
 
 Path = tuple[Union[str, int], ...]
 
 _ROWS_PER_FETCH = 100
 # About what the frame of a result and the note on its cut take.
-_NOTE_BYTES = 200
+_NOTE_BYTES = 240
+# And the mark in an object, which is written twice.
+_MARK_BYTES = 120
 
 
 class _Unread(NamedTuple):
@@ -55,8 +60,11 @@ class Reader:
         if depth > MAX_DEPTH:
             raise Unencodable(f"A {kind.__name__} contains itself, or nests too deeply.")
         if kind is dict:
-            pairs = ((key_text(key), item) for key, item in value.items())
-            return {key: self._read(item, (*path, key), depth + 1) for key, item in pairs}
+            members = with_text_keys(value)
+            for key, item in members.items():
+                if type(item) not in ALREADY_PLAIN:
+                    members[key] = self._read(item, (*path, key), depth + 1)
+            return members
         if kind is list or kind is tuple:
             return kind(self._take(value, path, depth))
         if kind in JSON_TYPES:
@@ -68,8 +76,10 @@ class Reader:
         try:
             simpler = simplify(value, _Unread)
         except Unencodable:
-            # The conversion that follows either knows it, as it does a web response, or refuses it.
-            return value
+            if is_web_response(value):
+                return value
+            # Trying again could find a generator spent, and take it for an empty one.
+            raise
         if type(simpler) is _Unread:
             return self._take(simpler.collection, path, depth)
         return self._read(simpler, path, depth + 1)
@@ -78,8 +88,11 @@ class Reader:
         if isinstance(collection, Set):
             collection = items_of(collection)
         total = len(collection) if isinstance(collection, Sequence) else None
-        # An iterator loses what is read but not sent, so stop early enough to fit the note too.
-        room = self._limit - (min(_NOTE_BYTES, self._limit // 2) if total is None else 0)
+        in_object = bool(path) and type(path[0]) is str
+        room = self._limit
+        if total is None:
+            # An iterator loses what is read but not sent, so stop early enough to fit the note too.
+            room -= min(_NOTE_BYTES + _MARK_BYTES if in_object else _NOTE_BYTES, self._limit // 2)
         items: list[Any] = []
         source = self._iterate(collection)
         try:
@@ -87,8 +100,10 @@ class Reader:
                 if room < 0:
                     self.unfinished[path] = total
                     break
+                if not items:
+                    check_columns(collection, item)
                 items.append(self._read(item, (*path, len(items)), depth + 1))
-                room -= _cost(items[-1], in_object=bool(path) and type(path[0]) is str)
+                room -= _cost(items[-1], in_object)
         finally:
             if isinstance(source, Generator):
                 source.close()

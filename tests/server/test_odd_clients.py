@@ -596,9 +596,9 @@ def test_any_structure_is_served_and_is_text_to_older_clients(serve, version):
     assert call("told") == ((["Two."], [1, 2]) if is_new else (["Two.", "[1,2]"], ...))
     for wrong in (["a"], {"a": 1}, None):
         assert "breaks its output schema" in call("rows", value=wrong)[0][0]
-    (kept, note), data = call("cut")
-    assert "Cut to fit" in note
-    assert data == (json.loads(kept) if is_new else ...)
+    (refusal,), data = call("cut")
+    assert "cannot be cut" in refusal
+    assert data is ...
 
 
 @pytest.mark.parametrize("version", VERSIONS)
