@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from mcpgreen.errors import ToolError
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.users import (
     NO_ACTIVE_USER,
@@ -13,6 +14,7 @@ from mcpgreen.server.features.users import (
     require_all_rights,
     user_and_token,
 )
+from mcpgreen.server.principal import authorization_in
 
 if TYPE_CHECKING:
     from mcpgreen.sources.openapi.requests import Request
@@ -30,6 +32,9 @@ def with_callers_token(request: Request, ctx: Context | None, has_users: bool) -
     """
     headers = request.headers
     if has_users and ctx is not None and ctx.is_remote:
+        for name in request.header_arguments:
+            if _CREDENTIAL.search(name):
+                raise ToolError(f"The header {name} could name another caller, so it is refused.")
         headers = {name: value for name, value in headers.items() if not _CREDENTIAL.search(name)}
     if authorization := authorization_of(ctx):
         headers = {"Authorization": authorization, **headers}
@@ -40,4 +45,4 @@ def authorization_of(ctx: Context | None) -> str:
     """Return a verified caller's Authorization header, which a mount's `ctx.headers` lacks."""
     if ctx is None or ctx.principal is None:
         return ""
-    return str(getattr(ctx.call.request.route.caller, "headers", {}).get("Authorization", ""))
+    return authorization_in(ctx.call.request.route.caller)

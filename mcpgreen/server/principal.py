@@ -150,6 +150,11 @@ def credential_of(principal: Any) -> Credential | None:
     return found if isinstance(found, Credential) else None
 
 
+def authorization_in(caller: Any) -> str:
+    """Return the Authorization header of an HTTP request's sender, or nothing."""
+    return str(getattr(caller, "headers", {}).get("Authorization", ""))
+
+
 def _ask(user: Any, method: str) -> str:
     """Return what a user's method gives. A user who cannot say its name may still call."""
     try:
