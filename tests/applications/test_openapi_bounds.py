@@ -86,6 +86,15 @@ def test_an_argument_that_would_be_dropped_or_misread_is_refused(client, name, a
     assert words in refused.text
 
 
+def test_a_header_that_a_site_would_not_be_sent_is_refused(on_http, tmp_path):
+    headers = [{"name": name, "in": "header"} for name in ("X-Auth-User", "X-Note")]
+    given = document({"/api/orders/": {"get": {"operationId": "orders", "parameters": headers}}})
+    flags = ["--django", "shop.settings", "--verify-token", "shop.access:user_of"]
+    ann = on_http(*flags, "--openapi", write(tmp_path / "api.json", json.dumps(given)))("ann")
+    assert "ann's hat" in ann.call_tool("orders", {"X-Note": "hi"}).text
+    assert "X-Auth-User could name" in ann.call_tool("orders", {"X-Auth-User": "bob"}).text
+
+
 def test_json_can_say_null_and_an_empty_list(client):
     body = {"note": None, "tags": []}
     assert client.call_tool("post_json", {"body": body}).text == 'sent {"note":null,"tags":[]}'

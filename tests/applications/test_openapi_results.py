@@ -8,9 +8,11 @@ import logging
 import zlib
 from urllib.parse import quote
 
+import flask
 import pytest
 
-from mcpgreen import Client, ConfigError, Server, Settings
+from mcpgreen import Client, ConfigError, Server, Settings, WebResult
+from mcpgreen.contrib.flask import install
 from tests.support import write
 from tests.support.web import scripted_site
 
@@ -370,3 +372,30 @@ def test_a_number_that_a_float_would_change_keeps_its_digits(call, number):
     assert len(cut.structured_content["rows"]) < 4000
     assert number in cut.text
     assert number in call(row.encode(), JSON, status=409).text
+
+
+def test_a_response_that_a_tool_returns_is_read_in_the_same_way(connect):
+    app, server = flask.Flask("shop"), Server("shop")
+    install(server, app)
+
+    @server.tool
+    @app.get("/rows")
+    def rows():
+        return [1], 200, {"X-Total-Count": "57"}
+
+    @server.tool
+    def packed():
+        body = gzip.compress(b'{"n": 1234567890123456.78}')
+        return flask.Response(body, headers=[JSON, ("Content-Encoding", "gzip")])
+
+    @server.tool
+    def cut():
+        return flask.Response(iter([b"a,b"]), headers={"Content-Length": "1000"})
+
+    server.tool(lambda: WebResult({"id": 7}, 201, {"Location": "/a/7"}), name="made")
+    client = connect(server)
+    said = {"status": 200, "headers": {"x-total-count": "57"}}
+    assert data_of(client.call_tool("rows")) == {"_response": said, "body": [1]}
+    assert data_of(client.call_tool("packed")) == {"n": "1234567890123456.78"}
+    assert "3 of its 1000 bytes" in client.call_tool("cut").text
+    assert data_of(client.call_tool("made"))["_response"]["headers"] == {"location": "/a/7"}

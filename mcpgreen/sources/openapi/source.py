@@ -20,6 +20,7 @@ from mcpgreen.schema.responses import whole_body
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.patterns import Patterns
+from mcpgreen.server.principal import authorization_in
 from mcpgreen.sources.openapi import document as documents
 from mcpgreen.sources.openapi import operations, results, senders
 from mcpgreen.sources.openapi.document import Document, Unusable
@@ -159,7 +160,7 @@ class Api(Source):
         response = self._send(request, invocation.context)
         if response.status == 401 and not invocation.context.is_remote:
             report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
-        token = _authorization_of(invocation.context)
+        token = authorization_in(invocation.context.call.request.route.caller)
         secrets = Secrets([*self.headers.items(), ("Authorization", token)])
         try:
             return results.result_of(request, response, invocation.name, selection, secrets)
@@ -315,8 +316,3 @@ class _Tool(Entry):
     @property
     def listing(self) -> Json:  # type: ignore[override]
         return {**self.outline, "inputSchema": self._mask(self.operation.input_schema)}
-
-
-def _authorization_of(ctx: Context) -> str:
-    """Return the caller's Authorization header, which a mount's `ctx.headers` lacks."""
-    return str(getattr(ctx.call.request.route.caller, "headers", {}).get("Authorization", ""))
