@@ -30,6 +30,7 @@ _FLAGS = (
     ("--allow-writes", None, False, "also serve operations other than GET"),
     ("--only", "PATTERN", True, "serve only these operations, by name, tag or path"),
     ("--except", "PATTERN", True, "leave these out, or these models of the admin"),
+    ("--show-secrets", "PATTERN", True, "show these hidden models or fields of the admin"),
     ("--base-url", "URL", False, "send the API's calls here, over HTTP"),
     ("--api-header", "'NAME: VALUE'", True, "send it with each; ${NAME} is a variable"),
 )
@@ -75,6 +76,7 @@ def fault_in(args: argparse.Namespace) -> str | None:
             "--allow-commands needs --command, --cli or --celery",
         ),
         (bool(args.celery) != bool(args.task), "--celery and --task go together"),
+        (args.show_secrets and not args.admin, "--show-secrets needs --admin"),
         (args.only and not (has_api or args.cli), "--only needs an API, or --cli"),
         (
             leaves_out and not (has_api or args.cli or args.admin),
@@ -107,7 +109,7 @@ def serve(server: Any, args: argparse.Namespace) -> None:
 
             _require_a_caller(args)
             if args.admin:
-                django.expose_admin(server, exclude=exclude, **who)
+                django.expose_admin(server, exclude=exclude, show_secrets=args.show_secrets, **who)
             if names := split_names(*args.command):
                 options = {"allow": allow, "user_from": user_from, "thread": args.thread}
                 django.expose_commands(server, names, **options)

@@ -77,15 +77,19 @@ def expose_admin(
     user: str | None = None,
     user_from: UserFrom | None = None,
     exclude: Iterable[str] = (),
+    show_secrets: Iterable[str] = (),
 ) -> None:
     """Serve what the calling user's admin pages would show, to read.
 
-    `exclude` holds patterns of the models to leave out, such as "authtoken.*".
+    `exclude` holds patterns of the models to leave out, such as "payroll.*". Credentials and
+    fields that are named as secrets are hidden, but for those that `show_secrets` names, such as
+    "shop.coupon.secret". A pattern that matches nothing raises ConfigError.
     """
     install(server)
     from mcpgreen.contrib.django import admin
 
-    admin.expose(server, Callers(user, user_from), Patterns.of(exclude, "exclude"))
+    excluded, shown = Patterns.of(exclude, "--except"), Patterns.of(show_secrets, "--show-secrets")
+    admin.expose(server, Callers(user, user_from), excluded, shown)
 
 
 def expose_commands(

@@ -5,16 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from typing import Annotated, Any, Callable, Optional
-from urllib.parse import urlencode
 
 from django.apps import apps
-from django.http import HttpResponse, QueryDict
+from django.http import HttpResponse
 from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse
 
 from mcpgreen.contrib.callers import require_all_rights
 from mcpgreen.contrib.django import adminpages
+from mcpgreen.contrib.django.adminlists import ListPage
+from mcpgreen.contrib.django.adminpaging import page_of
+from mcpgreen.contrib.django.adminvalues import Values, watch_fields
 from mcpgreen.contrib.django.callers import Callers
 from mcpgreen.contrib.django.handler import REPLACE_VIEW, exchange, handler, sign_in
+from mcpgreen.contrib.django.secrets import Secrets
+from mcpgreen.contrib.secrets import is_secret_name
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field
@@ -27,7 +31,8 @@ from mcpgreen.sources.openapi.requests import Request
 Model = Annotated[str, "As admin_models gives it: app_label.model_name."]
 Filters = Annotated[
     Optional[dict[str, Any]],
-    'Such as {"status": "open", "total__gte": 100}. A result lists the names that may be used.',
+    'Such as {"status": ["open", "paid"], "total__gte": 100}. A list means any of its values. '
+    "A result lists the names that may be used.",
 ]
 # Takes the request, and a function that runs the page's own view. Returns what it has read.
 Reader = Callable[[Any, Callable[[], Any]], Any]
@@ -37,15 +42,22 @@ class _Refused(ToolError):
     """The site shows this user no such page."""
 
 
-def expose(server: Any, callers: Callers, exclude: Patterns) -> None:
+def expose(server: Any, callers: Callers, exclude: Patterns, show: Patterns) -> None:
     """Add the admin's three tools to `server`."""
     if not (apps.is_installed("django.contrib.admin") and any(_sites())):
         raise ConfigError("The site's URLs have no Django admin.")
     handler()
-    for model in apps.get_models():
-        exclude.matches(model._meta.label)
+    secrets = Secrets(exclude, show)
+    for model in apps.get_models(include_auto_created=True):
+        secrets.match_patterns(model)
+    for site in _sites():
+        for model_admin in _registered(site):
+            for each in (model_admin, *model_admin.inlines):
+                secrets.match_patterns(each.model, _column_names(each))
     exclude.check()
-    admin = _Admin(callers, exclude)
+    show.check()
+    watch_fields(secrets)
+    admin = _Admin(callers, exclude, secrets)
     for function in (admin.admin_models, admin.admin_search, admin.admin_get):
         tool = Tool(function, annotations={"readOnlyHint": True}, pinned=True)
         tool.in_frameworks, tool.usual_result_bytes = False, RESULT_FOR_A_MODEL
@@ -66,21 +78,38 @@ def _sites() -> Iterator[Any]:
             yield site
 
 
+def _registered(site: Any) -> list[Any]:
+    # Before Django 5.0, there is no public way to a model's ModelAdmin.
+    return list(vars(site)["_registry"].values())
+
+
+def _column_names(admin: Any) -> list[str]:
+    """Name what an admin or an inline may show besides its model's fields."""
+    listed = [*getattr(admin, "list_display", ()), *admin.readonly_fields]
+    names = [each if isinstance(each, str) else each.__name__ for each in listed]
+    names += [getattr(each, "parameter_name", "") for each in getattr(admin, "list_filter", ())]
+    # An admin may also choose its columns for each request, among its methods and its model's.
+    methods = [name for name in (*dir(admin), *dir(admin.model)) if is_secret_name(name)]
+    return [*filter(None, names), *admin.form.declared_fields, *methods]
+
+
 def _within_the_site(url: str) -> str:
     return "/" + url.removeprefix(get_script_prefix())
 
 
 class _Admin:
-    def __init__(self, callers: Callers, exclude: Patterns) -> None:
+    def __init__(self, callers: Callers, exclude: Patterns, secrets: Secrets) -> None:
         self._callers = callers
         self._exclude = exclude
+        self._secrets = secrets
 
     def admin_models(self, ctx: Context) -> Json:
         """List the kinds of record that you can read in the site's admin."""
+        self._exclude.require_matched()
         found: dict[str, Json] = {}
         refusals = []
         for site in _sites():
-            read = functools.partial(adminpages.models, self._admins_of(site))
+            read = functools.partial(adminpages.models, self._secrets, self._admins_of(site))
             try:
                 found = {**self._read(ctx, f"{site.name}:index", [], read), **found}
             except _Refused as refusal:
@@ -98,15 +127,11 @@ class _Admin:
         page: Annotated[int, Field(ge=1)] = 1,
     ) -> Json:
         """List the records of one model, with the columns of its admin page."""
-        wanted = {name: adminpages.filter_text(value) for name, value in (filters or {}).items()}
 
         def read(admin: Any, request: Any, show: Callable[[], Any]) -> Any:
-            allowed = adminpages.check_filters(admin, request, wanted)
-            if query and not admin.get_search_fields(request):
-                raise ToolError(f"The admin cannot search {model}. Use filters.")
-            asked = urlencode({**wanted, "q": query, "p": page}, errors="replace")
-            request.META["QUERY_STRING"], request.GET = asked, QueryDict(asked)
-            return {**adminpages.rows(request, show(), page), "filters": allowed}
+            values = Values(self._secrets)
+            listing = ListPage(values, admin, request, show, query.strip(), filters or {})
+            return page_of(listing, page, ctx.call.result_limit or RESULT_FOR_A_MODEL)
 
         return self._read_model(ctx, model, "changelist", [], read)
 
@@ -114,14 +139,15 @@ class _Admin:
         """Read one record, with the fields of its admin page."""
         from django.contrib.admin.utils import quote
 
-        return self._read_model(ctx, model, "change", [quote(str(pk))], adminpages.record)
+        read = functools.partial(adminpages.record, Values(self._secrets))
+        return self._read_model(ctx, model, "change", [quote(str(pk))], read)
 
     def _admins_of(self, site: Any) -> dict[str, Any]:
-        # Before Django 5.0, there is no public way to a model's ModelAdmin.
-        admins = {each.opts.label_lower: each for each in vars(site)["_registry"].values()}
-        return {k: v for k, v in admins.items() if not self._exclude.matches(k)}
+        shown = [each for each in _registered(site) if not self._secrets.hides_model(each.model)]
+        return {each.opts.label_lower: each for each in shown}
 
     def _read_model(self, ctx: Context, model: str, page: str, args: list[str], read: Any) -> Json:
+        self._exclude.require_matched()
         for site in _sites():
             if (admin := self._admins_of(site).get(model.lower())) is not None:
                 name = f"{site.name}:{admin.opts.app_label}_{admin.opts.model_name}_{page}"
@@ -166,7 +192,11 @@ class _Admin:
         try:
             path = _within_the_site(reverse(name, args=args))
         except NoReverseMatch:
-            raise ToolError("There is no such record.") from None
+            # The site has taken the page out of its URLs, unless it is the key that fits none.
+            is_empty_key = args == [""]
+            raise ToolError(
+                adminpages.NO_RECORD if is_empty_key else adminpages.NOT_SHOWN
+            ) from None
         with exchange(Request("GET", path, "", {}), ctx, prepare) as response:
             if response.status_code >= 500:
                 raise RuntimeError(f"The admin's page answered {response.status_code}.")

@@ -1,0 +1,170 @@
+"""Judges by its words whether a name is a secret's, and blanks secrets in data and in text.
+
+It knows no framework. `django/secrets.py` applies it to a site's models.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, Callable
+
+HIDDEN = "[hidden]"
+HIDDEN_HASH = "[a password hash]"
+# Of a pair such as {"name": "API_KEY", "value": ...}, the fields that may name the value.
+NAMING_FIELDS = ("name", "key")
+
+
+def _set_of(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_SECRET_WORDS = _set_of(
+    "authorization bearer cookie cookies credential credentials creds cvc cvv dsn jwt mnemonic otp "
+    "passcode passphrase passwords pin pw pwd salt secrets sessionid totp"
+)
+# These count at the end of a longer word too, as in `dbpassword`.
+_SECRET_ENDINGS = re.compile(
+    r"(password|passwd|secret|token|(access|api|auth|priv|private|secret|session)keys?)$"
+)
+# These words are secrets only after one of the given ones.
+_SECRET_AFTER = {
+    "answer": _set_of("security"),
+    "code": _set_of(
+        "access activation auth backup device factor login mfa recovery reset security verification"
+    ),
+    "codes": _set_of("access backup mfa recovery scratch"),
+    "data": _set_of("session"),
+    "header": _set_of("auth"),
+    "id": _set_of("secret session"),
+    "keys": _set_of("access api encryption private secret signing ssh"),
+    "phrase": _set_of("pass recovery seed"),
+    "seed": _set_of("hotp mfa wallet"),
+    "string": _set_of("conn connection"),
+    "tokens": _set_of("access api auth bearer oauth refresh session"),
+    "url": _set_of("reset secret"),
+}
+# These words are secrets after any word but the given ones: there is no list of all that has a key.
+_SECRET_UNLESS_AFTER = {
+    "key": _set_of(
+        "answer asset blob bucket cache category column composite config content dedup dedupe "
+        "event external feature field file flag foreign group hot i18n idempotency image index "
+        "issue item label lock lookup map menu message meta metric natural object option order "
+        "ordering page parent partition primary project pub public publishable range resource "
+        "routing row s3 search section setting shard shortcut site slug sort sorting source status "
+        "storage surrogate tag task template ticket translation type unique"
+    ),
+    "pass": _set_of("annual boarding bus day first gate guest last must season second ski"),
+    "auth": _set_of("last"),
+}
+# A name that starts or ends with one of these tells about a secret, and does not hold it.
+_STARTS_OF_FACTS = _set_of(
+    "allow can enable has is max min must needs num require requires total use uses"
+)
+_ENDS_OF_FACTS = _set_of(
+    "age algorithm amount at attempts backend balance budget by changed cost count created date "
+    "days description enabled endpoint expiration expired expires expiry format id ids kind label "
+    "length lifetime limit method minutes mode name on policy price provider rate required scope "
+    "scopes seconds size state status strength symbol time timeout ttl type until updated uri url "
+    "usage used user username version"
+)
+_WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
+
+# As Django's hashers write them, and as crypt does.
+_HASH = re.compile(
+    r"\b(pbkdf2_\w+|argon2|bcrypt\w*|scrypt|(unsalted_)?(md5|sha1)|crypt)\$[\w$./+=,-]{20,}"
+    r"|\$(2[aby]|argon2\w*|[156y])\$[\w$./+=,-]{20,}"
+)
+_PASSWORD_IN_A_URL = re.compile(r"(://[^\s/:@]*:)([^\s/@]+)(?=@)")
+# `"name": `, `name=` and an Authorization header. A bare `name: ` is too often prose.
+_NAME_IN_TEXT = re.compile(
+    r"""["']([\w -]{1,64})["']\s{0,4}(?::|=>)\s{0,4}|(?<![\w-])([\w-]{1,64})="""
+    r"|\b(Authorization): \w+ "
+)
+_VALUE_IN_TEXT = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s&;,"'{}()\[\]]+)""")
+
+OnSecret = Callable[[Any], object]
+
+
+def words_of(name: str) -> list[str]:
+    """Split a name such as `smtp_password`, `apiKey` or `X-API-Key` into lower-case words."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a name is a secret's, as `api_key` is and `sort_key` and `token_count` are not."""
+    # The digit of `password2` says nothing, but that of `s3` does.
+    words = [re.sub(r"(?<=[a-z]{2})\d+$", "", word) for word in words_of(name)]
+    if not words:
+        return False
+    if len(words) > 1 and words[-2] in _SECRET_AFTER.get(words[-1], ()):
+        return True
+    if words[0] in _STARTS_OF_FACTS or words[-1] in _ENDS_OF_FACTS:
+        return False
+    if words in (["pass"], ["auth"]):
+        return True
+    for before, word in zip(["", *words], words):
+        if word in _SECRET_WORDS or _SECRET_ENDINGS.search(word):
+            return True
+        if before in _SECRET_AFTER.get(word, ()):
+            return True
+        if before and word in _SECRET_UNLESS_AFTER and before not in _SECRET_UNLESS_AFTER[word]:
+            return True
+    return words in (["key", "hash"], ["key", "digest"])
+
+
+def blank(value: Any) -> Any:
+    """Return what stands for a secret's value. That there is none, or yes or no, is no secret."""
+    if value is None or isinstance(value, bool) or value in ("", [], {}):
+        return value
+    return HIDDEN
+
+
+def blank_hashes(text: str) -> str:
+    """Replace each password hash in a text."""
+    return _HASH.sub(HIDDEN_HASH, text)
+
+
+def blank_inside(data: Any, on_secret: OnSecret = lambda secret: None) -> Any:
+    """Blank the named secrets at any depth of JSON data or text. `on_secret` is given each."""
+    if isinstance(data, str):
+        return _blank_in_text(data, on_secret)
+    if isinstance(data, list):
+        return [blank_inside(item, on_secret) for item in data]
+    if not isinstance(data, dict):
+        return data
+    names = [item for key, item in data.items() if str(key).lower() in NAMING_FIELDS]
+    has_secret_value = any(isinstance(name, str) and is_secret_name(name) for name in names)
+    blanked = {}
+    for key, item in data.items():
+        if is_secret_name(str(key)) or (has_secret_value and str(key).lower() == "value"):
+            on_secret(item)
+            blanked[key] = blank(item)
+        else:
+            blanked[key] = blank_inside(item, on_secret)
+    return blanked
+
+
+def _blank_in_text(text: str, on_secret: OnSecret) -> str:
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            data = json.loads(text)
+            blanked = blank_inside(data, on_secret)
+        except (ValueError, RecursionError):
+            pass
+        else:
+            return text if blanked == data else json.dumps(blanked, ensure_ascii=False)
+    for _, password in _PASSWORD_IN_A_URL.findall(text):
+        on_secret(password)
+    text = _PASSWORD_IN_A_URL.sub(rf"\1{HIDDEN}", text)
+    pieces, done = [], 0
+    for name in _NAME_IN_TEXT.finditer(text):
+        if name.start() < done or not is_secret_name(name[name.lastindex or 0]):
+            continue
+        value = _VALUE_IN_TEXT.match(text, name.end())
+        if value is not None:
+            start, end = value.span(value.lastindex or 0)
+            on_secret(text[start:end])
+            pieces += [text[done:start], blank(text[start:end])]
+            done = end
+    return "".join(pieces) + text[done:]
