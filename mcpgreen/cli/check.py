@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any, NamedTuple
 
+from mcpgreen.cli.catalog import wait_for_the_catalog
 from mcpgreen.cli.logs import LogReader, Skips, say
 from mcpgreen.cli.reach import CommandLine
 from mcpgreen.cli.terminal import show_json
@@ -30,6 +31,7 @@ from mcpgreen.transports.child import ChildConnection
 ERROR, WARNING = "error", "warning"
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 _PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_SKIPPED_OPERATION = re.compile(r"Skipped (([A-Z]+ )?/(?!.*which is left out)|\d+ more operations)")
 _SLOW_START_SECONDS = 3.0
 _MAX_PAGES = 1000
 _OTHER_LISTS = {
@@ -70,16 +72,22 @@ def main(argv: list[str]) -> int:
     if noise.first is not None:
         remedy = "Send logs and prints to stderr: stdout is for MCP frames alone."
         findings.insert(0, Finding(ERROR, f"There is noise on stdout: {noise.first}", remedy))
+    notes = []
+    for said in skips.lines:
+        if _SKIPPED_OPERATION.match(said):
+            findings.append(Finding(WARNING, said, "Mend it, or leave it out with --except."))
+        else:
+            notes.append(said)
     failed = any(args.strict or finding.severity == ERROR for finding in findings)
     if args.json:
-        notes = {"notes": skips.lines} if skips.lines else {}
-        show_json({"ok": not failed, "findings": [each._asdict() for each in findings], **notes})
+        verdict = {"ok": not failed, "findings": [each._asdict() for each in findings]}
+        show_json({**verdict, "notes": notes} if notes else verdict)
         return int(failed)
     print(harmless(summary))
     for finding in findings:
         print(harmless(f"\n{finding.severity}: {finding.problem}\n  Remedy: {finding.remedy}"))
-    for skip in skips.lines:
-        print(harmless(f"note: {skip}"))
+    for note in notes:
+        print(harmless(f"note: {note}"))
     if not findings:
         print("Nothing that a host would trip over.")
     return int(failed)
@@ -103,6 +111,10 @@ def _examine(client: Client) -> tuple[str, list[Finding]]:
     except MCPError as error:
         findings.append(Finding(ERROR, f"tools/list failed: {error}", "A host calls it first."))
     tools = [tool for page in pages for tool in page]
+    try:
+        wait_for_the_catalog(client, [value_at(tool, ("name",)) for tool in tools])
+    except MCPError as error:
+        findings.append(Finding(ERROR, f"find_tools failed: {error}", "No tool can be found."))
     findings += _review_tools(tools, session.revision)
     if any(pages[1:]):
         findings.append(_paged("tools", f"{len(pages[0])} of its {len(tools)}", len(tools)))

@@ -6,6 +6,7 @@ import shutil
 import sys
 from typing import Any
 
+from mcpgreen.cli.catalog import wait_for_the_catalog
 from mcpgreen.cli.logs import Skips
 from mcpgreen.cli.reach import CommandLine
 from mcpgreen.cli.terminal import show_json
@@ -31,6 +32,7 @@ def main(argv: list[str]) -> int:
     skips = Skips()
     with line.client() as client:
         offered = {key: _fetch(client, fetch) for key, (_, fetch) in _SECTIONS.items()}
+        wait_for_the_catalog(client, [tool.name for tool in offered["tools"]])
         info, version = client.server_info, client.protocol_version
     if args.json:
         lists = {key: [entry.raw for entry in entries] for key, entries in offered.items()}

@@ -11,8 +11,6 @@ from mcpgreen.protocol.text import harmless
 
 _SKIP = re.compile(r": mcpgreen: (Skipped .*|\S+ (?:keeps its default|is a Celery task).*)")
 _MOST_SKIPS = 1000
-# The call that this is about succeeds, with another user's result than was meant.
-_OTHER_USER = ": mcpgreen: The API goes by a token"
 
 
 class LogReader(logging.Handler):
@@ -32,7 +30,7 @@ class Log(LogReader):
         super().__init__()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING or _OTHER_USER in record.getMessage():
+        if record.levelno >= logging.WARNING:
             say(record.getMessage())
         else:
             self._recent.append(record.getMessage())

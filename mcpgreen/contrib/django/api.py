@@ -10,14 +10,22 @@ from django.urls import Resolver404, resolve
 from mcpgreen.contrib.callers import authorization_of, with_callers_token
 from mcpgreen.contrib.django import documents
 from mcpgreen.contrib.django.callers import Callers
-from mcpgreen.contrib.django.handler import exchange, handler, sign_in
-from mcpgreen.errors import ToolError
-from mcpgreen.runtime.diagnostics import report_once
+from mcpgreen.contrib.django.handler import exchange, handler, is_same_user, sign_in
+from mcpgreen.contrib.django.queries import QueryWatch
+from mcpgreen.contrib.django.shown import ModelsShown
+from mcpgreen.contrib.visits import AS_NOBODY, NOT_THE_USER
+from mcpgreen.errors import MissingScope, ToolError
+from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.principal import split
 from mcpgreen.sources.openapi.requests import Request
 from mcpgreen.sources.openapi.senders import Response, read_body
 from mcpgreen.sources.openapi.source import GIVE_A_TOKEN, OTHER_PATH, Api, ApiOptions
+
+_NEEDS_A_TOKEN = (
+    "The operation goes by a token, so --user does not say who calls it, and nothing was done. "
+    f"To call it, {GIVE_A_TOKEN}"
+)
 
 
 def expose(server: Any, document: Any, callers: Callers, options: ApiOptions) -> None:
@@ -25,6 +33,7 @@ def expose(server: Any, document: Any, callers: Callers, options: ApiOptions) ->
     handler()
     has_credentials = any(name.lower() != "host" for name in options.get("headers") or ())
     api = Api(partial(_send, callers, has_credentials), **options)
+    api.models_of = ModelsShown()
     if document is None:
         make, api.expected_count = documents.find(bool(options.get("allow_writes")))
         server.lifespan(api.generate(make))
@@ -36,40 +45,98 @@ def expose(server: Any, document: Any, callers: Callers, options: ApiOptions) ->
 def _send(
     callers: Callers, has_credentials: bool, request: Request, ctx: Context | None
 ) -> Response:
-    authorization = authorization_of(ctx)
     request = with_callers_token(request, ctx, callers.exist)
-    by_session: list[tuple[Any, Any]] = []
-
-    def prepare(made: Any) -> None:
-        user, token = callers.of(ctx, has_credentials)
-        view = _view_of(made.path_info, request.variables)
-        if user is None:
-            return
-        if documents.is_rest_framework(view):
-            from mcpgreen.contrib.django.restframework import authenticate
-
-            if authenticate(made, view, user, token, authorization.partition(" ")[2].strip()):
-                sign_in(made, user)
-        elif not (authorization and request.takes_a_token):
-            # Otherwise the view checks the token itself, and a session would let it skip that.
-            sign_in(made, user)
-            by_session.append((made, user))
-
-    with exchange(request, ctx, prepare) as response:
+    visit = _Visit(callers, has_credentials, request, ctx)
+    with exchange(request, ctx, visit.prepare) as response:
         body = read_body(response) if response.streaming else read_body([response.content])
         headers = {name.lower(): value for name, value in response.items()}
-    if by_session and request.takes_a_token and ctx is not None and not ctx.is_remote:
-        _report_if_ignored(*by_session[0])
-    return Response(response.status_code, headers, body)
+    notes = visit.notes() if response.status_code < 300 else []
+    return Response(response.status_code, headers, body, tuple(notes))
 
 
-def _report_if_ignored(made: Any, user: Any) -> None:
-    """An operation whose token is optional answers 200, and only Ninja's `auth` shows to whom."""
-    if hasattr(made, "auth") and split(made.auth)[0] != user:
-        report_once(
-            "The API goes by a token, so --user does not say who calls it. Calls are made as the "
-            f"token's user, and without one as nobody. To choose, {GIVE_A_TOKEN}"
-        )
+class _Visit:
+    """One call's request: who makes it, whether it may write, and what its view made of it."""
+
+    def __init__(
+        self, callers: Callers, has_credentials: bool, request: Request, ctx: Context | None
+    ) -> None:
+        self._callers = callers
+        self._has_credentials = has_credentials
+        self._request = request
+        self._ctx = ctx
+        self._bearer = authorization_of(ctx).partition(" ")[2].strip()
+        self._query: QueryWatch | None = None
+        self._was_anonymous = False
+
+    def prepare(self, made: Any) -> None:
+        """Make the request its user's. Raises MissingScope for a write that nobody would judge."""
+        self._made = made
+        self._user, token = self._callers.of(self._ctx, self._has_credentials)
+        view = _view_of(made.path_info, self._request.variables)
+        if self._user is None:
+            is_judged = False
+        elif documents.is_rest_framework(view):
+            is_judged = self._prepare_for_rest_framework(view, token)
+        elif self._bearer and self._request.takes_a_token:
+            # The view checks the token itself, and a session would let it skip that.
+            made.mcpgreen.on_set["auth"] = self._check_what_the_token_gave
+            # It might go by a header of the operator's instead.
+            is_judged = not self._has_credentials
+        else:
+            sign_in(made, self._user)
+            made.mcpgreen.on_set["auth"] = self._check_what_the_session_gave
+            is_judged = False
+        if not is_judged:
+            self._require_write_scope()
+        if self._request.query_arguments:
+            self._query = QueryWatch(made)
+
+    def notes(self) -> list[str]:
+        """Return what the model must learn with a success. May raise ToolError in its place."""
+        notes = [] if self._query is None else self._query.notes_for(self._request)
+        if self._was_anonymous:
+            notes.append(AS_NOBODY)
+        return notes
+
+    def _prepare_for_rest_framework(self, view: Any, token: Any) -> bool:
+        from mcpgreen.contrib.django import restframework
+
+        made = self._made
+        is_judged = restframework.authenticate(made, view, self._user, token, self._bearer)
+        # A view with no classes takes everybody for a visitor.
+        if restframework.classes_of(view):
+            # REST framework sets `user` just before `auth`.
+            made.mcpgreen.on_set["auth"] = lambda auth: self._check_user(made.user)
+        return is_judged
+
+    def _check_what_the_token_gave(self, auth: Any) -> None:
+        """Look at Ninja's `auth`. Where a token is optional, a stand-in such as True is there."""
+        self._check_user(split(auth)[0])
+        names = (self._bearer, str(self._user.pk), self._user.get_username())
+        if self._was_anonymous or (isinstance(auth, (int, str)) and str(auth) not in names):
+            try:
+                self._require_write_scope()
+            except MissingScope as refusal:
+                self._made.mcpgreen.refuse(refusal)
+
+    def _check_what_the_session_gave(self, auth: Any) -> None:
+        found = split(auth)[0]
+        self._check_user(found)
+        has_no_token = self._was_anonymous or not self._has_credentials
+        if self._request.takes_a_token and has_no_token and not is_same_user(found, self._user):
+            self._made.mcpgreen.refuse(ToolError(_NEEDS_A_TOKEN))
+
+    def _check_user(self, found: Any) -> None:
+        """Refuse a call that the view takes for another user's, before its own code runs."""
+        from django.contrib.auth import get_user_model
+
+        if isinstance(found, get_user_model()) and not is_same_user(found, self._user):
+            self._made.mcpgreen.refuse(ToolError(NOT_THE_USER))
+        self._was_anonymous = getattr(found, "is_anonymous", False) is True
+
+    def _require_write_scope(self) -> None:
+        if self._ctx is not None and self._request.method != "GET":
+            require_write_scope(self._ctx)
 
 
 def _view_of(path: str, variables: tuple[str, ...]) -> Any:

@@ -13,6 +13,8 @@ from django.apps import apps
 from django.conf import settings
 from django.urls import get_resolver
 
+from mcpgreen.contrib.django import generators
+from mcpgreen.contrib.django.connections import is_in_a_transaction
 from mcpgreen.errors import ConfigError
 
 _VERBS = ("get", "post", "put", "patch", "delete")
@@ -36,8 +38,8 @@ def find(with_writes: bool) -> tuple[Callable[[], list[Any]], int]:
             wanted = _VERBS if with_writes else ("get",)
             operations |= {(view, verb) for verb in verbs if verb in wanted}
             makers.setdefault("rest_framework", _from_rest_framework)
-        ninja = getattr(view, "keywords", {}).get("api")
-        if hasattr(ninja, "get_openapi_schema"):
+        ninja = ninja_api_of(view)
+        if ninja is not None:
             makers.setdefault(ninja, partial(_from_ninja, ninja, prefix))
     if not makers:
         raise ConfigError(
@@ -52,7 +54,8 @@ def find(with_writes: bool) -> tuple[Callable[[], list[Any]], int]:
         try:
             return [document for each in makers.values() for document in each()]
         finally:
-            db.connections.close_all()
+            if not is_in_a_transaction():
+                db.connections.close_all()
 
     return make, len(operations)
 
@@ -60,6 +63,12 @@ def find(with_writes: bool) -> tuple[Callable[[], list[Any]], int]:
 def is_rest_framework(view: Any) -> bool:
     """Whether a view is one of Django REST framework's."""
     return hasattr(getattr(view, "cls", None), "authentication_classes")
+
+
+def ninja_api_of(view: Any) -> Any:
+    """Return the NinjaAPI of which `view` is one of the built-in views, or None."""
+    api = getattr(view, "keywords", {}).get("api")
+    return api if hasattr(api, "get_openapi_schema") else None
 
 
 def routes(patterns: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -78,7 +87,8 @@ def _uses_yasg() -> bool:
 
 def _from_rest_framework() -> list[Any]:
     """A view may read what no generator can see, so leave room for that in each operation."""
-    documents = list(map(_from_yasg if _uses_yasg() else _from_spectacular, _versions()))
+    generate = generators.from_yasg if _uses_yasg() else generators.from_spectacular
+    documents = list(map(generate, _versions()))
     for item in (item for document in documents for item in document["paths"].values()):
         for verb in item.keys() & set(_VERBS):
             operation = item[verb]
@@ -92,35 +102,7 @@ def _from_rest_framework() -> list[Any]:
 
 
 def _from_ninja(api: Any, prefix: str) -> list[Any]:
-    return [{**api.get_openapi_schema(path_prefix=prefix), "servers": []}]
-
-
-def _from_yasg(version: str | None) -> Any:
-    from drf_yasg import openapi
-    from drf_yasg.app_settings import swagger_settings
-
-    info = swagger_settings.DEFAULT_INFO or openapi.Info("", "")
-    generator = swagger_settings.DEFAULT_GENERATOR_CLASS(info, version or "", url="")
-    return generator.get_schema(None, public=True)
-
-
-def _from_spectacular(version: str | None) -> Any:
-    from drf_spectacular.drainage import GENERATOR_STATS
-    from drf_spectacular.openapi import AutoSchema
-    from drf_spectacular.settings import spectacular_settings
-
-    class Generator(spectacular_settings.DEFAULT_GENERATOR_CLASS):  # type: ignore[misc]
-        def create_view(self, *arguments: Any, **options: Any) -> Any:
-            view = super().create_view(*arguments, **options)
-            if not isinstance(view.schema, AutoSchema):
-                # The site's settings name another generator's class.
-                view.schema = AutoSchema()
-            return view
-
-    with GENERATOR_STATS.silence():
-        document = Generator(api_version=version).get_schema(None, public=True)
-    is_trimmed = spectacular_settings.SCHEMA_PATH_PREFIX_TRIM
-    return document if is_trimmed else {**document, "servers": []}
+    return [generators.from_ninja(api, prefix)]
 
 
 def _versions() -> list[str | None]:

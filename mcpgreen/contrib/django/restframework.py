@@ -13,8 +13,10 @@ from rest_framework.request import Request
 from rest_framework.settings import api_settings
 
 from mcpgreen.contrib.django.documents import is_rest_framework, routes
-from mcpgreen.contrib.django.handler import REPLACE_VIEW
+from mcpgreen.contrib.django.handler import REPLACE_VIEW, is_same_user, show_to_middleware
 from mcpgreen.contrib.django.trials import as_at, is_toolkits
+from mcpgreen.contrib.visits import NOT_THE_USER
+from mcpgreen.errors import ToolError
 from mcpgreen.server.principal import credential_of
 
 _NOT_TOKENS = {"BasicAuthentication", "SessionAuthentication", "RemoteUserAuthentication"}
@@ -25,11 +27,12 @@ _reading_tokens: set[type] = set()
 
 
 def authenticate(request: Any, view: Any, user: Any, given: Any, bearer: str) -> bool:
-    """Make `request` be `user`'s, or return False if the view must judge the token by itself.
+    """Make `request` be `user`'s, as far as the view allows. Returns whether it judges the token.
 
+    It does if the token can do no more through us than if it were sent to the site.
     `given` is the token that came with the user, if any, and `bearer` is its text.
     """
-    kinds, credential = _classes_of(view), credential_of(user)
+    kinds, credential = classes_of(view), credential_of(user)
     for kind in filter(_takes_tokens, kinds if bearer else ()):
         resource = credential.resource if credential and is_toolkits(kind) else ""
         for header in _headers_for(kind, request, bearer):
@@ -37,21 +40,33 @@ def authenticate(request: Any, view: Any, user: Any, given: Any, bearer: str) ->
             if found is not None and found[0] == user:
                 request.META["HTTP_AUTHORIZATION"] = header
                 setattr(request, REPLACE_VIEW, partial(_by_its_token, resource))
-                return True
+                show_to_middleware(request, user)
+                # The site itself would refuse a token that was issued for this server alone.
+                is_for_us_alone = resource and credential and not credential.is_unaimed
+                return not is_for_us_alone or _checks_scopes(view)
             if refusal is not None and _knows(kind, request, header, refusal):
                 request.META["HTTP_AUTHORIZATION"] = header
-                return False
+                return True
     # One of the site's own tokens opens no view that it would not open by itself.
     if (credential and credential.accepted_by) or not any(map(_is_for_users, kinds)):
-        return not bearer
+        if not bearer:
+            show_to_middleware(request, user)
+        return False
     token = given if given is not None else bearer or None
     vars(request).update(_force_auth_user=user, _force_auth_token=token)
-    return True
+    show_to_middleware(request, user)
+    request.mcpgreen.before_view.append(partial(_before_a_forced_view, request, user))
+    return False
+
+
+def classes_of(view: Any) -> Any:
+    """Return a view's authentication classes."""
+    return view.initkwargs.get("authentication_classes", view.cls.authentication_classes)
 
 
 def token_classes() -> list[Any]:
     """Return the classes by which the site's users show tokens, its default ones first."""
-    used = (kind for view in _views() for kind in _classes_of(view))
+    used = (kind for view in _views() for kind in classes_of(view))
     kinds = dict.fromkeys([*api_settings.DEFAULT_AUTHENTICATION_CLASSES, *used])
     return [kind for kind in kinds if _takes_tokens(kind) and _is_for_users(kind)]
 
@@ -71,6 +86,28 @@ def identify(kind: Any, request: Any, token: str, resource: str) -> Any:
                 _reading_tokens.add(kind)
             return found
     return None
+
+
+def _checks_scopes(view: Any) -> bool:
+    """Whether one of django-oauth-toolkit's permissions is sure to be asked."""
+    from rest_framework.views import APIView
+
+    kinds = view.initkwargs.get("permission_classes", view.cls.permission_classes)
+    is_fixed = view.cls.get_permissions is APIView.get_permissions
+    return is_fixed and any(isinstance(kind, type) and is_toolkits(kind) for kind in kinds)
+
+
+def _before_a_forced_view(request: Any, user: Any) -> None:
+    from django.contrib.auth import SESSION_KEY
+
+    if not is_same_user(request.user, user):
+        # A middleware that looks for a token, and finds none, has signed nobody out.
+        was_signed_out = hasattr(request, "session") and SESSION_KEY not in request.session
+        if was_signed_out or getattr(request.user, "is_authenticated", False):
+            request.mcpgreen.refuse(ToolError(NOT_THE_USER))
+    # No class reads it now, but the view may keep what it has found by this header.
+    request.META.setdefault("HTTP_AUTHORIZATION", f"None {secrets.token_hex(16)}")
+    vars(request).pop("headers", None)
 
 
 def _by_its_token(resource: str, match: Any) -> Any:
@@ -130,10 +167,6 @@ def _views() -> list[Any]:
     return list(dict.fromkeys(filter(is_rest_framework, found)))
 
 
-def _classes_of(view: Any) -> Any:
-    return view.initkwargs.get("authentication_classes", view.cls.authentication_classes)
-
-
 def _is_for_users(kind: Any) -> bool:
     return kind.__module__.startswith(_FOR_USERS) or kind in _usual_classes()
 
@@ -142,6 +175,6 @@ def _is_for_users(kind: Any) -> bool:
 def _usual_classes() -> set[Any]:
     """Return the site's default classes, and any that most of its views use."""
     views = _views()
-    counts = Counter(kind for view in views for kind in _classes_of(view))
+    counts = Counter(kind for view in views for kind in classes_of(view))
     common = {kind for kind, count in counts.items() if count * 2 >= len(views)}
     return {*api_settings.DEFAULT_AUTHENTICATION_CLASSES, *common}

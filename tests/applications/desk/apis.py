@@ -1,0 +1,160 @@
+"""Views of REST framework's and Ninja's, some of which defeat their generators."""
+
+import os
+from typing import Any
+from urllib.parse import parse_qs
+
+from django.contrib.auth.models import AnonymousUser, User
+from django.core.cache import cache
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from drf_yasg.utils import swagger_auto_schema
+from ninja import ModelSchema, NinjaAPI, Schema
+from ninja.security import HttpBearer
+from rest_framework import generics, serializers, views
+from rest_framework.response import Response
+from shop.access import Machine
+from shop.models import Key, Line, Order
+
+done = []
+READERS = {
+    "get": lambda request: request.query_params.get("status"),
+    "copy": lambda request: request.query_params.copy().get("status"),
+    "cast": lambda request: dict(request.query_params).get("status"),
+    "list": lambda request: request.query_params.getlist("status"),
+    "flag": lambda request: "status" in request.query_params,
+    "all": lambda request: request.query_params.dict(),
+    "raw": lambda request: parse_qs(request.META["QUERY_STRING"]),
+}
+
+
+class Reads(views.APIView):
+    def get(self, request, how):
+        return Response({"read": READERS[how](request)})
+
+    def post(self, request, how):
+        done.append(request.query_params.get("status"))
+        return Response({"done": len(done)}, 201)
+
+
+class Who(views.APIView):
+    def get(self, request):
+        key = f"who {request.headers.get('Authorization')}"
+        return Response({"user": cache.get_or_set(key, request.user.username or "visitor")})
+
+
+class Done(views.APIView):
+    def get(self, request):
+        return Response({"done": len(done)})
+
+
+class OrderSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Order
+        fields = ["item"]
+
+
+class LineSerializer(serializers.ModelSerializer):
+    order = OrderSerializer()
+
+    class Meta:
+        model = Line
+        fields = ["order"]
+
+
+class PersonalSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Key
+        fields = ["id"]
+
+    def get_fields(self):
+        return super().get_fields() if self.context["request"].user.is_staff else {}
+
+
+class Orders(generics.ListAPIView):
+    queryset = Order.objects.order_by("pk")
+    serializer_class = OrderSerializer
+
+
+class Lines(generics.ListAPIView):
+    serializer_class = LineSerializer
+
+    def get_queryset(self):
+        return Line.objects.filter(order__owner=self.request.user)
+
+
+class Personal(generics.ListAPIView):
+    queryset = Key.objects.all()
+    serializer_class = PersonalSerializer
+
+
+class Documented(views.APIView):
+    @swagger_auto_schema(responses={200: OrderSerializer(many=True)})
+    def get(self, request):
+        return Response([])
+
+
+class Extended(views.APIView):
+    @extend_schema(responses={200: OrderSerializer(many=True)})
+    def get(self, request):
+        return Response([])
+
+
+class Unmade(Who):
+    def __init__(self, needed):
+        pass
+
+
+class Bearer(HttpBearer):
+    def authenticate(self, request, token):
+        return User.objects.filter(username=token.partition(":")[0]).first()
+
+
+class OrderSchema(ModelSchema):
+    class Meta:
+        model = Order
+        fields = ["item"]
+
+
+class Opaque:
+    pass
+
+
+class Indescribable(Schema):
+    model_config = {"arbitrary_types_allowed": True}
+    thing: Opaque
+
+
+def write(request) -> Any:
+    done.append("ninja")
+    return {"done": len(done)}
+
+
+api = NinjaAPI()
+for key, auth in {
+    "session": None,
+    "bearer": Bearer(),
+    "optional": [Bearer(), lambda request: AnonymousUser()],
+    "lenient": [Bearer(), lambda request: True],
+}.items():
+    api.delete(f"/{key}", auth=auth, operation_id=key)(write)
+api.get("/orders", response=list[OrderSchema], operation_id="ninja_orders")(lambda request: [])
+api.get("/odd", response=Indescribable, operation_id="ninja_odd")(lambda request: None)
+
+urlpatterns = [
+    path("reads/<how>/", Reads.as_view()),
+    path("who/", Who.as_view()),
+    path("machine/", Who.as_view(authentication_classes=[Machine])),
+    path("done/", Done.as_view()),
+    path("orders/", Orders.as_view()),
+    path("lines/", Lines.as_view()),
+    path("documented/", Documented.as_view()),
+    path("extended/", Extended.as_view()),
+    path("personal/", Personal.as_view()),
+    path("personal_too/", Personal.as_view()),
+    path("unmade/", Unmade.as_view()),
+    path("ninja/", api.urls),
+]
+# Enough for the server to list its search before the document is ready.
+copies = range(int(os.environ.get("COPIES", 0)))
+urlpatterns += [path(f"copy{number}/", Personal.as_view()) for number in copies]
