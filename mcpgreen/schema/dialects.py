@@ -1,5 +1,8 @@
 """jsonschema's validators, with our own reading of patterns, `multipleOf` and formats.
 
+Other keywords are replaced so that the time stays linear. jsonschema checks a value again for each
+way to it, compares items in pairs, and writes the whole value into a message at every level.
+
 Importing this imports jsonschema, which is slow.
 """
 
@@ -10,19 +13,31 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache, partial
+from itertools import islice
 from typing import Any, Callable
 
 import attrs
 import referencing
 import referencing.jsonschema
-from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
+from jsonschema import (
+    Draft3Validator,
+    Draft202012Validator,
+    FormatChecker,
+    ValidationError,
+    validators,
+)
 from referencing.exceptions import Unresolvable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.formats import FORMATS
+from mcpgreen.schema.memo import shared_memo
 from mcpgreen.schema.patterns import searcher
+from mcpgreen.schema.quick import type_names
+from mcpgreen.schema.validator import MOST_PROBLEMS, subschemas
 
 Errors = Iterator[ValidationError]
+
+_DYNAMIC_REFERENCES = {"$dynamicRef", "$recursiveRef"}
 
 
 def validator_for(schema: Json, formats: bool) -> Any:
@@ -33,7 +48,11 @@ def validator_for(schema: Json, formats: bool) -> Any:
         checker.checkers.update(dialect.FORMAT_CHECKER.checkers)
         for name, fits in FORMATS.items():
             checker.checks(name)(partial(_has_format, fits))
-    return _ours(dialect)(schema, registry=referencing.Registry(), format_checker=checker)
+    # What a dynamic reference means depends on the way to it, so no answer can be used again.
+    remembers = not any(part.keys() & _DYNAMIC_REFERENCES for part in subschemas(schema))
+    return _ours(dialect, remembers)(
+        schema, registry=referencing.Registry(), format_checker=checker
+    )
 
 
 def dialect_of(schema: Json) -> Any:
@@ -83,14 +102,21 @@ def additional_names(instance: Json, schema: Json) -> list[str]:
 
 
 @cache
-def _ours(dialect: Any) -> Any:
+def _ours(dialect: Any, remembers: bool) -> Any:
     keywords: dict[str, Callable[..., Errors]] = {
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
         "unevaluatedProperties": partial(_unevaluated_properties, dialect),
         "multipleOf": _multiple_of,
+        "uniqueItems": _unique_items,
+        "anyOf": _any_of,
+        "oneOf": _one_of,
     }
+    if dialect is not Draft3Validator:
+        keywords["type"] = _type
+    if remembers:
+        keywords["$ref"] = partial(_reference, dialect.VALIDATORS["$ref"])
     in_dialect = {name: keywords[name] for name in keywords.keys() & dialect.VALIDATORS.keys()}
     kind: Any = validators.extend(dialect, in_dialect)  # type: ignore[no-untyped-call]
     evolve = kind.evolve
@@ -101,7 +127,7 @@ def _ours(dialect: Any) -> Any:
         if type(made) is kind:
             return made
         fields = [field for field in attrs.fields(type(made)) if field.init]
-        return _ours(made.__class__)(**{f.alias: getattr(made, f.name) for f in fields})
+        return _ours(made.__class__, remembers)(**{f.alias: getattr(made, f.name) for f in fields})
 
     kind.evolve = evolve_to_ours
     return kind
@@ -109,6 +135,63 @@ def _ours(dialect: Any) -> Any:
 
 def _has_format(fits: Callable[[str], bool], value: object) -> bool:
     return not isinstance(value, str) or fits(value)
+
+
+def _reference(follow: Any, validator: Any, reference: str, value: Any, schema: Json) -> Errors:
+    with shared_memo() as memo:
+        key = (_reference, id(value), id(schema))
+        if key not in memo:
+            errors = follow(validator, reference, value, schema)
+            memo[key] = (value, schema, list(islice(errors, MOST_PROBLEMS)))
+        behind = memo[key][-1]
+    if behind:
+        # jsonschema changes the path of each error that it is given, so it gets a new one.
+        error: Any = ValidationError("does not fit the schema that is referred to")
+        error.behind = behind
+        yield error
+
+
+def _type(validator: Any, names: Any, value: Any, schema: Json) -> Errors:
+    if not any(validator.is_type(value, name) for name in type_names(schema)):
+        yield ValidationError("is of another type")
+
+
+def _any_of(validator: Any, branches: list[Any], value: Any, schema: Json) -> Errors:
+    errors = []
+    for index, branch in enumerate(branches):
+        found = list(islice(validator.descend(value, branch, schema_path=index), MOST_PROBLEMS))
+        if not found:
+            return
+        errors += found
+    yield ValidationError("fits no branch", context=errors)
+
+
+def _one_of(validator: Any, branches: list[Any], value: Any, schema: Json) -> Errors:
+    errors, fitting = [], 0
+    for index, branch in enumerate(branches):
+        found = list(islice(validator.descend(value, branch, schema_path=index), MOST_PROBLEMS))
+        errors += found
+        if not found:
+            fitting += 1
+    if fitting != 1:
+        yield ValidationError("does not fit just one branch", context=() if fitting else errors)
+
+
+def _unique_items(validator: Any, is_wanted: bool, value: Any, schema: Json) -> Errors:
+    if is_wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
+        yield ValidationError("has equal items")
+
+
+def _hashable(value: Any) -> Any:
+    """Return what is equal for equal JSON: 1 is 1.0, but not true."""
+    if isinstance(value, dict):
+        return frozenset((name, _hashable(item)) for name, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
+        return type(value), value
+    # As text, since integers that share one hash are easy to make.
+    return float, repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Errors:

@@ -1,8 +1,10 @@
-"""Descriptions and bounds inside `Annotated`."""
+"""Descriptions and bounds, inside `Annotated` or as a default."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,9 @@ _KEYWORDS = {
     "lt": "exclusiveMaximum",
     "multiple_of": "multipleOf",
     "pattern": "pattern",
+    "regex": "pattern",
+    "min_items": "minItems",
+    "max_items": "maxItems",
     "header": "x-mcp-header",
 }
 _LENGTH_NOUNS = {"array": "Items", "object": "Properties"}
@@ -27,7 +32,8 @@ _LENGTH_NOUNS = {"array": "Items", "object": "Properties"}
 class Field:
     """Describes or bounds an argument: `Annotated[int, Field("How many", ge=1, le=100)]`.
 
-    `header` names the `Mcp-Param-*` HTTP header that mirrors the argument.
+    As a default, it makes the argument required. `header` names the `Mcp-Param-*` HTTP header that
+    mirrors the argument.
     """
 
     description: str | None = None
@@ -42,12 +48,38 @@ class Field:
     pattern: str | None = None
     header: str | None = None
 
+    # With this and `__iter__`, the bounds hold inside a Pydantic model too.
+    __is_annotated_types_grouped_metadata__ = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.description, (int, float, list, dict)):
+            raise TypeError(
+                "Field's first argument is a description, and it takes no default. "
+                "Write `n: Annotated[int, Field(ge=1)] = 5`."
+            )
+
+    def __iter__(self) -> Iterator[Any]:
+        bounds = {name: value for name, value in vars(self).items() if name != "header"}
+        if self.pattern is not None:
+            # Given text, Pydantic uses an engine that lacks lookaheads.
+            bounds["pattern"] = re.compile(self.pattern)
+        return iter(sys.modules["pydantic"].Field(**bounds).metadata)
+
 
 def is_field_info(value: Any) -> bool:
     """Whether `value` is what `pydantic.Field(...)` returns."""
     return any(
         c.__name__ == "FieldInfo" and "pydantic" in c.__module__ for c in type(value).__mro__
     )
+
+
+def flat_markers(markers: Iterable[Any]) -> list[Any]:
+    """Replace each of Pydantic's Fields by the constraints that it holds."""
+    return [
+        each
+        for marker in markers
+        for each in (getattr(marker, "metadata", [marker]) if is_field_info(marker) else [marker])
+    ]
 
 
 def keywords_from(markers: Iterable[Any], schema: Json) -> Json:
@@ -70,11 +102,19 @@ def keywords_from(markers: Iterable[Any], schema: Json) -> Json:
                 keywords.update(keywords_from(nested, schema))
             for attribute, keyword in names:
                 value = getattr(marker, attribute, None)
-                if isinstance(value, (str, int, float)):
+                if isinstance(value, re.Pattern):
+                    keywords[keyword] = _with_flags(value)
+                elif isinstance(value, (str, int, float)):
                     keywords[keyword] = value
                 elif hasattr(value, "as_integer_ratio"):
                     keywords[keyword] = float(value)  # type: ignore[arg-type]
     return keywords
+
+
+def _with_flags(pattern: re.Pattern[str]) -> str:
+    letters = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+    flags = "".join(letter for letter, flag in letters.items() if pattern.flags & flag)
+    return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
 
 
 def _has_fixed_size(schema: Json) -> bool:

@@ -84,8 +84,10 @@ class Form:
             slots = slots_of(fields, output=False) if self._class else None
         if slots is None:
             raise TypeError("A form is a dict of types, a dataclass or a JSON Schema.")
+        shaper = Shaper(discreet=False)
+        shaper.shows_null = False
         try:
-            schema, self._build = Shaper(discreet=False).object(slots)
+            schema, self._build = shaper.object(slots)
         except UnsupportedType as error:
             raise TypeError(f"Cannot make a form: {error}.") from None
         schema["properties"].update(written)

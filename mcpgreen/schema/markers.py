@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import sys
 import typing
 from collections.abc import Sequence
 from typing import Any, Callable
 
-from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.schema.field import is_field_info
+from mcpgreen.protocol.codec import encode
+from mcpgreen.schema.field import flat_markers, is_field_info
 from mcpgreen.schema.validator import InvalidValue
 
 Build = Callable[[Any], Any]
@@ -17,28 +16,6 @@ Build = Callable[[Any], Any]
 # These run before the type is checked, so they may accept a value of another type.
 _SEE_RAW_VALUES = ("BeforeValidator", "PlainValidator", "WrapValidator", "StringConstraints")
 _BOUNDS = ("ge", "le", "gt", "lt", "multiple_of", "min_length", "max_length", "pattern")
-
-
-def names_of(info: Any) -> list[str]:
-    """Return the names that a Field's aliases give its argument, the usual one first."""
-    alias = getattr(info, "validation_alias", None) or info.alias
-    return [name for name in getattr(alias, "choices", [alias]) if isinstance(name, str)]
-
-
-def has_default(info: Any) -> bool:
-    """Whether a Field has a default, or a factory for one."""
-    is_unset = info.default is ... or type(info.default).__name__.endswith("UndefinedType")
-    return info.default_factory is not None or not is_unset
-
-
-def default_of(info: Any, others: Json) -> Any:
-    """Return a new copy of a Field's default. Its factory may read the arguments in `others`."""
-    if info.default_factory is None:
-        is_container = isinstance(info.default, (list, dict, set))
-        return copy.deepcopy(info.default) if is_container else info.default
-    if getattr(info, "default_factory_takes_validated_data", False):
-        return info.default_factory(others)
-    return info.default_factory()
 
 
 def is_pydantics(marker: Any) -> bool:
@@ -49,7 +26,9 @@ def is_pydantics(marker: Any) -> bool:
 
 def need_pydantic(markers: Sequence[Any], json_type: Any) -> bool:
     """Whether any of Pydantic's markers asks for more than a JSON Schema can check."""
-    for marker in _flat(markers):
+    if "pydantic" not in sys.modules:
+        return False
+    for marker in flat_markers(markers):
         name, module = type(marker).__name__, type(marker).__module__
         if name.endswith("Serializer") or module.startswith("pydantic.v1"):
             continue
@@ -61,20 +40,24 @@ def need_pydantic(markers: Sequence[Any], json_type: Any) -> bool:
         ):
             return True
     # The bounds of a date, or of a Decimal that comes as text, mean nothing to a schema.
-    is_bounded = any(getattr(m, b, None) is not None for m in _flat(markers) for b in _BOUNDS[:5])
+    is_bounded = any(
+        getattr(m, b, None) is not None for m in flat_markers(markers) for b in _BOUNDS[:5]
+    )
     has_field = any(is_field_info(m) and hasattr(m, "metadata") for m in markers)
     return is_bounded and has_field and json_type not in ("integer", "number")
 
 
 def see_raw_values(markers: Sequence[Any]) -> bool:
     """Whether a validator among `markers` runs before the type is checked."""
-    return any(type(marker).__name__ in _SEE_RAW_VALUES for marker in _flat(markers))
+    return any(type(marker).__name__ in _SEE_RAW_VALUES for marker in flat_markers(markers))
 
 
 def validating(hint: Any, markers: Sequence[Any], build: Build | None) -> Build:
     """Return a function that has Pydantic make the value. `build` is our own way to make one."""
     pydantic = sys.modules["pydantic"]
-    theirs = [marker for marker in _flat(markers) if is_pydantics(marker)]
+    theirs = [
+        each for each in flat_markers(markers) if is_pydantics(each) and not is_field_info(each)
+    ]
     adapter = None
     try:
         # Pydantic would not read bytes as the base64 that the schema asks for.
@@ -99,12 +82,3 @@ def first_fault(error: Any) -> InvalidValue:
     """Convert the first fault in a Pydantic ValidationError."""
     first = error.errors()[0]
     return InvalidValue(first["msg"].rstrip("."), first["loc"])
-
-
-def _flat(markers: Sequence[Any]) -> list[Any]:
-    """Replace each Field by the constraints that it holds."""
-    return [
-        each
-        for marker in markers
-        for each in (getattr(marker, "metadata", ()) if is_field_info(marker) else [marker])
-    ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence, Set
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.protocol.content import Content
@@ -23,8 +23,7 @@ from mcpgreen.schema.plain import (
     with_text_keys,
 )
 from mcpgreen.schema.returns import is_web_response
-
-Path = tuple[Union[str, int], ...]
+from mcpgreen.schema.validator import Path
 
 _ROWS_PER_FETCH = 100
 # About what the frame of a result and the note on its cut take.

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 import typing
-from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.defaults import NO_DEFAULT, described_by
 from mcpgreen.schema.field import is_field_info
 from mcpgreen.schema.hints import Namespace, class_annotations, resolve
 from mcpgreen.schema.plain import shared_fields
 
-NO_DEFAULT: Any = object()
 NULL = {"type": "null"}
+_SCALAR_TYPES = ("string", "integer", "number", "boolean")
 
 
 class Slot(NamedTuple):
@@ -25,28 +24,32 @@ class Slot(NamedTuple):
     namespace: Namespace
     optional: bool
     default: Any = NO_DEFAULT
-    # What Pydantic's Field adds: the names that clients use, and a maker of the default.
+    # What a marker adds: the names that clients use, and a maker of the default.
     aliases: tuple[str, ...] = ()
     make_default: Callable[[Json], Any] | None = None
 
 
-def with_field_info(slot: Slot) -> Slot:
-    """Apply each `pydantic.Field(...)` that is a slot's default, or in its `Annotated`."""
-    if not ("pydantic" in sys.modules or "pydantic.v1" in sys.modules):
-        return slot
-    from mcpgreen.schema import markers
-
+def with_markers(slot: Slot) -> Slot:
+    """Apply a marker that is a slot's default, and each `pydantic.Field(...)` in its `Annotated`."""
     hint = resolve(slot.annotation, slot.namespace, True)
-    if is_field_info(slot.default):
-        hint = typing.Annotated[hint, slot.default]
+    described = described_by(slot.default)
+    if described is not None:
+        if described.extras:
+            hint = typing.Annotated[(hint, *described.extras)]
         slot = slot._replace(annotation=hint, optional=False, default=NO_DEFAULT)
-    for info in filter(is_field_info, getattr(hint, "__metadata__", ())):
-        slot = slot._replace(aliases=tuple(markers.names_of(info)) or slot.aliases)
-        if markers.has_default(info) and not slot.optional:
-            shown = info.default if info.default_factory is None else NO_DEFAULT
-            make = partial(markers.default_of, info)
-            slot = slot._replace(optional=True, default=shown, make_default=make)
+    infos = list(filter(is_field_info, getattr(hint, "__metadata__", ())))
+    for each in filter(None, [described, *map(described_by, infos)]):
+        if not slot.optional and each.maker() is not None:
+            slot = slot._replace(optional=True, default=each.default, make_default=each.maker())
+    for info in infos:
+        slot = slot._replace(aliases=_names_of(info) or slot.aliases)
     return slot
+
+
+def _names_of(info: Any) -> tuple[str, ...]:
+    """Return the names that a Field's aliases give its argument, the usual one first."""
+    alias = getattr(info, "validation_alias", None) or info.alias
+    return tuple(name for name in getattr(alias, "choices", [alias]) if isinstance(name, str))
 
 
 def is_typed_dict(kind: type) -> bool:
@@ -112,8 +115,24 @@ def or_null(schema: Json) -> Json:
     )
 
 
+def with_null_as_a_type(schema: Json, for_hosts: bool = True) -> Json:
+    """Write a union of one type and null as a list of types.
+
+    More hosts accept that than `anyOf`, but only for a scalar.
+    """
+    plain = without_null(schema)
+    kind = plain.get("type")
+    if plain is schema or not isinstance(kind, str) or plain.keys() & {"const", "allOf", "not"}:
+        return schema
+    if for_hosts and kind not in _SCALAR_TYPES:
+        return schema
+    if "enum" in plain:
+        plain["enum"] = [*plain["enum"], None]
+    return {**plain, "type": [kind, "null"]}
+
+
 def without_null(schema: Json) -> Json:
-    """Take null out of a union. An argument that may be None is left out instead."""
+    """Take null out of a union. An argument whose default is None is left out instead."""
     if NULL not in schema.get("anyOf", ()):
         return schema
     options = [option for option in schema["anyOf"] if option != NULL]

@@ -44,6 +44,13 @@ def _bytes(kind: Any, text: str) -> Any:
     return kind(base64.b64decode(text, validate=True))
 
 
+def _decimal(kind: Any, value: Any) -> Any:
+    # A float that needs more digits than a float can keep was probably rounded when it was read.
+    if type(value) is float and float(f"{value:.15g}") != value:
+        raise ValueError
+    return kind(str(value))
+
+
 def _construct(kind: Any, value: Any) -> Any:
     return kind(value)
 
@@ -68,8 +75,8 @@ _SCALARS: dict[str, tuple[Json, Callable[[Any, Any], Any], str]] = {
     "pathlib.PurePath": (_text(), _construct, "a path"),
     "decimal.Decimal": (
         {"anyOf": [{"type": "number"}, _text(pattern=_DECIMAL)]},
-        lambda kind, value: kind(str(value)),
-        "a decimal number",
+        _decimal,
+        "a decimal number, as a string if it has more than 15 digits",
     ),
 }
 

@@ -5,25 +5,27 @@ from __future__ import annotations
 import collections
 import dataclasses
 import enum
-import re
-import sys
 import types
 import typing
 from collections import abc
+from functools import partial
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema import records
+from mcpgreen.schema import markers, records
+from mcpgreen.schema.bounds import with_bounds
+from mcpgreen.schema.defaults import NO_DEFAULT, is_harmless
 from mcpgreen.schema.encoders import Encoders, may_be_encoded
-from mcpgreen.schema.field import keywords_from
+from mcpgreen.schema.field import is_field_info, keywords_from
 from mcpgreen.schema.generics import bindings_for_field, bindings_of, bound, with_bindings
 from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
 from mcpgreen.schema.models import is_database_model, is_pydantic
 from mcpgreen.schema.plain import Unencodable, to_plain
 from mcpgreen.schema.quick import PYTHON_TYPES
-from mcpgreen.schema.records import NO_DEFAULT, NULL, Slot
+from mcpgreen.schema.records import NULL, Slot
 from mcpgreen.schema.scalars import Shape, scalar_shape
 from mcpgreen.schema.sloppy import mend
+from mcpgreen.schema.unions import UnionBuilder, guarded_for_pydantic
 from mcpgreen.schema.validator import InvalidValue, Validator
 
 _ANY_JSON = ["string", "number", "boolean", "array", "object", "null"]
@@ -42,9 +44,6 @@ _MAPPINGS: dict[Any, Callable[[Any], Any]] = {
     collections.OrderedDict: collections.OrderedDict,
     collections.Counter: collections.Counter,
 }
-# A default often comes from the environment, and the schema is shown to every client.
-_SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|pin\\b", re.IGNORECASE)
-_PLAIN_WORDS = re.compile(r"[\w ,.%*+-]{0,16}")
 
 
 class Shaper:
@@ -54,10 +53,12 @@ class Shaper:
     `encoders` may convert gets the empty schema, since an encoder can return anything.
     """
 
-    # Set on meeting a Pydantic validator that runs before the type is checked.
-    met_raw_validator = False
-    # Whether the schema lets any value through to such a validator.
-    admits_raw_values = False
+    # Set on meeting what may take more than the schema shows, such as a Pydantic validator.
+    takes_unlisted = False
+    # Whether the schema is the one that is enforced, which lets that through.
+    enforces = False
+    # Off for a form, whose fields cannot be null.
+    shows_null = True
     # Off for a function that Pydantic already checks, so that no validator runs twice.
     runs_validators = True
     # Whether a type imported under TYPE_CHECKING is read as Any, and not refused.
@@ -72,6 +73,7 @@ class Shaper:
         self._output = output
         self._discreet = discreet
         self._definitions: Json = {}
+        self._root: Json = {"$defs": self._definitions}
         self._named: dict[Any, str] = {}
         self._finished: dict[Any, Shape] = {}
         self._open: set[Any] = set()
@@ -93,7 +95,7 @@ class Shaper:
         if origin is typing.Annotated:
             return self._annotated(self.shape(args[0], namespace), args[0], args[1:])
         if origin in _UNIONS:
-            return self._union(self._members(args, namespace))
+            return self._union(args, namespace)
         if getattr(origin, "_name", None) == "Literal":
             return _choice(args)
         if getattr(origin, "_name", None) in _WRAPPERS and args:
@@ -124,29 +126,29 @@ class Shaper:
         `others` is the shape of any further members, as `**kwargs` takes.
         """
         properties, required, builders, nullable = {}, [], {}, []
-        names, makers, omittable = {}, {}, set()
+        names, makers = {}, {}
         for slot in slots:
+            # Pydantic's `validate_call` makes the defaults of its own Fields.
+            is_pydantics = is_field_info(slot.default) or slot.default is NO_DEFAULT
             try:
                 if not self._output:
-                    slot = records.with_field_info(slot)
+                    slot = records.with_markers(slot)
                 key = slot.aliases[0] if slot.aliases else slot.name
                 schema, builders[key] = self.shape(slot.annotation, slot.namespace)
             except UnsupportedType as error:
                 raise UnsupportedType(f"{slot.name}: {error}") from None
             takes_null = not self._output and NULL in schema.get("anyOf", ())
-            if not self._output:
-                schema = records.without_null(schema)
-            elif slot.default is None:
+            if takes_null:
+                schema = self._optional(schema, slot)
+            elif self._output and slot.default is None:
                 schema = records.or_null(schema)
             if takes_null and not slot.optional:
                 nullable.append(key)
             elif not slot.optional:
                 required.append(key)
-            else:
-                omittable.add(key)
             if key != slot.name and self.runs_validators:
                 names[key] = slot.name
-            if slot.make_default is not None and self.runs_validators:
+            if slot.make_default is not None and (self.runs_validators or not is_pydantics):
                 makers[slot.name] = slot.make_default
             properties[key] = {**schema, **_default_of(slot, self._discreet)}
         schema = {"type": "object", "properties": properties}
@@ -155,25 +157,19 @@ class Shaper:
         if not self._output:
             schema["additionalProperties"] = False if others is None else others.schema or True
         other_build = others.build if others else None
-        could_be_null = any(_is_untyped(properties[name]) for name in omittable)
-        if not (
-            any(builders.values()) or other_build or nullable or could_be_null or names or makers
-        ):
+        if not (any(builders.values()) or other_build or nullable or names or makers):
             return Shape(schema)
         nulls = dict.fromkeys(nullable)
         known = [(key, step) for key, step in builders.items() if step is not None]
 
         def build(value: Json) -> Json:
             built: Json = {**nulls, **value}
-            for name in omittable:
-                if built.get(name, name) is None:
-                    del built[name]
             steps = known
             if other_build is not None:
                 steps = [*known, *((name, other_build) for name in value if name not in builders)]
             try:
                 for name, step in steps:
-                    if name in value and name in built:
+                    if name in value:
                         built[name] = step(value[name])
             except InvalidValue as error:
                 raise error.under(name) from None
@@ -190,26 +186,39 @@ class Shaper:
 
         return Shape(schema, build)
 
+    def _optional(self, schema: Json, slot: Slot) -> Json:
+        """Show null in a field's schema only where it differs from leaving the field out."""
+        if not self.shows_null or not slot.optional or slot.default is None:
+            return records.without_null(schema)
+        if "x-mcp-header" in schema and not self.enforces:
+            # The specification allows a header only on a field of one plain type.
+            self.takes_unlisted = True
+            return records.without_null(schema)
+        return records.with_null_as_a_type(schema)
+
     def _annotated(self, inner: Shape, hint: Any, extras: abc.Sequence[Any]) -> Shape:
         if self._encoders and not inner.schema:
             return Shape({})
         schema = {**inner.schema, **keywords_from(extras, inner.schema)}
-        if self._output or not self.runs_validators or "pydantic" not in sys.modules:
+        if self._output:
             return Shape(schema, inner.build)
-        from mcpgreen.schema import markers
-
+        ours = [each for each in extras if not markers.is_pydantics(each)]
+        if not self.runs_validators:
+            return Shape(schema, with_bounds(inner.build, ours))
         options = inner.schema.get("anyOf", [inner.schema])
         types_ = {str(option.get("type")) for option in options if option != NULL}
         if not markers.need_pydantic(extras, types_.pop() if len(types_) == 1 else None):
-            return Shape(schema, inner.build)
+            return Shape(schema, with_bounds(inner.build, extras))
         if markers.see_raw_values(extras):
-            self.met_raw_validator = True
-            if self.admits_raw_values:
-                ours = [each for each in extras if not markers.is_pydantics(each)]
+            self.takes_unlisted = True
+            if self.enforces:
                 anything: Json = {"type": _ANY_JSON}
                 schema = {"anyOf": [anything, NULL]} if NULL in options else anything
                 schema = {**schema, **keywords_from(ours, inner.schema)}
-        return Shape(schema, markers.validating(hint, extras, inner.build))
+        build = markers.validating(hint, extras, inner.build)
+        return Shape(
+            schema, with_bounds(guarded_for_pydantic(build, inner.schema, self._root), ours)
+        )
 
     def _class(self, kind: Any, args: list[Any]) -> Shape:
         if issubclass(kind, enum.Enum):
@@ -221,9 +230,12 @@ class Shaper:
         if self._output and is_database_model(kind):
             raise UnsupportedType(f"{kind.__qualname__} is a database model")
         if is_pydantic(kind) or (not self._output and "__pydantic_validator__" in vars(kind)):
-            from mcpgreen.schema.model_shapes import model_shape
+            from mcpgreen.schema.model_shapes import argument_shape, result_shape
 
-            return model_shape(kind, self._output, self._definitions, self._encoders)
+            if self._output:
+                return result_shape(kind, self._definitions, self._encoders)
+            self.takes_unlisted = True
+            return argument_shape(kind, self._root, self.enforces)
         return self._maybe_recursive(kind, args, lambda: self._record(kind, args))
 
     def _record(self, kind: Any, args: list[Any]) -> Shape:
@@ -254,7 +266,8 @@ class Shaper:
         kind = (origin, repr(list(args)))
         if len(self._open) > _MOST_OPEN_TYPES:
             raise UnsupportedType(f"{origin.__name__} nests without end")
-        if kind in self._open:
+        # Writing a recursive type out again in each of its fellows would take factorial space.
+        if kind in self._open or (self._open and self._named.get(kind) in self._definitions):
             taken = origin.__name__ in (*self._named.values(), *self._definitions)
             name = self._named.setdefault(kind, origin.__name__ + (str(len(self._named)) * taken))
             return Shape(
@@ -281,7 +294,8 @@ class Shaper:
             raise refusal
         return shapes
 
-    def _union(self, members: list[Shape]) -> Shape:
+    def _union(self, hints: tuple[Any, ...], namespace: Namespace) -> Shape:
+        members = self._members(hints, namespace)
         options: list[Json] = []
         for schema, _ in members:
             for option in schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]:
@@ -293,26 +307,14 @@ class Shaper:
         real = [member for member in members if member.schema != NULL]
         if len(real) == 1:
             return Shape(schema, lambda v: None if v is None else _built(real[0].build, v))
-        validators: list[Validator] = []
+        listed = partial(self._listed_members, hints, namespace) if self.enforces else None
+        return Shape(schema, UnionBuilder(members, self._root, listed))
 
-        def build(value: Any) -> Any:
-            if not validators:
-                validators[:] = [Validator(self.complete(member.schema)) for member in members]
-            return _first_that_builds(value, list(zip(members, validators)))
-
-        return Shape(schema, build)
-
-
-def _first_that_builds(value: Any, members: list[tuple[Shape, Validator]]) -> Any:
-    fault = InvalidValue("fits none of the types allowed")
-    # A member that the value fits exactly goes first: 7.0 is a float before it is an int.
-    for member, validator in sorted(members, key=lambda pair: not pair[1].accepts(value)):
-        if validator.is_valid(value):
-            try:
-                return _built(member.build, mend(value, member.schema, validator.schema))
-            except InvalidValue as error:
-                fault = error
-    raise fault
+    def _listed_members(self, hints: tuple[Any, ...], namespace: Namespace) -> list[Validator]:
+        shaper = Shaper()
+        shaper.missing_as_any, shaper.takes_parts = self.missing_as_any, self.takes_parts
+        members = shaper._members(hints, namespace)
+        return [Validator(member.schema, root=shaper._root) for member in members]
 
 
 def _built(build: Callable[[Any], Any] | None, value: Any, step: str | int | None = None) -> Any:
@@ -400,16 +402,16 @@ def _mapping(key: Shape, item: Shape, container: Callable[[Any], Any]) -> Shape:
             raise InvalidValue("is not a key of the right type")
         return _built(key.build, name)
 
-    return Shape(
-        schema,
-        lambda value: container(
-            {_built(build_key, k, k): _built(item.build, each, k) for k, each in value.items()}
-        ),
-    )
+    def build(value: Json) -> Any:
+        built = {}
+        for text, each in value.items():
+            name = _built(build_key, text, text)
+            if name in built:
+                raise InvalidValue("is the same key as an earlier one", [text])
+            built[name] = _built(item.build, each, text)
+        return container(built)
 
-
-def _is_untyped(schema: Json) -> bool:
-    return "type" not in schema and "anyOf" not in schema
+    return Shape(schema, build)
 
 
 def _default_of(slot: Slot, discreet: bool) -> Json:
@@ -420,16 +422,6 @@ def _default_of(slot: Slot, discreet: bool) -> Json:
         plain = to_plain(default)
     except Unencodable:
         return {}
-    parts = plain if isinstance(plain, list) else [plain]
-    if discreet and not all(_is_harmless(slot.name, part) for part in parts):
+    if discreet and not is_harmless(slot.name, plain):
         return {}
     return {} if plain is None else {"default": plain}
-
-
-def _is_harmless(name: str, value: Any) -> bool:
-    if isinstance(value, bool):
-        return True
-    is_short = isinstance(value, (int, float)) or (
-        type(value) is str and _PLAIN_WORDS.fullmatch(value)
-    )
-    return bool(is_short) and not _SECRET_NAME.search(name)

@@ -14,15 +14,18 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.record import Record
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema import callables
+from mcpgreen.schema.defaults import NO_DEFAULT, described_by, is_dependency
 from mcpgreen.schema.docstrings import Docs, read_docstring, type_from_words
 from mcpgreen.schema.encoders import Encoders
-from mcpgreen.schema.field import is_field_info
+from mcpgreen.schema.field import keywords_from
 from mcpgreen.schema.hints import UnsupportedType, resolve
-from mcpgreen.schema.records import NO_DEFAULT, Slot, with_field_info
+from mcpgreen.schema.records import Slot, with_markers
 from mcpgreen.schema.scalars import scalar_shape
 from mcpgreen.schema.shapes import Shaper
 from mcpgreen.schema.sloppy import mend
 from mcpgreen.schema.validator import InvalidValue, Validator, check_patterns, path_text, subschemas
+
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 
 
 class BadArguments(ValueError):
@@ -48,6 +51,10 @@ class Signature:
         self._other_names: dict[str, str] = {}
         self._hidden_defaults: dict[str, Callable[[Json], Any]] = {}
         self._explicit = explicit_schema is not None
+        # The parameters whose default only describes them, and so must never be passed.
+        self._described = {
+            p.name: described for p in self._parameters if (described := described_by(p.default))
+        }
         self.context_names = [p.name for p in self._parameters if self._is_a(p, context_type)]
         # An old decorator may read, or key its cache on, `args` alone.
         self._by_keyword = not callables.takes_star_args(fn) and not any(
@@ -110,18 +117,13 @@ class Signature:
         try:
             if not self._validator.accepts(arguments):
                 schema = self._validator.schema
-                arguments = {self._other_names.get(k, k): v for k, v in arguments.items()}
-                arguments = mend(arguments, schema, schema)
+                arguments = mend(self._by_listed_names(arguments), schema, schema)
                 if problems := self._validator.problems(arguments, "argument"):
                     raise BadArguments(problems)
+            if self._inferred is not None and (self._build or self._described):
+                return self._convert_explicit(arguments, self._inferred, self._build or dict)
             if self._build is None:
                 return arguments
-            if self._inferred is not None:
-                # An explicit schema has the last word, so convert only what fits the annotations.
-                mended = mend(arguments, self._inferred.schema, self._inferred.schema)
-                if not self._inferred.is_valid(mended):
-                    return arguments
-                arguments = mended
             return self._build(arguments)  # type: ignore[no-any-return]
         except InvalidValue as error:
             raise BadArguments(f"Invalid argument '{path_text(error.path)}': {error}.") from None
@@ -141,6 +143,8 @@ class Signature:
             if parameter.kind > Parameter.VAR_POSITIONAL:
                 break
             if parameter.name not in values:
+                if parameter.name in self._described:
+                    break
                 skipped.append(parameter.default)
                 continue
             if any(default is Parameter.empty for default in skipped):
@@ -152,15 +156,40 @@ class Signature:
             skipped = []
         return self._fn(*positional, **values)
 
+    def _by_listed_names(self, arguments: Json) -> Json:
+        renamed = {}
+        for name, value in arguments.items():
+            listed = self._other_names.get(name, name)
+            if listed in renamed:
+                raise InvalidValue("was sent under two of its names", [listed])
+            renamed[listed] = value
+        return renamed
+
+    def _convert_explicit(
+        self, arguments: Json, inferred: Validator, build: Callable[[Json], Json]
+    ) -> Json:
+        """Convert only what fits the annotations, since an explicit schema has the last word."""
+        mended = mend(arguments, inferred.schema, inferred.schema)
+        if inferred.is_valid(mended):
+            nulls = dict.fromkeys(arguments.keys() - mended.keys())
+            return {**build(mended), **nulls}
+        values = dict(arguments)
+        for name in self._described.keys() - arguments.keys():
+            make = self._described[name].maker()
+            if make is None:
+                raise BadArguments(f"Missing argument '{name}'.")
+            values[name] = make(values)
+        return values
+
     def _plans(self) -> tuple[Json, Json, Callable[[Any], Any] | None]:
         """Return the schema that is listed, the one that is enforced, and the conversion."""
         shaper = self._shaper()
         schema, build = self._plan(shaper)
-        if not shaper.met_raw_validator:
+        if not shaper.takes_unlisted:
             return schema, schema, build
-        # As in Pydantic, the schema shows the type, and such a validator may take more.
+        # As in Pydantic, the schema shows the type, and a validator may take more.
         shaper = self._shaper()
-        shaper.admits_raw_values = True
+        shaper.enforces = True
         return schema, *self._plan(shaper)
 
     def _shaper(self, takes_parts: bool = True) -> Shaper:
@@ -178,9 +207,10 @@ class Signature:
                 continue
             hint = self._hint(parameter)
             has_default = parameter.default is not Parameter.empty
-            if is_field_info(parameter.default) and not self._has_shape(hint):
-                slot = Slot(parameter.name, hint, self._namespace, True, parameter.default)
-                if (make := with_field_info(slot).make_default) is not None:
+            self._refuse_dependency(parameter, hint)
+            if parameter.name in self._described and not self._has_shape(hint):
+                make = self._described[parameter.name].maker()
+                if make is not None:
                     # Left out of a call, the Field itself would reach the function.
                     self._hidden_defaults[parameter.name] = make
                 has_default = make is not None
@@ -201,7 +231,7 @@ class Signature:
                 slots.append(Slot(parameter.name, hint, self._namespace, has_default, default))
                 # The shaper raises it again below, with the parameter's name.
                 with contextlib.suppress(UnsupportedType):
-                    if aliases := with_field_info(slots[-1]).aliases:
+                    if aliases := with_markers(slots[-1]).aliases:
                         self._other_names.update(dict.fromkeys(aliases[1:], aliases[0]))
         schema, build = shaper.object(slots, others)
         if others is not None and withheld:
@@ -210,6 +240,14 @@ class Signature:
         if self._hidden_defaults:
             build = partial(_with_defaults, build or dict, self._hidden_defaults)
         return shaper.complete(schema), build
+
+    def _refuse_dependency(self, parameter: Parameter, hint: Any) -> None:
+        with contextlib.suppress(UnsupportedType):
+            hint = resolve(hint, self._namespace)
+        if any(map(is_dependency, [parameter.default, *getattr(hint, "__metadata__", ())])):
+            raise UnsupportedType(
+                f"{parameter.name}: only FastAPI can fill in Depends(...). Give it with a partial"
+            )
 
     def _has_shape(self, hint: Any) -> bool:
         """Whether the whole type has a JSON form. An optional parameter is hidden if not."""
@@ -229,8 +267,10 @@ class Signature:
             return Any if documented in (None, list, tuple, dict) else documented
         if documented is int and type(parameter.default) is float:
             return typing.Union[int, float]
-        if is_field_info(parameter.default):
-            return documented or Any
+        if parameter.name in self._described:
+            keywords = keywords_from(self._described[parameter.name].extras, {})
+            # Otherwise "-5" would pass a bound that is only for numbers.
+            return documented or (typing.Union[int, float] if keywords.keys() & _BOUNDS else Any)
         guessed = _type_of_default(parameter.default)
         # The annotation that cannot be read may well allow more than its default's type.
         return documented or (Any if is_annotated and guessed is not _OPAQUE else guessed)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from typing import Any
 
 from mcpgreen.protocol.codec import Json, decode
+from mcpgreen.schema.memo import shared_memo
 from mcpgreen.schema.quick import PYTHON_TYPES, type_names
 from mcpgreen.schema.validator import Validator, subschemas
 
@@ -13,7 +15,20 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 
 
 def mend(value: Any, schema: Any, root: Json) -> Any:
-    """Return `value` with "7" as 7, 7.0 as 7, and so on, where `schema` asks for that."""
+    """Return `value` with "7" as 7, 7.0 as 7, and so on, where `schema` asks for that.
+
+    What needs no mending is returned itself, and not copied.
+    """
+    if type(value) not in (dict, list, str) or not isinstance(schema, dict) or "type" in schema:
+        return _mend(value, schema, root)
+    with shared_memo() as memo:
+        key = (mend, id(value), id(schema))
+        if key not in memo:
+            memo[key] = (value, schema, _mend(value, schema, root))
+        return memo[key][-1]
+
+
+def _mend(value: Any, schema: Any, root: Json) -> Any:
     branches = _branches(schema, root)
     if not branches or not all("type" in branch for branch in branches):
         return _mend_inside(value, branches[0], root) if len(branches) == 1 else value
@@ -26,21 +41,24 @@ def mend(value: Any, schema: Any, root: Json) -> Any:
     from referencing.exceptions import Unresolvable
 
     try:
-        return _mend_for_one_of(value, fitting, root)
+        validators = [_validator_of(branch, root) for branch in fitting]
+        # A value that fits one branch as it stands is not bent to fit another.
+        for validator in [v for v in validators if v.is_valid(value)] or validators:
+            mended = _mend_inside(value, validator.schema, root)
+            if validator.is_valid(mended):
+                return mended
     except Unresolvable:
-        # Taken out of its schema, a branch may lose what it refers to.
-        return value
-
-
-def _mend_for_one_of(value: Any, fitting: list[Json], root: Json) -> Any:
-    definitions: Json = {key: root[key] for key in ("$defs", "definitions") if key in root}
-    validators = [Validator({**branch, **definitions}) for branch in fitting]
-    # A value that fits one branch as it stands is not bent to fit another.
-    for validator in [v for v in validators if v.is_valid(value)] or validators:
-        mended = _mend_inside(value, validator.schema, root)
-        if validator.is_valid(mended):
-            return mended
+        # A part that has an `$id` is taken for the root, and may refer to what is outside it.
+        pass
     return value
+
+
+def _validator_of(branch: Json, root: Json) -> Validator:
+    with shared_memo() as memo:
+        key = (Validator, id(branch))
+        if key not in memo:
+            memo[key] = (Validator(branch, root=root),)
+        return memo[key][0]  # type: ignore[no-any-return]
 
 
 def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Json]:
@@ -110,22 +128,24 @@ def _mend_inside(value: Any, schema: Json, root: Json) -> Any:
     root = schema if "$id" in schema else root
     if type(value) is list:
         leading = schema.get("prefixItems", [])
-        return [
-            mend(item, leading[index] if index < len(leading) else schema.get("items"), root)
-            for index, item in enumerate(value)
-        ]
+        items = []
+        for index, item in enumerate(value):
+            inner = leading[index] if index < len(leading) else schema.get("items")
+            items.append(mend(item, inner, root))
+        return value if all(map(operator.is_, items, value)) else items
     if type(value) is not dict:
         return value
     properties, required = schema.get("properties", {}), schema.get("required", ())
     others = None if "patternProperties" in schema else schema.get("additionalProperties")
-    return {
-        name: mend(item, properties.get(name, others), root)
-        for name, item in value.items()
-        if item is not None
-        or name not in properties
-        or name in required
-        or _allows_null(properties[name], root)
-    }
+    members = {}
+    for name, item in value.items():
+        is_optional = name in properties and name not in required
+        if item is not None or not is_optional or _allows_null(properties[name], root):
+            members[name] = mend(item, properties.get(name, others), root)
+    is_same = len(members) == len(value) and all(
+        map(operator.is_, members.values(), value.values())
+    )
+    return value if is_same else members
 
 
 def _allows_null(schema: Any, root: Json) -> bool:

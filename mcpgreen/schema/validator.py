@@ -7,14 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Union
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.patterns import is_pythons, searcher
 from mcpgreen.schema.quick import Check, quick_check, type_names
 
-_MOST_PROBLEMS = 8
+Path = tuple[Union[str, int], ...]
+
+MOST_PROBLEMS = 8
+# The steps that are shown at each end of a long path.
+_PATH_END = 8
 _PLAIN_ARRAY = {"type", "items", "title", "description", "default"}
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "title", "description"}
 # The keywords that hold schemas by name, and those that hold one schema or a list of them.
@@ -38,10 +42,11 @@ class InvalidValue(ValueError):
 
 
 class Validator:
-    """Checks values against one schema. A `$ref` is never fetched."""
+    """Checks values against one schema, which may be a part of `root`. No `$ref` is fetched."""
 
-    def __init__(self, schema: Json, formats: bool = False) -> None:
+    def __init__(self, schema: Json, formats: bool = False, root: Json | None = None) -> None:
         self.schema = schema
+        self.root = schema if root is None else root
         self.accepts = quick_check(False if formats else schema)
         self._formats = formats
         self._authority: Any = None
@@ -55,9 +60,11 @@ class Validator:
         """Say in sentences what is wrong with `value`, calling its parts `noun`. "" if nothing."""
         if self.accepts(value):
             return ""
-        errors = islice(self._load().iter_errors(value), _MOST_PROBLEMS)
-        sentences = (s for error in errors for s in _explain(error, noun, show_values))
-        return " ".join(islice(dict.fromkeys(sentences), _MOST_PROBLEMS))
+        errors = _located(self._load().iter_errors(value), ())
+        sentences = (s for path, error in errors for s in _explain(error, path, noun, show_values))
+        # Many may be the same, as for the missing members of one object.
+        distinct = dict.fromkeys(islice(sentences, MOST_PROBLEMS**2))
+        return " ".join(islice(distinct, MOST_PROBLEMS))
 
     def check_of_parts(self, name: str) -> Check | None:
         """Return a fast check for any slice of the array `name`, if it can be checked in slices."""
@@ -76,7 +83,7 @@ class Validator:
             import_aside("jsonschema")
             from mcpgreen.schema.dialects import validator_for
 
-            self._authority = validator_for(self.schema, self._formats)
+            self._authority = validator_for(self.root, self._formats).evolve(schema=self.schema)
         return self._authority
 
 
@@ -146,7 +153,9 @@ def subschemas(node: Any) -> Iterator[Json]:
 
 
 def path_text(path: Sequence[str | int]) -> str:
-    """Write a path as `order.lines[2].price`."""
+    """Write a path as `order.lines[2].price`. A very long one loses its middle."""
+    if len(path) > 2 * _PATH_END:
+        return f"{path_text(path[:_PATH_END])}...{path_text(path[-_PATH_END:])}"
     return "".join(f"[{s}]" if isinstance(s, int) else f".{s:.60}" for s in path).removeprefix(".")
 
 
@@ -158,12 +167,24 @@ def expectation(schema: Any) -> str:
         return "one of " + ", ".join(_shown(option) for option in schema["enum"][:30])
     if "anyOf" in schema:
         return " or ".join(dict.fromkeys(map(expectation, schema["anyOf"])))
+    if "$ref" in schema and "type" not in schema:
+        return str(schema["$ref"]).rpartition("/")[2][:60].lstrip("#") or "a value"
     wanted = " or ".join(type_names(schema)) or "a value"
     return f"{wanted} ({schema['format']})" if "format" in schema else wanted
 
 
-def _explain(error: Any, noun: str, show_values: bool) -> Iterator[str]:
-    path, keyword = list(error.absolute_path), error.validator
+def _located(errors: Iterable[Any], start: Path) -> Iterator[tuple[Path, Any]]:
+    """Yield each of jsonschema's errors with its path. A `$ref` gives the errors behind it."""
+    for error in islice(errors, MOST_PROBLEMS):
+        path = (*start, *error.relative_path)
+        if hasattr(error, "behind"):
+            yield from _located(error.behind, path)
+        else:
+            yield path, error
+
+
+def _explain(error: Any, path: Path, noun: str, show_values: bool) -> Iterator[str]:
+    keyword = error.validator
     known = error.schema.get("properties", {}) if isinstance(error.schema, dict) else {}
     if keyword == "required":
         for name in error.validator_value:
@@ -174,12 +195,12 @@ def _explain(error: Any, noun: str, show_values: bool) -> Iterator[str]:
         from mcpgreen.schema.dialects import additional_names
 
         patterns = [f"a name that fits {p}" for p in error.schema.get("patternProperties", ())]
-        for name in additional_names(error.instance, error.schema)[:_MOST_PROBLEMS]:
+        for name in additional_names(error.instance, error.schema)[:MOST_PROBLEMS]:
             advice = _suggestion(name, [*known, *patterns])
             yield f"Unknown {noun} '{path_text([*path, name])}'.{advice}"
-    elif deeper := _branch_meant(error):
-        for inner in islice(deeper, _MOST_PROBLEMS):
-            yield from _explain(inner, noun, show_values)
+    elif deeper := _branch_meant(error, path):
+        for inner_path, inner in deeper:
+            yield from _explain(inner, inner_path, noun, show_values)
     else:
         if keyword in ("type", "enum", "anyOf"):
             wanted = f"expected {expectation(error.schema)}"
@@ -190,13 +211,24 @@ def _explain(error: Any, noun: str, show_values: bool) -> Iterator[str]:
         yield f"Invalid {where}: {wanted}{got}."
 
 
-def _branch_meant(error: Any) -> list[Any]:
-    """For a failed union, return the errors of the one branch that has the value's type."""
-    if error.validator != "anyOf":
+def _branch_meant(error: Any, path: Path) -> list[tuple[Path, Any]]:
+    """For a failed union, return the errors of the branch that the value was meant for, if any."""
+    if error.validator not in ("anyOf", "oneOf"):
         return []
-    wrong_type = {e.schema_path[0] for e in error.context if e.validator == "type" and not e.path}
-    errors = [e for e in error.context if e.schema_path[0] not in wrong_type]
-    return errors if len({e.schema_path[0] for e in errors}) == 1 else []
+    by_branch: dict[int, list[Any]] = {}
+    for inner in error.context:
+        by_branch.setdefault(inner.relative_schema_path[0], []).append(inner)
+    branches = [list(islice(_located(each, path), MOST_PROBLEMS)) for each in by_branch.values()]
+    branches = [b for b in branches if not any(at == path and e.validator == "type" for at, e in b)]
+    if len(branches) > 1:
+        branches = [b for b in branches if not any(_rules_out(e, at, path) for at, e in b)]
+    return branches[0] if branches else []
+
+
+def _rules_out(error: Any, at: Path, path: Path) -> bool:
+    """Whether an error shows that the object at `path` is of another kind, as a wrong tag does."""
+    is_tag = len(at) == len(path) + 1 and error.validator in ("enum", "const")
+    return is_tag or at == path
 
 
 def _suggestion(name: str, known: list[str]) -> str:

@@ -76,10 +76,12 @@ def fitting(schema):
     if "format" in schema:
         return FORMATS[schema["format"]]
     whole = st.integers(-(2**70), 2**70)
+    # A Decimal refuses a float that has more digits, since it may have been rounded.
+    short = st.floats(-1e308, 1e308).map(lambda number: float(f"{number:.15g}"))
     return {
         "string": st.text(),
         "integer": whole | st.integers(-99, 99).map(float),
-        "number": whole | st.floats(allow_nan=False, allow_infinity=False),
+        "number": whole | short,
         "boolean": st.booleans(),
         "null": st.none(),
     }[kind]

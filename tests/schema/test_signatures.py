@@ -199,11 +199,11 @@ def test_what_is_refused(annotation, given, words):
         taking(annotation).bind({"x": given})
 
 
-def test_null_means_omitted_where_there_is_a_default():
+def test_null_means_omitted_unless_the_type_allows_none():
     def function(a: int = 1, b: Optional[int] = 2, c: typing.Any = 3, *, d: Optional[int]):
         return a, b, c, d
 
-    assert call(function, a=None, b=None, c=None) == (1, 2, 3, None)
+    assert call(function, a=None, b=None, c=None) == (1, None, None, None)
     assert "required" not in Signature(function, Context).schema
 
 

@@ -101,7 +101,8 @@ class Definition(Entry):
         others = dict(invocation.arguments)
         typed, source = others.pop(argument, ""), (self._completers or {}).get(argument)
         if source is None:
-            source = self.signature.schema["properties"].get(argument, {}).get("enum", ())
+            choices = self.signature.schema["properties"].get(argument, {}).get("enum", ())
+            source = [choice for choice in choices if choice is not None]
         if not isinstance(source, Iterable):
             return source(typed, others)
         return [text for text in texts_of(source) if text.casefold().startswith(typed.casefold())]

@@ -113,7 +113,7 @@ class ResourceTemplate(_Readable):
         self._joined = {
             name: separator
             for name, separator in template.lists.items()
-            if fields.get(name, {}).get("type") == "string"
+            if fields.get(name, {}).get("type") in ("string", ["string", "null"])
         }
         for name in self._joined:
             if f"{{{name}*}}" in self.uri:
