@@ -102,6 +102,7 @@ class NestedServer(Source):
         entry.mirrors, entry.access = found.mirrors, combined(self._access, found.access)
         # The mounted server knows the limit that is right for that tool, and sets it on the call.
         entry.max_result_bytes = 0
+        entry.follows_jobs = found.follows_jobs
         return entry
 
     def _inside(self, ctx: Context, job: Callable[[], T]) -> T:

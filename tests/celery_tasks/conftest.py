@@ -1,10 +1,13 @@
 import contextlib
 import os
+import runpy
+import uuid
+import weakref
 
 import pytest
 
-from mcpgreen import Client
-from tests.celery_tasks.workers import HERE, Worker, environment
+from mcpgreen import Client, Server, Settings
+from tests.celery_tasks.workers import HERE, Worker, environment, nothing
 from tests.support import SERVE, STATELESS
 from tests.support.redis import Redis
 
@@ -29,6 +32,14 @@ class Shop:
     def serving(self, tasks, *flags, **options):
         return self.client("--celery", "shop:app", "--task", tasks, *flags, **options)
 
+    def server(self, *tasks, name="shop", **settings):
+        """Make a server in this process, for anyone."""
+        from mcpgreen.contrib import celery
+
+        server = Server(name, settings=Settings(**settings))
+        celery.expose(server, self.app, tasks, allow=lambda ctx: True)
+        return server
+
     def runs(self, mark):
         path = self.folder / "runs"
         return path.read_text().split().count(mark) if path.exists() else 0
@@ -42,14 +53,32 @@ class Shop:
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    """With a worker that runs one job at a time."""
-    from celery.app import trace
+    """With a worker that runs one job at a time. Its `app` is the same app, in this process."""
+    from celery import Celery, _state
 
-    ignores = str(int(hasattr(trace, "get_actual_ignore_result")))
+    from mcpgreen.contrib.celery.runner import can_ask_for_result
+
+    sample = Celery(set_as_current=False, fixups=[]).task(shared=False)(nothing)
+    ignores = str(int(can_ask_for_result(sample)))
     with contextlib.ExitStack() as stack:
         shop = Shop(stack, tmp_path_factory.mktemp("shop"), IGNORE=ignores)
         shop.worker("--concurrency=1")
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.delenv("DJANGO_SETTINGS_MODULE", raising=False)
+        for name, value in shop.env.items():
+            patch.setenv(name, value)
+        # Celery would give the tasks of this app to every other, and its `shared_task` too.
+        patch.setattr(_state, "_on_app_finalizers", set(_state._on_app_finalizers))
+        patch.setattr(_state, "_apps", weakref.WeakSet())
+        shop.app = runpy.run_path(str(HERE / "shop.py"), run_name="shop")["app"]
         yield shop
+
+
+@pytest.fixture
+def mark(shop):
+    mark = uuid.uuid4().hex
+    yield mark
+    shop.release(mark)
 
 
 @pytest.fixture

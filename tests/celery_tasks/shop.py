@@ -8,14 +8,18 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from celery import Celery, shared_task
-from celery.exceptions import Ignore
+from celery import Celery, chain, shared_task
+from celery.backends.redis import RedisBackend
+from celery.exceptions import Ignore, Reject
 
 app = Celery("shop", broker=os.environ["CELERY_BROKER_URL"])
 app.conf.broker_connection_retry_on_startup = True
 # Otherwise a job that ends while Redis is down has ConnectionError as its result.
 app.conf.result_backend_always_retry = True
+app.conf.worker_lost_wait = 0.1
+app.conf.task_ignore_result = os.environ.get("IGNORE") == "1"
 FOLDER = Path(os.environ["FOLDER"])
+CARD = "4111-1111"
 
 
 @dataclass
@@ -74,7 +78,7 @@ def flaky(self, failures: int):
     return self.request.retries
 
 
-@app.task(ignore_result=os.environ.get("IGNORE") == "1")
+@app.task
 def forgetful(fails: bool):
     if fails:
         raise ValueError("Out of stock.")
@@ -90,6 +94,47 @@ def refuse():
 def give_up(self):
     self.update_state(state="FAILURE", meta={"reason": "hunter2"})
     raise Ignore
+
+
+@app.task(bind=True)
+def vanish(self):
+    raise Ignore
+
+
+@app.task(bind=True)
+def statement(self, mark: str, fails: bool = False):
+    """Show a card's number in progress, and then in the result or the error."""
+    note(mark)
+    self.update_state(state="PROGRESS", meta={"current": 1, "status": f"Reading {CARD}"})
+    wait_for(mark)
+    if fails:
+        raise ValueError(f"{CARD} is blocked.")
+    return {"card": CARD, "owes": Decimal("1.10")}
+
+
+@app.task(backend=RedisBackend(app=app, url=os.environ["CELERY_BROKER_URL"][:-1] + "1"))
+def elsewhere():
+    return "from its own backend"
+
+
+@app.task(acks_late=True)
+def put_back(mark: str):
+    note(mark)
+    if (FOLDER / "runs").read_text().split().count(mark) == 1:
+        raise Reject(requeue=True)
+    return "at the second go"
+
+
+@app.task(bind=True)
+def say_retry(self):
+    self.update_state(state="RETRY", meta={"attempt": 1})
+    raise Ignore
+
+
+@app.task(bind=True)
+def hand_on(self, mark: str):
+    stored = {"ignore_result": False}
+    return self.replace(chain(hold.si(mark).set(**stored), add.si(1, 2).set(**stored)))
 
 
 @app.task

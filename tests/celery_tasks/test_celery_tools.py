@@ -1,32 +1,38 @@
 """Celery tasks as tools, run by a real worker."""
 
-import os
 import re
-import sys
-import uuid
 
 import pytest
+from celery import Celery
 
-from mcpgreen import Client, RequestCancelled, RpcError
-from tests.celery_tasks.workers import HERE
+from mcpgreen import (
+    Client,
+    ConfigError,
+    Principal,
+    RequestCancelled,
+    RequestTimeout,
+    RpcError,
+    Server,
+)
+from mcpgreen.contrib import celery
+from tests.celery_tasks.workers import HERE, nothing
 from tests.support import HANDSHAKE, PATIENCE, SERVE, STATELESS, eventually, run, write
 from tests.support.web import Site
+from tests.tasks.helping import id_in
 
 ALL = "add,ship,hold,flaky,forgetful,refuse,give_up,long_text,crash"
 
 
-@pytest.fixture(scope="module", params=[[], ["--no-patch"]], ids=["patched", "unpatched"])
+@pytest.fixture(scope="module", params=["patched", "unpatched"])
 def client(shop, request):
-    flags = ["--user-errors", "ValueError", "--max-result-bytes", "2000", *request.param]
-    with shop.serving(ALL, *flags) as client:
+    if request.param == "patched":
+        client = shop.serving(ALL, "--user-errors", "ValueError", "--max-result-bytes", "2000")
+    else:
+        server = shop.server(*ALL.split(","), max_result_bytes=2000)
+        server.user_errors(ValueError)
+        client = Client.in_process(server)
+    with client:
         yield client
-
-
-@pytest.fixture
-def mark(shop):
-    mark = uuid.uuid4().hex
-    yield mark
-    shop.release(mark)
 
 
 def call(client, tool, **arguments):
@@ -95,9 +101,9 @@ def test_a_long_result_is_cut(client):
     assert 1000 < len(call(client, "long_text", length=100_000).text) <= 2000
 
 
-def test_a_task_whose_pool_process_dies_has_failed(shop):
-    with shop.serving("crash") as client, pytest.raises(RpcError, match="has stopped"):
-        call(client, "crash")
+def test_a_task_whose_pool_process_dies_has_failed(shop, connect):
+    with pytest.raises(RpcError, match="has stopped"):
+        call(connect(shop.server("crash")), "crash")
 
 
 def test_a_cancelled_job_that_was_waiting_never_runs(shop, client, mark):
@@ -115,64 +121,95 @@ def test_a_cancelled_job_that_was_waiting_never_runs(shop, client, mark):
     assert shop.runs(f"{mark}-2") == 0
 
 
-def test_a_host_with_no_tasks_waits_with_a_tool(shop, mark):
-    with shop.serving("add,hold", "--task-wait", "2", protocol_versions=[HANDSHAKE]) as client:
-        assert call(client, "add", a=1).text == "2"
-        task_id = re.search(
-            'wait_for_task with task_id "(.+?)"', call(client, "hold", mark=mark).text
-        )
-        shop.release(mark)
-        assert call(client, "wait_for_task", task_id=task_id[1]).text == mark
+def test_a_host_with_no_tasks_gets_a_quick_result(shop, connect):
+    assert call(connect(shop.server("add"), HANDSHAKE), "add", a=1).text == "2"
 
 
-def test_with_redis_a_task_outlives_its_server(shop, mark):
+def test_a_host_with_no_tasks_waits_with_a_tool(shop, connect, mark):
+    client = connect(shop.server("hold", task_wait=0.05), HANDSHAKE)
+    task_id = id_in(call(client, "hold", mark=mark))
+    shop.release(mark)
+    eventually(lambda: call(client, "wait_for_task", task_id=task_id).text == mark)
+
+
+def test_an_inline_client_waits_for_the_job(shop, connect):
+    assert call(connect(shop.server("add", task_wait=0), inline=True), "add", a=1).text == "2"
+
+
+def test_a_host_that_cancels_its_call_revokes_the_job(shop, connect, mark):
+    client = connect(shop.server("hold", "add"), HANDSHAKE)
+    running = client.submit_tool("hold", {"mark": mark})
+    eventually(lambda: shop.runs(mark))
+    with shop.redis.client.pubsub(ignore_subscribe_messages=True) as commands:
+        commands.psubscribe("*pidbox*")
+        with pytest.raises(RequestTimeout):
+            client.call_tool("hold", {"mark": f"{mark}-2"}, timeout=0.3)
+        assert eventually(commands.get_message)
+    assert eventually(lambda: any(shop.app.control.inspect(limit=1).revoked().values()))
+    shop.release(mark)
+    assert (running.result(PATIENCE).text, call(client, "add", a=1).text) == (mark, "2")
+    assert shop.runs(f"{mark}-2") == 0
+
+
+def test_a_token_that_has_scopes_needs_the_write_scope(shop, connect, mark):
+    server = shop.server("hold")
+    shop.release(mark)
+    reader = connect(server, principal=Principal("ann", scopes=["read"]))
+    with pytest.raises(RpcError, match="write"):
+        call(reader, "hold", mark=mark)
+    for scopes in (["read", "write"], []):
+        writer = connect(server, principal=Principal("ann", scopes=scopes))
+        assert call(writer, "hold", mark=mark).text == mark
+    assert shop.runs(mark) == 2
+
+
+def test_with_redis_a_task_outlives_its_server(shop, connect, mark):
     with shop.serving("hold", "--store", shop.redis.url) as client:
-        task_id = client.submit_tool("hold", {"mark": mark}).task_id
+        task_id, name = client.submit_tool("hold", {"mark": mark}).task_id, client.server_info.name
         eventually(lambda: shop.runs(mark))
-    with shop.serving("hold", "--store", shop.redis.url) as client:
-        pending = client.task(task_id)
-        shop.release(mark)
-        assert pending.result(PATIENCE).text == mark
+    pending = connect(shop.server("hold", name=name, store=shop.redis.url)).task(task_id)
+    shop.release(mark)
+    assert pending.result(PATIENCE).text == mark
     assert shop.runs(mark) == 1
 
 
-def test_a_mounted_server_serves_its_tasks(shop, tmp_path):
-    source = """
-        import shop
-        from mcpgreen import Server
-        from mcpgreen.contrib import celery
-
-        server, inner = Server("outer"), Server("inner")
-        inner.user_errors(ValueError)
-        assert celery.expose(inner, shop.app, ["shop.add"]) == ["shop.add"]
-        celery.expose(inner, shop.app, ["refuse"])
-        server.mount(inner, prefix="in_")
-        """
-    with shop.client(f"{write(tmp_path / 'outer.py', source)}:server") as client:
-        names = {tool.name for tool in client.tools()}
-        assert names == {"in_shop.add", "in_refuse", "wait_for_task", "cancel_task"}
-        assert call(client, "in_shop.add", a=4).text == "5"
-        assert "Out of stock." in call(client, "in_refuse").text
+def test_a_mounted_server_serves_its_tasks(shop, server, connect):
+    inner = Server("inner")
+    inner.user_errors(ValueError)
+    assert celery.expose(inner, shop.app, ["shop.add"]) == ["shop.add"]
+    celery.expose(inner, shop.app, ["refuse"])
+    server.mount(inner, prefix="in_")
+    client = connect(server)
+    names = {tool.name for tool in client.tools()}
+    assert names == {"in_shop.add", "in_refuse", "wait_for_task", "cancel_task"}
+    assert call(client, "in_shop.add", a=4).text == "5"
+    assert "Out of stock." in call(client, "in_refuse").text
 
 
-def test_two_apps_of_one_name_are_refused(shop, tmp_path):
-    source = """
-        import os
-        from celery import Celery
-        from mcpgreen import Server
-        from mcpgreen.contrib import celery
+def app_with_a_task(shop, **options):
+    app = Celery("same", broker=shop.redis.url, set_as_current=False, fixups=[])
+    app.task(name="nothing", shared=False, **options)(nothing)
+    return app
 
-        def nothing():
-            pass
 
-        server = Server("both")
-        for name in ("one", "two"):
-            app = Celery("same", broker=os.environ["CELERY_BROKER_URL"])
-            app.task(name=name)(nothing)
-            celery.expose(server, app, [name])
-        """
-    done = run(*SERVE, write(tmp_path / "both.py", source), env={**os.environ, **shop.env})
-    assert "Two Celery apps are called 'same'" in done.stderr
+def test_two_apps_of_one_name_are_refused(shop, server):
+    celery.expose(server, app_with_a_task(shop), ["nothing"])
+    with pytest.raises(ConfigError, match="Two Celery apps are called 'same'"):
+        celery.expose(server, app_with_a_task(shop), ["nothing"])
+
+
+@pytest.mark.parametrize("backend", ["", "rpc://"])
+def test_an_app_with_no_backend_to_read_is_refused(shop, server, monkeypatch, backend):
+    monkeypatch.setenv("CELERY_RESULT_BACKEND", backend)
+    with pytest.raises(ConfigError, match="needs a result backend"):
+        celery.expose(server, app_with_a_task(shop), ["nothing"])
+
+
+def test_a_task_whose_result_could_not_be_asked_for_is_refused(shop, server):
+    app = app_with_a_task(shop, ignore_result=True)
+    app.conf.task_protocol = 1
+    with pytest.raises(ConfigError, match="has ignore_result"):
+        celery.expose(server, app, ["nothing"])
 
 
 def test_djangos_tasks_are_discovered(new_shop, tmp_path):
@@ -238,23 +275,12 @@ def test_over_http_only_those_allowed_may_start_a_task_or_ask_about_it(shop, sta
     assert "No such task" in call(boss, "wait_for_task", task_id=task_id).text
 
 
-@pytest.mark.parametrize(
-    ("task", "backend", "words"),
-    [
-        ("add", "", "needs a result backend"),
-        ("add", "rpc://", "needs a result backend"),
-        ("ad", None, "has no task 'ad'. It has: shop.add"),
-    ],
-)
-def test_what_cannot_work_is_said_at_start(shop, task, backend, words):
-    env = {**os.environ, **shop.env}
-    if backend is not None:
-        env["CELERY_RESULT_BACKEND"] = backend
-    done = run(*SERVE, "--celery", "shop:app", "--task", task, cwd=HERE, env=env)
-    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+def test_what_cannot_work_is_said_at_start(shop):
+    done = run(*SERVE, "--celery", "shop:app", "--task", "ad", cwd=HERE)
+    assert (done.returncode, "has no task 'ad'. It has: shop.add" in done.stderr) == (2, True)
 
 
-def test_a_failed_job_points_to_the_workers_log(shop):
-    flags = ["--celery", "shop:app", "--task", "refuse"]
-    command = [sys.executable, "-m", "mcpgreen", "call", *flags, "refuse"]
-    assert "the worker's log" in run(*command, cwd=HERE, env={**os.environ, **shop.env}).stderr
+def test_a_failed_job_points_to_the_workers_log(shop, connect, caplog):
+    assert call(connect(shop.server("refuse")), "refuse").is_error
+    job_id = re.search(r"refuse \(job (.+?)\) failed", caplog.text)[1]
+    eventually(lambda: job_id in (shop.folder / "worker.log").read_text())

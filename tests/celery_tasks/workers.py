@@ -16,9 +16,15 @@ def environment(redis, folder):
     return {**{f"CELERY_{name}": redis.url for name in names}, "FOLDER": str(folder)}
 
 
+def nothing():
+    """Make a task of it."""
+
+
 class Worker:
     def __init__(self, env, *flags, name="worker", app="shop", cwd=HERE):
-        command = [sys.executable, "-m", "celery", "-A", app, "worker", "-n", f"{name}@test"]
+        command = [sys.executable, "-m", "celery", "-A", app, "worker"]
+        if name is not None:
+            command += ["-n", f"{name}@test"]
         with open(Path(env["FOLDER"], f"{name}.log"), "a") as log:
             self.process = subprocess.Popen(
                 [*command, "--without-mingle", "--without-gossip", *flags],

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Callable
 
-from celery.app import trace
 from kombu.exceptions import EncodeError
 from kombu.serialization import dumps
 
@@ -15,7 +15,6 @@ from mcpgreen.contrib.callers import UserFrom, is_superuser
 from mcpgreen.contrib.celery.runner import CeleryRunner
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.messages import as_list
-from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.plain import to_plain
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
@@ -78,12 +77,7 @@ def _task_named(app: Any, name: str) -> Any:
 
 
 def _tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str] | None) -> Entry:
-    # Older workers store nothing for such a task, whatever its message asks.
-    if task.ignore_result and not hasattr(trace, "get_actual_ignore_result"):
-        raise ConfigError(
-            f"The task {task.name} has ignore_result, so its end would never be seen. Set "
-            "ignore_result=False on it, or upgrade Celery."
-        )
+    runner.check(task)
 
     # `run` is bound already if the task takes itself, so its signature is the caller's.
     @functools.wraps(task.run)
@@ -98,21 +92,30 @@ def _tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str] | No
         raise ConfigError(f"The task {task.name} takes a Context, which Celery cannot carry.")
 
     def run(invocation: Invocation) -> Any:
-        ctx, (args, kwargs) = invocation.context, reader.run(invocation)
+        ctx = invocation.context
         tasks = ctx.call.service.root.registry.tasks
         _same_app(tasks.runners[runner.name], runner.app)
-        if ctx.server.registry.middleware or ctx.call.service.root.registry.middleware:
-            report_once("Middleware sees a Celery task being queued, but does not see its result.")
-        job = runner.new_job(task, args, kwargs)
+        _give_back_connections()
+        if ctx.call.takes_over_job:
+            return tasks.follow_again(ctx)
+        args, kwargs = reader.run(invocation)
+        job = runner.new_job(task)
         # So that whoever asks about the task is let in as they would be now.
         ctx.call.is_guarded = ctx.is_remote
-        start = functools.partial(runner.start, job, task, args, kwargs)
-        return tasks.delegate(ctx, job, start)
+        return tasks.delegate(ctx, job, functools.partial(runner.start, job, task, args, kwargs))
 
     # What comes back has been through Celery's serializer, and need not fit the annotation.
     tool = Entry({k: v for k, v in reader.listing.items() if k != "outputSchema"}, run)
     tool.access, tool.in_frameworks = reader.access, False
+    tool.follows_jobs = True
     return tool
+
+
+def _give_back_connections() -> None:
+    """`allow` or middleware may have used Django's database, and the job may take hours."""
+    connections = sys.modules.get("mcpgreen.contrib.django.connections")
+    if connections is not None:
+        connections.give_back()
 
 
 def _sendable(value: Any, serializer: str) -> Any:

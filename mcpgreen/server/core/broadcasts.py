@@ -9,7 +9,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.core.cluster import EVERYONE, Cluster, process_id
 from mcpgreen.server.core.listeners import Listeners
-from mcpgreen.server.principal import Identity, identity_of
+from mcpgreen.server.principal import Identity, hashed, identity_of
 from mcpgreen.stores.redis import RedisStore
 from mcpgreen.stores.store import StoreUnavailable
 
@@ -28,7 +28,9 @@ def broadcast(store: RedisStore, method: str, subject: Any, principal: Any = Non
             f"{method}(to=) reaches this process alone: the principal has no subject or pk."
         )
         return
-    message = {"kind": method, "subject": subject, "to": identity, "process": process_id()}
+    # An identity may be a token, as a REST framework `Token`'s is.
+    to = None if identity is None else hashed(identity)
+    message = {"kind": method, "subject": subject, "to": to, "process": process_id()}
     try:
         store.publish([(EVERYONE, message)])
     except StoreUnavailable:

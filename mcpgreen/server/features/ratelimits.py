@@ -21,7 +21,7 @@ _lock = native.allocate_lock()
 
 def spend(entry: Entry, ctx: Context) -> None:
     """Count a use of an entry, or raise RateLimited."""
-    if not entry.counts_for_rates:
+    if not entry.counts_for_rates or ctx.call.takes_over_job:
         return
     if entry.access is not None:
         # A call that is about to be refused must not use up the limit.

@@ -185,7 +185,7 @@ class WsgiApp:
         """A WSGI server that is stopping has waited for its requests, but a task has none."""
         handler = self._handler
         host = handler and handler.capacity.host
-        has_tasks = handler is not None and handler.service.scheduler.has_tasks
+        has_tasks = handler is not None and handler.service.has_tasks
         self.close(None if has_tasks and host and host.is_stopping() else 0)
 
     def _clean_up(self, service: Service) -> None:

@@ -7,23 +7,23 @@ from collections.abc import Mapping
 from time import monotonic
 from typing import Callable
 
-from mcpgreen.errors import INVALID_PARAMS, RpcError
+from mcpgreen.errors import BUSY, INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.runtime.waiting import Event, Outcome
-from mcpgreen.server.core.failures import answer_error, shown_as
-from mcpgreen.server.core.request import Request
-from mcpgreen.server.core.service import Service
+from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import Entry
-from mcpgreen.server.features.tools import result_of
 from mcpgreen.server.principal import hashed
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.owner import owner_of
-from mcpgreen.server.tasks.runners import Job, Runner
+from mcpgreen.server.tasks.runners import Runner
+from mcpgreen.server.tasks.running import RunningTask
 from mcpgreen.stores.store import Kept, StoreUnavailable
 
 _ID = re.compile("[0-9a-f]{32}")
 _POLL_SECONDS = (0.02, 0.5)
+_RECOVERY_PAUSES = (0.02, 0.08, 0.4)
+# How long a request waits for the first news of a job that it has had taken over.
+_TAKE_OVER_SECONDS = 5.0
 
 
 class UnknownTask(RpcError):
@@ -52,15 +52,14 @@ class StoredTask:
                 tool.access.require_scopes(ctx)
 
     def bring_up_to_date(self) -> Json:
-        """Return the record, having looked whether its job has ended or its process has died."""
+        """Return the record, having looked whether its process has gone."""
         record, cluster = self.record, self._owner.cluster
         if records.has_ended(record):
             return record
         if "job" in record:
-            self._take(self._runner().look_at(record["job"], self._owner.store))
+            self._see_that_job_is_followed()
         elif cluster is not None and cluster.is_dead(record["node"]):
-            self._change(lambda record: records.failed(record, records.OWNER_STOPPED))
-            self._tell_owner()
+            self._change(lambda record: records.failed(record, records.OWNER_SILENT))
         return self.record
 
     def wait(self, seconds: float, until: Callable[[Json], object]) -> Json:
@@ -93,16 +92,32 @@ class StoredTask:
 
     def cancel(self) -> None:
         """End it, unless it has ended. Its handler stops at its next safe point."""
-        if "job" in self.record and not records.has_ended(self.bring_up_to_date()):
-            self._runner().cancel(self.record["job"], self._owner.store)
+        if "job" in self.record and not records.has_ended(self.record):
+            runner, job = self._runner(), self.record["job"]
+            if runner.look_at(job).status not in ("working", "cancelled"):
+                return
+            runner.cancel(job)
         self._change(lambda record: records.ended(record, "cancelled"))
         self._tell_owner()
 
     def _read(self) -> Json:
-        record = _ID.fullmatch(self.id) and self._owner.store.get(records.key_of(self.id))
-        if not record:
+        if not _ID.fullmatch(self.id):
             raise UnknownTask
-        return record
+        return self._owner.store.get(records.key_of(self.id)) or self._recover()
+
+    def _recover(self) -> Json:
+        """Redis may have lost the task, so ask whichever process remembers it to write it again."""
+        cluster = self._owner.cluster
+        if cluster is None:
+            raise UnknownTask
+        cluster.send_to_all("task", task=self.id)
+        for seconds in _RECOVERY_PAUSES:
+            self._ctx.call.wait(Event(), seconds)
+            if record := self._owner.store.get(records.key_of(self.id)):
+                return record
+        if cluster.is_recovering():
+            raise StoreUnavailable("has lost its data, which is being written again")
+        raise UnknownTask
 
     def _change(self, change: Callable[[Json], Json]) -> None:
         ttl = self._service.settings.task_ttl
@@ -112,8 +127,8 @@ class StoredTask:
                 return None
             return records.kept(change(stored), ttl)
 
-        if (record := self._owner.store.update(records.key_of(self.id), changed)) is None:
-            raise UnknownTask
+        while (record := self._owner.store.update(records.key_of(self.id), changed)) is None:
+            self._recover()
         self.record = record
 
     def _tell_owner(self) -> None:
@@ -136,50 +151,25 @@ class StoredTask:
             raise StoreUnavailable("has a task that this process was not set up for")
         return runner
 
-    def _take(self, job: Job) -> None:
-        """Store what a runner says of the task's job."""
-        if job.status == "completed":
-            outcome = self._outcome_of(job)
-            if isinstance(outcome, RpcError):
-                self._change(
-                    lambda r: records.failed(r, outcome.message, outcome.code, outcome.data)
-                )
-            else:
-                self._change(lambda record: records.ended(record, "completed", result=outcome))
-        elif job.status == "failed":
-            self._change(lambda record: records.failed(record, job.value))
-        elif job.status == "cancelled":
-            self._change(lambda record: records.ended(record, "cancelled"))
-        else:
-            news = records.with_progress(self.record, *job.progress)
-            if any(
-                news.get(name) != self.record.get(name) for name in ("progress", "statusMessage")
-            ):
-                self._change(lambda record: records.with_progress(record, *job.progress))
-
-    def _outcome_of(self, job: Job) -> Json | RpcError:
-        """Convert what a job returned or raised, as if its tool had done so here."""
-        name, call, error = self.record["tool"], self._ctx.call, job.error
-        service = _service_named(self.record.get("server"), self._service) or self._service
-        if error is None:
-            try:
-                return result_of(job.value, Entry({"name": name}), service)
-            except Exception as unsendable:
-                error = unsendable
-        # The traceback is in the log of whatever ran the job, under this id.
-        ours, label = call.request, f"tools/call {name} (job {self.record['job'].get('id')})"
-        request = Request(
-            ours.session, ours.route, ours.peer, ours.id, "tools/call", {"name": name}
-        )
-        outcome: Outcome[Json | RpcError] = Outcome()
-        shown = shown_as(error, request, service, label)
-        answer_error(shown, request, service, label, outcome.settle)
-        return outcome.get()
-
-
-def _service_named(name: str | None, service: Service) -> Service | None:
-    """Find the innermost server of this name, whose limits and `user_errors` apply to a job."""
-    for registry in service.registry.mounted:
-        if (found := _service_named(name, service.mounted(registry))) is not None:
-            return found
-    return service if service.registry.server.name == name else None
+    def _see_that_job_is_followed(self) -> None:
+        """Have the job looked at now, and take it over if its process has gone."""
+        node, cluster = self.record.get("node"), self._owner.cluster
+        if self._owner.wake(self.id) or cluster is None:
+            return
+        if node not in (None, cluster.node):
+            # To take over a job too soon costs only a second run of the hooks.
+            is_heard = cluster.send(node, "job", task=self.id)
+            if cluster.is_recovering() or (is_heard and not cluster.is_silent(node)):
+                return
+        # Raises if this process could not follow it.
+        self._runner()
+        task = RunningTask.take_over(self.id, self.record, self._ctx.call, self._owner)
+        with self._ctx.waiting():
+            self._ctx.call.wait(task.is_up_to_date, _TAKE_OVER_SECONDS)
+        if task.refusal is not None:
+            raise RpcError(
+                BUSY,
+                "The job has not been stopped, so do not start it again. Its result is held back "
+                f"for now, since this server answers its call with: {task.refusal:.1000}",
+            )
+        self.record = self._read()

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Callable
 
-from mcpgreen.errors import Cancelled, RpcError, ToolError
+from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.messages import parameter, present
 from mcpgreen.protocol.results import ToolResult
@@ -29,6 +29,7 @@ from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.questions.question import Question
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.asking import StoredTask, UnknownTask
+from mcpgreen.server.tasks.following import Follower
 from mcpgreen.server.tasks.owner import owner_of
 from mcpgreen.server.tasks.runners import Runner
 from mcpgreen.server.tasks.running import RunningTask
@@ -66,46 +67,31 @@ class Tasks(Extension):
 
     def adopt(self, ctx: Context) -> None:
         """Make a running call a task."""
-        call, owner = ctx.call, owner_of(ctx.call.service)
-        call.task = task = RunningTask(call, owner)
-        if not has_tasks(ctx.revision, ctx.client_capabilities):
-            task.detach_after(ctx.settings.task_wait)
-            return
-        if call.service.reactor.green and owner.store.is_shared:
-            # Redis's client needs a deep stack, which this greenlet would keep for the task's life.
-            in_background(task.detach).get()
-        else:
-            task.detach()
-        # Over HTTP another greenlet writes the answer. Let it run now, as the handler may not.
-        call.nap(Event(), 0.001)
+        _hand_over(ctx, RunningTask.begin(ctx.call, owner_of(ctx.call.service)))
+        ctx.call.check()
 
-    def delegate(self, ctx: Context, job: Json, start: Callable[[Any], Any]) -> Any:
-        """Answer a call with a task whose work is the job of one of the `runners`.
+    def delegate(self, ctx: Context, job: Json, start: Callable[[], Any]) -> Any:
+        """Make a call a task, whose work is a job of one of the `runners`, and return its result.
 
-        `start(store)` starts the job, once the task is stored. Returns what the tool should.
+        `start()` queues the job. The client is given the task's id only after that.
         """
-        call, task_id = ctx.call, records.new_id()
-        store, ttl = owner_of(call.service).store, ctx.settings.task_ttl
-        record = records.new_record(call, job=job, server=ctx.server.name)
-        store.put(records.key_of(task_id), records.kept(record, ttl))
-        start(store)
-        if has_tasks(ctx.revision, ctx.client_capabilities) and not call.is_inline:
-            call.answer({**records.on_the_wire(task_id, record, ttl), "resultType": "task"})
-            return None
-        task = None
-        try:
-            task = StoredTask(task_id, ctx, self.runners)
-            record = task.wait(ctx.settings.task_wait, lambda record: False)
-        except RpcError:
-            # The job has started, so the caller must have its id whatever else is wrong.
-            pass
-        except Cancelled:
-            # At shutdown the job goes on, but a client that cancels wants it stopped.
-            if task is not None and not call.service.scheduler.closing:
-                with contextlib.suppress(RpcError):
-                    task.cancel()
-            raise
-        return _as_a_result(task_id, record)
+        call = ctx.call
+        call.check()
+        if call.is_inline:
+            start()
+        elif call.task is not None:
+            call.task.note_job(job)
+            start()
+        else:
+            _hand_over(ctx, _begin_job(ctx, job, start))
+        return Follower(ctx, self.runners[job["runner"]], job).result()
+
+    def follow_again(self, ctx: Context) -> Any:
+        """Return the result of the job that a call `takes_over_job` for."""
+        task = ctx.call.task
+        job = task.record["job"]
+        task.note_job(job)
+        return Follower(ctx, self.runners[job["runner"]], job).result()
 
     def _found(self, params: Json, ctx: Context) -> StoredTask:
         if not ctx.revision.stateless:
@@ -182,6 +168,35 @@ class TaskTools(Source):
             return StoredTask(task_id.strip(), ctx, self._tasks.runners)
         except UnknownTask as error:
             raise ToolError(error.message) from None
+
+
+def _begin_job(ctx: Context, job: Json, start: Callable[[], Any]) -> RunningTask:
+    task = RunningTask.begin(ctx.call, owner_of(ctx.call.service))
+    try:
+        task.note_job(job)
+        # First, so that a client that is refused a task knows that nothing was queued.
+        task.store()
+        start()
+    except BaseException:
+        task.handler_ended()
+        ctx.call.task = None
+        raise
+    return task
+
+
+def _hand_over(ctx: Context, task: RunningTask) -> None:
+    """Give the client the task's id: at once, or after `task_wait` if it has no tasks."""
+    call = ctx.call
+    if not has_tasks(ctx.revision, ctx.client_capabilities):
+        task.detach_after(ctx.settings.task_wait)
+        return
+    if call.service.reactor.green and owner_of(call.service).store.is_shared:
+        # Redis's client needs a deep stack, which this greenlet would keep for the task's life.
+        in_background(task.detach).get()
+    else:
+        task.detach()
+    # Over HTTP another greenlet writes the answer. Let it run now, as the handler may not.
+    Event().wait(0.001)
 
 
 def _as_a_result(task_id: str, record: Json) -> ToolResult:

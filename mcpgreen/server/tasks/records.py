@@ -17,8 +17,12 @@ from mcpgreen.stores.store import Kept
 
 # How long a task that nobody writes to is kept, beyond `task_ttl`. Its owner writes each hour.
 _UNTOUCHED_SECONDS = 7 * 24 * 3600.0
-_WHILE_WORKING = ("statusMessage", "progress", "inputRequests", "inputResponses")
+_WHILE_WORKING = ("statusMessage", "progress", "inputRequests", "inputResponses", "request")
 _POLL_SECONDS = (0.05, 2.0)
+OWNER_SILENT = (
+    "The process that ran this task has stopped answering. The outcome is unknown: all or part of "
+    "the work may have been done, and it may still run."
+)
 OWNER_STOPPED = "The process that ran this task has stopped. Part of the work may have been done."
 
 
@@ -32,7 +36,7 @@ def key_of(task_id: str) -> str:
     return f"task:{task_id}"
 
 
-def new_record(call: Call, **owner: Any) -> Json:
+def new_record(call: Call, node: str) -> Json:
     """Describe a task that a call is about to become."""
     now = time.time()
     return present(
@@ -43,7 +47,7 @@ def new_record(call: Call, **owner: Any) -> Json:
         guarded=call.is_guarded or None,
         createdAt=now,
         updatedAt=now,
-        **owner,
+        node=node,
     )
 
 
@@ -75,11 +79,17 @@ def with_progress(record: Json, done: Any, total: Any, message: str | None) -> J
     return {**rest, **present(progress=progress, statusMessage=words), "updatedAt": time.time()}
 
 
+def has_progress(record: Json, done: Any, total: Any, message: str | None) -> bool:
+    """Whether a task already says all that this report does."""
+    reported = with_progress(record, done, total, message)
+    return all(reported.get(name) == record.get(name) for name in ("progress", "statusMessage"))
+
+
 def kept(record: Json, ttl: float) -> Kept:
     """Say how long to keep a task."""
     if has_ended(record):
         return Kept(record, ttl)
-    return Kept(record, ttl + _UNTOUCHED_SECONDS, is_in_use="job" not in record)
+    return Kept(record, ttl + _UNTOUCHED_SECONDS, is_in_use=True)
 
 
 def open_questions(record: Json) -> Json:

@@ -5,12 +5,15 @@ stored, its request is answered with its id, and it is *detached*. For a client 
 is at once, and for any other after `task_wait`. From then on it stands in for the call's session
 and route, and so is given the call's answer.
 
-Any thread may call any method. Only `detach` and `ask` wait.
+A task whose work is another system's job can be *let go*, and *taken over* by another process.
+
+Any thread may call any method. Only `store`, `detach`, `ask`, `pause` and `handler_ended` wait.
 """
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -19,7 +22,8 @@ from typing import TYPE_CHECKING, Any
 
 from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json, decode
-from mcpgreen.protocol.messages import META_SERVER_INFO, object_at, value_at
+from mcpgreen.protocol.messages import META_SERVER_INFO, object_at, present, value_at
+from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
@@ -27,6 +31,7 @@ from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
+from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.server.tasks import records
 from mcpgreen.stores.store import Kept, StoreUnavailable
@@ -39,9 +44,14 @@ _MAX_MESSAGE_LENGTH = 1000
 
 
 class RunningTask:
-    """Make it on the call's own greenlet or thread."""
+    """Make it with `begin` or `take_over`."""
 
     is_detached = False
+    # After `take_over`: what the call was answered, if that came before it reached the job.
+    refusal: str | None = None
+    _follows_job = False
+    # The record as `store` wrote it.
+    _stored: Json | None = None
 
     def __init__(self, call: Call, owner: TaskOwner) -> None:
         self.id = records.new_id()
@@ -51,10 +61,47 @@ class RunningTask:
         self._call, self._owner, self._service = call, owner, call.service.root
         self._asking = self._asked = 0
         self._answers: Json = {}
-        self._answered = Event()
+        self._answered, self._woken = Event(), Event()
         self._timer: Timer | None = None
         self._next_report_at = 0.0
         self._thread: contextlib.ExitStack | None = None
+        # After `take_over`: set once the job is seen to be working, or the store has its end.
+        self.is_up_to_date = Event()
+
+    @classmethod
+    def begin(cls, call: Call, owner: TaskOwner) -> RunningTask:
+        """Give a running call its task. Call it on the call's own greenlet or thread."""
+        task = call.task = cls(call, owner)
+        task._leave_the_pool()
+        return task
+
+    @classmethod
+    def take_over(cls, task_id: str, record: Json, asker: Call, owner: TaskOwner) -> RunningTask:
+        """Make a job's call again, for the caller who asks about it, so that it passes the hooks.
+
+        Returns the task that this process then has under that id. Raises RpcError if it is busy.
+        """
+        service, theirs = asker.service.root, asker.request
+        # A record of an earlier release has only the tool's name.
+        sent = record.get("request", {"name": record["tool"]})
+        params = {**copy.deepcopy(sent), "_meta": theirs.meta}
+        route = _Nowhere(theirs.route.caller)
+        request = Request(theirs.session, route, theirs.peer, theirs.id, "tools/call", params)
+        call = Call(service, request, service.registry.methods["tools/call"])
+        task = cls(call, owner)
+        task.id, task.record, task.is_detached = task_id, {**record, "node": owner.node}, True
+        call.task, call.takes_over_job = task, True
+        receiver: Any = _Receiver(task, request)
+        request.session = receiver
+        admitted = owner.admit(task)
+        if admitted is not task:
+            return admitted
+        if service.scheduler.closing or not service.scheduler.submit(call, skip_queue=True):
+            owner.forget(task)
+            raise too_busy()
+        return task
+
+    def _leave_the_pool(self) -> None:
         # On a thread, a long task must not keep the pool from the requests that ask about it.
         if not self._service.reactor.green:
             # There may be `max_parked` tasks, and as many calls that wait for answers.
@@ -62,16 +109,43 @@ class RunningTask:
             self._thread = contextlib.ExitStack()
             self._thread.enter_context(self._service.scheduler.pool.not_counting_this_thread(most))
 
-    def detach(self) -> None:
-        """Store the task and give the client its id. Raises RpcError if it cannot be stored."""
-        call, ttl = self._call, self._service.settings.task_ttl
+    def note_job(self, job: Json) -> None:
+        """Note the job that does the work, and what another process would need to follow it."""
+        call = self._call
+        with self.lock:
+            self._follows_job = True
+            if not call.takes_over_job and not records.has_ended(self.record):
+                self.record = {**self.record, **present(job=job, request=call.sent)}
+        if call.takes_over_job:
+            self._service.scheduler.release(call, goes_on=True)
+        if self.is_detached:
+            self._owner.save_soon(self)
+
+    def store(self) -> None:
+        """Count the task and write it, unless that is done. Raises RpcError if it cannot be."""
+        if self._stored is not None:
+            return
         self._owner.admit(self)
-        stored = self.record
+        record, ttl = self.record, self._service.settings.task_ttl
         try:
-            self._owner.store.put(records.key_of(self.id), records.kept(stored, ttl))
+            self._owner.store.put(records.key_of(self.id), records.kept(record, ttl))
         except BaseException:
             self._owner.forget(self)
             raise
+        self._stored = record
+
+    def _discard(self) -> None:
+        """Undo `store`, since nobody has been given the id."""
+        if self._stored is not None:
+            self._stored = None
+            with contextlib.suppress(StoreUnavailable):
+                self._owner.store.put(records.key_of(self.id), Kept(self.record, 0))
+            self._owner.forget(self)
+
+    def detach(self) -> None:
+        """Store the task and give the client its id. Raises RpcError if it cannot be stored."""
+        call, ttl = self._call, self._service.settings.task_ttl
+        self.store()
         with self.lock:
             request, peer = call.request, call.request.peer
             is_in_time = call.is_owed and not (self._asking or call.cancelled)
@@ -88,15 +162,12 @@ class RunningTask:
                 call.go_on_for(_Receiver(self, request), _Nowhere(request.route.caller))
                 self.is_detached = True
                 self._stop_timer()
-        if is_in_time:
-            self._service.scheduler.release(call, goes_on=True)
-            if self.record is not stored:
-                self._owner.save_soon(self)
+        if not is_in_time:
+            self._discard()
             return
-        # Nobody has been given the id.
-        with contextlib.suppress(StoreUnavailable):
-            self._owner.store.put(records.key_of(self.id), Kept(self.record, 0))
-        self._owner.forget(self)
+        self._service.scheduler.release(call, goes_on=True)
+        if self.record is not self._stored:
+            self._owner.save_soon(self)
 
     def detach_after(self, seconds: float) -> None:
         """Do `detach` later, unless the call ends first."""
@@ -114,10 +185,12 @@ class RunningTask:
             self._stop_timer()
         if self._thread is not None:
             self._thread.close()
+        if not self.is_detached:
+            self._discard()
 
-    def report_progress(self, done: float, total: float | None, message: str | None) -> None:
+    def report_progress(self, done: float | None, total: float | None, message: str | None) -> None:
         """Note a report. It is stored at most once in `progress_interval`."""
-        if not math.isfinite(done):
+        if done is not None and not math.isfinite(done):
             return
         total = total if total is not None and math.isfinite(total) else None
         with self.lock:
@@ -175,17 +248,33 @@ class RunningTask:
             self._owner.save_soon(self)
         return answers
 
+    def pause(self, seconds: float) -> None:
+        """Wait between two looks at the job. `wake` cuts that short."""
+        self.is_up_to_date.set()
+        scheduler = self._service.scheduler
+        self._call.nap(self._woken, seconds, lambda: scheduler.closing and self.is_detached)
+        self._woken.clear()
+
     def wake(self) -> None:
-        """Have a handler that waits for an answer look again."""
+        """Have a handler that waits for an answer or a job look again."""
+        self._woken.set()
         self._answered.nudge()
 
     def end(self, frame: bytes | None) -> None:
         """Take the call's answer, or None if it was cancelled."""
         answer = decode(frame) if frame else {}
+        words = _words_of(answer) if "error" in answer else ""
+        is_shutdown = self._service.scheduler.closing and words.startswith(shutting_down().message)
         with self.lock:
-            if "error" in answer:
+            if self._call.takes_over_job and not self._follows_job:
+                # It is the hooks' answer, and says nothing of the job.
+                self.refusal = _words_of(answer)
+                self._let_go()
+            elif is_shutdown and "job" in self.record:
+                self._let_go()
+            elif "error" in answer:
                 error = answer["error"]
-                if error["message"] == shutting_down().message:
+                if is_shutdown:
                     # Whoever reads this asks another process, and must not take it for a refusal.
                     error["message"] = records.OWNER_STOPPED
                 self.record = records.failed(
@@ -221,10 +310,18 @@ class RunningTask:
             if records.has_ended(stored):
                 self.record = stored
         self._answered.nudge()
-        if records.has_ended(stored):
+        if records.has_ended(stored) or "node" not in stored:
             self._owner.forget(self)
-            if self._call.is_owed:
-                self._call.stop()
+            self.is_up_to_date.set()
+        # Another process that has not heard from this one fails the task, and must not stop it.
+        was_a_guess = stored.get("statusMessage") == records.OWNER_SILENT
+        if records.has_ended(stored) and self._call.is_owed and not was_a_guess:
+            self._call.stop()
+
+    def _let_go(self) -> None:
+        """Leave the job for whichever process is next asked about it. The caller holds `lock`."""
+        if not records.has_ended(self.record):
+            self.record = present(**{**self.record, "node": None, "inputRequests": None})
 
     def _set_questions(self, questions: Json) -> None:
         if not records.has_ended(self.record):
@@ -274,6 +371,13 @@ class _Receiver:
 
     def answer(self, request: Request, frame: bytes | None, error_code: int) -> None:
         self._task.end(frame)
+
+
+def _words_of(answer: Json) -> str:
+    """Return the text of a response, be it an error or a tool's result."""
+    if "error" in answer:
+        return str(answer["error"]["message"])
+    return ToolResult.wrap({"content": [], **answer.get("result", {})}).text
 
 
 def _stored(result: Json) -> Json:
