@@ -14,6 +14,7 @@ from mcpgreen.cli.serveflags import with_flags
 from mcpgreen.cli.usage import UsageError, as_usage_error, split_names
 from mcpgreen.errors import ConfigError, MissingExtra
 from mcpgreen.runtime import children, fork, started
+from mcpgreen.runtime.databases.ledger import watch_databases
 from mcpgreen.runtime.diagnostics import report, write_to_stderr
 from mcpgreen.serving.server import Server
 
@@ -70,6 +71,8 @@ def _load(args: Namespace) -> Server:
     targets.prepare_path(args.target or "")
     # Old scripts read their arguments as they are imported.
     sys.argv = [args.target or sys.argv[0]]
+    # Before the target is imported, to see whether a transaction that it leaves open has written.
+    watch_databases()
     server = _build(args)
     server.registry.load_again = partial(_build, args)
     with as_usage_error(ConfigError):

@@ -34,6 +34,8 @@ class Scope:
     redirections: tuple[Any, ...] = ()
     # The child processes that it has started on a thread, and still holds.
     children: Iterable[Any] = ()
+    # The greenlet that runs its handler, while one does.
+    greenlet: Any = None
     _awaited: list[Event] | None = None
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -14,10 +15,12 @@ from urllib.parse import quote
 import flask
 from werkzeug.datastructures import Headers
 from werkzeug.exceptions import HTTPException
+from werkzeug.wrappers import Response
 
+from mcpgreen.contrib.flask.teardown import teardown_hooks
 from mcpgreen.contrib.wrappers import layers_of
 from mcpgreen.schema.responses import WebResult
-from mcpgreen.server.core.frameworks import Framework
+from mcpgreen.server.core.frameworks import Framework, as_json, expect_commits
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -31,6 +34,7 @@ __all__ = ["expose_api", "install"]
 _URL_VARIABLE = re.compile(r"<(?:[^<>]*:)?(\w+)>")
 # Marks what is made here, such as a request in its environ.
 _OURS = "mcpgreen.call"
+_AWAITS_HOOKS = "mcpgreen.awaits_hooks"
 
 
 def install(server: Server, app: Any) -> None:
@@ -93,26 +97,43 @@ class _Flask(Framework):
             yield
             return
         rule = self._rule_of(function)
-        with self._request(rule, arguments):
+        with self._request(rule, arguments, teardown_hooks(self.app)):
             if rule is not None:
+                flask.request.environ[_AWAITS_HOOKS] = True
                 self._prepare_for_view()
             yield
+            if rule is None:
+                # On the web the view that called it would commit, or else an `after_request` hook.
+                expect_commits()
 
     def adapt_result(self, function: Callable[..., Any], value: Any) -> Any:
-        is_for_the_web = _has_status_or_headers(value) or isinstance(value, Iterator)
-        if not is_for_the_web or self._rule_of(function) is None:
+        if self._rule_of(function) is None:
             return value
-        return self._web_result(value)
+        if _has_status_or_headers(value) or isinstance(value, (Iterator, Response)):
+            return self._web_result(value)
+        if not _awaits_hooks():
+            return value
+        if isinstance(value, (dict, list)):
+            result = self._web_result(value)
+            return result if isinstance(result.body, Response) else result.body
+        # Flask could make no response of any other value, so the hooks get an empty one.
+        text = value if isinstance(value, (str, bytes)) else ""
+        result = self._web_result(text)
+        return value if _holds(result, text) else result
 
     def explain_error(self, error: Exception) -> WebResult | None:
         if isinstance(error, _Refused):
             return error.answer
-        with contextlib.nullcontext() if _in_our_request() else self._request(None, {}):
+        # No function has run, so there is nothing for a `teardown_request` hook to release.
+        with contextlib.nullcontext() if _in_our_request() else self._request(None, {}, []):
             return self._handle(error)
 
     @contextlib.contextmanager
-    def _request(self, rule: Any, arguments: dict[str, Any]) -> Iterator[None]:
-        """Enter the context of a GET request for a view's rule or, given None, for no page."""
+    def _request(self, rule: Any, arguments: dict[str, Any], teardown: list[Any]) -> Iterator[None]:
+        """Enter the context of a GET request for a view's rule or, given None, for no page.
+
+        The latter ends with the hooks in `teardown`, in place of the app's.
+        """
         path, config = "/", self.app.config
         if rule is not None:
             path = _URL_VARIABLE.sub(lambda m: quote(str(arguments.get(m[1], "-"))), rule.rule)
@@ -126,9 +147,8 @@ class _Flask(Framework):
                 request.url_rule, request.routing_exception = rule, None
                 request.view_args = rule and {name: arguments.get(name) for name in rule.arguments}
             if rule is None:
-                # No `before_request` hook runs, so no `teardown_request` hook has work to undo.
                 context.app = copy.copy(self.app)
-                context.app.teardown_request_funcs = {}
+                context.app.teardown_request_funcs = {None: teardown}
             yield
 
     def _prepare_for_view(self) -> None:
@@ -156,25 +176,47 @@ class _Flask(Framework):
                 raise
             answer = error
         if not isinstance(answer, HTTPException):
-            return None if answer is error else self._web_result(answer)
+            return None if answer is error else self._web_result(answer, is_for_an_error=True)
         if answer.response is not None or answer.code is None or answer.code < 400:
-            return self._web_result(answer.get_response())
+            return self._web_result(answer.get_response(), is_for_an_error=True)
         # In debug mode, Flask has asked for the missing key to be named.
         vars(answer).pop("show_exception", None)
         description = answer.description
-        if description is not None and not isinstance(description, str):
-            return WebResult(description, answer.code)
-        return WebResult(
-            f"{answer.code} {answer.name}: {description or ''}".rstrip(": "), answer.code
-        )
+        if description is None or isinstance(description, str):
+            description = f"{answer.code} {answer.name}: {description or ''}".rstrip(": ")
+        shown = WebResult(description, answer.code)
+        return self._after_request(shown, answer.get_response(), is_for_an_error=True)
 
-    def _web_result(self, value: Any) -> WebResult:
+    def _web_result(self, value: Any, is_for_an_error: bool = False) -> WebResult:
         body, *rest = value if type(value) is tuple else (value,)
         # Flask's own JSON would give away every field of a dataclass, a model's included.
         is_data = isinstance(body, (dict, list))
         response = self.app.make_response((("", *rest) if rest else "") if is_data else value)
+        if is_data and _awaits_hooks():
+            # What is lazy is read now, before a hook commits or closes what it reads from.
+            body = as_json(body)
+            response.set_data(json.dumps(body))
+            response.mimetype = "application/json"
         is_redirect = 300 <= response.status_code < 400
-        return WebResult(body if is_data and not is_redirect else response, response.status_code)
+        result = WebResult(body if is_data and not is_redirect else response, response.status_code)
+        return self._after_request(result, response, is_for_an_error)
+
+    def _after_request(self, result: WebResult, response: Any, is_for_an_error: bool) -> WebResult:
+        """Run the `after_request` hooks on the response that stands for `result`.
+
+        Returns `result`, unless they have changed the status or the body.
+        """
+        if not _awaits_hooks():
+            return result
+        flask.request.environ[_AWAITS_HOOKS] = False
+        if result.status >= 500 and is_for_an_error:
+            # A hook that commits whatever the status would keep half of a crashed view's work.
+            return result
+        body = list(response.response) if response.is_sequence else response.response
+        processed = self.app.process_response(response)
+        if processed.status_code == result.status and processed.response == body:
+            return result
+        return WebResult(processed, processed.status_code)
 
     def _rule_of(self, function: Any) -> Any:
         """Return the URL rule of a function that is one of the app's views, or None."""
@@ -192,6 +234,19 @@ class _Flask(Framework):
 
 def _in_our_request() -> bool:
     return flask.has_request_context() and _OURS in flask.request.environ
+
+
+def _awaits_hooks() -> bool:
+    """Whether this is a view's request, whose `after_request` hooks have yet to run."""
+    return flask.has_request_context() and bool(flask.request.environ.get(_AWAITS_HOOKS))
+
+
+def _holds(result: WebResult, text: str | bytes) -> bool:
+    """Whether a result is a plain success whose response has this body."""
+    response = result.body
+    if result.status != 200 or not response.is_sequence:
+        return False
+    return bool(response.get_data(as_text=isinstance(text, str)) == text)
 
 
 def _keep_urls_absolute(app: Any) -> None:

@@ -24,9 +24,11 @@ from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import error_frame, is_id, result_frame
 from mcpgreen.rpc.extension import ExtensionRequest, run_chain
 from mcpgreen.rpc.route import Route
+from mcpgreen.runtime.databases.ledger import Ledger, ledger_of, run_with_ledger
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.scope import Scope, current_scope
 from mcpgreen.runtime.waiting import FOREVER, Outcome
+from mcpgreen.server.behalf import key_of_caller
 from mcpgreen.server.core.failures import answer_error, failure, internal_error, shown_as
 from mcpgreen.server.core.methods import Handler, Method, as_result
 from mcpgreen.server.core.progress import Progress
@@ -49,11 +51,17 @@ class Call(Scope):
     result_limit = 0
     # The limit for a tool that has none, which `run_tool` sets.
     usual_result_bytes = 0
-    # The context variables that middleware has set, noted only if the call may go to a worker.
-    set_by_middleware: frozenset[str] = frozenset()
+    is_in_a_worker = False
+    # The variables that its middleware and extensions have set. See `hookstate.py`.
+    set_by_hooks: set[Any] | None = None
+    # What it holds in database libraries, once it holds anything.
+    ledger: Ledger | None = None
+    # A sentence for the client, should the call fail.
+    error_note = ""
+    # What the client is told may yet happen to a call that has timed out.
+    after_timeout = MAY_STILL_FINISH
     # What each `allow` function has returned. Forgotten when an extension may have changed params.
     verdicts: dict[Any, Any] | None = None
-    greenlet: Any = None
     deadline: float | None = None
     # In the stateless era, the record of its questions and their answers.
     retries: Any = None
@@ -111,6 +119,11 @@ class Call(Scope):
         """Whether its handler is in a shield. That around a failure's report does not count."""
         return self.shields > 0 and not self._is_reporting
 
+    @property
+    def caller_key(self) -> str:
+        """What stands for its caller, whose calls alone may share a thread or a connection."""
+        return key_of_caller(self.request.route.caller, self.service)
+
     def trace_context(self) -> dict[str, str]:
         return trace_fields(self.request.params, self.request.route.caller)
 
@@ -130,6 +143,12 @@ class Call(Scope):
                     result = self._handle(method)
                 else:
                     result = method.handler(self.request.params, registry.make_context(self))
+            except BaseException:
+                ledger_of(self).settle(succeeded=False)
+                raise
+            else:
+                if self.ledger is not None or "isError" in result:
+                    ledger_of(self).settle(self.is_success(result))
             finally:
                 if self._clean_ups:
                     self._clean_up()
@@ -173,8 +192,13 @@ class Call(Scope):
             return handler(params, context)
 
         request.params = params
-        result = run_chain(chain, ExtensionRequest(request.method, params, context), handle)
-        return as_result(result, self.service.encoders) if chain else result
+        if not chain:
+            return handle(params)
+        from mcpgreen.server.core.hookstate import noting_changes
+
+        asked = ExtensionRequest(request.method, params, context)
+        result = run_chain(chain, asked, noting_changes(self, handle))
+        return as_result(result, self.service.encoders)
 
     def pass_to(self, service: Service, params: Json, method: str | None = None) -> Json:
         """Have a mounted server handle this request, with other params or as another method."""
@@ -201,15 +225,38 @@ class Call(Scope):
         if not (options.thread and service.reactor.green) or self.is_inline:
             return job()
 
+        values = {}
+        if self.set_by_hooks:
+            from mcpgreen.server.core.hookstate import values_set_by_hooks
+
+            values = values_set_by_hooks(self)
+
         def on_thread() -> T:
             self.check()
-            return self._around_again(service, job)
+            return run_with_ledger(partial(self.around_again, values, job), self)
 
         self.interrupt = False
         context = copy_context()
         outcome: Outcome[T] = Outcome()
-        service.scheduler.pool.submit(lambda: context.run(outcome.capture, on_thread))
+        run = partial(context.run, outcome.capture, on_thread)
+        service.scheduler.pool.submit(run, owner=self.caller_key)
         return outcome.get()
+
+    def around_again(self, values: dict[Any, Any], job: Callable[[], T]) -> T:
+        """On a thread or in a worker, run `job` inside the `around` hooks of each server.
+
+        Inside each server's hooks it has the `values` that middleware and extensions have set.
+        """
+        job = partial(self.inside, self.service, job)
+        service: Service | None = self.service
+        while service is not None:
+            if values:
+                from mcpgreen.server.core.hookstate import run_having
+
+                job = partial(run_having, values, job)
+            job = partial(self.inside, service, partial(service.around, job))
+            service = service.parent
+        return job()
 
     def untimed(self, job: Callable[[], T]) -> T:
         """Run `job` without counting its time towards the call's `timeout`."""
@@ -260,6 +307,11 @@ class Call(Scope):
             self.time_out()
         return self.cancelled
 
+    def is_success(self, result: Any) -> bool:
+        """Whether a handler's result is no error, and is still wanted."""
+        is_error = self.request.method == "tools/call" and result.get("isError")
+        return not (self.is_too_late() or is_error)
+
     def explain_now(self, error: BaseException) -> None:
         """Work out what the client will see of `error`, should no hook catch it."""
         self.explain_as(error, shown_as(error, self.request, self.service, self.label))
@@ -278,7 +330,7 @@ class Call(Scope):
         """End a call that is past its deadline, from any thread."""
         self.deadline = None
         answer = failure(
-            self.request, f"Timed out after {self._time_limit:g} s. {MAY_STILL_FINISH}"
+            self.request, f"Timed out after {self._time_limit:g} s. {self.after_timeout}"
         )
         self.timeout_answer = self.timeout_answer or answer
         self.stop(self.timeout_answer)
@@ -325,6 +377,9 @@ class Call(Scope):
             frame, code = error_frame(request.id, outcome), outcome.code
         elif outcome is not None:
             if outcome.get("isError") and is_the_tools:
+                if self.error_note:
+                    note = {"type": "text", "text": self.error_note}
+                    outcome = {**outcome, "content": [*outcome.get("content", ()), note]}
                 if self.output is not None:
                     outcome = self.output.added_to(outcome)
                 if self.result_limit:
@@ -384,11 +439,6 @@ class Call(Scope):
         progress = self._progress = self._progress or Progress(self.request, reactor, interval)
         if self._owed:
             progress.report(done, total, message)
-
-    def _around_again(self, service: Service, job: Callable[[], T]) -> T:
-        """On a thread, enter the `around` hooks of a server and of those that it is mounted on."""
-        inner = partial(self.inside, service, partial(service.around, job))
-        return inner() if service.parent is None else self._around_again(service.parent, inner)
 
     def _clean_up(self) -> None:
         with contextlib.ExitStack() as stack:

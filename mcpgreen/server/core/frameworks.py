@@ -7,6 +7,10 @@ from collections.abc import Sequence
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.runtime.databases.ledger import current_ledger
+from mcpgreen.runtime.scope import current_scope
+from mcpgreen.schema.encoders import with_encoders
+from mcpgreen.schema.plain import to_plain
 from mcpgreen.schema.responses import WebResult
 
 
@@ -42,6 +46,18 @@ class Framework:
         return None
 
 
+def as_json(value: Any) -> Any:
+    """Return a value as plain data, converted as the running call's result would be."""
+    call: Any = current_scope.get()
+    return with_encoders(call.service.encoders, to_plain, value)
+
+
+def expect_commits() -> None:
+    """Fail the running call if its uncommitted writes are dropped, as by a framework's teardown."""
+    if (ledger := current_ledger()) is not None:
+        ledger.expect_commits()
+
+
 class _NoSuccess(Exception):
     """The function returned, but its result is an error or is no longer wanted."""
 
@@ -69,6 +85,6 @@ def run_in_frameworks(
             # `around` hooks still get the original exception.
             call.explain_now(error)
             raise
-        if call.is_too_late() or (result.get("isError") and call.request.method == "tools/call"):
+        if not call.is_success(result):
             raise _NoSuccess
     return result

@@ -135,9 +135,9 @@ class CallRecord:
         for read in registry.record_readers:
             try:
                 # The `around` hooks let a user's `on_call` use the site's database.
-                if registry.arounds and read in registry.call_hooks:
+                if read in registry.call_hooks:
                     with on_behalf_of(key_of_caller(self.caller, service)):
-                        service.around(partial(read, self))
+                        service.run_outside_a_call(partial(read, self))
                 else:
                     read(self)
             except BaseException as error:

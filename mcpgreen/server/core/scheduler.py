@@ -141,8 +141,10 @@ class Scheduler:
         reactor = self._reactor
         if not reactor.green:
             context = self.context.copy()
-            start = reactor.offload if skip_queue else self.pool.submit
-            start(lambda: context.run(job.run))
+            if skip_queue:
+                reactor.offload(lambda: context.run(job.run))
+            else:
+                self.pool.submit(lambda: context.run(job.run), owner=getattr(job, "caller_key", ""))
         elif getcurrent() is not reactor.hub:
             reactor.call_soon(self._start, job)
         else:

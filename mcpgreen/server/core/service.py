@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from mcpgreen.protocol.messages import META_SERVER_INFO
 from mcpgreen.protocol.revisions import Versions
+from mcpgreen.runtime.databases.ledger import run_with_ledger, watch_databases
 from mcpgreen.runtime.diagnostics import REFERENCE, report, report_exception
 from mcpgreen.runtime.patching.mend import mend
 from mcpgreen.runtime.reactor import Reactor
@@ -92,6 +93,7 @@ class Service:
         """
         mend()
         make_redirections_local()
+        watch_databases()
         self._context = contextvars.copy_context() if inherit_context else contextvars.Context()
         self._context.run(current_scope.set, None)
         if self.settings.store != "memory":
@@ -147,6 +149,10 @@ class Service:
             return job()
         with self.registry.arounds[first]():
             return self.around(job, first + 1)
+
+    def run_outside_a_call(self, job: Callable[[], T]) -> T:
+        """Run a hook such as `verify_token` inside the `around` hooks, and clean up after it."""
+        return run_with_ledger(lambda: self.around(job))
 
     def report_long_result(self, tool: str, size: int) -> None:
         """Tell the operator, once for each tool, of a result that is too long for a model."""

@@ -209,7 +209,7 @@ class _NotificationJob:
     def run(self) -> None:
         try:
             with on_behalf_of(key_of_caller(self._caller, self._service)):
-                self._service.around(self._job)
+                self._service.run_outside_a_call(self._job)
         except BaseException as error:
             self._service.report_failure("A notification handler", error)
         finally:

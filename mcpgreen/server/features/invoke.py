@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextvars import copy_context
 from functools import partial
 from typing import Any, Callable
 
@@ -55,7 +54,9 @@ def invoke(
             return value if is_typed else result_type.wrap(convert(value, entry, invocation))
 
         if entry.process or isinstance(entry, ForwardedEntry):
-            run = _noting_variables(run)
+            from mcpgreen.server.core.hookstate import noting_changes
+
+            run = noting_changes(call, run)
         for each in reversed(middleware):
             run = _inside(each, run, typed)
     if not (entry.timeout or entry.thread or entry.interrupt or entry.replay):
@@ -96,21 +97,6 @@ def _in_frameworks(
 def _encode_first(convert: Convert, value: Any, entry: Entry, invocation: Invocation) -> Json:
     # An encoder may give text, bytes or a block, each of which has its own kind of result.
     return convert(encoded(value), entry, invocation)
-
-
-def _noting_variables(run: Run) -> Run:
-    """Note the context variables that change between now and `run`, since a worker lacks them."""
-    before = copy_context()
-
-    def noting(invocation: Invocation) -> Any:
-        invocation.context.call.set_by_middleware |= {
-            variable.name
-            for variable, value in copy_context().items()
-            if variable not in before or before[variable] is not value
-        }
-        return run(invocation)
-
-    return noting
 
 
 def _inside(middleware: Callable[..., Any], run: Run, typed: Callable[[Any], Record]) -> Run:

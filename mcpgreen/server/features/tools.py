@@ -18,6 +18,7 @@ from mcpgreen.protocol.messages import parameter, value_at
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import require_tasks
 from mcpgreen.rpc.extension import Extension
+from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.callables import innermost
 from mcpgreen.schema.direct import checked_text, json_text
@@ -144,7 +145,7 @@ class Tool(Definition):
             from mcpgreen.server.features.capture import Output
 
             ctx.call.output = Output()
-        result = self.remote.run(ctx, invocation.arguments, self.interrupt)
+        result = self.remote.run(ctx, invocation.arguments, self)
         # What was printed is added in the server, so `max_result_bytes` has yet to count it.
         return (ToolResult if self.capture_output else _Converted).wrap(result)
 
@@ -280,6 +281,10 @@ def _run_old_code(tool: Entry, invocation: Invocation) -> Any:
         from mcpgreen.server.features.turns import take_turn
 
         take_turn(ctx)
+        if has_a_driver():
+            from mcpgreen.runtime.databases.connections import watch_connections
+
+            watch_connections(getattr(tool, "fn", tool.run))
     if tool.runs_to_its_end:
         ctx.call.run_to_its_end()
     else:

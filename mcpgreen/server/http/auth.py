@@ -112,7 +112,7 @@ class Auth:
             raise self._challenge(environ, 401, None, "A bearer token is required.")
         try:
             with on_behalf_of(key_of_token(environ["HTTP_AUTHORIZATION"])):
-                caller = service.around(lambda: self._look_up(verify, token, environ))
+                caller = service.run_outside_a_call(lambda: self._look_up(verify, token, environ))
         except CannotVerify:
             raise Refusal(503, "Tokens cannot be checked now.", {"Retry-After": "5"}) from None
         except Exception as error:

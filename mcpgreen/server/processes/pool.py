@@ -73,11 +73,15 @@ class Pool:
             else:
                 self._places += 1
 
-    def take_worker(self) -> Worker:
-        """Return a worker, to a call that has a place."""
+    def take_worker(self, caller: str) -> Worker:
+        """Return a worker to a call that has a place: if it can, one that has served its caller."""
         with self._lock:
             if self.is_closed:
                 raise shutting_down()
+            for worker in reversed(self._idle):
+                if worker.caller == caller and worker.loading is None:
+                    self._idle.remove(worker)
+                    return worker
             if self._idle:
                 return self._idle.pop()
         started: Outcome[Worker] = Outcome()

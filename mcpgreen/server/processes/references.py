@@ -148,6 +148,9 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if kind is types.MappingProxyType:
             return _read_only, (dict(thing),)
+        if kind.__module__ == "django.utils.translation.trans_real" and hasattr(thing, "language"):
+            # The active language. Its catalogues are large, and the other interpreter has them.
+            return sys.modules[kind.__module__].translation, (thing.language(),)
         if issubclass(kind, types.ModuleType) and (address := address_of(thing.__name__)):
             return find, (address, "")
         if (kind in (types.FunctionType, _CACHED) or issubclass(kind, type)) and (

@@ -14,9 +14,10 @@ from typing import Any
 from mcpgreen.errors import Cancelled, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import ERROR, REFERENCE, give_reference, report, report_once
-from mcpgreen.runtime.scope import is_sleep_a_safe_point
+from mcpgreen.runtime.scope import current_scope, is_sleep_a_safe_point
 from mcpgreen.runtime.waiting import FOREVER
 from mcpgreen.server.core.call import Call
+from mcpgreen.server.core.hookstate import expect_workers
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.server.processes.exceptions import pack_exception, unpack_exception
@@ -55,28 +56,27 @@ class RemoteTool:
         self._fn = fn
         self._name = name
         self._options = options
-        self._has_warned = False
+        expect_workers(current_scope.get())
 
     @cached_property
     def plan(self) -> bytes:
         """The pickled ToolPlan. Made at first use: a decorator runs before the name is bound."""
         return dumps(ToolPlan(self._name, part_of(self._fn), self.origin, self._options))
 
-    def run(self, context: Any, arguments: Json, interrupt: bool) -> Json:
-        """Return the tool's result as JSON, or raise what it raised."""
+    def run(self, context: Any, arguments: Json, tool: Any) -> Json:
+        """Return the result of `tool`, whose worker's side this is, or raise what it raised."""
         call: Call = context.call
         if is_django_testing():
             raise ToolError(
                 f"{self._name} has process=True, and a worker process would use the real database, "
                 "not the test one. In a Django test, use Client.in_process(server, inline=True)."
             )
-        if call.set_by_middleware and not self._has_warned:
-            self._has_warned = True
-            report_once(
-                f"Middleware set context variables that {self._name} will not see in its worker "
-                f"process: {', '.join(sorted(call.set_by_middleware))}. If it needs them, set them "
-                "in an `around` hook, or pass them as arguments."
-            )
+        variables = None
+        if call.set_by_hooks:
+            from mcpgreen.server.processes.variables import pack_variables
+
+            variables = pack_variables(call)
+        caller = call.caller_key
         # It is the worker that is interrupted, and not this wait for it.
         call.interrupt = False
         pool, worker = Pool.of(call.service), None
@@ -84,15 +84,18 @@ class RemoteTool:
         call.untimed(partial(pool.enter, call))
         try:
             while True:
-                worker = call.untimed(pool.take_worker)
+                worker = call.untimed(partial(pool.take_worker, caller))
                 is_new = not worker.commands
                 number = call.untimed(partial(self._load, worker, call))
                 if number is not None:
                     deadline = call.deadline
-                    call.check()
+                    _begin(call, tool)
+                    worker.caller = caller
                     # An exchange that raises kills its worker, so the pool must not get it back.
                     used, worker = worker, None
-                    last = _Exchange(used, context).run(number, arguments, interrupt, deadline)
+                    last = _Exchange(used, context).run(
+                        (number, arguments, variables, caller), tool.interrupt, deadline
+                    )
                     worker = used
                     if last is not None:
                         break
@@ -141,9 +144,7 @@ class _Exchange:
         self._context = context
         self._call: Call = context.call
 
-    def run(
-        self, number: int, arguments: Json, interrupt: bool, deadline: float | None
-    ) -> Message | None:
+    def run(self, job: tuple[Any, ...], interrupt: bool, deadline: float | None) -> Message | None:
         """Return the worker's last message, or None if it died."""
         worker, call = self._worker, self._call
         request, shields = call.request, call.shields
@@ -155,8 +156,8 @@ class _Exchange:
             if call.output is not None:
                 printed = Printed(call.service.reactor, worker.send_pipe(), call.output)
             time_left = FOREVER if deadline is None else deadline - monotonic()
-            limits = (shields, time_left, call.task is not None)
-            worker.command(("call", number, arguments, asked, client, limits, bool(printed)))
+            limits = (shields, call.runs_to_its_end, time_left, call.task is not None)
+            worker.command(("call", *job, asked, client, limits, bool(printed)))
             last = self._serve(interrupt, deadline)
             if printed is not None:
                 printed.catch_up()
@@ -212,6 +213,8 @@ class _Exchange:
             if call.cancelled:
                 self._worker.cancel()
             self._worker.reply(reply)
+        elif kind == "note":
+            (call.error_note,) = details
         elif kind == "tell":
             tell_listeners(call.service, *details)
         else:
@@ -232,8 +235,10 @@ class _Exchange:
             try:
                 return dumps(self._context.principal)
             except Exception:
-                report_once("ctx.principal cannot reach a worker process: it cannot be pickled.")
-                raise
+                # Not the error itself. An AttributeError would let `getattr` give its default.
+                text = "ctx.principal cannot reach a worker process: it cannot be pickled."
+                report_once(text)
+                raise ToolError(text) from None
         from mcpgreen.server.questions.ask import ask
         from mcpgreen.server.questions.question import Question
 
@@ -243,6 +248,19 @@ class _Exchange:
             Question(method, params, dict, self._worker.finished) for method, params in asked
         ]
         return ask(self._call, questions, keys)
+
+
+def _begin(call: Call, tool: Any) -> None:
+    """Stop a cancelled call here, before its tool starts. Old code has no later place to stop."""
+    if not tool.runs_to_its_end:
+        call.check()
+        return
+    call.run_to_its_end()
+    if patience := call.service.settings.drain_timeout:
+        call.after_timeout = (
+            f"The call may still finish. If it has not in {max(patience, GRACE_SECONDS):g} s, its "
+            "process is killed part way, so check what it has done before you try it again."
+        )
 
 
 def _wait_for_load(worker: Worker, call: Call) -> None:

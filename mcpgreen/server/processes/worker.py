@@ -54,6 +54,8 @@ class Worker:
         # The tool that it has been told to load, until it has answered.
         self.loading: Any = None
         self.loading_since = 0.0
+        # The key of the caller whose call it ran last.
+        self.caller: str | None = None
         self.commands = self._last_cancelled = 0
         self._service = service
         self._reactor = reactor = service.reactor
@@ -62,7 +64,11 @@ class Worker:
         self._unpacker = Unpacker()
         self._is_paused = self._has_spoken = self._left_unread = self._came_late = False
         commands, messages, cancellations, lifeline = open_pipes(4)
-        self._socket, their_socket = _socket.socketpair()
+        try:
+            self._socket, their_socket = _socket.socketpair()
+        except OSError:
+            close_all([*commands, *messages, *cancellations, *lifeline])
+            raise
         theirs = [commands[0], messages[1], cancellations[0], lifeline[0], their_socket.detach()]
         self._kept = [commands[1], messages[0], cancellations[1], lifeline[1]]
         # Starting it yields, and another call may fork meanwhile.

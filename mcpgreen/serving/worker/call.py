@@ -33,6 +33,7 @@ _LONGEST_NAP = 0.05
 class WorkerCall(Call):
     """The call of one command. The server cancels it by `number`, its place among commands."""
 
+    is_in_a_worker = True
     is_running = True
     # An exception, and the one that a framework would show in its place.
     explained: tuple[BaseException, BaseException] | None = None
@@ -47,6 +48,7 @@ class WorkerCall(Call):
         channel: Channel,
         number: int,
         shields: int,
+        runs_to_its_end: bool,
         time_left: float,
         is_a_task: bool,
     ) -> None:
@@ -56,6 +58,7 @@ class WorkerCall(Call):
         self.channel = channel
         self._number = number
         self._shields = shields
+        self.runs_to_its_end = runs_to_its_end
         self._late_at = monotonic() + time_left
 
     @property

@@ -7,14 +7,18 @@ import signal
 import sys
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.revisions import REVISIONS
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork
+from mcpgreen.runtime.databases.connections import watch_connections
+from mcpgreen.runtime.databases.ledger import run_with_ledger, watch_databases
 from mcpgreen.runtime.scope import current_scope
+from mcpgreen.server.behalf import on_behalf_of
 from mcpgreen.server.core.era import Peer
+from mcpgreen.server.core.hookstate import Variable, flask_g
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.definition import Definition
@@ -23,8 +27,9 @@ from mcpgreen.server.features.tools import Tool, run_here
 from mcpgreen.server.processes.exceptions import pack_exception
 from mcpgreen.server.processes.framing import Message
 from mcpgreen.serving.worker.call import WorkerCall, WorkerContext, make_sleep_a_safe_point
+from mcpgreen.serving.worker.callers import ThreadState
 from mcpgreen.serving.worker.channel import Channel
-from mcpgreen.serving.worker.rebuild import Rebuilder, stay_unpatched
+from mcpgreen.serving.worker.rebuild import Rebuilder, only_importing, stay_unpatched
 
 _NO_ROUTE = Route()
 # Tools that never look for cancellations would let that pipe fill up.
@@ -38,6 +43,7 @@ class Commands:
         self._channel = channel
         self._rebuilder = Rebuilder(channel)
         self._tools: dict[int, tuple[Service, Tool]] = {}
+        self._thread_state = ThreadState()
         self._count = 0
         self._program_has_an_alarm = False
 
@@ -48,6 +54,7 @@ class Commands:
             return
         _, sys.path[:], sys.argv[:] = start
         stay_unpatched()
+        watch_databases()
         with self._rebuilder.clean_up:
             while (command := channel.next_command()) is not None:
                 self._count += 1
@@ -67,12 +74,21 @@ class Commands:
     ) -> Message:
         if sleep_is_safe:
             make_sleep_a_safe_point()
-        self._tools[number] = self._rebuilder.load(servers, tool, needs_django)
+        with self._thread_state.loading():
+            self._tools[number] = self._rebuilder.load(servers, tool, needs_django)
         self._program_has_an_alarm = any(signal.getitimer(signal.ITIMER_REAL))
         return ("loaded",)
 
     def _call(
-        self, number: int, arguments: Json, asked: Any, client: Any, limits: Any, captures: bool
+        self,
+        number: int,
+        arguments: Json,
+        variables: bytes | None,
+        caller: str,
+        asked: Any,
+        client: Any,
+        limits: Any,
+        captures: bool,
     ) -> Message:
         service, tool = self._tools[number]
         (request_id, params, session_number), (version, *about) = asked, client
@@ -82,7 +98,10 @@ class Commands:
         call = WorkerCall(service, request, self._channel, self._count, *limits)
         call.name = tool.name
         try:
-            result = contextvars.copy_context().run(self._run, call, tool, arguments, captures)
+            self._thread_state.change_to(caller)
+            run = partial(self._run, call, tool, arguments, variables, captures)
+            with on_behalf_of(caller):
+                result = contextvars.copy_context().run(run)
             return ("result", result, captures and call.output.is_whole_result)
         except BaseException as error:
             explained, shown = call.explained or (None, error)
@@ -93,18 +112,25 @@ class Commands:
             if not self._program_has_an_alarm:
                 signal.alarm(0)
             call.flush_progress()
+            if call.error_note:
+                self._channel.send(("note", call.error_note), call)
             call.is_running = False
 
-    def _run(self, call: WorkerCall, tool: Tool, arguments: Json, captures: bool) -> Json:
+    def _run(
+        self, call: WorkerCall, tool: Tool, arguments: Json, variables: bytes | None, captures: bool
+    ) -> Json:
+        values = {}
+        if variables is not None:
+            from mcpgreen.server.processes.variables import unpack_variables
+
+            with only_importing(), self._thread_state.loading():
+                values = unpack_variables(variables)
         current_scope.set(call)
         invocation = Invocation("tools/call", tool.name, arguments, WorkerContext(call))
         job = partial(run_here, tool, invocation, partial(self._run_function, tool))
-        service: Service | None = call.service
-        while service is not None:
-            if service.registry.arounds:
-                job = partial(call.inside, call.service, job)
-                job = partial(call.inside, service, partial(service.around, job))
-            service = service.parent
+        if any(variable.kind == "g" for variable in values):
+            job = partial(_needing_g, values, job)
+        job = partial(run_with_ledger, partial(call.around_again, values, job), call)
         if not captures:
             return job()
         from mcpgreen.serving.worker.printing import printing_to
@@ -113,8 +139,19 @@ class Commands:
             return job()
 
     def _run_function(self, tool: Tool, invocation: Invocation) -> Any:
+        watch_connections(tool.fn)
         try:
             return Definition.run(tool, invocation)
         finally:
             if not self._channel.is_open:
                 fork.end_child(sys.exc_info()[1])
+
+
+def _needing_g(values: dict[Variable, Any], job: Callable[[], Json]) -> Json:
+    """Run `job`, unless there is no `g` for the values that belong in it."""
+    if flask_g() is None:
+        from mcpgreen.server.processes.variables import refusal
+
+        variable = next(each for each in values if each.kind == "g")
+        raise refusal(variable, "there is no application context there")
+    return job()

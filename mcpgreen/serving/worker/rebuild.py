@@ -37,7 +37,7 @@ class Rebuilder:
 
     def load(self, servers: bytes, tool: bytes, needs_django: bool) -> tuple[Service, Tool]:
         """Return a tool, and the service of the last of a row of mounted servers."""
-        with _only_importing():
+        with only_importing():
             if needs_django and not self._services:
                 importlib.import_module("django").setup()
             plans: list[ServerPlan] = pickle.loads(servers)
@@ -46,12 +46,12 @@ class Rebuilder:
         for depth, plan in enumerate(plans, 1):
             row = tuple(each.key for each in plans[:depth])
             if row not in self._services:
-                with _only_importing():
+                with only_importing():
                     server = self._server(plan, wanted, depth == len(plans))
                 self._services[row] = self._start(server.registry, service)
             service = self._services[row]
         assert service is not None
-        with _only_importing():
+        with only_importing():
             found = _own_tool(service.registry.server, wanted)
             if found is None:
                 found = Tool(_unpickle(wanted.function), name=wanted.name, **wanted.options)
@@ -135,7 +135,7 @@ def stay_unpatched() -> None:
 
 
 @contextlib.contextmanager
-def _only_importing() -> Iterator[None]:
+def only_importing() -> Iterator[None]:
     """Stop a script that has no `__main__` check at the point where it would start to serve."""
 
     def stop(*arguments: Any, **options: Any) -> None:

@@ -1,0 +1,105 @@
+"""Finds the program's thread-locals, and what this thread or greenlet has in them.
+
+gevent lists the values that a greenlet has in its locals. Python has no such list for its own, so
+those are looked for on the heap or, in a worker process, noted as they are made.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import sys
+import threading
+import weakref
+from typing import Any
+
+import gevent.local
+from greenlet import getcurrent
+
+from mcpgreen.runtime.instances import instances_of
+
+_CLASSES = (_thread._local, gevent.local.local)  # noqa: SLF001
+_by_id: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# By id, the arguments that a local's `__init__` is given on each thread.
+_arguments: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
+# How many modules there were at the last search of the heap. Nearly every local is made at import.
+_modules_searched = 0
+_is_tracking = False
+
+
+def is_thread_local(kind: type) -> bool:
+    """Whether a class is Python's `threading.local` or gevent's, or derives from one."""
+    return issubclass(kind, _CLASSES)
+
+
+def keeps_its_own_state(kind: type) -> bool:
+    """Whether a class of local holds a library's connection or loop, and nothing of a caller's."""
+    return kind.__module__.partition(".")[0] in ("peewee", "asyncio")
+
+
+def greenlet_values() -> dict[int, dict[str, Any]]:
+    """Return the `__dict__` that this greenlet has in each of gevent's locals, by its id."""
+    found = gevent.local.all_local_dicts_for_greenlet(getcurrent())
+    return {key: values for (kind, key), values in found if not keeps_its_own_state(kind)}
+
+
+def native_values() -> dict[int, dict[str, Any]]:
+    """Return the `__dict__` that this thread has in each of Python's locals, by its id."""
+    if not _is_tracking and _modules_searched != len(sys.modules):
+        _search()
+    found = {}
+    for reference in _by_id.valuerefs():
+        local: Any = reference()
+        kind = type(local)
+        if issubclass(kind, _CLASSES[0]) and not keeps_its_own_state(kind):
+            # This runs a subclass's `__init__`, if the thread has not used it before.
+            with contextlib.suppress(Exception):
+                found[id(local)] = _CLASSES[0].__getattribute__(local, "__dict__")
+    return found
+
+
+def local_with_id(key: int) -> Any:
+    """Return the local that has this id, or None if it is gone."""
+    if key not in _by_id:
+        _search()
+    return _by_id.get(key)
+
+
+def search_again() -> None:
+    """Look for locals when they are next needed, even if nothing has been imported."""
+    global _modules_searched
+    _modules_searched = 0
+
+
+def track_new_locals() -> None:
+    """Replace `threading.local` by a subclass that notes each instance. For a worker process."""
+    global _is_tracking
+
+    class local(threading.local):
+        __slots__ = ()
+
+        def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            made = super().__new__(cls, *args, **kwargs)
+            _by_id[id(made)] = made
+            if args or kwargs:
+                _arguments[id(made)] = (args, kwargs)
+                weakref.finalize(made, _arguments.pop, id(made), None)
+            return made
+
+    threading.local = local
+    _is_tracking = True
+
+
+def initialise_again(key: int) -> None:
+    """Run the `__init__` of the local that has this id, as a new thread's first use would."""
+    if (local := local_with_id(key)) is not None:
+        args, kwargs = _arguments.get(key, ((), {}))
+        type(local).__init__(local, *args, **kwargs)
+
+
+def _search() -> None:
+    global _modules_searched
+    modules = len(sys.modules)
+    for local in instances_of(*_CLASSES):
+        _by_id[id(local)] = local
+    _modules_searched = modules

@@ -1,0 +1,195 @@
+"""What middleware and extensions set for a tool, so that it has that on a thread or in a worker.
+
+They set context variables, thread-locals, and attributes of Flask's `g`. Each is a `Variable` here.
+What `around` hooks set is not noted, since those run again wherever the tool does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import operator
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from contextvars import copy_context
+from types import SimpleNamespace
+from typing import Any, Callable, Literal, NamedTuple, TypeVar
+
+from gevent import monkey
+
+from mcpgreen.runtime import threadlocals
+from mcpgreen.runtime.databases.drivers import is_connection
+from mcpgreen.runtime.table import BoundedTable
+
+T = TypeVar("T")
+A = TypeVar("A")
+
+# What libraries open at first use, and keep by thread. The other side opens its own.
+_CONNECTION_MODULES = (
+    "django.core.cache.backends.",
+    "django.db.backends.",
+    "sqlalchemy.engine.",
+    "sqlalchemy.orm.session",
+)
+# A larger container is not looked into for changes.
+_MAX_ITEMS = 1000
+_UNSET: Any = object()
+
+
+class Variable(NamedTuple):
+    """A ContextVar; or an attribute, of the thread-local with the id `holder` or of `g`."""
+
+    kind: Literal["context", "local", "g"]
+    holder: Any
+    name: str
+
+
+# A thread keeps its locals between calls, so a hook may set the very value that is there already.
+_ever_set: BoundedTable[Variable, bool] = BoundedTable(1000)
+_looks_at_native_locals = False
+
+
+def noting_changes(call: Any, run: Callable[[A], T]) -> Callable[[A], T]:
+    """Wrap `run`, so that inside it `call.set_by_hooks` has what was set between now and then."""
+    before = {variable: _fingerprint(value) for variable, value in _values().items()}
+
+    def noting(argument: A) -> T:
+        earlier, changed = call.set_by_hooks, set()
+        for variable, value in _values().items():
+            if variable in _ever_set or not _is_same(before.get(variable), _fingerprint(value)):
+                changed.add(variable)
+                if variable.kind == "local" and not monkey.is_module_patched("threading"):
+                    _ever_set.put(variable, True)
+        call.set_by_hooks = changed.union(earlier or ())
+        try:
+            return run(argument)
+        finally:
+            call.set_by_hooks = earlier
+
+    return noting
+
+
+def expect_workers(call: Any) -> None:
+    """Look at Python's own thread-locals from now on. That has a cost, and only workers need it."""
+    global _looks_at_native_locals
+    if call is None:
+        threadlocals.search_again()
+    was_looking, _looks_at_native_locals = _looks_at_native_locals, True
+    if not was_looking and getattr(call, "set_by_hooks", None) is not None:
+        # A provider has made the first such tool, in a call whose hooks have run unwatched.
+        call.set_by_hooks |= {variable for variable in _values() if variable.kind == "local"}
+
+
+def values_set_by_hooks(call: Any) -> dict[Variable, Any]:
+    """Return the present value of each variable that the call's hooks have set."""
+    found = {}
+    for variable, value in _values().items():
+        if variable not in call.set_by_hooks:
+            continue
+        if _is_of_asgiref(variable):
+            found[variable] = _without_connections(value)
+        elif variable.kind == "context" or not _is_a_connection(value):
+            found[variable] = value
+    return found
+
+
+def run_having(values: Mapping[Variable, Any], job: Callable[[], T]) -> T:
+    """Run `job` with these values in this thread's variables. Without a `g`, its are left out."""
+    with contextlib.ExitStack() as stack:
+        for variable, value in values.items():
+            if variable.kind == "context":
+                token = variable.holder.set(_for_this_thread(variable, value))
+                stack.callback(variable.holder.reset, token)
+                continue
+            is_g = variable.kind == "g"
+            holder = flask_g() if is_g else threadlocals.local_with_id(variable.holder)
+            if holder is not None:
+                names = holder.__dict__
+                stack.callback(_put_back, names, variable.name, names.get(variable.name, _UNSET))
+                names[variable.name] = value
+        return job()
+
+
+def flask_g() -> Any:
+    """Return Flask's `g`, if there is an application context."""
+    flask = sys.modules.get("flask")
+    # Another thread may be in the middle of importing it.
+    if flask is None or not hasattr(flask, "g") or not hasattr(flask, "has_app_context"):
+        return None
+    return flask.g if flask.has_app_context() else None
+
+
+def _values() -> dict[Variable, Any]:
+    found = {
+        Variable("context", variable, variable.name): value
+        for variable, value in copy_context().items()
+        # An application context is entered anew wherever the tool runs, and only its `g` matters.
+        if variable.name != "flask.app_ctx"
+    }
+    by_local = threadlocals.greenlet_values()
+    if _looks_at_native_locals and not monkey.is_module_patched("threading"):
+        by_local.update(threadlocals.native_values())
+    for key, values in by_local.items():
+        for name, value in values.items():
+            found[Variable("local", key, name)] = value
+    if (g := flask_g()) is not None:
+        for name, value in g.__dict__.items():
+            found[Variable("g", None, name)] = value
+    return found
+
+
+def _fingerprint(value: Any) -> list[Any]:
+    """Return a value and what it holds, since a hook may fill in what an `around` hook has set."""
+    kind = type(value)
+    inside: Any = value
+    if kind is SimpleNamespace or dataclasses.is_dataclass(kind):
+        inside = getattr(value, "__dict__", {})
+    if not issubclass(type(inside), (dict, list, set)) or len(inside) > _MAX_ITEMS:
+        return [value]
+    held: Iterable[Any] = inside.values() if isinstance(inside, dict) else ()
+    return [value, *inside, *held]
+
+
+def _is_same(before: list[Any] | None, after: list[Any]) -> bool:
+    if before is None or len(before) != len(after):
+        return False
+    return all(map(operator.is_, before, after))
+
+
+def _is_a_connection(value: Any) -> bool:
+    return is_connection(value) or any(
+        str(base.__module__).startswith(_CONNECTION_MODULES) for base in type(value).__mro__
+    )
+
+
+def _is_of_asgiref(variable: Variable) -> bool:
+    """Whether it is behind an `asgiref.local.Local`, as Django's language and time zone are."""
+    return variable.kind == "context" and variable.name == "asgiref.local"
+
+
+def _without_connections(storage: Any) -> Any:
+    # Older releases of asgiref keep a plain dict.
+    data = storage if isinstance(storage, dict) else storage.data
+    data = {name: value for name, value in data.items() if not _is_a_connection(value)}
+    if isinstance(storage, dict):
+        return data
+    storage = copy.copy(storage)
+    storage.data = data
+    return storage
+
+
+def _for_this_thread(variable: Variable, value: Any) -> Any:
+    """asgiref hides a value from every thread but the one that it names."""
+    if _is_of_asgiref(variable) and hasattr(value, "thread_id"):
+        value = copy.copy(value)
+        value.thread_id = threading.get_ident()
+    return value
+
+
+def _put_back(names: dict[str, Any], name: str, value: Any) -> None:
+    if value is _UNSET:
+        names.pop(name, None)
+    else:
+        names[name] = value
