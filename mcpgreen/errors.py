@@ -21,6 +21,8 @@ STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
 BUSY = -31000
 MISSING_SCOPE = -31001
 
+MAY_STILL_FINISH = "The call may still finish, so check what it has done before you try it again."
+
 _Error = TypeVar("_Error", bound=BaseException)
 
 

@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
     add("--client-id", metavar="ID", help="a client that you have registered")
     add("--client-metadata-url", metavar="URL", help="the document that describes your client")
     add("--redirect-uri", metavar="URL", help="that client's, on loopback")
-    add("--issuer", metavar="URL", help="the only authorization server to use")
+    add("--issuer", metavar="URL", help="the only issuer to use; a secret needs it")
     add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="for the server")
     add("--no-browser", action="store_true", help="only print the page's address")
     args = parser.parse_args(argv)

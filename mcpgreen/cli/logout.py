@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     for url in auth.servers() if args.all else [args.url]:
         try:
             with as_usage_error(ValueError):
-                had_tokens = auth.oauth.logout(url)
+                had_tokens = auth.oauth.end_sign_in(url) if args.all else auth.oauth.logout(url)
         except AuthorizationFailed as error:
             print(f"mcpgreen: The tokens are forgotten, but not revoked. {error}", file=sys.stderr)
             code = 1

@@ -67,7 +67,10 @@ class CommandLine:
             options["protocol_versions"] = args.protocol_versions.split(",")
         with as_usage_error(ValueError):
             if args.config:
-                servers = ClientManager.from_file(args.config[0], auth=StoredLogin(), **options)
+                # Whoever types the command has approved its call.
+                servers = ClientManager.from_file(
+                    args.config[0], auth=StoredLogin(), approve=lambda *call: True, **options
+                )
                 return servers.client(args.config[1])
             if self.url is not None:
                 headers = dict(map(read_header, args.header))
@@ -84,8 +87,8 @@ class CommandLine:
         flags = loading_flags_of(self.args) + ["--debug"] * self.args.debug
         first = self.words[0] if self.words else ""
         is_a_target = "=" not in first and (":" in first or is_file(first))
-        if applications.is_wanted(self.args) and not is_a_target:
-            self.command, self.name = [*_SERVE, *flags], applications.label(self.args)
+        if (applications.is_wanted(self.args) or self.args.mount_config) and not is_a_target:
+            self.command, self.name = [*_SERVE, *flags], applications.label(self.args) or "gateway"
         elif not self.words:
             self.parser.error(f"SERVER is missing. {_SERVER_HELP}")
         elif "://" in first:

@@ -58,12 +58,14 @@ class ClientManager:
 
     The options go to every client. What a callback receives has the asking `server`'s name.
     `inputs` fills in `${input:id}`: it is a mapping, or a function of the id. Without it, a person
-    at a terminal is asked.
+    at a terminal is asked. `approve(server, tool, arguments)` decides each call that the config
+    wants a person to approve. Without it, those tools are left out.
     """
 
     def __init__(self, config: Mapping[str, Any], **client_options: Unpack[ManagerOptions]) -> None:
         self._options: Json = dict(client_options)
         self._given_inputs = self._options.pop("inputs", None)
+        self._approve = self._options.pop("approve", None)
         self._use(Config(config))
         self._own_options = {
             kind: {name: self._options.pop(name) for name in names if name in self._options}
@@ -199,10 +201,12 @@ class ClientManager:
             entry = Entry(self._config, name, self.workspace, self._inputs)
             if entry.disabled:
                 return _unusable(None, {**options, "disabled": True})
+            self._config.require_consent(name)
             client = self._client_of(entry, options)
             # Added last, so that it sees a request as the user's own extensions leave it.
-            if (tool_filter := entry.tool_filter()) is not None:
+            if (tool_filter := entry.tool_filter(self._approve)) is not None:
                 client.add_extension(tool_filter)
+            entry.check_spelling()
             for warning in entry.warnings():
                 logger.warning("%s %r, %s.", CONFIG_WARNING, name, warning)
             return client
@@ -214,6 +218,7 @@ class ClientManager:
         given = entry.type
         if given in self._factories:
             return Client(self._factories[given](entry.expanded()), **options)
+        entry.require_unconfined()
         kind = _ALIASES.get(given.lower(), given.lower())
         if kind not in ("stdio", "http", "sse"):
             raise ConfigError(

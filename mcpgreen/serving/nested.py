@@ -86,6 +86,11 @@ class NestedServer(Source):
         find = self._resources.locate if kind == "resources" else self._catalogs[kind].fallback
         return self._look_up(kind, key, ctx, lambda key: find(key, ctx))
 
+    def template_at(self, uri: str, ctx: Context) -> Entry | None:
+        return self._look_up(
+            "resources", uri, ctx, lambda uri: self._resources.locate(uri, ctx, fall_back=False)
+        )
+
     def _look_up(
         self, kind: str, key: str, ctx: Context, find: Callable[[str], Entry | None]
     ) -> Entry | None:

@@ -19,8 +19,11 @@ def relay(client: Client, params: Json, ctx: Context) -> Json:
     """Make the caller's request of the mounted server, and return its result."""
     caller = _Caller(ctx)
     params = {**params, "_meta": {**object_at(params, "_meta"), META_CALLER: caller.key}}
+    was_connected = False
     try:
         with ctx.waiting():
+            client.connector.connected()
+            was_connected = True
             result: Json = client.forward(ctx.method, params, caller)
             if ctx.method == "tools/call" and (
                 task_id := object_at(result, "_meta").get(META_TASK)
@@ -31,7 +34,10 @@ def relay(client: Client, params: Json, ctx: Context) -> Json:
     except (errors.ConnectionFailed, errors.ConfigError) as error:
         # It may quote the server's stderr, which is not for callers.
         report_once(str(error), (client.name, "call", getattr(error, "http_status", None)))
-        raise ToolError(f"The mounted server {client.name!r} is unavailable.") from None
+        text = f"The mounted server {client.name!r} is unavailable."
+        if was_connected and ctx.method == "tools/call" and _may_have_run(error):
+            text += f" {errors.MAY_STILL_FINISH}"
+        raise ToolError(text) from None
     except (errors.RequestTimeout, errors.ProtocolError) as error:
         raise ToolError(f"The mounted server {client.name!r} failed: {error}") from None
     result.pop("resultType", None)
@@ -40,6 +46,13 @@ def relay(client: Client, params: Json, ctx: Context) -> Json:
         if not result["_meta"]:
             del result["_meta"]
     return result
+
+
+def _may_have_run(error: Exception) -> bool:
+    """Whether the server failed in some other way than by turning the request away."""
+    if not isinstance(error, errors.ConnectionFailed):
+        return False
+    return error.http_status is None or error.http_status >= 500
 
 
 def _wait_for_task(client: Client, task_id: str, meta: Json, caller: _Caller, ctx: Context) -> Json:

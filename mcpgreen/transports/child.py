@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.lines import LineSplitter
+from mcpgreen.runtime.loglimit import output_limit
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Event, Outcome
 from mcpgreen.transports.connection import Connection, Receiver
@@ -71,6 +72,7 @@ class ChildConnection(Connection):
         self._logged: Event | None = None
         self._stderr_tail = b""
         self._stderr_lines = LineSplitter(_MAX_STDERR_LINE)
+        self._stderr_limit = output_limit()
 
     @property
     def congested(self) -> bool:  # type: ignore[override]
@@ -136,7 +138,7 @@ class ChildConnection(Connection):
         try:
             for line in lines:
                 if text := self.redact(line.decode("utf-8", "replace").rstrip()):
-                    logger.info("%s: %s", self.name, text)
+                    self._stderr_limit.log(logging.INFO, "%s: %s", self.name, text)
         finally:
             logged.set()
             self.reactor.call_soon(self._stderr.resume)

@@ -24,7 +24,7 @@ ID_JAG = "urn:ietf:params:oauth:token-type:id-jag"
 
 @pytest.fixture
 def known(issuer):
-    return {"client_id": "known", "client_secret": issuer.clients["known"]}
+    return {"client_id": "known", "client_secret": issuer.clients["known"], "issuer": issuer.root}
 
 
 @pytest.mark.parametrize("version", ERAS)
@@ -51,7 +51,7 @@ def test_a_store_shares_a_token_between_runs(reach, issuer, known):
     assert len(issuer.access) == 2
 
 
-def test_credentials_stay_with_the_first_issuer(reach, notes, known, start):
+def test_credentials_stay_with_their_issuer(reach, notes, known, start):
     client = reach(ClientCredentials(**known))
     client.connect()
     notes.move_to(other := start(Issuer()))
@@ -69,7 +69,7 @@ def test_credentials_stay_with_the_first_issuer(reach, notes, known, start):
     ],
 )
 def test_a_key_signs_a_short_lived_assertion_for_the_issuer(reach, issuer, algorithm, make):
-    client = reach(ClientCredentials("public", private_key=(key := make()), key_id="one"))
+    client = reach(ClientCredentials("public", private_key=(key := make()), key_id="one", issuer=issuer.root))
     client.call_tool("write")
     tokens = [form["client_assertion"] for form in issuer.forms("client_credentials")]
     claims = [
@@ -82,7 +82,7 @@ def test_a_key_signs_a_short_lived_assertion_for_the_issuer(reach, issuer, algor
 
 def test_a_jwt_bearer_asks_its_function_for_each_token(reach, issuer):
     numbers = itertools.count()
-    client = reach(JwtBearer(lambda: f"workload-{next(numbers)}\n"))
+    client = reach(JwtBearer(lambda: f"workload-{next(numbers)}\n", issuer=issuer.root))
     assert [whoami(client), whoami(client)] == ["workload-0"] * 2
     issuer.expire()
     assert whoami(client) == "workload-1"
@@ -91,10 +91,10 @@ def test_a_jwt_bearer_asks_its_function_for_each_token(reach, issuer):
 
 def test_a_refused_or_missing_assertion(reach, issuer):
     with pytest.raises(AuthorizationFailed, match="returned no JWT"):
-        whoami(reach(JwtBearer(lambda: None)))
+        whoami(reach(JwtBearer(lambda: None, issuer=issuer.root)))
     issuer.routes["/token"] = lambda request: reply(400, error="invalid_grant")
     with pytest.raises(AuthorizationFailed, match="invalid_grant"):
-        whoami(reach(JwtBearer("expired")))
+        whoami(reach(JwtBearer("expired", issuer=issuer.root)))
     assert len(issuer.sent_to("/token")) == 1
 
 

@@ -170,7 +170,7 @@ def test_who_the_client_says_it_is(reach, issuer, person):
     whoami(reach(OAuth(store={}, **options)))
     issuer.metadata["client_id_metadata_document_supported"] = True
     whoami(reach(OAuth(store={}, **options)))
-    whoami(reach(OAuth(client_id="known", client_secret=issuer.clients["known"], **options)))
+    whoami(reach(OAuth(client_id="known", client_secret=issuer.clients["known"], issuer=issuer.root, **options)))
     assert [query_of(page)["client_id"] for page in person.pages] == ["client-1", document, "known"]
     assert [each["client_name"] for each in issuer.registered] == ["Desk"]
 
@@ -188,7 +188,7 @@ def test_an_issuer_that_is_down_costs_no_sign_in(reach, notes, issuer, person, t
 
 def test_a_wrong_secret_costs_no_sign_in(reach, notes, issuer, person, token_file):
     right = {"client_id": "known", "client_secret": issuer.clients["known"]}
-    OAuth(on_authorize=person, **right).login(notes.url)
+    OAuth(on_authorize=person, issuer=issuer.root, **right).login(notes.url)
     assert right["client_secret"] not in token_file.read_text()
     age(token_file)
     with pytest.raises(AuthorizationFailed, match="invalid_client"):

@@ -66,7 +66,7 @@ AT_THE_SERVER = [as_rpc_error(200), as_rpc_error(400), as_challenge, as_pointer]
 def test_nothing_shows_a_secret(reach, notes, issuer, person, start, caplog, capfd, version):
     caplog.set_level(logging.DEBUG)
     shown, company = [], start(Issuer())
-    known = {"client_id": "known", "client_secret": issuer.clients["known"]}
+    known = {"client_id": "known", "client_secret": issuer.clients["known"], "issuer": issuer.root}
     pem = ec.generate_private_key(ec.SECP256R1()).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
@@ -80,8 +80,8 @@ def test_nothing_shows_a_secret(reach, notes, issuer, person, start, caplog, cap
         lambda: OAuth(on_authorize=person, store={}, **known),
         lambda: OAuth(store={}),
         lambda: ClientCredentials(**known),
-        lambda: ClientCredentials("public", private_key=pem),
-        lambda: JwtBearer("a-workloads-jwt"),
+        lambda: ClientCredentials("public", private_key=pem, issuer=issuer.root),
+        lambda: JwtBearer("a-workloads-jwt", issuer=issuer.root),
         lambda: EnterpriseExchange("an-id-token", **at_company, **known),
     ]
 

@@ -60,7 +60,7 @@ def test_what_is_written_is_in_the_sample_and_the_manual(notes, issuer, person, 
 
     OAuth(on_authorize=on_authorize).login(notes.url)
     written.update(grant_in(token_file, notes.url))
-    OAuth(client_id="known", client_secret=issuer.clients["known"], on_authorize=person).login(
+    OAuth(client_id="known", client_secret=issuer.clients["known"], issuer=issuer.root, on_authorize=person).login(
         notes.url
     )
     written.update(grant_in(token_file, notes.url))

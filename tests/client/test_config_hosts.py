@@ -119,9 +119,9 @@ def test_an_env_file_without_its_extra(project):
     program = """
         import sys, mcpgreen
         sys.modules["dotenv"] = None
-        mcpgreen.ClientManager.from_file(sys.argv[1]).client("odd")
+        print(mcpgreen.ClientManager.from_file(sys.argv[1]).client("odd").last_error)
     """
-    [line] = run_python(program, path).stderr.splitlines()
+    [line] = run_python(program, path).stdout.splitlines()
     assert "envFile" in line and "mcpgreen[formats]" in line
 
 
@@ -156,14 +156,17 @@ def test_each_host_has_its_own_variables(load, monkeypatch, name, config, expect
     assert facts(load(name, config))["argv"] == expected.split()
 
 
-def test_an_unset_variable_that_the_host_allows_is_warned_about(load, caplog):
-    entry = odd("$UNSET", env={"A": "$UNSET", "B": "pa$HUNTER2"})
-    seen = facts(load(".gemini/settings.json", {"mcpServers": {"odd": entry}}))
-    assert (seen["argv"], seen["env"]["A"], seen["env"]["B"]) == (["$UNSET"], "", "pa")
-    assert "env.A uses a variable" in caplog.text and "HUNTER2" not in caplog.text
-    entry = local(environment={"A": "x{env:OTHER_UNSET}"})
-    assert facts(load("opencode.json", {"mcp": {"odd": entry}}))["env"]["A"] == "x"
-    assert "OTHER_UNSET" in caplog.text
+def test_an_unset_variable_never_becomes_empty(load, caplog, monkeypatch):
+    entries = {"odd": odd("$UNSET"), "cut": odd(env={"B": "pa$HUNTER2"})}
+    manager = load(".gemini/settings.json", {"mcpServers": entries})
+    assert facts(manager)["argv"] == ["$UNSET"] and "args[1] uses a variable" in caplog.text
+    error = str(manager.client("cut").last_error)
+    assert "env.B uses a variable, which is not set" in error and "HUNTER2" not in error
+    config = {"mcp": {"odd": local(environment={"A": "x{env:OTHER_UNSET}"})}}
+    with pytest.raises(ConfigError, match="OTHER_UNSET, which is not set"):
+        facts(load("opencode.json", config))
+    monkeypatch.setenv("OTHER_UNSET", "")
+    assert facts(load("opencode.json", config))["env"]["A"] == "x"
 
 
 def test_a_host_that_is_only_guessed_spoils_no_password_or_timeout(load, caplog):
@@ -303,7 +306,7 @@ def test_an_empty_or_unreadable_list_of_tools_allows_none(load):
 
 
 def test_a_gateway_keeps_to_the_lists_and_shows_the_warnings(project):
-    entry = odd(f"pages={PAGES}", disabled_tools=["write", "wipe"], sandboxEnabled=True)
+    entry = odd(f"pages={PAGES}", disabled_tools=["write", "wipe"], required=True)
     path = write(project / "config.toml", toml(entry))
     with (
         Site.serve(f"--mount-config={path}", "--mount-timeout=30") as site,
@@ -314,7 +317,7 @@ def test_a_gateway_keeps_to_the_lists_and_shows_the_warnings(project):
             client.call_tool("odd__wipe")
         heard = client.call_tool("odd__read").structured_content["heard"]
         assert "wipe" not in json.dumps(heard)
-        assert "'sandboxEnabled' is ignored" in site.stderr
+        assert "'required' is ignored" in site.stderr
 
 
 @pytest.mark.parametrize(
@@ -346,34 +349,17 @@ def test_an_entrys_timeout_ends_a_call(load):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        (
-            listing(sandboxEnabled=True),
-            "'sandboxEnabled' is ignored: the server runs in no sandbox",
-        ),
         (listing(oauth={"clientSecret": "hunter2"}), "'oauth' is ignored"),
-        (listing(default_tools_approval_mode="prompt"), "'default_tools_approval_mode'"),
         (listing(allowWrites=False), "'allowWrites' is ignored"),
         (listing(headers={"Key": "hunter2"}), "'headers' is ignored"),
-        (listing(enabled="maybe"), "'enabled' is ignored"),
         (listing(environment="production"), "'environment' is ignored"),
         (listing(env_vars={"A": "hunter2"}), "'env_vars' is ignored"),
         (listing(timeout=60), "'timeout' is ignored"),
         (listing(tool_timeout_sec="soon"), "'tool_timeout_sec' is ignored"),
-        (listing(envFile="no-such.env"), "'envFile' is ignored: Cannot read"),
-        (listing({"deniedMcpServers": [{"serverName": "odd"}]}), "'deniedMcpServers'"),
-        (
-            listing({"permissions": {"ask": ["mcp__odd__wipe"]}}),
-            "'permissions.ask' are not applied, and nobody is asked",
-        ),
-        (opencode(permission={"odd_*": "ask"}), '"ask" under permission'),
         (opencode(agent={"plan": {"tools": {"odd*": False}}}), "'agent'"),
-        (listing(tools={"wipe": {"approval_mode": "prompt"}}), "no tool, and nobody is asked"),
-        (listing(tools=[]), "'tools' is ignored: it rules out no tool"),
-        (listing(tools=[{"name": "read"}]), "'tools' is ignored: it rules out no tool"),
-        (listing(require_approval="always"), "nobody is asked"),
         (listing(arg=["hunter2"]), "'arg' is ignored: the nearest known key is 'args'"),
     ],
-    ids=range(20),
+    ids=range(9),
 )
 def test_what_is_not_honoured_is_named_once_and_the_server_works(load, caplog, config, words):
     manager = load("any.json", config)
@@ -397,13 +383,13 @@ def test_a_star_allows_every_tool(load, caplog, tools):
         ({}, {"enabledMcpjsonServers": 1}, "ab"),
     ],
 )
-def test_a_server_that_claude_code_would_ask_about(load, project, caplog, shared, own, unapproved):
+def test_a_server_that_claude_code_would_ask_about_is_not_started(load, project, shared, own, unapproved):
     write(project / ".claude/settings.json", json.dumps(shared))
     write(project / ".claude/settings.local.json", json.dumps(own))
     manager = load(".mcp.json", {"mcpServers": {"a": odd(), "b": odd()}})
-    assert [manager.client(name).status for name in "ab"] == [Status.NOT_CONNECTED] * 2
-    assert [message.split("'")[1] for message in caplog.messages] == list(unapproved)
-    assert all("nobody is asked" in message for message in caplog.messages)
+    errors = {name: manager.client(name).last_error for name in "ab"}
+    assert [name for name in "ab" if errors[name]] == list(unapproved)
+    assert all("does not approve it" in str(errors[name]) for name in unapproved)
 
 
 def test_what_is_not_a_variable_stays_as_written(load, monkeypatch):
@@ -448,8 +434,8 @@ def test_geminis_env_file(load, project, monkeypatch, caplog):
     write(project / ".gemini/.env", "A=gemini")
     assert facts(load(".gemini/settings.json", config))["env"]["A"] == "gemini"
     (project / ".gemini/.env").write_bytes(b"A=\xff")
-    assert facts(load(".gemini/settings.json", config))["env"]["A"] == ""
-    assert "the .env file is ignored" in caplog.text
+    with pytest.raises(ConfigError, match=r"the \.env file cannot be used"):
+        facts(load(".gemini/settings.json", config))
 
 
 def test_a_misspelt_section(load):
@@ -482,9 +468,9 @@ def test_from_file_keeps_what_a_subclass_changed(project):
 
 
 def test_check_shows_the_warnings(tmp_path):
-    entry = {"command": SERVE[0], "args": [*SERVE[1:], str(KITCHEN)], "sandboxEnabled": True}
+    entry = {"command": SERVE[0], "args": [*SERVE[1:], str(KITCHEN)], "required": True}
     config = write(tmp_path / "mcp.json", json.dumps({"servers": {"a": entry}}))
-    assert "sandboxEnabled" in run("mcpgreen", "check", "--config", config, "a").stderr
+    assert "'required' is ignored" in run("mcpgreen", "check", "--config", config, "a").stderr
 
 
 def test_harmless_keys_get_no_warning(caplog):
@@ -629,11 +615,11 @@ def test_a_token_may_end_in_a_newline_beside_a_headers_helper(load, guarded):
         (r"""printf %s '{"A": "hunter2\n"}'""", "JSON object"),
     ],
 )
-def test_a_headers_helper_that_fails_is_warned_about(load, guarded, caplog, command, words):
+def test_a_headers_helper_that_fails_fails_the_request(load, guarded, command, words):
     entry = {"url": guarded.url, "headers": {"X-Tenant": "acme"}, "headersHelper": command}
-    assert load(".mcp.json", {"odd": entry}, auth="open").call_tool("odd__hello").text == "hello"
-    [warning] = caplog.messages
-    assert "headersHelper" in warning and words in warning and "hunter2" not in warning
+    with pytest.raises(ConfigError, match="headersHelper") as caught:
+        load(".mcp.json", {"odd": entry}, auth="open").call_tool("odd__hello")
+    assert words in str(caught.value) and "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize("patched", [False, True])
@@ -645,10 +631,10 @@ def test_a_headers_helper_that_hangs_is_ended(guarded, tmp_path, patched):
         helper._SECONDS = 1
         entry = {"url": sys.argv[1], "headersHelper": "sleep 120 & echo $! > pid; wait"}
         with mcpgreen.ClientManager({"a": entry}, auth="open", headers={"X-Tenant": "acme"}) as m:
-            print(m.call_tool("a__hello").text)
+            print(m.connect_all()["a"].last_error)
     """
     done = run_python(program, guarded.url, patched=patched, cwd=tmp_path)
-    assert done.stdout == "hello\n" and "did not finish" in done.stderr
+    assert "did not finish" in done.stdout
     eventually(lambda: is_gone(int((tmp_path / "pid").read_text())))
 
 

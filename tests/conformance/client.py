@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import urllib.request
+from urllib.parse import urlsplit
 
 from mcpgreen import (
     Client,
@@ -46,9 +47,19 @@ def browse(url):
     urllib.request.urlopen(url, timeout=20).close()
 
 
-def way_to_sign_in(context):
+def issuer_of(url):
+    """The suite hands over secrets, but not whom they are for. A real program is told that."""
+    parts = urlsplit(url)
+    place = f"{parts.scheme}://{parts.netloc}/.well-known/oauth-protected-resource{parts.path}"
+    with urllib.request.urlopen(place, timeout=20) as response:
+        return json.load(response)["authorization_servers"][0]
+
+
+def way_to_sign_in(context, url):
     """Go by the credentials that the suite has handed over."""
     client = {name: context.get(name) for name in ("client_id", "client_secret")}
+    if context.keys() & {"client_secret", "private_key_pem", "valid_jwt", "idp_id_token"}:
+        client["issuer"] = issuer_of(url)
     if "idp_id_token" in context:
         provider = {name: context[name] for name in ("idp_issuer", "idp_client_id")}
         return EnterpriseExchange(context["idp_id_token"], **provider, **client)
@@ -64,7 +75,7 @@ def main(url, is_pinned):
     context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT") or "{}")
     client = Client.http(
         url,
-        auth=way_to_sign_in(context),
+        auth=way_to_sign_in(context, url),
         protocol_versions=os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"] if is_pinned else None,
         roots=[],
         on_sample=lambda request: "Sampled.",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from mcpgreen.errors import AuthorizationFailed
 from mcpgreen.oauth.fetching import Fetcher, failure, shown
@@ -24,9 +25,22 @@ class Discovered(NamedTuple):
 
 
 def canonical(url: str) -> str:
-    """Return a server's URL as tokens are filed under it."""
+    """Return a server's URL in one spelling, less all that may be a secret."""
     parts = urlsplit(without_secrets(url))
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+def key_of(url: str) -> str:
+    """Return what a server's tokens are filed under.
+
+    A query may choose an account, so it is part of that. It may hold a secret, so it is hashed.
+    """
+    pairs = parse_qsl(urlsplit(url).query, keep_blank_values=True, errors="surrogateescape")
+    if not pairs:
+        return canonical(url)
+    pairs.sort(key=lambda pair: pair[0])
+    query = urlencode(pairs, errors="surrogateescape")
+    return f"{canonical(url)}?{hashlib.sha256(query.encode()).hexdigest()[:32]}"
 
 
 def discover(fetcher: Fetcher, challenge: Challenge, preferred: str | None) -> Discovered:

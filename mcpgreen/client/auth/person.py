@@ -9,7 +9,6 @@ from __future__ import annotations
 import base64
 import contextlib
 import hashlib
-import logging
 import os
 import secrets
 import time
@@ -19,7 +18,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from mcpgreen.client.auth import browser, registration
 from mcpgreen.client.auth.credentials import Credentials, Refused
-from mcpgreen.client.auth.discovery import Discovered, canonical
+from mcpgreen.client.auth.discovery import Discovered, canonical, key_of
 from mcpgreen.client.auth.rotation import TOKEN_FIELDS, refreshed
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import default_path
@@ -32,13 +31,12 @@ from mcpgreen.protocol.messages import present, request_frame
 from mcpgreen.transports.http.auth import Challenge
 from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget, origin
 
-logger = logging.getLogger("mcpgreen")
-
 _ANY_PORT = "http://127.0.0.1:0/callback"
 # Where a browser is sent when nothing listens, and its address has to be pasted.
 _UNATTENDED = "http://127.0.0.1:8976/callback"
 _PENDING_SECONDS = 1800.0
 _MAX_PENDING = 8
+_NEEDS_A_STORE = "A site needs a store= for each user, or all would share one sign-in."
 _ONLY_WHILE_PENDING = ("server", "url", "code_verifier", "valid_until", "expects_iss", "ca_file")
 # The refusals which say that a refresh token is dead, and those which say so of its client.
 _DEAD_TOKEN = ("invalid_grant", "invalid_token")
@@ -52,9 +50,9 @@ class OAuth(SignIn):
     `on_authorize(url)` takes the person there; it may return the URL that they came back to.
 
     The client is `client_id`, or else `client_metadata_url`, or else registers as `client_name`.
-    `issuer` is the only authorization server to use. `store` is a file, a mapping, or an object
-    with `load()`, `save(text)` and, if processes share it, `lock()`. `timeout` is how long
-    the person is waited for.
+    `issuer` is the only authorization server to use, and a `client_secret` needs it. `store` is a
+    file, a mapping, or an object with `load()`, `save(text)` and, if processes share it, `lock()`.
+    `timeout` is how long the person is waited for.
     """
 
     # `mcpgreen login` sets these. It has a person, even if its input is no terminal.
@@ -80,7 +78,7 @@ class OAuth(SignIn):
         if not (self._can_listen or (scheme == "https" and host)):
             raise ValueError("redirect_uri must be HTTPS, or HTTP on loopback.")
         if not self._can_listen and store is None:
-            raise ValueError("A site needs a store for each user, or all would share one sign-in.")
+            raise ValueError(_NEEDS_A_STORE)
         document = urlsplit(client_metadata_url or "https://any/path")
         if document.scheme != "https" or not document.path.strip("/"):
             raise ValueError("client_metadata_url must be HTTPS, and have a path.")
@@ -99,8 +97,8 @@ class OAuth(SignIn):
         Raises AuthorizationFailed if it was refused, or was not begun with this store.
         """
         if self._redirect_uri is not None and not self._was_given_a_store:
-            logger.warning("OAuth has no store=, so all of this site's users share one sign-in.")
-        return self._finish(callback_url, None)[0]
+            raise ValueError(_NEEDS_A_STORE)
+        return canonical(self._finish(callback_url, None)[0])
 
     def login(
         self,
@@ -110,8 +108,8 @@ class OAuth(SignIn):
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
         """Sign in to a server now, in place of any earlier sign-in."""
-        fetcher, server = _fetcher_for(url, headers, ca_file), canonical(url)
-        fetcher.checked(server, "server's URL")
+        fetcher, server = _fetcher_for(url, headers, ca_file), key_of(url)
+        fetcher.checked(canonical(url), "server's URL")
         answer = fetcher.post(url, "server's URL", POST_HEADERS, request_frame(0, "ping", None))
         if answer.status == 404:
             raise failure(f"{shown(url)} answers 404. A server's URL often ends in /mcp.")
@@ -124,7 +122,12 @@ class OAuth(SignIn):
 
         If the issuer cannot be told, this raises AuthorizationFailed. They are forgotten anyway.
         """
-        fetcher, server = _fetcher_for(url, None, ca_file), canonical(url)
+        HttpTarget(url).check()
+        return self.end_sign_in(key_of(url), ca_file)
+
+    def end_sign_in(self, server: str, ca_file: str | os.PathLike[str] | None = None) -> bool:
+        """Do as `logout`, for a key of the store. Only mcpgreen calls this."""
+        fetcher = _fetcher_for(server, None, ca_file)
         with self.store.changing() as document:
             grant = document["grants"].pop(server, {})
             pending = document["pending"].items()
@@ -134,12 +137,16 @@ class OAuth(SignIn):
         for kind in kinds if "revocation_endpoint" in grant else ():
             form = {"token": grant[kind], "token_type_hint": kind}
             try:
-                self.credentials.post(fetcher, grant, "revocation_endpoint", form)
+                self._credentials_for(grant).post(fetcher, grant, "revocation_endpoint", form)
             except Refused:
                 # A server may be unable to revoke a JWT, or have revoked the client with the first.
                 if kind == "refresh_token":
                     raise
         return bool(kinds)
+
+    def _credentials_for(self, grant: Json) -> Credentials:
+        """Another issuer may have a client with the same id, and must not be shown our secret."""
+        return self.credentials if self._trusts(grant) else Credentials(None)
 
     def _can_refresh(self, grant: Json) -> bool:
         return "refresh_token" in grant
@@ -181,7 +188,7 @@ class OAuth(SignIn):
                 browser.show(url, server, self.opens_browser)
             if not isinstance(returned, str):
                 if redirect is None:
-                    raise AuthorizationRequired(self._advice(server, held), url)
+                    raise AuthorizationRequired(self._advice(fetcher.home.url, held), url)
                 returned = redirect.wait(
                     self._timeout, self._on_authorize is None, fetcher.is_wanted
                 )
@@ -206,13 +213,17 @@ class OAuth(SignIn):
                 return browser.Redirect(uri)
         return None
 
-    def _advice(self, server: str, held: Json) -> str:
+    def _advice(self, url: str, held: Json) -> str:
+        server = canonical(url)
         need = f"{server} needs a person to {'allow more' if held else 'sign in'}."
         by_hand = "this error's url, and give OAuth.finish the URL that they come back to."
         if self._redirect_uri is None and self.store.is_a_file:
-            return f"{need} Run `mcpgreen login {server}`, or send them to {by_hand}"
+            query = " with the URL's query" if urlsplit(url).query else ""
+            return f"{need} Run `mcpgreen login {server}`{query}, or send them to {by_hand}"
         if self._redirect_uri is None:
             return f"{need} Run this in a terminal, or send them to {by_hand}"
+        if not self._was_given_a_store:
+            return f"{need} Run this in a terminal. {_NEEDS_A_STORE}"
         return f"{need} Send them to {by_hand}"
 
     def _begin(
@@ -227,7 +238,7 @@ class OAuth(SignIn):
         if scopes and "offline_access" in strings_at(metadata, "scopes_supported"):
             scopes = list(dict.fromkeys([*scopes, "offline_access"]))
         pending = self._new_grant(fetcher, found, scopes)
-        pending.update(server=canonical(fetcher.home.url), redirect_uri=redirect_uri)
+        pending.update(server=key_of(fetcher.home.url), redirect_uri=redirect_uri)
         same = ["server", "redirect_uri", "issuer", "resource", "scopes"]
         if "client_id" in pending:
             same.append("client_id")
@@ -274,7 +285,7 @@ class OAuth(SignIn):
         form = {"grant_type": "authorization_code", "code": code}
         form.update(code_verifier=pending["code_verifier"], redirect_uri=pending["redirect_uri"])
         fetcher = fetcher or _fetcher_for(server, None, pending.get("ca_file"))
-        self.credentials.get_tokens(fetcher, grant, form)
+        self._credentials_for(grant).get_tokens(fetcher, grant, form)
         with self.store.changing() as document:
             grant = document["grants"][server] = {**grant, "signed_in_at": time.time()}
         self._epoch += 1

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Callable, TypedDict, Union
 
 from mcpgreen.client.auth.credentials import Credentials
-from mcpgreen.client.auth.discovery import Discovered, canonical
+from mcpgreen.client.auth.discovery import Discovered, key_of
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import InMemory
 from mcpgreen.oauth.fetching import Fetcher, failure, shown
@@ -66,6 +66,13 @@ class _Program(SignIn):
     def _is_bound(self) -> bool:
         return True
 
+    @property
+    def _has_a_secret(self) -> bool:
+        return True
+
+    def _has_seen_our_secret(self, grant: Json) -> bool:
+        return True
+
     def _key(self, server: str) -> str:
         parts = [server, self._grant_type, self.credentials.client_id]
         # A token for other scopes, or for somebody else, will not do.
@@ -91,7 +98,7 @@ class _Program(SignIn):
         grant = {**self._new_grant(fetcher, found, scopes), "signed_in_at": time.time()}
         self._refresh(fetcher, grant)
         with self.store.changing() as document:
-            document["grants"][self._key(canonical(fetcher.home.url))] = grant
+            document["grants"][self._key(key_of(fetcher.home.url))] = grant
         return grant
 
     def _proof(self, fetcher: Fetcher, grant: Json) -> Json:
@@ -103,8 +110,8 @@ class ClientCredentials(_Program):
     """Signs a program in as itself, with its `client_secret` or its `private_key`.
 
     The key is PEM, or a file of it; `key_id` and `algorithm` say more about it. `issuer` is the
-    only authorization server that is shown the credentials: by default, the first that a server
-    names. Tokens stay in memory, unless there is a `store`.
+    only authorization server that is shown the credentials. Without it, signing in fails with the
+    name of the server's issuer. Tokens stay in memory, unless there is a `store`.
     """
 
     _grant_type = "client_credentials"

@@ -18,7 +18,7 @@ from time import monotonic
 from typing import Any
 
 from mcpgreen.client.auth.credentials import Credentials, Refused
-from mcpgreen.client.auth.discovery import Discovered, canonical, discover
+from mcpgreen.client.auth.discovery import Discovered, discover, key_of
 from mcpgreen.client.auth.stores import Store
 from mcpgreen.errors import AuthorizationFailed, ConfigError, copy_of
 from mcpgreen.oauth.fetching import Fetcher, failure, shown
@@ -76,7 +76,7 @@ class SignIn(Auth):
         self._scopes = scopes.split() if isinstance(scopes, str) else list(scopes)
         if not all(isinstance(scope, str) for scope in self._scopes):
             raise TypeError("scopes is a list of strings.")
-        self._issuer = issuer
+        self._issuer = issuer or None
         self.store = Store(store)
         # Rises when a grant is replaced from outside, so that clients read the store again.
         self._epoch = 0
@@ -100,7 +100,7 @@ class SignIn(Auth):
 
     def renew(self, renewal: Renewal) -> Token:
         fetcher = Fetcher(renewal.target, renewal.is_wanted)
-        key = self._key(canonical(renewal.target.url))
+        key = self._key(key_of(renewal.target.url))
         with self._lock:
             self._turns.put(key, turns := self._turns.get(key) or _Turns())
         with turns.mutex:
@@ -140,12 +140,18 @@ class SignIn(Auth):
         """Return the stored grant, or an empty one if there is none that these settings allow."""
         grant: Json = document["grants"].get(key, {})
         is_ours = self.credentials.client_id in (None, grant.get("client_id"))
-        is_trusted = self._issuer is None or is_same_issuer(grant.get("issuer"), self._issuer)
-        if not (grant and is_ours and is_trusted):
+        if not (grant and is_ours and self._trusts(grant)):
             return {}
-        if self._is_bound:
+        if self._is_bound and (not self._has_a_secret or self._has_seen_our_secret(grant)):
             self._issuer = grant["issuer"]
         return grant
+
+    def _trusts(self, grant: Json) -> bool:
+        return self._issuer is None or is_same_issuer(grant["issuer"], self._issuer)
+
+    def _has_seen_our_secret(self, grant: Json) -> bool:
+        """Whether the issuer of a stored grant was accepted for a secret that the user gave."""
+        return "secret_check" in grant
 
     def _renew_at(self, grant: Json) -> float:
         if "expires_at" not in grant or not self._can_refresh(grant):
@@ -227,6 +233,12 @@ class SignIn(Auth):
         expected = self._issuer or grant.get("issuer")
         found = discover(fetcher, challenge, expected)
         issuer = found.metadata["issuer"]
+        if self._issuer is None and self._has_a_secret:
+            raise failure(
+                f"{shown(fetcher.home.url)} names the issuer {shown(issuer)}, which has not been "
+                f"shown your credentials. If they are for it, pass issuer={shown(issuer)!r}. "
+                'That is --issuer for `mcpgreen login`, and "issuer" under "oauth" in a config.'
+            )
         if (self._issuer or self._is_bound) and expected and not is_same_issuer(issuer, expected):
             raise failure(
                 f"{shown(fetcher.home.url)} names the issuer {shown(issuer)}, but these "
@@ -241,6 +253,11 @@ class SignIn(Auth):
     def _is_bound(self) -> bool:
         """Whether the credentials were issued by one authorization server, and are for no other."""
         return self.credentials.client_id is not None
+
+    @property
+    def _has_a_secret(self) -> bool:
+        """Whether signing in shows the issuer a secret, a key or an assertion of the user's."""
+        return self._is_bound and self.credentials.are_confidential
 
     def _scopes_for(self, challenge: Challenge, found: Discovered, grant: Json) -> list[str]:
         wanted = [*self._scopes, *challenge.scopes] or found.scopes

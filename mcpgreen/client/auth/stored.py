@@ -28,7 +28,7 @@ class StoredLogin(Auth):
         return oauth
 
     def servers(self) -> list[str]:
-        """Name the servers that a person has signed in to."""
+        """Return the store's key of each server that a person has signed in to."""
         return [key for key in self.oauth.store.read()["grants"] if " " not in key]
 
     def is_due(self, token: str | None) -> bool:
@@ -41,11 +41,11 @@ class StoredLogin(Auth):
         return self.oauth.is_same_user(old, new)
 
     def renew(self, renewal: Renewal) -> str:
-        from mcpgreen.client.auth.discovery import canonical
+        from mcpgreen.client.auth.discovery import key_of
 
         has_its_own = "authorization" in map(str.lower, renewal.target.headers)
         try:
-            if has_its_own or canonical(renewal.target.url) not in self.servers():
+            if has_its_own or key_of(renewal.target.url) not in self.servers():
                 return ""
         except ConfigError:
             # A server that needs no token must not need the file either.

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -19,8 +18,6 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.waiting import Event, Mutex
-
-logger = logging.getLogger("mcpgreen")
 
 VERSION = 1
 PATH_VARIABLE = "MCPGREEN_TOKENS"
@@ -65,9 +62,11 @@ class Store:
             given = _File(os.path.abspath(os.path.expanduser(os.fsdecode(given))))
         elif hasattr(given, "get") and hasattr(given, "__setitem__"):
             # This comes first because Django's session also has `load` and `save`.
-            kind = given.__class__
-            if "signed_cookies" in kind.__module__ or kind.__name__ == "SecureCookieSession":
-                logger.warning("This session is a cookie, so the browser can read its tokens.")
+            if _is_a_cookie(given):
+                raise ValueError(
+                    "This session is a cookie, so the browser could read the tokens. Use a "
+                    "server-side session, or a store of your own."
+                )
             given = _InMapping(given)
         elif not (hasattr(given, "load") and hasattr(given, "save")):
             raise TypeError("store is a path, a mapping, or an object with load and save.")
@@ -150,6 +149,15 @@ def default_path() -> str:
     """Return the file that `mcpgreen login` and `OAuth()` use."""
     folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     return os.environ.get(PATH_VARIABLE) or os.path.join(folder, "mcpgreen", "tokens.json")
+
+
+def _is_a_cookie(session: Any) -> bool:
+    """Recognise the cookie sessions of Django, Flask, Pyramid and Beaker, and their subclasses."""
+    # `__class__` sees through a framework's proxy.
+    return any(
+        kind.__module__.endswith(".signed_cookies") or kind.__name__.endswith("CookieSession")
+        for kind in session.__class__.__mro__
+    )
 
 
 def _is_sound(section: Any, name: str) -> bool:

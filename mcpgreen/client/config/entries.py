@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -14,8 +13,6 @@ from mcpgreen.client.config.file import Toml, read_config
 from mcpgreen.client.config.hosts import Host
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.messages import value_at
-
-logger = logging.getLogger("mcpgreen")
 
 _ENTRY_KEYS = ("command", "type", *hosts.URL_KEYS)
 
@@ -38,11 +35,12 @@ class Config:
             self.is_project = hosts.is_project_file(path)
             self._host = hosts.host_of_file(path)
         project = value_at(document, ("projects", _project_key(document, here)))
+        self._unreadable: ConfigError | None = None
         self._settings = [
             {key: value for key, value in document.items() if not _is_entry(value)},
             # A project's other lists are about the servers of its .mcp.json.
             {"disabledMcpServers": value_at(project, ("disabledMcpServers",))},
-            *map(self._read_settings, self._host.settings_files if self.is_project else ()),
+            *map(self._read_settings, self._host.settings_files),
         ]
         if isinstance(document, Toml):
             self._host = hosts.CODEX
@@ -79,21 +77,24 @@ class Config:
         """Whether a list of servers rules this one out. As in Gemini, an empty list is none."""
         allowed = [each for path in hosts.ALLOWED_SERVERS for each in self.names_at(path)]
         is_denied = any(name in self.names_at(path) for path in hosts.DENIED_SERVERS)
-        return is_denied or (bool(allowed) and name not in allowed)
+        return is_denied or (bool(allowed) and name not in allowed) or self._rules_out(name)
+
+    def require_consent(self, name: str) -> None:
+        """Raise ConfigError if the host might not start this server, or would ask first."""
+        if self._unreadable is not None:
+            raise ConfigError(f"settings that may rule it out cannot be read. {self._unreadable}")
+        if self._awaits_approval(name):
+            raise ConfigError("the project's 'enabledMcpjsonServers' does not approve it")
 
     def not_applied_to(self, name: str) -> list[str]:
         """Say which settings a host would apply to this server, and we do not."""
-        paths = dict.fromkeys(filter(self.settings, hosts.SETTINGS_NOT_APPLIED), "")
+        paths = list(filter(self.settings, hosts.SETTINGS_NOT_APPLIED))
         # A string, at any depth, that starts with the server's name as some host writes it.
         mention = re.compile(f"'(mcp:|mcp__)?{re.escape(name)}['_:*]")
         for path in hosts.RULES_NOT_APPLIED:
             if mention.search(repr(self.settings(path))):
-                paths[path] = f", and {hosts.NOBODY_ASKED}"
-        notes = [f"the rules under {'.'.join(p)!r} are not applied{so}" for p, so in paths.items()]
-        if self._awaits_approval(name):
-            notes.append(
-                "'enabledMcpjsonServers' does not approve it, but it runs: nobody is asked"
-            )
+                paths.append(path)
+        notes = [f"the rules under {'.'.join(path)!r} are not applied" for path in paths]
         if value_at(self._as_written.get(name), ("command",)) and self.settings(
             (*hosts.CONTAINER_SECTION, name)
         ):
@@ -101,6 +102,22 @@ class Config:
                 "the dev container is not started: the server runs where this program does"
             )
         return notes
+
+    def _rules_out(self, name: str) -> bool:
+        """Apply Claude Code's rules. Raise ConfigError where one that is not by name may decide."""
+        denied = self._server_rules(hosts.DENIED_SERVER_RULES)
+        allowed = self._server_rules(hosts.ALLOWED_SERVER_RULES)
+        if name in denied:
+            return True
+        if None in denied or (None in allowed and name not in allowed):
+            key = hosts.DENIED_SERVER_RULES if None in denied else hosts.ALLOWED_SERVER_RULES
+            raise ConfigError(f"{key} has a rule with no serverName, which cannot be applied")
+        return bool(self.settings((hosts.ALLOWED_SERVER_RULES,))) and name not in allowed
+
+    def _server_rules(self, key: str) -> list[Any]:
+        """Return the server that each rule names, or None for a rule of another kind."""
+        lists = [each if isinstance(each, list) else [None] for each in self.settings((key,))]
+        return [value_at(rule, ("serverName",)) for rules in lists for rule in rules]
 
     def _awaits_approval(self, name: str) -> bool:
         """Whether the project records what Claude Code may start unasked, and leaves this out."""
@@ -121,12 +138,17 @@ class Config:
         return hosts.ANY_HOST
 
     def _read_settings(self, name: str) -> Any:
-        path = os.path.join(self.workspace, name)
+        project = self.workspace if self.is_project else os.getcwd()
+        path = os.path.join(project, os.path.expanduser(name))
         try:
-            return read_config(path) if os.path.exists(path) else None
+            settings = read_config(path) if os.path.exists(path) else None
         except ConfigError as error:
-            logger.warning("Lists of disabled servers and tools may have been missed. %s", error)
+            self._unreadable = error
             return None
+        if self.is_project:
+            return settings
+        # Their lists of servers are about those of a project's file.
+        return {"permissions": value_at(settings, ("permissions",))}
 
 
 def _server_entries(config: Any, source: str, folder: str) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import math
 import os
 import shutil
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Callable
 
 from mcpgreen.client.config import hosts
 from mcpgreen.client.config.entries import Config, names_in, nearest
@@ -19,6 +19,7 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json
 
 _HTTP_TYPES = ("http", "streamable-http", "streamable_http", "streamablehttp")
+_COMMENT_MARKS = ("_", "$", "/", "#")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False, "none": False}
 
 
@@ -58,8 +59,24 @@ class Entry:
         given = self._get("enabled")
         enabled = True if given is None else _TRUTH.get(str(given).lower())
         if enabled is None:
-            self._notes.append("'enabled' is ignored: it should be true or false")
+            raise ConfigError("enabled should be true or false")
         return disabled or enabled is False or self._config.switches_off(self._name)
+
+    def require_unconfined(self) -> None:
+        """Raise ConfigError if the server is meant to run in a sandbox, or somewhere else."""
+        for key, place in hosts.CONFINEMENTS.items():
+            if self._get(key) not in (None, False, "", "local", {}):
+                raise ConfigError(
+                    f"{key} asks for {place}, which mcpgreen does not provide. "
+                    "Remove it to run the server here, with all of your rights"
+                )
+
+    def check_spelling(self) -> None:
+        """Raise ConfigError for a key that seems meant to rule something out. Call it last."""
+        for key in self._unread():
+            near = nearest(key, self._read)
+            if near in hosts.RESTRICTING_KEYS and self._raw[key] not in (None, "", [], {}):
+                raise ConfigError(f"{key!r:.80} is not a known key. The nearest is {near!r}")
 
     @property
     def type(self) -> str:
@@ -165,21 +182,25 @@ class Entry:
                 found[option] = seconds
         return found
 
-    def tool_filter(self) -> ToolFilter | None:
+    def tool_filter(self, approve: Callable[[str, str, Any], Any] | None) -> ToolFilter | None:
         """Return the extension that applies its lists of tools, if any tool is ruled out."""
-        only = self._listed_tools()
+        # A custom transport has read `tools` already, and may mean something else by it.
+        tools = None if "tools" in self._read else self._get("tools")
+        only = None if isinstance(tools, Mapping) else _listed_tools(tools)
         for key in hosts.ALLOWED_TOOLS_KEYS:
             if (listed := self._get(key)) is not None:
                 # Gemini lets a name be followed by brackets.
                 names = {name.partition("(")[0] for name in names_in(listed, key)}
                 only = names if only is None else only & names
-        rules = rules_for(self._config, self._name)
+        rules = self._approval_rules(tools) + rules_for(self._config, self._name)
         for key in hosts.DENIED_TOOLS_KEYS:
             rules += map(Rule, names_in(self._get(key), key))
         actions = {rule.action for rule in rules}
-        if "ask" in actions:
-            self._notes.append(f'"ask" under permission is ignored: {hosts.NOBODY_ASKED}')
-        return ToolFilter(only, rules) if only is not None or "deny" in actions else None
+        if "ask" in actions and approve is None:
+            self._notes.append("the tools that need approval are left out: there is nobody to ask")
+        if only is None and actions.isdisjoint(("ask", "deny")):
+            return None
+        return ToolFilter(only, rules, None if approve is None else partial(approve, self._name))
 
     def expanded(self) -> Any:
         """Return the whole entry with its variables filled in, for a custom transport."""
@@ -189,11 +210,8 @@ class Entry:
     def warnings(self) -> list[str]:
         """Say what a host would do differently. Call it last, once every used key has been read."""
         notes = list(self._notes)
-        for key, value in self._raw.items():
-            is_comment = str(key).startswith(("_", "$", "/", "#"))
-            if key in self._read or key in hosts.HARMLESS_KEYS or is_comment:
-                continue
-            consequence = hosts.CONSEQUENCES.get(key)
+        for key in self._unread():
+            value, consequence = self._raw[key], hosts.CONSEQUENCES.get(key)
             is_off = value is False and (consequence or key in hosts.SIGN_IN_KEYS)
             if value not in (None, "", [], {}) and not is_off:
                 if not consequence and (near := nearest(key, self._read)):
@@ -203,19 +221,30 @@ class Entry:
                 )
         return list(dict.fromkeys(notes + self._config.not_applied_to(self._name)))
 
-    def _listed_tools(self) -> set[str] | None:
-        """Read `tools` where it is GitHub Copilot's list. Codex keeps approval modes there."""
-        # A custom transport has read it already, and may mean something else by it.
-        if "tools" in self._read or (listed := self._get("tools")) in (None, "*", {}):
-            return None
-        names = listed if isinstance(listed, (list, tuple)) else ()
-        if names and all(isinstance(name, str) and "*" not in name for name in names):
-            return set(names)
-        if "*" not in names:
-            self._notes.append(
-                f"'tools' is ignored: it rules out no tool, and {hosts.NOBODY_ASKED}"
-            )
-        return None
+    def _unread(self) -> list[str]:
+        return [
+            key
+            for key in self._raw
+            if key not in self._read
+            and key not in hosts.HARMLESS_KEYS
+            and not str(key).startswith(_COMMENT_MARKS)
+        ]
+
+    def _approval_rules(self, tools: Any) -> list[Rule]:
+        """Read the server's approval mode, and those that Codex keeps under `tools`."""
+        modes = [("*", self._get(key)) for key in hosts.APPROVAL_KEYS]
+        for name, settings in tools.items() if isinstance(tools, Mapping) else ():
+            if not isinstance(settings, Mapping):
+                raise ConfigError("tools should be a list of names, or hold an object for each")
+            modes.append((name, settings.get("approval_mode")))
+        rules = [
+            Rule(name, "allow" if mode in hosts.NO_APPROVAL else "ask")
+            for name, mode in modes
+            if mode is not None
+        ]
+        if isinstance(tools, Mapping):
+            rules += [Rule(name) for name in tools if tools[name].get("enabled") is False]
+        return rules
 
     @cached_property
     def _implied_env(self) -> dict[str, str]:
@@ -228,7 +257,7 @@ class Entry:
                 path = self._path(path, "envFile", lambda name: None)
                 env.update(read_env_file(os.path.join(self.project or self._config.folder, path)))
             except ConfigError as error:
-                self._notes.append(f"'envFile' is ignored: {str(error).rstrip('.')}")
+                raise ConfigError(f"its envFile cannot be used. {error}") from None
         return env
 
     def _passed_env(self) -> dict[str, str]:
@@ -302,6 +331,14 @@ class Entry:
         if not isinstance(value, (str, int, float, os.PathLike)):
             raise ConfigError(f"{where} should be a string")
         return self._variables.expand(str(value), where, own or self._own_variable)
+
+
+def _listed_tools(listed: Any) -> set[str] | None:
+    """Read GitHub Copilot's `tools`. None stands for all."""
+    names = names_in(listed, "tools")
+    if listed is None or "*" in names:
+        return None
+    return set(names)
 
 
 def _check_no_repeats(table: Mapping[str, Any], where: str) -> None:

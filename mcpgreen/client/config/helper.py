@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import logging
 import os
 import re
 import subprocess
@@ -16,8 +15,6 @@ from mcpgreen.transports.http.auth import Auth, AuthSource
 from mcpgreen.transports.http.target import HeaderToken, headers_of
 from mcpgreen.transports.process import ProcessGroup, close_all, open_pipes
 
-logger = logging.getLogger("mcpgreen")
-
 _SECONDS = 10
 _MAX_OUTPUT_BYTES = 65_536
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -27,7 +24,7 @@ _VALUE = re.compile(r"[\t -~]*")
 class HeadersHelper:
     """A client's `auth`, so the command runs for the first request and again after a 401.
 
-    Its headers are added to the token from `auth`. If it fails, the request goes without them.
+    Its headers are added to the token from `auth`. If it fails, so does the request.
     """
 
     def __init__(self, command: str, cwd: str | None, server: str, url: str, auth: AuthSource):
@@ -47,7 +44,9 @@ class HeadersHelper:
         try:
             headers.update(_headers_in(output.get()))
         except (ConfigError, OSError) as error:
-            logger.warning("The headersHelper of server %r failed: %s.", self._server, error)
+            raise ConfigError(
+                f"The headersHelper of server {self._server!r} failed: {error}."
+            ) from None
         return HeaderToken(headers)
 
     def _run(self) -> bytes:

@@ -22,7 +22,7 @@ class Host(NamedTuple):
     # Patterns for the end of a path. The servers of a project's file run in that project's folder.
     project_files: tuple[str, ...] = ()
     user_files: tuple[str, ...] = ()
-    # Other files of the project, which can switch its servers and tools off.
+    # Other files, of the user and of the project, which can switch servers and tools off.
     settings_files: tuple[str, ...] = ()
     # The first of these that exists gives more values for variables.
     env_files: tuple[str, ...] = ()
@@ -31,7 +31,7 @@ class Host(NamedTuple):
     # An entry's keys that no other host uses, to know a file by when its path does not tell.
     own_keys: tuple[str, ...] = ()
     variables: str | None = _BRACES
-    # Whether an unset `$VAR` in `env` or `headers` is empty. Otherwise it stays as written.
+    # Whether the host empties an unset `$VAR` in `env` or `headers`, which is an error here.
     empties_unset: bool = False
     # The client options that `timeout` sets, its unit in seconds, and the least that counts.
     timeout_sets: tuple[str, ...] = ()
@@ -46,7 +46,11 @@ ANY_HOST = Host()
 CLAUDE_CODE = Host(
     project_files=(".mcp.json",),
     user_files=(".claude.json", "~/.mcp.json"),
-    settings_files=(".claude/settings.json", ".claude/settings.local.json"),
+    settings_files=(
+        "~/.claude/settings.json",
+        ".claude/settings.json",
+        ".claude/settings.local.json",
+    ),
     timeout_sets=("timeout", "max_timeout"),
     timeout_unit=0.001,
     least_timeout=1,
@@ -109,15 +113,19 @@ DENIED_SERVERS = (
     ("disabledMcpServers",),
     ("disabledMcpjsonServers",),
 )
-# Each with what may stand before a tool's name there. `{}` is the server's name.
-DENIED_TOOLS = {
-    ("permissions", "deny"): ("mcp__{}__",),
-    ("tools", "exclude"): ("mcp_{}_", "{}__", ""),
-    ("excludeTools",): ("mcp_{}_", "{}__", ""),
+# Lists of rules such as {"serverName": "crm"}.
+ALLOWED_SERVER_RULES, DENIED_SERVER_RULES = "allowedMcpServers", "deniedMcpServers"
+# Each list's action, and what may stand before a tool's name there. `{}` is the server's name. A
+# later list wins.
+TOOL_RULES = {
+    ("permissions", "ask"): ("ask", ("mcp__{}__",)),
+    ("permissions", "deny"): ("deny", ("mcp__{}__",)),
+    ("tools", "exclude"): ("deny", ("mcp_{}_", "{}__", "")),
+    ("excludeTools",): ("deny", ("mcp_{}_", "{}__", "")),
 }
 # These are warned about: the first always, and the second where they mention the server.
-SETTINGS_NOT_APPLIED = (("allowedMcpServers",), ("deniedMcpServers",), ("mcp", "serverCommand"))
-RULES_NOT_APPLIED = (("permissions", "ask"), ("agent",))
+SETTINGS_NOT_APPLIED = (("mcp", "serverCommand"),)
+RULES_NOT_APPLIED = (("agent",),)
 
 # Keys of an entry.
 URL_KEYS = ("httpUrl", "url", "serverUrl")
@@ -137,6 +145,7 @@ OAUTH_OPTIONS = {
     **dict.fromkeys(("scopes", "scope"), "scopes"),
     **dict.fromkeys(("redirectUri", "redirect_uri"), "redirect_uri"),
     **dict.fromkeys(("callbackPort", "callback_port"), "port"),
+    "issuer": "issuer",
 }
 # Labels, and choices about the host's own screen and model.
 HARMLESS_KEYS = {
@@ -144,17 +153,25 @@ HARMLESS_KEYS = {
     *("trust", "alwaysAllow", "autoApprove", "alwaysLoad", "supports_parallel_tool_calls"),
     *("dev", "remote", "settings", "transport", "transportType"),
 }
-_NO_SANDBOX = "the server runs in no sandbox"
+# The keys that say whether a person approves each call, and their values for "no".
+APPROVAL_KEYS = (
+    "default_tools_approval_mode",
+    "approval_mode",
+    "require_approval",
+    "requireApproval",
+)
+NO_APPROVAL = (False, "auto", "approve", "never")
+# The keys that confine a server, which must not run as if they were not there.
+CONFINEMENTS = {
+    **dict.fromkeys(("sandboxEnabled", "sandbox"), "a sandbox"),
+    **dict.fromkeys(("experimental_environment", "environment_id"), "another machine"),
+}
+# A misspelling of one of these would let through what it was meant to rule out.
+RESTRICTING_KEYS = ("disabled", "enabled", *ALLOWED_TOOLS_KEYS, *DENIED_TOOLS_KEYS)
 _NO_SIGN_IN = "any sign-in goes by what the server itself declares"
-_RUNS_HERE = "the server runs on this machine"
-NOBODY_ASKED = "nobody is asked before a call"
 # Every key that is not read is warned about. For these, the warning says what follows.
 CONSEQUENCES = {
-    **dict.fromkeys(("sandboxEnabled", "sandbox"), _NO_SANDBOX),
     **dict.fromkeys(("oauth_resource", "authProviderType"), _NO_SIGN_IN),
-    **dict.fromkeys(("experimental_environment", "environment_id"), _RUNS_HERE),
-    **dict.fromkeys(("default_tools_approval_mode", "approval_mode"), NOBODY_ASKED),
-    **dict.fromkeys(("require_approval", "requireApproval"), NOBODY_ASKED),
     "required": "the other servers are used even if this one fails",
     "timeout": "its unit differs between hosts, and this file's host is unknown or has no such key",
 }

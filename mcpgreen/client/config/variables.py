@@ -60,10 +60,13 @@ class Variables:
             if value is None and (value := own(found[kind])) is None:
                 # What follows a "$" may be the rest of a password.
                 name = found[kind] if kind == "optional" else "a variable"
-                self._warn(f"{where} uses {name}, which is not set")
+                fault = f"{where} uses {name}, which is not set"
                 # Gemini leaves it in a command line, where it may be meant for a shell.
                 is_emptied = self._host.empties_unset and where.startswith(("env.", "headers."))
-                return "" if is_emptied or kind == "optional" else found[0]
+                if is_emptied or kind == "optional":
+                    raise ConfigError(f"{fault}. If it may be empty, set it to nothing")
+                self._warn(fault)
+                return found[0]
             return value
 
         return re.sub(syntax, fill, text) if (syntax := self._host.variables) else text
@@ -99,8 +102,7 @@ class Variables:
         try:
             return next(map(read_env_file, filter(os.path.isfile, paths)), {})
         except ConfigError as error:
-            self._warn(f"the .env file is ignored: {str(error).rstrip('.')}")
-            return {}
+            raise ConfigError(f"the .env file cannot be used. {error}") from None
 
     def _file(self, path: str) -> str:
         return read_text(os.path.join(self._folder, os.path.expanduser(path))).strip()

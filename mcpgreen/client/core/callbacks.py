@@ -28,9 +28,8 @@ from mcpgreen.protocol.questions import (
     SampleResult,
 )
 from mcpgreen.protocol.revisions import Revision
+from mcpgreen.runtime.loglimit import LogLimit
 from mcpgreen.schema.plain import to_plain
-
-logger = logging.getLogger("mcpgreen")
 
 RootLike = Union[str, "os.PathLike[str]", Root, Json]
 Roots = Union[Iterable[RootLike], Callable[[], Iterable[RootLike]]]
@@ -52,6 +51,8 @@ class Callbacks:
         self.on_log = options.pop("on_log", None)
         self.on_list_changed = options.pop("on_list_changed", None)
         self.on_notification = options.pop("on_notification", None)
+        # For the log lines about callbacks that raise.
+        self.failures = LogLimit()
         # By URI, the callback of each owner.
         self.subscriptions: dict[str, dict[Hashable, Callable[[Notice], Any]]] = {}
         # For a gateway: whether calls are forwarded, and who takes a log that no call caused.
@@ -132,7 +133,8 @@ class Callbacks:
         except RpcError:
             raise
         except Exception as error:
-            logger.exception("The callback for %s from %s failed.", method, server)
+            line = "The callback for %s from %s failed."
+            self.failures.log(logging.ERROR, line, method, server, error=error)
             text = f"The client's callback for {method} raised {type(error).__name__}."
             raise RpcError(INTERNAL_ERROR, text) from error
 
@@ -172,7 +174,8 @@ def _list_roots(roots: Any, params: Json, client: Any) -> Json:
     given = [to_plain(_root(root)) for root in (roots() if callable(roots) else roots)]
     files = [root for root in given if str(root.get("uri")).lower().startswith("file://")]
     if len(files) < len(given):
-        logger.warning("A root was not sent to %r: a root is a path or a file:// URI.", client.name)
+        line = "A root was not sent to %r: a root is a path or a file:// URI."
+        client.connector.options.warnings.log(logging.WARNING, line, client.name)
     return {"roots": files}
 
 

@@ -31,8 +31,6 @@ from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event, Mutex
 from mcpgreen.transports.connection import Connection, SessionExpired, wait_until_closed
 
-logger = logging.getLogger("mcpgreen")
-
 # Before the first restart, and before each further one that follows no successful call.
 _BACK_OFF_SECONDS = (0, 0.1, 0.2, 0.5, 1, 2, 5)
 # Between the attempts of a client that only listens.
@@ -279,7 +277,8 @@ class Connector:
         if error is not None:
             delay = self.retry_delay
             self._failures += 1
-            logger.warning("Connecting again to %r. Before: %s", self.name, error)
+            line = "Connecting again to %r. Before: %s"
+            self.options.warnings.log(logging.WARNING, line, self.name, error)
             wait_safely(Event(), delay)
         return self._adopt(self._open(None if old is None else old.connection, closes), closes)
 

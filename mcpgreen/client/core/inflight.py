@@ -13,7 +13,13 @@ from mcpgreen.client.core.outgoing import Outgoing
 from mcpgreen.client.core.pending import OnProgress, PendingCall
 from mcpgreen.client.core.session import housekeeping
 from mcpgreen.client.core.tasks import Following
-from mcpgreen.errors import HEADER_MISMATCH, ProtocolError, RequestTimeout, RpcError
+from mcpgreen.errors import (
+    HEADER_MISMATCH,
+    MAY_STILL_FINISH,
+    ProtocolError,
+    RequestTimeout,
+    RpcError,
+)
 from mcpgreen.protocol.codec import Json, encoded_size
 from mcpgreen.protocol.messages import META_CAPABILITIES, as_text, object_at, present
 from mcpgreen.protocol.tasks import TASKS, has_tasks
@@ -232,7 +238,10 @@ class InFlight(PendingCall[Any], Outgoing):
             how = "before max_timeout" if under_ceiling <= 0 else f"within {self._timeout:g} s"
             name = session.connection.name
             session.connection.note_timeout(self.id)
-            self._abort(RequestTimeout(f"Server {name!r} did not answer {self._label} {how}."))
+            text = f"Server {name!r} did not answer {self._label} {how}."
+            if self.method == "tools/call":
+                text += f" {MAY_STILL_FINISH}"
+            self._abort(RequestTimeout(text))
         return self._last_look_until - now
 
     def _stop(self, reason: str) -> None:

@@ -24,8 +24,6 @@ from mcpgreen.protocol.messages import value_at
 from mcpgreen.protocol.record import Record
 from mcpgreen.runtime.waiting import FOREVER
 
-logger = logging.getLogger("mcpgreen")
-
 MAX_PAGES = 100_000
 
 
@@ -83,8 +81,9 @@ def all_pages(
         cursor = page.next_cursor
         if cursor in seen or len(seen) >= MAX_PAGES or len(entries) >= MAX_LIST_ENTRIES:
             fault = "repeated a cursor" if cursor in seen else "pages without end"
-            logger.warning(
-                "Server %r %s in %s; stopped there.", connector.name, fault, listing.method
+            line = "Server %r %s in %s; stopped there."
+            connector.options.warnings.log(
+                logging.WARNING, line, connector.name, fault, listing.method
             )
             break
         seen.add(cursor)
@@ -117,7 +116,8 @@ def _fetch(
                 session.output_schemas.put(item.name, item.output_schema)
             items.append(item)
         except ProtocolError as error:
-            logger.warning("Server %r listed something unusable: %s", connector.name, error)
+            line = "Server %r listed something unusable: %s"
+            connector.options.warnings.log(logging.WARNING, line, connector.name, error)
     return Page(items, next_cursor), result
 
 

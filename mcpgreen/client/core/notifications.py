@@ -14,6 +14,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, LOG_LEVELS, as_text
 from mcpgreen.protocol.questions import LogMessage, Notice
 from mcpgreen.protocol.uris import normal_form
+from mcpgreen.runtime.loglimit import LogLimit
 from mcpgreen.runtime.serial import Serial
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.transports.connection import Connection
@@ -78,12 +79,11 @@ class Notifications:
 
     def warn(self, text: str) -> None:
         """Log something that the server should not have done."""
-        self.later(lambda: logger.warning("Server %r %s", self._name, self._redact(text)))
+        self._log_later(logging.WARNING, text, self._options.warnings)
 
     def note(self, text: str) -> None:
         """Log something harmless."""
-        if logger.isEnabledFor(logging.DEBUG):
-            self.later(lambda: logger.debug("Server %r %s", self._name, self._redact(text)))
+        self._log_later(logging.DEBUG, text, self._options.log_messages)
 
     def catch_up(self) -> None:
         """Wait briefly for what has been taken so far to be delivered."""
@@ -96,12 +96,20 @@ class Notifications:
             callback_source.set(self)
             dropped, self._dropped = self._dropped, 0
             if dropped:
-                logger.warning("Dropped %d notifications from %r: too many.", dropped, self._name)
+                text = "Dropped %d notifications from %r: too many."
+                self._options.warnings.log(logging.WARNING, text, dropped, self._name)
             job()
 
         self.count += 1
         if not self._queue.put(run):
             self._dropped += 1
+
+    def _log_later(self, level: int, text: str, limit: LogLimit) -> None:
+        # Counted now, so that a flood does not crowd notifications out of the queue.
+        if logger.isEnabledFor(level) and (note := limit.admit()) is not None:
+            self.later(
+                lambda: logger.log(level, "Server %r %s%s", self._name, self._redact(text), note)
+            )
 
     def _as_subscribed(self, uri: str) -> str:
         """Return our own spelling of a URI, which the server may have parsed and written again."""
@@ -134,10 +142,12 @@ class Notifications:
         level = logging.INFO if level == LOG_LEVELS["notice"] else level
         if logger.isEnabledFor(level):
             source = f"{self._name}.{as_text(message.logger)}" if message.logger else self._name
-            logger.log(level, "%s: %s", self._redact(source), self._redact(as_text(message.data)))
+            text = self._redact(as_text(message.data))
+            self._options.log_messages.log(level, "%s: %s", self._redact(source), text)
         if self._options.callbacks.on_log is not None:
             self._options.callbacks.on_log(message)
 
     def _report(self, error: BaseException) -> None:
         if not (self.closed_by and isinstance(error, ConnectionFailed)):
-            logger.error("A callback for server %r failed.", self._name, exc_info=error)
+            text = "A callback for server %r failed."
+            self._options.callbacks.failures.log(logging.ERROR, text, self._name, error=error)

@@ -19,6 +19,7 @@ from mcpgreen.protocol.questions import (
 )
 from mcpgreen.protocol.revisions import Versions
 from mcpgreen.rpc.extension import Extension
+from mcpgreen.runtime.loglimit import LogLimit, output_limit
 from mcpgreen.runtime.waiting import FOREVER
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class ManagerOptions(_SharedOptions, _HttpOnlyOptions, total=False):
     """What a ClientManager takes. Each option goes to the clients that it applies to."""
 
     inputs: Mapping[str, Any] | Callable[[str], Any] | None
+    approve: Callable[[str, str, Any], Any] | None
     env: Mapping[str, Any] | None
     inherit_env: bool
     cwd: str | os.PathLike[str] | None
@@ -113,6 +115,8 @@ class Options:
         self.client_info = {"name": "mcpgreen", "version": __version__, **(client_info or {})}
         # Set later, and kept across reconnections.
         self.log_level: str | None = None
+        # For what the server does wrong, and for its own log messages.
+        self.warnings, self.log_messages = LogLimit(), output_limit()
         self._callbacks = weakref.ref(callbacks)
 
     @property

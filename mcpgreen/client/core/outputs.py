@@ -12,8 +12,6 @@ from mcpgreen.errors import MCPError, ProtocolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.results import ToolResult
 
-logger = logging.getLogger("mcpgreen")
-
 
 def checked_result(
     connector: Connector, session: ClientSession, tool: str, raw: Json
@@ -36,7 +34,7 @@ def checked_result(
         text = f"The result of {tool} breaks its output schema. {problems}"
         if is_strict:
             raise ProtocolError(text)
-        logger.warning("Server %r: %s", connector.name, text)
+        connector.options.warnings.log(logging.WARNING, "Server %r: %s", connector.name, text)
         # Once is enough, until the tool is listed again.
         session.output_schemas.pop(tool)
     return result

@@ -181,8 +181,9 @@ class PendingCall(Generic[T]):
         def report() -> None:
             try:
                 self._on_progress(done, total, message)
-            except Exception:
-                logger.exception("on_progress failed for %s.", self._label)
+            except Exception as error:
+                failures = self.session.options.callbacks.failures
+                failures.log(logging.ERROR, "on_progress failed for %s.", self._label, error=error)
 
         vars(self).setdefault("_reports", deque(maxlen=_MAX_UNREAD_PROGRESS)).append(report)
         self.ended.nudge()

@@ -10,6 +10,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, object_at, present
 from mcpgreen.rpc.extension import Extension, Wrapper, check_extension
 from mcpgreen.runtime import fork
+from mcpgreen.runtime.loglimit import LogLimit
 from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.core.upstreams import SharedUpstreams
@@ -47,6 +48,8 @@ class Registry:
         # The Servers that this one is mounted on.
         self.parents: list[Registry] = []
         self.shared_upstreams = SharedUpstreams()
+        # Unexpected messages must not fill stderr, however many sessions they come in.
+        self.stray_reports = LogLimit(100)
         # Loads this server afresh in a worker process, where importing a module would not.
         self.load_again: Callable[[], Any] | None = None
         # Whether this is a worker process's copy. The real server broadcasts its notifications.

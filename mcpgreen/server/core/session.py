@@ -24,8 +24,6 @@ from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
 
-# A peer that sends only unexpected messages must not be able to fill stderr.
-_MAX_STRAYS_REPORTED = 100
 _ALWAYS_EXPECTED = ("notifications/progress", "notifications/roots/list_changed")
 _serial_numbers = itertools.count()
 
@@ -39,7 +37,6 @@ class Session(Endpoint):
     is_stateless = False
     # False once no answer to a question can arrive.
     can_hear = True
-    _strays = 0
 
     def __init__(self, service: Service, outlet: Route | None, first_id: int = 1) -> None:
         super().__init__(service.settings.max_frame_bytes, first_id)
@@ -191,9 +188,9 @@ class Session(Endpoint):
             call.stop(too_busy())
 
     def _report_stray(self, text: str) -> None:
-        self._strays += 1
-        if self._strays <= _MAX_STRAYS_REPORTED:
-            report(text)
+        note = self.service.registry.stray_reports.admit()
+        if note is not None:
+            report(text + note)
 
 
 class _NotificationJob:

@@ -151,13 +151,18 @@ class Resources(Extension):
         if self._fixed.in_use or self._templates.in_use:
             capabilities["resources"] = {"subscribe": True, "listChanged": True}
 
-    def locate(self, uri: str, ctx: Context) -> Entry | None:
-        """Find what serves `uri` for this caller. A fixed resource beats a template."""
+    def locate(self, uri: str, ctx: Context, fall_back: bool = True) -> Entry | None:
+        """Find what serves `uri` for this caller. A fixed resource beats a template.
+
+        With `fall_back`, a source may also offer to try a URI that nobody lists.
+        """
         entry = (
             self._fixed.owner_of(uri, ctx, False)
             or template_for(uri, self._templates.own_entries(ctx))
-            or self._fixed.fallback(uri, ctx)
+            or self._fixed.template_at(uri, ctx)
         )
+        if entry is None and fall_back:
+            entry = self._fixed.fallback(uri, ctx)
         return entry if entry is not None and entry.exists_for(ctx) else None
 
     def _read(self, params: Json, ctx: Context) -> Json:
