@@ -191,6 +191,7 @@ def _serve_program(
         main=getattr(module, "main", None) if is_parser else None,
         allow=allow,
         thread=args.thread,
+        concurrent=args.concurrent,
         **chosen,
     )
 

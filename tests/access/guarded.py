@@ -81,7 +81,9 @@ for kind, entry in entries("provided", **GUARD).items():
 server.mount(offering("inner", **GUARD))
 server.mount(offering("mounted"), **GUARD)
 server.mount(in_between(), scopes=["read"])
-server.mount(Client.in_process(offering("client", Settings(completion_rate=0))), shared=True, **GUARD)
+server.mount(
+    Client.in_process(offering("client", Settings(completion_rate=0))), shared=True, **GUARD
+)
 
 server.tool(in_a_worker, process=True, **GUARD)
 server.expose(
@@ -91,7 +93,11 @@ server.app("ui://page", name="page", **GUARD)(lambda: "<p>done</p>")
 server.method("shop/count", **GUARD)(lambda params, ctx: {"count": "done"})
 server.tool(done, name="scoped", scopes="read write")
 server.tool(imitate)
-server.mount(Client.in_process(offering("theirs", scopes=["theirs"]), principal="gateway"), "up_", shared=True)
+server.mount(
+    Client.in_process(offering("theirs", scopes=["theirs"]), principal="gateway"),
+    "up_",
+    shared=True,
+)
 
 if __name__ == "__main__":
     server.run(principal=verify(sys.argv[1]))

@@ -160,7 +160,15 @@ def test_login_with_a_registered_client_and_no_browser(
 ):
     monkeypatch.setenv("MCPGREEN_CLIENT_SECRET", issuer.clients["known"])
     terminal = Terminal(
-        stack, *MCPGREEN, "login", notes.url, "--no-browser", "--client-id", "known", "--issuer", issuer.root
+        stack,
+        *MCPGREEN,
+        "login",
+        notes.url,
+        "--no-browser",
+        "--client-id",
+        "known",
+        "--issuer",
+        issuer.root,
     )
     terminal.type(consent(terminal.page()) + "\n")
     terminal.expect("Signed in")
@@ -224,7 +232,10 @@ def entry(stack, notes):
         ({"oauth": True}, {"client_id": "client-1"}),
         ({"oauth": {}}, {"scope": READ}),
         ({"scopes": [WRITE]}, {"scope": f"{WRITE} {READ}"}),
-        ({"oauth": {"clientId": "known", "clientSecret": "${SECRET}", "issuer": "${ISSUER}"}}, {"client_id": "known"}),
+        (
+            {"oauth": {"clientId": "known", "clientSecret": "${SECRET}", "issuer": "${ISSUER}"}},
+            {"client_id": "known"},
+        ),
         ({"auth": {"CLIENT_ID": "public", "scopes": [WRITE]}}, {"scope": f"{WRITE} {READ}"}),
         ({"oauth": {"callbackPort": 8123}}, {"redirect_uri": "http://localhost:8123/callback"}),
     ],

@@ -69,7 +69,9 @@ def test_credentials_stay_with_their_issuer(reach, notes, known, start):
     ],
 )
 def test_a_key_signs_a_short_lived_assertion_for_the_issuer(reach, issuer, algorithm, make):
-    client = reach(ClientCredentials("public", private_key=(key := make()), key_id="one", issuer=issuer.root))
+    client = reach(
+        ClientCredentials("public", private_key=(key := make()), key_id="one", issuer=issuer.root)
+    )
     client.call_tool("write")
     tokens = [form["client_assertion"] for form in issuer.forms("client_credentials")]
     claims = [

@@ -106,10 +106,14 @@ def test_a_gateways_refusal_offers_a_sign_in_and_keeps_the_tokens(reach, issuer,
 
 def test_one_store_keeps_subjects_and_scopes_apart(reach, issuer):
     store, names = {}, ["first", "second", "first"]
-    assert [whoami(reach(JwtBearer(name, store=store, issuer=issuer.root))) for name in names] == names
+    assert [
+        whoami(reach(JwtBearer(name, store=store, issuer=issuer.root))) for name in names
+    ] == names
     assert len(issuer.access) == 2
     for scopes in ([], [WRITE]):
-        auth = ClientCredentials("known", issuer.clients["known"], scopes=scopes, store=store, issuer=issuer.root)
+        auth = ClientCredentials(
+            "known", issuer.clients["known"], scopes=scopes, store=store, issuer=issuer.root
+        )
         whoami(reach(auth))
     assert len(json.loads(store[KEY])["grants"]) == 4
 
@@ -127,7 +131,17 @@ def test_the_commands_offer_a_secret_only_for_its_own_sign_in(
     reach, issuer, notes, person, tmp_path
 ):
     path, secret = tmp_path / "tokens.json", issuer.clients["known"]
-    whoami(reach(OAuth(client_id="known", client_secret=secret, store=path, issuer=issuer.root, on_authorize=person)))
+    whoami(
+        reach(
+            OAuth(
+                client_id="known",
+                client_secret=secret,
+                store=path,
+                issuer=issuer.root,
+                on_authorize=person,
+            )
+        )
+    )
     age(path)
     for given, refreshes in (("another client's", 0), (secret, 1)):
         env = {**os.environ, "MCPGREEN_TOKENS": str(path), "MCPGREEN_CLIENT_SECRET": given}

@@ -170,7 +170,16 @@ def test_who_the_client_says_it_is(reach, issuer, person):
     whoami(reach(OAuth(store={}, **options)))
     issuer.metadata["client_id_metadata_document_supported"] = True
     whoami(reach(OAuth(store={}, **options)))
-    whoami(reach(OAuth(client_id="known", client_secret=issuer.clients["known"], issuer=issuer.root, **options)))
+    whoami(
+        reach(
+            OAuth(
+                client_id="known",
+                client_secret=issuer.clients["known"],
+                issuer=issuer.root,
+                **options,
+            )
+        )
+    )
     assert [query_of(page)["client_id"] for page in person.pages] == ["client-1", document, "known"]
     assert [each["client_name"] for each in issuer.registered] == ["Desk"]
 

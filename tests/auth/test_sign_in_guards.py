@@ -218,9 +218,12 @@ def test_registered_credentials_stay_with_their_issuer(refused, notes, issuer, p
 
 
 def test_a_secret_is_not_lent_to_another_clients_sign_in(notes, issuer, person):
-    OAuth(on_authorize=person, client_id="known", client_secret=issuer.clients["known"], issuer=issuer.root).login(
-        notes.url
-    )
+    OAuth(
+        on_authorize=person,
+        client_id="known",
+        client_secret=issuer.clients["known"],
+        issuer=issuer.root,
+    ).login(notes.url)
     with pytest.raises(AuthorizationFailed, match="needs its secret"):
         OAuth(client_id="another", client_secret="for another issuer").logout(notes.url)
     assert not issuer.sent_to("/revoke")

@@ -60,9 +60,12 @@ def test_what_is_written_is_in_the_sample_and_the_manual(notes, issuer, person, 
 
     OAuth(on_authorize=on_authorize).login(notes.url)
     written.update(grant_in(token_file, notes.url))
-    OAuth(client_id="known", client_secret=issuer.clients["known"], issuer=issuer.root, on_authorize=person).login(
-        notes.url
-    )
+    OAuth(
+        client_id="known",
+        client_secret=issuer.clients["known"],
+        issuer=issuer.root,
+        on_authorize=person,
+    ).login(notes.url)
     written.update(grant_in(token_file, notes.url))
     sample, manual = json.loads(SAMPLE.read_text()), (ROOT / "docs/signing-in.md").read_text()
     assert written == set().union(*sample["grants"].values(), *sample["pending"].values())

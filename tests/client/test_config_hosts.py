@@ -383,7 +383,9 @@ def test_a_star_allows_every_tool(load, caplog, tools):
         ({}, {"enabledMcpjsonServers": 1}, "ab"),
     ],
 )
-def test_a_server_that_claude_code_would_ask_about_is_not_started(load, project, shared, own, unapproved):
+def test_a_server_that_claude_code_would_ask_about_is_not_started(
+    load, project, shared, own, unapproved
+):
     write(project / ".claude/settings.json", json.dumps(shared))
     write(project / ".claude/settings.local.json", json.dumps(own))
     manager = load(".mcp.json", {"mcpServers": {"a": odd(), "b": odd()}})

@@ -301,7 +301,7 @@ def test_under_gunicorn_with_sqlalchemy_imported_inside_the_call(tmp_path):
 def test_bare_connections_of_mysql_and_postgresql_in_another_module(
     spawn,
     tmp_path,
-    mariadb,
+    mariadb,  # noqa: F811
     postgres,  # noqa: F811
 ):
     source = f"""
