@@ -30,7 +30,7 @@ class Slot(NamedTuple):
 
 
 def with_markers(slot: Slot) -> Slot:
-    """Apply a marker that is a slot's default, and each `pydantic.Field(...)` in its `Annotated`."""
+    """Apply a marker that is a slot's default, and each `pydantic.Field` in its `Annotated`."""
     hint = resolve(slot.annotation, slot.namespace, True)
     described = described_by(slot.default)
     if described is not None:
