@@ -1,4 +1,4 @@
-"""Who is calling over HTTP, as far as that does not depend on the framework."""
+"""Puts a remote caller's token on a request for the site's API, whatever the framework."""
 
 from __future__ import annotations
 
@@ -7,19 +7,10 @@ from typing import TYPE_CHECKING
 
 from mcpgreen.errors import ToolError
 from mcpgreen.server.features.context import Context
-from mcpgreen.server.features.users import (
-    NO_ACTIVE_USER,
-    UserFrom,
-    is_superuser,
-    require_all_rights,
-    user_and_token,
-)
 from mcpgreen.server.principal import authorization_in
 
 if TYPE_CHECKING:
     from mcpgreen.sources.openapi.requests import Request
-
-__all__ = ["NO_ACTIVE_USER", "UserFrom", "is_superuser", "require_all_rights", "user_and_token"]
 
 _CREDENTIAL = re.compile("cookie|auth|token|secret|api.?key", re.IGNORECASE)
 

@@ -138,8 +138,10 @@ class _Stream:
 
     def _redirection(self) -> _Redirection | None:
         call = _current_call()
-        redirection: _Redirection
-        for redirection in reversed(() if call is None else call.redirections):
-            if redirection.name == self._name and redirection.number <= self._number:
-                return redirection
-        return None
+        if call is None:
+            return None
+        redirections: tuple[_Redirection, ...] = call.redirections
+        mine = [
+            each for each in redirections if each.name == self._name and each.number <= self._number
+        ]
+        return mine[-1] if mine else None

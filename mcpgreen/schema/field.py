@@ -63,7 +63,8 @@ class Field:
         if self.pattern is not None:
             # Given text, Pydantic uses an engine that lacks lookaheads.
             bounds["pattern"] = re.compile(self.pattern)
-        return iter(sys.modules["pydantic"].Field(**bounds).metadata)
+        constraints: list[Any] = sys.modules["pydantic"].Field(**bounds).metadata
+        return iter(constraints)
 
 
 def is_field_info(value: Any) -> bool:

@@ -75,7 +75,7 @@ def v1_models(kind: Any) -> list[Any]:
         fields += field.sub_fields or ()
         if isinstance(field.type_, type) and is_pydantic(field.type_) and field.type_ not in models:
             models.append(field.type_)
-            fields += field.type_.__fields__.values()
+            fields += models[-1].__fields__.values()
     return models
 
 

@@ -272,8 +272,8 @@ def with_headers(body: Any, status: int, headers: Mapping[str, str], facts: Json
     They go under RESPONSE_KEY, beside an object's own fields or else beside `body`. With nothing
     to add, the body stays as it is.
     """
-    needed = {name: value for name, value in headers.items() if _is_needed(name, value)}
-    said = {key: value for key, value in {"headers": needed, **facts}.items() if value}
+    known = {"headers": needed_headers(headers), **facts}
+    said = {key: value for key, value in known.items() if value}
     if not said:
         return body
     data = {RESPONSE_KEY: {"status": status, **said}}
@@ -284,8 +284,12 @@ def with_headers(body: Any, status: int, headers: Mapping[str, str], facts: Json
     return {**data, "body": body}
 
 
+def needed_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the headers that speak of paging, of totals, or of the place of a new record."""
+    return {name: value for name, value in headers.items() if _is_needed(name, value)}
+
+
 def _is_needed(name: str, value: str) -> bool:
-    """Whether a header speaks of paging, of totals, or of the place of a new record."""
     if name == "link":
         return bool(_PAGING_LINK.search(value))
     words = words_in(name)

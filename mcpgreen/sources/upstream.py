@@ -239,7 +239,7 @@ class UpstreamList:
             self.has_failed = True
             self._was_slow_to_fail = monotonic() - self.asked_at > self.upstream.patience
             text = f"Going on without {self.upstream.client.name!r}: {error}"
-            report_once(text, (self.upstream.client.connector, "list", type(error)))
+            report_once(text, (self.upstream.client.connector, "list", type(error).__name__))
         finally:
             fetched.set()
         if not self.has_failed:

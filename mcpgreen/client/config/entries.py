@@ -88,7 +88,7 @@ class Config:
 
     def not_applied_to(self, name: str) -> list[str]:
         """Say which settings a host would apply to this server, and we do not."""
-        paths = list(filter(self.settings, hosts.SETTINGS_NOT_APPLIED))
+        paths: list[tuple[str, ...]] = list(filter(self.settings, hosts.SETTINGS_NOT_APPLIED))
         # A string, at any depth, that starts with the server's name as some host writes it.
         mention = re.compile(f"'(mcp:|mcp__)?{re.escape(name)}['_:*]")
         for path in hosts.RULES_NOT_APPLIED:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Callable
 from kombu.exceptions import EncodeError
 from kombu.serialization import dumps
 
-from mcpgreen.contrib.callers import UserFrom, is_superuser
 from mcpgreen.contrib.celery.runner import CeleryRunner
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.messages import as_list
@@ -19,6 +18,7 @@ from mcpgreen.schema.plain import to_plain
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.features.users import UserFrom, is_superuser
 from mcpgreen.sources.commands.command import PrivilegedTools
 
 if TYPE_CHECKING:

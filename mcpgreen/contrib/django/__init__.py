@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, Callable
 import django
 from django.apps import apps
 
-from mcpgreen.contrib.callers import UserFrom, is_superuser
 from mcpgreen.contrib.django import connections, errors
 from mcpgreen.contrib.django.callers import Callers
 from mcpgreen.schema.responses import WebResult
 from mcpgreen.server.core.frameworks import Framework
+from mcpgreen.server.features.users import UserFrom, is_superuser
 from mcpgreen.server.patterns import Patterns
 
 if TYPE_CHECKING:

@@ -10,7 +10,6 @@ from django.apps import apps
 from django.http import HttpResponse
 from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse
 
-from mcpgreen.contrib.callers import require_all_rights
 from mcpgreen.contrib.django import adminpages
 from mcpgreen.contrib.django.adminlists import ListPage
 from mcpgreen.contrib.django.adminpaging import page_of
@@ -25,6 +24,7 @@ from mcpgreen.schema.field import Field
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.features.users import require_all_rights
 from mcpgreen.server.patterns import Patterns
 from mcpgreen.sources.openapi.requests import Request
 

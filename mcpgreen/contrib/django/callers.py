@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 from django.apps import apps
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 
-from mcpgreen.contrib.callers import NO_ACTIVE_USER, UserFrom, user_and_token
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.server.features.context import Context
+from mcpgreen.server.features.users import NO_ACTIVE_USER, UserFrom, user_and_token
 from mcpgreen.server.principal import CREDENTIAL, Credential, NamedCaller
 
 

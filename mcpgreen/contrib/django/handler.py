@@ -59,7 +59,7 @@ class _Request(WSGIRequest):  # type: ignore[misc]
     _dont_enforce_csrf_checks = True
 
     def __init__(self, environ: dict[str, Any]) -> None:
-        vars(self)["mcpgreen"] = Hooks()
+        object.__setattr__(self, "mcpgreen", Hooks())
         super().__init__(environ)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -19,13 +19,13 @@ from werkzeug.wrappers import Response
 
 from mcpgreen.contrib.flask.teardown import teardown_hooks
 from mcpgreen.contrib.wrappers import layers_of
-from mcpgreen.schema.responses import WebResult
+from mcpgreen.schema.responses import WebResult, header_dict, needed_headers
 from mcpgreen.server.core.frameworks import Framework, as_json, expect_commits
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from mcpgreen.contrib.callers import UserFrom
+    from mcpgreen.server.features.users import UserFrom
     from mcpgreen.serving.server import Server
     from mcpgreen.sources.openapi.source import ApiOptions
 
@@ -115,7 +115,7 @@ class _Flask(Framework):
             return value
         if isinstance(value, (dict, list)):
             result = self._web_result(value)
-            return result if isinstance(result.body, Response) else result.body
+            return result if _says_more_than_its_body(result) else result.body
         # Flask could make no response of any other value, so the hooks get an empty one.
         text = value if isinstance(value, (str, bytes)) else ""
         result = self._web_result(text)
@@ -198,7 +198,9 @@ class _Flask(Framework):
             response.set_data(json.dumps(body))
             response.mimetype = "application/json"
         is_redirect = 300 <= response.status_code < 400
-        result = WebResult(body if is_data and not is_redirect else response, response.status_code)
+        result = WebResult(response, response.status_code)
+        if is_data and not is_redirect:
+            result = WebResult(body, response.status_code, response.headers)
         return self._after_request(result, response, is_for_an_error)
 
     def _after_request(self, result: WebResult, response: Any, is_for_an_error: bool) -> WebResult:
@@ -239,6 +241,12 @@ def _in_our_request() -> bool:
 def _awaits_hooks() -> bool:
     """Whether this is a view's request, whose `after_request` hooks have yet to run."""
     return flask.has_request_context() and bool(flask.request.environ.get(_AWAITS_HOOKS))
+
+
+def _says_more_than_its_body(result: WebResult) -> bool:
+    """Whether a hook has replaced a view's data, or added a header about paging."""
+    headers = header_dict(result.headers.items())
+    return isinstance(result.body, Response) or bool(needed_headers(headers))
 
 
 def _holds(result: WebResult, text: str | bytes) -> bool:

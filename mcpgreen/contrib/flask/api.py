@@ -11,23 +11,18 @@ import secrets
 from typing import Any, Callable, NoReturn
 
 import flask
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import Forbidden, HTTPException
 from werkzeug.http import parse_cookie
 from werkzeug.wrappers import Response as WerkzeugResponse
 
-from mcpgreen.contrib.callers import (
-    NO_ACTIVE_USER,
-    UserFrom,
-    authorization_of,
-    user_and_token,
-    with_callers_token,
-)
+from mcpgreen.contrib.callers import authorization_of, with_callers_token
 from mcpgreen.contrib.pagecaches import bypassing_page_caches, guard_backend, is_bypassing
 from mcpgreen.contrib.undescribed import skipped_operation
 from mcpgreen.contrib.visits import AS_NOBODY, NOT_THE_USER
 from mcpgreen.errors import ConfigError, MissingScope, ToolError
 from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.context import Context
+from mcpgreen.server.features.users import NO_ACTIVE_USER, UserFrom, user_and_token
 from mcpgreen.sources.openapi.requests import Request
 from mcpgreen.sources.openapi.senders import Response, environ_for, run_wsgi
 from mcpgreen.sources.openapi.source import OTHER_PATH, Api, ApiOptions
@@ -85,13 +80,13 @@ def _from_flasgger(flasgger: Any, spec: dict[str, Any]) -> Any:
             describe([rule])
             sound.append(rule)
         except Exception as error:
-            failures.append((rule, error))
+            failures.append((rule, skipped_operation(error)))
     document = describe(sound)
     base_path = (flasgger.template or {}).get("basePath") or ""
-    for rule, error in failures:
+    for rule, skipped in failures:
         path = re.sub(r"<(?:[^<>]*:)?(\w+)>", r"{\1}", rule.rule)
         item = document["paths"].setdefault(path.removeprefix(base_path.removesuffix("/")), {})
-        item.update({method.lower(): skipped_operation(error) for method in rule.methods})
+        item.update({method.lower(): dict(skipped) for method in rule.methods})
     return document
 
 
@@ -205,7 +200,7 @@ class _Visit:
 
     def _refuse(self, error: Exception) -> NoReturn:
         self.refusal = error
-        flask.abort(403)
+        raise Forbidden
 
 
 def _sign_in(app: Any, **others: Any) -> None:
@@ -250,8 +245,8 @@ def _guard_caches(app: Any) -> None:
     caches = app.extensions.get("cache")
     if isinstance(caches, dict):
         for cache, backend in caches.items():
-            _guard_decorators(type(cache))
-            guard_backend(type(backend), _is_page)
+            _guard_decorators(cache.__class__)
+            guard_backend(backend.__class__, _is_page)
 
 
 @functools.cache

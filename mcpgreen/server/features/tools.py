@@ -22,7 +22,7 @@ from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.callables import innermost
 from mcpgreen.schema.direct import checked_text, json_text
-from mcpgreen.schema.encoders import Encoders, with_encoders
+from mcpgreen.schema.encoders import Encoders
 from mcpgreen.schema.plain import ALREADY_PLAIN
 from mcpgreen.schema.returns import is_object, tool_result
 from mcpgreen.schema.validator import Validator, check_schema
@@ -298,17 +298,6 @@ def _begin_as_a_task(tool: Entry, ctx: Context) -> None:
     if tool.task == "required" and not ctx.call.is_inline:
         require_tasks(ctx.revision, ctx.client_capabilities)
     ctx.become_task()
-
-
-def result_of(value: Any, tool: Entry, service: Service) -> Json:
-    """Convert what a job, such as a Celery task, returned, within its server's limit."""
-    from mcpgreen.schema.cutting import limited_result
-
-    def convert(value: Any) -> Json:
-        return with_encoders(service.encoders, tool_result, value, tool.name)
-
-    limit = result_limit(tool, service)
-    return limited_result(value, convert, limit, None) if limit else convert(value)
 
 
 def _check_mirrors(tool: Entry, arguments: Json, ctx: Context) -> None:

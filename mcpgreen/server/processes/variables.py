@@ -134,7 +134,7 @@ def _search_for(target: Any) -> _Path | None:
         holders = gc.get_referrers(*[thing for thing, _ in reached.values()])
         # An object may hold its attributes through its `__dict__`.
         holders += gc.get_referrers(*[each for each in holders if type(each) is dict])
-        further = {}
+        further: dict[int, tuple[Any, tuple[_Step, ...]]] = {}
         for holder in holders:
             for step, value in _contents_of(holder):
                 if id(value) in reached and len(further) < _MAX_HOLDERS:
