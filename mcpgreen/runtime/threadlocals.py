@@ -20,6 +20,8 @@ from mcpgreen.runtime.instances import instances_of
 
 _CLASSES = (_thread._local, gevent.local.local)  # noqa: SLF001
 _by_id: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+# gevent's own cannot be referred to weakly, so these last until the next search.
+_gevents_by_id: dict[int, Any] = {}
 # By id, the arguments that a local's `__init__` is given on each thread.
 _arguments: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
 # How many modules there were at the last search of the heap. Nearly every local is made at import.
@@ -60,9 +62,8 @@ def native_values() -> dict[int, dict[str, Any]]:
 
 def local_with_id(key: int) -> Any:
     """Return the local that has this id, or None if it is gone."""
-    if key not in _by_id:
-        _search()
-    return _by_id.get(key)
+    known = _gevents_by_id.get(key, _by_id.get(key))
+    return _search().get(key) if known is None else known
 
 
 def search_again() -> None:
@@ -97,9 +98,13 @@ def initialise_again(key: int) -> None:
         type(local).__init__(local, *args, **kwargs)
 
 
-def _search() -> None:
-    global _modules_searched
+def _search() -> dict[int, Any]:
+    global _modules_searched, _gevents_by_id
     modules = len(sys.modules)
-    for local in instances_of(*_CLASSES):
-        _by_id[id(local)] = local
-    _modules_searched = modules
+    # Let go of them first, or the search would find those that only we still hold.
+    _gevents_by_id = {}
+    found = {id(local): local for local in instances_of(*_CLASSES)}
+    gevents = {key: each for key, each in found.items() if issubclass(type(each), _CLASSES[1])}
+    _by_id.update({key: each for key, each in found.items() if key not in gevents})
+    _modules_searched, _gevents_by_id = modules, gevents
+    return found

@@ -76,12 +76,14 @@ class Page(NamedTuple):
     mime_type: str | None = None
     headers: Mapping[str, str] = {}
 
-    @property
-    def for_a_tool(self) -> Any:
-        """The body, with what the headers say of paging, totals or a new record's place."""
-        if self.is_error:
-            return self.body
+    def with_its_headers(self) -> Any:
+        """Return the body, with what the headers say of paging, totals or a new record's place."""
         return with_headers(self.body, self.status, self.headers, {})
+
+    def said_in_headers(self) -> Json:
+        """Return only what `with_its_headers` would add."""
+        said: Json = with_headers({}, self.status, self.headers, {})
+        return said
 
 
 def read_response(response: Any, source: str) -> Page:

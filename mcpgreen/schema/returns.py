@@ -58,9 +58,7 @@ def tool_result(value: Any, tool_name: str, any_structure: bool = False) -> Json
     if isinstance(value, (Content, *_BINARY)):
         return {"content": [block_of(value, tool_name)]}
     if is_web_response(value):
-        page = _read(value, tool_name)
-        result = tool_result(page.body, tool_name, any_structure and not page.is_error)
-        return {**result, "isError": True} if page.is_error else result
+        return _result_of_page(_read(value, tool_name), tool_name, any_structure)
     if is_collection(value) and not isinstance(value, enum.Enum):
         value = items_of(value)
         if any(issubclass(each, Content) for each in {item.__class__ for item in value}):
@@ -84,6 +82,18 @@ def is_object(value: Any) -> bool:
 def is_web_response(value: Any) -> bool:
     """Whether `value` is a framework's response, or a WebResult."""
     return any(is_loaded_type(value, *where) for where in _WEB_RESPONSES)
+
+
+def _result_of_page(page: Page, tool_name: str, any_structure: bool) -> Json:
+    if page.is_error:
+        return {**tool_result(page.body, tool_name), "isError": True}
+    if not any_structure:
+        return tool_result(page.with_its_headers(), tool_name)
+    # The tool's output schema has no place for what the headers say.
+    result, said = tool_result(page.body, tool_name, any_structure), page.said_in_headers()
+    if said:
+        result = {**result, "content": [*result["content"], block_of(text_of(said), tool_name)]}
+    return result
 
 
 def _read(response: Any, source: str) -> Page:

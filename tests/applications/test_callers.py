@@ -38,17 +38,18 @@ def test_each_form_of_principal_counts_as_its_user(environment, tmp_path, verify
     ("generator", "flags", "words"),
     [
         ("ninja", [], None),
-        ("bearer", [], "The API answered 401"),
-        ("optional", [], "--user does not say who calls"),
-        ("bearer", ["--api-header", "Authorization: Bearer bob"], "as the token's user"),
+        ("bearer", [], "--api-header"),
+        ("optional", [], "--user does not say who calls it, and nothing was done"),
+        ("bearer", ["--api-header", "Authorization: Bearer bob"], "took the call for another's"),
         ("bearer", ["--api-header", "Authorization: Bearer ann"], None),
     ],
 )
-def test_an_api_that_ignores_the_named_user_is_reported(environment, generator, flags, words):
+def test_an_api_that_would_ignore_the_named_user_fails(environment, generator, flags, words):
     env = {**environment, "GENERATOR": "ninja", "NINJA_AUTH": generator}
     command = [sys.executable, "-m", "mcpgreen", "call", *DJANGO, "--api", "--user", "ann", *flags]
-    said = run(*command, "orders_list", cwd=HERE, env=env).stderr
-    assert ("--api-header" in said) == bool(words), said
+    done = run(*command, "orders_list", cwd=HERE, env=env)
+    said = done.stdout + done.stderr
+    assert done.returncode == (1 if words else 0), said
     assert (words or "") in said
 
 

@@ -393,8 +393,14 @@ def test_a_response_that_a_tool_returns_is_read_in_the_same_way(connect):
         return flask.Response(iter([b"a,b"]), headers={"Content-Length": "1000"})
 
     server.tool(lambda: WebResult({"id": 7}, 201, {"Location": "/a/7"}), name="made")
+    server.tool(rows, name="typed", output_schema={"type": "array"})
     client = connect(server)
     said = {"status": 200, "headers": {"x-total-count": "57"}}
+    typed = client.call_tool("typed")
+    assert (typed.structured_content, json.loads(typed.content[1].text)) == (
+        [1],
+        {"_response": said},
+    )
     assert data_of(client.call_tool("rows")) == {"_response": said, "body": [1]}
     assert data_of(client.call_tool("packed")) == {"n": "1234567890123456.78"}
     assert "3 of its 1000 bytes" in client.call_tool("cut").text

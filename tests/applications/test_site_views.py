@@ -40,6 +40,13 @@ def command(env, *words, **more):
     return run(*words, cwd=HERE, env={**env, **more})
 
 
+def as_a_host(env, name, *flags, copies):
+    """`check` passes on none of its environment."""
+    variables = [f"SHOP={env['SHOP']}", f"GENERATOR={env['GENERATOR']}", f"COPIES={copies}"]
+    server = ["env", *variables, *SERVE, *API, "--user", "ann", *flags]
+    return run(sys.executable, "-m", "mcpgreen", name, "--", *server, cwd=HERE)
+
+
 def reads(ann, how, **query):
     return ann.call_tool("reads_retrieve", {"how": how, "_query": query})
 
@@ -141,7 +148,7 @@ def test_a_view_that_defeats_its_generator_or_shows_an_excluded_model_is_lost_al
 
 
 def test_check_says_what_is_lost_though_the_api_is_listed_before_it_is_read(env):
-    done = command(env, "check", COPIES="90")
+    done = as_a_host(env, "check", copies=90)
     assert done.returncode == 0, done.stdout
     assert "warning: Skipped GET /api/copy0/: its view could not be described" in done.stdout
     assert "Nothing that a host would trip over" not in done.stdout
@@ -149,6 +156,6 @@ def test_check_says_what_is_lost_though_the_api_is_listed_before_it_is_read(env)
 
 @pytest.mark.parametrize(("name", "copies"), [("list", "90"), ("check", "0")])
 def test_list_and_check_fail_if_the_whole_api_is_lost(env, name, copies):
-    done = command(env, name, "--only", "*personal*", COPIES=copies)
+    done = as_a_host(env, name, "--only", "*personal*", copies=copies)
     assert done.returncode == 1
     assert "The API is not served" in done.stdout + done.stderr

@@ -276,7 +276,7 @@ def test_a_token_that_is_given_goes_before_an_entrys_sign_in(entry, notes, issue
 
 def test_the_commands_use_an_entrys_secret(notes, issuer, person, token_file, tmp_path):
     known = {"client_id": "known", "client_secret": issuer.clients["known"]}
-    OAuth(on_authorize=person, **known).login(notes.url)
+    OAuth(on_authorize=person, issuer=issuer.root, **known).login(notes.url)
     age(token_file)
     config = json.dumps({"mcpServers": {"n": {"url": notes.url, "oauth": known}}})
     path = write(tmp_path / "host.json", config)

@@ -323,7 +323,7 @@ def test_closing_spends_no_refresh_token(reach, notes, issuer, person):
     ("options", "words"),
     [
         ({"redirect_uri": "http://app.example/back", "store": {}}, "must be HTTPS"),
-        ({"redirect_uri": "https://app.example/back"}, "a store for each user"),
+        ({"redirect_uri": "https://app.example/back"}, "a store= for each user"),
         ({"client_metadata_url": "http://app.example/client.json"}, "must be HTTPS"),
         ({"client_secret": "alone"}, "needs its client_id"),
         ({"store": 7}, "store is a path"),

@@ -210,7 +210,7 @@ def test_metadata_for_another_resource(refused, notes, issuer, resource):
 
 def test_registered_credentials_stay_with_their_issuer(refused, notes, issuer, person, start):
     known = {"client_id": "known", "client_secret": issuer.clients["known"]}
-    OAuth(on_authorize=person, **known).login(notes.url)
+    OAuth(on_authorize=person, issuer=issuer.root, **known).login(notes.url)
     notes.move_to(other := start(Issuer()))
     refused("these credentials are for", **known)
     refused("these credentials are for", store={}, issuer=issuer.root)

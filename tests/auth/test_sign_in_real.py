@@ -104,36 +104,38 @@ def test_logout_revokes(reach, notes, person, token_file):
     assert whoami(client) == "bob"
 
 
-def test_the_issuer_changes_its_keys(reach, notes, person, provider, token_file):
+def test_the_issuer_changes_its_keys(reach, notes, person, running, provider, token_file):
     old = reach(OAuth(on_authorize=person))
     assert whoami(old) == "ann"
     provider("rotate")
-    assert whoami(reach(ClientCredentials("by-secret", SECRET))) == "by-secret"
+    assert whoami(reach(ClientCredentials("by-secret", SECRET, issuer=running.root))) == "by-secret"
     # The server has now dropped the key of the first token, so that one is refreshed.
     assert whoami(old) == "ann"
     assert provider() == ["authorization_code", "client_credentials", "refresh_token"]
 
 
 @pytest.mark.parametrize("way", ["secret", "key", "pem", "file"])
-def test_a_program_signs_in_as_itself(reach, provider, way, tmp_path, token_file):
+def test_a_program_signs_in_as_itself(reach, running, provider, way, tmp_path, token_file):
     plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     (path := tmp_path / "key.pem").write_bytes(
         KEY.private_bytes(serialization.Encoding.PEM, *plain)
     )
     key = {"key": KEY, "pem": path.read_text(), "file": path}.get(way)
     name = "by-key" if key else "by-secret"
-    client = reach(ClientCredentials(name, None if key else SECRET, private_key=key))
+    client = reach(
+        ClientCredentials(name, None if key else SECRET, private_key=key, issuer=running.root)
+    )
     assert whoami(client) == name
     assert client.call_tool("write").text == "written"
     assert provider() == ["client_credentials"] * 2
     assert not token_file.exists()
 
 
-def test_wrong_credentials_are_tried_once(reach, provider):
+def test_wrong_credentials_are_tried_once(reach, running, provider):
     other_key = ec.generate_private_key(ec.SECP256R1())
     for auth in (
-        ClientCredentials("by-secret", "no"),
-        ClientCredentials("by-key", private_key=other_key),
+        ClientCredentials("by-secret", "no", issuer=running.root),
+        ClientCredentials("by-key", private_key=other_key, issuer=running.root),
     ):
         with pytest.raises(AuthorizationFailed, match="invalid_client"):
             whoami(reach(auth))

@@ -55,8 +55,11 @@ def test_noise_before_the_first_answer_is_logged(odd, caplog):
 def test_a_flood_on_stderr_is_drained_into_the_logger(odd, caplog):
     odd().call_tool("shout", {"words": "x" * 100, "times": 50_000})
     caplog.set_level(logging.INFO, "mcpgreen")
-    odd(name="loud").call_tool("shout", {"words": "y" * 100, "times": 3000})
-    eventually(lambda: caplog.messages.count("loud: " + "y" * 100) == 3000)
+    loud = odd(name="loud")
+    loud.call_tool("shout", {"words": "y" * 100, "times": 20_000})
+    loud.close()
+    eventually(lambda: "Further lines like it are left out" in caplog.text)
+    assert 199 <= caplog.messages.count("loud: " + "y" * 100) < 1000
 
 
 def test_it_copes_with_sloppy_answers(odd):

@@ -291,7 +291,7 @@ def test_under_gunicorn_with_sqlalchemy_imported_inside_the_call(tmp_path):
     write(tmp_path / "late.py", source)
     rows(tmp_path / "s.db", "CREATE TABLE item (name)")
     site = Site.gunicorn("late:app", "gevent", cwd=tmp_path)
-    with site, Client.http(site.url, token="ann") as client:
+    with site, Client.http(site.url, auth="ann") as client:
         assert client.call_tool("loaded").text == "[]"
         assert client.call_tool("fail").is_error
         assert rows(tmp_path / "s.db") == []

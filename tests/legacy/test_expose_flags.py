@@ -17,7 +17,7 @@ def test_excluding_an_unknown_name_is_an_error(server):
     assert server.expose(calendar, ["isleap"], exclude=["weekday"]) == ["isleap"]
     done = run(*CALL, "calendar", "--expose", "--exclude", "islaep", "isleap", "year=2028")
     assert (bool(done.returncode), done.stdout) == (True, "")
-    assert "Cannot exclude 'islaep'" in done.stderr
+    assert "'islaep' matches nothing. The nearest is isleap." in done.stderr
 
 
 @pytest.mark.parametrize("flags", [[], ["--process"]])

@@ -10,6 +10,8 @@ from mcpgreen.contrib.flask import install
 from tests.support import SERVE, SERVERS
 from tests.support.wire import Wire, text
 
+CREATED = '{"_response":{"status":201,"headers":{"location":"/there"}},"status":201}'
+
 
 @pytest.fixture(
     scope="module", params=[[], ["--thread"], ["--process"]], ids=["greenlet", "thread", "process"]
@@ -31,7 +33,7 @@ def call(site, tool, **arguments):
     ("tool", "arguments", "expected"),
     [
         ("with_status", {"status": 403}, (True, '{"status":403}')),
-        ("with_status", {"status": 201}, (False, '{"status":201}')),
+        ("with_status", {"status": 201}, (False, CREATED)),
         ("with_status", {"status": 303}, (True, "Redirected (303) to /there")),
         ("with_headers", {}, (False, '{"a":1}')),
         ("items_method", {}, (True, '{"error":"forbidden"}')),

@@ -30,7 +30,7 @@ def test_urls_are_absolute_when_the_host_is_known(server, app, connect, is_view)
     assert app.test_client().get("/links").text == "/orders/1 /orders/2 /orders/3"
 
 
-def test_a_plain_function_sets_off_no_request_hook(server, app, connect):
+def test_a_plain_function_sets_off_only_the_teardown_hooks(server, app, connect):
     ran = []
     app.before_request(lambda: ran.append("before"))
     app.teardown_request(lambda error: ran.append("teardown"))
@@ -40,7 +40,7 @@ def test_a_plain_function_sets_off_no_request_hook(server, app, connect):
     client.list_tools()
     ran.clear()
     assert client.call_tool("plain").text == "ok"
-    assert ran == ["app"]
+    assert ran == ["teardown", "app"]
 
 
 @pytest.mark.parametrize("is_view", [False, True])

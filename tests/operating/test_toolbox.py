@@ -122,7 +122,9 @@ def test_strict_mode_keeps_what_is_optional(server, connect, api):
         ("grow", {"tree": {"children": []}}),
     ]
     provider = converse(connect(server), api, calls, strict=True)
-    assert list(provider.results.values()) == ["(1, 'red', 'none', 'slow', 0, 5)", "3", "0"]
+    # Only `note` takes null itself.
+    note = given.get("note", "none")
+    assert list(provider.results.values()) == [f"(1, 'red', {note!r}, 'slow', 0, 5)", "3", "0"]
     assert [is_strict for _, is_strict in provider.tools.values()] == [True, False, False]
     assert "minLength: 2" in json.dumps(provider.tools["order"][0])
 

@@ -16,7 +16,7 @@ CHOSEN = ["acme"] * 5 + ["Ja", "Asia/Tokyo", 7]
 @pytest.fixture(scope="module", params=[[], ["--no-patch"]], ids=["patched", "plain"])
 def site(request):
     flags = ["--verify-token", "tenants:verify", "--max-processes", "1", "--max-threads", "1"]
-    with Site.serve("tenants", *flags, *request.param) as site:
+    with Site.serve("tenants:server", *flags, *request.param) as site:
         yield site
 
 
@@ -86,11 +86,12 @@ def test_a_workers_django_connection_is_reused_only_for_the_same_caller(tmp_path
     )
     (tmp_path / "app.py").write_text(
         """
-from mcpgreen import Context, Server
-from mcpgreen.contrib.django import install
+from mcpgreen import Context, Server, Settings
+from mcpgreen.contrib.django import install, setup
 
-server = Server("site", max_processes=1)
-install(server, "settings")
+setup("settings")
+server = Server("site", settings=Settings(max_processes=1))
+install(server)
 
 @server.tool(process=True)
 def visit(ctx: Context):

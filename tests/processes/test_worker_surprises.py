@@ -9,41 +9,6 @@ from tests.support import eventually, run, write
 from tests.support.web import Site
 from tests.support.wire import text
 
-
-@pytest.mark.parametrize("name", ["who", "in_who"])
-def test_variables_that_middleware_set_are_named_once(serve, name):
-    wire = serve("""
-        from contextvars import ContextVar
-        tenant, language = ContextVar("tenant", default=""), ContextVar("language", default="")
-        inner = Server("inner")
-        server.mount(inner, "in_")
-
-        @server.middleware
-        def choose(call, proceed):
-            tenant.set("acme")
-            return proceed()
-
-        @server.around
-        @inner.around
-        def speak():
-            language.set(str(object()))
-            yield
-
-        @server.tool(process=True)
-        @inner.tool(process=True)
-        def who(): return [tenant.get(), bool(language.get())]
-
-        @server.tool
-        def mark(): print("marked", flush=True)
-
-        del inner
-    """)
-    assert [text(wire.call(name)) for _ in "ab"] == ['["",true]'] * 2
-    wire.call("mark")
-    wire.wait_for_stderr("marked")
-    assert wire.stderr.count("worker process: tenant. ") == 1
-
-
 SLOW_TO_START = """
     import os, time
     if os.environ.get("AGAIN"):

@@ -78,7 +78,7 @@ class Wrap(Extension):
         return proceed()
 
 
-server.extend(Wrap())
+server.add_extension(Wrap())
 
 
 def look(set_by: str = ""):

@@ -67,17 +67,24 @@ def from_spectacular(version: str | None) -> Any:
             super().__init__()
             self._own = own
 
-        def get_operation(self, *arguments: Any, **options: Any) -> Any:
+        def get_operation(self, path: str, *arguments: Any, **options: Any) -> Any:
             self.view.schema = self._own
             components = vars(generator.registry)["_components"]
             count = len(components)
             try:
-                return self._own.get_operation(*arguments, **options)
+                return self._own.get_operation(path, *arguments, **options)
             except Exception as error:
                 # Another view would take a half-made component for a finished one.
                 for key in list(components)[count:]:
                     del components[key]
-                return skipped_operation(error)
+                return {"operationId": self._name_or(path), **skipped_operation(error)}
+
+        def _name_or(self, path: str) -> str:
+            """The generator needs a name for every operation, and a pattern may match it."""
+            try:
+                return str(self._own.get_operation_id())
+            except Exception:
+                return path
 
     class Generator(base):  # type: ignore[misc, valid-type]
         endpoint_inspector_cls = _leaving_out_unmade(

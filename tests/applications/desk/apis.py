@@ -68,7 +68,7 @@ class PersonalSerializer(serializers.ModelSerializer):
         fields = ["id"]
 
     def get_fields(self):
-        return super().get_fields() if self.context["request"].user.is_staff else {}
+        return super().get_fields() if self.context["request"].user.email else {}
 
 
 class Orders(generics.ListAPIView):
