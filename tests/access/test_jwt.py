@@ -1,18 +1,22 @@
+import contextlib
 import hmac
 import json
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import jwt
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.utils import base64url_encode
+from werkzeug.test import Client as WsgiClient
 
 from mcpgreen import JwtVerifier, MCPError, Principal
 from mcpgreen.server.http import keys
 from tests.access.issuer import ALGORITHMS, AUDIENCE, jwk, private_key
 from tests.support import KITCHEN, SERVE, STATELESS, eventually, run, write
 from tests.support.web import Browser, Site
+from tests.support.wire import hello
 
 SOURCE = """
     import os
@@ -249,3 +253,27 @@ def test_a_missing_extra_is_one_line(module):
     done = run(sys.executable, "-c", source, "serve", KITCHEN, *flags)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, "mcpgreen[oauth]" in line) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "claims", "status"),
+    [
+        ("logout+jwt", {}, 401),
+        ("secevent+jwt", {}, 401),
+        ("application/Logout+JWT", {}, 401),
+        ("JWT", {"token_use": "id"}, 401),
+        ("JWT", {"typ": "Refresh"}, 401),
+        ("JWT", {"events": {}}, 401),
+        ("JWT", {"at_hash": "x"}, 401),
+        ("JWT", {"typ": "Bearer", "nonce": "n"}, 200),
+        ("application/at+jwt", {}, 200),
+    ],
+    ids=str,
+)
+def test_only_an_access_token_is_accepted(issuer, verify, server, kind, claims, status):
+    header = {"kid": "RS256", "typ": kind}
+    token = jwt.encode(issuer.claims(**claims), private_key("RS256"), "RS256", header)
+    with contextlib.closing(server.wsgi_app(verify_token=verify)) as app:
+        headers = {"Authorization": f"Bearer {token}", "Accept": "application/json"}
+        message = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello()}
+        assert WsgiClient(app).post("/mcp", json=message, headers=headers).status_code == status

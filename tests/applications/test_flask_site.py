@@ -1,13 +1,15 @@
 """A Flask app's caches, hooks and generator, when we call it as one of its users."""
 
 import json
+import os
 import sys
 
 import pytest
 
 from mcpgreen import Client
 from tests.applications.conftest import HERE
-from tests.support import SERVE, STATELESS, run
+from tests.support import SERVE, STATELESS, run, write
+from tests.support.older import older
 from tests.support.web import Browser, Site
 
 DESK = ["flask_desk:server", "--flask", "flask_desk:app", "--api", "--allow-writes"]
@@ -73,3 +75,27 @@ def test_a_view_that_defeats_flasgger_is_lost_alone():
     listed = run(sys.executable, "-m", "mcpgreen", "list", *DESK, cwd=HERE).stdout
     assert "get_plain_case" in listed
     assert "Skipped GET /odd/{number}: its view could not be described" in listed
+
+
+def test_the_user_is_signed_in_with_flask_login_0_6_1(tmp_path):
+    source = """
+        import flask, flask_login
+
+        assert flask_login.__version__ == "0.6.1"
+        app = flask.Flask(__name__)
+        app.secret_key = "only for tests"
+
+        @flask_login.LoginManager(app).user_loader
+        class User(flask_login.UserMixin):
+            def __init__(self, id):
+                self.id = id
+
+        app.get("/me")(lambda: {"user": flask_login.current_user.get_id()})
+    """
+    write(tmp_path / "old.py", source)
+    document = {"openapi": "3.1.0", "paths": {"/me": {"get": {"operationId": "me"}}}}
+    write(tmp_path / "api.json", json.dumps(document))
+    env = {**os.environ, "PYTHONPATH": older("flask-2", tmp_path)}
+    flags = ["--flask", "old:app", "--openapi", "api.json", "--user", "ann"]
+    done = run(sys.executable, "-m", "mcpgreen", "call", *flags, "me", cwd=tmp_path, env=env)
+    assert json.loads(done.stdout or "null") == {"user": "ann"}, done.stderr

@@ -3,13 +3,13 @@
 import json
 import os
 import shutil
-import sys
 
 import pytest
 
 from mcpgreen import Client
 from tests.applications.conftest import HERE
-from tests.support import ROOT, SERVE, need
+from tests.support import SERVE
+from tests.support.older import older
 from tests.support.web import Site
 
 DESK = ["desk.tools", "--django", "desk.settings"]
@@ -17,23 +17,15 @@ CACHES = ["whole_site", "cache_page", "on_cookie", "on_header", "own_cache", "ow
 CACHES.append("by_session")
 
 
-def old_django(folder):
-    """Return a folder that has only Django 3.2, since the rest is for another Python."""
-    if sys.version_info >= (3, 13):
-        pytest.skip("Django 3.2 needs the cgi module.")
-    found = list(ROOT.glob(".envs/django-3/lib/*/site-packages"))
-    need(found, "Django 3.2 is missing: run scripts/peers.")
-    for name in ("django", "pytz"):
-        (folder / name).symlink_to(found[0] / name)
-    return str(folder)
-
-
-@pytest.fixture(scope="module", params=["stdio", "http", "django 3.2"])
+@pytest.fixture(scope="module", params=["stdio", "http", "stdio django-3", "http django-4"])
 def ann(request, filled_shop, tmp_path_factory):
     """Ann's client. Over HTTP, its `bob` is another user's."""
     folder = tmp_path_factory.mktemp("desk")
     env = {"SHOP": str(shutil.copy(filled_shop, folder))}
-    if request.param == "http":
+    transport, _, release = request.param.partition(" ")
+    if release:
+        env["PYTHONPATH"] = older(release, folder)
+    if transport == "http":
         with (
             Site.serve(*DESK, "--verify-token", "desk.tools:verify", cwd=HERE, **env) as site,
             Client.http(site.url, auth="ann") as client,
@@ -41,8 +33,6 @@ def ann(request, filled_shop, tmp_path_factory):
         ):
             yield client
         return
-    if request.param == "django 3.2":
-        env["PYTHONPATH"] = old_django(folder)
     env = {**os.environ, **env, "AS": "ann"}
     with Client.stdio(SERVE[0], [*SERVE[1:], *DESK], env=env, cwd=HERE) as client:
         yield client

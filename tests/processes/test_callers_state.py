@@ -1,5 +1,6 @@
 """What hooks set reaches the tool wherever it runs, and what a caller leaves reaches no other."""
 
+import importlib.metadata
 import json
 import threading
 
@@ -7,7 +8,7 @@ import pytest
 
 from mcpgreen import Client
 from mcpgreen.runtime.threads import ThreadPool
-from tests.support import PATIENCE, run_python
+from tests.support import PATIENCE, ROOT, SERVE, eventually, run_python, write
 from tests.support.web import Site
 
 CHOSEN = ["acme"] * 5 + ["Ja", "Asia/Tokyo", 7]
@@ -155,3 +156,30 @@ def test_a_child_that_cannot_start_for_want_of_descriptors_leaks_none(patched):
     for_a_worker, for_a_server = map(int, run_python(source, patched=patched).stdout.split())
     assert for_a_worker > 10
     assert for_a_server > 6
+
+
+def test_with_the_least_gevent_a_workers_start_runs_no_other_call_twice(peer, tmp_path):
+    (required,) = [each for each in importlib.metadata.requires("mcpgreen") if "gevent" in each]
+    assert required == "gevent>=24.10.3"
+    source = """
+        import os, time
+        from mcpgreen import Server
+
+        server = Server("test")
+        server.tool(os.getpid, name="pid", process=True)
+
+        @server.tool
+        def count():
+            for number in range(300):
+                time.sleep(0.001)
+                with open("counted", "a") as file:
+                    file.write(f"{number} ")
+    """
+    write(tmp_path / "app.py", source)
+    python, env = str(peer("gevent-24") / "bin/python"), {"PYTHONPATH": str(ROOT)}
+    with Client.stdio(python, [*SERVE[1:], "app.py"], env=env, cwd=tmp_path) as client:
+        counting = client.submit_tool("count")
+        eventually((tmp_path / "counted").exists)
+        for call in [*(client.submit_tool("pid") for _ in range(4)), counting]:
+            call.result().raise_for_error()
+    assert (tmp_path / "counted").read_text().split() == list(map(str, range(300)))

@@ -25,10 +25,12 @@ class Fleet(contextlib.ExitStack):
         self.env = {"MCPGREEN_STORE": redis.url, "DEPOT_FOLDER": str(folder), **env}
         self.env["MCPGREEN_SECRET"] = env.get("MCPGREEN_SECRET", "")
 
-    def start(self, kind="http", app="make_app", workers=1, **env):
+    def start(self, kind="http", app="make_app", workers=1, flags=(), **env):
         options = {"cwd": HERE, **self.env, **env}
         if kind == "http":
-            site = Site.serve("depot.py:server", "--verify-token", "depot:verify", **options)
+            site = Site.serve(
+                "depot.py:server", "--verify-token", "depot:verify", *flags, **options
+            )
         else:
             flags = ["--preload", "--keep-alive", "0"]
             site = Site.gunicorn(f"depot:{app}()", kind, *flags, workers=workers, **options)

@@ -77,7 +77,8 @@ def read_socks5(connection):
 def relay(choose_port):
     """Pass each connection to the loopback port that `choose_port(connection)` gives.
 
-    After `freeze()`, the connections made so far stay open and carry nothing.
+    After `freeze()`, the connections made so far stay open and carry nothing. `answers` has the
+    bytes that came back on each.
     """
 
     class Handler(socketserver.BaseRequestHandler):
@@ -85,15 +86,19 @@ def relay(choose_port):
             port = choose_port(self.request)
             number = len(server.ports)
             server.ports.append(port)
+            server.answers.append(answer := bytearray())
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)) as far:
                 other = {self.request: far, far: self.request}
                 while data := (source := select.select(list(other), [], [])[0][0]).recv(65_536):
+                    if source is far:
+                        answer += data
                     if number >= server.frozen:
                         other[source].sendall(data)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         server.daemon_threads, server.block_on_close = True, False
         server.port, server.ports, server.frozen = server.server_address[1], [], 0
+        server.answers = []
         server.freeze = lambda: setattr(server, "frozen", len(server.ports))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:

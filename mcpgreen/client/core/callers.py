@@ -86,8 +86,11 @@ class Callers:
         question.route.answer(error_frame(question.id, refusal))
         return True
 
-    def pass_log(self, params: Json, route: Route, callbacks: Callbacks) -> None:
-        """Pass a log message to its caller, or to `on_stray_log` if no call can have caused it."""
+    def pass_log(self, params: Json, route: Route, callbacks: Callbacks) -> bool:
+        """Pass a log message to its caller, or to `on_stray_log` if no call can have caused it.
+
+        Returns whether it may be meant for one of the gateway's callers.
+        """
         calls, callers = self._find(route)
         if (named := object_at(params, "_meta").get(META_CALLER)) is not None:
             calls, callers = [call for call in calls if call.caller_key == named], 1
@@ -96,6 +99,10 @@ class Callers:
         elif not callers:
             for callback in callbacks.on_stray_log:
                 self._notifications.later(partial(callback, params))
+        is_the_clients_own = (
+            callers == 1 and bool(calls) and calls[-1].caller_key is Outgoing.caller_key
+        )
+        return callers > 0 and not is_the_clients_own
 
     def _find(self, route: Route) -> tuple[list[Outgoing], int]:
         """Say who could have caused a message that came by `route`.

@@ -51,7 +51,7 @@ class Notifications:
         """Act on a notification, which the session may have taken already. Safe on the reader."""
         callbacks = self._options.callbacks
         if method == "notifications/message":
-            self.later(lambda: self._log(params))
+            self.later(lambda: self._log(params, is_a_callers=is_taken))
         elif method in _LIST_CHANGES:
             self._cache.drop(_LIST_CHANGES[method])
             self._tell(callbacks.on_list_changed, _LIST_CHANGES[method])
@@ -135,12 +135,13 @@ class Notifications:
             notice.server = self._name
             self.later(lambda: callback(notice))
 
-    def _log(self, params: Json) -> None:
+    def _log(self, params: Json, is_a_callers: bool) -> None:
         message = LogMessage.wrap(params)
         message.server = self._name
         level = min(LOG_LEVELS.get(as_text(message.level), logging.INFO), logging.CRITICAL)
         level = logging.INFO if level == LOG_LEVELS["notice"] else level
-        if logger.isEnabledFor(level):
+        # What a gateway passes on is its caller's to read, as its own tools' messages are.
+        if logger.isEnabledFor(level) and not is_a_callers:
             source = f"{self._name}.{as_text(message.logger)}" if message.logger else self._name
             text = self._redact(as_text(message.data))
             self._options.log_messages.log(level, "%s: %s", self._redact(source), text)

@@ -367,7 +367,7 @@ class ClientSession(Endpoint):
         elif method == "notifications/cancelled":
             self._take_cancellation(params.get("requestId"))
         elif method == "notifications/message" and self.options.callbacks.forwards:
-            self._callers.pass_log(params, route, self.options.callbacks)
+            is_taken = self._callers.pass_log(params, route, self.options.callbacks)
         else:
             is_taken = False
         self.notifications.take(method, params, is_taken)

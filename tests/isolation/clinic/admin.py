@@ -1,0 +1,11 @@
+from django.contrib import admin
+
+from clinic.models import Record
+
+
+@admin.register(Record)
+class RecordAdmin(admin.ModelAdmin):
+    list_display = ["marker"]
+
+    def get_queryset(self, request):
+        return super().get_queryset(request).filter(owner=request.user)
