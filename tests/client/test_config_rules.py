@@ -91,3 +91,12 @@ def test_claude_codes_rules_about_servers_apply(tmp_path, url, key):
     path = write(tmp_path / ".mcp.json", json.dumps({"mcpServers": {"files": {"url": url}}}))
     with ClientManager.from_file(path) as servers:
         assert servers.tools() == []
+
+
+def test_a_header_is_not_dropped_because_its_variable_is_unset(files, monkeypatch):
+    keys = {"env_http_headers": {"X-Tenant": "TENANT"}}
+    monkeypatch.delenv("TENANT", raising=False)
+    with pytest.raises(ConfigError, match="X-Tenant names a variable that is not set"):
+        files(**keys).connect()
+    monkeypatch.setenv("TENANT", "")
+    assert files(**keys).tools()

@@ -5,7 +5,15 @@ import sys
 
 import pytest
 
-from mcpgreen import CapabilityError, ConnectionFailed, ElicitAnswer, ProtocolError, RpcError
+from mcpgreen import (
+    CapabilityError,
+    ConnectionFailed,
+    ElicitAnswer,
+    ProtocolError,
+    RpcError,
+    Server,
+    Settings,
+)
 from tests.support import HANDSHAKE, SERVERS, eventually, run
 from tests.support.schemas import Conversation
 
@@ -306,3 +314,12 @@ def test_the_commands_take_an_old_kind_of_schema(schema, shown):
     assert f"heard  {shown}" in run("mcpgreen", "list", *server).stdout
     assert run("mcpgreen", "call", "heard", "a=1", "b={}", *server).returncode == 0
     assert "Traceback" not in run("mcpgreen", "check", *server).stderr
+
+
+def test_a_list_with_too_many_pages_is_an_error_and_no_short_list(connect, monkeypatch):
+    server = Server("long", settings=Settings(page_size=1))
+    for number in range(10):
+        server.tool(lambda: None, name=f"t{number}")
+    monkeypatch.setattr("mcpgreen.client.core.lists.MAX_PAGES", 5)
+    with pytest.raises(ProtocolError, match="pages without end"):
+        connect(server).tools()

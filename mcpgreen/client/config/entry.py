@@ -125,10 +125,14 @@ class Entry:
             for name, value in self._table(table).items()
         }
         for name, variable in self._table("env_http_headers").items():
-            if value := getenv(str(variable)):
+            value = getenv(str(variable))
+            if value is None:
+                raise ConfigError(
+                    f"env_http_headers.{name} names a variable that is not set. To send no such "
+                    "header, set it to nothing"
+                )
+            if value:
                 headers[name] = value
-            else:
-                self._notes.append(f"env_http_headers.{name} names a variable that is not set")
         token = None
         if variable := self._get("bearer_token_env_var"):
             token = (getenv(str(variable)) or "").strip()

@@ -79,13 +79,12 @@ def all_pages(
         if page.next_cursor is None or (cursor == page.next_cursor == "" and not new):
             break
         cursor = page.next_cursor
-        if cursor in seen or len(seen) >= MAX_PAGES or len(entries) >= MAX_LIST_ENTRIES:
-            fault = "repeated a cursor" if cursor in seen else "pages without end"
-            line = "Server %r %s in %s; stopped there."
-            connector.options.warnings.log(
-                logging.WARNING, line, connector.name, fault, listing.method
-            )
+        if cursor in seen:
+            line = "Server %r repeated a cursor in %s; stopped there."
+            connector.options.warnings.log(logging.WARNING, line, connector.name, listing.method)
             break
+        if len(seen) >= MAX_PAGES or len(entries) >= MAX_LIST_ENTRIES:
+            raise ProtocolError(f"Server {connector.name!r} pages without end in {listing.method}.")
         seen.add(cursor)
     if stateless and until:
         session.listening.watch_list(kind)
