@@ -86,13 +86,15 @@ def test_the_settings_table_is_complete():
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_readme_works_when_installed_outside_the_checkout(source, tmp_path):
     need((ROOT / ".git").exists(), "This is not a git checkout.")
-    venv.create(tmp_path / "env", with_pip=True)
+    venv.create(tmp_path / "env")
     programs = tmp_path / "env/bin"
-    pip, package = [programs / "python", "-m", "pip"], f"git+{ROOT.as_uri()}"
+    pip, package = [sys.executable, "-m", "pip"], f"git+{ROOT.as_uri()}"
     if source == "wheel":
         assert run(*pip, "wheel", "--no-deps", "-w", tmp_path, package, timeout=300).returncode == 0
         (package,) = tmp_path.glob("*.whl")
-    installed = run(*pip, "install", package, timeout=300)
+    installed = run(
+        *pip, "--python", programs / "python", "install", "--no-compile", package, timeout=300
+    )
     assert installed.returncode == 0, installed.stderr
     assert list(tmp_path.glob("env/lib/*/site-packages/mcpgreen/py.typed"))
     env = {"PATH": f"{programs}:/usr/bin:/bin"}

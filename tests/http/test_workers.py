@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from mcpgreen import Client, ConnectionFailed, ElicitAnswer
-from tests.support import ERAS, HANDSHAKE, STATELESS, eventually
+from tests.support import ERAS, HANDSHAKE, STATELESS, eventually, size
 from tests.support.web import Browser, Site
 from tests.support.wire import text
 
@@ -38,7 +38,7 @@ def pid_of(client):
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("version", ERAS)
-def test_five_thousand_calls_with_none_failed(site, version):
+def test_many_calls_with_none_failed(site, version):
     with Client.http(site.url, protocol_versions=version) as client, ThreadPoolExecutor(8) as pool:
 
         def call(n):
@@ -46,7 +46,7 @@ def test_five_thousand_calls_with_none_failed(site, version):
             assert (result["meta"], result["version"]) == (n, version)
             return result["pid"]
 
-        assert len(set(pool.map(call, range(5000)))) > 1
+        assert len(set(pool.map(call, range(size(500, 5000))))) > 1
 
 
 def retried_elsewhere(two_workers, tool):

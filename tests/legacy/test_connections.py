@@ -10,7 +10,7 @@ import pytest
 
 from mcpgreen import Client
 from tests.legacy.test_postgres import sessions
-from tests.support import ROOT, SERVE, eventually, need, run_python
+from tests.support import ROOT, SERVE, eventually, need, run_python, size
 from tests.support.wire import text
 
 pytestmark = pytest.mark.postgres
@@ -45,17 +45,17 @@ def pid(ledger, **arguments):
 
 
 @EVERY_SETUP
-def test_a_thousand_calls_in_a_row_open_one_connection(start, postgres):
+def test_many_calls_in_a_row_open_one_connection(start, postgres):
     ledger = start()
-    assert len({pid(ledger) for _ in range(1000)}) == sessions(postgres) == 1
+    assert len({pid(ledger) for _ in range(size(200, 1000))}) == sessions(postgres) == 1
     assert ledger.finish() == []
     eventually(lambda: sessions(postgres) == 0)
 
 
 @EVERY_SETUP
-def test_a_burst_of_a_thousand_waits_for_connections(start):
+def test_a_burst_waits_for_connections(start):
     ledger = start()
-    ids = [ledger.start("pid", sql="SELECT pg_sleep(0.001)") for _ in range(1000)]
+    ids = [ledger.start("pid", sql="SELECT pg_sleep(0.001)") for _ in range(size(200, 1000))]
     assert len({int(text(ledger.reply(id))) for id in ids}) <= 20
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import SERVE, eventually
+from tests.support import SERVE, eventually, size
 from tests.support.wire import text
 
 pytestmark = pytest.mark.postgres
@@ -67,8 +67,8 @@ def test_psycopg2_left_alone_holds_up_other_calls_and_stderr_says_so(ledger, pos
 
 
 @EVERY_SETUP
-def test_a_thousand_calls_leave_no_connection_open(ledger, postgres):
-    for start in range(0, 1000, 100):
+def test_many_calls_leave_no_connection_open(ledger, postgres):
+    for start in range(0, size(100, 1000), 100):
         ids = {ledger.start("query", sql=f"SELECT {n}"): n for n in range(start, start + 100)}
         assert all(text(ledger.reply(id)) == f"[[{n}]]" for id, n in ids.items())
     eventually(lambda: sessions(postgres) == 0)

@@ -16,6 +16,7 @@ from mcpgreen.schema.plain import to_plain
 from mcpgreen.schema.quick import quick_check
 from mcpgreen.schema.signature import BadArguments, Signature
 from mcpgreen.schema.validator import subschemas
+from tests.support import size
 
 Suit = enum.Enum("Suit", {"HEARTS": "h", "SPADES": "s"})
 Rank = enum.IntEnum("Rank", "ACE TWO")
@@ -115,7 +116,7 @@ def signature_for(annotation):
     return Signature(function, Context)
 
 
-@settings(max_examples=500)
+@settings(max_examples=size(250, 500))
 @given(annotations, st.data())
 def test_any_value_that_fits_the_schema_arrives_as_the_annotated_type(annotation, data):
     signature = signature_for(annotation)
@@ -135,7 +136,7 @@ values = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=size(150, 300))
 @given(annotations, values)
 def test_any_other_value_is_converted_or_refused(annotation, value):
     try:
@@ -169,7 +170,7 @@ def keywords(inner):
 def test_the_quick_check_never_accepts_what_jsonschema_refuses():
     accepted = []
 
-    @settings(max_examples=600)
+    @settings(max_examples=size(300, 600))
     @given(
         keywords(st.recursive(st.booleans(), keywords, max_leaves=3)), st.lists(values, min_size=5)
     )

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import STATELESS
+from tests.support import STATELESS, size
 from tests.support.wire import code, text
 
 LIMIT = 1_048_576
@@ -157,7 +157,7 @@ near_misses = st.fixed_dictionaries(
 
 
 def test_any_bytes_in_any_reads_leave_no_request_unanswered(wire):
-    @settings(max_examples=300)
+    @settings(max_examples=size(100, 300))
     @given(st.lists(st.binary() | json_values | near_misses, max_size=6), st.data())
     def check(pieces, data):
         stream, owed = b"", []

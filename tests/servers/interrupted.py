@@ -18,12 +18,14 @@ from gevent import monkey
 from mcpgreen import Client, ClientManager, ConnectionFailed, Server
 from mcpgreen.transports import connection, custom
 from mcpgreen.transports.http import base, streamable
-from tests.support import HANDSHAKE, PATIENCE, SERVERS, eventually
+from tests.support import HANDSHAKE, PATIENCE, SERVERS, eventually, size
 
 kind, how, url = sys.argv[1:]
 PATCHED = monkey.is_module_patched("socket")
 FOLDERS = tuple(f"mcpgreen{os.sep}{name}{os.sep}" for name in ("runtime", "transports"))
 ODD = ["-S", str(SERVERS / "odd.py")]
+# Each try over stdio or HTTP starts a child or a session, so a usual run samples the lines.
+STRIDE = size(5, 1) if kind in ("stdio", "http") else 1
 if kind != "stdio":
     # A close that needs the work beneath its handler waits one of these out, each time. A child
     # keeps the real allowance, because `on_signal` checks that it has gone by then.
@@ -103,8 +105,9 @@ def raise_at_a_new_line(frame, event, argument):
         return None
     if event == "line" and (calling, place) not in visited:
         visited.add((calling, place))
-        raised.append(place)
-        signal.raise_signal(signal.SIGALRM)
+        if len(visited) % STRIDE == 0:
+            raised.append(place)
+            signal.raise_signal(signal.SIGALRM)
     return raise_at_a_new_line
 
 
@@ -135,7 +138,7 @@ while True:
     eventually(is_over)
 
 delays = random.Random(1)
-for _ in range(40):
+for _ in range(size(15, 40)):
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     handled, (client, close) = [], make()
     client.connect()

@@ -23,6 +23,11 @@ PATIENCE = 30
 MISSING_PROGRAM = "This needs the program"
 
 
+def size(usual, long):
+    """Choose how often a test repeats something. scripts/check-all sets $LONG_TESTS for one run."""
+    return long if os.environ.get("LONG_TESTS") else usual
+
+
 def eventually(condition, timeout=PATIENCE):
     """Poll for what raises no event that we could wait on, such as another process's exit."""
     deadline = time.monotonic() + timeout
