@@ -32,7 +32,8 @@ ENDS = ("completed", "failed", "cancelled")
 CANCELLED_SHARE, LEAST_COMPLETED_SHARE = 0.1, 0.6
 # No task works for more than 2 s, so one that takes this long has hung.
 HANG_SECONDS = 120
-# A Celery job that is lost before it starts is seen to be so only once its queue stays empty.
+# How long the task of a killed Celery worker's job goes on.
+SILENCE_SECONDS = 30
 BATCH = 2500
 
 
@@ -71,7 +72,7 @@ class Fleet:
         self._workers[name] = Worker(self._env, "--concurrency=6", name=name)
 
     def _start_site(self, port: int) -> None:
-        flags = ["--store", self._redis.url, "--http", port]
+        flags = ["--store", self._redis.url, "--http", port, "--job-silence", SILENCE_SECONDS]
         self._sites[port] = Site(*SERVE, HERE / "soaked.py", *flags, **self._env)
 
     def _stop_site(self, port: int) -> None:
@@ -130,7 +131,7 @@ class Tasks:
         except RequestTimeout:
             return "hung"
         except RpcError as error:
-            if error.code == INTERNAL_ERROR and "has stopped" in error.message:
+            if error.code == INTERNAL_ERROR and re.search("has stopped|been heard", error.message):
                 return "failed"
             return "lost" if error.code == INVALID_PARAMS else repr(error)
         except MCPError as error:
