@@ -49,6 +49,8 @@ SEAMS = {
     # For reaching one over HTTP.
     "mcpgreen.runtime.proxies",
     # What the frameworks' glue builds on.
+    "mcpgreen.server.core.frameworks.as_json",
+    "mcpgreen.server.core.frameworks.expect_commits",
     "mcpgreen.sources.commands.command",
     "mcpgreen.sources.commands.from_argparse",
     "mcpgreen.sources.openapi.requests.Request",

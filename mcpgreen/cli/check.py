@@ -76,6 +76,8 @@ def main(argv: list[str]) -> int:
     for said in skips.lines:
         if _SKIPPED_OPERATION.match(said):
             findings.append(Finding(WARNING, said, "Mend it, or leave it out with --except."))
+        elif said.startswith("Going on without"):
+            findings.append(Finding(WARNING, said, "Mend its entry, or disable it."))
         else:
             notes.append(said)
     failed = any(args.strict or finding.severity == ERROR for finding in findings)

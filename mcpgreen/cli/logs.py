@@ -9,7 +9,9 @@ from collections import deque
 
 from mcpgreen.protocol.text import harmless
 
-_SKIP = re.compile(r": mcpgreen: (Skipped .*|\S+ (?:keeps its default|is a Celery task).*)")
+_SKIP = re.compile(
+    r": mcpgreen: ((?:Skipped|Going on without) .*|\S+ (?:keeps its default|is a Celery task).*)"
+)
 _MOST_SKIPS = 1000
 
 

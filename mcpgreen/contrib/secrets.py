@@ -76,12 +76,12 @@ _HASH = re.compile(
     r"|\$(2[aby]|argon2\w*|[156y])\$[\w$./+=,-]{20,}"
 )
 _PASSWORD_IN_A_URL = re.compile(r"(://[^\s/:@]*:)([^\s/@]+)(?=@)")
-# `"name": `, `name=` and an Authorization header. A bare `name: ` is too often prose.
+# `"name": `, `name = `, `<name>` and an Authorization header. A bare `name: ` is too often prose.
 _NAME_IN_TEXT = re.compile(
-    r"""["']([\w -]{1,64})["']\s{0,4}(?::|=>)\s{0,4}|(?<![\w-])([\w-]{1,64})="""
-    r"|\b(Authorization): \w+ "
+    r"""["']([\w -]{1,64})["']\s{0,4}(?::|=>)\s{0,4}|(?<![\w-])([\w-]{1,64})(?:=| {1,4}= {0,4})"""
+    r"|<([\w-]{1,64})>|\b(Authorization): \w+ "
 )
-_VALUE_IN_TEXT = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s&;,"'{}()\[\]]+)""")
+_VALUE_IN_TEXT = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s&;,"'<{}()\[\]]+)""")
 
 OnSecret = Callable[[Any], object]
 

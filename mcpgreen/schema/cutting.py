@@ -17,7 +17,7 @@ from mcpgreen.schema.reading import Reader
 from mcpgreen.schema.returns import text_of
 from mcpgreen.schema.validator import Path, Validator, path_text
 
-_ADVICE = "Ask for less: use a filter, a smaller range or a page."
+_ADVICE = "Ask for less, by a filter or a smaller page. A next page would skip what was cut."
 _SHORT_NOTE = "[Cut. Ask for less.]"
 # The key that a cut object gains, and the one in the `_meta` of every cut result.
 _DATA_MARK = "_truncated"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import inspect
 from collections.abc import Iterator
 from typing import Any, Callable
 
@@ -105,7 +106,8 @@ def _takes_more(part: Json) -> bool:
         # Pydantic builds some of its own types, such as URLs, from these.
         return not module.startswith("pydantic.") or module.endswith("_v1")
     if part["type"] == "enum":
-        return bool(part["cls"]._missing_.__func__ is not vars(enum.Enum)["_missing_"].__func__)
+        own = inspect.getattr_static(part["cls"], "_missing_")
+        return own is not vars(enum.Enum)["_missing_"]
     settings = {**part.get("config", {}), **part}
     has_other_names = isinstance(part.get("validation_alias"), list)
     return has_other_names or any(settings.get(name) for name in (*_LENIENT, *_LENIENT_TEXT))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Callable
+
 from mcpgreen import errors
 from mcpgreen.client.client import Client
 from mcpgreen.errors import CapabilityError, RpcError, ToolError, UrlElicitationRequired
@@ -22,7 +24,7 @@ def relay(client: Client, params: Json, ctx: Context) -> Json:
     was_connected = False
     try:
         with ctx.waiting():
-            client.connector.connected()
+            redact = client.connector.connected().connection.redact
             was_connected = True
             result: Json = client.forward(ctx.method, params, caller)
             if ctx.method == "tools/call" and (
@@ -41,11 +43,22 @@ def relay(client: Client, params: Json, ctx: Context) -> Json:
     except (errors.RequestTimeout, errors.ProtocolError) as error:
         raise ToolError(f"The mounted server {client.name!r} failed: {error}") from None
     result.pop("resultType", None)
+    if result.get("isError"):
+        # An error may quote the credential that was refused.
+        result = _with_each_text(result, redact)
     if META_SERVER_INFO in object_at(result, "_meta"):
         del result["_meta"][META_SERVER_INFO]
         if not result["_meta"]:
             del result["_meta"]
     return result
+
+
+def _with_each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_each_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _may_have_run(error: Exception) -> bool:

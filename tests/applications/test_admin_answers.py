@@ -98,6 +98,7 @@ def test_a_filter_is_obeyed(admin, filters, keys):
         ({"vip": []}, "from 1 to"),
         ({"status": None}, "isnull"),
         ({"status": ["open", None]}, "isnull"),
+        ({"status": ["open", "Paid"]}, "takes one of: open, paid, void."),
         ({"status": True}, "open, paid, void"),
         ({"paid_on__isnull": "no"}, "true or false"),
         ({"paid_on__isempty": "perhaps"}, "does not suit"),

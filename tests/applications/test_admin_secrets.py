@@ -231,6 +231,8 @@ def test_names_are_judged_by_their_words():
         'url="https://example.com/?page=2&access_token=@"',
         "redis://:@@localhost/0",
         "Authorization: Bearer @",
+        "DB_PASSWORD = @",
+        "<user>ann</user><password>@</password>",
         "DEBUG=1\nSECRET_KEY=@\n",
     ],
 )

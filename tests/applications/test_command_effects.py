@@ -218,3 +218,27 @@ def test_a_pattern_ignores_case_and_must_match(server, wipe):
     with pytest.raises(ConfigError, match=r"'wpie' matches nothing\. The nearest is wipe"):
         server.expose_cli(group, exclude=["wpie"])
     assert server.expose_cli(group, exclude=["WIPE"]) == ["count"]
+
+
+def test_an_empty_list_or_a_false_is_obeyed_or_refused(server, connect):
+    parser = argparse.ArgumentParser("purge")
+    parser.add_argument("--ids", nargs="*", default=["all"])
+    parser.add_argument("--keep", action="store_true", default=True)
+    parser.add_argument("--loud", action="store_true")
+    parser.add_argument("files", nargs="*", default=["all"])
+    parser.set_defaults(func=lambda args: print(args.ids, args.loud, args.files))
+
+    @click.command()
+    @click.option("--tag", multiple=True, default=["all"])
+    @click.option("--note", multiple=True)
+    def tidy(tag, note):
+        print(tag, note)
+
+    server.expose_cli(parser)
+    server.expose_cli(tidy)
+    call = connect(server).call_tool
+    assert call("purge", {"ids": [], "loud": False, "files": ["a"]}).text == "[] False ['a']\n"
+    assert call("tidy", {"note": []}).text == "('all',) ()\n"
+    assert "no flag for that" in call("purge", {"keep": False}).text
+    assert "for its default" in call("purge", {"files": []}).text
+    assert "for its default" in call("tidy", {"tag": []}).text

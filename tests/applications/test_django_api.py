@@ -118,7 +118,9 @@ def test_what_a_generator_cannot_see_can_still_be_sent(on_stdio, generator):
     said = client.call_tool(loose, {"_query": {"year": 2020}, "body": {"a": 1}}).text
     assert said == '[{"year":"2020"},{"a":1},null]'
     scan = {"name": "a", "page": {"filename": "a.txt", "text": "Hello"}}
-    assert client.call_tool(scans, {"body": scan}).text == "Hello"
+    result = client.call_tool(scans, {"body": scan})
+    # drf-yasg does not declare the file, so its result has a note.
+    assert (result.structured_content["body"] if generator == "yasg" else result.text) == "Hello"
 
 
 def test_each_version_with_its_own_urls_is_served(on_stdio):

@@ -97,7 +97,8 @@ def test_a_header_that_a_site_would_not_be_sent_is_refused(on_http, tmp_path):
 
 def test_json_can_say_null_and_an_empty_list(client):
     body = {"note": None, "tags": []}
-    assert client.call_tool("post_json", {"body": body}).text == 'sent {"note":null,"tags":[]}'
+    result = client.call_tool("post_json", {"body": body})
+    assert result.structured_content["body"] == 'sent {"note":null,"tags":[]}'
 
 
 def test_a_long_name_over_many_values_is_refused(client):

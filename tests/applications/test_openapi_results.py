@@ -405,3 +405,15 @@ def test_a_response_that_a_tool_returns_is_read_in_the_same_way(connect):
     assert data_of(client.call_tool("packed")) == {"n": "1234567890123456.78"}
     assert "3 of its 1000 bytes" in client.call_tool("cut").text
     assert data_of(client.call_tool("made"))["_response"]["headers"] == {"location": "/a/7"}
+
+
+def test_a_field_of_the_body_that_is_not_declared_is_named(connect):
+    app = flask.Flask("shop")
+    app.patch("/a")(lambda: {"name": "Ann"})
+    fields = {"name": {"type": "string"}, "id": {"type": "integer", "readOnly": True}}
+    body = {"content": {"application/json": {"schema": {"type": "object", "properties": fields}}}}
+    document = {"openapi": "3.1.0", "paths": {"/a": {"patch": {"requestBody": body}}}}
+    call = connect(Server.from_openapi(document, app=app, allow_writes=True)).call_tool
+    assert data_of(call("patch_a", {"body": {"name": "Ann"}})) == {"name": "Ann"}
+    (note,) = data_of(call("patch_a", {"body": {"nmae": "Bo", "id": 2}}))["_response"]["notes"]
+    assert "no field 'nmae', 'id'" in note

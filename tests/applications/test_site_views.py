@@ -142,7 +142,7 @@ def test_a_view_that_defeats_its_generator_or_shows_an_excluded_model_is_lost_al
     assert done.returncode == 0, done.stderr
     listed = json.loads(done.stdout)
     paths = {tool["description"].split()[1].strip("/").split("/")[-1] for tool in listed["tools"]}
-    assert paths == {"{how}", "who", "machine", "done"}
+    assert paths == {"{how}", "who", "machine", "done", "by_key"}
     lost = sorted(note.split(":")[0].strip("/").split("/")[-1] for note in listed["notes"])
     assert lost == ["odd", "personal", "personal_too", "unmade"]
 

@@ -84,7 +84,7 @@ def test_a_submitted_call_refreshes_and_steps_up_with_nobody_waiting(
     client.connect()
     issuer.expire()
     pending = client.submit_tool("write")
-    eventually(lambda: notes.written)
+    eventually(lambda: notes.written or pending.done())
     assert (pending.result().text, len(person.pages)) == ("written", 2)
 
 

@@ -4,6 +4,8 @@ import json
 from decimal import Decimal
 
 import pytest
+import sqlalchemy
+from sqlalchemy import orm
 
 from mcpgreen import (
     Client,
@@ -249,3 +251,20 @@ def test_jobs_do_not_hold_the_database_that_middleware_has_used(shop, tmp_path):
         """
     with shop.client(write(tmp_path / "audited.py", source), cwd=tmp_path) as client:
         assert client.call_tool("add", {"a": 1}).text == "given back"
+
+
+def test_nor_do_they_hold_a_connection_of_sqlalchemy(shop, connect, tmp_path):
+    engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/db")
+    server, held = shop.server("add"), []
+
+    @server.middleware
+    def audit(call, proceed):
+        with orm.Session(engine) as session:
+            session.execute(sqlalchemy.text("SELECT 1"))
+            result = proceed()
+            held.append(engine.pool.checkedout())
+            session.execute(sqlalchemy.text("SELECT 1"))
+        return result
+
+    assert not connect(server).call_tool("add", {"a": 1}).is_error
+    assert held == [0]

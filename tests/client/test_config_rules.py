@@ -14,6 +14,7 @@ SOURCE = """
     server, done = Server("files", settings=Settings(search_above=1)), []
     server.tool(lambda: done.append("all") or "gone", name="delete_all", description="Files")
     server.tool(lambda: done.append("one") or "gone", name="delete_one", description="Files")
+    server.tool(lambda name: name, name="dry_run_tool")
     server.tool(lambda: done, name="done", annotations={"readOnlyHint": True})
 """
 
@@ -100,3 +101,14 @@ def test_a_header_is_not_dropped_because_its_variable_is_unset(files, monkeypatc
         files(**keys).connect()
     monkeypatch.setenv("TENANT", "")
     assert files(**keys).tools()
+
+
+@pytest.mark.parametrize("name", ["Delete_All", "delete-all", "files__delete_all"])
+def test_a_near_spelling_excludes_the_tool_too(files, name):
+    with pytest.raises(RpcError, match="The config disables it"):
+        files(excludeTools=[name]).call_tool("delete_all")
+
+
+def test_a_tool_that_is_only_named_like_a_search_takes_any_name(files):
+    client = files(includeTools=["dry_run_tool"])
+    assert client.call_tool("dry_run_tool", {"name": "lathe"}).text == "lathe"

@@ -342,3 +342,79 @@ def test_bare_connections_of_mysql_and_postgresql_in_another_module(
             "tools/call", name="run", arguments={"kind": kind, "sql": "SELECT n FROM cleaned"}
         )
         assert json.loads(text(reply)) == [2]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "_db = functools.lru_cache(None)(_connect)",
+        "_db = functools.lru_cache(8)(_connect)",
+        "_all = {'main': [_connect()]}\ndef _db(): return _all['main'][0]",
+        "_all = {}\ndef _db(): return _all.setdefault('main', _all.get('main') or _connect())",
+        "def _make(one): return lambda: one\n_db = _make(_connect())",
+    ],
+)
+def test_a_connection_in_a_cache_a_container_or_a_closure(spawn, tmp_path, source):
+    program = f"""
+import functools, sqlite3
+def _connect(): return sqlite3.connect("s.db")
+{source}
+def add(name, fails=False):
+    _db().execute("INSERT INTO item VALUES (?)", [name])
+    if fails:
+        raise ValueError
+    _db().commit()
+"""
+    rows(tmp_path / "s.db", "CREATE TABLE item (name)")
+    wire = spawn(*SERVE, write(tmp_path / "old.py", program), "--expose", cwd=tmp_path).open()
+    assert "Internal error" in call(wire, "add", name="bad", fails=True)
+    call(wire, "add", name="good")
+    assert rows(tmp_path / "s.db") == ["good"]
+
+
+def test_a_savepoint_that_sqlite_has_committed_is_not_said_to_be_lost(server, connect, tmp_path):
+    rows(path := tmp_path / "s.db", "CREATE TABLE item (name)")
+    engine = sqlalchemy.create_engine(f"sqlite:///{path}")
+    sessions = []
+
+    @server.tool
+    def add():
+        sessions.append(session := orm.Session(engine))
+        with session.begin_nested():
+            session.execute(sqlalchemy.text("INSERT INTO item VALUES ('kept')"))
+
+    assert not connect(server).call_tool("add").is_error
+    assert rows(path) == ["kept"]
+
+
+def test_a_write_that_no_keyword_shows_is_kept_or_refused(serve, postgres):  # noqa: F811
+    postgres.execute(
+        "CREATE FUNCTION enter() RETURNS void LANGUAGE sql AS 'INSERT INTO entries VALUES (7)'"
+    )
+    wire = serve(f"""
+        import psycopg, sqlalchemy
+        from sqlalchemy import orm
+
+        def connect():
+            return psycopg.connect(host={postgres.info.host!r}, user="postgres")
+
+        session = orm.Session(sqlalchemy.create_engine("postgresql+psycopg://", creator=connect))
+        bare = connect()
+
+        @server.tool
+        def run(sql: str):
+            session.commit() if sql == "commit" else session.execute(sqlalchemy.text(sql))
+            return session.in_transaction()
+
+        @server.tool(process=True)
+        def in_a_worker(sql: str):
+            bare.execute(sql)
+    """)
+    count = "SELECT count(*) FROM entries WHERE batch = 7"
+    for sql in ("SELECT enter()", "commit"):
+        call(wire, "run", sql=sql)
+    assert postgres.execute(count).fetchone() == (1,)
+    assert call(wire, "in_a_worker", sql="SELECT 1") == "null"
+    assert NOT_COMMITTED in call(wire, "in_a_worker", sql="SELECT enter()")
+    call(wire, "in_a_worker", sql="COMMIT")
+    assert postgres.execute(count).fetchone() == (1,)

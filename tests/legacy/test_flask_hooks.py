@@ -1,6 +1,7 @@
 """Flask's `after_request` and `teardown_request` hooks, and the databases that rely on them."""
 
 import contextlib
+import dataclasses
 import sqlite3
 
 import flask
@@ -162,3 +163,13 @@ def test_a_teardown_whose_commit_fails_fails_the_call(server, app, db, connect):
     client = connect(server)
     assert [client.call_tool("add").is_error for _ in "ab"] == [False, True]
     assert db.rows() == ["tea"]
+
+
+def test_a_hook_that_wraps_each_body_does_not_replace_an_object(app, view, connect, server):
+    app.after_request(lambda response: flask.jsonify(data=response.get_json(silent=True)))
+
+    @view
+    def me():
+        return dataclasses.make_dataclass("User", ["name"])("ann")
+
+    assert connect(server).call_tool("me").text == '{"name":"ann"}'

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 import threading
 
 import pytest
@@ -115,3 +116,35 @@ def test_an_upstreams_stray_lines_are_logged_within_a_bound(server, connect, not
     assert connect(server).call_tool("note", {"text": "a"}).text == '["a"]'
     eventually(lambda: "Further lines like it are left out" in caplog.text)
     assert len(caplog.records) < 50
+
+
+def test_an_upstreams_error_does_not_show_the_key_that_it_was_given(
+    server, connect, stack, tmp_path
+):
+    source = """
+        import os
+        from mcpgreen import RpcError, Server, ToolError
+
+        server = Server("crm")
+
+        @server.tool
+        def fail(rpc: bool):
+            words = f"401\\nfor {os.environ['KEY']}"
+            raise RpcError(4001, words) if rpc else ToolError(words)
+    """
+    command = [*SERVE[1:], str(write(tmp_path / "crm.py", source))]
+    server.mount(upstream := Client.stdio(SERVE[0], command, env={"KEY": "sk-hunter2"}))
+    stack.callback(upstream.close)
+    client = connect(server)
+    assert client.call_tool("fail", {"rpc": False}).text == "401\nfor ***"
+    with pytest.raises(RpcError) as caught:
+        client.call_tool("fail", {"rpc": True})
+    assert caught.value.message == "401\nfor ***"
+
+
+def test_check_and_list_name_a_mount_that_cannot_start(tmp_path):
+    flags = ["--mount-config", config_for(tmp_path, {"command": "no-such-program"})]
+    for command in (["list"], ["check", "--strict"]):
+        done = run(sys.executable, "-m", "mcpgreen", *command, *flags)
+        assert "Going on without 'notes'" in done.stdout
+    assert done.returncode == 1

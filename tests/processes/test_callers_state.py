@@ -183,3 +183,35 @@ def test_with_the_least_gevent_a_workers_start_runs_no_other_call_twice(peer, tm
         for call in [*(client.submit_tool("pid") for _ in range(4)), counting]:
             call.result().raise_for_error()
     assert (tmp_path / "counted").read_text().split() == list(map(str, range(300)))
+
+
+def test_an_object_that_a_hook_fills_in_and_a_session_from_import(tmp_path):
+    source = """
+        from contextvars import ContextVar
+        from sqlalchemy import orm
+        from mcpgreen import Context, Server, Settings
+
+        class State:
+            tenant = None
+
+        server, state = Server("site", settings=Settings(max_processes=1)), ContextVar("state")
+        session = orm.scoped_session(orm.sessionmaker())
+        session()
+
+        @server.around
+        def start():
+            state.set(State())
+            yield
+
+        @server.middleware
+        def choose(call, proceed):
+            state.get().tenant = call.context.principal
+            return proceed()
+
+        @server.tool(process=True)
+        def visit(ctx: Context):
+            return [state.get().tenant, session.info.setdefault("first", ctx.principal)]
+    """
+    with Site.serve(write(tmp_path / "app.py", source), "--verify-token", "builtins:str") as site:
+        said = [call(site, name, "visit").text for name in ("ann", "bob")]
+    assert said == ['["ann","ann"]', '["bob","bob"]']

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import enum
 import json
 from decimal import Decimal
 from typing import Annotated, Any, Optional, Union
@@ -122,6 +123,18 @@ class Named(pydantic.BaseModel):
     name: str = pydantic.Field(alias="fullName")
 
 
+class Size(str, enum.Enum):
+    SMALL = "small"
+
+    @staticmethod
+    def _missing_(value):
+        return Size.SMALL if value == "s" else None
+
+
+class Shirt(pydantic.BaseModel):
+    size: Size
+
+
 class Outer(pydantic.BaseModel):
     points: list[Point]
 
@@ -130,6 +143,7 @@ class Outer(pydantic.BaseModel):
     ("model", "good", "bad"),
     [
         (Tags, {"tags": "a,b"}, {"tags": 5}),
+        (Shirt, {"size": "s"}, {"size": "x"}),
         (Point, "1,2", "1,b"),
         (Named, {"name": "Ann"}, {"nome": "Ann"}),
         (Outer, {"points": ["1,2", {"x": 3, "y": 4}]}, {"points": ["1"]}),

@@ -198,7 +198,9 @@ class Entry:
                 only = names if only is None else only & names
         rules = self._approval_rules(tools) + rules_for(self._config, self._name)
         for key in hosts.DENIED_TOOLS_KEYS:
-            rules += map(Rule, names_in(self._get(key), key))
+            for name in names_in(self._get(key), key):
+                # A manager and a gateway list it under the server's name.
+                rules += [Rule(name), Rule(name.removeprefix(f"{self._name}__"))]
         actions = {rule.action for rule in rules}
         if "ask" in actions and approve is None:
             self._notes.append("the tools that need approval are left out: there is nobody to ask")

@@ -30,7 +30,11 @@ class Rule(NamedTuple):
         if self.prefix:
             # Hosts replace the characters that a model's API would refuse.
             names += [_plain(name) for name in names]
-        return any(fnmatchcase(name, self.pattern.replace("[", "[[]")) for name in names)
+        pattern = self.pattern.replace("[", "[[]")
+        if self.action == "deny":
+            # A slip of case or of punctuation must not let the tool through.
+            names, pattern = list(map(_loose, names)), _loose(pattern)
+        return any(fnmatchcase(name, pattern) for name in names)
 
     @property
     def can_match(self) -> bool:
@@ -98,7 +102,12 @@ class ToolFilter(Extension):
         names = {name, prefix + name}
         # An allowed tool that is "still running" gives its result only through these.
         follows_a_job = name in (WAIT_TOOL, CANCEL_TOOL)
-        if self._only is not None and self._only.isdisjoint(names) and not follows_a_job:
+        # A tool such as `dry_run_tool` only looks like a search's, and its `name` is no tool's.
+        is_searched = (
+            not prefix or prefix.endswith("__") or f"{prefix}find_tools" in (self._only or ())
+        )
+        is_unlisted = self._only is not None and self._only.isdisjoint(names)
+        if is_unlisted and is_searched and not follows_a_job:
             return "deny"
         matching = (rule for rule in reversed(self._rules) if any(map(rule.matches, names)))
         return next((rule.action for rule in matching), "allow")
@@ -122,6 +131,10 @@ def _opencode_rules(config: Config, server: str) -> Iterator[Rule]:
             action = given.get("*") if isinstance(given, Mapping) else given
             if action is not None:
                 yield Rule(pattern, "deny" if action is False else str(action), f"{server}_")
+
+
+def _loose(name: str) -> str:
+    return name.casefold().replace("-", "_")
 
 
 def _plain(name: str) -> str:

@@ -95,7 +95,7 @@ def _tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str] | No
         ctx = invocation.context
         tasks = ctx.call.service.root.registry.tasks
         _same_app(tasks.runners[runner.name], runner.app)
-        _give_back_connections()
+        _give_back_connections(ctx)
         if ctx.call.takes_over_job:
             return tasks.follow_again(ctx)
         args, kwargs = reader.run(invocation)
@@ -111,8 +111,10 @@ def _tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str] | No
     return tool
 
 
-def _give_back_connections() -> None:
-    """`allow` or middleware may have used Django's database, and the job may take hours."""
+def _give_back_connections(ctx: Context) -> None:
+    """`allow` or middleware may have used a database, and the job may take hours."""
+    if ctx.call.ledger is not None and not ctx.call.is_inline:
+        ctx.call.ledger.give_back_reads()
     connections = sys.modules.get("mcpgreen.contrib.django.connections")
     if connections is not None:
         connections.give_back()

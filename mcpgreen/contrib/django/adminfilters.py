@@ -153,6 +153,8 @@ class Filters:
             fitting = models.QuerySet(self._model).filter(condition)
         except (FieldError, OverflowError, TypeError, ValidationError, ValueError):
             raise ToolError(f"The filter {name!r} cannot take {given!r:.100}.") from None
+        if lookup in ("", "exact", "in"):
+            self._check_choices(name, path, field, texts)
         if any(each.many_to_many or each.one_to_many for each in fields):
             # A join would give a record once for each related one that fits.
             condition = Q(pk__in=fitting.values("pk"))
@@ -161,6 +163,15 @@ class Filters:
         is_read_alike = not has_days or lookup in ("gte", "lt")
         if len(texts) == 1 and is_read_alike and lookup != "in" and name not in _RESERVED:
             self.parameters[name] = texts[0]
+
+    def _check_choices(self, name: str, path: str, field: Any, texts: list[str]) -> None:
+        """Refuse a label or a guess, which would fit no record. An old value may be no choice."""
+        choices = {_text(value): label for value, label in getattr(field, "flatchoices", ())}
+        for text in texts if choices else ():
+            records = self._unfiltered.root_queryset.filter(**{path: text})
+            if text not in choices and not records.exists():
+                named = [k if k == str(label) else f"{k} ({label})" for k, label in choices.items()]
+                raise ToolError(f"The filter {name!r} takes one of: {', '.join(_listed(named))}.")
 
     def _holds_no_secret(self, spec: Any) -> bool:
         secrets = self._values.secrets

@@ -116,11 +116,35 @@ class ModelsShown:
             model = getattr(getattr(kind, "Meta", None), "model", None)
             if hasattr(model, "_meta"):
                 models.add(model)
-            fields = list(getattr(kind, "_declared_fields", {}).values())
+            fields = dict(getattr(kind, "_declared_fields", {}))
             with contextlib.suppress(Exception):
-                fields = list(kind().fields.values())
+                fields = dict(kind().fields)
             models |= self._in_values(fields)
+            for name, field in fields.items():
+                models.update(_read_through_relations(model, name, field))
         return self._by_serializer[kind]
+
+
+def _read_through_relations(model: Any, name: str, field: Any) -> Iterator[Any]:
+    """Give the related models of which a serializer's field shows more than the key."""
+    from rest_framework.relations import HyperlinkedRelatedField, PrimaryKeyRelatedField
+
+    steps = (field.source or name).split(".")
+    each = getattr(field, "child_relation", field)
+    if isinstance(each, (HyperlinkedRelatedField, PrimaryKeyRelatedField)):
+        steps.pop()
+    if isinstance(getattr(each, "slug_field", None), str):
+        steps += each.slug_field.split("__")
+    for step in () if field.write_only else steps:
+        relations = model._meta.get_fields() if hasattr(model, "_meta") else ()
+        model = next((r.related_model for r in relations if _attribute_of(r) == step), None)
+        if model is not None:
+            yield model
+
+
+def _attribute_of(field: Any) -> Any:
+    """A reverse relation is read as `line_set`, though its name is `line`."""
+    return field.get_accessor_name() if hasattr(field, "get_accessor_name") else field.name
 
 
 def _patterns(patterns: Any, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -116,10 +116,12 @@ class _Flask(Framework):
         if isinstance(value, (dict, list)):
             result = self._web_result(value)
             return result if _says_more_than_its_body(result) else result.body
-        # Flask could make no response of any other value, so the hooks get an empty one.
-        text = value if isinstance(value, (str, bytes)) else ""
-        result = self._web_result(text)
-        return value if _holds(result, text) else result
+        if isinstance(value, (str, bytes)):
+            result = self._web_result(value)
+            return value if _holds(result, value) else result
+        # Flask could make no response of this, so the hooks get an empty one, and can only refuse.
+        result = self._web_result("")
+        return value if result.status < 300 else result
 
     def explain_error(self, error: Exception) -> WebResult | None:
         if isinstance(error, _Refused):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from mcpgreen.runtime.databases.drivers import is_in_transaction
+from mcpgreen.runtime.databases.drivers import has_pending_writes, is_in_transaction
 from mcpgreen.runtime.databases.hooks import before_method
 from mcpgreen.runtime.databases.transactions import (
     Transaction,
@@ -14,7 +14,7 @@ from mcpgreen.runtime.databases.transactions import (
     open_transactions,
 )
 
-_FIRST_WORD = re.compile(r"(?:\s|--[^\n]*\n|/\*[^*]*\*/)*(\w*)")
+_FIRST_WORD = re.compile(r"(?:\s|--[^\n]*\n|/\*.*?\*/)*(\w*)", re.DOTALL)
 _WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "TRUNCATE", "CREATE", "ALTER", "DROP"}
 _WRITE_AFTER_WITH = re.compile(r"[()]\s*(INSERT|UPDATE|DELETE)\s", re.IGNORECASE)
 
@@ -25,6 +25,8 @@ class ConnectionTransaction(Transaction):
     # The transaction of the Session that uses the connection.
     session: Transaction | None = None
     has_written = False
+    # Whether a statement such as CALL has run, which may have written.
+    has_more_than_selects = False
 
     def __init__(self, holder: Any) -> None:
         super().__init__(holder)
@@ -33,6 +35,13 @@ class ConnectionTransaction(Transaction):
 
     def has_writes(self) -> bool:
         return self.has_written and not self.has_ended
+
+    def may_have_writes(self) -> bool:
+        connection = self.holder()
+        if self.has_ended or connection is None or connection.closed or connection.invalidated:
+            return False
+        answer = self.has_written or has_pending_writes(connection.connection)
+        return self.has_more_than_selects if answer is None else answer
 
     def is_part_of_another(self) -> bool:
         return self.session is not None and not self.session.has_ended
@@ -69,7 +78,7 @@ def watch(sqlalchemy: Any) -> None:
         sqlalchemy.event.listen(sqlalchemy.engine.Engine, name, listener)
 
 
-def may_have_writes(connection: Any) -> bool:
+def can_hold_writes(connection: Any) -> bool:
     """Whether a Connection's driver is in a transaction, which under AUTOCOMMIT it never is."""
     return is_in_transaction(connection.connection) is not False
 
@@ -107,11 +116,22 @@ def _before_statement(connection: Any, *details: Any) -> None:
 
 def _after_statement(connection: Any, cursor: Any, statement: str, *details: Any) -> None:
     transaction = _transaction_of(connection)
-    if transaction is not None and not transaction.has_written and _is_a_write(statement):
-        transaction.has_written = may_have_writes(connection)
+    if transaction is None:
+        return
+    transaction.has_more_than_selects |= _first_word(statement) != "SELECT"
+    # In SQLite, releasing a savepoint that began the transaction commits it.
+    may_change = (
+        statement.startswith("RELEASE") if transaction.has_written else _is_a_write(statement)
+    )
+    if may_change:
+        transaction.has_written = can_hold_writes(connection)
+
+
+def _first_word(statement: str) -> str:
+    match = _FIRST_WORD.match(statement)
+    return match[1].upper() if match else ""
 
 
 def _is_a_write(statement: str) -> bool:
-    match = _FIRST_WORD.match(statement)
-    word = match[1].upper() if match else ""
+    word = _first_word(statement)
     return word in _WRITES or (word == "WITH" and _WRITE_AFTER_WITH.search(statement) is not None)

@@ -7,8 +7,8 @@ from typing import Any
 
 from mcpgreen.runtime.databases.alchemy_core import (
     ConnectionTransaction,
+    can_hold_writes,
     is_supported,
-    may_have_writes,
 )
 from mcpgreen.runtime.databases.hooks import before_method
 from mcpgreen.runtime.databases.transactions import (
@@ -41,6 +41,9 @@ class _SessionTransaction(Transaction):
         if session is None or not session.is_active:
             return False
         return bool(session.new or session.deleted) or any(map(session.is_modified, session.dirty))
+
+    def may_have_writes(self) -> bool:
+        return self.has_writes() or any(each.may_have_writes() for each in self.connections)
 
     def can_be_borrowed(self) -> bool:
         return not self.has_writes()
@@ -89,7 +92,7 @@ def _note_earlier_transaction(session: Any) -> None:
     for connection, *_ in set(getattr(session.get_transaction(), "_connections", {}).values()):
         if not (connection.closed or connection.invalidated):
             part = ConnectionTransaction(connection)
-            part.has_written = may_have_writes(connection)
+            part.has_written = can_hold_writes(connection)
             transaction.add(part)
 
 

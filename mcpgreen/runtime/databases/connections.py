@@ -9,30 +9,35 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import site
+import gc
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Optional
 
 from gevent import monkey
 
 from mcpgreen.runtime import threadlocals
 from mcpgreen.runtime.databases.drivers import (
     has_a_driver,
+    has_pending_writes,
     is_connection,
     is_cursor,
     is_in_transaction,
-    is_postgresql,
 )
 from mcpgreen.runtime.databases.ledger import Ledger, current_ledger
+from mcpgreen.runtime.instances import is_programs_own
 from mcpgreen.runtime.table import BoundedTable
 
-# An object, and the name of one of its attributes.
-Place = tuple[Any, str]
+# An object and the name of one of its attributes, or a container and None.
+Place = tuple[Any, Optional[str]]
 
 _MAX_OBJECTS = 10_000
+# A longer container holds data, and no connection.
+_MAX_ITEMS = 100
+_COLLECTIONS = (dict, list, tuple, set)
+# A variable of a closure, and a function that caches its results.
+_OTHER_CONTAINERS = (types.CellType, type(functools.cache(print)))
 # By the id of a tool's function: it, and the places where a connection is or may come to be.
 _places: BoundedTable[int, tuple[Any, list[Place]]] = BoundedTable(1000)
 
@@ -49,6 +54,9 @@ class _Globals:
     def expect_commit(self) -> None:
         """Do nothing, since no driver says whether a transaction ended by a commit."""
 
+    def is_only_reading(self) -> bool:
+        return False
+
     def settle(self, ledger: Ledger, succeeded: bool) -> None:
         if succeeded and ledger.can_keep_writes:
             return
@@ -59,7 +67,7 @@ class _Globals:
             is_open, changes = _state_of(connection)
             if is_open is False or (was_open and changes is not None and changes == changes_before):
                 continue
-            if succeeded and (not is_open or is_postgresql(connection)):
+            if succeeded and not has_pending_writes(connection):
                 continue
             ledger.has_lost_writes = True
             if was_open:
@@ -74,7 +82,7 @@ class _Globals:
         return places
 
     def _connections(self) -> list[Any]:
-        values = (vars(owner).get(name) for owner, name in self._places)
+        values = (value for place in self._places for value in _values_at(place))
         found = (_connection_in(value) for value in values if value is not None)
         return list({id(each): each for each in found if each is not None}.values())
 
@@ -126,10 +134,8 @@ def _walk(function: Any) -> Iterator[Place]:
     waiting, seen = list(own), set(map(id, own))
     packages = {each.__name__.partition(".")[0] for each in own if type(each) is types.ModuleType}
     for owner in waiting:
-        for name, value in list(vars(owner).items()):
-            if str(name).startswith("__"):
-                continue
-            if value is None or _connection_in(value) is not None:
+        for name, value in _contents_of(owner):
+            if (value is None and name is not None) or _connection_in(value) is not None:
                 yield owner, name
             elif len(waiting) < _MAX_OBJECTS:
                 for further in _owners_in(value, packages):
@@ -138,43 +144,51 @@ def _walk(function: Any) -> Iterator[Place]:
                         waiting.append(further)
 
 
+def _is_a_container(value: Any) -> bool:
+    return issubclass(type(value), _COLLECTIONS + _OTHER_CONTAINERS)
+
+
+def _contents_of(owner: Any) -> list[tuple[str | None, Any]]:
+    if _is_a_container(owner):
+        return [(None, value) for value in _values_at((owner, None))]
+    return [each for each in list(vars(owner).items()) if not str(each[0]).startswith("__")]
+
+
+def _values_at(place: Place) -> list[Any]:
+    owner, name = place
+    if name is not None:
+        return [vars(owner).get(name)]
+    # This runs none of the container's code, and sees into a function's cache.
+    values = gc.get_referents(owner)
+    return values if len(values) <= _MAX_ITEMS else []
+
+
 def _homes_of(function: Any) -> list[Any]:
-    """Return the module that defines a function, and the object whose method it is."""
+    """Return the module that defines a function, the object whose method it is, and its closure."""
     while isinstance(function, functools.partial):
         function = function.func
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     homes = [module, getattr(function, "__self__", None), function]
-    return [each for each in homes if hasattr(each, "__dict__")]
+    cells = getattr(function, "__closure__", None) or ()
+    return [*(each for each in homes if hasattr(each, "__dict__")), *cells]
 
 
 def _owners_in(value: Any, packages: set[str]) -> list[Any]:
     """Return what to look into next, given the value of a global or of an attribute."""
     kind = type(value)
-    if kind is types.SimpleNamespace:
+    if kind is types.SimpleNamespace or _is_a_container(value):
         return [value]
     if kind is types.ModuleType:
         module, found = value.__name__, [value]
     elif kind is types.FunctionType:
         module, found = value.__module__, [sys.modules.get(value.__module__)]
+        found += value.__closure__ or ()
     elif issubclass(kind, type):
         module, found = value.__module__, [value, sys.modules.get(value.__module__)]
     else:
         module, found = kind.__module__, [value, kind, sys.modules.get(kind.__module__)]
     if not isinstance(module, str):
         return []
-    if module.partition(".")[0] not in packages and not _is_programs_own(module):
+    if module.partition(".")[0] not in packages and not is_programs_own(module):
         return []
-    return [each for each in found if type(each).__dictoffset__]
-
-
-@functools.lru_cache(maxsize=10_000)
-def _is_programs_own(module: str) -> bool:
-    """Whether a module is neither Python's, nor an installed library's, nor ours."""
-    file = getattr(sys.modules.get(module), "__file__", None)
-    is_ours = module.partition(".")[0] == "mcpgreen"
-    return isinstance(file, str) and not is_ours and not file.startswith(_library_folders())
-
-
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    return (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+    return [each for each in found if type(each).__dictoffset__ or _is_a_container(each)]

@@ -1,7 +1,8 @@
-"""What a DB-API connection can say of itself without a query."""
+"""What a DB-API connection can say of its transaction."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from typing import Any
@@ -23,7 +24,9 @@ _DRIVERS = frozenset(
     )
 )
 _MYSQL_IN_TRANSACTION = 1
-_POSTGRESQL_IDLE = 0
+_POSTGRESQL_IDLE, _POSTGRESQL_FAILED = 0, 3
+# The first that has `txid_current_if_assigned`.
+_POSTGRESQL_10 = 100_000
 
 
 def has_a_driver() -> bool:
@@ -63,9 +66,25 @@ def is_in_transaction(connection: Any) -> bool | None:
     return None
 
 
-def is_postgresql(connection: Any) -> bool:
-    """Whether it is psycopg's, which a mere read puts in a transaction."""
-    return hasattr(_info(connection), "transaction_status")
+def has_pending_writes(connection: Any) -> bool | None:
+    """Whether a connection's transaction has written, or None if that cannot be told.
+
+    PostgreSQL is asked, since a mere read begins a transaction there and a SELECT may write.
+    """
+    if is_in_transaction(connection) is False:
+        return False
+    if hasattr(_info(connection), "transaction_status"):
+        if _info(connection).transaction_status == _POSTGRESQL_FAILED:
+            return False
+        if _info(connection).server_version < _POSTGRESQL_10:
+            return None
+        with contextlib.closing(connection.cursor()) as cursor:
+            cursor.execute("SELECT 1 WHERE txid_current_if_assigned() IS NOT NULL")
+            return cursor.fetchone() is not None
+    # These two say that they are in a transaction only from its first write.
+    is_sqlite = hasattr(connection, "total_changes")
+    is_lazy_sqlite = is_sqlite and getattr(connection, "autocommit", None) is not False
+    return True if is_lazy_sqlite or hasattr(connection, "server_status") else None
 
 
 def _info(connection: Any) -> Any:

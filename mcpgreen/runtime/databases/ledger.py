@@ -36,6 +36,9 @@ class Holding(Protocol):
     def expect_commit(self) -> None:
         """Note that its writes so far are lost unless they are committed."""
 
+    def is_only_reading(self) -> bool:
+        """Whether it could be given back now, and taken again later, with nothing lost."""
+
     def settle(self, ledger: Ledger, succeeded: bool) -> None:
         """Roll it back and give it back, unless it has another owner."""
 
@@ -60,6 +63,13 @@ class Ledger:
         """Count the writes so far as lost, should anything end their transaction uncommitted."""
         for holding in list(self.holdings.values()):
             holding.expect_commit()
+
+    def give_back_reads(self) -> None:
+        """Free the connections that have only read, since the call is about to wait for long."""
+        for key, holding in list(self.holdings.items()):
+            if holding.is_only_reading():
+                self.holdings.pop(key, None)
+                holding.settle(self, succeeded=True)
 
     def note_earlier_changes(self) -> None:
         """Tell the client that a rollback may have undone the work of calls that succeeded."""

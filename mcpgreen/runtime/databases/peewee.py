@@ -22,6 +22,9 @@ class _Use:
     def expect_commit(self) -> None:
         """Do nothing. It is left to the call to end a transaction that it began by hand."""
 
+    def is_only_reading(self) -> bool:
+        return not self._is_in_transaction()
+
     def settle(self, ledger: Ledger, succeeded: bool) -> None:
         database = self._database
         # The second is an `atomic()` block that is still open, and so is the caller's.

@@ -70,6 +70,16 @@ class Transaction:
         """Whether a rollback would lose anything."""
         raise NotImplementedError
 
+    def may_have_writes(self) -> bool:
+        """Whether it could have a write that was not seen, as by a procedure or a raw cursor."""
+        raise NotImplementedError
+
+    def is_only_reading(self) -> bool:
+        holder = self.holder()
+        # SQLAlchemy refuses further statements in a `with ... begin()` whose transaction has ended.
+        is_in_a_block = getattr(holder, "_trans_context_manager", None) is not None
+        return not (self.has_ended or is_in_a_block or self.may_have_writes())
+
     def can_be_borrowed(self) -> bool:
         """Whether a rollback would take nothing from the code that began it."""
         return False
@@ -99,13 +109,15 @@ class Transaction:
             return
         holder = self.holder()
         maker = None if holder is None else _makers.get(holder)
-        if has_writes and succeeded and not self._has_failed_writes:
-            outlives_calls = holder is not None and maker is None
-            if ledger.outer is not None and (outlives_calls or (maker and maker() is ledger.outer)):
+        outlives_calls = holder is not None and maker is None
+        is_a_hooks = ledger.outer is not None and maker is not None and maker() is ledger.outer
+        may_go_on = outlives_calls or is_a_hooks
+        if succeeded and may_go_on and not self._has_failed_writes and self.may_have_writes():
+            if ledger.outer is not None:
                 # A hook in the call's greenlet may yet commit it, or fail.
                 self._join(ledger.outer)
                 return
-            if outlives_calls and ledger.can_keep_writes:
+            if ledger.can_keep_writes:
                 self._is_kept = True
                 return
         ledger.has_lost_writes |= has_writes

@@ -33,7 +33,8 @@ class ThreadState:
             for key, values in _values().items():
                 earlier = before.get(key, {})
                 for name, value in values.items():
-                    if name not in earlier or earlier[name] is not value:
+                    is_new = name not in earlier or earlier[name] is not value
+                    if is_new and not _is_a_scoped_session(name, value):
                         self._kept[key] = threadlocals.local_with_id(key)
                         self._at_start.setdefault(key, {})[name] = _copy(value)
 
@@ -52,6 +53,12 @@ class ThreadState:
 
 def _values() -> dict[int, dict[str, Any]]:
     return {**threadlocals.greenlet_values(), **threadlocals.native_values()}
+
+
+def _is_a_scoped_session(name: str, value: Any) -> bool:
+    """SQLAlchemy makes another when it is missing, so no caller need get the last one's."""
+    session = getattr(sys.modules.get("sqlalchemy.orm"), "Session", ())
+    return name == "value" and issubclass(type(value), session)
 
 
 def _copy(value: Any, depth: int = _MAX_DEPTH) -> Any:

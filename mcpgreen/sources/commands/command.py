@@ -24,6 +24,7 @@ from mcpgreen.sources.commands.outputs import refuse_chosen_file
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 _MOST_COUNTED = 10
 _PROMPTED = "The command asks for input, which a tool cannot give. Give it as an argument."
+_HAS_A_DEFAULT = "the command would take an empty list for its default. Give at least one value."
 # Inside a command, the prompts that it has made.
 _prompts: ContextVar[list[str] | None] = ContextVar("mcpgreen.prompts", default=None)
 
@@ -44,6 +45,10 @@ class Option(NamedTuple):
     refuses_dashes: bool = False
     # Whether it names a file to write, which a caller must not choose.
     writes_a_file: bool = False
+    # What the program gets if it is left out.
+    default: Any = None
+    # Whether the flag alone gives an empty list.
+    takes_no_values: bool = False
 
 
 class Level(NamedTuple):
@@ -245,7 +250,11 @@ def _argv(levels: Sequence[Level], given: Json) -> list[str]:
         ends_options = level is levels[-1] and not takes_the_rest
         for option in level.options:
             value = given.get(option.name) if owners[option.name] is option else None
-            if value is None or value == []:
+            if value == [] and option.takes_no_values:
+                argv.append(option.flag)
+            elif value == [] and option.default:
+                raise ToolError(f"Invalid argument '{option.name}': {_HAS_A_DEFAULT}")
+            elif value is None or value == []:
                 left_out = left_out if option.flag else option.name
             elif option.flag:
                 argv += _words(option, value, level)
@@ -260,7 +269,11 @@ def _argv(levels: Sequence[Level], given: Json) -> list[str]:
 
 def _words(option: Option, value: Any, level: Level) -> list[str]:
     if option.switches is not None:
-        return [option.switches[value]] if value in option.switches else []
+        if value in option.switches:
+            return [option.switches[value]]
+        if type(option.default) is bool and option.default != value:
+            raise ToolError(f"Invalid argument '{option.name}': the command has no flag for that.")
+        return []
     if option.is_counted:
         return [option.flag] * int(value)
     words = []

@@ -188,7 +188,7 @@ def _switch(action: Any, kinds: set[str]) -> Option:
         # The help of `--no-input` is about the opposite of its dest.
         words = f"If false: {words}" if list(switches) == [False] and words else words
         schema = schema_of("boolean", words, action.default)
-    return Option(action.dest, schema, action.required, flag, switches)
+    return Option(action.dest, schema, action.required, flag, switches, default=action.default)
 
 
 def _valued(action: Any, kinds: set[str]) -> Option:
@@ -212,6 +212,8 @@ def _valued(action: Any, kinds: set[str]) -> Option:
         is_repeated=is_repeated,
         refuses_dashes=takes_the_rest,
         writes_a_file=_writes_a_file(action),
+        default=None if action.default == argparse.SUPPRESS else action.default,
+        takes_no_values=bool(flag) and action.nargs == "*" and "_AppendAction" not in kinds,
     )
 
 

@@ -80,7 +80,8 @@ def _option(parameter: Any) -> Option:
             return Option(own, schema_of("boolean", words, None), False, flag, {True: flag})
         switches = dict(zip([False], parameter.secondary_opts))
         switches[bool(switches) or parameter.flag_value is not False] = flag
-        return Option(name, schema_of("boolean", words, parameter.default), False, flag, switches)
+        schema = schema_of("boolean", words, parameter.default)
+        return Option(name, schema, False, flag, switches, default=parameter.default)
     schema = _value(parameter.type, words, parameter.default)
     if parameter.nargs != 1:
         schema = list_of(schema, parameter.nargs if parameter.nargs > 0 else None)
@@ -96,6 +97,8 @@ def _option(parameter: Any) -> Option:
         is_repeated=parameter.multiple,
         refuses_dashes=may_stand_alone,
         writes_a_file=_writes_a_file(parameter, words or ""),
+        # From click 8.3, that there is none is said by a member of an enum.
+        default=None if type(parameter.default).__name__ == "Sentinel" else parameter.default,
     )
 
 

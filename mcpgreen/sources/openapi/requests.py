@@ -49,6 +49,8 @@ class Request(NamedTuple):
     undeclared: tuple[str, ...] = ()
     # The headers that came from arguments.
     header_arguments: tuple[str, ...] = ()
+    # The fields of the body that its schema does not offer.
+    unknown_fields: tuple[str, ...] = ()
 
 
 class _File(NamedTuple):
@@ -91,10 +93,11 @@ def request_for(operation: Operation, arguments: Json) -> Request:
             for name, text in places["cookie"]
         )
         headers["Cookie"] = "; ".join(cookies)
-    body = b""
+    body, unknown_fields = b"", []
     if operation.body is not None and arguments.get("body") is not None:
         schema = operation.input_schema["properties"]["body"]
         headers["Content-Type"], body = _encoded(operation.body, schema, arguments["body"])
+        unknown_fields = _unknown_fields(schema, arguments["body"])
     query = [
         *(quote(pair, safe=_SAFE + "?[]") for pair in operation.fixed_query.values()),
         urlencode(places["query"], quote_via=quote, errors="replace"),
@@ -110,7 +113,16 @@ def request_for(operation: Operation, arguments: Json) -> Request:
         query_arguments=tuple(dict(places["query"])),
         undeclared=tuple(dict(undeclared)),
         header_arguments=tuple(headers.keys() - {"Accept", "Content-Type"}),
+        unknown_fields=tuple(unknown_fields),
     )
+
+
+def _unknown_fields(schema: Json, body: Any) -> list[str]:
+    """Many applications drop a misspelt or read-only field, and answer with a success."""
+    is_open = schema.get("additionalProperties") or schema.keys() & {"anyOf", "oneOf", "allOf"}
+    if is_open or not (schema.get("properties") and isinstance(body, dict)):
+        return []
+    return [name for name in body if name not in schema["properties"]]
 
 
 def _check_names(operation: Operation, arguments: Json) -> None:

@@ -54,6 +54,9 @@ def _read(request: Request, response: Response) -> tuple[Any, list[str]]:
     data = whole_body(response.status, response.headers, response.body, MAX_BODY_BYTES)
     body = decode_body(data, response.headers.get("content-type", ""))
     notes = list(response.notes)
+    if request.unknown_fields:
+        names = ", ".join(f"'{name:.60}'" for name in request.unknown_fields[:20])
+        notes.append(f"The operation declares no field {names}, so it may have ignored that.")
     if isinstance(body, str) and "\ufffd" in body and "\ufffd".encode() not in data:
         notes.append(_UNDECODED)
     return body, notes

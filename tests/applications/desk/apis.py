@@ -62,6 +62,13 @@ class LineSerializer(serializers.ModelSerializer):
         fields = ["order"]
 
 
+def lines_with(field):
+    meta = type("Meta", (), {"model": Line, "fields": ["order"]})
+    serializer = type("Serializer", (serializers.ModelSerializer,), {"Meta": meta, "order": field})
+    meta.ref_name = None
+    return generics.ListAPIView.as_view(queryset=Line.objects.all(), serializer_class=serializer)
+
+
 class PersonalSerializer(serializers.ModelSerializer):
     class Meta:
         model = Key
@@ -148,6 +155,10 @@ urlpatterns = [
     path("done/", Done.as_view()),
     path("orders/", Orders.as_view()),
     path("lines/", Lines.as_view()),
+    path("by_source/", lines_with(serializers.CharField(source="order.item"))),
+    path("by_slug/", lines_with(serializers.SlugRelatedField("item", read_only=True))),
+    path("by_name/", lines_with(serializers.StringRelatedField())),
+    path("by_key/", lines_with(serializers.PrimaryKeyRelatedField(read_only=True))),
     path("documented/", Documented.as_view()),
     path("extended/", Extended.as_view()),
     path("personal/", Personal.as_view()),
