@@ -328,7 +328,7 @@ def test_a_206_that_is_a_page_of_rows_is_data(call):
 @pytest.mark.parametrize(
     ("body", "headers"),
     [
-        (gzip.compress('["é"]'.encode()), [JSON, ("Content-Encoding", "GZIP")]),
+        (gzip.compress('["é"]'.encode(), mtime=0), [JSON, ("Content-Encoding", "GZIP")]),
         (zlib.compress('["é"]'.encode()), [JSON, ("Content-Encoding", "deflate")]),
         ('["é"]'.encode(), [JSON, ("Content-Encoding", "UTF-8")]),
         ('["é"]'.encode("latin-1"), [("Content-Type", "application/json; charset=ISO-8859-1")]),

@@ -195,7 +195,8 @@ class Notes(Web):
             verify_token=verifier(self.url) if verifier else self._verify,
             required_scopes=[READ],
             authorization_servers=[issuer.root] if issuer else [],
-            keep_alive=0.2,
+            # A refusal that took longer would come in a stream, with no 403.
+            keep_alive=2,
         )
 
     def respond(self, request):

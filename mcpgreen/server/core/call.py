@@ -18,7 +18,7 @@ from typing import Any, Callable, TypeVar
 
 from greenlet import getcurrent
 
-from mcpgreen.errors import Cancelled, RpcError
+from mcpgreen.errors import Cancelled, MissingScope, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import error_frame, is_id, result_frame
@@ -143,8 +143,10 @@ class Call(Scope):
                     result = self._handle(method)
                 else:
                     result = method.handler(self.request.params, registry.make_context(self))
-            except BaseException:
-                ledger_of(self).settle(succeeded=False)
+            except BaseException as error:
+                # Settling may search the heap for thread-locals, and a refused tool has used none.
+                if self.ledger is not None or not isinstance(error, MissingScope):
+                    ledger_of(self).settle(succeeded=False)
                 raise
             else:
                 if self.ledger is not None or "isError" in result:
