@@ -297,7 +297,12 @@ def test_a_long_selection_of_a_wide_body_ends(site, connect):
         (b"a,b\n", [("Content-Range", "bytes 0-3/1000")], 206, "only a part"),
         (b"a,b\n", [], 206, "only a part"),
         (b'[{"a": 1}, {"a"', [JSON], 200, "cut short"),
-        (gzip.compress(b"a,b\n" * 99)[:-9], [("Content-Encoding", "gzip")], 200, "cut short"),
+        (
+            gzip.compress(b"a,b\n" * 99, mtime=0)[:-9],
+            [("Content-Encoding", "gzip")],
+            200,
+            "cut short",
+        ),
         (zlib.compress(b"a,b\n" * 99)[:-9], [("Content-Encoding", "deflate")], 200, "cut short"),
         (b"\x0b\x01\x80a,b\x03", [("Content-Encoding", "br")], 200, "compressed with br"),
         ('["é"]'.encode("latin-1"), [JSON], 200, "not valid utf-8"),
