@@ -122,7 +122,7 @@ def clinic(stack, postgres, tmp_path):  # noqa: F811
     done = run(sys.executable, "-m", "django", "fill", *people, cwd=HERE, env={**os.environ, **env})
     assert done.returncode == 0, done.stderr
     return stack.enter_context(
-        Site.gunicorn("clinic.serving:app", "gevent", cwd=HERE, **env)
+        Site.gunicorn("clinic.serving:app", "gevent", "--keep-alive", "75", cwd=HERE, **env)
     ), redis
 
 
