@@ -121,7 +121,11 @@ class Browser:
             **(headers or {}),
         }
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=PATIENCE)
-        connection.request(method, path or self._path, body, {k: v for k, v in sent.items() if v})
+        # A server may answer and hang up before it has read a long body.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            connection.request(
+                method, path or self._path, body, {k: v for k, v in sent.items() if v}
+            )
         return Response(connection, self._conversation)
 
     def send(self, message, headers=None):

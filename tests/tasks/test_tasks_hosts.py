@@ -39,6 +39,7 @@ def test_a_host_waits_again_and_again(spawn, version, flags, gate, tmp_path):
     assert "already ended" in text(wire.call("cancel_task", task_id=task_id))
 
     task_id = id_of(wire.call("job", **(other := Gate(tmp_path / "other")).arguments))
+    other.wait_until("began")
     assert text(wire.call("cancel_task", task_id=task_id)) == "The job is cancelled."
     other.wait_until("stopped")
     assert text(wire.call("wait_for_task", task_id=task_id)) == "The job was cancelled."

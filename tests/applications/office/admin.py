@@ -1,6 +1,7 @@
 import base64
 import json
 
+import django
 from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.admin import UserAdmin
@@ -206,7 +207,9 @@ class Sent(admin.ModelAdmin):
 class NotByDefault(admin.BooleanFieldListFilter):
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
-        self.used_parameters.setdefault(self.lookup_kwarg, [False])
+        self.used_parameters.setdefault(
+            self.lookup_kwarg, [False] if django.VERSION[0] > 4 else False
+        )
 
 
 admin.site.register(models.Unsent, list_filter=[("is_sent", NotByDefault)])
