@@ -104,7 +104,9 @@ def test_an_object_that_the_program_cached_can_still_be_read(running):
 
 def test_exposed_code_that_is_cancelled_runs_to_its_end(warehouse):
     def has(name):
-        with contextlib.closing(sqlite3.connect(warehouse.database, PATIENCE)) as connection:
+        with contextlib.closing(
+            sqlite3.connect(warehouse.database, timeout=PATIENCE)
+        ) as connection:
             return connection.execute("SELECT 1 FROM item WHERE name = ?", [name]).fetchall()
 
     request = warehouse.request("tools/call", name="transfer")

@@ -247,8 +247,10 @@ class InFlight(PendingCall[Any], Outgoing):
     def _stop(self, reason: str) -> None:
         session = self.session
         if self._following is not None:
-            self.cancelling = Outcome()
-            session.run_callback(partial(self.cancelling.capture, self._following.cancel))
+            # A caller who cancels just as the task's id comes gets here beside the reader.
+            if self.cancelling is None:
+                self.cancelling = Outcome()
+                session.run_callback(partial(self.cancelling.capture, self._following.cancel))
         elif not self._may_become_a_task():
             session.cancel(self.id, reason)
         elif session.connection.per_request:
