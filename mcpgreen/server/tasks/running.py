@@ -150,6 +150,8 @@ class RunningTask:
             request, peer = call.request, call.request.peer
             is_in_time = call.is_owed and not (self._asking or call.cancelled)
             if is_in_time:
+                # Before the client has the id, or its prompt cancellation would go unnoticed.
+                self.is_detached = True
                 if has_tasks(peer.revision, peer.capabilities):
                     call.conclude(
                         {**records.on_the_wire(self.id, self.record, ttl), "resultType": "task"}
@@ -160,7 +162,6 @@ class RunningTask:
                     words = records.still_running(self.id, self.record, is_error)
                     call.conclude(words, is_the_tools=False)
                 call.go_on_for(_Receiver(self, request), _Nowhere(request.route.caller))
-                self.is_detached = True
                 self._stop_timer()
         if not is_in_time:
             self._discard()
