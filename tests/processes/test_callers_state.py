@@ -159,7 +159,7 @@ def test_a_child_that_cannot_start_for_want_of_descriptors_leaks_none(patched):
 
 
 def test_with_the_least_gevent_a_workers_start_runs_no_other_call_twice(peer, tmp_path):
-    (required,) = [each for each in importlib.metadata.requires("mcpgreen") if "gevent" in each]
+    (required,) = [each for each in importlib.metadata.requires("mcpgreen") if "gevent>" in each]
     assert required == "gevent>=24.10.3"
     source = """
         import os, time
