@@ -101,7 +101,7 @@ def check_schema(schema: Any, label: str, of_any_type: bool = False) -> None:
         # With its checks of formats, it would have Python's `re` judge the patterns.
         dialects.dialect_of(schema).check_schema(schema, format_checker=None)
     except jsonschema.SchemaError as error:
-        where = path_text(error.absolute_path) or "its root"
+        where = path_text(list(error.absolute_path)) or "its root"
         raise ValueError(f"{label} is not a valid schema, at {where}: {error.message}") from None
     except TypeError as error:
         raise ValueError(f"{label} is not JSON: {error}") from None

@@ -73,6 +73,7 @@ def test_each_way_of_registering_returns_the_function_unchanged(server):
         ({"name": "taken"}, "already registered"),
         ({"input_schema": {"type": "string"}}, '"type": "object"'),
         ({"input_schema": {"type": "object", "required": 3}}, "not a valid schema"),
+        ({"input_schema": json.loads('{"type":"object","not":' * 20 + "3" + "}" * 20)}, "at not"),
         ({"output_schema": {"type": "object", "$ref": "http://127.0.0.1/s"}}, "never fetched"),
         ({"input_schema": {"type": "object", "$ref": "#/$defs/gone"}}, "not in it"),
         ({"input_schema": {"type": "object", "$schema": "urn:mine"}}, "dialect"),
