@@ -13,14 +13,17 @@ Any thread may call anything here, but a hub's thread must not sleep.
 from __future__ import annotations
 
 import _thread
+import atexit
 import os
 import posix
 import threading
 import weakref
+from time import monotonic
 from typing import Any, Callable
 
 from gevent import monkey
 
+from mcpgreen.runtime import fork
 from mcpgreen.runtime.internals import MAIN_THREAD_IDENT, is_held_here
 
 # A lock that one thread may release for another, or that may be held across a wait.
@@ -39,8 +42,12 @@ waitpid = posix.waitpid
 
 _POLLIN, _POLLOUT = 1, 4
 _SELECT_LIMIT = 1024
+_LONGEST_WAIT_SECONDS = 1.0
 # Not a WeakSet, which cannot be copied safely while another thread adds to it.
 _locks: set[weakref.ref[_thread.RLock]] = set()
+# A token for each thread that has been started, and has not yet begun to run.
+_starting: set[object] = set()
+fork.run_in_child(_starting.clear)
 
 
 def allocate_lock() -> _thread.RLock:
@@ -64,10 +71,32 @@ def new_alarm() -> _thread.LockType:
 
 def start_thread(run: Callable[[], Any], name: str) -> None:
     """Start a daemon thread that is a real one."""
-    if monkey.is_module_patched("threading"):
-        _start_new_thread(run, ())
-    else:
+    if not monkey.is_module_patched("threading"):
         threading.Thread(target=run, name=name, daemon=True).start()
+        return
+    token = object()
+
+    def begin() -> None:
+        _starting.discard(token)
+        run()
+
+    _starting.add(token)
+    try:
+        _start_new_thread(begin, ())
+    except RuntimeError:
+        _starting.discard(token)
+        raise
+
+
+@atexit.register
+def _wait_for_starting_threads() -> None:
+    """Let each new thread begin. One that begins during the exit can crash an older Python.
+
+    `Thread.start` waits for the same thing, but that would hold up a hub while the GIL is busy.
+    """
+    deadline = monotonic() + _LONGEST_WAIT_SECONDS
+    while _starting and monotonic() < deadline:
+        sleep(0.001)
 
 
 def is_main_thread() -> bool:
