@@ -12,12 +12,10 @@ from __future__ import annotations
 
 import atexit
 import threading
-from time import monotonic
 
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.internals import existing_hub, listed_threads
 
-_LONGEST_WAIT_SECONDS = 1.0
 # By native ident: the Thread after which the hub will be destroyed, or None once that has begun.
 _ending: dict[int, threading.Thread | None] = {}
 _is_exiting = False
@@ -42,9 +40,8 @@ def destroy_ours() -> None:
 @atexit.register
 def _wait_for_ending_threads() -> None:
     global _is_exiting
-    _is_exiting, deadline = True, monotonic() + _LONGEST_WAIT_SECONDS
-    while _is_any_ending() and monotonic() < deadline:
-        native.sleep(0.001)
+    _is_exiting = True
+    native.delay_exit_while(_is_any_ending)
 
 
 def _is_any_ending() -> bool:

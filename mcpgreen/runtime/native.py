@@ -94,8 +94,13 @@ def _wait_for_starting_threads() -> None:
 
     `Thread.start` waits for the same thing, but that would hold up a hub while the GIL is busy.
     """
+    delay_exit_while(lambda: bool(_starting))
+
+
+def delay_exit_while(is_busy: Callable[[], bool]) -> None:
+    """Block this thread, in an exit function, for up to a second while `is_busy()`."""
     deadline = monotonic() + _LONGEST_WAIT_SECONDS
-    while _starting and monotonic() < deadline:
+    while is_busy() and monotonic() < deadline:
         sleep(0.001)
 
 
