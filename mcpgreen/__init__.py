@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from mcpgreen.client.core.pending import PendingCall as PendingCall
     from mcpgreen.client.manager import ClientManager as ClientManager
     from mcpgreen.client.toolbox.toolbox import Toolbox as Toolbox
+    from mcpgreen.client.transports.custom import Transport as Transport
     from mcpgreen.errors import AuthorizationFailed as AuthorizationFailed
     from mcpgreen.errors import AuthorizationRequired as AuthorizationRequired
     from mcpgreen.errors import Cancelled as Cancelled
@@ -101,7 +102,6 @@ if TYPE_CHECKING:
     from mcpgreen.server.questions.question import Question as Question
     from mcpgreen.server.settings import Settings as Settings
     from mcpgreen.serving.server import Server as Server
-    from mcpgreen.transports.custom import Transport as Transport
 
 _HOMES = {
     "client.auth.person": "OAuth",
@@ -143,7 +143,7 @@ _HOMES = {
     "serving.server": "Server",
     "server.settings": "Settings",
     "server.features.tools": "Tool",
-    "transports.custom": "Transport",
+    "client.transports.custom": "Transport",
 }
 
 # Type checkers cannot read a computed list. To them, `as` marks each import above as public.

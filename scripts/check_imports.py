@@ -47,7 +47,7 @@ SEAMS = {
     "mcpgreen.schema.plain.to_plain",
     "mcpgreen.schema.responses",
     # For reaching one over HTTP.
-    "mcpgreen.runtime.proxies",
+    "mcpgreen.net.proxies",
     # What the frameworks' glue builds on.
     "mcpgreen.server.core.frameworks.as_json",
     "mcpgreen.server.core.frameworks.expect_commits",

@@ -17,6 +17,7 @@ from mcpgreen.cli.terminal import show_json
 from mcpgreen.client.client import Client
 from mcpgreen.client.core.notifications import NOISE
 from mcpgreen.client.manager import CONFIG_WARNING
+from mcpgreen.client.transports.child import ChildConnection
 from mcpgreen.errors import MCPError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.headers import DROPPED_HEADER, is_often_dropped, mirrors_in
@@ -26,7 +27,6 @@ from mcpgreen.protocol.text import harmless
 from mcpgreen.schema.patterns import NeedsExtra
 from mcpgreen.schema.quick import type_names
 from mcpgreen.schema.validator import check_schema, subschemas
-from mcpgreen.transports.child import ChildConnection
 
 ERROR, WARNING = "error", "warning"
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")

@@ -25,7 +25,7 @@ _ABOVE = "MCPGREEN_MOUNTED_CONFIGS"
 def on_stdio(args: Namespace) -> None:
     """Take stdin and stdout out of reach, then import the target and serve it."""
     from mcpgreen.server.stdio.serve import serve_stdio
-    from mcpgreen.transports.stdio import PrivateStdio
+    from mcpgreen.server.stdio.streams import PrivateStdio
 
     stdio = PrivateStdio()
     serve_stdio(_load(args).registry, stdio, owns_process=True, caller=access.caller(args))

@@ -8,7 +8,7 @@ import sys
 from mcpgreen.cli.usage import as_usage_error
 from mcpgreen.client.auth.stored import StoredLogin
 from mcpgreen.errors import AuthorizationFailed
-from mcpgreen.oauth.fetching import shown
+from mcpgreen.net.fetching import shown
 
 
 def main(argv: list[str]) -> int:

@@ -63,7 +63,7 @@ def _login_for(argv: list[str], refusal: str) -> str:
     import re
     import shlex
 
-    from mcpgreen.transports.http.target import without_secrets
+    from mcpgreen.net.target import without_secrets
 
     urls = [word for word in argv if word.startswith(("http://", "https://"))]
     scopes = re.findall(r'insufficient_scope.*?\bscope="([^"]+)"', refusal)

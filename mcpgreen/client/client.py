@@ -27,6 +27,7 @@ from mcpgreen.client.core.options import (
 )
 from mcpgreen.client.core.outputs import checked_result
 from mcpgreen.client.core.pending import OnProgress, PendingCall
+from mcpgreen.client.transports.connection import Connection, wait_until_closed
 from mcpgreen.errors import CapabilityError, MCPError, MissingExtra
 from mcpgreen.protocol.codec import Json, encode, encoded_size
 from mcpgreen.protocol.listings import (
@@ -44,14 +45,13 @@ from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime import extras, fork
 from mcpgreen.runtime.waiting import Mutex
 from mcpgreen.schema.plain import to_plain
-from mcpgreen.transports.connection import Connection, wait_until_closed
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from mcpgreen.client.core.background import BackgroundCall
     from mcpgreen.client.core.forwarding import Caller
-    from mcpgreen.transports.custom import Transport
+    from mcpgreen.client.transports.custom import Transport
 
 
 class _BuiltIn(NamedTuple):
@@ -75,7 +75,7 @@ class Client:
         if isinstance(transport, _BuiltIn):
             name, make_connection = transport
         else:
-            from mcpgreen.transports.custom import connections_through
+            from mcpgreen.client.transports.custom import connections_through
 
             name, make_connection = type(transport).__name__, connections_through(transport)
         given: Json = dict(options)
@@ -100,7 +100,7 @@ class Client:
         **options: Unpack[ClientOptions],
     ) -> Client:
         """Run a server as a child, with a small safe environment plus `env`."""
-        from mcpgreen.transports.child import ChildConnection, Command
+        from mcpgreen.client.transports.child import ChildConnection, Command
 
         if isinstance(args, (str, bytes)):
             raise TypeError("args is a list of strings, not one string.")
@@ -120,7 +120,7 @@ class Client:
         `key_password` and `idle_timeout`.
         """
         _require_urllib3()
-        from mcpgreen.transports.http.streamable import StreamableConnection
+        from mcpgreen.client.transports.streamable import StreamableConnection
 
         return cls._over_http(StreamableConnection, url, dict(options))
 
@@ -128,7 +128,7 @@ class Client:
     def sse(cls, url: str, **options: Unpack[HttpOptions]) -> Client:
         """Use the HTTP+SSE transport of 2024, with the options of `Client.http`."""
         _require_urllib3()
-        from mcpgreen.transports.http.sse import SseConnection
+        from mcpgreen.client.transports.sse import SseConnection
 
         return cls._over_http(SseConnection, url, dict(options))
 
@@ -136,8 +136,8 @@ class Client:
     def _over_http(cls, kind: Callable[..., Connection], url: str, options: Json) -> Client:
         from urllib.parse import urlsplit
 
-        from mcpgreen.transports.http.auth import Pauses, as_auth
-        from mcpgreen.transports.http.target import HttpTarget
+        from mcpgreen.net.auth import Pauses, as_auth
+        from mcpgreen.net.target import HttpTarget
 
         headers = options.pop("headers", None) or {}
         files = [options.pop(name, None) for name in ("ca_file", "cert_file", "key_file")]
@@ -178,7 +178,7 @@ class Client:
         would see as "Internal error" is raised in the caller. With `inline`, handlers run in the
         caller's own thread, and so inside its database transaction.
         """
-        from mcpgreen.transports.memory import MemoryConnection
+        from mcpgreen.client.transports.memory import MemoryConnection
 
         if not hasattr(server, "accept"):
             raise TypeError(f"Client.in_process takes a Server, not {type(server).__name__}.")

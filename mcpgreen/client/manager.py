@@ -17,6 +17,7 @@ from mcpgreen.client.config.inputs import Inputs
 from mcpgreen.client.core.callbacks import Callbacks
 from mcpgreen.client.core.connector import Status
 from mcpgreen.client.core.options import HTTP_ONLY_OPTIONS, ManagerOptions, Options
+from mcpgreen.client.transports.connection import wait_until_closed
 from mcpgreen.errors import (
     INVALID_PARAMS,
     CapabilityError,
@@ -31,13 +32,12 @@ from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.waiting import Mutex
-from mcpgreen.transports.connection import wait_until_closed
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from mcpgreen.client.core.pending import OnProgress
-    from mcpgreen.transports.custom import Transport
+    from mcpgreen.client.transports.custom import Transport
 
 logger = logging.getLogger("mcpgreen")
 

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
     from mcpgreen.client.client import Client
     from mcpgreen.client.manager import ClientManager
+    from mcpgreen.client.transports.memory import Served
     from mcpgreen.extensions.apps import AppOptions, Visibility
     from mcpgreen.server.core.frameworks import Framework
     from mcpgreen.server.core.records import CallRecord
@@ -57,7 +58,6 @@ if TYPE_CHECKING:
     from mcpgreen.server.tasks.extension import Tasks
     from mcpgreen.sources.mount import Mounts
     from mcpgreen.sources.openapi.source import ApiOptions
-    from mcpgreen.transports.memory import Served
 
     class _ToolOptions(ToolOptions, total=False):
         app: str | None
@@ -426,7 +426,7 @@ class Server:
         """
         from mcpgreen.server.principal import NamedCaller
         from mcpgreen.server.stdio.serve import serve_stdio
-        from mcpgreen.transports.stdio import PrivateStdio
+        from mcpgreen.server.stdio.streams import PrivateStdio
 
         caller = None if principal is None else NamedCaller(principal, is_remote=False)
         stdio = PrivateStdio()

@@ -8,8 +8,8 @@ import pytest
 from werkzeug import Response
 
 from mcpgreen import AuthorizationFailed, AuthorizationRequired, ConnectionFailed, OAuth
-from mcpgreen.oauth import fetching
-from mcpgreen.transports.http.target import HttpTarget
+from mcpgreen.net import fetching
+from mcpgreen.net.target import HttpTarget
 from tests.auth.provider_browser import consent, query_of
 from tests.auth.provider_scripted import (
     ISSUER_METADATA,

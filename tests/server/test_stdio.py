@@ -9,7 +9,7 @@ import threading
 import psutil
 import pytest
 
-from mcpgreen.transports import pipes
+from mcpgreen.rpc import pipes
 from tests.support import ERAS, KITCHEN, PATIENCE, SERVE, SERVERS, eventually, run, write
 from tests.support.wire import code, hello, text
 
@@ -159,7 +159,7 @@ def test_a_terminal_shared_with_the_parent_stays_blocking():
 def test_large_replies_where_the_system_cannot_write_without_waiting(serve):
     assert hasattr(pipes, "_NO_WAIT")
     wire = serve("""
-        from mcpgreen.transports import pipes
+        from mcpgreen.rpc import pipes
         pipes._NO_WAIT = 0
         server.tool(lambda: "x" * 3_000_000, name="big")
     """)

@@ -16,8 +16,8 @@ import psutil
 from gevent import monkey
 
 from mcpgreen import Client, ClientManager, ConnectionFailed, Server
-from mcpgreen.transports import connection, custom
-from mcpgreen.transports.http import base, streamable
+from mcpgreen.client.transports import connection, custom, streamable
+from mcpgreen.client.transports import http as base
 from tests.support import HANDSHAKE, PATIENCE, SERVERS, eventually, size
 
 kind, how, url = sys.argv[1:]

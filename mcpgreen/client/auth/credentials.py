@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import quote, quote_plus, urlencode
 
 from mcpgreen.errors import AuthorizationFailed
-from mcpgreen.oauth.fetching import Answer, Fetcher, failure, shown
-from mcpgreen.oauth.issuers import strings_at
+from mcpgreen.net.fetching import Answer, Fetcher, failure, shown
+from mcpgreen.net.issuers import strings_at
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present
 from mcpgreen.runtime import extras

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from mcpgreen.errors import AuthorizationFailed
-from mcpgreen.oauth.fetching import Fetcher, failure, shown
-from mcpgreen.oauth.issuers import is_same_issuer, metadata_of, strings_at
+from mcpgreen.net.auth import Challenge
+from mcpgreen.net.fetching import Fetcher, failure, shown
+from mcpgreen.net.issuers import is_same_issuer, metadata_of, strings_at
+from mcpgreen.net.target import origin, without_secrets
 from mcpgreen.protocol.codec import Json
-from mcpgreen.transports.http.auth import Challenge
-from mcpgreen.transports.http.target import origin, without_secrets
 
 _WELL_KNOWN = "/.well-known/oauth-protected-resource"
 

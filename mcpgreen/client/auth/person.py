@@ -23,13 +23,13 @@ from mcpgreen.client.auth.rotation import TOKEN_FIELDS, refreshed
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import default_path
 from mcpgreen.errors import AuthorizationRequired
-from mcpgreen.oauth.fetching import Fetcher, failure, shown
-from mcpgreen.oauth.issuers import strings_at
+from mcpgreen.net.auth import Challenge
+from mcpgreen.net.fetching import Fetcher, failure, shown
+from mcpgreen.net.issuers import strings_at
+from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present, request_frame
-from mcpgreen.transports.http.auth import Challenge
-from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget, origin
 
 _ANY_PORT = "http://127.0.0.1:0/callback"
 # Where a browser is sent when nothing listens, and its address has to be pasted.

@@ -12,10 +12,10 @@ from mcpgreen.client.auth.credentials import Credentials
 from mcpgreen.client.auth.discovery import Discovered, key_of
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import InMemory
-from mcpgreen.oauth.fetching import Fetcher, failure, shown
-from mcpgreen.oauth.issuers import metadata_of
+from mcpgreen.net.fetching import Fetcher, failure, shown
+from mcpgreen.net.issuers import metadata_of
+from mcpgreen.net.target import HttpTarget
 from mcpgreen.protocol.codec import Json, decode, encode
-from mcpgreen.transports.http.target import HttpTarget
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

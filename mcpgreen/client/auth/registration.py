@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from mcpgreen.client.auth.credentials import SECRET_METHODS, accepted
-from mcpgreen.oauth.fetching import Fetcher, failure, shown
-from mcpgreen.oauth.issuers import strings_at
+from mcpgreen.net.fetching import Fetcher, failure, shown
+from mcpgreen.net.issuers import strings_at
+from mcpgreen.net.target import origin
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import present
-from mcpgreen.transports.http.target import origin
 
 # Some servers offer Basic, and then look for the client's id in the form.
 _METHODS = ("none", "client_secret_post", "client_secret_basic")

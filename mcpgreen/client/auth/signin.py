@@ -21,15 +21,15 @@ from mcpgreen.client.auth.credentials import Credentials, Refused
 from mcpgreen.client.auth.discovery import Discovered, discover, key_of
 from mcpgreen.client.auth.stores import Store
 from mcpgreen.errors import AuthorizationFailed, ConfigError, copy_of
-from mcpgreen.oauth.fetching import Fetcher, failure, shown
-from mcpgreen.oauth.issuers import is_same_issuer
+from mcpgreen.net.auth import Auth, Challenge, Renewal
+from mcpgreen.net.fetching import Fetcher, failure, shown
+from mcpgreen.net.issuers import is_same_issuer
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present
 from mcpgreen.protocol.text import redacted
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import FOREVER, Mutex
-from mcpgreen.transports.http.auth import Auth, Challenge, Renewal
 
 _EARLY_SECONDS = 30.0
 # While the issuer is out of reach and the token still good, how long until the next try.

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mcpgreen.errors import ConfigError
-from mcpgreen.transports.http.auth import Auth, Challenge, Renewal
+from mcpgreen.net.auth import Auth, Challenge, Renewal
 
 if TYPE_CHECKING:
     from mcpgreen.client.auth.person import OAuth

@@ -9,11 +9,11 @@ import re
 import subprocess
 
 from mcpgreen.errors import ConfigError
+from mcpgreen.net.auth import Auth, AuthSource
+from mcpgreen.net.target import HeaderToken, headers_of
+from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import Outcome
-from mcpgreen.transports.http.auth import Auth, AuthSource
-from mcpgreen.transports.http.target import HeaderToken, headers_of
-from mcpgreen.transports.process import ProcessGroup, close_all, open_pipes
 
 _SECONDS = 10
 _MAX_OUTPUT_BYTES = 65_536

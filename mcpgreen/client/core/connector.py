@@ -23,13 +23,13 @@ from mcpgreen.client.core.negotiation import DiedOnProbe, Negotiation
 from mcpgreen.client.core.notifications import callback_source
 from mcpgreen.client.core.options import Options
 from mcpgreen.client.core.session import ClientSession, housekeeping
+from mcpgreen.client.transports.connection import Connection, SessionExpired, wait_until_closed
 from mcpgreen.errors import AuthorizationFailed, ConnectionFailed, MCPError, RequestTimeout, copy_of
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.errands import is_unasked, unasked
 from mcpgreen.runtime.reactor import Reactor, Timer, choose_reactor
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event, Mutex
-from mcpgreen.transports.connection import Connection, SessionExpired, wait_until_closed
 
 # Before the first restart, and before each further one that follows no successful call.
 _BACK_OFF_SECONDS = (0, 0.1, 0.2, 0.5, 1, 2, 5)

@@ -13,6 +13,7 @@ from mcpgreen.client.core.outgoing import Outgoing
 from mcpgreen.client.core.pending import OnProgress, PendingCall
 from mcpgreen.client.core.session import housekeeping
 from mcpgreen.client.core.tasks import Following
+from mcpgreen.client.transports.connection import SessionExpired
 from mcpgreen.errors import (
     HEADER_MISMATCH,
     MAY_STILL_FINISH,
@@ -25,7 +26,6 @@ from mcpgreen.protocol.messages import META_CAPABILITIES, as_text, object_at, pr
 from mcpgreen.protocol.tasks import TASKS, has_tasks
 from mcpgreen.runtime.scope import current_scope, wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Outcome
-from mcpgreen.transports.connection import SessionExpired
 
 # Progress and questions restart a call's timeout, up to this many times its length.
 CEILING_FACTOR = 10

@@ -8,6 +8,7 @@ from typing import Any, Callable
 
 from mcpgreen.client.core.outgoing import Reply
 from mcpgreen.client.core.session import ClientSession, housekeeping
+from mcpgreen.client.transports.connection import SessionExpired, StreamWentSilent
 from mcpgreen.errors import (
     BUSY,
     INVALID_PARAMS,
@@ -21,7 +22,6 @@ from mcpgreen.protocol.messages import LIST_KINDS, as_text, object_at, severity
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime.errands import unasked
 from mcpgreen.runtime.waiting import Event, Mutex
-from mcpgreen.transports.connection import SessionExpired, StreamWentSilent
 
 _RETRY_SECONDS = (0.2, 1, 2, 5, 10, 30)
 _STREAM_PATIENCE = 2.0

@@ -14,6 +14,7 @@ from typing import Any
 from mcpgreen import errors
 from mcpgreen.client.core.outgoing import Reply
 from mcpgreen.client.core.session import ClientSession
+from mcpgreen.client.transports.connection import PASSING_STATUSES
 from mcpgreen.errors import ConnectionFailed, MCPError, ProtocolError, RequestCancelled, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import Implementation
@@ -23,7 +24,6 @@ from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.runtime.errands import Errands
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event
-from mcpgreen.transports.connection import PASSING_STATUSES
 
 # How long the probe may go unanswered before `initialize` is sent beside it.
 _PROBE_PATIENCE = 2.0

@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 from mcpgreen.client.core.cache import Cache
 from mcpgreen.client.core.options import Options
+from mcpgreen.client.transports.connection import Connection
 from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, LOG_LEVELS, as_text
@@ -17,7 +18,6 @@ from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime.loglimit import LogLimit
 from mcpgreen.runtime.serial import Serial
 from mcpgreen.runtime.table import BoundedTable
-from mcpgreen.transports.connection import Connection
 
 logger = logging.getLogger("mcpgreen")
 

@@ -23,7 +23,7 @@ from mcpgreen.runtime.loglimit import LogLimit, output_limit
 from mcpgreen.runtime.waiting import FOREVER
 
 if TYPE_CHECKING:
-    from mcpgreen.transports.http.auth import AuthSource
+    from mcpgreen.net.auth import AuthSource
 
 CONNECT_TIMEOUT = 20.0
 IDLE_TIMEOUT = 300.0

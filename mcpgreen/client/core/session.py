@@ -15,6 +15,7 @@ from mcpgreen.client.core.callers import Callers
 from mcpgreen.client.core.notifications import NOISE, Notifications, callback_source
 from mcpgreen.client.core.options import Options
 from mcpgreen.client.core.outgoing import Outgoing, Question, Reply
+from mcpgreen.client.transports.connection import Connection, SessionExpired
 from mcpgreen.errors import (
     BUSY,
     INTERNAL_ERROR,
@@ -41,7 +42,6 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.errands import Errands
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.transports.connection import Connection, SessionExpired
 
 MAX_IN_FLIGHT = 100_000
 MAX_LIST_ENTRIES = 1_000_000

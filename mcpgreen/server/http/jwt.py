@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpgreen.errors import AuthorizationFailed
-from mcpgreen.oauth.fetching import Fetcher, shown
+from mcpgreen.net.fetching import Fetcher, shown
+from mcpgreen.net.target import HttpTarget
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.runtime import extras
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.server.http.verifiers import CannotVerify, Verifier
 from mcpgreen.server.principal import Principal
-from mcpgreen.transports.http.target import HttpTarget
 
 if TYPE_CHECKING:
     from mcpgreen.server.http.keys import Key

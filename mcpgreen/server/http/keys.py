@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import jwt
 
-from mcpgreen.oauth.fetching import SECONDS, Fetcher, failure, shown
-from mcpgreen.oauth.issuers import metadata_of
+from mcpgreen.net.fetching import SECONDS, Fetcher, failure, shown
+from mcpgreen.net.issuers import metadata_of
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.background import in_background

@@ -10,9 +10,9 @@ import contextlib
 import sys
 from typing import Any
 
+from mcpgreen.rpc.pipes import PipeReader
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Outcome
-from mcpgreen.transports.pipes import PipeReader
 
 
 class Printed:

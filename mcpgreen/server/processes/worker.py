@@ -22,12 +22,12 @@ from collections import deque
 from functools import partial
 from typing import Any, Callable
 
+from mcpgreen.rpc.pipes import FrameWriter, PipeReader
+from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.processes.framing import Message, Unpacker, pack
-from mcpgreen.transports.pipes import FrameWriter, PipeReader
-from mcpgreen.transports.process import ProcessGroup, close_all, open_pipes
 
 # Past this, the pipe holds the worker back.
 _MAX_UNREAD_MESSAGES = 256

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any
 
 from mcpgreen.protocol.codec import decode
+from mcpgreen.rpc.pipes import FrameWriter, private_copy
 from mcpgreen.runtime import started
 from mcpgreen.runtime.diagnostics import report, report_once
 from mcpgreen.runtime.gil import SwitchInterval
@@ -16,9 +17,8 @@ from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import UNWIND_SECONDS, calls_of, drain
 from mcpgreen.server.stdio.liveness import WatchedSession
+from mcpgreen.server.stdio.streams import FrameReader, PrivateStdio
 from mcpgreen.server.watchdog import Watchdog, blocker_of_the_hub
-from mcpgreen.transports.pipes import FrameWriter
-from mcpgreen.transports.stdio import FrameReader, PrivateStdio, private_copy
 
 _LONG_STALL_SECONDS = 1.0
 

@@ -14,10 +14,10 @@ import threading
 from collections import deque
 from typing import Any
 
+from mcpgreen.rpc.pipes import READ_SIZE
 from mcpgreen.runtime import fork, native
 from mcpgreen.server.processes.exceptions import unpack_exception
 from mcpgreen.server.processes.framing import Message, Unpacker, pack
-from mcpgreen.transports.pipes import READ_SIZE
 
 
 class Channel:

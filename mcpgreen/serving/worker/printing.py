@@ -13,10 +13,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.rpc.pipes import private_copy
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.scope import Scope
 from mcpgreen.server.features.capture import Output, capture
-from mcpgreen.transports.stdio import flush_standard_output, private_copy
+from mcpgreen.server.stdio.streams import flush_standard_output
 
 
 class PipedOutput(Output):

@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.runtime.proxies import proxy_for
+from mcpgreen.net.proxies import proxy_for
 from mcpgreen.schema.responses import header_dict
 from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.context import Context

@@ -19,8 +19,8 @@ from mcpgreen import Client, MCPError
 from mcpgreen.cli import main, terminal
 from mcpgreen.cli.reach import CommandLine
 from mcpgreen.client.client import _BuiltIn
+from mcpgreen.client.transports.connection import Connection
 from mcpgreen.protocol.record import Member, Record
-from mcpgreen.transports.connection import Connection
 
 TEXT = {"type": "text", "text": "t", "annotations": {"priority": 1}}
 BLOCKS = [

@@ -18,12 +18,13 @@ from fuzzing import faults
 from fuzzing.seeds import BREAK, HANDSHAKE, STATELESS, frame, notification, result
 from mcpgreen import Client, ConnectionFailed, MCPError, RpcError
 from mcpgreen.client.core import negotiation
+from mcpgreen.client.transports import http as base
+from mcpgreen.client.transports import streamable
+from mcpgreen.client.transports.child import _OutputSplitter
+from mcpgreen.net import proxies
 from mcpgreen.protocol.lines import OVERSIZE, LineSplitter
 from mcpgreen.protocol.sse import EventParser
 from mcpgreen.protocol.text import harmless
-from mcpgreen.runtime import proxies
-from mcpgreen.transports.child import _OutputSplitter
-from mcpgreen.transports.http import base, streamable
 
 HOST, TOKEN = "server.test", b"hunter2-hunter2"
 STREAMS = [

@@ -8,10 +8,10 @@ from typing import Any, Callable, Protocol
 
 from greenlet import getcurrent
 
+from mcpgreen.client.transports.connection import Connection, Receiver
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.transports.connection import Connection, Receiver
 
 
 class Served(Protocol):

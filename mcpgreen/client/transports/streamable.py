@@ -6,7 +6,12 @@ from itertools import chain
 from time import monotonic
 from typing import Any
 
+from mcpgreen.client.transports.connection import Connection, SessionExpired, StreamWentSilent
+from mcpgreen.client.transports.http import FAREWELL_SECONDS, HttpConnection, is_a_listen
 from mcpgreen.errors import STATELESS_ERRORS, ConnectionFailed, MCPError, ProtocolError, RpcError
+from mcpgreen.net.pool import Transfer
+from mcpgreen.net.responses import read_up_to
+from mcpgreen.net.target import POST_HEADERS, HttpTarget
 from mcpgreen.protocol.codec import BOM
 from mcpgreen.protocol.headers import SESSION_HEADER, VERSION_HEADER
 from mcpgreen.protocol.lines import OVERSIZE
@@ -19,10 +24,6 @@ from mcpgreen.runtime.errands import Errands, unasked
 from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Outcome
-from mcpgreen.transports.connection import Connection, SessionExpired, StreamWentSilent
-from mcpgreen.transports.http.base import FAREWELL_SECONDS, HttpConnection, is_a_listen, read_up_to
-from mcpgreen.transports.http.pool import Transfer
-from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget
 
 _RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 30.0
@@ -73,7 +74,7 @@ class StreamableConnection(HttpConnection):
     def fallback(self) -> Connection | None:
         if not self._may_be_older:
             return None
-        from mcpgreen.transports.http.sse import SseConnection
+        from mcpgreen.client.transports.sse import SseConnection
 
         patience = min(self._target.connect_timeout or _FALLBACK_SECONDS, _FALLBACK_SECONDS)
         return SseConnection(self.name, self.reactor, self._target, patience)

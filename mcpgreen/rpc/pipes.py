@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import select
 import stat
@@ -248,3 +249,8 @@ def is_always_ready(fd: int) -> bool:
     """Whether `fd` is a file or /dev/null, which never block and which epoll refuses."""
     mode = os.fstat(fd).st_mode
     return not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(fd))
+
+
+def private_copy(fd: int) -> int:
+    """Duplicate `fd` above the standard three, closed on exec."""
+    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)

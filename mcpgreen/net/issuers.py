@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import urlsplit
 
-from mcpgreen.oauth.fetching import Fetcher, failure, shown
+from mcpgreen.net.fetching import Fetcher, failure, shown
 from mcpgreen.protocol.codec import Json
 
 

@@ -22,6 +22,13 @@ from urllib.parse import urljoin
 from gevent import monkey
 from urllib3.exceptions import ReadTimeoutError
 
+from mcpgreen.client.transports.connection import (
+    PASSING_STATUSES,
+    Connection,
+    SessionExpired,
+    StreamWentSilent,
+)
+from mcpgreen.client.transports.refusals import Refusal
 from mcpgreen.errors import (
     AuthorizationFailed,
     ConnectionFailed,
@@ -29,6 +36,9 @@ from mcpgreen.errors import (
     ProtocolError,
     RpcError,
 )
+from mcpgreen.net.pool import Pool, Transfer
+from mcpgreen.net.responses import cause_of, read_up_to
+from mcpgreen.net.target import POST_HEADERS, HttpTarget, without_secrets
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.protocol.messages import RequestId
 from mcpgreen.protocol.revisions import Revision
@@ -39,15 +49,6 @@ from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import Event, Outcome
-from mcpgreen.transports.connection import (
-    PASSING_STATUSES,
-    Connection,
-    SessionExpired,
-    StreamWentSilent,
-)
-from mcpgreen.transports.http.pool import Pool, Transfer
-from mcpgreen.transports.http.refusals import Refusal, cause_of
-from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget, without_secrets
 
 FAREWELL_SECONDS = 2.0
 _MAX_REQUEST_THREADS = 1024
@@ -305,14 +306,3 @@ class HttpConnection(Connection):
 def is_a_listen(headers: dict[str, str]) -> bool:
     """Whether these are the headers of a request whose response stays open for notifications."""
     return headers.get("Mcp-Method") == "subscriptions/listen"
-
-
-def read_up_to(chunks: Iterable[bytes], limit: int) -> bytes:
-    """Join the pieces of a body. Returns OVERSIZE past the limit."""
-    parts, size = [], 0
-    for data in chunks:
-        size += len(data)
-        if size > limit:
-            return OVERSIZE
-        parts.append(data)
-    return b"".join(parts)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import sys
 from collections import deque
 from typing import Any, Callable
 
 from mcpgreen.protocol.lines import LineSplitter
+from mcpgreen.rpc.pipes import READ_SIZE, Descriptor, FrameWriter, is_always_ready, private_copy
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.transports.pipes import READ_SIZE, Descriptor, FrameWriter, is_always_ready
 
 # How much the stall watch reads ahead of a stuck hub.
 _MAX_READ_AHEAD = 16 << 20
@@ -57,11 +56,6 @@ class PrivateStdio:
             self._held = False
             native.close(self.input)
             native.close(self.output)
-
-
-def private_copy(fd: int) -> int:
-    """Duplicate `fd` above the standard three, closed on exec."""
-    return fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
 
 
 def flush_standard_output() -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 from typing import Callable, Protocol
 
+from mcpgreen.client.transports.connection import Connection, Receiver
 from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.serial import Serial
-from mcpgreen.transports.connection import Connection, Receiver
 
 logger = logging.getLogger("mcpgreen")
 

@@ -7,6 +7,9 @@ from typing import Any, Callable, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from mcpgreen.errors import AuthorizationFailed
+from mcpgreen.net.auth import Auth, Challenge
+from mcpgreen.net.responses import cause_of, read_up_to
+from mcpgreen.net.target import HttpTarget, origin, without_secrets
 from mcpgreen.protocol.addresses import is_local, is_loopback
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.lines import OVERSIZE
@@ -14,8 +17,6 @@ from mcpgreen.protocol.text import redacted
 from mcpgreen.runtime import extras, fork
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.internals import body_chunks
-from mcpgreen.transports.http.auth import Auth, Challenge
-from mcpgreen.transports.http.target import HttpTarget, origin, without_secrets
 
 SECONDS = 10.0
 MAX_BYTES = 1 << 20
@@ -100,9 +101,7 @@ class Fetcher:
     def _request(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
     ) -> Answer:
-        from mcpgreen.transports.http.base import read_up_to
-        from mcpgreen.transports.http.pool import Pool, Transfer
-        from mcpgreen.transports.http.refusals import cause_of
+        from mcpgreen.net.pool import Pool, Transfer
 
         target = HttpTarget(url, ca_file=self.home.ca_file)
         if origin(url) == origin(self.home.url):

@@ -10,7 +10,12 @@ from collections.abc import Iterable
 from time import monotonic
 from urllib.parse import urljoin, urlsplit
 
+from mcpgreen.client.transports.connection import Receiver, SessionExpired
+from mcpgreen.client.transports.http import HttpConnection
 from mcpgreen.errors import ConnectionFailed, MCPError, RpcError, copy_of
+from mcpgreen.net.pool import Transfer
+from mcpgreen.net.responses import read_up_to
+from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin, without_secrets
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.protocol.messages import RequestId, request_frame
 from mcpgreen.protocol.revisions import Revision
@@ -19,10 +24,6 @@ from mcpgreen.runtime.errands import Errands
 from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor, Timer
 from mcpgreen.runtime.waiting import FOREVER, Outcome
-from mcpgreen.transports.connection import Receiver, SessionExpired
-from mcpgreen.transports.http.base import HttpConnection, read_up_to
-from mcpgreen.transports.http.pool import Transfer
-from mcpgreen.transports.http.target import POST_HEADERS, HttpTarget, origin, without_secrets
 
 # The statuses of an endpoint that lacks a key in its query, and of one that lacks a path's prefix.
 _NO_KEY, _NO_PATH = (401, 403), (403, 404, 405)

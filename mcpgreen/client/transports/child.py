@@ -8,14 +8,14 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from mcpgreen.client.transports.connection import Connection, Receiver
 from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.lines import LineSplitter
+from mcpgreen.rpc.pipes import FrameWriter, PipeReader
+from mcpgreen.rpc.process import Process, child_environment
 from mcpgreen.runtime.loglimit import output_limit
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Event, Outcome
-from mcpgreen.transports.connection import Connection, Receiver
-from mcpgreen.transports.pipes import FrameWriter, PipeReader
-from mcpgreen.transports.process import Process, child_environment
 
 logger = logging.getLogger("mcpgreen")
 

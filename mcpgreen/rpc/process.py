@@ -13,9 +13,9 @@ from typing import Any, Callable
 
 import gevent
 
+from mcpgreen.rpc.pipes import private_copy
 from mcpgreen.runtime import children, native
 from mcpgreen.runtime.internals import popen_class
-from mcpgreen.transports.stdio import private_copy
 
 _SAFE_VARIABLES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ"}
 _SAFE_VARIABLES |= {"USER", "SSL_CERT_DIR", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"}

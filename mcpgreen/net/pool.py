@@ -16,21 +16,21 @@ from urllib.parse import unquote, urljoin, urlsplit
 import urllib3
 
 from mcpgreen._version import __version__
-from mcpgreen.runtime import internals, native
-from mcpgreen.runtime.errands import is_unasked
-from mcpgreen.runtime.proxies import proxy_for
-from mcpgreen.runtime.waiting import FOREVER, Mutex
-from mcpgreen.transports.http.auth import Challenge, Renewal
-from mcpgreen.transports.http.target import (
+from mcpgreen.net.auth import Challenge, Renewal
+from mcpgreen.net.proxies import proxy_for
+from mcpgreen.net.target import (
     HttpTarget,
     headers_of,
     origin,
     without_credentials,
     without_secrets,
 )
+from mcpgreen.runtime import internals, native
+from mcpgreen.runtime.errands import is_unasked
+from mcpgreen.runtime.waiting import FOREVER, Mutex
 
 if TYPE_CHECKING:
-    from mcpgreen.transports.http.cookies import Cookies
+    from mcpgreen.net.cookies import Cookies
 
 _POOL_SIZE = 64
 _MAX_REDIRECTS = 5
@@ -278,7 +278,7 @@ class Pool:
         return dict(sent.values())
 
     def _take_cookies(self, url: str, headers: Any) -> None:
-        from mcpgreen.transports.http.cookies import Cookies
+        from mcpgreen.net.cookies import Cookies
 
         cookies = self.cookies = self.cookies or Cookies()
         cookies.take(url, headers)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from mcpgreen.transports.http.auth import Auth, Pauses
+from mcpgreen.net.auth import Auth, Pauses
 
 POST_HEADERS = {
     "Content-Type": "application/json",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
 from mcpgreen.errors import UNSUPPORTED_VERSION, RpcError
 from mcpgreen.protocol.codec import decode
@@ -27,12 +27,6 @@ _WORDS_OF_AN_SDK = re.compile(
     ) | mcp-session-id""",
     re.IGNORECASE | re.VERBOSE,
 )
-_TLS_ADVICE = {
-    "CERTIFICATE_VERIFY_FAILED": "To trust its certificate, pass that or its issuer's as ca_file.",
-    "CERTIFICATE_REQUIRED": "It wants a client certificate: pass cert_file.",
-    "HANDSHAKE_FAILURE": "If it wants a client certificate, pass cert_file.",
-    "in violation of protocol": "If it wants a client certificate, pass cert_file.",
-}
 
 
 class Refusal(NamedTuple):
@@ -70,14 +64,3 @@ class Refusal(NamedTuple):
         # An error under the request's own id may come from its handler, so more proof is needed.
         has_become_stateless = self.status == 400 and META_VERSION in self.words
         return (is_not_found and is_said) or (has_become_stateless and not revision.stateless)
-
-
-def cause_of(error: BaseException) -> str:
-    """Say what went wrong, without the layers that urllib3 puts around it."""
-    inner: Any = next((a for a in error.args if isinstance(a, BaseException)), error.__cause__)
-    text = str(error) or type(error).__name__
-    if isinstance(inner, Exception) and not (isinstance(error, OSError) and error.errno):
-        prefix = "the proxy failed: " if type(error).__name__ == "ProxyError" else ""
-        return prefix + cause_of(inner)
-    advice = next((advice for words, advice in _TLS_ADVICE.items() if words in text), None)
-    return f"{text}. {advice}" if advice else text

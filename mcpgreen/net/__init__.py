@@ -1,0 +1,1 @@
+"""The one outbound HTTP client: its pool, proxies, cookies and bounded fetches."""

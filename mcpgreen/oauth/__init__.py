@@ -1,1 +1,0 @@
-"""What both ends need of OAuth: asking an authorization server, within bounds."""

@@ -1,1 +1,0 @@
-"""Transports move frames and know no method."""

@@ -1,1 +1,0 @@
-"""The client's side of HTTP: Streamable HTTP, and the HTTP+SSE transport of 2024."""
