@@ -51,11 +51,11 @@ SEAMS = {
     # What the frameworks' glue builds on.
     "mcpgreen.server.core.frameworks.as_json",
     "mcpgreen.server.core.frameworks.expect_commits",
-    "mcpgreen.sources.commands.command",
-    "mcpgreen.sources.commands.from_argparse",
-    "mcpgreen.sources.openapi.requests.Request",
-    "mcpgreen.sources.openapi.senders",
-    "mcpgreen.sources.openapi.source",
+    "mcpgreen.expose.commands.command",
+    "mcpgreen.expose.commands.from_argparse",
+    "mcpgreen.expose.openapi.requests.Request",
+    "mcpgreen.expose.openapi.senders",
+    "mcpgreen.expose.openapi.source",
     "mcpgreen.runtime.extras.require",
     # For tracing requests.
     "mcpgreen.runtime.scope.current_scope",

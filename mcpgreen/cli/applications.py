@@ -177,8 +177,8 @@ def _serve_celery(server: Any, args: argparse.Namespace, **guards: Any) -> None:
 def _serve_program(
     server: Any, target: str, args: argparse.Namespace, allow: Any, chosen: dict[str, Any]
 ) -> None:
-    from mcpgreen.sources.commands.command import refuse_prompts
-    from mcpgreen.sources.commands.from_argparse import has_own_name, name_of_module
+    from mcpgreen.expose.commands.command import refuse_prompts
+    from mcpgreen.expose.commands.from_argparse import has_own_name, name_of_module
 
     refuse_prompts()
     where, name = targets.split_target(target)

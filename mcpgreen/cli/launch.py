@@ -164,7 +164,7 @@ def _mount_config(server: Server, path: str, prefix: str) -> None:
     """Mount each server in a host's file. `prefix` may hold `{server}`."""
     from mcpgreen.client.auth.stored import StoredLogin
     from mcpgreen.client.manager import ClientManager
-    from mcpgreen.sources.mount import prefix_for
+    from mcpgreen.mounts.clients import prefix_for
 
     real_path = os.path.realpath(os.path.expanduser(path))
     above = os.environ.get(_ABOVE, "").splitlines()

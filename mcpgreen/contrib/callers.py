@@ -10,7 +10,7 @@ from mcpgreen.server.features.context import Context
 from mcpgreen.server.principal import authorization_in
 
 if TYPE_CHECKING:
-    from mcpgreen.sources.openapi.requests import Request
+    from mcpgreen.expose.openapi.requests import Request
 
 _CREDENTIAL = re.compile("cookie|auth|token|secret|api.?key", re.IGNORECASE)
 

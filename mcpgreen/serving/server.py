@@ -44,10 +44,12 @@ if TYPE_CHECKING:
     from mcpgreen.client.client import Client
     from mcpgreen.client.manager import ClientManager
     from mcpgreen.client.transports.memory import Served
-    from mcpgreen.extensions.apps import AppOptions, Visibility
+    from mcpgreen.expose.openapi.source import ApiOptions
+    from mcpgreen.mounts.clients import Mounts
     from mcpgreen.server.core.frameworks import Framework
     from mcpgreen.server.core.records import CallRecord
     from mcpgreen.server.core.service import Service
+    from mcpgreen.server.features.apps import AppOptions, Visibility
     from mcpgreen.server.features.options import (
         ExposeOptions,
         PromptOptions,
@@ -56,8 +58,6 @@ if TYPE_CHECKING:
     )
     from mcpgreen.server.http.app import WsgiApp, WsgiOptions
     from mcpgreen.server.tasks.extension import Tasks
-    from mcpgreen.sources.mount import Mounts
-    from mcpgreen.sources.openapi.source import ApiOptions
 
     class _ToolOptions(ToolOptions, total=False):
         app: str | None
@@ -261,7 +261,7 @@ class Server:
         if isinstance(other, Server):
             self._mount_server(other, prefix, access, shared)
             return
-        from mcpgreen.sources.mount import Mounts, with_one_connection
+        from mcpgreen.mounts.clients import Mounts, with_one_connection
 
         if not shared:
             self.registry.shared_upstreams.add_clients(with_one_connection(other))
@@ -294,7 +294,7 @@ class Server:
 
         Calls run one at a time, unless `concurrent`, and each to its end, unless `interrupt`.
         """
-        from mcpgreen.serving.expose import expose
+        from mcpgreen.expose.functions import expose
 
         return expose(self.tools, source, names, prefix, exclude, concurrent, dict(options))
 
@@ -311,8 +311,8 @@ class Server:
         or else to the WSGI application `app`, or else to where the document says. Only GET is
         served without `allow_writes`. `only` and `exclude` hold patterns of names, tags or paths.
         """
-        from mcpgreen.sources.openapi.senders import to_wsgi
-        from mcpgreen.sources.openapi.source import Api
+        from mcpgreen.expose.openapi.senders import to_wsgi
+        from mcpgreen.expose.openapi.source import Api
 
         api = Api(app and to_wsgi(app), **options)
         api.read(document)
@@ -337,10 +337,10 @@ class Server:
         are for callers for whom `allow(ctx)` is true: by default, superusers. Calls run one at a
         time, unless `concurrent`.
         """
+        from mcpgreen.expose.commands.command import Commands
+        from mcpgreen.expose.commands.programs import commands_of
         from mcpgreen.server.features.users import is_superuser
         from mcpgreen.server.patterns import Patterns
-        from mcpgreen.sources.commands.command import Commands
-        from mcpgreen.sources.commands.programs import commands_of
 
         exclude = Patterns.of(exclude, "exclude")
         commands = commands_of(program, name, main, only, exclude)
@@ -518,7 +518,7 @@ class Server:
                 tell_others(root, method, *arguments)
 
     def _apps(self) -> Any:
-        from mcpgreen.extensions import apps
+        from mcpgreen.server.features import apps
 
         if apps.APPS not in self.registry.extensions:
             self.add_extension(apps.APPS)
@@ -527,7 +527,7 @@ class Server:
     def _mount_server(
         self, other: Server, prefix: str, access: Access | None, shared: bool
     ) -> None:
-        from mcpgreen.serving.nested import NestedServer
+        from mcpgreen.mounts.servers import NestedServer
 
         nested = NestedServer(other, prefix, access)
         nested.check_beside(self)

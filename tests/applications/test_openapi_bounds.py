@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from mcpgreen import ConfigError, Server, Settings
-from mcpgreen.sources.openapi.operations import distinct_name
+from mcpgreen.expose.openapi.operations import distinct_name
 from tests.support import write
 
 LIST = {"type": "array", "items": {"type": "string"}}

@@ -7,8 +7,8 @@ import pytest
 from werkzeug.serving import make_server
 
 from mcpgreen import Client, ConfigError, Principal, RpcError, Server, Settings
-from mcpgreen.sources.openapi.senders import to_wsgi
-from mcpgreen.sources.openapi.source import Api
+from mcpgreen.expose.openapi.senders import to_wsgi
+from mcpgreen.expose.openapi.source import Api
 
 GET = {"get": {}}
 PATHS = {

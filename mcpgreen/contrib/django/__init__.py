@@ -22,9 +22,9 @@ from mcpgreen.server.patterns import Patterns
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from mcpgreen.expose.openapi.source import ApiOptions
     from mcpgreen.server.features.context import Context
     from mcpgreen.serving.server import Server
-    from mcpgreen.sources.openapi.source import ApiOptions
 
 __all__ = ["expose_admin", "expose_api", "expose_commands", "install", "setup", "verifier"]
 

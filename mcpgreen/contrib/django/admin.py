@@ -19,6 +19,7 @@ from mcpgreen.contrib.django.handler import REPLACE_VIEW, exchange, handler, sig
 from mcpgreen.contrib.django.secrets import Secrets
 from mcpgreen.contrib.secrets import is_secret_name
 from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field
 from mcpgreen.server.features.context import Context
@@ -26,7 +27,6 @@ from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.features.users import require_all_rights
 from mcpgreen.server.patterns import Patterns
-from mcpgreen.sources.openapi.requests import Request
 
 Model = Annotated[str, "As admin_models gives it: app_label.model_name."]
 Filters = Annotated[

@@ -9,10 +9,10 @@ from typing import Any, Callable
 from django.core.management import BaseCommand, CommandError, get_commands, load_command_class
 
 from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.expose.commands.command import Command, Commands, refuse_prompts, servable
+from mcpgreen.expose.commands.from_argparse import description_of, dests_of, leaves_of
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.server.features.context import Context
-from mcpgreen.sources.commands.command import Command, Commands, refuse_prompts, servable
-from mcpgreen.sources.commands.from_argparse import description_of, dests_of, leaves_of
 
 
 def expose(

@@ -22,9 +22,9 @@ from mcpgreen.contrib.django.connections import is_in_a_transaction
 from mcpgreen.contrib.pagecaches import bypassing_page_caches, guard_backend
 from mcpgreen.contrib.visits import NOT_THE_USER
 from mcpgreen.errors import ToolError
+from mcpgreen.expose.openapi.requests import Request
+from mcpgreen.expose.openapi.senders import environ_for
 from mcpgreen.server.features.context import Context
-from mcpgreen.sources.openapi.requests import Request
-from mcpgreen.sources.openapi.senders import environ_for
 
 # On a request, a function that is given the view which its path leads to, and returns another.
 REPLACE_VIEW = "mcpgreen_replace_view"

@@ -12,7 +12,7 @@ from typing import Any
 from django.http import QueryDict
 
 from mcpgreen.errors import ToolError
-from mcpgreen.sources.openapi.requests import Request
+from mcpgreen.expose.openapi.requests import Request
 
 _MOST_NAMED = 40
 

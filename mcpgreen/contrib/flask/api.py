@@ -20,12 +20,12 @@ from mcpgreen.contrib.pagecaches import bypassing_page_caches, guard_backend, is
 from mcpgreen.contrib.undescribed import skipped_operation
 from mcpgreen.contrib.visits import AS_NOBODY, NOT_THE_USER
 from mcpgreen.errors import ConfigError, MissingScope, ToolError
+from mcpgreen.expose.openapi.requests import Request
+from mcpgreen.expose.openapi.senders import Response, environ_for, run_wsgi
+from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
 from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.users import NO_ACTIVE_USER, UserFrom, user_and_token
-from mcpgreen.sources.openapi.requests import Request
-from mcpgreen.sources.openapi.senders import Response, environ_for, run_wsgi
-from mcpgreen.sources.openapi.source import OTHER_PATH, Api, ApiOptions
 
 # In the environ of one of our requests, its `_Visit`.
 _VISIT = "mcpgreen.visit"

@@ -149,4 +149,4 @@ def _as_factory(frame: FrameType) -> tuple[Address, str] | None:
 
 def _for_workers(hooks: Iterable[Any]) -> list[Any]:
     # Mounted clients stay with the server. Each worker would otherwise start them all again.
-    return [hook for hook in hooks if not label_of(hook).startswith("mcpgreen.sources.")]
+    return [hook for hook in hooks if not label_of(hook).startswith("mcpgreen.mounts.")]

@@ -16,9 +16,9 @@ import gevent
 from fuzzing import faults
 from fuzzing.seeds import HANDSHAKE, line
 from mcpgreen import Client, ConfigError, RpcError, Server, Settings
+from mcpgreen.expose.openapi.results import ApplicationFailed
 from mcpgreen.schema.plain import Unencodable
 from mcpgreen.schema.validator import check_schema
-from mcpgreen.sources.openapi.results import ApplicationFailed
 
 SECRET = "hunter2-hunter2"
 ITEM = {"$ref": "#/components/schemas/Item"}

@@ -15,12 +15,12 @@ from pathlib import PurePath
 from typing import Any, Callable, NoReturn
 
 from mcpgreen.errors import ConfigError
+from mcpgreen.expose.commands.command import Command, Level, Option, counted, list_of, schema_of
+from mcpgreen.expose.commands.discovery import PARSING_METHODS, is_seen_to_use_argparse
+from mcpgreen.expose.commands.effects import Effect, Stopped, checking_effects
+from mcpgreen.expose.commands.outputs import is_named_as_an_output, is_writing_mode
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.schema.hints import read_signature
-from mcpgreen.sources.commands.command import Command, Level, Option, counted, list_of, schema_of
-from mcpgreen.sources.commands.discovery import PARSING_METHODS, is_seen_to_use_argparse
-from mcpgreen.sources.commands.effects import Effect, Stopped, checking_effects
-from mcpgreen.sources.commands.outputs import is_named_as_an_output, is_writing_mode
 
 _TYPES = {int: "integer", float: "number"}
 _HANDLERS = ("func", "handler", "function", "run", "callback")

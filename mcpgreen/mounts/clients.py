@@ -24,6 +24,7 @@ from mcpgreen.errors import (
     RpcError,
     ToolError,
 )
+from mcpgreen.mounts.upstream import Gateway, Upstream, UpstreamList
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.protocol.tasks import META_TASK_TOOL
@@ -42,7 +43,6 @@ from mcpgreen.server.features.sources import (
     resource_at,
     template_for,
 )
-from mcpgreen.sources.upstream import Gateway, Upstream, UpstreamList
 
 # The later pages of a list come from the same fetch as the first, if they follow this soon.
 _PAGING_SECONDS = 30.0

@@ -77,7 +77,7 @@ def _without(names: list[str], exclude: Iterable[str], prefix: str, source: Any)
 def _known_options(source: Any, name: str) -> dict[str, Any]:
     if not _is_from(source, "botocore", "BaseClient"):
         return {}
-    from mcpgreen.serving.boto import options_for
+    from mcpgreen.expose.boto import options_for
 
     return options_for(source, name)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from mcpgreen.errors import ConfigError
+from mcpgreen.expose.commands.command import Command, servable
+from mcpgreen.expose.commands.from_argparse import commands_of_program
+from mcpgreen.expose.commands.from_click import commands_of_click, is_click
 from mcpgreen.server.patterns import Patterns
-from mcpgreen.sources.commands.command import Command, servable
-from mcpgreen.sources.commands.from_argparse import commands_of_program
-from mcpgreen.sources.commands.from_click import commands_of_click, is_click
 
 
 def commands_of(

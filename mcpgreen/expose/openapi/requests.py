@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 from mcpgreen.errors import ToolError
-from mcpgreen.protocol.codec import Json
-from mcpgreen.sources.openapi.operations import (
+from mcpgreen.expose.openapi.operations import (
     MULTIPART,
     VARIABLE,
     Body,
@@ -22,7 +21,8 @@ from mcpgreen.sources.openapi.operations import (
     is_form,
     is_json,
 )
-from mcpgreen.sources.openapi.schemas import FILE
+from mcpgreen.expose.openapi.schemas import FILE
+from mcpgreen.protocol.codec import Json
 
 ACCEPT = "application/json, */*;q=0.5"
 _SAFE = "/%:@!$&'()*+,;="

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpgreen.errors import ToolError
+from mcpgreen.expose.commands.command import Command, Level, Option, counted, list_of, schema_of
+from mcpgreen.expose.commands.outputs import is_named_as_an_output, is_writing_mode
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report
-from mcpgreen.sources.commands.command import Command, Level, Option, counted, list_of, schema_of
-from mcpgreen.sources.commands.outputs import is_named_as_an_output, is_writing_mode
 
 _TYPES = {"IntParamType": "integer", "FloatParamType": "number", "BoolParamType": "boolean"}
 

@@ -10,10 +10,10 @@ from typing import Any, Callable
 from urllib.parse import unquote, urljoin, urlsplit
 
 from mcpgreen.errors import ConfigError
+from mcpgreen.expose.openapi import sizes
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.plain import Unencodable, to_plain
-from mcpgreen.sources.openapi import sizes
 
 MAX_BYTES = 256 << 20
 _MOST_HOPS = 32

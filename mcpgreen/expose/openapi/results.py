@@ -9,11 +9,11 @@ from http import HTTPStatus
 from typing import Any
 
 from mcpgreen.errors import ToolError
+from mcpgreen.expose.openapi.masking import Secrets
+from mcpgreen.expose.openapi.requests import Request
+from mcpgreen.expose.openapi.selecting import Selection
+from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, MAY_BE_DONE, Response
 from mcpgreen.schema.responses import as_block, decode_body, is_partial, whole_body, with_headers
-from mcpgreen.sources.openapi.masking import Secrets
-from mcpgreen.sources.openapi.requests import Request
-from mcpgreen.sources.openapi.selecting import Selection
-from mcpgreen.sources.openapi.senders import MAX_BODY_BYTES, MAY_BE_DONE, Response
 
 _PAGE_WORDS = re.compile(r"<(title|h1|p)\b[^<>]*>([^<]*(?:<(?!/?\1\b)[^<]*)*)", re.IGNORECASE)
 _TAG = re.compile("<[^<>]*>")

@@ -11,6 +11,14 @@ from typing import Any, Callable, TypedDict
 from urllib.parse import quote, urlsplit
 
 from mcpgreen.errors import INTERNAL_ERROR, ConfigError, RpcError, ToolError
+from mcpgreen.expose.openapi import document as documents
+from mcpgreen.expose.openapi import operations, results, senders
+from mcpgreen.expose.openapi.document import Document, Unusable
+from mcpgreen.expose.openapi.masking import Secrets
+from mcpgreen.expose.openapi.operations import Operation
+from mcpgreen.expose.openapi.requests import ACCEPT, Request, request_for
+from mcpgreen.expose.openapi.routes import Choice, ModelsOf, Route, routes_of
+from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.background import on_a_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
@@ -21,14 +29,6 @@ from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.patterns import Patterns
 from mcpgreen.server.principal import authorization_in
-from mcpgreen.sources.openapi import document as documents
-from mcpgreen.sources.openapi import operations, results, senders
-from mcpgreen.sources.openapi.document import Document, Unusable
-from mcpgreen.sources.openapi.masking import Secrets
-from mcpgreen.sources.openapi.operations import Operation
-from mcpgreen.sources.openapi.requests import ACCEPT, Request, request_for
-from mcpgreen.sources.openapi.routes import Choice, ModelsOf, Route, routes_of
-from mcpgreen.sources.openapi.selecting import Selection
 
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."

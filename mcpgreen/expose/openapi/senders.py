@@ -12,12 +12,12 @@ from typing import Any, Callable, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.expose.openapi.operations import HEADER_NAME
+from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.net.proxies import proxy_for
 from mcpgreen.schema.responses import header_dict
 from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.context import Context
-from mcpgreen.sources.openapi.operations import HEADER_NAME
-from mcpgreen.sources.openapi.requests import Request
 
 MAX_BODY_BYTES = 16 << 20
 MAY_BE_DONE = "It may have carried out the request, so check before trying again."

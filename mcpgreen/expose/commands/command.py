@@ -11,6 +11,8 @@ from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.expose.commands.effects import Stopped, checking_effects
+from mcpgreen.expose.commands.outputs import refuse_chosen_file
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.diagnostics import report
@@ -18,8 +20,6 @@ from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.patterns import Patterns
-from mcpgreen.sources.commands.effects import Stopped, checking_effects
-from mcpgreen.sources.commands.outputs import refuse_chosen_file
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 _MOST_COUNTED = 10

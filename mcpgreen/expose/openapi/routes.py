@@ -11,10 +11,8 @@ from fnmatch import fnmatchcase
 from typing import Callable, NamedTuple
 from urllib.parse import unquote
 
-from mcpgreen.protocol.codec import Json
-from mcpgreen.server.patterns import Patterns
-from mcpgreen.sources.openapi.document import Document, Unusable
-from mcpgreen.sources.openapi.operations import (
+from mcpgreen.expose.openapi.document import Document, Unusable
+from mcpgreen.expose.openapi.operations import (
     METHODS,
     VARIABLE,
     distinct_name,
@@ -22,6 +20,8 @@ from mcpgreen.sources.openapi.operations import (
     path_items,
     tags_of,
 )
+from mcpgreen.protocol.codec import Json
+from mcpgreen.server.patterns import Patterns
 
 Parts = tuple[str, ...]
 ModelsOf = Callable[[str, str], Iterable[str]]

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from mcpgreen.expose.commands.effects import Effect, Stopped
 from mcpgreen.protocol.codec import Json
-from mcpgreen.sources.commands.effects import Effect, Stopped
 
 _FILE = r"(file|filename|path|dir|directory|folder)s?"
 _OUTPUT = r"(out|output|dest|destination|save|write|pid)"

@@ -15,6 +15,7 @@ from mcpgreen.errors import (
     CapabilityError,
     RpcError,
 )
+from mcpgreen.mounts.relay import log_entry, relay
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, result_frame
 from mcpgreen.rpc.extension import Extension
@@ -27,7 +28,6 @@ from mcpgreen.server.features.access import Access
 from mcpgreen.server.features.context import Context, current_context
 from mcpgreen.server.features.sources import KINDS, Entry, ForwardedEntry
 from mcpgreen.server.settings import Settings
-from mcpgreen.sources.relay import log_entry, relay
 
 _FETCH: dict[str, Callable[..., list[Any]]] = {
     "tools": Client.tools,

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from mcpgreen.expose.openapi.document import Document, Unusable, items_at
+from mcpgreen.expose.openapi.schemas import Converter
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.sources.openapi.document import Document, Unusable, items_at
-from mcpgreen.sources.openapi.schemas import Converter
 
 METHODS = ("get", "post", "put", "patch", "delete")
 # In an operation that a generator could not describe, the reason.

@@ -1,1 +1,0 @@
-"""Extensions of the protocol. Built on the seams and public names alone."""

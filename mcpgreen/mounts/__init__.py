@@ -1,0 +1,1 @@
+"""Offers another server's tools, resources and prompts as this server's own."""

@@ -1,1 +1,0 @@
-"""What else becomes tools, resources and prompts. Built on the seams and public names alone."""
