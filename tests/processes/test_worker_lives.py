@@ -160,7 +160,7 @@ def test_a_worker_and_its_children_end_with_the_server(workers, number, flags):
 def test_the_way_to_end_with_the_server_where_the_kernel_cannot_help(spawn):
     source = """if True:
         import subprocess, sys, time
-        from mcpgreen.serving.worker.lifeline import leave_to_a_shell
+        from mcpgreen.workers.child.lifeline import leave_to_a_shell
         leave_to_a_shell(0)
         print(subprocess.Popen(["sleep", "600"]).pid, flush=True)
         time.sleep(600)

@@ -115,7 +115,7 @@ class Tool(Definition):
         if process:
             if self.thread:
                 raise ValueError(f"{self.name} can have thread=True or process=True, not both.")
-            from mcpgreen.server.processes.remote import RemoteTool
+            from mcpgreen.workers.remote import RemoteTool
 
             schemas = {"input_schema": input_schema, "output_schema": output_schema}
             self.remote = RemoteTool(fn, self.name, **schemas, max_result_bytes=max_result_bytes)

@@ -20,15 +20,15 @@ from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.callables import innermost
 from mcpgreen.schema.hints import read_signature
 from mcpgreen.server.core.registry import Registry
-from mcpgreen.server.processes.mainscript import is_line_guarded
-from mcpgreen.server.processes.references import MAIN, Address, address_of, dumps, holders_of
 from mcpgreen.server.settings import Settings
+from mcpgreen.workers.mainscript import is_line_guarded
+from mcpgreen.workers.references import MAIN, Address, address_of, dumps, holders_of
 
 # The lists of a Registry that a worker needs.
 HOOKS = ("lifespans", "arounds", "frameworks")
 
 # What loads a command's target, and what runs lifespans. A worker does both again.
-_REPEATED = ("mcpgreen.cli.", "mcpgreen.server.core.service", "mcpgreen.serving.worker.")
+_REPEATED = ("mcpgreen.cli.", "mcpgreen.server.core.service", "mcpgreen.workers.child.")
 _FACTORY = re.compile(r"_?(create|make|build)(_\w+)?")
 
 

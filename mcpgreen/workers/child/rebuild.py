@@ -18,11 +18,11 @@ from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.processes.plans import Part, ServerPlan, ToolPlan, label_of
-from mcpgreen.server.processes.references import WouldServe, dumps, find, module_at
 from mcpgreen.serving.server import Server
-from mcpgreen.serving.worker.call import WorkerContext
-from mcpgreen.serving.worker.channel import Channel
+from mcpgreen.workers.child.call import WorkerContext
+from mcpgreen.workers.child.channel import Channel
+from mcpgreen.workers.plans import Part, ServerPlan, ToolPlan, label_of
+from mcpgreen.workers.references import WouldServe, dumps, find, module_at
 
 
 class Rebuilder:

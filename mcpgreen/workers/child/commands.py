@@ -24,12 +24,12 @@ from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.definition import Definition
 from mcpgreen.server.features.sources import Invocation
 from mcpgreen.server.features.tools import Tool, run_here
-from mcpgreen.server.processes.exceptions import pack_exception
-from mcpgreen.server.processes.framing import Message
-from mcpgreen.serving.worker.call import WorkerCall, WorkerContext, make_sleep_a_safe_point
-from mcpgreen.serving.worker.callers import ThreadState
-from mcpgreen.serving.worker.channel import Channel
-from mcpgreen.serving.worker.rebuild import Rebuilder, only_importing, stay_unpatched
+from mcpgreen.workers.child.call import WorkerCall, WorkerContext, make_sleep_a_safe_point
+from mcpgreen.workers.child.callers import ThreadState
+from mcpgreen.workers.child.channel import Channel
+from mcpgreen.workers.child.rebuild import Rebuilder, only_importing, stay_unpatched
+from mcpgreen.workers.exceptions import pack_exception
+from mcpgreen.workers.framing import Message
 
 _NO_ROUTE = Route()
 # Tools that never look for cancellations would let that pipe fill up.
@@ -121,7 +121,7 @@ class Commands:
     ) -> Json:
         values = {}
         if variables is not None:
-            from mcpgreen.server.processes.variables import unpack_variables
+            from mcpgreen.workers.variables import unpack_variables
 
             with only_importing(), self._thread_state.loading():
                 values = unpack_variables(variables)
@@ -133,7 +133,7 @@ class Commands:
         job = partial(run_with_ledger, partial(call.around_again, values, job), call)
         if not captures:
             return job()
-        from mcpgreen.serving.worker.printing import printing_to
+        from mcpgreen.workers.child.printing import printing_to
 
         with printing_to(self._channel.receive_pipe(), call):
             return job()
@@ -150,7 +150,7 @@ class Commands:
 def _needing_g(values: dict[Variable, Any], job: Callable[[], Json]) -> Json:
     """Run `job`, unless there is no `g` for the values that belong in it."""
     if flask_g() is None:
-        from mcpgreen.server.processes.variables import refusal
+        from mcpgreen.workers.variables import refusal
 
         variable = next(each for each in values if each.kind == "g")
         raise refusal(variable, "there is no application context there")

@@ -17,7 +17,7 @@ from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.context import Context
-from mcpgreen.serving.worker.channel import Channel
+from mcpgreen.workers.child.channel import Channel
 
 if TYPE_CHECKING:
     from mcpgreen.server.questions.question import Question

@@ -21,7 +21,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from mcpgreen.schema.hints import own_annotations
-from mcpgreen.server.processes.mainscript import is_name_guarded
+from mcpgreen.workers.mainscript import is_name_guarded
 
 # The main script's name in a worker, as under multiprocessing: its `__main__` block does not run.
 MAIN = "__mp_main__"

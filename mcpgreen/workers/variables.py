@@ -21,7 +21,7 @@ from mcpgreen.runtime import threadlocals
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.server.core.hookstate import Variable, values_set_by_hooks
-from mcpgreen.server.processes.references import Address, dumps, find, imported_holders_of
+from mcpgreen.workers.references import Address, dumps, find, imported_holders_of
 
 # Their variables hold the server's own spans, scopes and logging context.
 _OBSERVERS = (

@@ -20,10 +20,10 @@ from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.hookstate import expect_workers
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
-from mcpgreen.server.processes.exceptions import pack_exception, unpack_exception
-from mcpgreen.server.processes.framing import Message
-from mcpgreen.server.processes.importable import check_importable
-from mcpgreen.server.processes.plans import (
+from mcpgreen.workers.exceptions import pack_exception, unpack_exception
+from mcpgreen.workers.framing import Message
+from mcpgreen.workers.importable import check_importable
+from mcpgreen.workers.plans import (
     ToolPlan,
     find_origin,
     is_django_set_up,
@@ -31,10 +31,10 @@ from mcpgreen.server.processes.plans import (
     part_of,
     plan_server,
 )
-from mcpgreen.server.processes.pool import Pool
-from mcpgreen.server.processes.printed import Printed
-from mcpgreen.server.processes.references import dumps
-from mcpgreen.server.processes.worker import Worker, tell_listeners
+from mcpgreen.workers.pool import Pool
+from mcpgreen.workers.printed import Printed
+from mcpgreen.workers.process import Worker, tell_listeners
+from mcpgreen.workers.references import dumps
 
 # How long a tool that has timed out gets to reach a safe point, before its worker is killed.
 GRACE_SECONDS = 2.0
@@ -73,7 +73,7 @@ class RemoteTool:
             )
         variables = None
         if call.set_by_hooks:
-            from mcpgreen.server.processes.variables import pack_variables
+            from mcpgreen.workers.variables import pack_variables
 
             variables = pack_variables(call)
         caller = call.caller_key

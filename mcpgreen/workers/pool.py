@@ -13,7 +13,7 @@ from mcpgreen.runtime.waiting import Event, Outcome
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
-from mcpgreen.server.processes.worker import Worker
+from mcpgreen.workers.process import Worker
 
 # How long workers get at shutdown, for their lifespans' clean-up and the threads that tools left.
 _EXIT_SECONDS = 5.0

@@ -13,7 +13,7 @@ import traceback
 import types
 from typing import Any, NamedTuple
 
-from mcpgreen.server.processes.references import dumps, loads_without_importing
+from mcpgreen.workers.references import dumps, loads_without_importing
 
 _MAX_CAUSES = 8
 _MAX_FRAMES = 200

@@ -8,9 +8,9 @@ import sys
 from typing import Any
 
 from mcpgreen.schema.callables import innermost, name_of
-from mcpgreen.server.processes.mainscript import is_line_guarded
-from mcpgreen.server.processes.plans import Origin
-from mcpgreen.server.processes.references import MAIN, address_of, dumps, imported_holders_of
+from mcpgreen.workers.mainscript import is_line_guarded
+from mcpgreen.workers.plans import Origin
+from mcpgreen.workers.references import MAIN, address_of, dumps, imported_holders_of
 
 
 def check_importable(fn: Any, origin: Origin) -> None:

@@ -9,7 +9,7 @@ import contextlib
 import os
 import sys
 
-from mcpgreen.serving.worker.lifeline import end_with_server
+from mcpgreen.workers.child.lifeline import end_with_server
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
     with contextlib.suppress(AttributeError, OSError, ValueError):
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     # These take long enough to import that the server could die meanwhile.
-    from mcpgreen.serving.worker.channel import Channel
-    from mcpgreen.serving.worker.commands import Commands
+    from mcpgreen.workers.child.channel import Channel
+    from mcpgreen.workers.child.commands import Commands
 
     Commands(Channel(commands, messages, cancellations, pipes)).serve()

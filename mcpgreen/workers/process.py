@@ -27,7 +27,7 @@ from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.processes.framing import Message, Unpacker, pack
+from mcpgreen.workers.framing import Message, Unpacker, pack
 
 # Past this, the pipe holds the worker back.
 _MAX_UNREAD_MESSAGES = 256
@@ -36,7 +36,7 @@ _LAST_MESSAGES = ("loaded", "result", "error")
 # user's may be named like a standard module.
 _START = (
     "import sys; sys.path[:] = [*filter(None, sys.path), *sys.argv[6:]];"
-    "from mcpgreen.serving.worker.main import main; main()"
+    "from mcpgreen.workers.child.main import main; main()"
 )
 
 

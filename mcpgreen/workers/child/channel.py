@@ -16,8 +16,8 @@ from typing import Any
 
 from mcpgreen.rpc.pipes import READ_SIZE
 from mcpgreen.runtime import fork, native
-from mcpgreen.server.processes.exceptions import unpack_exception
-from mcpgreen.server.processes.framing import Message, Unpacker, pack
+from mcpgreen.workers.exceptions import unpack_exception
+from mcpgreen.workers.framing import Message, Unpacker, pack
 
 
 class Channel:
