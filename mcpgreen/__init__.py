@@ -28,6 +28,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from mcpgreen.app import Server as Server
     from mcpgreen.client.auth.person import OAuth as OAuth
     from mcpgreen.client.auth.programs import ClientCredentials as ClientCredentials
     from mcpgreen.client.auth.programs import EnterpriseExchange as EnterpriseExchange
@@ -84,11 +85,12 @@ if TYPE_CHECKING:
     from mcpgreen.runtime.patching.mend import patch as patch
     from mcpgreen.schema.field import Field as Field
     from mcpgreen.schema.responses import WebResult as WebResult
+    from mcpgreen.server.auth.jwt import JwtVerifier as JwtVerifier
+    from mcpgreen.server.auth.principal import Principal as Principal
+    from mcpgreen.server.context import Context as Context
+    from mcpgreen.server.context import current_context as current_context
     from mcpgreen.server.core.frameworks import Framework as Framework
-    from mcpgreen.server.core.records import CallRecord as CallRecord
     from mcpgreen.server.features.catalog import Catalog as Catalog
-    from mcpgreen.server.features.context import Context as Context
-    from mcpgreen.server.features.context import current_context as current_context
     from mcpgreen.server.features.prompts import Prompt as Prompt
     from mcpgreen.server.features.resources import Resource as Resource
     from mcpgreen.server.features.resources import ResourceTemplate as ResourceTemplate
@@ -97,11 +99,9 @@ if TYPE_CHECKING:
     from mcpgreen.server.features.sources import Source as Source
     from mcpgreen.server.features.tools import Tool as Tool
     from mcpgreen.server.http.app import WsgiApp as WsgiApp
-    from mcpgreen.server.http.jwt import JwtVerifier as JwtVerifier
-    from mcpgreen.server.principal import Principal as Principal
     from mcpgreen.server.questions.question import Question as Question
+    from mcpgreen.server.records.record import CallRecord as CallRecord
     from mcpgreen.server.settings import Settings as Settings
-    from mcpgreen.serving.server import Server as Server
 
 _HOMES = {
     "client.auth.person": "OAuth",
@@ -130,17 +130,17 @@ _HOMES = {
     "schema.field": "Field",
     "schema.responses": "WebResult",
     "server.core.frameworks": "Framework",
-    "server.core.records": "CallRecord",
+    "server.records.record": "CallRecord",
     "server.features.catalog": "Catalog",
-    "server.features.context": "Context current_context",
+    "server.context": "Context current_context",
     "server.http.app": "WsgiApp",
-    "server.http.jwt": "JwtVerifier",
+    "server.auth.jwt": "JwtVerifier",
     "server.features.sources": "Entry Invocation Source",
-    "server.principal": "Principal",
+    "server.auth.principal": "Principal",
     "server.features.prompts": "Prompt",
     "server.questions.question": "Question",
     "server.features.resources": "Resource ResourceTemplate",
-    "serving.server": "Server",
+    "app": "Server",
     "server.settings": "Settings",
     "server.features.tools": "Tool",
     "client.transports.custom": "Transport",

@@ -18,7 +18,7 @@ PACKAGE = "mcpgreen"
 
 MAX_FILES_IN_A_CIRCLE = 3
 # The annotation of `ctx.server`: this module may import this name, for types only.
-CIRCLE_EXCEPTION = ("mcpgreen.server.features.context", "Server")
+CIRCLE_EXCEPTION = ("mcpgreen.server.context", "Server")
 
 # These folders use the rest of the package as a third party would: by public names, and by SEAMS.
 ADD_ONS = ("mcpgreen.contrib", "mcpgreen.extensions", "mcpgreen.sources")
@@ -30,16 +30,16 @@ SEAMS = {
     "mcpgreen.protocol.messages",
     "mcpgreen.protocol.tasks",
     "mcpgreen.rpc.extension",
-    "mcpgreen.server.behalf.current_key",
+    "mcpgreen.server.core.behalf.current_key",
     "mcpgreen.server.tasks.runners",
-    "mcpgreen.stores.store",
-    "mcpgreen.server.features.access.Access",
-    "mcpgreen.server.features.access.require_write_scope",
+    "mcpgreen.server.store",
+    "mcpgreen.server.auth.access.Access",
+    "mcpgreen.server.auth.access.require_write_scope",
     "mcpgreen.server.features.sources",
-    "mcpgreen.server.features.users",
-    "mcpgreen.server.http.verifiers.Verifier",
+    "mcpgreen.server.auth.users",
+    "mcpgreen.server.auth.verifiers.Verifier",
     "mcpgreen.server.patterns.Patterns",
-    "mcpgreen.server.principal",
+    "mcpgreen.server.auth.principal",
     # For reading what an application gives.
     "mcpgreen.schema.hints.read_signature",
     "mcpgreen.schema.patterns.searcher",

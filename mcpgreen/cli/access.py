@@ -68,7 +68,7 @@ def verifier(args: argparse.Namespace) -> Any:
     with as_usage_error(ConfigError, ValueError):
         jwt = None
         if args.jwt_issuer:
-            from mcpgreen.server.http.jwt import JwtVerifier
+            from mcpgreen.server.auth.jwt import JwtVerifier
 
             audience = args.jwt_audience or args.resource_url
             jwt = JwtVerifier(args.jwt_issuer, audience, jwks_url=args.jwt_keys)
@@ -82,7 +82,7 @@ def verifier(args: argparse.Namespace) -> Any:
 
 def caller(args: argparse.Namespace) -> Any:
     """Return who the flags say is calling over stdio, or None."""
-    from mcpgreen.server.principal import NamedCaller, Principal
+    from mcpgreen.server.auth.principal import NamedCaller, Principal
 
     scopes = tuple(split_names(args.principal_scopes or ""))
     if args.user and args.django:

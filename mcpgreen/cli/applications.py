@@ -94,7 +94,7 @@ def serve(server: Any, args: argparse.Namespace) -> None:
     """Add to `server` what the flags ask for."""
     if not is_wanted(args):
         return
-    from mcpgreen.server.features.users import is_superuser
+    from mcpgreen.server.auth.users import is_superuser
     from mcpgreen.server.patterns import Patterns
 
     user_from = targets.load_function(args.user_from, "--user-from")

@@ -9,6 +9,7 @@ import sys
 from argparse import Namespace
 from functools import partial
 
+from mcpgreen.app import Server
 from mcpgreen.cli import access, applications, targets
 from mcpgreen.cli.serveflags import with_flags
 from mcpgreen.cli.usage import UsageError, as_usage_error, split_names
@@ -16,7 +17,6 @@ from mcpgreen.errors import ConfigError, MissingExtra
 from mcpgreen.runtime import children, fork, started
 from mcpgreen.runtime.databases.ledger import watch_databases
 from mcpgreen.runtime.diagnostics import report, write_to_stderr
-from mcpgreen.serving.server import Server
 
 # The config files of the gateways that this process runs under.
 _ABOVE = "MCPGREEN_MOUNTED_CONFIGS"
@@ -79,7 +79,7 @@ def _load(args: Namespace) -> Server:
         server.check_store()
     applications.serve(server, args)
     if args.access_log:
-        from mcpgreen.serving.accesslog import log_access
+        from mcpgreen.server.records.accesslog import log_access
 
         server.add_record_reader(log_access)
     if args.otel:

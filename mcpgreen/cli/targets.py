@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from mcpgreen.cli.usage import UsageError, split_names
 
 if TYPE_CHECKING:
-    from mcpgreen.serving.server import Server
+    from mcpgreen.app import Server
 
 ENTRY_POINT_GROUP = "mcpgreen.servers"
 
@@ -86,7 +86,7 @@ def load_function(target: str | None, flag: str) -> Any:
 
 def load_server(target: str) -> Server:
     """Return the Server that a target is, makes or holds."""
-    from mcpgreen.serving.server import Server
+    from mcpgreen.app import Server
 
     found, label = load(target), target
     if isinstance(found, ModuleType):
@@ -249,7 +249,7 @@ def _package_root(folder: str) -> tuple[str, list[str]]:
 
 
 def _servers_in(module: ModuleType) -> list[str]:
-    from mcpgreen.serving.server import Server
+    from mcpgreen.app import Server
 
     named = {id(v): name for name, v in vars(module).items() if issubclass(type(v), Server)}
     return list(named.values())

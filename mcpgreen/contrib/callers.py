@@ -6,8 +6,8 @@ import re
 from typing import TYPE_CHECKING
 
 from mcpgreen.errors import ToolError
-from mcpgreen.server.features.context import Context
-from mcpgreen.server.principal import authorization_in
+from mcpgreen.server.auth.principal import authorization_in
+from mcpgreen.server.context import Context
 
 if TYPE_CHECKING:
     from mcpgreen.expose.openapi.requests import Request

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, Callable
 
+from mcpgreen.app import Server
 from mcpgreen.errors import Cancelled, RequestCancelled, RequestTimeout, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import TRACE_KEYS, object_at, present, uri_to_show
@@ -19,9 +20,8 @@ from mcpgreen.rpc.extension import Extension, ExtensionRequest
 from mcpgreen.runtime.extras import require
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.core.records import CallRecord
 from mcpgreen.server.core.request import trace_fields
-from mcpgreen.serving.server import Server
+from mcpgreen.server.records.record import CallRecord
 
 require("opentelemetry", "Tracing", "otel")
 

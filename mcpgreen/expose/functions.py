@@ -14,7 +14,7 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.schema.callables import innermost, signature_of
-from mcpgreen.server.features.access import Access
+from mcpgreen.server.auth.access import Access
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.patterns import Patterns

@@ -31,8 +31,8 @@ from mcpgreen.protocol.tasks import META_TASK_TOOL
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.features.access import Access
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.auth.access import Access
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import (
     KINDS,
     NAMED_KINDS,

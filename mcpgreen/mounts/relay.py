@@ -13,7 +13,7 @@ from mcpgreen.protocol.tasks import CANCEL_TOOL, META_TASK, WAIT_TOOL, has_tasks
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.context import Context
 from mcpgreen.server.questions.question import Question
 
 

@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator
 from typing import Any, Callable, Protocol, TypeVar
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.server.auth.access import Access, combined
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.registry import Registry
-from mcpgreen.server.features.access import Access, combined
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.prompts import Prompt
 from mcpgreen.server.features.resources import Resource, Resources, ResourceTemplate
 from mcpgreen.server.features.sources import NAMED_KINDS, Clash, Entry, ForwardedEntry, Source

@@ -24,8 +24,8 @@ from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event, Mutex
-from mcpgreen.server.features.access import Access
-from mcpgreen.server.features.context import Context, current_context
+from mcpgreen.server.auth.access import Access
+from mcpgreen.server.context import Context, current_context
 from mcpgreen.server.features.sources import KINDS, Entry, ForwardedEntry
 from mcpgreen.server.settings import Settings
 

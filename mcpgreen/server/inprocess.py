@@ -8,13 +8,13 @@ from greenlet import getcurrent
 
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.reactor import Reactor
+from mcpgreen.server.auth.principal import NamedCaller
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.scheduler import Job, Scheduler
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
 from mcpgreen.server.core.shutdown import drain
-from mcpgreen.server.principal import NamedCaller
 from mcpgreen.server.settings import Settings
 
 

@@ -201,7 +201,7 @@ def tell_listeners(service: Service, method: str, arguments: bytes) -> None:
     given = pickle.loads(arguments)
     getattr(service.listeners, method)(*given)
     if (cluster := service.root.cluster) is not None and method != "list_changed":
-        from mcpgreen.server.core.broadcasts import broadcast
+        from mcpgreen.server.cluster.broadcasts import broadcast
 
         broadcast(cluster.store, method, *given)
 

@@ -12,7 +12,7 @@ from jwt.utils import base64url_encode
 from werkzeug.test import Client as WsgiClient
 
 from mcpgreen import JwtVerifier, MCPError, Principal
-from mcpgreen.server.http import keys
+from mcpgreen.server.auth import keys
 from tests.access.issuer import ALGORITHMS, AUDIENCE, jwk, private_key
 from tests.support import KITCHEN, SERVE, STATELESS, eventually, run, write
 from tests.support.web import Browser, Site

@@ -8,7 +8,7 @@ import click
 import pytest
 
 from mcpgreen import ConfigError, Principal, RpcError, Server, Settings
-from mcpgreen.server.principal import CREDENTIAL, Credential
+from mcpgreen.server.auth.principal import CREDENTIAL, Credential
 from tests.support import SERVE, run, write
 
 START = "import argparse, getopt, logging, optparse, os, sys\nran = []\n"

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mcpgreen import Client, Extension, Server, Settings, Tool, ToolError
-from mcpgreen.serving.search.describing import describe
+from mcpgreen.server.search.describing import describe
 
 READS = {"readOnlyHint": True}
 SUBJECTS = ["invoices", "invoice_lines", "customers", "categories", "purchaseOrders", "addresses"]

@@ -4,7 +4,7 @@ import urllib.request
 import pytest
 
 from mcpgreen import Client
-from mcpgreen.server.principal import identity_of
+from mcpgreen.server.auth.principal import identity_of
 from tests.support import ERAS, STATELESS
 from tests.support.web import Browser, Site
 from tests.support.wire import code, text

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from mcpgreen import Client, Context, ElicitAnswer, Principal, RpcError, Server, Settings, ToolError
-from mcpgreen.server.principal import NamedCaller
+from mcpgreen.server.auth.principal import NamedCaller
 from tests.support import ERAS, HANDSHAKE, STATELESS, eventually, write
 from tests.support.web import Browser, Site
 

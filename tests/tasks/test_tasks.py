@@ -443,7 +443,7 @@ def test_a_server_with_no_tasks_loads_and_offers_none():
         with Client.in_process(server) as client:
             client.call_tool("one")
             print([tool.name for tool in client.tools()])
-        folders = ("mcpgreen.server.tasks", "mcpgreen.stores")
+        folders = ("mcpgreen.server.tasks", "mcpgreen.server.store", "mcpgreen.server.cluster")
         print([name for name in sys.modules if name.startswith(folders)])
     """
     assert run_python(source).stdout == "['one']\n[]\n"

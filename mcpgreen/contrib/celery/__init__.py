@@ -16,13 +16,13 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import PrivilegedTools
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.schema.plain import to_plain
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.auth.users import UserFrom, is_superuser
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.features.users import UserFrom, is_superuser
 
 if TYPE_CHECKING:
-    from mcpgreen.serving.server import Server
+    from mcpgreen.app import Server
 
 __all__ = ["expose"]
 

@@ -15,16 +15,16 @@ from django.apps import apps
 from mcpgreen.contrib.django import connections, errors
 from mcpgreen.contrib.django.callers import Callers
 from mcpgreen.schema.responses import WebResult
+from mcpgreen.server.auth.users import UserFrom, is_superuser
 from mcpgreen.server.core.frameworks import Framework
-from mcpgreen.server.features.users import UserFrom, is_superuser
 from mcpgreen.server.patterns import Patterns
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from mcpgreen.app import Server
     from mcpgreen.expose.openapi.source import ApiOptions
-    from mcpgreen.server.features.context import Context
-    from mcpgreen.serving.server import Server
+    from mcpgreen.server.context import Context
 
 __all__ = ["expose_admin", "expose_api", "expose_commands", "install", "setup", "verifier"]
 

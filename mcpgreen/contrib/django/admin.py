@@ -22,10 +22,10 @@ from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.auth.users import require_all_rights
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.features.users import require_all_rights
 from mcpgreen.server.patterns import Patterns
 
 Model = Annotated[str, "As admin_models gives it: app_label.model_name."]

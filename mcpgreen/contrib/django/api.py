@@ -18,9 +18,9 @@ from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.expose.openapi.senders import Response, read_body
 from mcpgreen.expose.openapi.source import GIVE_A_TOKEN, OTHER_PATH, Api, ApiOptions
-from mcpgreen.server.features.access import require_write_scope
-from mcpgreen.server.features.context import Context
-from mcpgreen.server.principal import split
+from mcpgreen.server.auth.access import require_write_scope
+from mcpgreen.server.auth.principal import split
+from mcpgreen.server.context import Context
 
 _NEEDS_A_TOKEN = (
     "The operation goes by a token, so --user does not say who calls it, and nothing was done. "

@@ -10,9 +10,9 @@ from django.apps import apps
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.server.features.context import Context
-from mcpgreen.server.features.users import NO_ACTIVE_USER, UserFrom, user_and_token
-from mcpgreen.server.principal import CREDENTIAL, Credential, NamedCaller
+from mcpgreen.server.auth.principal import CREDENTIAL, Credential, NamedCaller
+from mcpgreen.server.auth.users import NO_ACTIVE_USER, UserFrom, user_and_token
+from mcpgreen.server.context import Context
 
 
 class Callers:

@@ -12,7 +12,7 @@ from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.commands.command import Command, Commands, refuse_prompts, servable
 from mcpgreen.expose.commands.from_argparse import description_of, dests_of, leaves_of
 from mcpgreen.protocol.messages import as_list
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.context import Context
 
 
 def expose(

@@ -24,8 +24,8 @@ from mcpgreen.contrib.wrappers import layers_of
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.behalf import current_key
-from mcpgreen.server.features.context import current_context
+from mcpgreen.server.context import current_context
+from mcpgreen.server.core.behalf import current_key
 
 # For `verify_token` and the handlers of notifications. They have places of their own, since an
 # answer or a cancellation must get in while calls hold all of theirs.

@@ -24,7 +24,7 @@ from mcpgreen.contrib.visits import NOT_THE_USER
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.expose.openapi.senders import environ_for
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.context import Context
 
 # On a request, a function that is given the view which its path leads to, and returns another.
 REPLACE_VIEW = "mcpgreen_replace_view"

@@ -17,7 +17,7 @@ from mcpgreen.contrib.django.handler import REPLACE_VIEW, is_same_user, show_to_
 from mcpgreen.contrib.django.trials import as_at, is_toolkits
 from mcpgreen.contrib.visits import NOT_THE_USER
 from mcpgreen.errors import ToolError
-from mcpgreen.server.principal import credential_of
+from mcpgreen.server.auth.principal import credential_of
 
 _NOT_TOKENS = {"BasicAuthentication", "SessionAuthentication", "RemoteUserAuthentication"}
 # The packages whose own classes sign users in. A site's own might admit only some service.

@@ -22,8 +22,8 @@ from django.db.models import Model
 from mcpgreen.contrib.django.trials import as_at, is_toolkits
 from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.server.http.verifiers import Verifier
-from mcpgreen.server.principal import CREDENTIAL, Credential, Principal, scopes_of
+from mcpgreen.server.auth.principal import CREDENTIAL, Credential, Principal, scopes_of
+from mcpgreen.server.auth.verifiers import Verifier
 
 # All that a token class is shown of a request, so that no cookie or other header signs anyone in.
 _SHOWN = (

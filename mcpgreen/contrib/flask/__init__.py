@@ -25,9 +25,9 @@ from mcpgreen.server.core.frameworks import Framework, as_json, expect_commits
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from mcpgreen.app import Server
     from mcpgreen.expose.openapi.source import ApiOptions
-    from mcpgreen.server.features.users import UserFrom
-    from mcpgreen.serving.server import Server
+    from mcpgreen.server.auth.users import UserFrom
 
 __all__ = ["expose_api", "install"]
 

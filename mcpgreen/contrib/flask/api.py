@@ -23,9 +23,9 @@ from mcpgreen.errors import ConfigError, MissingScope, ToolError
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.expose.openapi.senders import Response, environ_for, run_wsgi
 from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
-from mcpgreen.server.features.access import require_write_scope
-from mcpgreen.server.features.context import Context
-from mcpgreen.server.features.users import NO_ACTIVE_USER, UserFrom, user_and_token
+from mcpgreen.server.auth.access import require_write_scope
+from mcpgreen.server.auth.users import NO_ACTIVE_USER, UserFrom, user_and_token
+from mcpgreen.server.context import Context
 
 # In the environ of one of our requests, its `_Visit`.
 _VISIT = "mcpgreen.visit"

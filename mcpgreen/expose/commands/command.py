@@ -16,7 +16,7 @@ from mcpgreen.expose.commands.outputs import refuse_chosen_file
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.diagnostics import report
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.patterns import Patterns

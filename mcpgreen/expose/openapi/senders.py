@@ -16,8 +16,8 @@ from mcpgreen.expose.openapi.operations import HEADER_NAME
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.net.proxies import proxy_for
 from mcpgreen.schema.responses import header_dict
-from mcpgreen.server.features.access import require_write_scope
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.auth.access import require_write_scope
+from mcpgreen.server.context import Context
 
 MAX_BODY_BYTES = 16 << 20
 MAY_BE_DONE = "It may have carried out the request, so check before trying again."

@@ -25,10 +25,10 @@ from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
 from mcpgreen.schema.responses import whole_body
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.auth.principal import authorization_in
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.patterns import Patterns
-from mcpgreen.server.principal import authorization_in
 
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."

@@ -28,7 +28,7 @@ from mcpgreen.runtime.databases.ledger import Ledger, ledger_of, run_with_ledger
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.scope import Scope, current_scope
 from mcpgreen.runtime.waiting import FOREVER, Outcome
-from mcpgreen.server.behalf import key_of_caller
+from mcpgreen.server.core.behalf import key_of_caller
 from mcpgreen.server.core.failures import answer_error, failure, internal_error, shown_as
 from mcpgreen.server.core.methods import Handler, Method, as_result
 from mcpgreen.server.core.progress import Progress

@@ -24,7 +24,7 @@ from mcpgreen.server.core.scheduler import Scheduler
 from mcpgreen.server.settings import Settings
 
 if TYPE_CHECKING:
-    from mcpgreen.server.core.cluster import Cluster
+    from mcpgreen.server.cluster.node import Cluster
 
 T = TypeVar("T")
 # How long an answer waits for its failure to be logged and tracked.

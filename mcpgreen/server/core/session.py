@@ -13,8 +13,8 @@ from mcpgreen.protocol.messages import RequestId, error_frame, is_id, object_at
 from mcpgreen.rpc.endpoint import Endpoint
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.diagnostics import report
-from mcpgreen.server.behalf import key_of_caller, on_behalf_of
 from mcpgreen.server.core import era
+from mcpgreen.server.core.behalf import key_of_caller, on_behalf_of
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.listeners import Listener

@@ -15,7 +15,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.content import ResourceContents
 from mcpgreen.protocol.messages import as_list, object_at, present
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.server.features.context import current_context
+from mcpgreen.server.context import current_context
 
 MIME_TYPE = "text/html;profile=mcp-app"
 APPS = Extension("io.modelcontextprotocol/ui")

@@ -11,7 +11,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.downgrade import fit_listing
 from mcpgreen.runtime import native
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.definition import Definition
 from mcpgreen.server.features.discovery import cache_hints
 from mcpgreen.server.features.paging import Cursor, KeptLists

@@ -13,9 +13,9 @@ from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime import native
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.schema.returns import texts_of
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.invoke import invoke
 from mcpgreen.server.features.sources import Entry, Invocation
 

@@ -14,8 +14,8 @@ from mcpgreen.schema.callables import name_of
 from mcpgreen.schema.plain import to_plain
 from mcpgreen.schema.returns import texts_of
 from mcpgreen.schema.signature import Signature
-from mcpgreen.server.features.access import Access, Allow
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.auth.access import Access, Allow
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.downgrade import fit_implementation
 from mcpgreen.protocol.messages import META_SERVER_INFO, present
 from mcpgreen.rpc.extension import Extension
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import Method
-from mcpgreen.server.features.context import Context
 
 
 class Discovery(Extension):

@@ -9,7 +9,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.record import Record
 from mcpgreen.schema.encoders import with_encoders
 from mcpgreen.schema.plain import encoded
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, ForwardedEntry, Invocation
 
 Run = Callable[[Invocation], Any]

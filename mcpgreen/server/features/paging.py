@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.runtime.table import BoundedTable
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry
 
 _KEPT_SECONDS = 30.0

@@ -12,9 +12,9 @@ from mcpgreen.protocol.results import PromptResult
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.schema.plain import is_collection, items_of, to_plain
 from mcpgreen.schema.returns import body_of, message_json
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.definition import Definition
 from mcpgreen.server.features.invoke import invoke
 from mcpgreen.server.features.sources import Entry, Invocation

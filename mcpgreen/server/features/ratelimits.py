@@ -8,12 +8,12 @@ import math
 
 from mcpgreen.errors import RateLimited
 from mcpgreen.runtime import native
+from mcpgreen.server.auth.principal import Account
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import Entry
-from mcpgreen.server.principal import Account
 from mcpgreen.server.rates import read_rate
-from mcpgreen.stores.store import MemoryStore, StoreUnavailable
+from mcpgreen.server.store import MemoryStore, StoreUnavailable
 
 _MAX_COUNTS = 100_000
 _lock = native.allocate_lock()

@@ -14,9 +14,9 @@ from mcpgreen.protocol.results import ResourceResult
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.schema.returns import resource_result
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.definition import Definition, checked_object, checked_text
 from mcpgreen.server.features.discovery import cache_hints
 from mcpgreen.server.features.invoke import invoke

@@ -14,8 +14,8 @@ from mcpgreen.protocol.record import R
 from mcpgreen.protocol.results import Completion, PromptResult, ResourceResult, ToolResult
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.schema.encoders import Encoders
-from mcpgreen.server.features.access import Access
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.auth.access import Access
+from mcpgreen.server.context import Context
 
 if TYPE_CHECKING:
     from mcpgreen.protocol.uritemplate import UriTemplate

@@ -16,9 +16,9 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import META_SUBSCRIPTION, object_at, parameter
 from mcpgreen.protocol.tasks import require_tasks
 from mcpgreen.rpc.extension import Extension
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.listeners import Listener
 from mcpgreen.server.core.methods import Method
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.resources import Resources
 
 MAX_SUBSCRIPTIONS = 1000

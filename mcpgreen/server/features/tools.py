@@ -26,12 +26,12 @@ from mcpgreen.schema.encoders import Encoders
 from mcpgreen.schema.plain import ALREADY_PLAIN
 from mcpgreen.schema.returns import is_object, tool_result
 from mcpgreen.schema.validator import Validator, check_schema
+from mcpgreen.server.auth.access import require_write_scope
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.features.access import require_write_scope
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.definition import Definition, checked_object, checked_timeout
 from mcpgreen.server.features.invoke import check_rates, invoke
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation

@@ -13,8 +13,8 @@ from mcpgreen.errors import ToolError
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.waiting import FOREVER, Event
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.features.context import Context
 
 
 class _Turns:

@@ -14,12 +14,7 @@ from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present
-from mcpgreen.server.behalf import key_of_token, on_behalf_of
-from mcpgreen.server.core.service import Service
-from mcpgreen.server.http.environ import Environ, Headers
-from mcpgreen.server.http.refusal import Refusal
-from mcpgreen.server.http.verifiers import CannotVerify, Verifier, is_a_refusal
-from mcpgreen.server.principal import (
+from mcpgreen.server.auth.principal import (
     Account,
     Principal,
     account_of,
@@ -28,6 +23,11 @@ from mcpgreen.server.principal import (
     scopes_of,
     user_of,
 )
+from mcpgreen.server.auth.verifiers import CannotVerify, Verifier, is_a_refusal
+from mcpgreen.server.core.behalf import key_of_token, on_behalf_of
+from mcpgreen.server.core.service import Service
+from mcpgreen.server.http.environ import Environ, Headers
+from mcpgreen.server.http.refusal import Refusal
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 # A shorter token may be part of a name by chance, or be the name itself, as in a test.

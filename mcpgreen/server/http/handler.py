@@ -70,7 +70,7 @@ class HttpHandler:
         self.capacity = Capacity(max_streams)
         self.sessions = Sessions(service, self.capacity)
         if service.cluster is not None:
-            from mcpgreen.server.http.sharing import SharedSessions
+            from mcpgreen.server.cluster.sessions import SharedSessions
 
             self.sessions = SharedSessions(service, self.capacity, service.cluster)
         self._keep_alive = keep_alive

@@ -10,14 +10,14 @@ from typing import Callable
 from mcpgreen.errors import BUSY, INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.auth.principal import hashed
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry
-from mcpgreen.server.principal import hashed
+from mcpgreen.server.store import Kept, StoreUnavailable
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.owner import owner_of
 from mcpgreen.server.tasks.runners import Runner
 from mcpgreen.server.tasks.running import RunningTask
-from mcpgreen.stores.store import Kept, StoreUnavailable
 
 _ID = re.compile("[0-9a-f]{32}")
 _POLL_SECONDS = (0.02, 0.5)

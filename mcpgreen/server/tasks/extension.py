@@ -21,9 +21,9 @@ from mcpgreen.protocol.tasks import (
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.waiting import Event
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.methods import Method, raise_not_found
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import Entry, Source
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.questions.question import Question

@@ -15,8 +15,8 @@ from typing import Any, NoReturn
 from mcpgreen.errors import INTERNAL_ERROR, Cancelled, RpcError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.waiting import FOREVER, Event
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.shutdown import shutting_down
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.runners import Job, Runner
 

@@ -19,9 +19,9 @@ from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.core.service import Service
+from mcpgreen.server.store import Kept, MemoryStore, Store, StoreUnavailable
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.running import RunningTask
-from mcpgreen.stores.store import Kept, MemoryStore, Store, StoreUnavailable
 
 _MAX_WRITERS = 8
 _RETRY_SECONDS = 0.25

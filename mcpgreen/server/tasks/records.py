@@ -11,9 +11,9 @@ from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present
 from mcpgreen.protocol.tasks import ENDED, META_PROGRESS, META_TASK
+from mcpgreen.server.auth.principal import hashed
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.principal import hashed
-from mcpgreen.stores.store import Kept
+from mcpgreen.server.store import Kept
 
 # How long a task that nobody writes to is kept, beyond `task_ttl`. Its owner writes each hour.
 _UNTOUCHED_SECONDS = 7 * 24 * 3600.0

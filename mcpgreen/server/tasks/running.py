@@ -33,8 +33,8 @@ from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.shutdown import shutting_down
+from mcpgreen.server.store import Kept, StoreUnavailable
 from mcpgreen.server.tasks import records
-from mcpgreen.stores.store import Kept, StoreUnavailable
 
 if TYPE_CHECKING:
     from mcpgreen.server.tasks.owner import TaskOwner

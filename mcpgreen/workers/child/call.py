@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 from mcpgreen.errors import ProtocolError, ToolError
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.waiting import Event
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.features.context import Context
 from mcpgreen.workers.child.channel import Channel
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from mcpgreen.runtime import fork
 from mcpgreen.runtime.databases.connections import watch_connections
 from mcpgreen.runtime.databases.ledger import run_with_ledger, watch_databases
 from mcpgreen.runtime.scope import current_scope
-from mcpgreen.server.behalf import on_behalf_of
+from mcpgreen.server.core.behalf import on_behalf_of
 from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.hookstate import Variable, flask_g
 from mcpgreen.server.core.request import Request

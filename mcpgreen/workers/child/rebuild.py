@@ -12,13 +12,13 @@ from typing import Any
 
 from gevent import monkey
 
+from mcpgreen.app import Server
 from mcpgreen.errors import ToolError
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.serving.server import Server
 from mcpgreen.workers.child.call import WorkerContext
 from mcpgreen.workers.child.channel import Channel
 from mcpgreen.workers.plans import Part, ServerPlan, ToolPlan, label_of

@@ -12,7 +12,7 @@ site = get_wsgi_application()
 from clinic import jobs, tenants  # noqa: E402
 from mcpgreen import Client, Context, Server, Settings, Tool  # noqa: E402
 from mcpgreen.contrib import celery, django  # noqa: E402
-from mcpgreen.serving.accesslog import log_access  # noqa: E402
+from mcpgreen.server.records.accesslog import log_access  # noqa: E402
 
 # So few that the users must take turns with each.
 limits = {"max_threads": 2, "max_processes": 1, "max_db_connections": 2}

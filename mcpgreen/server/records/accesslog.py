@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from mcpgreen.protocol.messages import present, uri_to_show
 from mcpgreen.runtime.diagnostics import INFO, write_to_stderr
 from mcpgreen.runtime.loggers import log
-from mcpgreen.server.core.records import CallRecord
+from mcpgreen.server.records.record import CallRecord
 
 _LONGEST_NAME = 300
 # On a server with no tokens, whoever has a task's whole id can read its result.

@@ -14,7 +14,7 @@ from typing import Any, Callable, NamedTuple
 
 from mcpgreen.errors import MissingScope
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.server.features.context import Context
+from mcpgreen.server.context import Context
 from mcpgreen.server.settings import SCOPE
 
 Allow = Callable[[Context], Any]

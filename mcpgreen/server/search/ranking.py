@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.serving.search import words
-from mcpgreen.serving.search.words import CREATE, DELETE, LIST, READ, UPDATE, split, stem
+from mcpgreen.server.search import words
+from mcpgreen.server.search.words import CREATE, DELETE, LIST, READ, UPDATE, split, stem
 
 _IN_SUBJECT, _IN_NAME, _IN_DESCRIPTION = 1.0, 0.75, 0.35
 _NEAR_WORD = 0.6

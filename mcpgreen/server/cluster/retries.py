@@ -14,13 +14,13 @@ from mcpgreen.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import error_frame
 from mcpgreen.rpc.route import Route
-from mcpgreen.server.core.cluster import Cluster
+from mcpgreen.server.cluster.node import Cluster
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
 from mcpgreen.server.core.shutdown import shutting_down
-from mcpgreen.stores.store import StoreUnavailable
+from mcpgreen.server.store import StoreUnavailable
 
 _ASK_SECONDS = 2.0
 _SILENCE_SECONDS = 10.0

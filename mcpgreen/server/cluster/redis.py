@@ -17,7 +17,7 @@ from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.runtime import extras, fork
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.patching.locks import mend_patched_locks
-from mcpgreen.stores.store import Change, Kept, Store, StoreUnavailable
+from mcpgreen.server.store import Change, Kept, Store, StoreUnavailable
 
 VERSION = 1
 MAX_CONNECTIONS = 32

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from mcpgreen.server.core.broadcasts import broadcast, hear_broadcasts, store_for
-from mcpgreen.server.core.cluster import Cluster
+from mcpgreen.server.cluster.broadcasts import broadcast, hear_broadcasts, store_for
+from mcpgreen.server.cluster.node import Cluster
+from mcpgreen.server.cluster.redis import RedisStore
+from mcpgreen.server.cluster.retries import Forwarder
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.questions.forwarding import Forwarder
 from mcpgreen.server.tasks.owner import owner_of
-from mcpgreen.stores.redis import RedisStore
 
 
 def join(service: Service, secret: bytes | None) -> None:

@@ -15,11 +15,11 @@ from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.runtime import extras
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.table import BoundedTable
-from mcpgreen.server.http.verifiers import CannotVerify, Verifier
-from mcpgreen.server.principal import Principal
+from mcpgreen.server.auth.principal import Principal
+from mcpgreen.server.auth.verifiers import CannotVerify, Verifier
 
 if TYPE_CHECKING:
-    from mcpgreen.server.http.keys import Key
+    from mcpgreen.server.auth.keys import Key
 
 # Each algorithm, and the type of key that it takes. With a symmetric one, a public key could sign.
 _KEY_TYPES = {
@@ -66,7 +66,7 @@ class JwtVerifier(Verifier):
     ) -> None:
         self._jwt = extras.require("jwt", "JwtVerifier", "oauth")
         extras.require("cryptography", "JwtVerifier", "oauth")
-        from mcpgreen.server.http.keys import KeySet
+        from mcpgreen.server.auth.keys import KeySet
 
         self.issuer, self._leeway = issuer, leeway
         self._audiences = [audience] if isinstance(audience, str) else list(audience or ())

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from mcpgreen.errors import ToolError
-from mcpgreen.server.features.context import Context
-from mcpgreen.server.principal import credential_of, split
+from mcpgreen.server.auth.principal import credential_of, split
+from mcpgreen.server.context import Context
 
 # Takes a principal, and returns a user, a token that has a `user`, the two as a pair, or None.
 UserFrom = Callable[[Any], Any]

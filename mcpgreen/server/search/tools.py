@@ -9,13 +9,13 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.rpc.extension import ExtensionRequest, run_chain
 from mcpgreen.schema.field import Field
+from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, ForwardedEntry, Invocation
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.serving.search.describing import describe
-from mcpgreen.serving.search.ranking import MOST_WORDS, rank
-from mcpgreen.serving.search.words import split
+from mcpgreen.server.search.describing import describe
+from mcpgreen.server.search.ranking import MOST_WORDS, rank
+from mcpgreen.server.search.words import split
 
 _READ_ONLY = {"readOnlyHint": True}
 _SUMMARY_LENGTH = 200

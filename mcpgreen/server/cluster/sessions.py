@@ -19,7 +19,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
-from mcpgreen.server.core.cluster import EVERYONE, Cluster
+from mcpgreen.server.cluster.node import EVERYONE, Cluster
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
@@ -27,7 +27,7 @@ from mcpgreen.server.http.auth import Caller
 from mcpgreen.server.http.capacity import Capacity
 from mcpgreen.server.http.refusal import Refusal
 from mcpgreen.server.http.sessions import LIFETIME_SECONDS, HttpSession, Sessions, is_for_another
-from mcpgreen.stores.store import Kept, StoreUnavailable
+from mcpgreen.server.store import Kept, StoreUnavailable
 
 
 class _Unanswered(Route):

@@ -7,11 +7,11 @@ from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.server.core.cluster import EVERYONE, Cluster, process_id
+from mcpgreen.server.auth.principal import Identity, hashed, identity_of
+from mcpgreen.server.cluster.node import EVERYONE, Cluster, process_id
+from mcpgreen.server.cluster.redis import RedisStore
 from mcpgreen.server.core.listeners import Listeners
-from mcpgreen.server.principal import Identity, hashed, identity_of
-from mcpgreen.stores.redis import RedisStore
-from mcpgreen.stores.store import StoreUnavailable
+from mcpgreen.server.store import StoreUnavailable
 
 
 @lru_cache(maxsize=64)

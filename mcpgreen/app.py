@@ -17,12 +17,12 @@ from mcpgreen.runtime.patching.mend import mend_in_a_rerun_script
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.schema.callables import name_of, signature_of
 from mcpgreen.schema.encoders import check_encoder
+from mcpgreen.server.auth.access import Access, Allow
+from mcpgreen.server.context import Context, log_params
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.core.registry import MakesContext, Registry
-from mcpgreen.server.features.access import Access, Allow
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.completion import Completions
-from mcpgreen.server.features.context import Context, log_params
 from mcpgreen.server.features.definition import (
     Definition,
     checked_icons,
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
     from mcpgreen.expose.openapi.source import ApiOptions
     from mcpgreen.mounts.clients import Mounts
     from mcpgreen.server.core.frameworks import Framework
-    from mcpgreen.server.core.records import CallRecord
     from mcpgreen.server.core.service import Service
     from mcpgreen.server.features.apps import AppOptions, Visibility
     from mcpgreen.server.features.options import (
@@ -57,6 +56,7 @@ if TYPE_CHECKING:
         ToolOptions,
     )
     from mcpgreen.server.http.app import WsgiApp, WsgiOptions
+    from mcpgreen.server.records.record import CallRecord
     from mcpgreen.server.tasks.extension import Tasks
 
     class _ToolOptions(ToolOptions, total=False):
@@ -339,7 +339,7 @@ class Server:
         """
         from mcpgreen.expose.commands.command import Commands
         from mcpgreen.expose.commands.programs import commands_of
-        from mcpgreen.server.features.users import is_superuser
+        from mcpgreen.server.auth.users import is_superuser
         from mcpgreen.server.patterns import Patterns
 
         exclude = Patterns.of(exclude, "exclude")
@@ -385,7 +385,7 @@ class Server:
 
     def add_record_reader(self, read: Callable[[CallRecord], Any]) -> None:
         """Do as `on_call`, outside the `around` hooks. Only mcpgreen calls this."""
-        from mcpgreen.server.core.records import CallRecord
+        from mcpgreen.server.records.record import CallRecord
 
         self.registry.record_readers.append(read)
         self.registry.keep_records(CallRecord)
@@ -424,7 +424,7 @@ class Server:
         This does not monkey-patch. If your program has already done so, calls run in greenlets;
         otherwise they run on threads.
         """
-        from mcpgreen.server.principal import NamedCaller
+        from mcpgreen.server.auth.principal import NamedCaller
         from mcpgreen.server.stdio.serve import serve_stdio
         from mcpgreen.server.stdio.streams import PrivateStdio
 
@@ -470,13 +470,13 @@ class Server:
     def check_store(self) -> None:
         """Raise ConfigError if the store could never be used. Only mcpgreen calls this."""
         if self.settings.store != "memory":
-            from mcpgreen.server.core.broadcasts import store_for
+            from mcpgreen.server.cluster.broadcasts import store_for
 
             store_for(self.settings.store, self.name)
 
     def join_cluster(self, service: Service, secret: bytes | None) -> None:
         """Have a run of this server hear its other processes. Only mcpgreen calls this."""
-        from mcpgreen.serving.sharing import join
+        from mcpgreen.server.cluster.joining import join
 
         if "tasks/get" not in self.registry.methods:
             self.use_tasks(declares=False, lists_tools=False)
@@ -486,7 +486,7 @@ class Server:
         return Catalog(entry_type, kind, self._changed, self._sources)
 
     def _make_search(self) -> Any:
-        from mcpgreen.serving.search.tools import Search
+        from mcpgreen.server.search.tools import Search
 
         return Search(self.tools)
 
@@ -513,7 +513,7 @@ class Server:
     def _tell_others(self, method: str, *arguments: Any, unguarded: bool = False) -> None:
         for root in () if self.registry.is_in_a_worker else self.registry.roots(unguarded):
             if root.server.settings.store != "memory":
-                from mcpgreen.serving.sharing import tell_others
+                from mcpgreen.server.cluster.joining import tell_others
 
                 tell_others(root, method, *arguments)
 

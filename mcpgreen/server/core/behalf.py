@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from mcpgreen.server.principal import hashed
+from mcpgreen.server.auth.principal import hashed
 
 _key: ContextVar[str | None] = ContextVar("mcpgreen_on_behalf_of", default=None)
 

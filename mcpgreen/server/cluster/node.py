@@ -22,8 +22,8 @@ from mcpgreen.runtime.diagnostics import report, report_exception
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import FOREVER, Event
-from mcpgreen.stores.redis import RedisStore
-from mcpgreen.stores.store import Kept, StoreUnavailable
+from mcpgreen.server.cluster.redis import RedisStore
+from mcpgreen.server.store import Kept, StoreUnavailable
 
 EVERYONE = "all"
 _BEAT_SECONDS = 3.0

@@ -13,17 +13,17 @@ from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.encoders import Encoders, with_encoders
 from mcpgreen.schema.plain import to_plain
+from mcpgreen.server.auth.principal import NamedCaller, scopes_of
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.principal import NamedCaller, scopes_of
 from mcpgreen.server.settings import Settings
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from mcpgreen.app import Server
     from mcpgreen.protocol.questions import ElicitAnswer, Root, SampleResult
     from mcpgreen.server.features.options import SampleOptions
     from mcpgreen.server.questions.question import Question
-    from mcpgreen.serving.server import Server
 
 
 class Context:

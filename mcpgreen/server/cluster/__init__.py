@@ -1,0 +1,1 @@
+"""Lets several processes that share a Redis act as one server."""

@@ -1,1 +1,0 @@
-"""The Server, which assembles the parts below it."""

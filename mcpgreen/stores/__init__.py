@@ -1,1 +1,0 @@
-"""Where a server keeps what must outlast a request: in its own memory, or in Redis."""
