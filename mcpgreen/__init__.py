@@ -84,7 +84,7 @@ if TYPE_CHECKING:
     from mcpgreen.rpc.extension import ExtensionRequest as ExtensionRequest
     from mcpgreen.runtime.patching.mend import patch as patch
     from mcpgreen.schema.field import Field as Field
-    from mcpgreen.schema.responses import WebResult as WebResult
+    from mcpgreen.schema.results.responses import WebResult as WebResult
     from mcpgreen.server.auth.jwt import JwtVerifier as JwtVerifier
     from mcpgreen.server.auth.principal import Principal as Principal
     from mcpgreen.server.context import Context as Context
@@ -128,7 +128,7 @@ _HOMES = {
     "rpc.extension": "Extension ExtensionRequest",
     "runtime.patching.mend": "patch",
     "schema.field": "Field",
-    "schema.responses": "WebResult",
+    "schema.results.responses": "WebResult",
     "server.core.frameworks": "Framework",
     "server.records.record": "CallRecord",
     "server.features.catalog": "Catalog",

@@ -42,10 +42,10 @@ SEAMS = {
     "mcpgreen.server.auth.principal",
     # For reading what an application gives.
     "mcpgreen.schema.hints.read_signature",
-    "mcpgreen.schema.patterns.searcher",
-    "mcpgreen.schema.plain.Unencodable",
-    "mcpgreen.schema.plain.to_plain",
-    "mcpgreen.schema.responses",
+    "mcpgreen.schema.validation.patterns.searcher",
+    "mcpgreen.schema.results.plain.Unencodable",
+    "mcpgreen.schema.results.plain.to_plain",
+    "mcpgreen.schema.results.responses",
     # For reaching one over HTTP.
     "mcpgreen.net.proxies",
     # What the frameworks' glue builds on.

@@ -13,10 +13,10 @@ from mcpgreen import Client, ConfigError, ConnectionFailed, Context, ProtocolErr
 from mcpgreen.protocol.codec import BOM
 from mcpgreen.protocol.lines import OVERSIZE, LineSplitter
 from mcpgreen.protocol.uris import normal_form
-from mcpgreen.schema.forms import Form
-from mcpgreen.schema.signature import BadArguments, Signature
-from mcpgreen.schema.sloppy import mend
-from mcpgreen.schema.validator import check_schema
+from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.forms import Form
+from mcpgreen.schema.arguments.signature import BadArguments, Signature
+from mcpgreen.schema.validation.validator import check_schema
 from tests.support import (
     PATIENCE,
     SERVERS,

@@ -12,7 +12,7 @@ from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.content import Audio, Content, EmbeddedResource, Image, ResourceLink, Text
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.sloppy import mend
+from mcpgreen.schema.arguments.coercion import mend
 
 
 def main(argv: list[str]) -> int:

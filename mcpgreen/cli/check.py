@@ -24,9 +24,9 @@ from mcpgreen.protocol.headers import DROPPED_HEADER, is_often_dropped, mirrors_
 from mcpgreen.protocol.messages import object_at, value_at
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.text import harmless
-from mcpgreen.schema.patterns import NeedsExtra
-from mcpgreen.schema.quick import type_names
-from mcpgreen.schema.validator import check_schema, subschemas
+from mcpgreen.schema.validation.patterns import NeedsExtra
+from mcpgreen.schema.validation.quick import type_names
+from mcpgreen.schema.validation.validator import check_schema, subschemas
 
 ERROR, WARNING = "error", "warning"
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")

@@ -13,8 +13,8 @@ from mcpgreen.protocol.messages import object_at, required_in
 from mcpgreen.protocol.questions import ElicitAnswer, ElicitRequest
 from mcpgreen.protocol.text import harmless
 from mcpgreen.runtime.waiting import Mutex
-from mcpgreen.schema.sloppy import mend
-from mcpgreen.schema.validator import Validator, expectation
+from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.validation.validator import Validator, expectation
 
 _BAR_WIDTH = 24
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}

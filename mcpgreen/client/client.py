@@ -44,7 +44,7 @@ from mcpgreen.protocol.results import Completion, PromptResult, ResourceResult, 
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime import extras, fork
 from mcpgreen.runtime.waiting import Mutex
-from mcpgreen.schema.plain import to_plain
+from mcpgreen.schema.results.plain import to_plain
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -12,7 +12,7 @@ from mcpgreen.protocol.messages import META_CALLER, RequestId, notification_fram
 from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.encoders import Encoders, with_encoders
-from mcpgreen.schema.plain import to_plain
+from mcpgreen.schema.results.plain import to_plain
 from mcpgreen.server.auth.principal import NamedCaller, scopes_of
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.settings import Settings

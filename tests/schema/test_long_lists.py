@@ -20,9 +20,10 @@ from sqlalchemy import orm
 
 from mcpgreen import Server
 from mcpgreen.protocol.codec import encode
-from mcpgreen.schema import columns, direct, plain, quick
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.validator import Validator
+from mcpgreen.schema.results import columns, direct, plain
+from mcpgreen.schema.validation import quick
+from mcpgreen.schema.validation.validator import Validator
 from tests.support.wire import text
 
 

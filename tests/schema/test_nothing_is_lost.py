@@ -17,7 +17,7 @@ from werkzeug.local import LocalProxy
 
 from mcpgreen import Client, Server, Text, ToolResult
 from mcpgreen.protocol.codec import encode
-from mcpgreen.schema import cutting
+from mcpgreen.schema.results import cutting
 from tests.support import run_python
 
 BOTH = {1: "a", "1": "b"}

@@ -9,7 +9,7 @@ import attrs
 import pydantic
 import pytest
 
-from mcpgreen.schema.plain import Unencodable, to_plain
+from mcpgreen.schema.results.plain import Unencodable, to_plain
 
 
 @attrs.define

@@ -12,10 +12,10 @@ from jsonschema import Draft202012Validator
 
 from mcpgreen import Context
 from mcpgreen.protocol.codec import decode, encode
-from mcpgreen.schema.plain import to_plain
-from mcpgreen.schema.quick import quick_check
-from mcpgreen.schema.signature import BadArguments, Signature
-from mcpgreen.schema.validator import subschemas
+from mcpgreen.schema.arguments.signature import BadArguments, Signature
+from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.validation.quick import quick_check
+from mcpgreen.schema.validation.validator import subschemas
 from tests.support import size
 
 Suit = enum.Enum("Suit", {"HEARTS": "h", "SPADES": "s"})

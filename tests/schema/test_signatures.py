@@ -14,8 +14,8 @@ import pydantic
 import pytest
 
 from mcpgreen import Context, Field
-from mcpgreen.schema.signature import BadArguments, Signature
-from mcpgreen.schema.validator import Validator
+from mcpgreen.schema.arguments.signature import BadArguments, Signature
+from mcpgreen.schema.validation.validator import Validator
 from tests.support import run_python
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}

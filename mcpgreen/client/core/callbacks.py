@@ -29,7 +29,7 @@ from mcpgreen.protocol.questions import (
 )
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.runtime.loglimit import LogLimit
-from mcpgreen.schema.plain import to_plain
+from mcpgreen.schema.results.plain import to_plain
 
 RootLike = Union[str, "os.PathLike[str]", Root, Json]
 Roots = Union[Iterable[RootLike], Callable[[], Iterable[RootLike]]]

@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.rpc.extension import Extension, ExtensionRequest, Wrapper, check_extension, run_chain
-from mcpgreen.schema.plain import to_plain
+from mcpgreen.schema.results.plain import to_plain
 
 
 class Extensions:

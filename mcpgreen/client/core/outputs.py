@@ -45,7 +45,7 @@ def _problems(session: ClientSession, tool: str, result: ToolResult) -> str:
         return ""
     if "structuredContent" not in result.raw:
         return "It has no structured content."
-    from mcpgreen.schema.validator import Validator
+    from mcpgreen.schema.validation.validator import Validator
 
     try:
         if not isinstance(schema, Validator):

@@ -15,7 +15,7 @@ from mcpgreen.contrib.celery.runner import CeleryRunner
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import PrivilegedTools
 from mcpgreen.protocol.messages import as_list
-from mcpgreen.schema.plain import to_plain
+from mcpgreen.schema.results.plain import to_plain
 from mcpgreen.server.auth.users import UserFrom, is_superuser
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation

@@ -14,7 +14,7 @@ from django.apps import apps
 
 from mcpgreen.contrib.django import connections, errors
 from mcpgreen.contrib.django.callers import Callers
-from mcpgreen.schema.responses import WebResult
+from mcpgreen.schema.results.responses import WebResult
 from mcpgreen.server.auth.users import UserFrom, is_superuser
 from mcpgreen.server.core.frameworks import Framework
 from mcpgreen.server.patterns import Patterns

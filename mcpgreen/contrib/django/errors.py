@@ -10,7 +10,7 @@ from django.apps import apps
 from django.core import exceptions
 from django.http import Http404
 
-from mcpgreen.schema.responses import WebResult
+from mcpgreen.schema.results.responses import WebResult
 
 # The words of get_object_or_404, and of QuerySet.get. Any other message might hold data.
 _NO_MATCH = re.compile(r"No (\w+) matches the given query\.|(\w+) matching query does not exist\.")

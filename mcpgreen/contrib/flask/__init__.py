@@ -19,7 +19,7 @@ from werkzeug.wrappers import Response
 
 from mcpgreen.contrib.flask.teardown import teardown_hooks
 from mcpgreen.contrib.wrappers import layers_of
-from mcpgreen.schema.responses import WebResult, header_dict, needed_headers
+from mcpgreen.schema.results.responses import WebResult, header_dict, needed_headers
 from mcpgreen.server.core.frameworks import Framework, as_json, expect_commits
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.expose.openapi import sizes
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.plain import Unencodable, to_plain
+from mcpgreen.schema.results.plain import Unencodable, to_plain
 
 MAX_BYTES = 256 << 20
 _MOST_HOPS = 32

@@ -13,7 +13,13 @@ from mcpgreen.expose.openapi.masking import Secrets
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, MAY_BE_DONE, Response
-from mcpgreen.schema.responses import as_block, decode_body, is_partial, whole_body, with_headers
+from mcpgreen.schema.results.responses import (
+    as_block,
+    decode_body,
+    is_partial,
+    whole_body,
+    with_headers,
+)
 
 _PAGE_WORDS = re.compile(r"<(title|h1|p)\b[^<>]*>([^<]*(?:<(?!/?\1\b)[^<]*)*)", re.IGNORECASE)
 _TAG = re.compile("<[^<>]*>")

@@ -11,7 +11,7 @@ from mcpgreen.expose.openapi.document import Document, Unusable, items_at
 from mcpgreen.expose.openapi.sizes import size_of
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.patterns import searcher
+from mcpgreen.schema.validation.patterns import searcher
 
 FILE: Json = {
     "type": "object",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mcpgreen.errors import ToolError
-from mcpgreen.schema.responses import PAGING_WORDS, words_in
+from mcpgreen.schema.results.responses import PAGING_WORDS, words_in
 
 # Beside a list in a body, these names speak of paging too.
 _PAGING_WORDS = PAGING_WORDS | {

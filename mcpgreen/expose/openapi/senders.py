@@ -15,7 +15,7 @@ from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.operations import HEADER_NAME
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.net.proxies import proxy_for
-from mcpgreen.schema.responses import header_dict
+from mcpgreen.schema.results.responses import header_dict
 from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context
 

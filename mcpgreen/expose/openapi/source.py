@@ -24,7 +24,7 @@ from mcpgreen.runtime.background import on_a_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
-from mcpgreen.schema.responses import whole_body
+from mcpgreen.schema.results.responses import whole_body
 from mcpgreen.server.auth.principal import authorization_in
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source

@@ -385,7 +385,7 @@ class Call(Scope):
                 if self.output is not None:
                     outcome = self.output.added_to(outcome)
                 if self.result_limit:
-                    from mcpgreen.schema.cutting import limited_error
+                    from mcpgreen.schema.results.cutting import limited_error
 
                     outcome = limited_error(outcome, self.result_limit)
             if request.peer.revision.stateless:

@@ -12,10 +12,10 @@ from mcpgreen.protocol.headers import HeaderMismatch
 from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.runtime.diagnostics import report_once
+from mcpgreen.schema.arguments.signature import BadArguments
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.plain import Unencodable, to_plain
-from mcpgreen.schema.returns import error_text
-from mcpgreen.schema.signature import BadArguments
+from mcpgreen.schema.results.plain import Unencodable, to_plain
+from mcpgreen.schema.results.returns import error_text
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 
@@ -72,7 +72,7 @@ def answer_error(
     if (expected := _expected(error, request, service)) is not None:
         answer(expected)
         return
-    from mcpgreen.schema.untyped import advice_on
+    from mcpgreen.schema.arguments.untyped import advice_on
 
     if advice := _advice_for(error):
         words: str | None = f"This {advice}"

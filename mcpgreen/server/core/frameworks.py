@@ -10,8 +10,8 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.databases.ledger import current_ledger
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.plain import to_plain
-from mcpgreen.schema.responses import WebResult
+from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.responses import WebResult
 
 
 class Framework:

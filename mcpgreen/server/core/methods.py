@@ -8,7 +8,7 @@ from typing import Any, Callable
 from mcpgreen.errors import METHOD_NOT_FOUND, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.encoders import Encoders, with_encoders
-from mcpgreen.schema.plain import Unencodable, to_plain
+from mcpgreen.schema.results.plain import Unencodable, to_plain
 
 # Takes the request's params and its Context, and returns the result.
 Handler = Callable[[Json, Any], Json]

@@ -12,7 +12,7 @@ from mcpgreen.protocol.results import Completion
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime import native
 from mcpgreen.runtime.table import BoundedTable
-from mcpgreen.schema.returns import texts_of
+from mcpgreen.schema.results.returns import texts_of
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog

@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
-from mcpgreen.schema.returns import body_of
+from mcpgreen.schema.results.returns import body_of
 from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import as_result, raise_not_found

@@ -10,10 +10,10 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import present
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.patching.mend import mend
+from mcpgreen.schema.arguments.signature import Signature
 from mcpgreen.schema.callables import name_of
-from mcpgreen.schema.plain import to_plain
-from mcpgreen.schema.returns import texts_of
-from mcpgreen.schema.signature import Signature
+from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.returns import texts_of
 from mcpgreen.server.auth.access import Access, Allow
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
@@ -89,7 +89,7 @@ class Definition(Entry):
             if fork.generation != generation:
                 fork.end_child(error)
             if isinstance(error, _MAY_BE_A_WRONG_TYPE) and invocation.method == "tools/call":
-                from mcpgreen.schema.untyped import attach_advice
+                from mcpgreen.schema.arguments.untyped import attach_advice
 
                 attach_advice(error, invocation.arguments, signature.schema)
             raise

@@ -8,7 +8,7 @@ from typing import Any, Callable
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.record import Record
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.plain import encoded
+from mcpgreen.schema.results.plain import encoded
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, ForwardedEntry, Invocation
 

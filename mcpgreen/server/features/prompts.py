@@ -10,8 +10,8 @@ from mcpgreen.protocol.downgrade import fit_block
 from mcpgreen.protocol.messages import parameter, present
 from mcpgreen.protocol.results import PromptResult
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.schema.plain import is_collection, items_of, to_plain
-from mcpgreen.schema.returns import body_of, message_json
+from mcpgreen.schema.results.plain import is_collection, items_of, to_plain
+from mcpgreen.schema.results.returns import body_of, message_json
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog

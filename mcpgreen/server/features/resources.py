@@ -13,7 +13,7 @@ from mcpgreen.protocol.messages import parameter
 from mcpgreen.protocol.results import ResourceResult
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.schema.returns import resource_result
+from mcpgreen.schema.results.returns import resource_result
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog

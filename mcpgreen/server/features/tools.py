@@ -21,11 +21,11 @@ from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.callables import innermost
-from mcpgreen.schema.direct import checked_text, json_text
 from mcpgreen.schema.encoders import Encoders
-from mcpgreen.schema.plain import ALREADY_PLAIN
-from mcpgreen.schema.returns import is_object, tool_result
-from mcpgreen.schema.validator import Validator, check_schema
+from mcpgreen.schema.results.direct import checked_text, json_text
+from mcpgreen.schema.results.plain import ALREADY_PLAIN
+from mcpgreen.schema.results.returns import is_object, tool_result
+from mcpgreen.schema.validation.validator import Validator, check_schema
 from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
@@ -350,7 +350,7 @@ def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
         return value.raw
     call = invocation.context.call
     if limit := call.result_limit:
-        from mcpgreen.schema.cutting import limited_result
+        from mcpgreen.schema.results.cutting import limited_result
 
         schema = tool.output_schema if isinstance(tool, Tool) else tool.listing.get("outputSchema")
         result = limited_result(value, lambda read: _with_output(read, tool, call), limit, schema)

@@ -12,9 +12,9 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at, present
 from mcpgreen.protocol.questions import ElicitAnswer, Root, RootList, SampleResult
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.schema.forms import Form
-from mcpgreen.schema.plain import is_collection, to_plain
-from mcpgreen.schema.returns import message_json, text_of
+from mcpgreen.schema.arguments.forms import Form
+from mcpgreen.schema.results.plain import is_collection, to_plain
+from mcpgreen.schema.results.returns import message_json, text_of
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.lifecycle import NAMED_BY, TARGET_PARAMETER
 from mcpgreen.protocol.tasks import CANCEL_TOOL, WAIT_TOOL
 from mcpgreen.runtime.diagnostics import REFERENCE, report_once
-from mcpgreen.schema.signature import BadArguments
+from mcpgreen.schema.arguments.signature import BadArguments
 from mcpgreen.server.core.behalf import key_of_caller, on_behalf_of
 from mcpgreen.server.core.service import Service
 

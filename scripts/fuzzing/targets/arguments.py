@@ -13,9 +13,9 @@ from uuid import UUID
 from fuzzing.seeds import FORM, line
 from mcpgreen import Context, Field
 from mcpgreen.protocol.codec import decode, encode
-from mcpgreen.schema.formats import FORMATS
-from mcpgreen.schema.forms import Form
-from mcpgreen.schema.signature import BadArguments, Signature
+from mcpgreen.schema.arguments.forms import Form
+from mcpgreen.schema.arguments.signature import BadArguments, Signature
+from mcpgreen.schema.validation.formats import FORMATS
 
 
 class Colour(enum.Enum):

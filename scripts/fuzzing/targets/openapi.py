@@ -17,8 +17,8 @@ from fuzzing import faults
 from fuzzing.seeds import HANDSHAKE, line
 from mcpgreen import Client, ConfigError, RpcError, Server, Settings
 from mcpgreen.expose.openapi.results import ApplicationFailed
-from mcpgreen.schema.plain import Unencodable
-from mcpgreen.schema.validator import check_schema
+from mcpgreen.schema.results.plain import Unencodable
+from mcpgreen.schema.validation.validator import check_schema
 
 SECRET = "hunter2-hunter2"
 ITEM = {"$ref": "#/components/schemas/Item"}

@@ -9,9 +9,9 @@ from mcpgreen.protocol.headers import check_mirror, encode_value
 from mcpgreen.protocol.text import harmless, without_colour
 from mcpgreen.protocol.uris import MAX_URI_LENGTH, normal_form
 from mcpgreen.protocol.uritemplate import UriTemplate
-from mcpgreen.schema.docstrings import type_from_words
-from mcpgreen.schema.patterns import searcher
-from mcpgreen.schema.signature import Signature
+from mcpgreen.schema.arguments.docstrings import type_from_words
+from mcpgreen.schema.arguments.signature import Signature
+from mcpgreen.schema.validation.patterns import searcher
 
 DOCSTRINGS = [
     b"Do it.\n\nArgs:\n    a (list of int, optional): One\n        more.\n    *b: Two.\n\nNote: c",

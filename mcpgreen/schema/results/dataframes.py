@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from mcpgreen.schema.plain import distinct_names
-from mcpgreen.schema.refusals import same_keys
+from mcpgreen.schema.results.plain import distinct_names
+from mcpgreen.schema.results.refusals import same_keys
 
 
 def from_numpy(value: Any) -> Any:

@@ -10,21 +10,27 @@ from functools import partial
 from typing import Any, Literal
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.defaults import NO_DEFAULT, is_harmless
-from mcpgreen.schema.encoders import Encoders, may_be_encoded
-from mcpgreen.schema.hints import UnsupportedType, resolve
-from mcpgreen.schema.models import is_database_model, is_pydantic, pydantic_fields
-from mcpgreen.schema.pydantic_inputs import (
+from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_harmless
+from mcpgreen.schema.arguments.pydantic_inputs import (
     build_from_raw,
     build_model,
     check_defaults,
     sees_raw_values,
     v1_models,
 )
-from mcpgreen.schema.records import NULL, or_null, slots_of, with_null_as_a_type, without_null
-from mcpgreen.schema.scalars import Shape
-from mcpgreen.schema.unions import guarded_for_pydantic
-from mcpgreen.schema.validator import Validator, subschemas
+from mcpgreen.schema.arguments.records import (
+    NULL,
+    or_null,
+    slots_of,
+    with_null_as_a_type,
+    without_null,
+)
+from mcpgreen.schema.arguments.scalars import Shape
+from mcpgreen.schema.arguments.unions import guarded_for_pydantic
+from mcpgreen.schema.encoders import Encoders, may_be_encoded
+from mcpgreen.schema.hints import UnsupportedType, resolve
+from mcpgreen.schema.models import is_database_model, is_pydantic, pydantic_fields
+from mcpgreen.schema.validation.validator import Validator, subschemas
 
 Use = Literal["result", "listed", "enforced"]
 

@@ -16,8 +16,8 @@ from mcpgreen.protocol.content import (
     Text,
 )
 from mcpgreen.protocol.results import Message, ResourceResult, ToolResult
-from mcpgreen.schema.direct import json_text
-from mcpgreen.schema.plain import (
+from mcpgreen.schema.results.direct import json_text
+from mcpgreen.schema.results.plain import (
     ALREADY_PLAIN,
     Fields,
     is_collection,
@@ -28,14 +28,14 @@ from mcpgreen.schema.plain import (
 )
 
 if TYPE_CHECKING:
-    from mcpgreen.schema.responses import Page
+    from mcpgreen.schema.results.responses import Page
 
 _BINARY = (bytes, bytearray, memoryview)
 _CONTENTS = (ResourceContents, EmbeddedResource, Text, Image, Audio)
 _WEB_RESPONSES = (
     ("werkzeug.wrappers", "Response"),
     ("django.http.response", "HttpResponseBase"),
-    ("mcpgreen.schema.responses", "WebResult"),
+    ("mcpgreen.schema.results.responses", "WebResult"),
 )
 
 
@@ -97,7 +97,7 @@ def _result_of_page(page: Page, tool_name: str, any_structure: bool) -> Json:
 
 
 def _read(response: Any, source: str) -> Page:
-    from mcpgreen.schema.responses import read_response
+    from mcpgreen.schema.results.responses import read_response
 
     return read_response(response, source)
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.schema.defaults import described_by
-from mcpgreen.schema.markers import first_fault
+from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.defaults import described_by
+from mcpgreen.schema.arguments.markers import first_fault
 from mcpgreen.schema.models import is_pydantic
-from mcpgreen.schema.sloppy import mend
-from mcpgreen.schema.validator import InvalidValue, Validator
+from mcpgreen.schema.validation.validator import InvalidValue, Validator
 
 _RAW_VALIDATORS = ("function-before", "function-wrap", "function-plain")
 # The settings, of a model or of one field, with which it takes more than its schema shows.

@@ -13,7 +13,7 @@ from typing import Any
 
 from mcpgreen.schema.hints import read_signature
 from mcpgreen.schema.models import is_pydantic, pydantic_fields
-from mcpgreen.schema.refusals import Unencodable
+from mcpgreen.schema.results.refusals import Unencodable
 
 _SCALAR_TYPES = (str, int, float, bytes, type(None), datetime.date, datetime.time, enum.Enum)
 _SCALAR_NAMES = ("Decimal", "UUID", "timedelta", "Literal")

@@ -11,8 +11,8 @@ from typing import Any, Union
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.patterns import is_pythons, searcher
-from mcpgreen.schema.quick import Check, quick_check, type_names
+from mcpgreen.schema.validation.patterns import is_pythons, searcher
+from mcpgreen.schema.validation.quick import Check, quick_check, type_names
 
 Path = tuple[Union[str, int], ...]
 
@@ -81,7 +81,7 @@ class Validator:
 
             # It takes a seventh of a second, for which the other calls should not wait.
             import_aside("jsonschema")
-            from mcpgreen.schema.dialects import validator_for
+            from mcpgreen.schema.validation.dialects import validator_for
 
             self._authority = validator_for(self.root, self._formats).evolve(schema=self.schema)
         return self._authority
@@ -91,7 +91,7 @@ def check_schema(schema: Any, label: str, of_any_type: bool = False) -> None:
     """Raise ValueError unless `schema` is a sound JSON Schema: of an object, or `of_any_type`."""
     import jsonschema
 
-    from mcpgreen.schema import dialects
+    from mcpgreen.schema.validation import dialects
 
     if not isinstance(schema, dict) or not (of_any_type or schema.get("type") == "object"):
         wanted = "a JSON Schema" if of_any_type else 'a JSON Schema with "type": "object"'
@@ -192,7 +192,7 @@ def _explain(error: Any, path: Path, noun: str, show_values: bool) -> Iterator[s
                 wanted = expectation(known.get(name))
                 yield f"Missing {noun} '{path_text([*path, name])}': expected {wanted}."
     elif keyword == "additionalProperties":
-        from mcpgreen.schema.dialects import additional_names
+        from mcpgreen.schema.validation.dialects import additional_names
 
         patterns = [f"a name that fits {p}" for p in error.schema.get("patternProperties", ())]
         for name in additional_names(error.instance, error.schema)[:MOST_PROBLEMS]:

@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.field import flat_markers, is_field_info
-from mcpgreen.schema.validator import InvalidValue
+from mcpgreen.schema.validation.validator import InvalidValue
 
 Build = Callable[[Any], Any]
 

@@ -12,21 +12,21 @@ from functools import partial
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema import markers, records
-from mcpgreen.schema.bounds import with_bounds
-from mcpgreen.schema.defaults import NO_DEFAULT, is_harmless
+from mcpgreen.schema.arguments import markers, records
+from mcpgreen.schema.arguments.bounds import with_bounds
+from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_harmless
+from mcpgreen.schema.arguments.generics import bindings_for_field, bindings_of, bound, with_bindings
+from mcpgreen.schema.arguments.records import NULL, Slot
+from mcpgreen.schema.arguments.scalars import Shape, scalar_shape
+from mcpgreen.schema.arguments.unions import UnionBuilder, guarded_for_pydantic
 from mcpgreen.schema.encoders import Encoders, may_be_encoded
 from mcpgreen.schema.field import is_field_info, keywords_from
-from mcpgreen.schema.generics import bindings_for_field, bindings_of, bound, with_bindings
 from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
 from mcpgreen.schema.models import is_database_model, is_pydantic
-from mcpgreen.schema.plain import Unencodable, to_plain
-from mcpgreen.schema.quick import PYTHON_TYPES
-from mcpgreen.schema.records import NULL, Slot
-from mcpgreen.schema.scalars import Shape, scalar_shape
-from mcpgreen.schema.sloppy import mend
-from mcpgreen.schema.unions import UnionBuilder, guarded_for_pydantic
-from mcpgreen.schema.validator import InvalidValue, Validator
+from mcpgreen.schema.results.plain import Unencodable, to_plain
+from mcpgreen.schema.validation.quick import PYTHON_TYPES
+from mcpgreen.schema.validation.validator import InvalidValue, Validator
 
 _ANY_JSON = ["string", "number", "boolean", "array", "object", "null"]
 _MOST_OPEN_TYPES = 40
@@ -230,7 +230,7 @@ class Shaper:
         if self._output and is_database_model(kind):
             raise UnsupportedType(f"{kind.__qualname__} is a database model")
         if is_pydantic(kind) or (not self._output and "__pydantic_validator__" in vars(kind)):
-            from mcpgreen.schema.model_shapes import argument_shape, result_shape
+            from mcpgreen.schema.arguments.model_shapes import argument_shape, result_shape
 
             if self._output:
                 return result_shape(kind, self._definitions, self._encoders)

@@ -7,9 +7,9 @@ import re
 from typing import Any
 
 from mcpgreen.protocol.codec import Json, decode
-from mcpgreen.schema.memo import shared_memo
-from mcpgreen.schema.quick import PYTHON_TYPES, type_names
-from mcpgreen.schema.validator import Validator, subschemas
+from mcpgreen.schema.validation.memo import shared_memo
+from mcpgreen.schema.validation.quick import PYTHON_TYPES, type_names
+from mcpgreen.schema.validation.validator import Validator, subschemas
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 

@@ -29,11 +29,11 @@ from jsonschema import (
 from referencing.exceptions import Unresolvable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.formats import FORMATS
-from mcpgreen.schema.memo import shared_memo
-from mcpgreen.schema.patterns import searcher
-from mcpgreen.schema.quick import type_names
-from mcpgreen.schema.validator import MOST_PROBLEMS, subschemas
+from mcpgreen.schema.validation.formats import FORMATS
+from mcpgreen.schema.validation.memo import shared_memo
+from mcpgreen.schema.validation.patterns import searcher
+from mcpgreen.schema.validation.quick import type_names
+from mcpgreen.schema.validation.validator import MOST_PROBLEMS, subschemas
 
 Errors = Iterator[ValidationError]
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Callable
 
-from mcpgreen.schema.defaults import AttrsChecks
+from mcpgreen.schema.arguments.defaults import AttrsChecks
 from mcpgreen.schema.field import flat_markers
-from mcpgreen.schema.validator import InvalidValue
+from mcpgreen.schema.validation.validator import InvalidValue
 
 Build = Callable[[Any], Any]
 

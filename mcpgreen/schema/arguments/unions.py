@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.schema.memo import shared_memo
-from mcpgreen.schema.scalars import Shape
-from mcpgreen.schema.sloppy import mend
-from mcpgreen.schema.validator import InvalidValue, Validator, subschemas
+from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.scalars import Shape
+from mcpgreen.schema.validation.memo import shared_memo
+from mcpgreen.schema.validation.validator import InvalidValue, Validator, subschemas
 
 # Pydantic takes about a tenth of a second for this many values.
 MOST_PYDANTIC_STEPS = 100_000

@@ -19,8 +19,8 @@ from typing import Any, Optional
 import orjson
 
 from mcpgreen.schema.encoders import current_encoders, encoder_for
-from mcpgreen.schema.plain import ALREADY_PLAIN, Fields, step_for, to_plain
-from mcpgreen.schema.quick import types_in
+from mcpgreen.schema.results.plain import ALREADY_PLAIN, Fields, step_for, to_plain
+from mcpgreen.schema.validation.quick import types_in
 
 # The key of each field that was left as it is, and how many levels below its row it lies.
 Left = Optional[list[tuple[Any, int]]]

@@ -14,16 +14,22 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.record import Record
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema import callables
-from mcpgreen.schema.defaults import NO_DEFAULT, described_by, is_dependency
-from mcpgreen.schema.docstrings import Docs, read_docstring, type_from_words
+from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.defaults import NO_DEFAULT, described_by, is_dependency
+from mcpgreen.schema.arguments.docstrings import Docs, read_docstring, type_from_words
+from mcpgreen.schema.arguments.records import Slot, with_markers
+from mcpgreen.schema.arguments.scalars import scalar_shape
+from mcpgreen.schema.arguments.shapes import Shaper
 from mcpgreen.schema.encoders import Encoders
 from mcpgreen.schema.field import keywords_from
 from mcpgreen.schema.hints import UnsupportedType, resolve
-from mcpgreen.schema.records import Slot, with_markers
-from mcpgreen.schema.scalars import scalar_shape
-from mcpgreen.schema.shapes import Shaper
-from mcpgreen.schema.sloppy import mend
-from mcpgreen.schema.validator import InvalidValue, Validator, check_patterns, path_text, subschemas
+from mcpgreen.schema.validation.validator import (
+    InvalidValue,
+    Validator,
+    check_patterns,
+    path_text,
+    subschemas,
+)
 
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 

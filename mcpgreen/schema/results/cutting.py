@@ -13,9 +13,9 @@ from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.content import Content
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.reading import Reader
-from mcpgreen.schema.returns import text_of
-from mcpgreen.schema.validator import Path, Validator, path_text
+from mcpgreen.schema.results.reading import Reader
+from mcpgreen.schema.results.returns import text_of
+from mcpgreen.schema.validation.validator import Path, Validator, path_text
 
 _ADVICE = "Ask for less, by a filter or a smaller page. A next page would skip what was cut."
 _SHORT_NOTE = "[Cut. Ask for less.]"

@@ -20,9 +20,9 @@ from mcpgreen.protocol.content import to_base64
 from mcpgreen.protocol.record import Record
 from mcpgreen.schema.encoders import Encoder, current_encoders, encoder_for
 from mcpgreen.schema.models import is_database_model, is_pydantic
-from mcpgreen.schema.pydantic_dumps import dump_pydantic
-from mcpgreen.schema.refusals import Unencodable as Unencodable
-from mcpgreen.schema.refusals import same_keys
+from mcpgreen.schema.results.pydantic_dumps import dump_pydantic
+from mcpgreen.schema.results.refusals import Unencodable as Unencodable
+from mcpgreen.schema.results.refusals import same_keys
 
 Step = Callable[[Any], Any]
 
@@ -66,7 +66,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         return members
     if kind is list or kind is tuple:
         if len(value) >= LONG_LIST and depth < MAX_DEPTH // 2:
-            from mcpgreen.schema.columns import plain_items
+            from mcpgreen.schema.results.columns import plain_items
 
             return plain_items(value, depth)
         return [item if type(item) in ALREADY_PLAIN else to_plain(item, depth) for item in value]
@@ -199,13 +199,13 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
     if is_loaded_type(value, "numpy", "ndarray", "generic") and not is_loaded_type(
         value, "numpy", "clongdouble"
     ):
-        from mcpgreen.schema.frames import from_numpy
+        from mcpgreen.schema.results.dataframes import from_numpy
 
         return from_numpy(value)
     if is_collection(value):
         return read(value)
     if "pandas" in sys.modules:
-        from mcpgreen.schema.frames import from_pandas
+        from mcpgreen.schema.results.dataframes import from_pandas
 
         if (simpler := from_pandas(value)) is not NotImplemented:
             return simpler

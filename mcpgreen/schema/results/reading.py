@@ -10,7 +10,7 @@ from mcpgreen.protocol.content import Content
 from mcpgreen.protocol.record import Record
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.schema.encoders import JSON_TYPES
-from mcpgreen.schema.plain import (
+from mcpgreen.schema.results.plain import (
     ALREADY_PLAIN,
     MAX_DEPTH,
     Unencodable,
@@ -22,8 +22,8 @@ from mcpgreen.schema.plain import (
     to_plain,
     with_text_keys,
 )
-from mcpgreen.schema.returns import is_web_response
-from mcpgreen.schema.validator import Path
+from mcpgreen.schema.results.returns import is_web_response
+from mcpgreen.schema.validation.validator import Path
 
 _ROWS_PER_FETCH = 100
 # About what the frame of a result and the note on its cut take.

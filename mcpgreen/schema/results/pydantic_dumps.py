@@ -18,13 +18,13 @@ from typing import Any, Callable
 from mcpgreen.schema.encoders import Encoders, current_encoders, encoder_for
 from mcpgreen.schema.hints import read_signature
 from mcpgreen.schema.models import has_database_models, is_database_model, is_pydantic
-from mcpgreen.schema.pydantic_classes import (
+from mcpgreen.schema.results.pydantic_classes import (
     has_serializer,
     names_by_key,
     open_fields,
     serializer_result,
 )
-from mcpgreen.schema.refusals import Unencodable, same_keys
+from mcpgreen.schema.results.refusals import Unencodable, same_keys
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 

@@ -8,8 +8,8 @@ import orjson
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import current_encoders
-from mcpgreen.schema.plain import LONG_LIST, simplify, to_plain, with_text_keys
-from mcpgreen.schema.validator import Validator
+from mcpgreen.schema.results.plain import LONG_LIST, simplify, to_plain, with_text_keys
+from mcpgreen.schema.validation.validator import Validator
 
 _ONLY_PLAIN = (
     orjson.OPT_PASSTHROUGH_DATACLASS
@@ -68,6 +68,6 @@ def _if_already_plain(value: Any) -> str | None:
 def _to_encode(value: Any, depth: int) -> Any:
     if type(value) is not list or len(value) < LONG_LIST:
         return to_plain(value, depth)
-    from mcpgreen.schema.columns import plain_items
+    from mcpgreen.schema.results.columns import plain_items
 
     return plain_items(value, depth + 1, only_to_encode=True)

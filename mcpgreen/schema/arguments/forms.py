@@ -6,13 +6,19 @@ import dataclasses
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.formats import FORMATS
+from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.records import Slot, slots_of
+from mcpgreen.schema.arguments.shapes import Shaper
 from mcpgreen.schema.hints import UnsupportedType
-from mcpgreen.schema.plain import to_plain
-from mcpgreen.schema.records import Slot, slots_of
-from mcpgreen.schema.shapes import Shaper
-from mcpgreen.schema.sloppy import mend
-from mcpgreen.schema.validator import InvalidValue, Validator, check_patterns, path_text, subschemas
+from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.validation.formats import FORMATS
+from mcpgreen.schema.validation.validator import (
+    InvalidValue,
+    Validator,
+    check_patterns,
+    path_text,
+    subschemas,
+)
 
 
 class Form:

@@ -21,7 +21,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.content import Audio, Content, EmbeddedResource, Image
 from mcpgreen.protocol.results import ToolResult
-from mcpgreen.schema.plain import MAX_ITEMS, is_loaded_type
+from mcpgreen.schema.results.plain import MAX_ITEMS, is_loaded_type
 
 MAX_STREAMED_BYTES = 16 << 20
 # The key under which a result has what the response said besides its body.

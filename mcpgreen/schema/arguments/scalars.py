@@ -7,7 +7,7 @@ import re
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.validator import InvalidValue
+from mcpgreen.schema.validation.validator import InvalidValue
 
 _DECIMAL = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
 _FRACTION = re.compile(r"(?<=:\d\d\.)\d+")

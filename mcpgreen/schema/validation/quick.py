@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.patterns import Search, searcher
+from mcpgreen.schema.validation.patterns import Search, searcher
 
 Check = Callable[[Any], bool]
 

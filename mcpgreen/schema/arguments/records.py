@@ -7,10 +7,10 @@ import typing
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.defaults import NO_DEFAULT, described_by
+from mcpgreen.schema.arguments.defaults import NO_DEFAULT, described_by
 from mcpgreen.schema.field import is_field_info
 from mcpgreen.schema.hints import Namespace, class_annotations, resolve
-from mcpgreen.schema.plain import shared_fields
+from mcpgreen.schema.results.plain import shared_fields
 
 NULL = {"type": "null"}
 _SCALAR_TYPES = ("string", "integer", "number", "boolean")

@@ -1,0 +1,1 @@
+"""From what a function returns to the JSON that a client gets."""

@@ -1,0 +1,1 @@
+"""Checks values against JSON Schemas, and the schemas themselves."""
