@@ -82,7 +82,7 @@ if TYPE_CHECKING:
     from mcpgreen.protocol.results import ToolResult as ToolResult
     from mcpgreen.rpc.extension import Extension as Extension
     from mcpgreen.rpc.extension import ExtensionRequest as ExtensionRequest
-    from mcpgreen.runtime.patching.mend import patch as patch
+    from mcpgreen.runtime.patching.apply import patch as patch
     from mcpgreen.schema.field import Field as Field
     from mcpgreen.schema.results.responses import WebResult as WebResult
     from mcpgreen.server.auth.jwt import JwtVerifier as JwtVerifier
@@ -126,7 +126,7 @@ _HOMES = {
     ),
     "protocol.results": "Completion Message PromptResult ResourceResult ToolResult",
     "rpc.extension": "Extension ExtensionRequest",
-    "runtime.patching.mend": "patch",
+    "runtime.patching.apply": "patch",
     "schema.field": "Field",
     "schema.results.responses": "WebResult",
     "server.core.frameworks": "Framework",

@@ -13,7 +13,7 @@ from mcpgreen.protocol.messages import severity
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
-from mcpgreen.runtime.patching.mend import mend_in_a_rerun_script
+from mcpgreen.runtime.patching.apply import patch_in_rerun_script
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.schema.callables import name_of, signature_of
 from mcpgreen.schema.encoders import check_encoder
@@ -92,7 +92,7 @@ class Server:
     ) -> None:
         if not isinstance(name, str) or not name:
             raise ValueError("A server needs a name.")
-        mend_in_a_rerun_script()
+        patch_in_rerun_script()
         self.name = name
         self.version = str(version)
         self.title = checked_text("title", title)

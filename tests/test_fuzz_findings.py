@@ -13,7 +13,7 @@ from mcpgreen import Client, ConfigError, ConnectionFailed, Context, ProtocolErr
 from mcpgreen.protocol.codec import BOM
 from mcpgreen.protocol.lines import OVERSIZE, LineSplitter
 from mcpgreen.protocol.uris import normal_form
-from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.forms import Form
 from mcpgreen.schema.arguments.signature import BadArguments, Signature
 from mcpgreen.schema.validation.validator import check_schema
@@ -81,7 +81,7 @@ def test_a_long_text_that_is_nearly_a_decimal_is_refused_quickly():
 
 def test_references_that_multiply_are_followed_once():
     schema = {"anyOf": [{"$ref": "#"} for _ in range(30)] + [{"type": "integer"}]}
-    assert mend("7", schema, schema) == 7
+    assert coerce("7", schema, schema) == 7
 
 
 def test_a_deeply_nested_answer_does_not_fit_a_form():

@@ -12,7 +12,7 @@ from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.content import Audio, Content, EmbeddedResource, Image, ResourceLink, Text
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.coercion import coerce
 
 
 def main(argv: list[str]) -> int:
@@ -53,7 +53,7 @@ def _argument(pair: str, schema: Json) -> tuple[str, Any]:
     if not key.endswith(":") and field.keys() & {"type", "anyOf", "oneOf", "$ref"}:
         # A peer's schema may be wrong in any way. The value is then read as if it had none.
         with contextlib.suppress(Exception):
-            return key, mend(text, field, schema)
+            return key, coerce(text, field, schema)
     try:
         return key.removesuffix(":"), decode(text.encode("utf-8", "surrogateescape"))
     except ValueError:

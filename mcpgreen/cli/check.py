@@ -23,7 +23,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.headers import DROPPED_HEADER, is_often_dropped, mirrors_in
 from mcpgreen.protocol.messages import object_at, value_at
 from mcpgreen.protocol.revisions import Revision
-from mcpgreen.protocol.text import harmless
+from mcpgreen.protocol.text import replace_control_chars
 from mcpgreen.schema.validation.patterns import NeedsExtra
 from mcpgreen.schema.validation.quick import type_names
 from mcpgreen.schema.validation.validator import check_schema, subschemas
@@ -85,11 +85,15 @@ def main(argv: list[str]) -> int:
         verdict = {"ok": not failed, "findings": [each._asdict() for each in findings]}
         show_json({**verdict, "notes": notes} if notes else verdict)
         return int(failed)
-    print(harmless(summary))
+    print(replace_control_chars(summary))
     for finding in findings:
-        print(harmless(f"\n{finding.severity}: {finding.problem}\n  Remedy: {finding.remedy}"))
+        print(
+            replace_control_chars(
+                f"\n{finding.severity}: {finding.problem}\n  Remedy: {finding.remedy}"
+            )
+        )
     for note in notes:
-        print(harmless(f"note: {note}"))
+        print(replace_control_chars(f"note: {note}"))
     if not findings:
         print("Nothing that a host would trip over.")
     return int(failed)

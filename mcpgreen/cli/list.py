@@ -14,7 +14,7 @@ from mcpgreen.client.client import Client
 from mcpgreen.errors import METHOD_NOT_FOUND, CapabilityError, RpcError
 from mcpgreen.protocol.listings import PromptInfo, ResourceInfo, ToolInfo
 from mcpgreen.protocol.messages import object_at, required_in
-from mcpgreen.protocol.text import harmless
+from mcpgreen.protocol.text import replace_control_chars
 
 _SECTIONS = {
     "tools": ("TOOL", Client.tools),
@@ -40,14 +40,14 @@ def main(argv: list[str]) -> int:
         show_json({"serverInfo": info and info.raw, "protocolVersion": version, **lists, **notes})
         return 0
     title = f"{info.name} {info.version}" if info else client.name
-    print(harmless(f"{title} (MCP {version})"))
+    print(replace_control_chars(f"{title} (MCP {version})"))
     for key, entries in offered.items():
         if entries:
             _print_table([(_SECTIONS[key][0], "ARGUMENTS", "DESCRIPTION"), *map(_row, entries)])
     if not any(offered.values()):
         print("It offers nothing.")
     if skips.lines:
-        print("", *map(harmless, skips.lines), sep="\n")
+        print("", *map(replace_control_chars, skips.lines), sep="\n")
     return 0
 
 
@@ -85,4 +85,4 @@ def _print_table(rows: list[tuple[str, str, str]]) -> None:
         start = "".join(f"{row[at]:{widths[at]}}  " for at in shown)
         room = max(limit - len(start), 20)
         summary = row[2] if len(row[2]) <= room else row[2][: room - 3] + "..."
-        print(harmless(start + summary).rstrip())
+        print(replace_control_chars(start + summary).rstrip())

@@ -7,7 +7,7 @@ import re
 import sys
 from collections import deque
 
-from mcpgreen.protocol.text import harmless
+from mcpgreen.protocol.text import replace_control_chars
 
 _SKIP = re.compile(
     r": mcpgreen: ((?:Skipped|Going on without) .*|\S+ (?:keeps its default|is a Celery task).*)"
@@ -57,4 +57,4 @@ class Skips(LogReader):
 
 def say(text: str) -> None:
     """Print to stderr, less anything that could drive the terminal."""
-    print(harmless(text), file=sys.stderr)
+    print(replace_control_chars(text), file=sys.stderr)

@@ -12,7 +12,7 @@ def main(argv: list[str] | None = None) -> int:
     # Our own imports make little garbage, and collecting it takes a twentieth of the start-up.
     gc.disable()
     if "--no-patch" not in argv and "--reload" not in argv:
-        from mcpgreen.runtime.patching.mend import patch
+        from mcpgreen.runtime.patching.apply import patch
 
         patch()
     from mcpgreen.cli.serveflags import parse_flags

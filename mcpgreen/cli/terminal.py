@@ -11,9 +11,9 @@ from mcpgreen.cli.logs import say
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at, required_in
 from mcpgreen.protocol.questions import ElicitAnswer, ElicitRequest
-from mcpgreen.protocol.text import harmless
+from mcpgreen.protocol.text import replace_control_chars
 from mcpgreen.runtime.waiting import Mutex
-from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.validation.validator import Validator, expectation
 
 _BAR_WIDTH = 24
@@ -22,7 +22,11 @@ _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
 def show(text: str) -> None:
     """Print a server's text: exactly to a pipe, and made harmless to a terminal."""
-    text = harmless(text) if sys.stdout.isatty() else text.encode("utf-8", "replace").decode()
+    text = (
+        replace_control_chars(text)
+        if sys.stdout.isatty()
+        else text.encode("utf-8", "replace").decode()
+    )
     print(text, end="" if text.endswith("\n") else "\n")
 
 
@@ -52,7 +56,7 @@ class Terminal:
         if total:
             share = min(max(done / total, 0), 1)
             bar = f"[{'#' * round(share * _BAR_WIDTH):{_BAR_WIDTH}}] {share:4.0%}"
-        note = " ".join(harmless(message or "").split())
+        note = " ".join(replace_control_chars(message or "").split())
         with self._mutex:
             self._has_bar = True
             print(f"\r\x1b[K{bar} {note:.45}", end="", file=sys.stderr, flush=True)
@@ -108,7 +112,7 @@ class Terminal:
 
 
 def _read(prompt: str) -> str:
-    print(harmless(prompt), end="", file=sys.stderr, flush=True)
+    print(replace_control_chars(prompt), end="", file=sys.stderr, flush=True)
     # Unbuffered, because a thread left holding stdin's buffer would stop Python from exiting.
     with open(0, "rb", buffering=0, closefd=False) as keyboard:
         line = keyboard.readline(65_536)
@@ -144,7 +148,7 @@ def _ask_field(name: str, field: Json, required: bool) -> Any:
             value = [part.strip() for part in value.split(",") if part.strip()]
         elif field.get("type") == "boolean":
             value = _YES_OR_NO.get(value.lower(), value)
-        value = mend(value, field, field)
+        value = coerce(value, field, field)
         problem = Validator(schema, formats=True).problems({name: value}, "field")
         if value != "" and not problem:
             return value

@@ -15,7 +15,7 @@ from typing import Any, Callable
 from mcpgreen.app import Server
 from mcpgreen.errors import Cancelled, RequestCancelled, RequestTimeout, RpcError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import TRACE_KEYS, object_at, present, uri_to_show
+from mcpgreen.protocol.messages import TRACE_KEYS, drop_none, object_at, uri_to_show
 from mcpgreen.rpc.extension import Extension, ExtensionRequest
 from mcpgreen.runtime.extras import require
 from mcpgreen.runtime.scope import current_scope
@@ -76,7 +76,7 @@ class _Recorder:
 
     def start_server_span(self, record: CallRecord) -> trace.Span:
         call, address = record.call, record.remote_address
-        attributes = _attributes(record.method, record.params) | present(
+        attributes = _attributes(record.method, record.params) | drop_none(
             **{
                 "jsonrpc.request.id": None if record.request_id is None else str(record.request_id),
                 "mcp.protocol.version": call and call.request.peer.revision.version,
@@ -104,7 +104,7 @@ class _Recorder:
         if record.outcome != "ok":
             is_ours = record.outcome in ("timeout", "cancelled")
             attributes |= _failure(record.outcome if is_ours else "tool_error", record.error_code)
-            attributes |= present(**{"mcpgreen.reference": record.reference})
+            attributes |= drop_none(**{"mcpgreen.reference": record.reference})
         is_known = True
         if not _names_something(record):
             # Anyone can make up names, and each would start a series of its own.

@@ -101,13 +101,13 @@ class Fetcher:
     def _request(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
     ) -> Answer:
-        from mcpgreen.net.pool import Pool, Transfer
+        from mcpgreen.net.pool import HttpPool, Transfer
 
         target = HttpTarget(url, ca_file=self.home.ca_file)
         if origin(url) == origin(self.home.url):
             own = {k: v for k, v in self.home.headers.items() if k.lower() != "authorization"}
             target = self.home._replace(url=url, headers=own, auth=Auth())
-        pool, transfer = Pool(target._replace(connect_timeout=SECONDS)), Transfer()
+        pool, transfer = HttpPool(target._replace(connect_timeout=SECONDS)), Transfer()
         pool.follows_redirects = False
         fork.release_in_child(transfer)
 

@@ -26,7 +26,7 @@ from mcpgreen.net.target import (
     without_secrets,
 )
 from mcpgreen.runtime import internals, native
-from mcpgreen.runtime.errands import is_unasked
+from mcpgreen.runtime.callerjobs import in_background_work
 from mcpgreen.runtime.waiting import FOREVER, Mutex
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def _note_socket(connected: Any) -> None:
         transfer.hold(connected)
 
 
-class Pool:
+class HttpPool:
     """The connections to one server. Its methods block, and raise OSError or urllib3's errors."""
 
     def __init__(self, target: HttpTarget, on_new_token: Callable[[], Any] = lambda: None) -> None:
@@ -203,7 +203,7 @@ class Pool:
         asked_at = monotonic()
 
         def renew() -> None:
-            may_prompt = run_in_caller is not None and not is_unasked.get()
+            may_prompt = run_in_caller is not None and not in_background_work.get()
             renewal = Renewal(
                 self._target, stale, challenge, may_prompt, asked_at, lambda: not transfer.is_cut
             )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from mcpgreen.errors import ProtocolError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.record import Member, One, R, Record, T
 
 
@@ -53,7 +53,7 @@ class Text(Content):
     ) -> None:
         if not isinstance(text, str):
             raise TypeError(f"Text takes a str, not {type(text).__name__}.")
-        self.raw = present(type="text", text=text, annotations=annotations, _meta=meta)
+        self.raw = drop_none(type="text", text=text, annotations=annotations, _meta=meta)
 
 
 class _Media(Content):
@@ -70,7 +70,7 @@ class _Media(Content):
         annotations: Json | None = None,
         meta: Json | None = None,
     ) -> None:
-        self.raw = present(
+        self.raw = drop_none(
             type=self._kind,
             data=data if isinstance(data, str) else to_base64(data),
             mimeType=mime_type or self._usual_mime_type,
@@ -105,7 +105,7 @@ class ResourceContents(Record):
         self, uri: str, data: str | bytes, mime_type: str | None = None, *, meta: Json | None = None
     ) -> None:
         body = {"text": data} if isinstance(data, str) else {"blob": to_base64(data)}
-        self.raw = present(uri=uri, mimeType=mime_type, **body, _meta=meta)
+        self.raw = drop_none(uri=uri, mimeType=mime_type, **body, _meta=meta)
 
     @classmethod
     def check(cls, raw: Any, where: str) -> None:
@@ -130,7 +130,9 @@ class EmbeddedResource(Content):
         meta: Json | None = None,
     ) -> None:
         resource = ResourceContents(uri, data, mime_type).raw
-        self.raw = present(type="resource", resource=resource, annotations=annotations, _meta=meta)
+        self.raw = drop_none(
+            type="resource", resource=resource, annotations=annotations, _meta=meta
+        )
 
 
 class ResourceLink(Content):
@@ -155,7 +157,7 @@ class ResourceLink(Content):
         annotations: Json | None = None,
         meta: Json | None = None,
     ) -> None:
-        self.raw = present(
+        self.raw = drop_none(
             type="resource_link",
             uri=uri,
             name=name or uri,

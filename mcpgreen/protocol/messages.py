@@ -58,7 +58,7 @@ def is_id(value: Any) -> bool:
     return type(value) is int or type(value) is str
 
 
-def present(**fields: Any) -> Json:
+def drop_none(**fields: Any) -> Json:
     """Return the fields that are not None."""
     return {key: value for key, value in fields.items() if value is not None}
 
@@ -126,7 +126,7 @@ def request_frame(request_id: RequestId, method: str, params: Json | None) -> by
 
 def notification_frame(method: str, params: Json | None = None) -> bytes:
     """Encode a notification."""
-    return encode(present(jsonrpc="2.0", method=method, params=params))
+    return encode(drop_none(jsonrpc="2.0", method=method, params=params))
 
 
 def result_frame(request_id: RequestId, result: Json) -> bytes:
@@ -139,7 +139,7 @@ def error_frame(request_id: RequestId | None, error: RpcError, null_id: bool = T
     message: Json = {"jsonrpc": "2.0"}
     if request_id is not None or null_id:
         message["id"] = request_id
-    message["error"] = present(code=error.code, message=error.message, data=error.data)
+    message["error"] = drop_none(code=error.code, message=error.message, data=error.data)
     return encode(message)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from mcpgreen.errors import ProtocolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.content import Content, block_json, joined_text
-from mcpgreen.protocol.messages import object_at, present
+from mcpgreen.protocol.messages import drop_none, object_at
 from mcpgreen.protocol.record import Many, Member, Record
 
 
@@ -63,7 +63,7 @@ class ElicitAnswer(Record):
     def accept(cls, content: Mapping[str, Any] | None = None) -> ElicitAnswer:
         """The user filled in the form, or agreed to open the URL."""
         filled = None if content is None else dict(content)
-        return cls.wrap(present(action="accept", content=filled))
+        return cls.wrap(drop_none(action="accept", content=filled))
 
     @classmethod
     def decline(cls) -> ElicitAnswer:
@@ -141,7 +141,7 @@ class SampleResult(SampleMessage):
     ) -> None:
         lone = isinstance(content, (str, Content))
         blocks: Any = block_json(content) if lone else list(map(block_json, content))  # type: ignore[arg-type]
-        self.raw = present(role="assistant", content=blocks, model=model, stopReason=stop_reason)
+        self.raw = drop_none(role="assistant", content=blocks, model=model, stopReason=stop_reason)
 
 
 class Root(Record):
@@ -151,7 +151,7 @@ class Root(Record):
     name: Member[str | None] = Member("name", str)
 
     def __init__(self, uri: str, name: str | None = None) -> None:
-        self.raw = present(uri=uri, name=name)
+        self.raw = drop_none(uri=uri, name=name)
 
 
 class RootList(Record):

@@ -8,7 +8,7 @@ from typing import Any
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.content import Content, ResourceContents, block_json, joined_text
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.record import Many, Member, One, Record
 
 
@@ -28,7 +28,7 @@ class ToolResult(Record):
         meta: Json | None = None,
     ) -> None:
         blocks = [content] if isinstance(content, (str, Content)) else content
-        self.raw = present(
+        self.raw = drop_none(
             content=[block_json(block) for block in blocks],
             structuredContent=structured_content,
             isError=True if is_error else None,

@@ -12,7 +12,7 @@ _COLOUR = re.compile("\x1b\\[[0-9;:]*m")
 _SHORTEST_SECRET = 6
 
 
-def harmless(text: str) -> str:
+def replace_control_chars(text: str) -> str:
     """Replace what could control a terminal."""
     return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
 
@@ -29,4 +29,4 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
     for piece in sorted(pieces, key=len, reverse=True):
         if len(piece) >= _SHORTEST_SECRET:
             text = text.replace(piece, "***")
-    return harmless(text)
+    return replace_control_chars(text)

@@ -208,7 +208,7 @@ class FrameWriter(Descriptor, Route):
         self._queued_bytes = 0
         self.congested = False
         self.room.set()
-        self.emptied.nudge()
+        self.emptied.wake()
 
     def _watch(self) -> None:
         if not self.closed:
@@ -222,7 +222,7 @@ class FrameWriter(Descriptor, Route):
             if not self._queue:
                 self._watching = False
                 self._watcher.stop()
-                self.emptied.nudge()
+                self.emptied.wake()
             relieved = self.congested and self._queued_bytes <= _CONGESTED_BYTES // 2
             if relieved:
                 self.congested = False

@@ -65,14 +65,16 @@ class Scope:
         """Cancel, from any thread, and wake whatever waits at a safe point."""
         self.cancelled = True
         for event in tuple(self._awaited or ()):
-            event.nudge()
+            event.wake()
 
-    def nap(self, event: Event, timeout: float, unless: Callable[[], Any] | None = None) -> None:
-        """Like `event.nap`, but a cancellation ends it and raises Cancelled."""
+    def wait_once(
+        self, event: Event, timeout: float, unless: Callable[[], Any] | None = None
+    ) -> None:
+        """Like `event.wait_once`, but a cancellation ends it and raises Cancelled."""
         awaited = vars(self).setdefault("_awaited", [])
         awaited.append(event)
         try:
-            event.nap(timeout, lambda: self.must_stop() or (unless is not None and unless()))
+            event.wait_once(timeout, lambda: self.must_stop() or (unless is not None and unless()))
         finally:
             awaited.remove(event)
         self.check()
@@ -82,7 +84,7 @@ class Scope:
         deadline = monotonic() + timeout
         self.check()
         while not event.is_set and timeout > 0:
-            self.nap(event, timeout)
+            self.wait_once(event, timeout)
             timeout = deadline - monotonic()
         return event.is_set
 

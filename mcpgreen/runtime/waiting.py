@@ -68,19 +68,19 @@ class Event:
         """Lower the flag."""
         self.is_set = False
 
-    def nudge(self) -> None:
-        """End every `nap` without raising the flag."""
+    def wake(self) -> None:
+        """End every `wait_once` without raising the flag."""
         _call_each(self._wakers)
 
     def wait(self, timeout: float = FOREVER) -> bool:
         """Wait for the flag, and return whether it rose in time."""
         deadline = monotonic() + timeout
         while not self.is_set and timeout > 0:
-            self.nap(timeout)
+            self.wait_once(timeout)
             timeout = deadline - monotonic()
         return self.is_set
 
-    def nap(self, timeout: float, unless: Callable[[], Any] | None = None) -> None:
+    def wait_once(self, timeout: float, unless: Callable[[], Any] | None = None) -> None:
         """Wait until set or nudged, or a while. `unless` is asked when no nudge can be missed."""
         timeout = min(max(timeout, 0), _LONGEST_NAP)
         hub = existing_hub()
@@ -153,9 +153,9 @@ class Mutex:
 
     def __enter__(self) -> None:
         while not self._held.acquire(blocking=False):
-            self._released.nap(1, lambda: not self._held.locked())
+            self._released.wait_once(1, lambda: not self._held.locked())
 
     def __exit__(self, *exception: object) -> None:
         with contextlib.suppress(RuntimeError):
             self._held.release()
-        self._released.nudge()
+        self._released.wake()

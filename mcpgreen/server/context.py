@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import Implementation
-from mcpgreen.protocol.messages import META_CALLER, RequestId, notification_frame, present
+from mcpgreen.protocol.messages import META_CALLER, RequestId, drop_none, notification_frame
 from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.encoders import Encoders, with_encoders
@@ -245,7 +245,10 @@ class Context:
 
 def log_params(level: str, data: Any, logger: str | None, encoders: Encoders) -> Json:
     """Write the parameters of a log notification."""
-    return {**present(level=level, logger=logger), "data": with_encoders(encoders, to_plain, data)}
+    return {
+        **drop_none(level=level, logger=logger),
+        "data": with_encoders(encoders, to_plain, data),
+    }
 
 
 def current_context() -> Context:

@@ -21,7 +21,7 @@ class StoreUnavailable(RpcError):
         self.args = (reason,)
 
 
-class Kept(NamedTuple):
+class ExpiringValue(NamedTuple):
     """A value, and how long to keep it."""
 
     value: Json
@@ -30,7 +30,7 @@ class Kept(NamedTuple):
     is_in_use: bool = False
 
 
-Change = Callable[["Json | None"], "Kept | None"]
+Change = Callable[["Json | None"], "ExpiringValue | None"]
 
 
 class Store:
@@ -45,7 +45,7 @@ class Store:
         """Return the value under `key`, or None."""
         raise NotImplementedError
 
-    def put(self, key: str, kept: Kept) -> None:
+    def put(self, key: str, kept: ExpiringValue) -> None:
         """Keep a value, in place of any other."""
         raise NotImplementedError
 
@@ -78,7 +78,7 @@ class MemoryStore(Store):
                     return None
         return decode(data)  # type: ignore[arg-type, no-any-return]
 
-    def put(self, key: str, kept: Kept) -> None:
+    def put(self, key: str, kept: ExpiringValue) -> None:
         # A copy, since the encoder's own buffer takes 4 KiB however little is in it.
         data = bytes(memoryview(encode(kept.value)))
         with self._lock:
@@ -101,5 +101,5 @@ class MemoryStore(Store):
             now = monotonic()
             count = self.get(key) or {"count": 0, "until": now + seconds}
             count["count"] += 1
-            self.put(key, Kept(count, left := count["until"] - now))
+            self.put(key, ExpiringValue(count, left := count["until"] - now))
         return count["count"], left

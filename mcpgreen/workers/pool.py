@@ -21,7 +21,7 @@ _REAP_SECONDS = 1.0
 _LEAST_BY_DEFAULT = 4
 
 
-class Pool:
+class WorkerPool:
     """At most `max_processes` calls have a place. Each takes an idle worker, or starts one."""
 
     def __init__(self, service: Service) -> None:
@@ -35,7 +35,7 @@ class Pool:
         self.is_closed = False
 
     @classmethod
-    def of(cls, service: Service) -> Pool:
+    def of(cls, service: Service) -> WorkerPool:
         """Return the pool that a server shares with those mounted on it."""
         root = service.root
         # `setdefault` is atomic, so two threads that race here get the same pool.

@@ -177,7 +177,7 @@ class Worker:
         if len(self._inbox) > _MAX_UNREAD_MESSAGES:
             self._reader.pause()
             self._is_paused = True
-        self.news.nudge()
+        self.news.wake()
 
     def _clean_up(self) -> None:
         if not self._kept:
@@ -193,7 +193,7 @@ class Worker:
         self._on_exit(self)
         self.exited.set()
         self.finished.set()
-        self.news.nudge()
+        self.news.wake()
 
 
 def tell_listeners(service: Service, method: str, arguments: bytes) -> None:

@@ -31,7 +31,7 @@ from mcpgreen.workers.plans import (
     part_of,
     plan_server,
 )
-from mcpgreen.workers.pool import Pool
+from mcpgreen.workers.pool import WorkerPool
 from mcpgreen.workers.printed import Printed
 from mcpgreen.workers.process import Worker, tell_listeners
 from mcpgreen.workers.references import dumps
@@ -79,7 +79,7 @@ class RemoteTool:
         caller = call.caller_key
         # It is the worker that is interrupted, and not this wait for it.
         call.interrupt = False
-        pool, worker = Pool.of(call.service), None
+        pool, worker = WorkerPool.of(call.service), None
         call.check()
         call.untimed(partial(pool.enter, call))
         try:
@@ -185,7 +185,7 @@ class _Exchange:
             if cancelled_at is None:
                 if message is None:
                     with contextlib.suppress(Cancelled):
-                        call.nap(worker.news, FOREVER, self._has_news)
+                        call.wait_once(worker.news, FOREVER, self._has_news)
                 continue
             kill_at = cancelled_at if interrupt else (deadline or FOREVER) + GRACE_SECONDS
             if call.shields:
@@ -197,7 +197,7 @@ class _Exchange:
                 _kill_and_wait(worker)
                 raise Cancelled
             if message is None:
-                worker.news.nap(kill_at - monotonic(), worker.has_news)
+                worker.news.wait_once(kill_at - monotonic(), worker.has_news)
 
     def _has_news(self) -> bool:
         return self._worker.has_news() or self._call.cancelled
@@ -271,7 +271,7 @@ def _wait_for_load(worker: Worker, call: Call) -> None:
             _kill_and_wait(worker)
             text = f"The worker process was not ready after {limit:g} s (process_start_timeout)"
             raise _failure(call, text)
-        call.nap(worker.news, left, worker.has_news)
+        call.wait_once(worker.news, left, worker.has_news)
 
 
 def _kill_and_wait(worker: Worker) -> None:
@@ -293,7 +293,7 @@ def _error(call: Call, packed: bytes, is_explained: bool, shown: bytes | None) -
 
 
 def _death(worker: Worker, call: Call, when: str) -> Exception:
-    if Pool.of(call.service).is_closed:
+    if WorkerPool.of(call.service).is_closed:
         # The server killed it, on its way out.
         return shutting_down()
     return _failure(call, f"The worker process {worker.cause_of_death} {when}")

@@ -164,7 +164,7 @@ def wipe():
 @pytest.mark.parametrize(
     "principal",
     [
-        superuser(**{CREDENTIAL: Credential(frozenset(), is_unaimed=True)}),
+        superuser(**{CREDENTIAL: Credential(frozenset(), lacks_audience=True)}),
         superuser(is_superuser=lambda: False),
         superuser(is_active=False),
     ],

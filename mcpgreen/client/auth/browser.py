@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any, Callable
 from urllib.parse import parse_qs, urlsplit
 
-from mcpgreen.protocol.text import harmless
+from mcpgreen.protocol.text import replace_control_chars
 from mcpgreen.runtime import native
 from mcpgreen.runtime.background import on_a_thread
 from mcpgreen.runtime.scope import wait_safely
@@ -138,4 +138,4 @@ def show(url: str, server: str, opens_browser: bool) -> None:
 
 def _say(text: str) -> None:
     with contextlib.suppress(AttributeError, OSError, ValueError):
-        print(harmless(text), file=sys.stderr, flush=True)
+        print(replace_control_chars(text), file=sys.stderr, flush=True)

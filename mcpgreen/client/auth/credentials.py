@@ -15,7 +15,7 @@ from mcpgreen.errors import AuthorizationFailed
 from mcpgreen.net.fetching import Answer, Fetcher, failure, shown
 from mcpgreen.net.issuers import strings_at
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 from mcpgreen.runtime import extras
 
 SECRET_METHODS = ("client_secret_basic", "client_secret_post")
@@ -56,7 +56,7 @@ class Credentials:
             raise ValueError("A client_secret or a private_key needs its client_id.")
         self.client_id, self.secret = client_id, client_secret
         self._key = None if private_key is None else _read_key(private_key)
-        self._headers = present(kid=key_id)
+        self._headers = drop_none(kid=key_id)
         self._audience = assertion_audience
         if self._key is not None:
             self._algorithm = algorithm or _algorithm_for(self._key)
@@ -95,7 +95,7 @@ class Credentials:
             raise failure(
                 f"This sign-in is that of the client {client_id!r}, and needs its secret."
             )
-        headers, fields = {"Content-Type": "application/x-www-form-urlencoded"}, present(**form)
+        headers, fields = {"Content-Type": "application/x-www-form-urlencoded"}, drop_none(**form)
         basic = ""
         if method == "client_secret_basic":
             login = f"{quote(str(client_id), safe='')}:{quote(secret, safe='')}"

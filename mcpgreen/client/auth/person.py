@@ -29,7 +29,7 @@ from mcpgreen.net.issuers import strings_at
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import present, request_frame
+from mcpgreen.protocol.messages import drop_none, request_frame
 
 _ANY_PORT = "http://127.0.0.1:0/callback"
 # Where a browser is sent when nothing listens, and its address has to be pasted.
@@ -252,7 +252,7 @@ class OAuth(SignIn):
         url = _authorization_url(page, pending, state, verifier)
         pending.update(url=url, code_verifier=verifier, valid_until=time.time() + _PENDING_SECONDS)
         pending.update(
-            present(ca_file=fetcher.home.ca_file and os.path.abspath(fetcher.home.ca_file)),
+            drop_none(ca_file=fetcher.home.ca_file and os.path.abspath(fetcher.home.ca_file)),
             expects_iss=metadata.get("authorization_response_iss_parameter_supported") is True,
         )
         with self.store.changing() as document:
@@ -304,7 +304,7 @@ def _is_open(pending: Json) -> bool:
 
 def _authorization_url(page: str, pending: Json, state: str, verifier: str) -> str:
     digest = hashlib.sha256(verifier.encode()).digest()
-    query = present(
+    query = drop_none(
         response_type="code",
         client_id=pending["client_id"],
         redirect_uri=pending["redirect_uri"],

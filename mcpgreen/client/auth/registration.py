@@ -8,7 +8,7 @@ from mcpgreen.net.issuers import strings_at
 from mcpgreen.net.target import origin
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 
 # Some servers offer Basic, and then look for the client's id in the form.
 _METHODS = ("none", "client_secret_post", "client_secret_basic")
@@ -31,7 +31,7 @@ def register(fetcher: Fetcher, metadata: Json, grant: Json, name: str) -> Json:
     # Some servers refuse a scope that is not their own, and others one that was not registered.
     scopes, known = grant["scopes"], strings_at(metadata, "scopes_supported")
     registered = scopes if scopes and set(scopes) <= set(known or scopes) else None
-    request = present(
+    request = drop_none(
         client_name=name,
         redirect_uris=[grant["redirect_uri"]],
         application_type="native" if is_loopback(origin(grant["redirect_uri"])[1] or "") else "web",
@@ -51,7 +51,7 @@ def register(fetcher: Fetcher, metadata: Json, grant: Json, name: str) -> Json:
         method = answer["token_endpoint_auth_method"]
     elif method == "none" and "none" not in offered:
         method = SECRET_METHODS[0]
-    return present(
+    return drop_none(
         client_id=client_id, client_secret=secret, auth_method=method, client_scopes=registered
     )
 

@@ -25,7 +25,7 @@ from mcpgreen.net.auth import Auth, Challenge, Renewal
 from mcpgreen.net.fetching import Fetcher, failure, shown
 from mcpgreen.net.issuers import is_same_issuer
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.text import redacted
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.table import BoundedTable
@@ -267,7 +267,7 @@ class SignIn(Auth):
         """Return a grant that has no tokens yet."""
         metadata = found.metadata
         revocation = metadata.get("revocation_endpoint")
-        return present(
+        return drop_none(
             issuer=metadata["issuer"],
             resource=found.resource,
             token_endpoint=fetcher.checked(metadata["token_endpoint"], "token_endpoint"),

@@ -26,7 +26,7 @@ from mcpgreen.client.core.session import ClientSession, housekeeping
 from mcpgreen.client.transports.connection import Connection, SessionExpired, wait_until_closed
 from mcpgreen.errors import AuthorizationFailed, ConnectionFailed, MCPError, RequestTimeout, copy_of
 from mcpgreen.runtime import fork
-from mcpgreen.runtime.errands import is_unasked, unasked
+from mcpgreen.runtime.callerjobs import background_work, in_background_work
 from mcpgreen.runtime.reactor import Reactor, Timer, choose_reactor
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event, Mutex
@@ -203,7 +203,7 @@ class Connector:
     def _was_closed(self) -> ConnectionFailed:
         return ConnectionFailed(f"The client of {self.name!r} was closed")
 
-    @unasked()
+    @background_work()
     def _renew(self, session: ClientSession, closes: int) -> None:
         """Check or replace a listening client's session now, since no call may come to do it."""
         callbacks = self.options.callbacks
@@ -300,7 +300,7 @@ class Connector:
             self._error = copy_of(failure) if self.closes == closes else None
             # Background work cannot prompt for a sign-in. A caller queued behind it can, and so
             # must make its own attempt.
-            if not (is_unasked.get() and getattr(failure, "http_status", None) == 401):
+            if not (in_background_work.get() and getattr(failure, "http_status", None) == 401):
                 self._attempts += 1
             raise
         finally:

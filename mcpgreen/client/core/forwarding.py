@@ -169,7 +169,7 @@ class _ForwardedCall(InFlight):
             meta[messages.META_CAPABILITIES] = _merged(
                 meta[messages.META_CAPABILITIES], self._caller.capabilities
             )
-            self.stateless_meta = messages.present(**meta)
+            self.stateless_meta = messages.drop_none(**meta)
         super()._send(extra)
 
     def _answer(self, questions: dict[str, Json]) -> dict[str, Json]:

@@ -22,7 +22,7 @@ from mcpgreen.errors import (
     RpcError,
 )
 from mcpgreen.protocol.codec import Json, encoded_size
-from mcpgreen.protocol.messages import META_CAPABILITIES, as_text, object_at, present
+from mcpgreen.protocol.messages import META_CAPABILITIES, as_text, drop_none, object_at
 from mcpgreen.protocol.tasks import TASKS, has_tasks
 from mcpgreen.runtime.scope import current_scope, wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Outcome
@@ -329,7 +329,7 @@ class InFlight(PendingCall[Any], Outgoing):
             # The server only wants to be asked again, which should not become a tight loop.
             self.ended.wait(0.05 * self._rounds)
         responses = self._answer({key: object_at(asked, key) for key in asked}) if asked else None
-        return present(inputResponses=responses, requestState=result.get("requestState"))
+        return drop_none(inputResponses=responses, requestState=result.get("requestState"))
 
     def _answer(self, questions: dict[str, Json]) -> dict[str, Json]:
         callbacks, server = self._connector.options.callbacks, self._connector.name

@@ -20,7 +20,7 @@ from mcpgreen.errors import (
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, as_text, object_at, severity
 from mcpgreen.protocol.uris import normal_form
-from mcpgreen.runtime.errands import unasked
+from mcpgreen.runtime.callerjobs import background_work
 from mcpgreen.runtime.waiting import Event, Mutex
 
 _RETRY_SECONDS = (0.2, 1, 2, 5, 10, 30)
@@ -315,7 +315,7 @@ class Listening:
         session = self._session
         session.connection.reactor.call_later(delay, lambda: session.run_callback(self._retry))
 
-    @unasked()
+    @background_work()
     def _retry(self) -> None:
         self._is_retry_due = False
         if self._session.error is not None or self._session.is_expired:

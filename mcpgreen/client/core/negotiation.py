@@ -21,7 +21,7 @@ from mcpgreen.protocol.listings import Implementation
 from mcpgreen.protocol.messages import META_SERVER_INFO, as_text, object_at
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.tasks import has_tasks
-from mcpgreen.runtime.errands import Errands
+from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event
 
@@ -48,7 +48,7 @@ class Negotiation:
         self._options = session.options
         self._time_left = partial(session.connection.time_left, began, patience)
         self._any_reply = Event()
-        self._errands = Errands(self._any_reply)
+        self._caller_jobs = CallerJobs(self._any_reply)
         self._sent: list[Reply] = []
         self._is_over = False
 
@@ -170,7 +170,7 @@ class Negotiation:
 
         def send(reply: Reply, params: Json | None) -> Reply:
             self._sent.append(reply)
-            reply.errands = self._errands
+            reply.caller_jobs = self._caller_jobs
             if self._is_over:
                 raise _no_longer_needed()
             session.send(reply, method, params)
@@ -271,7 +271,7 @@ class Negotiation:
             self._any_reply.clear()
             if any(reply.ready.is_set for reply in replies):
                 return True
-            if not self._errands.wait(lambda: min(deadline - monotonic(), self._time_left())):
+            if not self._caller_jobs.wait(lambda: min(deadline - monotonic(), self._time_left())):
                 return False
 
     def _wait_for(self, *replies: Reply) -> None:

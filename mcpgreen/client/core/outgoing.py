@@ -8,7 +8,7 @@ from typing import Any, Callable, NamedTuple
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import RequestId
 from mcpgreen.rpc.route import Route
-from mcpgreen.runtime.errands import Errands
+from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.waiting import Event, Outcome
 
 
@@ -59,10 +59,10 @@ class Reply(Outcome[Json], Outgoing):
     """The response to a request that the client makes for its own purposes."""
 
     # Those of whoever waits for it.
-    errands: Errands | None = None
+    caller_jobs: CallerJobs | None = None
 
     def take_errand(self, job: Callable[[], None]) -> bool:
-        return self.errands is not None and self.errands.add(job)
+        return self.caller_jobs is not None and self.caller_jobs.add(job)
 
 
 class Question(NamedTuple):

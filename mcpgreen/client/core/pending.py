@@ -156,13 +156,13 @@ class PendingCall(Generic[T]):
                 return
             left = min(self._check_clock(now), give_up_at - now)
             if scope is None:
-                ended.nap(left, self._has_jobs)
+                ended.wait_once(left, self._has_jobs)
             else:
-                scope.nap(ended, left, self._has_jobs)
+                scope.wait_once(ended, left, self._has_jobs)
 
     def _post(self, job: Callable[[], Any]) -> None:
         vars(self).setdefault("_inbox", deque()).append(job)
-        self.ended.nudge()
+        self.ended.wake()
 
     def _has_jobs(self) -> bool:
         return bool(self._inbox or self._reports)
@@ -186,7 +186,7 @@ class PendingCall(Generic[T]):
                 failures.log(logging.ERROR, "on_progress failed for %s.", self._label, error=error)
 
         vars(self).setdefault("_reports", deque(maxlen=_MAX_UNREAD_PROGRESS)).append(report)
-        self.ended.nudge()
+        self.ended.wake()
 
     def _abort(self, error: MCPError) -> bool:
         if self._outcomes or self._generation != fork.generation:

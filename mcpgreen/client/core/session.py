@@ -39,7 +39,7 @@ from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.tasks import TASKS, has_tasks
 from mcpgreen.rpc.endpoint import Endpoint, as_our_id
 from mcpgreen.rpc.route import Route
-from mcpgreen.runtime.errands import Errands
+from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event
 
@@ -129,7 +129,7 @@ class ClientSession(Endpoint):
             messages.META_CLIENT_INFO: self.options.client_info,
             messages.META_LOG_LEVEL: self.log_level,
         }
-        return messages.present(**meta)
+        return messages.drop_none(**meta)
 
     def redeclare(self) -> None:
         """Have later requests declare the client's present capabilities and log level."""
@@ -201,10 +201,10 @@ class ClientSession(Endpoint):
 
     def exchange(self, reply: Reply, method: str, params: Json | None, timeout: float) -> Json:
         """Send a request and wait until `reply` is ready. If the wait fails, cancel it."""
-        began, reply.errands = monotonic(), Errands(reply.ready)
+        began, reply.caller_jobs = monotonic(), CallerJobs(reply.ready)
         try:
             self.send(reply, method, params)
-            if not reply.errands.wait(lambda: self.connection.time_left(began, timeout)):
+            if not reply.caller_jobs.wait(lambda: self.connection.time_left(began, timeout)):
                 raise RequestTimeout(f"Server {self.connection.name!r} did not answer {method}.")
         except BaseException:
             self.cancel(reply.id, "The client stopped waiting.")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from mcpgreen.client.toolbox.schemas import ANTHROPIC_RULES, OPENAI_RULES
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import ToolInfo
-from mcpgreen.protocol.messages import object_at, present
+from mcpgreen.protocol.messages import drop_none, object_at
 from mcpgreen.protocol.results import ToolResult
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -47,7 +47,7 @@ class ChatCompletions:
 
     def define(self, name: str, tool: ToolInfo, schema: Json, is_strict: bool) -> Json:
         """Return a tool's definition."""
-        function = present(
+        function = drop_none(
             name=name, description=_description(tool), parameters=schema, strict=is_strict or None
         )
         return {"type": "function", "function": function}
@@ -123,7 +123,7 @@ class Anthropic:
 
     def define(self, name: str, tool: ToolInfo, schema: Json, is_strict: bool) -> Json:
         """Return a tool's definition."""
-        return present(
+        return drop_none(
             name=name, description=_description(tool), input_schema=schema, strict=is_strict or None
         )
 

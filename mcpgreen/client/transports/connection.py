@@ -32,7 +32,7 @@ from mcpgreen.protocol.text import redacted
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.internals import existing_hub
-from mcpgreen.runtime.patching.locks import mend_patched_locks
+from mcpgreen.runtime.patching.locks import make_locks_thread_safe
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Event
 
@@ -112,7 +112,7 @@ class Connection(Route):
         self.finished = Event()
         self._closing = Event()
         if not reactor.green:
-            mend_patched_locks()
+            make_locks_thread_safe()
         self._undo: list[Callable[[], None]] = []
 
     def open(self, receiver: Receiver) -> None:

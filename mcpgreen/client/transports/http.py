@@ -36,7 +36,7 @@ from mcpgreen.errors import (
     ProtocolError,
     RpcError,
 )
-from mcpgreen.net.pool import Pool, Transfer
+from mcpgreen.net.pool import HttpPool, Transfer
 from mcpgreen.net.responses import cause_of, read_up_to
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, without_secrets
 from mcpgreen.protocol.lines import OVERSIZE
@@ -64,7 +64,7 @@ class HttpConnection(Connection):
     def __init__(self, name: str, reactor: Reactor, target: HttpTarget) -> None:
         super().__init__(name, reactor)
         self._target = target
-        self._pool = Pool(target, self._on_new_token)
+        self._pool = HttpPool(target, self._on_new_token)
         self._threads = ThreadPool(_MAX_REQUEST_THREADS, "mcpgreen-http")
         self._post_url = target.url
         self._session_headers: dict[str, str] = {}

@@ -20,7 +20,7 @@ from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.protocol.messages import RequestId, request_frame
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.sse import EventParser
-from mcpgreen.runtime.errands import Errands
+from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor, Timer
 from mcpgreen.runtime.waiting import FOREVER, Outcome
@@ -48,12 +48,12 @@ class SseConnection(HttpConnection):
 
     def open(self, receiver: Receiver) -> None:
         super().open(receiver)
-        began, errands = monotonic(), Errands(self._announced.ready)
+        began, caller_jobs = monotonic(), CallerJobs(self._announced.ready)
         self._stream.run_in_caller = lambda job: self._run_elsewhere(
-            job, errands.add, lambda: not self._closing.is_set
+            job, caller_jobs.add, lambda: not self._closing.is_set
         )
         self._run(self._read_stream)
-        if not errands.wait(lambda: self.time_left(began, self._patience)):
+        if not caller_jobs.wait(lambda: self.time_left(began, self._patience)):
             raise self.failure(f"announced no endpoint within {self._patience:g} s. {_ADVICE}")
         if (error := self._announced.error) is not None:
             # A copy, or the traceback that we keep would keep the Client from being freed.

@@ -20,7 +20,7 @@ from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.sse import EventParser
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
-from mcpgreen.runtime.errands import Errands, unasked
+from mcpgreen.runtime.callerjobs import CallerJobs, background_work
 from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Outcome
@@ -91,14 +91,14 @@ class StreamableConnection(HttpConnection):
 
     def _open_stream(self, deadline: float) -> None:
         """Start listening. If a token must be renewed, do that here, but never prompt a person."""
-        stream, errands = self._stream, Errands(self._listening.ready)
+        stream, caller_jobs = self._stream, CallerJobs(self._listening.ready)
         stream.run_in_caller = lambda job: self._run_elsewhere(
-            job, errands.add, lambda: stream.run_in_caller is not None
+            job, caller_jobs.add, lambda: stream.run_in_caller is not None
         )
         self._run(self._keep_listening)
         try:
-            with unasked():
-                errands.wait(lambda: deadline - monotonic())
+            with background_work():
+                caller_jobs.wait(lambda: deadline - monotonic())
         finally:
             stream.run_in_caller = None
 

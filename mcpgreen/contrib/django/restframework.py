@@ -14,7 +14,7 @@ from rest_framework.settings import api_settings
 
 from mcpgreen.contrib.django.documents import is_rest_framework, routes
 from mcpgreen.contrib.django.handler import REPLACE_VIEW, is_same_user, show_to_middleware
-from mcpgreen.contrib.django.trials import as_at, is_toolkits
+from mcpgreen.contrib.django.trials import is_toolkits, request_with_token
 from mcpgreen.contrib.visits import NOT_THE_USER
 from mcpgreen.errors import ToolError
 from mcpgreen.server.auth.principal import credential_of
@@ -36,13 +36,13 @@ def authenticate(request: Any, view: Any, user: Any, given: Any, bearer: str) ->
     for kind in filter(_takes_tokens, kinds if bearer else ()):
         resource = credential.resource if credential and is_toolkits(kind) else ""
         for header in _headers_for(kind, request, bearer):
-            found, refusal = _try(kind, as_at(request, header, resource))
+            found, refusal = _try(kind, request_with_token(request, header, resource))
             if found is not None and found[0] == user:
                 request.META["HTTP_AUTHORIZATION"] = header
                 setattr(request, REPLACE_VIEW, partial(_by_its_token, resource))
                 show_to_middleware(request, user)
                 # The site itself would refuse a token that was issued for this server alone.
-                is_for_us_alone = resource and credential and not credential.is_unaimed
+                is_for_us_alone = resource and credential and not credential.lacks_audience
                 return not is_for_us_alone or _checks_scopes(view)
             if refusal is not None and _knows(kind, request, header, refusal):
                 request.META["HTTP_AUTHORIZATION"] = header
@@ -75,13 +75,13 @@ def identify(kind: Any, request: Any, token: str, resource: str) -> Any:
     """Return the user and the token's object, if a class accepts the token."""
     resource = resource if is_toolkits(kind) else ""
     for header in _headers_for(kind, request, token):
-        if (found := _try(kind, as_at(request, header, resource))[0]) is not None:
+        if (found := _try(kind, request_with_token(request, header, resource))[0]) is not None:
             # A class that also accepts no token, or a made-up one, has not checked this one.
-            if _try(kind, as_at(request, "", resource))[0] is not None:
+            if _try(kind, request_with_token(request, "", resource))[0] is not None:
                 return None
             if kind not in _reading_tokens:
                 made_up = f"{header.partition(' ')[0]} {secrets.token_hex(20)}"
-                if _try(kind, as_at(request, made_up, resource))[0] is not None:
+                if _try(kind, request_with_token(request, made_up, resource))[0] is not None:
                     return None
                 _reading_tokens.add(kind)
             return found
@@ -156,10 +156,10 @@ def _knows(kind: Any, request: Any, header: str, refusal: str) -> bool:
 
     It does if it accepts the token for a GET, or refuses a made-up one in other words.
     """
-    if _try(kind, as_at(request, header, method="GET"))[0] is not None:
+    if _try(kind, request_with_token(request, header, method="GET"))[0] is not None:
         return True
     made_up = header[:-1] + ("B" if header.endswith("A") else "A")
-    return _try(kind, as_at(request, made_up))[1] != refusal
+    return _try(kind, request_with_token(request, made_up))[1] != refusal
 
 
 def _views() -> list[Any]:

@@ -19,7 +19,7 @@ from django.core.exceptions import (
 from django.core.handlers.wsgi import WSGIRequest
 from django.db.models import Model
 
-from mcpgreen.contrib.django.trials import as_at, is_toolkits
+from mcpgreen.contrib.django.trials import is_toolkits, request_with_token
 from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.auth.principal import CREDENTIAL, Credential, Principal, scopes_of
@@ -104,7 +104,7 @@ class SiteVerifier(Verifier):
         if self._has_toolkit and not any(map(is_toolkits, self._classes)):
             from oauth2_provider.oauth2_backends import get_oauthlib_core
 
-            trial = as_at(request, f"Bearer {token}", resource)
+            trial = request_with_token(request, f"Bearer {token}", resource)
             is_valid, checked = get_oauthlib_core().verify_request(trial, scopes=[])
             if is_valid:
                 stored = checked.access_token
@@ -134,8 +134,8 @@ class SiteVerifier(Verifier):
 
 def _credential(token: Any, accepted_by: type, resource: str, is_oauth: bool) -> Credential:
     """Describe one of the site's own tokens. `is_oauth` means that it is the toolkit's."""
-    is_unaimed = is_oauth and not getattr(token, "resource", None)
-    return Credential(frozenset(_scopes_in(token)), token, accepted_by, resource, is_unaimed)
+    lacks_audience = is_oauth and not getattr(token, "resource", None)
+    return Credential(frozenset(_scopes_in(token)), token, accepted_by, resource, lacks_audience)
 
 
 def _bare_request(environ: dict[str, Any]) -> Any:

@@ -7,7 +7,9 @@ import io
 from typing import Any
 
 
-def as_at(request: Any, authorization: str, resource: str = "", method: str | None = None) -> Any:
+def request_with_token(
+    request: Any, authorization: str, resource: str = "", method: str | None = None
+) -> Any:
     """Copy a request, with another Authorization header and no body.
 
     django-oauth-toolkit compares a token's audience with the request's URL. `resource` is the URL

@@ -5,7 +5,7 @@ hub, where the handler's exception would end the server. So we keep each call's 
 in a table, and set the real alarm for the earliest. What a handler raises goes to its own call.
 An alarm ends with its call, and does nothing if it has no handler.
 
-What `mend` installs may be called from any thread, but only the main one can set a handler.
+What `patch` installs may be called from any thread, but only the main one can set a handler.
 """
 
 from __future__ import annotations
@@ -41,10 +41,10 @@ _alarms: dict[Any, _Alarm] = {}
 _handler: Any = None
 
 
-def mend() -> None:
+def patch() -> None:
     """Replace the functions of `signal` that deal with SIGALRM. Call it on the main thread."""
     global _signal, _getsignal, _handler
-    # Read again: `children.mend` has replaced gevent's versions since the import.
+    # Read again: `children.patch` has replaced gevent's versions since the import.
     _signal, _getsignal = signal.signal, signal.getsignal
     _handler = _getsignal(signal.SIGALRM)
     if callable(_handler):

@@ -5,7 +5,7 @@ every child of the process, and it ties each pipe to one hub. The standard one h
 and blocks in only two places: in `os.waitpid`, and on its pipes. Here both first wait until they
 would not block, so that other greenlets run meanwhile. No other child is reaped.
 
-Call `mend` on the main thread. What it installs may be called from any thread.
+Call `patch` on the main thread. What it installs may be called from any thread.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from mcpgreen.runtime.waiting import Mutex
 _forking = Mutex()
 
 
-def mend() -> None:
+def patch() -> None:
     """Take SIGCHLD away from gevent, and put the standard functions back."""
     if not monkey.is_module_patched("os"):
         return

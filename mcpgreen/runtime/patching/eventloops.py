@@ -7,7 +7,7 @@ So the running loop and its task are swapped at every switch of greenlet.
 That slows every call, and Django and redis-py import asyncio without using it. So if we see it
 being imported, the swapping starts only when the main thread first runs a loop.
 
-Only the main thread may call `mend` and `start_swapping`. Any thread may import asyncio.
+Only the main thread may call `patch` and `start_swapping`. Any thread may import asyncio.
 """
 
 from __future__ import annotations
@@ -21,13 +21,13 @@ from mcpgreen.runtime import internals, native
 from mcpgreen.runtime.patching.imports import after_import
 
 # Whether the swapping has started, or will with the first loop.
-is_mended = False
+is_patched = False
 _has_started = False
 # By the id of the greenlet, which is also what a patched loop knows as its thread's.
 _waiting: dict[int, tuple[Any, Any]] = {}
 
 
-def mend() -> None:
+def patch() -> None:
     """Mend asyncio now, or else as soon as it has been imported."""
     if "asyncio.events" in sys.modules:
         # A loop may be running already, and uvloop keeps the functions that it found at its import.
@@ -37,8 +37,8 @@ def mend() -> None:
 
 
 def _wait_for_a_loop(events: Any) -> None:
-    global is_mended
-    is_mended = True
+    global is_patched
+    is_patched = True
 
     def start_on_the_main_thread() -> None:
         if native.is_main_thread():
@@ -49,14 +49,14 @@ def _wait_for_a_loop(events: Any) -> None:
 
 def start_swapping() -> None:
     """Do nothing if it has started, or if `asyncio.events` is still being imported."""
-    global is_mended, _has_started
+    global is_patched, _has_started
     # A profiler that was tracing when we started takes our tracer away with its own.
     if _has_started and greenlet.gettrace() is not None:
         return
     functions = internals.running_loop_functions(sys.modules["asyncio.events"])
     if functions is None:
         return
-    is_mended = _has_started = True
+    is_patched = _has_started = True
     get_running, set_running = functions
     swap_task = internals.running_task_swapper()
 

@@ -12,13 +12,13 @@ from typing import Any, Callable
 _mends: dict[str, Callable[[Any], None]] = {}
 
 
-def after_import(name: str, mend: Callable[[Any], None]) -> None:
+def after_import(name: str, patch: Callable[[Any], None]) -> None:
     """Call `mend(module)` now if it is imported, and otherwise as soon as it is."""
     if not _mends:
         sys.meta_path.insert(0, _Finder())
-    _mends[name] = mend
+    _mends[name] = patch
     if name in sys.modules:
-        mend(sys.modules[name])
+        patch(sys.modules[name])
 
 
 class _Finder:

@@ -5,7 +5,7 @@ a thread that has gone idle, and then it waits for ever. Imports and logging tak
 before a patched process first uses our threads, we replace `acquire` and `release`: a waiter
 queues an Event of ours on the lock, and each release sets the first one in the queue.
 
-Any thread may call `mend_patched_locks`, any number of times.
+Any thread may call `make_locks_thread_safe`, any number of times.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _PatchedLock = patched_lock_class()
 _gevent_acquire = _PatchedLock.acquire
 
 
-def mend_patched_locks() -> None:
+def make_locks_thread_safe() -> None:
     """Have every patched lock, old or new, wait as an Event does."""
     if monkey.is_module_patched("threading"):
         _PatchedLock.acquire, _PatchedLock.release = _acquire, _release

@@ -4,7 +4,7 @@ They are built on the system's semaphores and on plain reads, which gevent does 
 greenlet that waited for one would stop the very greenlet that was to end the wait, and the server
 would freeze. Importing `multiprocessing` is slow, so it is mended when the program imports it.
 
-Call `mend` on the main thread. What it installs may be called from any thread.
+Call `patch` on the main thread. What it installs may be called from any thread.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from mcpgreen.runtime.patching.waits import READ, WRITE, poll, wait_until_ready
 from mcpgreen.runtime.waiting import Mutex
 
 
-def mend() -> None:
+def patch() -> None:
     """Mend each of the modules now, or else as soon as it has been imported."""
     after_import("multiprocessing.synchronize", _mend_locks)
     after_import("multiprocessing.connection", _mend_connections)

@@ -3,7 +3,7 @@
 A patched loop waits on gevent's selector, which belongs to the hub of the thread that made it. We
 give loops the system's own selector, and wait for its descriptor as for any other.
 
-Call `mend` on the main thread. The selector may be used from any.
+Call `patch` on the main thread. The selector may be used from any.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from mcpgreen.runtime.patching.imports import after_import
 from mcpgreen.runtime.patching.waits import READ, wait_until_ready
 
 
-def mend() -> None:
+def patch() -> None:
     """Mend asyncio now, or else as soon as it has been imported."""
     after_import("asyncio.selector_events", _mend_loops)
 

@@ -16,7 +16,7 @@ from mcpgreen.runtime import internals
 from mcpgreen.runtime.patching.waits import wait_until_ready
 
 
-def mend() -> None:
+def patch() -> None:
     """Have every patched socket, old or new, serve any thread."""
     internals.share_sockets(_wait_on_another_thread)
 

@@ -26,7 +26,7 @@ from mcpgreen.runtime.waiting import Outcome
 _BLOCKING_MODULES = ("multiprocessing.", "concurrent.futures.process")
 
 
-def mend() -> None:
+def patch() -> None:
     """Replace `start` on the class that every Thread derives from, and let any thread join."""
     base = monkey.get_original("threading", "Thread")
     start, join, start_raw = base.start, base.join, _thread.start_new_thread

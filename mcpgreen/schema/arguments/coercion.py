@@ -14,7 +14,7 @@ from mcpgreen.schema.validation.validator import Validator, subschemas
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 
 
-def mend(value: Any, schema: Any, root: Json) -> Any:
+def coerce(value: Any, schema: Any, root: Json) -> Any:
     """Return `value` with "7" as 7, 7.0 as 7, and so on, where `schema` asks for that.
 
     What needs no mending is returned itself, and not copied.
@@ -22,7 +22,7 @@ def mend(value: Any, schema: Any, root: Json) -> Any:
     if type(value) not in (dict, list, str) or not isinstance(schema, dict) or "type" in schema:
         return _mend(value, schema, root)
     with shared_memo() as memo:
-        key = (mend, id(value), id(schema))
+        key = (coerce, id(value), id(schema))
         if key not in memo:
             memo[key] = (value, schema, _mend(value, schema, root))
         return memo[key][-1]
@@ -44,9 +44,9 @@ def _mend(value: Any, schema: Any, root: Json) -> Any:
         validators = [_validator_of(branch, root) for branch in fitting]
         # A value that fits one branch as it stands is not bent to fit another.
         for validator in [v for v in validators if v.is_valid(value)] or validators:
-            mended = _mend_inside(value, validator.schema, root)
-            if validator.is_valid(mended):
-                return mended
+            coerced = _mend_inside(value, validator.schema, root)
+            if validator.is_valid(coerced):
+                return coerced
     except Unresolvable:
         # A part that has an `$id` is taken for the root, and may refer to what is outside it.
         pass
@@ -104,14 +104,14 @@ def _follow(reference: str, root: Json) -> Any:
 
 
 def _mend_type(value: Any, allowed: set[str]) -> Any:
-    mended = _read(value.strip()) if type(value) is str and "string" not in allowed else value
-    if type(mended) is float and mended.is_integer() and "number" not in allowed:
-        mended = int(mended)
-    if mended == [] and "array" not in allowed:
+    coerced = _read(value.strip()) if type(value) is str and "string" not in allowed else value
+    if type(coerced) is float and coerced.is_integer() and "number" not in allowed:
+        coerced = int(coerced)
+    if coerced == [] and "array" not in allowed:
         # PHP writes an empty object so.
-        mended = {}
-    fits = any(type(mended) in PYTHON_TYPES.get(name, ()) for name in allowed)
-    return mended if fits else value
+        coerced = {}
+    fits = any(type(coerced) in PYTHON_TYPES.get(name, ()) for name in allowed)
+    return coerced if fits else value
 
 
 def _read(text: str) -> Any:
@@ -131,7 +131,7 @@ def _mend_inside(value: Any, schema: Json, root: Json) -> Any:
         items = []
         for index, item in enumerate(value):
             inner = leading[index] if index < len(leading) else schema.get("items")
-            items.append(mend(item, inner, root))
+            items.append(coerce(item, inner, root))
         return value if all(map(operator.is_, items, value)) else items
     if type(value) is not dict:
         return value
@@ -141,7 +141,7 @@ def _mend_inside(value: Any, schema: Json, root: Json) -> Any:
     for name, item in value.items():
         is_optional = name in properties and name not in required
         if item is not None or not is_optional or _allows_null(properties[name], root):
-            members[name] = mend(item, properties.get(name, others), root)
+            members[name] = coerce(item, properties.get(name, others), root)
     is_same = len(members) == len(value) and all(
         map(operator.is_, members.values(), value.values())
     )

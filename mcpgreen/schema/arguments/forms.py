@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.records import Slot, slots_of
 from mcpgreen.schema.arguments.shapes import Shaper
 from mcpgreen.schema.hints import UnsupportedType
@@ -52,7 +52,7 @@ class Form:
         given = {k: v for k, v in content.items() if k in properties and v is not None}
         given = self._without_blanks(given)
         defaults = {name: f["default"] for name, f in properties.items() if "default" in f}
-        values = mend({**defaults, **given}, self.schema, self.schema)
+        values = coerce({**defaults, **given}, self.schema, self.schema)
         has_formats = any("format" in field for field in properties.values())
         validator = Validator(self.schema, has_formats)
         if problems := validator.problems(self._without_blanks(values), "field", False):

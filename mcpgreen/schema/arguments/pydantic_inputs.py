@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.defaults import described_by
 from mcpgreen.schema.arguments.markers import first_fault
 from mcpgreen.schema.models import is_pydantic
@@ -41,9 +41,9 @@ def build_from_raw(build: Callable[[Any], Any], listed: Validator, value: Any) -
     try:
         return build(value)
     except (InvalidValue, *_SURPRISES) as error:
-        mended = mend(value, listed.schema, listed.root)
-        if mended is not value and listed.is_valid(mended):
-            return build(mended)
+        coerced = coerce(value, listed.schema, listed.root)
+        if coerced is not value and listed.is_valid(coerced):
+            return build(coerced)
         if isinstance(error, InvalidValue) or listed.is_valid(value):
             raise
         raise InvalidValue(listed.problems(value, "field").rstrip(".")) from None

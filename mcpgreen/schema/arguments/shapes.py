@@ -14,7 +14,7 @@ from typing import Any, Callable
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.arguments import markers, records
 from mcpgreen.schema.arguments.bounds import with_bounds
-from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_harmless
 from mcpgreen.schema.arguments.generics import bindings_for_field, bindings_of, bound, with_bindings
 from mcpgreen.schema.arguments.records import NULL, Slot
@@ -397,7 +397,7 @@ def _mapping(key: Shape, item: Shape, container: Callable[[Any], Any]) -> Shape:
     keys = Validator(key.schema)
 
     def build_key(text: str) -> Any:
-        name = mend(text, key.schema, key.schema)
+        name = coerce(text, key.schema, key.schema)
         if not keys.is_valid(name):
             raise InvalidValue("is not a key of the right type")
         return _built(key.build, name)

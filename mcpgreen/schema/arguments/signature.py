@@ -14,7 +14,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.record import Record
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema import callables
-from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.defaults import NO_DEFAULT, described_by, is_dependency
 from mcpgreen.schema.arguments.docstrings import Docs, read_docstring, type_from_words
 from mcpgreen.schema.arguments.records import Slot, with_markers
@@ -123,7 +123,7 @@ class Signature:
         try:
             if not self._validator.accepts(arguments):
                 schema = self._validator.schema
-                arguments = mend(self._by_listed_names(arguments), schema, schema)
+                arguments = coerce(self._by_listed_names(arguments), schema, schema)
                 if problems := self._validator.problems(arguments, "argument"):
                     raise BadArguments(problems)
             if self._inferred is not None and (self._build or self._described):
@@ -175,10 +175,10 @@ class Signature:
         self, arguments: Json, inferred: Validator, build: Callable[[Json], Json]
     ) -> Json:
         """Convert only what fits the annotations, since an explicit schema has the last word."""
-        mended = mend(arguments, inferred.schema, inferred.schema)
-        if inferred.is_valid(mended):
-            nulls = dict.fromkeys(arguments.keys() - mended.keys())
-            return {**build(mended), **nulls}
+        coerced = coerce(arguments, inferred.schema, inferred.schema)
+        if inferred.is_valid(coerced):
+            nulls = dict.fromkeys(arguments.keys() - coerced.keys())
+            return {**build(coerced), **nulls}
         values = dict(arguments)
         for name in self._described.keys() - arguments.keys():
             make = self._described[name].maker()

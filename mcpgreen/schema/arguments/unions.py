@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.schema.arguments.coercion import mend
+from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.scalars import Shape
 from mcpgreen.schema.validation.memo import shared_memo
 from mcpgreen.schema.validation.validator import InvalidValue, Validator, subschemas
@@ -52,9 +52,9 @@ class UnionBuilder:
         faults = []
         for member, validator, _ in sorted(self._candidates, key=lambda c: self._rank(value, c[2])):
             if validator.is_valid(value):
-                mended = mend(value, member.schema, self._root)
+                coerced = coerce(value, member.schema, self._root)
                 try:
-                    return member.build(mended) if member.build else mended
+                    return member.build(coerced) if member.build else coerced
                 except InvalidValue as error:
                     faults.append(error)
         raise faults[0] if faults else InvalidValue("fits none of the types allowed")

@@ -30,7 +30,7 @@ class Credential(NamedTuple):
     accepted_by: type | None = None
     resource: str = ""
     # Whether the user may have given it to some other application, for some other purpose.
-    is_unaimed: bool = False
+    lacks_audience: bool = False
 
     def __repr__(self) -> str:
         return f"<Credential {sorted(self.scopes)}>"

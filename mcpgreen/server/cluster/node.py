@@ -23,7 +23,7 @@ from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.cluster.redis import RedisStore
-from mcpgreen.server.store import Kept, StoreUnavailable
+from mcpgreen.server.store import ExpiringValue, StoreUnavailable
 
 EVERYONE = "all"
 _BEAT_SECONDS = 3.0
@@ -181,14 +181,16 @@ class Cluster:
     def _beat(self, store: RedisStore) -> None:
         before, now = self._connected_at, monotonic()
 
-        def renewed(stored: Json | None) -> Kept:
+        def renewed(stored: Json | None) -> ExpiringValue:
             is_unbroken = before is not None and stored is not None
-            return Kept({"since": before if is_unbroken else now}, _ALIVE_SECONDS)
+            return ExpiringValue({"since": before if is_unbroken else now}, _ALIVE_SECONDS)
 
         since = (store.update(f"node:{self.node}", renewed) or {})["since"]
         if self.secret is not None:
             ours = {"secret": self.secret.hex()}
-            agreed = store.update("secret", lambda kept: Kept(kept or ours, _SECRET_SECONDS))
+            agreed = store.update(
+                "secret", lambda kept: ExpiringValue(kept or ours, _SECRET_SECONDS)
+            )
             self.secret = bytes.fromhex((agreed or ours)["secret"])
         if since == before:
             return

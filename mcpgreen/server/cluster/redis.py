@@ -16,8 +16,8 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.runtime import extras, fork
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.runtime.patching.locks import mend_patched_locks
-from mcpgreen.server.store import Change, Kept, Store, StoreUnavailable
+from mcpgreen.runtime.patching.locks import make_locks_thread_safe
+from mcpgreen.server.store import Change, ExpiringValue, Store, StoreUnavailable
 
 VERSION = 1
 MAX_CONNECTIONS = 32
@@ -62,7 +62,7 @@ class RedisStore(Store):
         self._channels = f"{self._prefix}{pool.connection_kwargs.get('db', 0)}:"
         self._paused_until = 0.0
         self._password = pool.connection_kwargs.get("password")
-        mend_patched_locks()
+        make_locks_thread_safe()
         self.after_fork()
         fork.release_in_child(self)
 
@@ -88,7 +88,7 @@ class RedisStore(Store):
             data = self._client.get(self._prefix + key)
         return _read(data)
 
-    def put(self, key: str, kept: Kept) -> None:
+    def put(self, key: str, kept: ExpiringValue) -> None:
         with self._turn():
             self._client.set(self._prefix + key, _written(kept.value), px=_milliseconds(kept))
 
@@ -183,7 +183,7 @@ class RedisStore(Store):
             turns.put(None)
 
 
-def _milliseconds(kept: Kept) -> int:
+def _milliseconds(kept: ExpiringValue) -> int:
     return max(round(kept.seconds * 1000), 1)
 
 

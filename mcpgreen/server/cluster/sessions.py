@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.server.cluster.node import EVERYONE, Cluster
@@ -27,7 +27,7 @@ from mcpgreen.server.http.auth import Caller
 from mcpgreen.server.http.capacity import Capacity
 from mcpgreen.server.http.refusal import Refusal
 from mcpgreen.server.http.sessions import LIFETIME_SECONDS, HttpSession, Sessions, is_for_another
-from mcpgreen.server.store import Kept, StoreUnavailable
+from mcpgreen.server.store import ExpiringValue, StoreUnavailable
 
 
 class _Unanswered(Route):
@@ -75,7 +75,7 @@ class SharedSession(HttpSession):
             return
         listener = self.listener
         made = {
-            uri: present(
+            uri: drop_none(
                 own=listener.own_spelling(uri), fromSource=bool(listener.uris[uri]) or None
             )
             for uri in uris
@@ -96,11 +96,11 @@ class SharedSession(HttpSession):
     def change(self, edit: Callable[[Json], Json]) -> None:
         """Store an edit of the record, and tell every node. Raises StoreUnavailable."""
 
-        def edited(stored: Json | None) -> Kept:
+        def edited(stored: Json | None) -> ExpiringValue:
             # Redis may have lost some writes.
             latest = max(stored or self._record, self._record, key=lambda each: each["serial"])
             serial = max(latest["serial"] + 1, int(time.time() * 1000))
-            return Kept({**edit(latest), "serial": serial}, LIFETIME_SECONDS)
+            return ExpiringValue({**edit(latest), "serial": serial}, LIFETIME_SECONDS)
 
         record = self._cluster.store.update(f"session:{self.key}", edited)
         self.take(record)
@@ -217,11 +217,11 @@ class SharedSessions(Sessions):
 
 
 def _keep_the_later(cluster: Cluster, key: str, ours: Json) -> Json | None:
-    def later(stored: Json | None) -> Kept | None:
+    def later(stored: Json | None) -> ExpiringValue | None:
         if stored and stored.get("ended"):
             return None
         is_lost = ours["serial"] > (stored["serial"] if stored else 0)
-        return Kept(ours, LIFETIME_SECONDS) if is_lost else None
+        return ExpiringValue(ours, LIFETIME_SECONDS) if is_lost else None
 
     return cluster.store.update(f"session:{key}", later)
 

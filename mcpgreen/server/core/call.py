@@ -451,7 +451,7 @@ class Call(Scope):
     def _wait_for_room(self) -> None:
         route = self.request.route
         while route.congested and not self.cancelled:
-            self.nap(route.room, 1)
+            self.wait_once(route.room, 1)
         self.check()
 
     def _handle(self, method: Method) -> Json:

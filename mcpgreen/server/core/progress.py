@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from time import monotonic
 
-from mcpgreen.protocol.messages import notification_frame, present
+from mcpgreen.protocol.messages import drop_none, notification_frame
 from mcpgreen.runtime import native
 from mcpgreen.runtime.reactor import Reactor, Timer
 from mcpgreen.server.core.request import Request
@@ -60,7 +60,7 @@ class Progress:
             return
         (done, total, message), self._held = self._held, None
         self._next_at = monotonic() + self._interval
-        params = present(
+        params = drop_none(
             progressToken=self._request.meta["progressToken"],
             progress=done,
             total=total if total is not None and math.isfinite(total) else None,

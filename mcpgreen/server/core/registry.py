@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import LIST_KINDS, object_at, present
+from mcpgreen.protocol.messages import LIST_KINDS, drop_none, object_at
 from mcpgreen.rpc.extension import Extension, Wrapper, check_extension
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.loglimit import LogLimit
@@ -82,8 +82,8 @@ class Registry:
             extension.declare(declared)
         overrides = dict(self.server.capabilities)
         if more := overrides.get("extensions"):
-            overrides["extensions"] = present(**{**object_at(declared, "extensions"), **more})
-        return present(**{**declared, **overrides})
+            overrides["extensions"] = drop_none(**{**object_at(declared, "extensions"), **more})
+        return drop_none(**{**declared, **overrides})
 
     def announced_lists(self) -> set[str]:
         """Name the lists whose changes the server advertises."""

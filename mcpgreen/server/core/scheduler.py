@@ -57,7 +57,7 @@ class Scheduler:
         self._job_ended = Event()
 
     @property
-    def is_relieved(self) -> bool:
+    def on_stall_thread(self) -> bool:
         """Whether the caller is the stall watch, which reads while a call blocks the hub."""
         return self.watch is not None and self._reactor.green and not self._reactor.is_here
 
@@ -103,7 +103,7 @@ class Scheduler:
         if following is not None:
             self._start(following)
         elif self.closing:
-            self._job_ended.nudge()
+            self._job_ended.wake()
 
     def park(self, job: Job) -> str:
         """Note that a running job waits for a client's retry, and return a ticket for it."""
@@ -131,7 +131,7 @@ class Scheduler:
         for job in list(self._tasks):
             job.task.wake()
         while self.running and (left := deadline() - monotonic()) > 0:
-            self._job_ended.nap(min(left, 0.1), lambda: not self.running)
+            self._job_ended.wait_once(min(left, 0.1), lambda: not self.running)
 
     def _is_full(self) -> bool:
         counted = len(self.running) - len(self._extra) - len(self._tasks)
@@ -152,7 +152,7 @@ class Scheduler:
                 watch.active = True
                 if watch.asleep:
                     watch.wake()
-            if not eventloops.is_mended and "asyncio.events" in sys.modules:
+            if not eventloops.is_patched and "asyncio.events" in sys.modules:
                 # Its import went unseen, as in a frozen program or one with `threading` unpatched.
                 eventloops.start_swapping()
             runner = greenlet(job.run)

@@ -11,7 +11,7 @@ from mcpgreen.protocol.messages import META_SERVER_INFO
 from mcpgreen.protocol.revisions import Versions
 from mcpgreen.runtime.databases.ledger import run_with_ledger, watch_databases
 from mcpgreen.runtime.diagnostics import REFERENCE, report, report_exception
-from mcpgreen.runtime.patching.mend import mend
+from mcpgreen.runtime.patching.apply import patch_for_threads
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.streams import make_redirections_local
@@ -91,7 +91,7 @@ class Service:
 
         With `needs_a_secret`, the processes that share a store agree on one there.
         """
-        mend()
+        patch_for_threads()
         make_redirections_local()
         watch_databases()
         self._context = contextvars.copy_context() if inherit_context else contextvars.Context()

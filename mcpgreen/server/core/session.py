@@ -173,7 +173,7 @@ class Session(Endpoint):
 
     def _start(self, call: Call, method: Method) -> None:
         service, request = self.service, call.request
-        if method.immediate and (not service.registry.chain or service.scheduler.is_relieved):
+        if method.immediate and (not service.registry.chain or service.scheduler.on_stall_thread):
             call.answer(method.handler(request.params, service.registry.make_context(call)))
             return
         if method.find_parked and request.peer.revision.stateless:  # noqa: SIM102

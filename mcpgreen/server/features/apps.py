@@ -13,7 +13,7 @@ from typing import Any, Callable, Literal, TypedDict
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.content import ResourceContents
-from mcpgreen.protocol.messages import as_list, object_at, present
+from mcpgreen.protocol.messages import as_list, drop_none, object_at
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.server.context import current_context
 
@@ -56,9 +56,9 @@ def tool_meta(
 ) -> Json:
     """Return a tool's `_meta`, with the page that shows it and who may call it."""
     seen_by = None if visibility is None else _chosen("visibility", visibility, ("model", "app"))
-    ui = present(resourceUri=None if app is None else _checked_uri(app), visibility=seen_by)
+    ui = drop_none(resourceUri=None if app is None else _checked_uri(app), visibility=seen_by)
     # Hosts from before the extension was final read the flat key.
-    return {**_with_ui(meta, ui), **present(**{"ui/resourceUri": app})}
+    return {**_with_ui(meta, ui), **drop_none(**{"ui/resourceUri": app})}
 
 
 def page_options(uri: str, options: Mapping[str, Any]) -> Json:
@@ -68,7 +68,7 @@ def page_options(uri: str, options: Mapping[str, Any]) -> Json:
     csp = {key: as_list(rest.pop(name)) for name, key in _DOMAIN_LISTS.items() if name in rest}
     known = ("camera", "microphone", "geolocation", "clipboardWrite")
     permissions = _chosen("permissions", rest.pop("permissions", ()), known)
-    ui = present(
+    ui = drop_none(
         csp=csp or None,
         permissions={name: {} for name in permissions} or None,
         domain=rest.pop("domain", None),

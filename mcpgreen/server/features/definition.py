@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 from mcpgreen.runtime import fork
-from mcpgreen.runtime.patching.mend import mend
+from mcpgreen.runtime.patching.apply import patch_for_threads
 from mcpgreen.schema.arguments.signature import Signature
 from mcpgreen.schema.callables import name_of
 from mcpgreen.schema.results.plain import to_plain
@@ -54,7 +54,7 @@ class Definition(Entry):
         self.meta = checked_object("meta", meta)
         self.thread = thread
         if thread:
-            mend(find_old_objects=True)
+            patch_for_threads(find_old_objects=True)
         self.replay = replay
         self.access = Access.of(scopes, allow)
         self._description = checked_text("description", description)
@@ -70,7 +70,7 @@ class Definition(Entry):
     @cached_property
     def listing(self) -> Json:  # type: ignore[override]
         """Its JSON in a list. Made late, since reading a docstring may load the parser."""
-        return present(
+        return drop_none(
             name=self.name,
             title=self.title,
             description=self.description,

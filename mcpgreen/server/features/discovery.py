@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.downgrade import fit_implementation
-from mcpgreen.protocol.messages import META_SERVER_INFO, present
+from mcpgreen.protocol.messages import META_SERVER_INFO, drop_none
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.methods import Method
@@ -36,7 +36,7 @@ def cache_hints(ctx: Context, ttl: float | None = None, private: bool = False) -
 
 
 def _initialize(params: Json, ctx: Context) -> Json:
-    return present(
+    return drop_none(
         protocolVersion=ctx.protocol_version,
         capabilities=_capabilities(ctx),
         serverInfo=_server_info(ctx),
@@ -45,7 +45,7 @@ def _initialize(params: Json, ctx: Context) -> Json:
 
 
 def _discover(params: Json, ctx: Context) -> Json:
-    return present(
+    return drop_none(
         supportedVersions=list(ctx.call.service.versions.all),
         capabilities=_capabilities(ctx),
         instructions=ctx.server.instructions,
@@ -70,7 +70,7 @@ def _capabilities(ctx: Context) -> Json:
 
 def _server_info(ctx: Context) -> Json:
     server = ctx.server
-    info = present(
+    info = drop_none(
         name=server.name,
         version=server.version,
         title=server.title,

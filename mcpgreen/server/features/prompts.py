@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.downgrade import fit_block
-from mcpgreen.protocol.messages import parameter, present
+from mcpgreen.protocol.messages import drop_none, parameter
 from mcpgreen.protocol.results import PromptResult
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.schema.results.plain import is_collection, items_of, to_plain
@@ -49,7 +49,9 @@ class Prompt(Definition):
         required = schema.get("required", ())
         return {
             "arguments": [
-                present(name=name, description=field.get("description"), required=name in required)
+                drop_none(
+                    name=name, description=field.get("description"), required=name in required
+                )
                 for name, field in schema["properties"].items()
             ]
         }
@@ -86,4 +88,4 @@ def _convert(value: Any, prompt: Entry, invocation: Invocation) -> Json:
         return to_plain(value)  # type: ignore[no-any-return]
     value = body_of(value)
     messages = list(map(message_json, items_of(value) if is_collection(value) else [value]))
-    return present(description=prompt.listing.get("description"), messages=messages)
+    return drop_none(description=prompt.listing.get("description"), messages=messages)

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote, urlsplit
 from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 from mcpgreen.server.auth.principal import (
     Account,
     Principal,
@@ -128,7 +128,7 @@ class Auth:
 
     def metadata(self, environ: Environ, path: str) -> Json:
         """Return the protected-resource metadata of the endpoint at `path`."""
-        return present(
+        return drop_none(
             resource=self.resource_url or _site(environ) + quote(path, encoding="latin-1"),
             authorization_servers=self._issuers,
             scopes_supported=self._scopes or None,
@@ -170,7 +170,7 @@ class Auth:
     def _headers(
         self, environ: Environ, error: str | None, scopes: Iterable[str]
     ) -> dict[str, str]:
-        fields = present(
+        fields = drop_none(
             error=error,
             scope=" ".join(dict.fromkeys([*self._scopes, *scopes])) or None,
             resource_metadata=self._pointer(environ) if self.has_metadata else None,

@@ -159,7 +159,7 @@ class ClientSocket:
         return watcher
 
     @contextlib.contextmanager
-    def impatient(self) -> Iterator[None]:
+    def with_write_timeout(self) -> Iterator[None]:
         """Within this, a write to a client that has stopped reading fails in time."""
         if self._socket is None or not self._timeout:
             yield

@@ -137,9 +137,9 @@ class Exchange(Route):
     def _wait(self, deadline: float) -> None:
         """Wait for news, a hang-up or the deadline."""
         while not self._news.is_set and self.is_open and (left := deadline - monotonic()) > 0:
-            watcher = self._socket.watch(self._news.nudge)
+            watcher = self._socket.watch(self._news.wake)
             try:
-                self._news.nap(min(left, _HANG_UP_POLL_SECONDS) if watcher is None else left)
+                self._news.wait_once(min(left, _HANG_UP_POLL_SECONDS) if watcher is None else left)
             finally:
                 if watcher is not None:
                     watcher.close()
@@ -148,7 +148,7 @@ class Exchange(Route):
 
     def _stream(self) -> Iterator[bytes]:
         try:
-            with self._socket.impatient():
+            with self._socket.with_write_timeout():
                 while True:
                     frames, is_last = self._take()
                     yield b"".join(map(sse.event, frames)) or sse.KEEP_ALIVE

@@ -9,7 +9,7 @@ from typing import Any, Callable, Generic, TypeVar
 
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import object_at, present
+from mcpgreen.protocol.messages import drop_none, object_at
 from mcpgreen.protocol.questions import ElicitAnswer, Root, RootList, SampleResult
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.schema.arguments.forms import Form
@@ -55,7 +55,7 @@ class Question(Generic[T]):
             given.elicitation_id = question.params["elicitationId"]
             return given
 
-        params = present(mode="url", message=str(message), url=url, elicitationId=elicitation_id)
+        params = drop_none(mode="url", message=str(message), url=url, elicitationId=elicitation_id)
         question = Question(ELICIT, params, read)
         return question
 
@@ -71,7 +71,7 @@ class Question(Generic[T]):
         metadata: Mapping[str, Any] | None = None,
     ) -> Question[SampleResult]:
         """A request to the client's model, as for `Context.sample`."""
-        params = present(
+        params = drop_none(
             messages=[
                 _turn(each) for each in (messages if is_collection(messages) else [messages])
             ],

@@ -13,7 +13,7 @@ from typing import Any
 from mcpgreen.errors import INVALID_PARAMS, Cancelled, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
-from mcpgreen.protocol.messages import parameter, present
+from mcpgreen.protocol.messages import drop_none, parameter
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
@@ -137,7 +137,7 @@ class Retries:
         ticket = scheduler.park(call)
         try:
             cluster = call.service.root.cluster
-            state = present(parked=ticket, node=cluster and cluster.node)
+            state = drop_none(parked=ticket, node=cluster and cluster.node)
             call.answer(self._input_required(call, missing, state))
             call.wait(self._retried, call.service.settings.elicitation_timeout or FOREVER)
         finally:

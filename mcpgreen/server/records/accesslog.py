@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from datetime import datetime, timezone
 
-from mcpgreen.protocol.messages import present, uri_to_show
+from mcpgreen.protocol.messages import drop_none, uri_to_show
 from mcpgreen.runtime.diagnostics import INFO, write_to_stderr
 from mcpgreen.runtime.loggers import log
 from mcpgreen.server.records.record import CallRecord
@@ -19,7 +19,7 @@ def log_access(record: CallRecord) -> None:
     """Give the line to the logger `mcpgreen.access`, and to stderr."""
     account, task_id = getattr(record.caller, "account", None), record.task_id
     name = None if record.name == task_id else record.name
-    fields = present(
+    fields = drop_none(
         time=datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
         method=record.method[:_LONGEST_NAME] or None,
         name=name and uri_to_show(name)[:_LONGEST_NAME],

@@ -6,7 +6,7 @@ from typing import Any
 
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.protocol.messages import object_at, present, required_in
+from mcpgreen.protocol.messages import drop_none, object_at, required_in
 
 # The most that a description may take on the wire, where each quote is escaped.
 _MOST_BYTES = 19_000
@@ -34,7 +34,7 @@ def describe(listing: Json, argument: str | None) -> str:
         schema, properties = {}, {argument: _argument(properties, argument)}
     for detail in _DETAILS:
         shown = {name: _shortened(field, *detail) for name, field in properties.items()}
-        described = present(
+        described = drop_none(
             name=listing["name"],
             description=str(listing.get("description") or "")[: max(detail[0] * 4, 800)] or None,
             annotations=listing.get("annotations"),

@@ -90,7 +90,7 @@ class _StdioServer:
         writer, at_least = self._writer, monotonic() + UNWIND_SECONDS
         writer.flush()
         while not writer.is_empty and monotonic() < max(self._watchdog.deadline, at_least):
-            writer.emptied.nap(0.1, lambda: writer.is_empty)
+            writer.emptied.wait_once(0.1, lambda: writer.is_empty)
 
     def _flush(self) -> None:
         self._writer.flush()

@@ -13,7 +13,7 @@ from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.auth.principal import hashed
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry
-from mcpgreen.server.store import Kept, StoreUnavailable
+from mcpgreen.server.store import ExpiringValue, StoreUnavailable
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.owner import owner_of
 from mcpgreen.server.tasks.runners import Runner
@@ -122,7 +122,7 @@ class StoredTask:
     def _change(self, change: Callable[[Json], Json]) -> None:
         ttl = self._service.settings.task_ttl
 
-        def changed(stored: Json | None) -> Kept | None:
+        def changed(stored: Json | None) -> ExpiringValue | None:
             if not stored or records.has_ended(stored):
                 return None
             return records.kept(change(stored), ttl)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Callable
 
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
-from mcpgreen.protocol.messages import parameter, present
+from mcpgreen.protocol.messages import drop_none, parameter
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import (
     CANCEL_TOOL,
@@ -62,7 +62,7 @@ class Tasks(Extension):
         if self.runners and call.request.method == "tools/call":
             # What is nested too deeply could not be stored either.
             with contextlib.suppress(TypeError, RecursionError):
-                sent = present(name=params.get("name"), arguments=params.get("arguments"))
+                sent = drop_none(name=params.get("name"), arguments=params.get("arguments"))
                 call.sent = decode(encode(sent))
 
     def adopt(self, ctx: Context) -> None:

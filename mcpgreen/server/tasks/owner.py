@@ -19,7 +19,7 @@ from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.store import Kept, MemoryStore, Store, StoreUnavailable
+from mcpgreen.server.store import ExpiringValue, MemoryStore, Store, StoreUnavailable
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.running import RunningTask
 
@@ -186,11 +186,11 @@ class TaskOwner:
                 continue
             try:
                 self.store.update(
-                    records.key_of(task_id), partial(_unless_ended, Kept(record, left))
+                    records.key_of(task_id), partial(_unless_ended, ExpiringValue(record, left))
                 )
             except StoreUnavailable:
                 return
 
 
-def _unless_ended(kept: Kept, stored: Json | None) -> Kept | None:
+def _unless_ended(kept: ExpiringValue, stored: Json | None) -> ExpiringValue | None:
     return None if stored and records.has_ended(stored) else kept

@@ -9,11 +9,11 @@ from typing import Any
 
 from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import present
+from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.tasks import ENDED, META_PROGRESS, META_TASK
 from mcpgreen.server.auth.principal import hashed
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.store import Kept
+from mcpgreen.server.store import ExpiringValue
 
 # How long a task that nobody writes to is kept, beyond `task_ttl`. Its owner writes each hour.
 _UNTOUCHED_SECONDS = 7 * 24 * 3600.0
@@ -39,7 +39,7 @@ def key_of(task_id: str) -> str:
 def new_record(call: Call, node: str) -> Json:
     """Describe a task that a call is about to become."""
     now = time.time()
-    return present(
+    return drop_none(
         status="working",
         tool=call.outermost_name,
         # An identity may be a token, as a REST framework `Token`'s is.
@@ -66,7 +66,7 @@ def ended(record: Json, status: str, **outcome: Any) -> Json:
 
 def failed(record: Json, message: str, code: int = INTERNAL_ERROR, data: Any = None) -> Json:
     """Return a task that has failed."""
-    error = present(code=code, message=message, data=data)
+    error = drop_none(code=code, message=message, data=data)
     return ended(record, "failed", error=error, statusMessage=message)
 
 
@@ -74,9 +74,9 @@ def with_progress(record: Json, done: Any, total: Any, message: str | None) -> J
     """Return a task that has reported progress."""
     numbers = None if done is None else f"{done:g}" if total is None else f"{done:g} of {total:g}"
     rest = {name: value for name, value in record.items() if name != "progress"}
-    progress = None if done is None else present(progress=done, total=total, message=message)
+    progress = None if done is None else drop_none(progress=done, total=total, message=message)
     words = message or numbers
-    return {**rest, **present(progress=progress, statusMessage=words), "updatedAt": time.time()}
+    return {**rest, **drop_none(progress=progress, statusMessage=words), "updatedAt": time.time()}
 
 
 def has_progress(record: Json, done: Any, total: Any, message: str | None) -> bool:
@@ -85,11 +85,11 @@ def has_progress(record: Json, done: Any, total: Any, message: str | None) -> bo
     return all(reported.get(name) == record.get(name) for name in ("progress", "statusMessage"))
 
 
-def kept(record: Json, ttl: float) -> Kept:
+def kept(record: Json, ttl: float) -> ExpiringValue:
     """Say how long to keep a task."""
     if has_ended(record):
-        return Kept(record, ttl)
-    return Kept(record, ttl + _UNTOUCHED_SECONDS, is_in_use=True)
+        return ExpiringValue(record, ttl)
+    return ExpiringValue(record, ttl + _UNTOUCHED_SECONDS, is_in_use=True)
 
 
 def open_questions(record: Json) -> Json:
@@ -103,7 +103,7 @@ def on_the_wire(task_id: str, record: Json, ttl: float) -> Json:
     questions, result = open_questions(record), record.get("result")
     age = (record["updatedAt"] if has_ended(record) else time.time()) - record["createdAt"]
     least, most = _POLL_SECONDS
-    return present(
+    return drop_none(
         taskId=task_id,
         status="input_required" if questions else record["status"],
         statusMessage=record.get("statusMessage"),
@@ -127,7 +127,7 @@ def still_running(task_id: str, record: Json, is_error: bool) -> Json:
         f'result, call wait_for_task with task_id "{task_id}". To stop it, call cancel_task.'
     )
     content = [{"type": "text", "text": text}]
-    return present(content=content, isError=is_error or None, _meta={META_TASK: task_id})
+    return drop_none(content=content, isError=is_error or None, _meta={META_TASK: task_id})
 
 
 def _timestamp(seconds: float) -> str:

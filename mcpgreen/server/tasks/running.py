@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json, decode
-from mcpgreen.protocol.messages import META_SERVER_INFO, object_at, present, value_at
+from mcpgreen.protocol.messages import META_SERVER_INFO, drop_none, object_at, value_at
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.rpc.route import Route
@@ -33,7 +33,7 @@ from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.shutdown import shutting_down
-from mcpgreen.server.store import Kept, StoreUnavailable
+from mcpgreen.server.store import ExpiringValue, StoreUnavailable
 from mcpgreen.server.tasks import records
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class RunningTask:
         with self.lock:
             self._follows_job = True
             if not call.takes_over_job and not records.has_ended(self.record):
-                self.record = {**self.record, **present(job=job, request=call.sent)}
+                self.record = {**self.record, **drop_none(job=job, request=call.sent)}
         if call.takes_over_job:
             self._service.scheduler.release(call, goes_on=True)
         if self.is_detached:
@@ -139,7 +139,7 @@ class RunningTask:
         if self._stored is not None:
             self._stored = None
             with contextlib.suppress(StoreUnavailable):
-                self._owner.store.put(records.key_of(self.id), Kept(self.record, 0))
+                self._owner.store.put(records.key_of(self.id), ExpiringValue(self.record, 0))
             self._owner.forget(self)
 
     def detach(self) -> None:
@@ -237,7 +237,7 @@ class RunningTask:
         try:
             self._owner.save_soon(self)
             while not is_over() and (left := deadline - monotonic()) > 0:
-                self._call.nap(self._answered, left, is_over)
+                self._call.wait_once(self._answered, left, is_over)
             if self._service.scheduler.closing and not self._answers.keys() >= asked.keys():
                 self._call.stop(shutting_down())
                 self._call.check()
@@ -253,13 +253,13 @@ class RunningTask:
         """Wait between two looks at the job. `wake` cuts that short."""
         self.is_up_to_date.set()
         scheduler = self._service.scheduler
-        self._call.nap(self._woken, seconds, lambda: scheduler.closing and self.is_detached)
+        self._call.wait_once(self._woken, seconds, lambda: scheduler.closing and self.is_detached)
         self._woken.clear()
 
     def wake(self) -> None:
         """Have a handler that waits for an answer or a job look again."""
         self._woken.set()
-        self._answered.nudge()
+        self._answered.wake()
 
     def end(self, frame: bytes | None) -> None:
         """Take the call's answer, or None if it was cancelled."""
@@ -293,7 +293,7 @@ class RunningTask:
         """Write the task, and act on what others have written: answers, or its end."""
         ttl = self._service.settings.task_ttl
 
-        def merged(stored: Json | None) -> Kept | None:
+        def merged(stored: Json | None) -> ExpiringValue | None:
             ours = self.record
             if stored is not None and records.has_ended(stored):
                 return None
@@ -310,7 +310,7 @@ class RunningTask:
             )
             if records.has_ended(stored):
                 self.record = stored
-        self._answered.nudge()
+        self._answered.wake()
         if records.has_ended(stored) or "node" not in stored:
             self._owner.forget(self)
             self.is_up_to_date.set()
@@ -322,7 +322,7 @@ class RunningTask:
     def _let_go(self) -> None:
         """Leave the job for whichever process is next asked about it. The caller holds `lock`."""
         if not records.has_ended(self.record):
-            self.record = present(**{**self.record, "node": None, "inputRequests": None})
+            self.record = drop_none(**{**self.record, "node": None, "inputRequests": None})
 
     def _set_questions(self, questions: Json) -> None:
         if not records.has_ended(self.record):

@@ -112,8 +112,10 @@ class WorkerCall(Call):
         if held is not None:
             self.channel.send(held, self)
 
-    def nap(self, event: Event, timeout: float, unless: Callable[[], Any] | None = None) -> None:
-        super().nap(event, min(timeout, _LONGEST_NAP), unless)
+    def wait_once(
+        self, event: Event, timeout: float, unless: Callable[[], Any] | None = None
+    ) -> None:
+        super().wait_once(event, min(timeout, _LONGEST_NAP), unless)
 
     def sleep(self, seconds: float) -> float:
         """Sleep until cancelled, and return how much of `seconds` is left."""

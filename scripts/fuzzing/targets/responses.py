@@ -24,7 +24,7 @@ from mcpgreen.client.transports.child import _OutputSplitter
 from mcpgreen.net import proxies
 from mcpgreen.protocol.lines import OVERSIZE, LineSplitter
 from mcpgreen.protocol.sse import EventParser
-from mcpgreen.protocol.text import harmless
+from mcpgreen.protocol.text import replace_control_chars
 
 HOST, TOKEN = "server.test", b"hunter2-hunter2"
 STREAMS = [
@@ -179,7 +179,9 @@ def conversation(data: bytes) -> None:
     try:
         client.call_tool("t")
     except (ConnectionFailed, RpcError) as error:
-        assert TOKEN.decode() not in str(error) and harmless(str(error)) == str(error), error
+        assert TOKEN.decode() not in str(error) and replace_control_chars(str(error)) == str(
+            error
+        ), error
     except MCPError:
         pass
     finally:

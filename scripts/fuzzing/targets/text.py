@@ -6,7 +6,7 @@ import re
 
 from mcpgreen import Context
 from mcpgreen.protocol.headers import check_mirror, encode_value
-from mcpgreen.protocol.text import harmless, without_colour
+from mcpgreen.protocol.text import replace_control_chars, without_colour
 from mcpgreen.protocol.uris import MAX_URI_LENGTH, normal_form
 from mcpgreen.protocol.uritemplate import UriTemplate
 from mcpgreen.schema.arguments.docstrings import type_from_words
@@ -67,7 +67,7 @@ def header(data: bytes) -> None:
     sent = encode_value(text)
     assert sent.isascii() and sent.replace("\t", "").isprintable()
     check_mirror("Name", sent, text)
-    assert not re.search("[\x00\x1b\r\x9b]", harmless(without_colour(text_of(data))))
+    assert not re.search("[\x00\x1b\r\x9b]", replace_control_chars(without_colour(text_of(data))))
 
 
 def docstring(data: bytes) -> None:

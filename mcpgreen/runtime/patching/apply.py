@@ -2,7 +2,7 @@
 
 `mcpgreen-serve` calls `patch` before it imports anything of the user's. A process that someone else
 patched, such as a gunicorn worker, is mended when it first needs to be. Some objects made before
-then keep gevent's behaviour, so `mend` can also look for those.
+then keep gevent's behaviour, so `patch_for_threads` can also look for those.
 
 Call these on the main thread. On any other, only locks are mended.
 """
@@ -35,11 +35,11 @@ def patch() -> None:
     if not monkey.is_module_patched("threading"):
         monkey.patch_all()
         _has_old_objects = False
-    mend(find_old_objects=True)
+    patch_for_threads(find_old_objects=True)
     make_sleep_a_safe_point()
 
 
-def mend(find_old_objects: bool = False) -> None:
+def patch_for_threads(find_old_objects: bool = False) -> None:
     """Mend the process if it is patched.
 
     With `find_old_objects`, also mend what was made before, so that threads can share it.
@@ -59,30 +59,30 @@ def mend(find_old_objects: bool = False) -> None:
         threads,
     )
 
-    locks.mend_patched_locks()
+    locks.make_locks_thread_safe()
     if not _is_mended and native.is_main_thread():
         _is_mended = True
         _restore_queues_and_events()
         internals.renew_executor_lock()
-        sockets.mend()
-        threads.mend()
-        children.mend()
-        alarms.mend()
-        multiprocess.mend()
-        eventloops.mend()
-        polling.mend()
+        sockets.patch()
+        threads.patch()
+        children.patch()
+        alarms.patch()
+        multiprocess.patch()
+        eventloops.patch()
+        polling.patch()
     if find_old_objects and _has_old_objects:
         _has_old_objects = False
         _mend_old_objects()
 
 
-def mend_in_a_rerun_script() -> None:
+def patch_in_rerun_script() -> None:
     """Mend a child of `multiprocessing` that is importing the main script, which may patch.
 
     The fork server, the default from Python 3.14, does so, and cannot work with gevent alone.
     """
     if sys.modules.get("__mp_main__") not in (None, sys.modules.get("__main__")):
-        mend()
+        patch_for_threads()
 
 
 def _restore_queues_and_events() -> None:

@@ -12,20 +12,20 @@ from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.waiting import Event
 
 # Whether the running code was started by a timer or the like, and by no caller.
-is_unasked: ContextVar[bool] = ContextVar("mcpgreen.is_unasked", default=False)
+in_background_work: ContextVar[bool] = ContextVar("mcpgreen.in_background_work", default=False)
 
 
 @contextlib.contextmanager
-def unasked() -> Iterator[None]:
-    """Mark a block, or a function, as work that no caller asked for: see `is_unasked`."""
-    before = is_unasked.set(True)
+def background_work() -> Iterator[None]:
+    """Mark a block, or a function, as work that no caller asked for: see `in_background_work`."""
+    before = in_background_work.set(True)
     try:
         yield
     finally:
-        is_unasked.reset(before)
+        in_background_work.reset(before)
 
 
-class Errands:
+class CallerJobs:
     """Jobs for the one thread that is waiting for `event`. Any thread may add one."""
 
     def __init__(self, event: Event) -> None:
@@ -35,7 +35,7 @@ class Errands:
     def add(self, job: Callable[[], None]) -> bool:
         """Queue `job` for the waiting thread, and return True without waiting for it."""
         self._jobs.append(job)
-        self._event.nudge()
+        self._event.wake()
         return True
 
     def wait(self, time_left: Callable[[], float]) -> bool:
@@ -47,7 +47,7 @@ class Errands:
             if jobs:
                 jobs.popleft()()
             elif scope is None:
-                event.nap(left, jobs.__len__)
+                event.wait_once(left, jobs.__len__)
             else:
-                scope.nap(event, left, jobs.__len__)
+                scope.wait_once(event, left, jobs.__len__)
         return event.is_set
