@@ -21,7 +21,7 @@ MAX_FILES_IN_A_CIRCLE = 3
 CIRCLE_EXCEPTION = ("mcpgreen.server.context", "Server")
 
 # These folders use the rest of the package as a third party would: by public names, and by SEAMS.
-ADD_ONS = ("mcpgreen.contrib", "mcpgreen.extensions", "mcpgreen.sources")
+ADD_ONS = ("mcpgreen.contrib", "mcpgreen.expose", "mcpgreen.mounts")
 # Each is a whole module, or one name in a module.
 SEAMS = {
     "mcpgreen.client.core.forwarding",
@@ -40,7 +40,12 @@ SEAMS = {
     "mcpgreen.server.auth.verifiers.Verifier",
     "mcpgreen.server.patterns.Patterns",
     "mcpgreen.server.auth.principal",
+    # What mounting a Server builds on.
+    "mcpgreen.server.auth.access.combined",
+    "mcpgreen.server.core.registry.Registry",
+    "mcpgreen.server.features.resources.Resources",
     # For reading what an application gives.
+    "mcpgreen.schema.callables",
     "mcpgreen.schema.hints.read_signature",
     "mcpgreen.schema.validation.patterns.searcher",
     "mcpgreen.schema.results.plain.Unencodable",
@@ -187,7 +192,7 @@ def _reachable(start: str, graph: dict[str, set[str]]) -> set[str]:
 
 
 def check_add_ons(modules: Modules) -> Iterator[str]:
-    """contrib/, extensions/ and sources/ import only public names and the seams."""
+    """contrib/, expose/ and mounts/ import only public names and the seams."""
     public = _public_names(modules[PACKAGE])
     allowed = SEAMS.union(public.values())
     for module in modules.values():

@@ -9,13 +9,13 @@ import pytest
 from tests.support import ROOT, need, run, write
 
 FOLDERS = (
-    "cli contrib serving sources extensions client server transports rpc runtime schema protocol "
-    "server/stdio server/http server/features server/processes server/questions server/core "
-    "oauth stores server/tasks"
+    "cli contrib workers expose mounts client server net rpc runtime schema protocol "
+    "schema/arguments schema/results schema/validation "
+    "server/stdio server/http server/tasks server/features server/questions server/core"
 )
 FOR_TYPES = "if TYPE_CHECKING:\n    "
-SERVER = "from mcpgreen.serving.server import Server"
-CONTEXT = "server/features/context"
+SERVER = "from mcpgreen.app import Server"
+CONTEXT = "server/context"
 SOUND = {
     **{f"{folder}/__init__": "" for folder in FOLDERS.split()},
     "__init__": f"{FOR_TYPES}{SERVER}, Unlisted\n__all__ = ['Server']",
@@ -24,7 +24,9 @@ SOUND = {
     "protocol/messages": "",
     "runtime/fork": "import os\nos.register_at_fork(after_in_child=print)",
     CONTEXT: FOR_TYPES + SERVER,
-    "serving/server": "import mcpgreen.server.features.context, mcpgreen.server.http",
+    "server/features/tools": "import mcpgreen.workers.remote",
+    "workers/remote": "",
+    "app": "import mcpgreen.server.context, mcpgreen.server.http",
 }
 
 
@@ -109,7 +111,7 @@ def test_a_circle_may_pass_through_an_init_file(faults):
         {CONTEXT: SERVER},
         {CONTEXT: f"{FOR_TYPES}pass\nelse:\n    {SERVER}"},
         {CONTEXT: f"{FOR_TYPES}{SERVER}, Unlisted"},
-        {CONTEXT: "from . import tools", "server/features/tools": FOR_TYPES + SERVER},
+        {CONTEXT: "from .features import tools", "server/features/tools": FOR_TYPES + SERVER},
     ],
 )
 def test_only_the_annotation_of_ctx_server_is_excused(faults, files):
@@ -122,21 +124,21 @@ def test_add_ons_may_use_public_names_seams_and_their_own_folder(faults):
         from mcpgreen.errors import Anything
         from mcpgreen.protocol import messages
         from mcpgreen.protocol.codec import Json
-        from mcpgreen.sources.b import helper
+        from mcpgreen.expose.b import helper
     """
-    assert not faults({"sources/a": source, "sources/b": ""})
+    assert not faults({"expose/a": source, "expose/b": ""})
 
 
 @pytest.mark.parametrize(
     ("name", "source"),
     [
-        ("contrib/a", "from mcpgreen.serving.server import Unlisted"),
-        ("contrib/a", "from mcpgreen.serving import server"),
-        ("contrib/a", "from mcpgreen.server.features.context import Server"),
+        ("contrib/a", "from mcpgreen.app import Unlisted"),
+        ("contrib/a", "from mcpgreen import app"),
+        ("contrib/a", "from mcpgreen.server.context import Server"),
         ("contrib/a", "from mcpgreen import Server"),
-        ("contrib/a", "from mcpgreen.sources import helper"),
-        ("sources/deep/a", "from ...protocol.codec import Json, encode"),
-        ("extensions/a", f"{FOR_TYPES}import mcpgreen.protocol.codec"),
+        ("contrib/a", "from mcpgreen.expose import helper"),
+        ("expose/deep/a", "from ...protocol.codec import Json, encode"),
+        ("mounts/a", f"{FOR_TYPES}import mcpgreen.protocol.codec"),
     ],
 )
 def test_add_ons_may_use_nothing_else(faults, name, source):
@@ -187,10 +189,10 @@ def test_the_layers_excuse_the_annotation_of_ctx_server(linter):
 @pytest.mark.parametrize(
     ("importer", "imported"),
     [
-        ("serving", "contrib"),
-        ("sources", "serving"),
-        ("sources", "extensions"),
-        ("server", "sources"),
+        ("workers", "contrib"),
+        ("expose", "app"),
+        ("expose", "mounts"),
+        ("server", "expose"),
         ("client", "server"),
         ("server/stdio", "server.http"),
         ("server/features", "server.stdio"),
