@@ -20,8 +20,8 @@ from typing import Any
 
 from mcpgreen import Client, ElicitAnswer, MCPError, RequestCancelled, RequestTimeout, RpcError
 from mcpgreen.errors import INTERNAL_ERROR, INVALID_PARAMS
-from tests.celery_tasks.workers import HERE, Worker, environment
 from tests.support import SERVE, STATELESS
+from tests.support.celery import CELERY_SHOP, Worker, environment
 from tests.support.proxies import free_port, round_robin
 from tests.support.redis import Redis
 from tests.support.web import Site
@@ -73,7 +73,7 @@ class Fleet:
 
     def _start_site(self, port: int) -> None:
         flags = ["--store", self._redis.url, "--http", port, "--job-silence", SILENCE_SECONDS]
-        self._sites[port] = Site(*SERVE, HERE / "soaked.py", *flags, **self._env)
+        self._sites[port] = Site(*SERVE, CELERY_SHOP / "soaked.py", *flags, **self._env)
 
     def _stop_site(self, port: int) -> None:
         with self._sites.pop(port) as site:

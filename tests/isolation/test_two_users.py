@@ -13,8 +13,8 @@ from typing import NamedTuple
 import pytest
 
 from mcpgreen import Client, ElicitAnswer
-from tests.celery_tasks.workers import Worker, environment
 from tests.support import ERAS, PATIENCE, eventually, run
+from tests.support.celery import Worker, environment
 from tests.support.postgres import postgres  # noqa: F401
 from tests.support.proxies import relay
 from tests.support.redis import Redis
