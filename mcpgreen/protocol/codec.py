@@ -1,4 +1,8 @@
-"""JSON to bytes and back. orjson does the work; what it cannot do exactly takes a slower path."""
+"""Converts JSON to bytes and back, for the whole package.
+
+orjson does the work, and what it cannot do exactly takes a slower path. However deeply a value is
+nested, `decode` raises only ValueError and `encode` only TypeError, never RecursionError.
+"""
 
 from __future__ import annotations
 
@@ -22,56 +26,65 @@ def decode(frame: bytes, lenient: bool = False) -> Any:
             return orjson.loads(frame)
         except orjson.JSONDecodeError:
             pass
-    return _decode_exactly(frame, lenient)
+    return _decode_with_stdlib(frame, lenient)
 
 
 def encode(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
-    """Serialise plain data. NaN becomes null and a lone surrogate U+FFFD."""
+    """Serialise plain data, or raise TypeError. NaN becomes null and a lone surrogate U+FFFD."""
     try:
         return orjson.dumps(value, default)
     except orjson.JSONEncodeError:
-        return orjson.dumps(_mend(value), default)
+        try:
+            return orjson.dumps(_sanitize(value), default)
+        except RecursionError:
+            raise TypeError("The value contains itself, or is nested too deeply.") from None
 
 
 def encoded_size(value: Any) -> float:
     """Return the bytes that a peer's value takes: infinity if it is nested too deeply to encode."""
     try:
         return len(encode(value))
-    except (TypeError, RecursionError):
+    except TypeError:
         return math.inf
 
 
-def _decode_exactly(frame: bytes, lenient: bool) -> Any:
+def sanitize_text(text: str) -> str:
+    """Replace each lone surrogate with U+FFFD, so that the text can be encoded as UTF-8."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _decode_with_stdlib(frame: bytes, lenient: bool) -> Any:
     import json
 
     text = frame.decode("utf-8-sig", "replace" if lenient else "strict")
     try:
         if lenient:
             return json.loads(text)
-        return json.loads(text, parse_constant=_finite, parse_float=_finite)
+        return json.loads(text, parse_constant=_parse_finite, parse_float=_parse_finite)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
 
-def _finite(text: str) -> float:
+def _parse_finite(text: str) -> float:
     number = float(text)
     if not math.isfinite(number):
         raise ValueError("not a finite number")
     return number
 
 
-def _mend(value: Any) -> Any:
+def _sanitize(value: Any) -> Any:
+    """Copy `value`, rewriting what orjson refuses: lone surrogates, huge integers and lazy keys."""
     if isinstance(value, str):
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return sanitize_text(value)
     if type(value) is int and value.bit_length() > 63:
         return orjson.Fragment(str(value))
     if isinstance(value, dict):
-        members = {_mend(_as_key(key)): _mend(item) for key, item in value.items()}
+        members = {_sanitize(_as_key(key)): _sanitize(item) for key, item in value.items()}
         if len(members) < len(value):
             raise TypeError("Two keys of a dict differ only in lone surrogates.")
         return members
     if isinstance(value, (list, tuple)):
-        return [_mend(item) for item in value]
+        return [_sanitize(item) for item in value]
     return value
 
 

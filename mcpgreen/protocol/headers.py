@@ -66,8 +66,12 @@ def is_often_dropped(name: str) -> bool:
 
 def mirrors_in(schema: Json) -> Mirrors:
     """Find a tool's `x-mcp-header` marks. Raises ValueError for one that is not allowed."""
+    try:
+        marks = list(_marked(schema, ()))
+    except RecursionError:
+        raise ValueError("the schema is nested too deeply") from None
     mirrors: Mirrors = {}
-    for marked, path in _marked(schema, ()):
+    for marked, path in marks:
         name = marked[_MARK]
         if not isinstance(name, str) or not _TOKEN.fullmatch(name):
             raise ValueError(f"{_MARK} {name!r:.40} is not a header name")

@@ -63,6 +63,16 @@ def drop_none(**fields: Any) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
+def as_object(value: Any) -> Json | None:
+    """Return a peer's value if it is an object, and otherwise None.
+
+    An empty array counts as an empty object, since PHP writes both as `[]`.
+    """
+    if type(value) is dict:
+        return value
+    return {} if value == [] else None
+
+
 def object_at(parent: Json, key: str) -> Json:
     """Return `parent[key]` if it is an object, and otherwise an empty one."""
     value = parent.get(key)
@@ -110,8 +120,7 @@ def parameter(params: Json, name: str, kind: type, default: Any = None) -> Any:
         return value
     if value is None and default is not None:
         return default
-    if kind is dict and value == []:
-        # PHP writes an empty object so.
+    if kind is dict and as_object(value) is not None:
         return {}
     raise RpcError(INVALID_PARAMS, f"Invalid params: {name} must be {KIND_NAMES[kind]}.")
 
@@ -161,6 +170,7 @@ def request_fault(message: Json) -> str | None:
         return '"method" must be a string'
     if type(message.get("id", 0)) not in (int, str):
         return '"id" must be a string or an integer'
-    if "params" in message and type(message["params"]) is not dict and message["params"] != []:
+    params = message.get("params", {})
+    if type(params) is not dict and as_object(params) is None:
         return '"params" must be an object'
     return None

@@ -1,0 +1,39 @@
+"""What the rest of the package relies on the codec to settle."""
+
+import pytest
+
+from mcpgreen.protocol.codec import decode, encode, sanitize_text
+from mcpgreen.protocol.headers import mirrors_in
+from mcpgreen.protocol.messages import as_object
+
+
+def nested(depth):
+    value = []
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize("depth", [300, 5000])
+def test_encoding_what_is_too_deep_is_a_type_error(depth):
+    with pytest.raises(TypeError):
+        encode(nested(depth))
+
+
+def test_decoding_what_is_too_deep_is_a_value_error():
+    with pytest.raises(ValueError, match="nested too deeply"):
+        decode(b"[" * 1_000_000)
+
+
+def test_a_schema_too_deep_to_search_for_headers_is_a_value_error():
+    with pytest.raises(ValueError, match="nested too deeply"):
+        mirrors_in({"anyOf": nested(5000)})
+
+
+def test_only_lone_surrogates_are_replaced():
+    assert sanitize_text("\ufeffa\ud800\U0001f600") == "\ufeffa\ufffd\U0001f600"
+
+
+def test_only_an_empty_array_stands_for_an_object():
+    given = [{"a": 1}, [], [{}], None, "", 0]
+    assert list(map(as_object, given)) == [{"a": 1}, {}, None, None, None, None]
