@@ -7,9 +7,10 @@ import re
 from typing import Any
 
 from mcpgreen.protocol.codec import Json, decode
+from mcpgreen.schema.references import resolve_reference
 from mcpgreen.schema.validation.memo import shared_memo
 from mcpgreen.schema.validation.quick import PYTHON_TYPES, type_names
-from mcpgreen.schema.validation.validator import Validator, subschemas
+from mcpgreen.schema.validation.validator import Validator
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 
@@ -74,33 +75,11 @@ def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Jso
     seen.add(id(schema))
     root = schema if "$id" in schema else root
     if isinstance(schema.get("$ref"), str):
-        return _branches(_follow(schema["$ref"], root), root, seen)
+        return _branches(resolve_reference(root, schema["$ref"]), root, seen)
     options = schema.get("anyOf") or schema.get("oneOf")
     if not options:
         return [schema]
     return [branch for option in options for branch in _branches(option, root, seen)]
-
-
-def _follow(reference: str, root: Json) -> Any:
-    """Return the part of `root` that a `$ref` names by pointer, `$id` or `$anchor`, or None."""
-    from urllib.parse import unquote, urljoin
-
-    address, _, fragment = reference.partition("#")
-    node: Any = root
-    if address:
-        base = str(root.get("$id", ""))
-        by_id = {urljoin(base, str(s["$id"])): s for s in subschemas(root) if "$id" in s}
-        node = by_id.get(urljoin(base, address))
-    if fragment and not fragment.startswith("/"):
-        named = [each for each in subschemas(node) if each.get("$anchor") == fragment]
-        return named[0] if len(named) == 1 else None
-    for step in unquote(fragment).split("/")[1:]:
-        if isinstance(node, list):
-            node = {str(index): item for index, item in enumerate(node)}
-        if not isinstance(node, dict):
-            return None
-        node = node.get(step.replace("~1", "/").replace("~0", "~"))
-    return node
 
 
 def _mend_type(value: Any, allowed: set[str]) -> Any:
