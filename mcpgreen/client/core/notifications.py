@@ -16,7 +16,7 @@ from mcpgreen.protocol.messages import LIST_KINDS, LOG_LEVELS, as_text
 from mcpgreen.protocol.questions import LogMessage, Notice
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime.loglimit import LogLimit
-from mcpgreen.runtime.serial import Serial
+from mcpgreen.runtime.serialqueue import SerialQueue
 from mcpgreen.runtime.table import BoundedTable
 
 logger = logging.getLogger("mcpgreen")
@@ -45,7 +45,7 @@ class Notifications:
         self._cache = cache
         self._dropped = 0
         self._visits: BoundedTable[str, bool] = BoundedTable(_MAX_VISITS, _MAX_VISITS * 256)
-        self._queue = Serial(connection.reactor, _MAX_WAITING, self._report)
+        self._queue = SerialQueue(connection.reactor.offload, self._run, self._report, _MAX_WAITING)
 
     def take(self, method: str, params: Json, is_taken: bool) -> None:
         """Act on a notification, which the session may have taken already. Safe on the reader."""
@@ -87,22 +87,22 @@ class Notifications:
 
     def catch_up(self) -> None:
         """Wait briefly for what has been taken so far to be delivered."""
-        self._queue.catch_up(_CATCH_UP_SECONDS)
+        self._queue.flush(_CATCH_UP_SECONDS)
 
     def later(self, job: Callable[[], Any]) -> None:
         """Queue a job behind the notifications taken so far."""
-
-        def run() -> None:
-            callback_source.set(self)
-            dropped, self._dropped = self._dropped, 0
-            if dropped:
-                text = "Dropped %d notifications from %r: too many."
-                self._options.warnings.log(logging.WARNING, text, dropped, self._name)
-            job()
-
         self.count += 1
-        if not self._queue.put(run):
+        if not self._queue.put(job):
             self._dropped += 1
+
+    def _run(self, jobs: list[Callable[[], Any]]) -> None:
+        callback_source.set(self)
+        dropped, self._dropped = self._dropped, 0
+        if dropped:
+            text = "Dropped %d notifications from %r: too many."
+            self._options.warnings.log(logging.WARNING, text, dropped, self._name)
+        for job in jobs:
+            job()
 
     def _log_later(self, level: int, text: str, limit: LogLimit) -> None:
         # Counted now, so that a flood does not crowd notifications out of the queue.

@@ -10,7 +10,7 @@ from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.runtime.serial import Serial
+from mcpgreen.runtime.serialqueue import SerialQueue
 
 logger = logging.getLogger("mcpgreen")
 
@@ -42,7 +42,9 @@ class CustomConnection(Connection):
     def __init__(self, name: str, reactor: Reactor, transport: Transport) -> None:
         super().__init__(name, reactor)
         self._transport = transport
-        self._writes = Serial(reactor, _MAX_UNWRITTEN_FRAMES, self._on_error)
+        self._writes = SerialQueue(
+            reactor.offload, self._write, self._on_error, _MAX_UNWRITTEN_FRAMES
+        )
         fork.release_in_child(self)
 
     def after_fork(self) -> None:
@@ -60,8 +62,12 @@ class CustomConnection(Connection):
         self.reactor.offload(self._own_work(self._read))
 
     def send(self, frame: bytes) -> None:
-        if not (self._closing.is_set or self._writes.put(lambda: self._transport.write(frame))):
+        if not (self._closing.is_set or self._writes.put(frame)):
             self._lose(self.failure("has stopped reading"))
+
+    def _write(self, frames: list[bytes]) -> None:
+        for frame in frames:
+            self._transport.write(frame)
 
     def _read(self) -> None:
         limit = self._receiver.max_frame_bytes
@@ -82,7 +88,7 @@ class CustomConnection(Connection):
             self.close()
 
     def _close_transport(self) -> None:
-        self._writes.catch_up(_LAST_WRITES_SECONDS)
+        self._writes.flush(_LAST_WRITES_SECONDS)
         try:
             self._transport.close()
         except Exception:
