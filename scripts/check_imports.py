@@ -52,7 +52,9 @@ SEAMS = {
     "mcpgreen.schema.results.plain.to_plain",
     "mcpgreen.schema.results.responses",
     # For reaching one over HTTP.
-    "mcpgreen.net.proxies",
+    "mcpgreen.net.pool",
+    "mcpgreen.net.responses",
+    "mcpgreen.net.target.HttpTarget",
     # What the frameworks' glue builds on.
     "mcpgreen.server.core.frameworks.as_json",
     "mcpgreen.server.core.frameworks.expect_commits",

@@ -1,4 +1,7 @@
-"""The Auth seam: what gives a request its token, and is shown each 401 or 403."""
+"""The `Auth` interface: what gives a request its token, and is shown each 401 or 403.
+
+`HttpPool` calls it. A fixed token and a user's function are here; OAuth is in `client/auth/`.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +10,19 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from time import monotonic
-from typing import Any, Callable, NamedTuple, Union
+from typing import TYPE_CHECKING, Callable, NamedTuple, Union
 
 from mcpgreen.errors import MCPError
+
+if TYPE_CHECKING:
+    from mcpgreen.net.target import HttpTarget
 
 # Past this, the time that getting a token takes does count towards a timeout.
 _LONGEST_PAUSE = 900.0
 _SHORTEST_PAUSE = 0.05
 _PAUSES_REMEMBERED = 64
 # A scheme, or a parameter with its value in quotes or bare.
-_ITEM = re.compile(r'([^\s,="]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
+_CHALLENGE_ITEM = re.compile(r'([^\s,="]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 
 
 class Challenge(NamedTuple):
@@ -28,8 +34,9 @@ class Challenge(NamedTuple):
     @classmethod
     def read(cls, status: int, header: str) -> Challenge:
         """Read a WWW-Authenticate header, which may hold other schemes too."""
-        scheme, parameters = "bearer", dict[str, str]()
-        for item in _ITEM.finditer(header[:8192]):
+        scheme = "bearer"
+        parameters: dict[str, str] = {}
+        for item in _CHALLENGE_ITEM.finditer(header[:8192]):
             name, quoted, bare = item.groups()
             if quoted is None and bare is None:
                 scheme = name.lower()
@@ -50,15 +57,16 @@ class Challenge(NamedTuple):
 
 
 class Renewal(NamedTuple):
-    """A request for a token."""
+    """What `Auth.renew` is told of the request that needs a token."""
 
-    # The HttpTarget that the token is for.
-    target: Any
+    # The server that the token is for.
+    target: HttpTarget
     # The token in use, and the server's refusal of it. There is no refusal if it is only due.
     stale: str | None
     challenge: Challenge | None
     # False for work in the background, which must never prompt a person.
     may_prompt: bool
+    # By `time.monotonic`.
     asked_at: float
     # False once the request has been given up.
     is_wanted: Callable[[], bool]
@@ -67,7 +75,7 @@ class Renewal(NamedTuple):
 class Auth:
     """A fixed token, or none. Any thread may call any method, and only `renew` may wait."""
 
-    # Whether `renew` should run in whoever waits for the request, if anybody does.
+    # Whether `renew` should run in the thread that waits for the request, if there is one.
     runs_in_caller = False
     # Whether a refused request is made again even if `renew` gives the same token.
     repeats_with_any = False
@@ -76,9 +84,6 @@ class Auth:
 
     def __init__(self, token: str | None = None) -> None:
         self.first_token = token
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__}>"
 
     def is_due(self, token: str | None) -> bool:
         """Whether to renew a token before sending it."""
@@ -101,7 +106,7 @@ AuthSource = Union[str, Callable[[], "str | None"], Auth, None]
 
 
 class FunctionAuth(Auth):
-    """The user's function, which is asked at first and after each 401."""
+    """Tokens from a user's function, which is called at first and after each 401."""
 
     repeats_with_any = renews_to_leave = True
 
@@ -127,7 +132,7 @@ class FunctionAuth(Auth):
 
 
 def as_auth(given: AuthSource) -> Auth:
-    """Make an Auth of what `auth=` was given."""
+    """Make an Auth of what `auth=` was given. Raises TypeError."""
     if isinstance(given, Auth):
         return given
     if isinstance(given, type) or (given and not (isinstance(given, str) or callable(given))):
@@ -135,32 +140,41 @@ def as_auth(given: AuthSource) -> Auth:
     return FunctionAuth(given) if callable(given) else Auth(given or None)
 
 
+class _Pause:
+    """One period of getting a token. Until it is over, its `end` is the latest that is allowed."""
+
+    def __init__(self) -> None:
+        self.start = monotonic()
+        self.end = self.start + _LONGEST_PAUSE
+
+
 class Pauses:
     """The periods that a client has spent getting tokens, which its timeouts do not count."""
 
     def __init__(self) -> None:
-        # Each is a beginning and an end.
-        self._recent: deque[list[float]] = deque(maxlen=_PAUSES_REMEMBERED)
+        self._recent: deque[_Pause] = deque(maxlen=_PAUSES_REMEMBERED)
 
     @contextlib.contextmanager
     def pause(self) -> Iterator[None]:
-        """Record a `with` block as one such period."""
-        span = [monotonic(), monotonic() + _LONGEST_PAUSE]
-        self._recent.append(span)
+        """Record a `with` block as a pause."""
+        pause = _Pause()
+        self._recent.append(pause)
         try:
             yield
         finally:
-            span[1] = min(span[1], monotonic())
-            if span[1] - span[0] < _SHORTEST_PAUSE:
+            pause.end = min(pause.end, monotonic())
+            if pause.end - pause.start < _SHORTEST_PAUSE:
                 with contextlib.suppress(ValueError):
-                    self._recent.remove(span)
+                    self._recent.remove(pause)
 
     def time_left(self, since: float, seconds: float) -> float:
-        """Return how much remains of a timeout that began at `since`."""
-        now, paused, counted_to = monotonic(), 0.0, since
-        for began, ended in sorted(self._recent.copy()):
-            paused += max(min(ended, now) - max(began, counted_to), 0)
-            counted_to = max(counted_to, ended)
-        left = since + seconds + paused - now
+        """Return how much remains of a timeout of `seconds` that began at `since`."""
+        now = monotonic()
+        left = since + seconds - now
+        # Pauses may overlap, and no moment counts twice.
+        counted_to = since
+        for pause in sorted(self._recent.copy(), key=lambda each: each.start):
+            left += max(min(pause.end, now) - max(pause.start, counted_to), 0)
+            counted_to = max(counted_to, pause.end)
         # During a pause the time left does not shrink, so a tiny value would make callers spin.
         return max(left, _SHORTEST_PAUSE) if left > 0 and counted_to > now else left

@@ -1,8 +1,12 @@
-"""The cookies of one origin, such as those by which a balancer keeps a session on one server."""
+"""The cookies of one origin, such as those by which a balancer keeps a session on one server.
+
+The pool imports this only when a server sets a cookie, since `http.cookiejar` is slow to import.
+"""
 
 from __future__ import annotations
 
-from http.cookiejar import CookieJar
+from collections.abc import Mapping
+from http.cookiejar import Cookie, CookieJar
 from types import SimpleNamespace
 from typing import Any
 from urllib.request import Request
@@ -21,7 +25,7 @@ class Cookies:
         self._lock = native.allocate_lock()
 
     def values(self) -> list[str]:
-        """Return what must not be repeated in an error."""
+        """Return the cookies' values, which an error must not repeat."""
         with self._lock:
             return [cookie.value or "" for cookie in self._jar]
 
@@ -32,8 +36,9 @@ class Cookies:
             self._jar.add_cookie_header(request)
         return request.get_header("Cookie")
 
-    def take(self, url: str, headers: Any) -> None:
+    def store(self, url: str, headers: Mapping[str, str]) -> None:
         """Keep the cookies that a response sets. If they are too long, older ones go first."""
+        # CookieJar wants a response of urllib's, and reads only its headers.
         response: Any = SimpleNamespace(info=lambda: headers)
         with self._lock:
             older = set(self._jar)
@@ -46,5 +51,5 @@ class Cookies:
                 size -= _size(cookie)
 
 
-def _size(cookie: Any) -> int:
+def _size(cookie: Cookie) -> int:
     return len(f"{cookie.name}={cookie.value}; {cookie.path}")

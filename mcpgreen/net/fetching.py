@@ -1,7 +1,12 @@
-"""One request for a JSON document, bounded in size and time, to a URL that has been checked."""
+"""Fetches the JSON documents of OAuth, for the client's sign-in and the server's JWT verifier.
+
+Their URLs come from other servers, so each is checked first, and each request is bounded in size
+and time.
+"""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any, Callable, NamedTuple
 from urllib.parse import urljoin, urlsplit
@@ -42,11 +47,12 @@ class Answer(NamedTuple):
     document: Json
 
     def __repr__(self) -> str:
-        return f"<Answer {self.status}>"
+        # The document may hold tokens.
+        return f"<{type(self).__name__} {self.status}>"
 
     @property
     def challenge(self) -> Challenge:
-        """What it says about tokens."""
+        """The response's status, and its WWW-Authenticate header."""
         return Challenge.read(self.status, self.headers.get("WWW-Authenticate", ""))
 
 
@@ -63,19 +69,17 @@ class Fetcher:
         self.home = home
 
     def checked(self, url: Any, label: str) -> str:
-        """Return a URL that a server gave, if it is safe to use."""
-        try:
-            is_plain = isinstance(url, str) and url.isprintable() and "\\" not in url
-            scheme, host, _ = origin(url) if is_plain else ("", None, None)
-        except ValueError:
-            host = None
-        if not host or len(url) > _MAX_URL_LENGTH or "@" in urlsplit(url).netloc:
+        """Return a URL that a server gave, or raise if it is not safe to request.
+
+        `label` is what the error calls it.
+        """
+        if not _is_plain_url(url):
             raise failure(f"The {label} is missing, or is not a plain URL.")
-        if is_loopback(host) and scheme in ("http", "https") and self._is_home_on_loopback():
-            return str(url)
-        if scheme != "https":
+        wanted, home = origin(url), origin(self.home.url)
+        stays_on_loopback = is_loopback(wanted.host or "") and is_loopback(home.host or "")
+        if wanted.scheme not in (("http", "https") if stays_on_loopback else ("https",)):
             raise failure(f"The {label}, {shown(url)}, is refused: it must be HTTPS.")
-        if is_local(host) and origin(url) != origin(self.home.url):
+        if is_local(wanted.host or "") and not stays_on_loopback and wanted != home:
             raise failure(f"The {label}, {shown(url)}, is refused: it is a local address.")
         return str(url)
 
@@ -95,9 +99,6 @@ class Fetcher:
         """Post, following no redirect, since the body may hold secrets."""
         return self._request("POST", self.checked(url, label), headers, body)
 
-    def _is_home_on_loopback(self) -> bool:
-        return is_loopback(origin(self.home.url)[1] or "")
-
     def _request(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
     ) -> Answer:
@@ -107,19 +108,17 @@ class Fetcher:
         if origin(url) == origin(self.home.url):
             own = {k: v for k, v in self.home.headers.items() if k.lower() != "authorization"}
             target = self.home._replace(url=url, headers=own, auth=Auth())
-        pool, transfer = HttpPool(target._replace(connect_timeout=SECONDS)), Transfer()
-        pool.follows_redirects = False
+        pool = HttpPool(target._replace(connect_timeout=SECONDS), follows_redirects=False)
+        transfer = Transfer()
         fork.release_in_child(transfer)
 
         def exchange() -> tuple[Any, bytes]:
             sent = {"Accept": "application/json", **headers}
-            try:
-                with pool.request(transfer, method, url, sent, body, SECONDS) as response:
-                    return response, read_up_to(body_chunks(response), MAX_BYTES)
-            finally:
-                pool.close()
+            request = pool.request(transfer, method, url, sent, body, SECONDS)
+            with contextlib.closing(pool), request as response:
+                return response, read_up_to(body_chunks(response), MAX_BYTES)
 
-        # Beside the caller, so that a server which sends a byte at a time can be cut off. The wait
+        # In the background, so that a server which sends a byte at a time can be cut off. The wait
         # is no safe point: the answer to a refresh must not be lost.
         outcome = in_background(exchange)
         try:
@@ -134,12 +133,23 @@ class Fetcher:
         response, content = outcome.value
         if content is OVERSIZE:
             raise failure(f"{shown(url)} sent more than {MAX_BYTES} bytes.")
-        return Answer(response.status, response.headers, _object_in(content))
+        return Answer(response.status, response.headers, _json_object_in(content))
 
 
-def _object_in(content: bytes) -> Json:
+def _is_plain_url(url: Any) -> bool:
+    """Whether a value is a URL with a host, which no other parser could read differently."""
+    if not isinstance(url, str) or len(url) > _MAX_URL_LENGTH:
+        return False
     try:
-        document = decode(content, True)
+        has_only_a_host = origin(url).host is not None and "@" not in urlsplit(url).netloc
+    except ValueError:
+        return False
+    return has_only_a_host and url.isprintable() and "\\" not in url
+
+
+def _json_object_in(content: bytes) -> Json:
+    try:
+        document = decode(content, lenient=True)
     except ValueError:
         return {}
     return document if type(document) is dict else {}

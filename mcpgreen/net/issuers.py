@@ -10,10 +10,11 @@ from mcpgreen.protocol.codec import Json
 
 
 def metadata_of(issuer: Any, fetcher: Fetcher, needed: str = "token_endpoint") -> Json:
-    """Return the first of the issuer's documents that has `needed`, or raise."""
+    """Return the issuer's first document that has the key `needed`. Raises AuthorizationFailed."""
     parts = urlsplit(fetcher.checked(issuer, "authorization server"))
-    root, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
-    places = [
+    root = f"{parts.scheme}://{parts.netloc}"
+    path = parts.path.rstrip("/")
+    urls = [
         f"{root}/.well-known/oauth-authorization-server{path}",
         f"{root}/.well-known/openid-configuration{path}",
         f"{root}{path}/.well-known/openid-configuration",
@@ -21,10 +22,11 @@ def metadata_of(issuer: Any, fetcher: Fetcher, needed: str = "token_endpoint") -
         f"{root}{path}/.well-known/oauth-authorization-server",
     ]
     statuses = []
-    for place in dict.fromkeys(places):
-        answer = fetcher.get(place, "authorization server's metadata")
+    for url in dict.fromkeys(urls):
+        answer = fetcher.get(url, "authorization server's metadata")
         if answer.status == 200 and needed in answer.document:
-            if not is_same_issuer(named := answer.document.get("issuer"), issuer):
+            named = answer.document.get("issuer")
+            if not is_same_issuer(named, issuer):
                 raise failure(f"The metadata of {shown(issuer)} is for the issuer {named!r:.200}.")
             return answer.document
         statuses.append(answer.status)
@@ -40,6 +42,6 @@ def is_same_issuer(one: Any, other: str) -> bool:
 
 
 def strings_at(document: Json, name: str) -> list[str]:
-    """Return the strings in a list of metadata, or none if it is no list."""
+    """Return the strings in the list `document[name]`, or none if that is no list."""
     found = document.get(name)
     return [each for each in found if type(each) is str] if type(found) is list else []

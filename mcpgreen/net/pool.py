@@ -1,16 +1,21 @@
-"""Pooled HTTP on urllib3: tokens, cookies, redirects, and requests that can be cut short."""
+"""Sends HTTP requests, on urllib3: tokens, cookies, redirects, and requests that can be cut short.
+
+Every outbound request of the package goes through an `HttpPool`. A pool holds one identity: its
+token and its cookies go with each of its requests, so callers who differ must not share one.
+
+This is the only module that imports urllib3, which is an extra. Import it only where it is needed.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from functools import partial
 from importlib.util import find_spec
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, cast
 from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
@@ -35,8 +40,8 @@ if TYPE_CHECKING:
 _POOL_SIZE = 64
 _MAX_REDIRECTS = 5
 _MAX_RENEWALS = 3
-_KEPT_SECONDS = re.compile(r"timeout=(\d{1,9})")
-# With these the kernel notices, within 90 s, a peer that has vanished without a word.
+_KEEP_ALIVE_TIMEOUT = re.compile(r"timeout=(\d{1,9})")
+# With these the kernel notices, within 90 s, a peer that has vanished from the network.
 _TCP_OPTIONS = {
     "TCP_NODELAY": 1,
     "TCP_KEEPIDLE": 60,
@@ -56,13 +61,15 @@ class Transfer:
 
     def __init__(self) -> None:
         self.is_cut = False
+        # Whether any of the request may have been sent.
+        self.has_connected = False
         self.has_response = False
-        # Where the redirects led.
+        # The URL that gave the response, after any redirects.
         self.url = ""
-        # Runs a job in whoever waits for the request. None if it is made in the background.
+        # Runs a job in the thread that waits for the request. None for background work.
         self.run_in_caller: Callable[[Callable[[], Any]], Any] | None = None
         self._lock = native.allocate_lock()
-        self._socket: Any = None
+        self._socket: socket.socket | None = None
 
     def cut(self) -> None:
         """Make whatever waits on the connection fail, now and from now on."""
@@ -79,56 +86,86 @@ class Transfer:
     def after_fork(self) -> None:
         """Let go of the connection without ending it, since the parent still uses it."""
         self.is_cut = True
-        connected, self._socket, self._lock = self._socket, None, native.allocate_lock()
-        if connected is not None and connected.fileno() >= 0:
-            native.point_at_null(connected.fileno())
+        self._lock = native.allocate_lock()
+        if self._socket is not None and self._socket.fileno() >= 0:
+            native.point_at_null(self._socket.fileno())
+        self._socket = None
 
-    def hold(self, connected: Any) -> None:
-        """Note the socket in use, or None once another transfer may have it."""
+    def set_socket(self, connected: socket.socket | None) -> None:
+        """Record the socket that is about to be used, or None as it goes back to the pool."""
         with self._lock:
             self._socket = connected
-        if self.is_cut and connected is not None:
-            self.cut()
+        if connected is not None:
+            self.has_connected = True
+            if self.is_cut:
+                self.interrupt()
 
 
 _current_transfer: ContextVar[Transfer] = ContextVar("mcpgreen.transfer")
 
 
-def _note_socket(connected: Any) -> None:
-    if (transfer := _current_transfer.get(None)) is not None:
-        transfer.hold(connected)
+def _set_current_socket(connected: socket.socket | None) -> None:
+    transfer = _current_transfer.get(None)
+    if transfer is not None:
+        transfer.set_socket(connected)
+
+
+class _Outgoing(NamedTuple):
+    """What stays the same when a request is repeated, for a redirect or with a new token."""
+
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: bytes | None
+    timeout: urllib3.Timeout
 
 
 class HttpPool:
-    """The connections to one server. Its methods block, and raise OSError or urllib3's errors."""
+    """The connections to one server, with the token and the cookies that are sent there.
 
-    def __init__(self, target: HttpTarget, on_new_token: Callable[[], Any] = lambda: None) -> None:
+    Its methods block, and raise OSError or urllib3's errors. `on_new_token` is called when the
+    token is replaced by one that may be another user's.
+    """
+
+    def __init__(
+        self,
+        target: HttpTarget,
+        on_new_token: Callable[[], object] = lambda: None,
+        *,
+        follows_redirects: bool = True,
+    ) -> None:
         self.token = target.auth.first_token
-        self.follows_redirects = True
-        # Made when the server first sets one.
-        self.cookies: Cookies | None = None
         # Whether a refused request is made again with a token that may be another user's.
         self.repeats_for_anyone = True
-        self._last_token: str | None = None
         self._target = target
-        # The proxy for the server's own origin, once it has been looked up. "" is none.
-        self._proxy: str | None = None
         self._on_new_token = on_new_token
-        # By proxy, by whether TLS is used, and by whether the origin is the server's own.
-        self._managers: dict[tuple[str | None, bool, bool], Any] = {}
+        self._max_requests = _MAX_REDIRECTS if follows_redirects else 1
+        self._previous_token: str | None = None
+        # Made when the server first sets one.
+        self._cookies: Cookies | None = None
+        # The proxy for the target's origin, once it has been looked up. "" is none.
+        self._proxy: str | None = None
+        # By proxy, by whether TLS is used, and by whether the origin is the target's.
+        self._managers: dict[tuple[str | None, bool, bool], urllib3.PoolManager] = {}
         self._renewing = Mutex()
         # When the server is about to close the connection that was used last.
         self._stale_at = FOREVER
 
     def secrets(self) -> list[str]:
-        """Return what must not be repeated in an error."""
-        url, cookies = urlsplit(self._target.url), self.cookies
-        logins = [_basic(self._target.url, "basic_auth"), _basic(self._proxy or "", "basic_auth")]
-        sent = [self._target.headers, *logins, *map(headers_of, (self.token, self._last_token))]
+        """Return the header values, passwords and cookies that an error must not repeat."""
+        sent = [
+            self._target.headers,
+            urllib3.make_headers(basic_auth=_login_in(self._target.url)),
+            urllib3.make_headers(basic_auth=_login_in(self._proxy or "")),
+            headers_of(self.token),
+            headers_of(self._previous_token),
+        ]
         values = [value for headers in sent for value in headers.values()]
         values += [value.rpartition(" ")[2] for value in values]
+        url = urlsplit(self._target.url)
         in_url = [url.query, url.password or ""]
         in_url += [pair.partition("=")[2] for pair in url.query.split("&")]
+        cookies = self._cookies
         return [*values, *in_url, *map(unquote, in_url), *(cookies.values() if cookies else ())]
 
     @contextlib.contextmanager
@@ -139,67 +176,81 @@ class HttpPool:
         url: str,
         headers: dict[str, str],
         body: bytes | None = None,
-        silence: float | None = None,
-    ) -> Iterator[Any]:
-        """Yield the response with its body unread. After a 401 or 403, retry with a new token.
+        read_timeout: float | None = None,
+    ) -> Iterator[urllib3.HTTPResponse]:
+        """Send a request, and yield the response with its body unread.
 
-        `silence` is how long a read may wait.
+        The request is repeated only for a redirect, or with a new token after a 401 or 403.
+        `read_timeout` is how long each read may wait.
         """
         _current_transfer.set(transfer)
         if monotonic() > self._stale_at:
             # A request that crossed the server's close would fail, and could not be sent again.
             self._stale_at = FOREVER
-            for pool in self._pools():
+            for pool in self._connection_pools():
                 internals.close_idle_connections(pool)
-        timeout = urllib3.Timeout(connect=self._target.connect_timeout, read=silence)
-        send = partial(self._follow, method, url, headers, body, timeout)
-        transfer.has_response, auth, token = False, self._target.auth, self.token
-        may_renew = method != "DELETE" or auth.renews_to_leave
-        if may_renew and auth.is_due(token):
-            token = self._renew(transfer, token, None)
-        response, transfer.url, is_home = send(token)
-        for renewals in range(_MAX_RENEWALS if may_renew else 0):
-            if response.status not in (401, 403) or not is_home:
-                break
-            challenge = Challenge.read(
-                response.status, response.headers.get("WWW-Authenticate", "")
-            )
-            if not auth.answers(challenge, token, renewals):
-                break
-            try:
-                refused, token = token, self._renew(transfer, token, challenge)
-            except BaseException:
-                _release(response)
-                raise
-            may_help = auth.repeats_with_any or (token and token != refused)
-            if not (may_help and (self.repeats_for_anyone or auth.is_same_user(refused, token))):
-                break
-            _release(response)
-            response, transfer.url, is_home = send(token)
+        timeout = urllib3.Timeout(connect=self._target.connect_timeout, read=read_timeout)
+        transfer.has_response = False
+        response = self._send_with_auth(transfer, _Outgoing(method, url, headers, body, timeout))
         transfer.has_response = True
         try:
             yield response
         finally:
             _release(response)
-            if kept := _KEPT_SECONDS.search(response.headers.get("Keep-Alive", "")):
-                self._stale_at = monotonic() + max(int(kept[1]) - 1, int(kept[1]) / 2)
+            keep_alive = _KEEP_ALIVE_TIMEOUT.search(response.headers.get("Keep-Alive", ""))
+            if keep_alive:
+                seconds = int(keep_alive[1])
+                self._stale_at = monotonic() + max(seconds - 1, seconds / 2)
 
     def distrust_idle(self) -> None:
         """Have the next request close the idle connections first. This method never blocks."""
         self._stale_at = 0
 
     def close(self) -> None:
-        """Close the idle connections, and each other one when it is done with."""
-        for pool in self._pools():
+        """Close the idle connections now, and each of the others when its request ends."""
+        for pool in self._connection_pools():
             pool.close()
 
-    def _pools(self) -> list[Any]:
-        return [pool for each in list(self._managers.values()) for pool in internals.pools_of(each)]
+    def _connection_pools(self) -> Iterator[urllib3.HTTPConnectionPool]:
+        for manager in list(self._managers.values()):
+            yield from internals.pools_of(manager)
+
+    def _send_with_auth(self, transfer: Transfer, request: _Outgoing) -> urllib3.HTTPResponse:
+        """Send a request, renewing the token first if it is due, and again if it is refused."""
+        auth = self._target.auth
+        token = self.token
+        may_renew = request.method != "DELETE" or auth.renews_to_leave
+        if may_renew and auth.is_due(token):
+            token = self._renew(transfer, token, None)
+        response, is_same_origin = self._send_with_redirects(transfer, request, token)
+        for renewals in range(_MAX_RENEWALS if may_renew else 0):
+            if response.status not in (401, 403) or not is_same_origin:
+                break
+            challenge = Challenge.read(
+                response.status, response.headers.get("WWW-Authenticate", "")
+            )
+            if not auth.answers(challenge, token, renewals):
+                break
+            refused = token
+            try:
+                token = self._renew(transfer, refused, challenge)
+            except BaseException:
+                _release(response)
+                raise
+            may_succeed = auth.repeats_with_any or (token and token != refused)
+            is_allowed = self.repeats_for_anyone or auth.is_same_user(refused, token)
+            if not (may_succeed and is_allowed):
+                break
+            _release(response)
+            response, is_same_origin = self._send_with_redirects(transfer, request, token)
+        return response
 
     def _renew(
         self, transfer: Transfer, stale: str | None, challenge: Challenge | None
     ) -> str | None:
-        auth, run_in_caller = self._target.auth, transfer.run_in_caller
+        """Replace the token `stale`, unless another request has, and return the one to use."""
+        auth = self._target.auth
+        run_in_caller = transfer.run_in_caller
         asked_at = monotonic()
 
         def renew() -> None:
@@ -214,10 +265,10 @@ class HttpPool:
                 self.token = auth.renew(renewal)
                 if (self.token or None) == (stale or None):
                     return
-                self._last_token = stale
+                self._previous_token = stale
                 if not auth.is_same_user(stale, self.token):
                     # A cookie may say who the last token's user was.
-                    self.cookies = None
+                    self._cookies = None
                     self._on_new_token()
 
         with self._target.pauses.pause():
@@ -227,110 +278,114 @@ class HttpPool:
                 renew()
         return self.token
 
-    def _follow(
-        self,
-        method: str,
-        url: str,
-        headers: dict[str, str],
-        body: bytes | None,
-        timeout: Any,
-        token: str | None,
-    ) -> tuple[Any, str, bool]:
-        """Follow redirects. Returns the response, its URL, and whether none left the origin."""
-        home, is_home = origin(self._target.url), True
-        for redirects in range(_MAX_REDIRECTS):
+    def _send_with_redirects(
+        self, transfer: Transfer, request: _Outgoing, token: str | None
+    ) -> tuple[urllib3.HTTPResponse, bool]:
+        """Return the last response, and whether no redirect has left the target's origin."""
+        url = request.url
+        target_origin = origin(self._target.url)
+        is_same_origin = True
+        for count in range(1, self._max_requests + 1):
             url = without_credentials(url)
-            is_home = is_home and origin(url) == home
-            if home[0] == "https" and origin(url)[0] != "https":
+            is_same_origin = is_same_origin and origin(url) == target_origin
+            if target_origin.scheme == "https" and origin(url).scheme != "https":
                 raise OSError(f"it redirected from HTTPS to {without_secrets(url):.300}")
-            response = self._manager(url, is_home).urlopen(
-                method,
-                url,
-                body=body,
-                headers=self._headers(url, headers, token, is_home),
-                redirect=False,
-                retries=False,
-                timeout=timeout,
-                preload_content=False,
+            response = cast(
+                "urllib3.HTTPResponse",
+                self._manager_for(url, is_same_origin).urlopen(
+                    request.method,
+                    url,
+                    body=request.body,
+                    headers=self._headers_for(url, request.headers, token, is_same_origin),
+                    redirect=False,
+                    retries=False,
+                    timeout=request.timeout,
+                    preload_content=False,
+                ),
             )
-            if is_home and "Set-Cookie" in response.headers and token == self.token:
-                self._take_cookies(url, response.headers)
-            moved_to = _redirect(response, method, url)
-            if moved_to is None or not self.follows_redirects or redirects == _MAX_REDIRECTS - 1:
+            if is_same_origin and "Set-Cookie" in response.headers and token == self.token:
+                from mcpgreen.net.cookies import Cookies
+
+                cookies = self._cookies = self._cookies or Cookies()
+                cookies.store(url, response.headers)
+            may_follow = count < self._max_requests
+            location = _redirect_location(response, request.method, url) if may_follow else None
+            if location is None:
                 break
             _release(response)
-            url = moved_to
-        return response, url, is_home
+            url = location
+        transfer.url = url
+        return response, is_same_origin
 
-    def _headers(
-        self, url: str, own: dict[str, str], token: str | None, is_home: bool
+    def _headers_for(
+        self, url: str, own: dict[str, str], token: str | None, is_same_origin: bool
     ) -> dict[str, str]:
-        given = [{"User-Agent": f"mcpgreen/{__version__}"}]
-        if is_home:
-            bearer = dict(headers_of(token))
-            given += [_basic(self._target.url, "basic_auth"), dict(self._target.headers), bearer]
+        """Return a request's `own` headers and, for the target's origin only, the credentials."""
+        layers: list[Mapping[str, str]] = [{"User-Agent": f"mcpgreen/{__version__}"}]
+        if is_same_origin:
+            login = urllib3.make_headers(basic_auth=_login_in(self._target.url))
+            layers += [login, self._target.headers, headers_of(token)]
         # By the name in lower case, so that a later one replaces an earlier.
-        sent = {name.lower(): (name, each[name]) for each in (*given, own) for name in each}
-        if not is_home:
+        sent = {name.lower(): (name, each[name]) for each in (*layers, own) for name in each}
+        if not is_same_origin:
             sent.pop("mcp-session-id", None)
-        elif (cookies := self.cookies) is not None and (stored := cookies.header_for(url)):
-            sent["cookie"] = ("Cookie", "; ".join([*sent.get("cookie", ())[1:], stored]))
+            return dict(sent.values())
+        cookies = self._cookies
+        stored = cookies.header_for(url) if cookies else None
+        if stored:
+            given = f"{sent['cookie'][1]}; " if "cookie" in sent else ""
+            sent["cookie"] = ("Cookie", given + stored)
         return dict(sent.values())
 
-    def _take_cookies(self, url: str, headers: Any) -> None:
-        from mcpgreen.net.cookies import Cookies
-
-        cookies = self.cookies = self.cookies or Cookies()
-        cookies.take(url, headers)
-
-    def _manager(self, url: str, is_home: bool) -> Any:
+    def _manager_for(self, url: str, is_same_origin: bool) -> urllib3.PoolManager:
         if self._proxy is None:
-            self._proxy = proxy_for(self._target.url) or ""
-        proxy = (self._proxy or None) if is_home else proxy_for(url)
-        is_secure = any(str(each).lower().startswith("https:") for each in (url, proxy))
-        key = (proxy, is_secure, is_home)
+            self._proxy = proxy_for(self._target.url, self._target.uses_all_proxy) or ""
+        proxy = self._proxy if is_same_origin else proxy_for(url, self._target.uses_all_proxy)
+        uses_tls = any(str(each).lower().startswith("https:") for each in (url, proxy))
+        key = (proxy, uses_tls, is_same_origin)
         if key not in self._managers:
-            tls = self._target.tls_options(with_certificate=is_home) if is_secure else {}
+            tls = self._target.tls_options(with_certificate=is_same_origin) if uses_tls else {}
             manager = _new_manager(proxy, maxsize=_POOL_SIZE, socket_options=_SOCKET_OPTIONS, **tls)
-            internals.adapt_connections(manager, _note_socket)
+            internals.adapt_connections(manager, _set_current_socket)
             self._managers.setdefault(key, manager)
         return self._managers[key]
 
 
-def _new_manager(proxy: str | None, **options: Any) -> Any:
-    if proxy is None:
+def _new_manager(proxy: str | None, **options: Any) -> urllib3.PoolManager:
+    if not proxy:
         return urllib3.PoolManager(**options)
-    parts, address = urlsplit(proxy), without_credentials(proxy)
+    parts = urlsplit(proxy)
     if not parts.scheme.startswith("socks"):
-        login = _basic(proxy, "proxy_basic_auth")
-        return urllib3.ProxyManager(address, proxy_headers=login, **options)
+        login = urllib3.make_headers(proxy_basic_auth=_login_in(proxy))
+        return urllib3.ProxyManager(without_credentials(proxy), proxy_headers=login, **options)
     if find_spec("socks") is None:
         raise OSError("the environment names a SOCKS proxy, which needs PySocks to be installed")
     from urllib3.contrib.socks import SOCKSProxyManager
 
     user, password = (part and unquote(part) for part in (parts.username, parts.password))
-    return SOCKSProxyManager(address, user, password, **options)
+    return SOCKSProxyManager(without_credentials(proxy), user, password, **options)
 
 
-def _redirect(response: Any, method: str, url: str) -> str | None:
-    """Return where to repeat the request, if that is safe."""
+def _redirect_location(response: urllib3.HTTPResponse, method: str, url: str) -> str | None:
+    """Return where to repeat the request, if the response is a redirect that is safe to follow."""
     if not 300 <= response.status < 400 or "Location" not in response.headers:
         return None
-    moved_to = urljoin(url, response.headers["Location"])
-    here, there = urlsplit(url), urlsplit(moved_to)
-    is_for_a_slash = here.path != there.path and here.path.rstrip("/") == there.path.rstrip("/")
-    loses_tls = (here.scheme, there.scheme) == ("https", "http")
-    if is_for_a_slash and loses_tls and here.hostname == there.hostname:
+    location = urljoin(url, response.headers["Location"])
+    old, new = urlsplit(url), urlsplit(location)
+    differs_by_a_slash = old.path != new.path and old.path.rstrip("/") == new.path.rstrip("/")
+    loses_tls = (old.scheme, new.scheme) == ("https", "http")
+    if differs_by_a_slash and loses_tls and old.hostname == new.hostname:
         # Behind a proxy that does the TLS, a server writes its own scheme and port.
-        moved_to = there._replace(scheme=here.scheme, netloc=here.netloc).geturl()
+        location = new._replace(scheme=old.scheme, netloc=old.netloc).geturl()
     # After a POST, 302 and 303 may mean that the work is done and its outcome lies elsewhere.
-    within_the_origin = (301, 302, 303) if method == "GET" else (301,)
-    if response.status in within_the_origin and origin(moved_to) == origin(url):
-        return str(moved_to)
-    return moved_to if response.status in (307, 308) else None
+    followed_within_origin = (301, 302, 303) if method == "GET" else (301,)
+    if response.status in followed_within_origin and origin(location) == origin(url):
+        return location
+    return location if response.status in (307, 308) else None
 
 
-def _release(response: Any) -> None:
+def _release(response: urllib3.HTTPResponse) -> None:
+    """Give a response's connection back to the pool, closed if some of the body is unread."""
     if internals.has_no_body_left(response):
         response.drain_conn()
     elif not response.isclosed():
@@ -338,9 +393,9 @@ def _release(response: Any) -> None:
     response.release_conn()
 
 
-def _basic(url: str, option: str) -> dict[str, str]:
+def _login_in(url: str) -> str | None:
+    """Return the `user:password` of a URL, if it has a user."""
     parts = urlsplit(url)
     if parts.username is None:
-        return {}
-    login: Any = {option: f"{unquote(parts.username)}:{unquote(parts.password or '')}"}
-    return urllib3.make_headers(**login)
+        return None
+    return f"{unquote(parts.username)}:{unquote(parts.password or '')}"

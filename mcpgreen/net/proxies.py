@@ -1,7 +1,8 @@
 """Chooses the proxy for a URL as requests does: by the environment or, on macOS, the system.
 
-Python reads the settings of macOS through a library that may crash in a forked child, and a
-process cannot always tell that it is one. So they are read from the system's `scutil` instead.
+On macOS, `urllib.request.getproxies` and `proxy_bypass` call a system library that may crash in a
+forked child, such as a worker of gunicorn's, and a process cannot always tell that it is one. So
+the settings are read from the output of `scutil`. Nor does `proxy_bypass` know `10.0.0.0/8`.
 
 Any thread may call `proxy_for`. On macOS it may block for as long as `scutil` takes.
 """
@@ -21,25 +22,26 @@ from urllib.parse import urlsplit
 
 from mcpgreen.runtime import native
 
-_SETTINGS_SECONDS = 60
+_CACHE_SECONDS = 60
 
 
-def proxy_for(url: str, heed_all_proxy: bool = True) -> str | None:
-    """Return the URL of the proxy to use, or None."""
-    parts, proxies = urlsplit(url), urllib.request.getproxies_environment()
+def proxy_for(url: str, uses_all_proxy: bool = True) -> str | None:
+    """Return the URL of the proxy to use, or None. `uses_all_proxy` lets ALL_PROXY apply."""
+    parts = urlsplit(url)
     host = parts.hostname or ""
+    proxies = urllib.request.getproxies_environment()
     if not proxies and sys.platform == "darwin":
-        proxies = _system_proxies(int(monotonic() // _SETTINGS_SECONDS))
+        proxies = _system_proxies(int(monotonic() // _CACHE_SECONDS))
         if proxies.get("simple names") and "." not in host:
             return None
-    proxy = proxies.get(parts.scheme) or (heed_all_proxy and proxies.get("all"))
+    proxy = proxies.get(parts.scheme, proxies.get("all") if uses_all_proxy else None)
     exceptions = proxies.get("no", "").replace(",", " ").lower().split()
-    if not proxy or any(_covers(each, host, parts.port) for each in exceptions):
+    if not proxy or any(_matches(each, host, parts.port) for each in exceptions):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _covers(exception: str, host: str, port: int | None) -> bool:
+def _matches(exception: str, host: str, port: int | None) -> bool:
     """Whether an entry of NO_PROXY names this host: by domain, pattern, address or network."""
     exception = exception.removesuffix(f":{port}").strip("[]").lstrip(".")
     with contextlib.suppress(ValueError):
@@ -53,7 +55,7 @@ def _covers(exception: str, host: str, port: int | None) -> bool:
 
 @lru_cache(maxsize=1)
 def _system_proxies(period: int) -> dict[str, str]:
-    """Return them in the environment's form. They are read again in each new `period`."""
+    """Return macOS's proxies in the environment's form. A new `period` reads them again."""
     text = _output_of_scutil()
     settings = dict(re.findall(r"^  (\w+) : (\S+)$", text, re.MULTILINE))
     proxies = {
@@ -61,8 +63,8 @@ def _system_proxies(period: int) -> dict[str, str]:
         for kind in ("HTTP", "HTTPS")
         if settings.get(f"{kind}Enable") == "1" and f"{kind}Proxy" in settings
     }
-    if listed := re.search(r"^  ExceptionsList : [^}]*", text, re.MULTILINE):
-        proxies["no"] = ",".join(re.findall(r"^ +\d+ : (\S+)$", listed[0], re.MULTILINE))
+    exceptions = text.partition("\n  ExceptionsList : ")[2].partition("}")[0]
+    proxies["no"] = ",".join(re.findall(r"^ +\d+ : (\S+)$", exceptions, re.MULTILINE))
     if settings.get("ExcludeSimpleHostnames") == "1":
         proxies["simple names"] = "1"
     return proxies

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable
-from typing import Any
 
-from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.lines import OVERSIZE as OVERSIZE
 
 _TLS_ADVICE = {
     "CERTIFICATE_VERIFY_FAILED": "To trust its certificate, pass that or its issuer's as ca_file.",
@@ -16,22 +16,33 @@ _TLS_ADVICE = {
 
 
 def read_up_to(chunks: Iterable[bytes], limit: int) -> bytes:
-    """Join the pieces of a body. Returns OVERSIZE past the limit."""
-    parts, size = [], 0
-    for data in chunks:
-        size += len(data)
-        if size > limit:
+    """Join the chunks of a body. Returns OVERSIZE as soon as they pass `limit` bytes."""
+    body = io.BytesIO()
+    # The chunks are counted too, since an application could give empty ones for ever.
+    for count, chunk in enumerate(chunks):
+        if body.tell() + len(chunk) > limit or count > limit:
             return OVERSIZE
-        parts.append(data)
-    return b"".join(parts)
+        body.write(chunk)
+    return body.getvalue()
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """Return the exception inside the layers that urllib3 puts around it."""
+    if isinstance(error, OSError) and error.errno:
+        return error
+    for inner in (*error.args, error.__cause__):
+        if isinstance(inner, Exception):
+            return root_cause(inner)
+    return error
 
 
 def cause_of(error: BaseException) -> str:
-    """Say what went wrong, without the layers that urllib3 puts around it."""
-    inner: Any = next((a for a in error.args if isinstance(a, BaseException)), error.__cause__)
-    text = str(error) or type(error).__name__
-    if isinstance(inner, Exception) and not (isinstance(error, OSError) and error.errno):
-        prefix = "the proxy failed: " if type(error).__name__ == "ProxyError" else ""
-        return prefix + cause_of(inner)
-    advice = next((advice for words, advice in _TLS_ADVICE.items() if words in text), None)
-    return f"{text}. {advice}" if advice else text
+    """Say why a client's request failed, and which of its TLS options might help."""
+    cause = root_cause(error)
+    text = str(cause) or type(cause).__name__
+    if type(error).__name__ == "ProxyError":
+        text = f"the proxy failed: {text}"
+    for words, advice in _TLS_ADVICE.items():
+        if words in text:
+            return f"{text}. {advice}"
+    return text

@@ -50,6 +50,8 @@ class HttpTarget(NamedTuple):
     idle_timeout: float | None = None
     # Shared by all of a client's connections.
     pauses: Pauses = Pauses()
+    # Whether ALL_PROXY applies, where the URL's scheme has no proxy of its own.
+    uses_all_proxy: bool = True
 
     def __repr__(self) -> str:
         return f"<HttpTarget {without_secrets(self.url)}>"
@@ -74,9 +76,11 @@ class HttpTarget(NamedTuple):
         """Return urllib3's options for TLS, or raise OSError to name a file that is missing."""
         options: dict[str, Any] = {}
         sources = {"ca_file": self.ca_file, **{v: os.environ.get(v) for v in _CA_VARIABLES}}
-        if source := next(filter(sources.get, sources), None):
-            trusted = _existing(source, str(sources[source]))
-            options["ca_cert_dir" if os.path.isdir(trusted) else "ca_certs"] = trusted
+        for label, path in sources.items():
+            if path:
+                option = "ca_cert_dir" if os.path.isdir(path) else "ca_certs"
+                options[option] = _existing(label, path)
+                break
         if with_certificate and self.cert_file:
             options["cert_file"] = _existing("cert_file", self.cert_file)
             options["key_file"] = self.key_file and _existing("key_file", self.key_file)
@@ -99,15 +103,24 @@ def _check_certificate(cert_file: str, key_file: str | None, password: str) -> N
 
 
 def _existing(label: str, path: str) -> str:
+    """Return `path`, or raise OSError with the `label` of the setting that gave it."""
     if not os.path.exists(path):
         raise OSError(f"{label} names {path}, which does not exist")
     return path
 
 
-def origin(url: str) -> tuple[str, str | None, int | None]:
-    """Return the scheme, host and port. Raises ValueError for a bad port."""
+class Origin(NamedTuple):
+    """The parts of a URL that decide whether it gets a server's credentials."""
+
+    scheme: str
+    host: str | None
+    port: int | None
+
+
+def origin(url: str) -> Origin:
+    """Return the origin of a URL. Raises ValueError for a bad port."""
     parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+    return Origin(parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme))
 
 
 def without_credentials(url: str) -> str:

@@ -1,20 +1,23 @@
-"""The ways for a request to reach an application: through WSGI in this process, or over HTTP."""
+"""Takes an operation's request to its application: through WSGI in this process, or over HTTP.
+
+`contrib/` has further senders, for Django and Flask, which make the request as the calling user.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import http.client
 import io
+import re
 import sys
-import urllib.request
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Callable, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.expose.openapi.operations import HEADER_NAME
 from mcpgreen.expose.openapi.requests import Request
-from mcpgreen.net.proxies import proxy_for
+from mcpgreen.net.responses import OVERSIZE, read_up_to, root_cause
+from mcpgreen.net.target import HttpTarget
+from mcpgreen.runtime.extras import require
 from mcpgreen.schema.results.responses import header_dict
 from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context
@@ -39,23 +42,12 @@ class Response(NamedTuple):
 Sender = Callable[[Request, "Context | None"], Response]
 
 
-def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
-    """Return the operator's headers, or raise ConfigError, which never shows a value."""
-    checked = {name: str(value).strip() for name, value in (headers or {}).items()}
-    for name, value in checked.items():
-        if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-            raise ConfigError("A header's name or value has a character that it cannot carry.")
-    return checked
-
-
 def read_body(chunks: Iterable[bytes], limit: int = MAX_BODY_BYTES) -> bytes:
-    """Join a response's pieces, or raise ToolError if they run on."""
-    body = bytearray()
-    for count, chunk in enumerate(chunks):
-        body += chunk
-        if max(len(body), count) > limit:
-            raise _too_long(limit)
-    return bytes(body)
+    """Join the chunks of a response's body. Raises ToolError if they pass `limit` bytes."""
+    body = read_up_to(chunks, limit)
+    if body is OVERSIZE:
+        raise _too_long(limit)
+    return body
 
 
 def _too_long(limit: int) -> ToolError:
@@ -63,7 +55,7 @@ def _too_long(limit: int) -> ToolError:
 
 
 def environ_for(request: Request, ctx: Context | None, host: str, scheme: str) -> dict[str, Any]:
-    """Write a WSGI environ. `host` is used unless the operator's headers name one."""
+    """Return a request's WSGI environ. `host` is used unless the operator's headers name one."""
     environ: dict[str, Any] = {
         "REQUEST_METHOD": request.method,
         "SCRIPT_NAME": "",
@@ -85,8 +77,8 @@ def environ_for(request: Request, ctx: Context | None, host: str, scheme: str) -
         "wsgi.run_once": False,
     }
     # Behind a proxy, the site's throttles and logs look here for the caller's address.
-    if ctx and (forwarded := ctx.headers.get("X-Forwarded-For")):
-        environ["HTTP_X_FORWARDED_FOR"] = forwarded
+    if ctx and ctx.headers.get("X-Forwarded-For"):
+        environ["HTTP_X_FORWARDED_FOR"] = ctx.headers["X-Forwarded-For"]
     for name, value in request.headers.items():
         key = name.upper().replace("-", "_")
         environ[key if key == "CONTENT_TYPE" else f"HTTP_{key}"] = value
@@ -94,8 +86,8 @@ def environ_for(request: Request, ctx: Context | None, host: str, scheme: str) -
 
 
 def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> Response:
-    """Call a WSGI application, and read all of its answer."""
-    started: list[Any] = []
+    """Call a WSGI application, and read all of its response. Raises ToolError if it is too long."""
+    head: Response
     written = bytearray()
 
     def write(data: bytes) -> None:
@@ -103,8 +95,9 @@ def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> Response:
         if len(written) > MAX_BODY_BYTES:
             raise _too_long(MAX_BODY_BYTES)
 
-    def start_response(status: str, headers: Any, exc_info: Any = None) -> Any:
-        started[:] = [int(status[:3]), header_dict(headers)]
+    def start_response(status: str, headers: Any, exc_info: Any = None) -> Callable[[bytes], None]:
+        nonlocal head
+        head = Response(int(status[:3]), header_dict(headers), b"")
         return write
 
     chunks = app(environ, start_response)
@@ -113,71 +106,70 @@ def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> Response:
     finally:
         if hasattr(chunks, "close"):
             chunks.close()
-    return Response(started[0], started[1], b"".join([*written, body]))
+    return head._replace(body=bytes(written) + body)
 
 
 def to_wsgi(app: Callable[..., Any]) -> Sender:
     """Return the sender for any WSGI application, which is told nothing of who is calling."""
 
     def send(request: Request, ctx: Context | None) -> Response:
-        _require_scope(request, ctx)
+        _check_write_scope(request, ctx)
         return run_wsgi(app, environ_for(request, ctx, "localhost", "http"))
 
     return send
 
 
-def _require_scope(request: Request, ctx: Context | None) -> None:
-    if ctx is not None and request.method != "GET":
-        require_write_scope(ctx)
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """One could lead to another host, and take the operator's headers along."""
-
-    def redirect_request(self, *arguments: Any) -> None:
-        return None
-
-
 def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
-    """Return the sender for the origin of `url`."""
+    """Return the sender for the origin of `url`. Raises ConfigError.
+
+    `timeout` is for connecting and for each read, and `limit` is the most bytes of a response.
+    """
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
         raise ConfigError(
             "An API's URL starts with http:// or https:// and a host. Put credentials in a header."
         )
-    # ALL_PROXY often names a SOCKS proxy, which urllib cannot use.
-    proxy = proxy_for(url, heed_all_proxy=False)
-    # With the environment's proxies, urllib does not ask macOS which hosts go round them.
-    is_from_macos = not urllib.request.getproxies_environment()
-    proxies = urllib.request.ProxyHandler(
-        {parts.scheme: proxy} if proxy and not is_from_macos else {}
-    )
-    opener = urllib.request.build_opener(_NoRedirects, proxies)
-    opener.addheaders = [("User-Agent", "mcpgreen")]
+    urllib3 = require("urllib3", "Calling an API over HTTP", "http")
+    from mcpgreen.net.pool import HttpPool, Transfer
+
+    # ALL_PROXY often names a SOCKS proxy, with which every call would fail for want of PySocks.
+    target = HttpTarget(url, connect_timeout=timeout or None, uses_all_proxy=False)
 
     def send(request: Request, ctx: Context | None) -> Response:
-        _require_scope(request, ctx)
-        target = f"{parts.scheme}://{parts.netloc}{request.path}?{request.query}".removesuffix("?")
-        data = request.body or None
-        sent = urllib.request.Request(target, data, request.headers, method=request.method)
-        if proxy and is_from_macos:
-            sent.set_proxy(urlsplit(proxy).netloc, "http")
+        _check_write_scope(request, ctx)
+        address = f"{parts.scheme}://{parts.netloc}{request.path}?{request.query}".removesuffix("?")
+        # For one stray % in the document's path, urllib3 would encode every argument twice.
+        address = re.sub("%(?![0-9A-Fa-f]{2})", "%25", address)
+        # Each request has a pool of its own, so that no caller gets another's cookies. A redirect
+        # is not followed, since it could lead to an operation that is left out.
+        pool = HttpPool(target, follows_redirects=False)
+        transfer = Transfer()
+        headers = {"Connection": "close", **request.headers}
+        exchange = pool.request(
+            transfer, request.method, address, headers, request.body or None, timeout or None
+        )
         try:
-            try:
-                response = opener.open(sent, timeout=timeout or None)
-            except urllib.error.HTTPError as refusal:
-                response = refusal
-            with contextlib.closing(response):
-                body = read_body(iter(lambda: response.read(_READ_SIZE), b""), limit)
-        except (OSError, http.client.HTTPException) as error:
-            cause = getattr(error, "reason", error)
+            with contextlib.closing(pool), exchange as response:
+                # `whole_body` checks the length and decompresses, as it does for any sender.
+                response.enforce_content_length = False
+                chunks = iter(lambda: response.read(_READ_SIZE, decode_content=False), b"")
+                body = read_body(chunks, limit)
+        except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
+            cause = root_cause(error)
+            # The words of any other error may quote the API, which may repeat a secret.
             reason = cause if isinstance(cause, OSError) else type(cause).__name__
-            is_cut = isinstance(error, http.client.IncompleteRead)
-            words = "cut its response short." if is_cut else f"did not answer: {reason}."
-            # urllib wraps only what fails before the request has all been sent.
-            if request.method != "GET" and not isinstance(error, urllib.error.URLError):
-                words += f" {MAY_BE_DONE}"
-            raise ToolError(f"The API at {parts.netloc} {words}") from None
+            fault = (
+                "cut its response short" if transfer.has_response else f"did not answer: {reason}"
+            )
+            message = f"The API at {parts.netloc} {fault}."
+            if request.method != "GET" and transfer.has_connected:
+                message += f" {MAY_BE_DONE}"
+            raise ToolError(message) from None
         return Response(response.status, header_dict(response.headers.items()), body)
 
     return send
+
+
+def _check_write_scope(request: Request, ctx: Context | None) -> None:
+    if ctx is not None and request.method != "GET":
+        require_write_scope(ctx)

@@ -76,7 +76,12 @@ class Api(Source):
         timeout: float = 60,
         thread: bool = False,
     ) -> None:
-        self.headers = senders.checked_headers(headers)
+        self.headers = {name: str(value).strip() for name, value in (headers or {}).items()}
+        for name, value in self.headers.items():
+            if not (
+                operations.HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()
+            ):
+                raise ConfigError("A header's name or value has a character that it cannot carry.")
         self.thread = thread
         self.title = ""
         self.may_write = allow_writes
