@@ -238,7 +238,7 @@ def test_the_commands_survive_a_wrong_schema_and_a_deep_result():
 def test_a_question_that_cannot_be_shown_is_not_accepted():
     source = """
         from mcpgreen import ElicitRequest
-        from mcpgreen.cli.terminal import Terminal
+        from mcpgreen.cli.subcommands.terminal import Terminal
         for field in ({"oneOf": ["a"]}, {"type": 1.5}):
             form = {"message": "m", "requestedSchema": {"properties": {"a": field}}}
             print(Terminal()._ask_form(ElicitRequest.wrap(form)).action)

@@ -16,8 +16,9 @@ import gevent
 
 from fuzzing.seeds import FORM, HANDSHAKE, STATELESS, frame, notification, result
 from mcpgreen import Client, MCPError
-from mcpgreen.cli import main, terminal
-from mcpgreen.cli.reach import CommandLine
+from mcpgreen.cli import main
+from mcpgreen.cli.subcommands import terminal
+from mcpgreen.cli.subcommands.commandline import CommandLine
 from mcpgreen.client.client import _BuiltIn
 from mcpgreen.client.transports.connection import Connection
 from mcpgreen.protocol.record import Member, Record

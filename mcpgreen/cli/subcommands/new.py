@@ -1,12 +1,11 @@
-"""`mcpgreen new`."""
+"""`mcpgreen new`: writes the file of a new server."""
 
 from __future__ import annotations
 
-import argparse
 import re
 from pathlib import Path
 
-from mcpgreen.cli.usage import UsageError
+from mcpgreen.cli.usage import UsageError, make_parser, switch, value
 from mcpgreen.errors import MCPError
 
 _PLACEHOLDER = re.compile(r"\{\{\s*name\s*\}\}")
@@ -28,12 +27,13 @@ def echo(text: str) -> str:
 
 
 def main(argv: list[str]) -> int:
-    """Write NAME.py."""
-    parser = argparse.ArgumentParser("mcpgreen new", description="Write a server to NAME.py.")
-    parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--force", action="store_true", help="overwrite an existing file")
-    parser.add_argument("--template", metavar="FILE", help="copy this, filling in {{name}}")
-    args = parser.parse_args(argv)
+    """Write NAME.py, from the built-in template or from `--template`."""
+    flags = {
+        "name": value("NAME"),
+        "--force": switch("overwrite an existing file"),
+        "--template": value("FILE", "copy this, filling in {{name}}"),
+    }
+    args = make_parser("mcpgreen new", "Write a server to NAME.py.", flags).parse_args(argv)
     path = Path(args.name.removesuffix(".py") + ".py")
     if not re.fullmatch(r"\w[\w-]*\.py", path.name):
         raise UsageError(f"{args.name!r} cannot name a server: use letters, digits, _ and -.")

@@ -1,12 +1,14 @@
-"""`mcpgreen call`."""
+"""`mcpgreen call` and `read`, which each send one request and print its result."""
 
 from __future__ import annotations
 
 import contextlib
+import sys
 from typing import Any
 
-from mcpgreen.cli.reach import CommandLine
-from mcpgreen.cli.terminal import Terminal, show, show_json
+from mcpgreen.cli.subcommands.commandline import CommandLine
+from mcpgreen.cli.subcommands.output import show_content, show_json
+from mcpgreen.cli.subcommands.terminal import Terminal
 from mcpgreen.cli.usage import UsageError
 from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json, decode
@@ -15,24 +17,26 @@ from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.arguments.coercion import coerce
 
 
-def main(argv: list[str]) -> int:
+def call(argv: list[str]) -> int:
     """Call a tool and print its text. The exit code is 1 for `isError`."""
     line = CommandLine(
         "call",
         "TOOL [key=value ...]",
         "Call a tool. A value takes the type that the tool's schema gives it; key:=JSON is exact.",
     )
-    args = line.parse(argv, least=1, most=float("inf"))
+    args = line.parse(argv, min_words=1, max_words=float("inf"))
     name, *pairs = line.words
-    if bad := next((pair for pair in pairs if "=" not in pair), None):
-        raise UsageError(f"{bad!r} is not like key=value.")
+    for pair in pairs:
+        if "=" not in pair:
+            raise UsageError(f"{pair!r} is not like key=value.")
     terminal = Terminal()
-    with line.client(**terminal.callbacks()) as client:
-        schema: Json = {}
-        # The list is only for the types of the arguments.
-        with contextlib.suppress(RpcError):
-            schema = next((tool.input_schema for tool in client.tools() if tool.name == name), {})
-        arguments = dict(_argument(pair, schema) for pair in pairs)
+    with line.client(**terminal.client_options()) as client:
+        # The list is only for the types of the arguments, so the call can do without it.
+        try:
+            schemas = [tool.input_schema for tool in client.tools() if tool.name == name]
+        except RpcError:
+            schemas = []
+        arguments = dict(_parse_argument(pair, schemas[0] if schemas else {}) for pair in pairs)
         try:
             result = client.call_tool(name, arguments, on_progress=terminal.show_progress)
         finally:
@@ -43,11 +47,34 @@ def main(argv: list[str]) -> int:
         show_json(result.structured_content)
     else:
         for block in result.content:
-            show(_text_of(block))
-    return int(result.is_error)
+            show_content(_block_as_text(block))
+    return 1 if result.is_error else 0
 
 
-def _argument(pair: str, schema: Json) -> tuple[str, Any]:
+def read(argv: list[str]) -> int:
+    """Print a resource. Binary contents go to a pipe or a file, never to a terminal."""
+    line = CommandLine("read", "URI", "Read a resource.")
+    args = line.parse(argv, min_words=1, max_words=1)
+    with line.client(**Terminal().client_options()) as client:
+        result = client.read_resource(line.words[0])
+    if args.json:
+        show_json(result.raw)
+        return 0
+    for part in result.contents:
+        if part.blob is None:
+            show_content(part.text or "")
+        elif sys.stdout.isatty():
+            show_content(
+                f"[{part.mime_type or 'binary'}, {len(part.blob)} bytes; redirect to save it]"
+            )
+        else:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(part.blob)
+    return 0
+
+
+def _parse_argument(pair: str, schema: Json) -> tuple[str, Any]:
+    """Read `key=value` or `key:=JSON`. With no type in `schema`, a value is JSON if it can be."""
     key, _, text = pair.partition("=")
     field = object_at(object_at(schema, "properties"), key)
     if not key.endswith(":") and field.keys() & {"type", "anyOf", "oneOf", "$ref"}:
@@ -62,7 +89,7 @@ def _argument(pair: str, schema: Json) -> tuple[str, Any]:
         return key, text
 
 
-def _text_of(block: Content) -> str:
+def _block_as_text(block: Content) -> str:
     if isinstance(block, Text):
         return block.text
     if isinstance(block, (Image, Audio)):
