@@ -1,7 +1,9 @@
-"""Patterns: the names with wildcards that `--only`, `--except` and their like take.
+"""The glob patterns that `--only`, `--except` and their like take.
 
-A misspelt pattern would serve what was meant to be left out, so each must match something. Whoever
-reads a list of names shows every one to `matches`, served or not, and then calls `check`.
+A misspelt pattern would serve what was meant to be left out, so each must match something. Code
+that filters a list passes every name to `matches`, served or not, and then calls `check`. If its
+list is read only after the start, it calls `expect_late_list`, and `require_matched` before
+it serves.
 """
 
 from __future__ import annotations
@@ -26,7 +28,7 @@ class Patterns:
         self._patterns = as_list(patterns)
         self._option = option
         self._unmatched = dict.fromkeys(self._patterns)
-        # The names seen while some pattern had not matched, by their lower case.
+        # For suggesting the nearest: the names seen while a pattern was unmatched, by lower case.
         self._names: dict[str, str] = {}
         self._is_shared = False
         self._late_lists: list[Callable[[], object]] = []
@@ -43,7 +45,7 @@ class Patterns:
         return bool(self._patterns)
 
     def matches(self, *names: str) -> bool:
-        """Whether any pattern fits any of the names that one thing has."""
+        """Whether any pattern matches any of one thing's names. Notes each pattern that does."""
         if self._unmatched:
             self._names.update({name.casefold(): name for name in names})
         spellings = [spelling for name in names for spelling in _spellings(name)]
@@ -57,7 +59,7 @@ class Patterns:
     def check(self) -> None:
         """Raise ConfigError for a pattern that matched nothing, unless more names are to come."""
         if self._unmatched and not self._is_shared and not self._late_lists:
-            raise ConfigError(self._complaint())
+            raise ConfigError(self._unmatched_message())
 
     @contextlib.contextmanager
     def shared(self) -> Iterator[None]:
@@ -74,28 +76,29 @@ class Patterns:
         self._late_lists.append(wait)
 
     def require_matched(self) -> None:
-        """Before serving, wait for any late list that may be needed. Raises RpcError."""
+        """Raise RpcError for a pattern that matches nothing, after waiting for any late lists."""
         for wait in self._late_lists:
             if self._unmatched:
                 wait()
         if self._unmatched:
-            report_once(self._complaint())
+            report_once(self._unmatched_message())
             pattern = next(iter(self._unmatched))
             raise RpcError(
                 INTERNAL_ERROR,
                 f"This is not served, because {self._option} {pattern!r} matches nothing.",
             )
 
-    def _complaint(self) -> str:
+    def _unmatched_message(self) -> str:
         from difflib import get_close_matches
 
         pattern = next(iter(self._unmatched))
-        nearest = get_close_matches(pattern.casefold(), list(self._names), 1, 0)
+        nearest = get_close_matches(pattern.casefold(), list(self._names), n=1, cutoff=0)
         hint = f" The nearest is {self._names[nearest[0]]}." if nearest else ""
         return f"{self._option} {pattern!r} matches nothing.{hint}"
 
 
 def _spellings(name: str) -> list[str]:
+    """Return a name in lower case: for a path, both with and without its final slash."""
     name = name.casefold()
     if not name.startswith("/"):
         return [name]

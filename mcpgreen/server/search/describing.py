@@ -1,107 +1,131 @@
-"""Describes a tool in few enough words for a model to read."""
+"""Writes the result of `describe_tool`: a tool's listing, cut down until a model can read it."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import drop_none, object_at, required_in
 
-# The most that a description may take on the wire, where each quote is escaped.
-_MOST_BYTES = 19_000
-# How many characters of a description, values of an enum, and levels of nesting to keep.
-_DETAILS = (
-    (2000, 200, 20),
-    (200, 40, 6),
-    (100, 20, 4),
-    (60, 12, 3),
-    (0, 8, 2),
-    (0, 0, 1),
-    (0, 0, 0),
+
+class _Limits(NamedTuple):
+    """How much of a schema to keep."""
+
+    description_length: int
+    enum_values: int
+    depth: int
+
+
+# The most that the result may take on the wire, where each quote is escaped.
+_MAX_BYTES = 19_000
+# Each is tried in turn, until the result fits.
+_LIMITS = (
+    _Limits(2000, 200, 20),
+    _Limits(200, 40, 6),
+    _Limits(100, 20, 4),
+    _Limits(60, 12, 3),
+    _Limits(0, 8, 2),
+    _Limits(0, 0, 1),
+    _Limits(0, 0, 0),
 )
-_FAMILIES = "Each of these arguments can also be given with one of these suffixes, as in {}."
-_SHORTENED = "This is shortened. For all of one argument, give its name as `argument`."
+_FAMILIES_NOTE = "Each of these arguments can also be given with one of these suffixes, as in {}."
+_SHORTENED_NOTE = "This is shortened. For all of one argument, give its name as `argument`."
 
 
 def describe(listing: Json, argument: str | None) -> str:
-    """Return JSON text of a tool's description and arguments, or of only one argument."""
-    schema, families = object_at(listing, "inputSchema"), None
-    properties = object_at(schema, "properties")
+    """Return JSON text of a tool's description and arguments, or of only one argument.
+
+    Raises ToolError if there is no such argument.
+    """
+    schema = object_at(listing, "inputSchema")
     if argument is None:
-        properties, families = _folded(properties, set(required_in(schema)))
+        properties, families = _fold_suffixes(schema)
     else:
-        schema, properties = {}, {argument: _argument(properties, argument)}
-    for detail in _DETAILS:
-        shown = {name: _shortened(field, *detail) for name, field in properties.items()}
+        properties = {argument: _find_argument(object_at(schema, "properties"), argument)}
+        schema, families = {}, None
+    description = str(listing.get("description") or "")
+    for limits in _LIMITS:
+        shown = {name: _shorten(field, limits) for name, field in properties.items()}
         described = drop_none(
             name=listing["name"],
-            description=str(listing.get("description") or "")[: max(detail[0] * 4, 800)] or None,
+            description=description[: max(limits.description_length * 4, 800)] or None,
             annotations=listing.get("annotations"),
-            inputSchema=_shortened({**schema, "properties": {}}, *detail) | {"properties": shown},
+            inputSchema=_shorten({**schema, "properties": {}}, limits) | {"properties": shown},
             families=families,
-            note=None if shown == properties else _SHORTENED,
+            note=None if shown == properties else _SHORTENED_NOTE,
         )
-        if len(encode(text := encode(described).decode())) <= _MOST_BYTES:
+        text = encode(described).decode()
+        if len(encode(text)) <= _MAX_BYTES:
             return text
-    names = ", ".join(properties).encode()[: _MOST_BYTES // 2].decode(errors="ignore")
-    return encode({"name": listing["name"], "arguments": names, "note": _SHORTENED}).decode()
+    names = ", ".join(properties).encode()[: _MAX_BYTES // 2].decode(errors="ignore")
+    return encode({"name": listing["name"], "arguments": names, "note": _SHORTENED_NOTE}).decode()
 
 
-def _argument(properties: Json, path: str) -> Any:
-    """Find an argument, or a field of one, such as `body.site`."""
+def _find_argument(properties: Json, path: str) -> Any:
+    """Return the schema of an argument, or of a field of one, such as `body.site`."""
     if path in properties:
         return properties[path]
     name, _, rest = path.partition(".")
-    inner = [object_at(properties, name)]
-    for each in inner:
-        if rest and object_at(each, "properties"):
-            return _argument(each["properties"], rest)
-        choices = each["anyOf"] if isinstance(each.get("anyOf"), list) else ()
-        inner += [b for b in (each.get("items"), *choices) if isinstance(b, dict)]
+    # The fields may be those of an array's items, or of a union's member. The list grows as we go.
+    candidates = [object_at(properties, name)]
+    for schema in candidates:
+        if rest and object_at(schema, "properties"):
+            return _find_argument(schema["properties"], rest)
+        members = schema["anyOf"] if isinstance(schema.get("anyOf"), list) else ()
+        candidates += [each for each in (schema.get("items"), *members) if isinstance(each, dict)]
     raise ToolError(f"There is no argument {path!r:.100}.")
 
 
-def _folded(properties: Json, required: set[str]) -> tuple[Json, list[Json] | None]:
-    """Take out `name__ic`, `name__n` and their like, and list them once for all such names."""
+def _fold_suffixes(schema: Json) -> tuple[Json, list[Json] | None]:
+    """Take filters such as `name__ic` and `name__n` out of a schema's properties.
+
+    Returns the other properties, and the *families*: each is some arguments, and the suffixes that
+    all of them take.
+    """
+    properties = object_at(schema, "properties")
+    required = set(required_in(schema))
     suffixes: dict[str, list[str]] = {}
+    folded = set()
     for name in properties:
         base, _, suffix = name.rpartition("__")
-        if base in properties and name not in required:
-            own = object_at(properties, name).get("type")
-            differs = own != object_at(properties, base).get("type") and isinstance(own, str)
-            suffixes.setdefault(base, []).append(f"__{suffix}" + f" ({own})" * differs)
-    if sum(map(len, suffixes.values())) < 2:
+        if base and base in properties and name not in required:
+            kind = object_at(properties, name).get("type")
+            differs = isinstance(kind, str) and kind != object_at(properties, base).get("type")
+            suffixes.setdefault(base, []).append(
+                f"__{suffix} ({kind})" if differs else f"__{suffix}"
+            )
+            folded.add(name)
+    if len(folded) < 2:
         return properties, None
     groups: dict[tuple[str, ...], list[str]] = {}
-    for base, own_suffixes in suffixes.items():
-        groups.setdefault(tuple(own_suffixes), []).append(base)
-    folded = {base + each.partition(" ")[0] for base in suffixes for each in suffixes[base]}
-    families: list[Json] = [{"arguments": v, "suffixes": list(k)} for k, v in groups.items()]
-    families[0] = {"note": _FAMILIES.format(min(folded)), **families[0]}
+    for base, its_suffixes in suffixes.items():
+        groups.setdefault(tuple(its_suffixes), []).append(base)
+    families: list[Json] = [
+        {"arguments": bases, "suffixes": list(shared)} for shared, bases in groups.items()
+    ]
+    families[0] = {"note": _FAMILIES_NOTE.format(min(folded)), **families[0]}
     return {name: field for name, field in properties.items() if name not in folded}, families
 
 
-def _shortened(schema: Any, characters: int, values: int, depth: int) -> Any:
+def _shorten(schema: Any, limits: _Limits, depth: int = 0) -> Any:
+    """Return a copy of a schema, which lies `depth` objects deep, cut to the limits."""
     if not isinstance(schema, dict):
         return schema
-
-    def inner(each: Any, levels: int = 0) -> Any:
-        return _shortened(each, characters, values, depth - levels)
-
     short = dict(schema)
-    if len(words := str(short.get("description", ""))) > characters:
-        short["description"] = words[:characters] + "..."
-        if not characters:
+    description = str(short.get("description", ""))
+    if len(description) > limits.description_length:
+        short["description"] = description[: limits.description_length] + "..."
+        if not limits.description_length:
             del short["description"]
-    if isinstance(short.get("enum"), list) and len(short["enum"]) > values:
-        short["examples"] = short.pop("enum")[:values]
-    for keyword in ("properties", "$defs"):
-        if fields := object_at(short, keyword):
-            short[keyword] = {name: inner(each, 1) for name, each in fields.items() if depth > 0}
-    for keyword in short.keys() & {"items", "additionalProperties"}:
-        short[keyword] = inner(short[keyword])
-    for keyword in short.keys() & {"anyOf", "oneOf", "allOf"}:
-        if isinstance(short[keyword], list):
-            short[keyword] = list(map(inner, short[keyword]))
+    if isinstance(short.get("enum"), list) and len(short["enum"]) > limits.enum_values:
+        short["examples"] = short.pop("enum")[: limits.enum_values]
+    for keyword, child in short.items():
+        if keyword in ("properties", "$defs") and isinstance(child, dict):
+            kept = child if depth < limits.depth else {}
+            short[keyword] = {name: _shorten(kept[name], limits, depth + 1) for name in kept}
+        elif keyword in ("items", "additionalProperties"):
+            short[keyword] = _shorten(child, limits, depth)
+        elif keyword in ("anyOf", "oneOf", "allOf") and isinstance(child, list):
+            short[keyword] = [_shorten(member, limits, depth) for member in child]
     return short
