@@ -1,25 +1,25 @@
-"""The JwtVerifier."""
+"""`JwtVerifier`: checks JWT access tokens with PyJWT, against the keys that `keys.py` fetches."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 from mcpgreen.errors import AuthorizationFailed
 from mcpgreen.net.fetching import Fetcher, shown
 from mcpgreen.net.target import HttpTarget
 from mcpgreen.protocol.codec import Json, decode, encode
+from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime import extras
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.server.auth.keys import Key, KeySet
 from mcpgreen.server.auth.principal import Principal
 from mcpgreen.server.auth.verifiers import CannotVerify, Verifier
-
-if TYPE_CHECKING:
-    from mcpgreen.server.auth.keys import Key
 
 # Each algorithm, and the type of key that it takes. With a symmetric one, a public key could sign.
 _KEY_TYPES = {
@@ -36,10 +36,13 @@ _OTHER_PURPOSES = ("id", "refresh", "offline", "logout", "id+jwt", "logout+jwt",
 # OpenID Connect puts the first three in ID tokens only. The last makes a security event.
 _OTHER_TOKENS_CLAIMS = ("at_hash", "c_hash", "s_hash", "events")
 _MAX_TOKEN_LENGTH = 32_768
-_MAX_REMEMBERED, _MAX_REMEMBERED_BYTES = 10_000, 16 << 20
+_MAX_CACHED = 10_000
+_MAX_CACHED_BYTES = 16 << 20
 
 
-class _Verified(NamedTuple):
+class _VerifiedToken(NamedTuple):
+    """A cached result. It holds until the token expires, or the issuer's keys change."""
+
     principal: Principal
     # As JSON, so that what one call does to them is not seen by the next.
     claims: bytes
@@ -66,29 +69,29 @@ class JwtVerifier(Verifier):
     ) -> None:
         self._jwt = extras.require("jwt", "JwtVerifier", "oauth")
         extras.require("cryptography", "JwtVerifier", "oauth")
-        from mcpgreen.server.auth.keys import KeySet
-
-        self.issuer, self._leeway = issuer, leeway
-        self._audiences = [audience] if isinstance(audience, str) else list(audience or ())
-        if not (self._audiences and all(type(a) is str and a for a in self._audiences)):
+        self.issuer = issuer
+        self._leeway = leeway
+        self._audiences = as_list(audience or ())
+        if not (self._audiences and all(type(each) is str and each for each in self._audiences)):
             raise ValueError("audience is what this server's tokens have in aud: usually its URL.")
-        self._algorithms = [algorithms] if isinstance(algorithms, str) else list(algorithms)
+        self._algorithms = as_list(algorithms)
         if not (self._algorithms and set(self._algorithms) <= set(_KEY_TYPES)):
             raise ValueError(f"algorithms must be asymmetric: some of {', '.join(_KEY_TYPES)}.")
         home = HttpTarget(jwks_url or issuer, ca_file=os.fsdecode(ca_file) if ca_file else None)
+        label = "jwks_url" if jwks_url else "issuer"
         try:
             home.check()
-            Fetcher(home).checked(home.url, "jwks_url" if jwks_url else "issuer")
+            Fetcher(home).checked(home.url, label)
         except (AuthorizationFailed, ValueError):
-            label = "jwks_url" if jwks_url else "issuer"
             raise ValueError(f"{label} must be an HTTPS URL, or one on loopback.") from None
         self._keys = KeySet(issuer, jwks_url, Fetcher(home))
-        self._verified: BoundedTable[bytes, _Verified] = BoundedTable(
-            _MAX_REMEMBERED, _MAX_REMEMBERED_BYTES
+        # By each token's digest.
+        self._cache: BoundedTable[bytes, _VerifiedToken] = BoundedTable(
+            _MAX_CACHED, _MAX_CACHED_BYTES
         )
-        urls = [each for each in (issuer, *self._audiences) if each.startswith(("https:", "http:"))]
-        self.authorization_servers = [issuer] if issuer in urls else []
-        self.resource_url = next((each for each in self._audiences if each in urls), None)
+        self.authorization_servers = [issuer] if issuer.startswith(("https:", "http:")) else []
+        urls = [each for each in self._audiences if each.startswith(("https:", "http:"))]
+        self.resource_url = urls[0] if urls else None
 
     def __repr__(self) -> str:
         return f"<JwtVerifier {self.issuer}>"
@@ -98,14 +101,16 @@ class JwtVerifier(Verifier):
         if len(token) > _MAX_TOKEN_LENGTH or not token.isascii():
             return None
         digest = hashlib.sha256(token.encode()).digest()
-        known = self._verified.get(digest)
+        known = self._cache.get(digest)
         if not (known and time.time() < known.expires_at and known.keys is self._keys.current()):
-            if (known := self._verify(token)) is None:
+            known = self._verify(token)
+            if known is None:
                 return None
-            self._verified.put(digest, known, len(token))
+            self._cache.put(digest, known, len(token))
         return Principal(known.principal.subject, known.principal.scopes, decode(known.claims))
 
-    def _verify(self, token: str) -> _Verified | None:
+    def _verify(self, token: str) -> _VerifiedToken | None:
+        """Check a token in full. Returns None if it is invalid. Raises CannotVerify."""
         try:
             header = self._jwt.get_unverified_header(token)
         except (self._jwt.PyJWTError, RecursionError):
@@ -117,48 +122,53 @@ class JwtVerifier(Verifier):
             raise CannotVerify(f"The keys of {shown(self.issuer)} cannot be fetched.")
         try:
             # With no kid, or one that is used again, only the signature shows that a key is new.
-            claims = self._claims(token, header, keys)
-            if claims is None and (newest := self._keys.newest()) is not keys:
-                claims = self._claims(token, header, keys := newest)
+            claims = self._decode(token, header, keys)
+            if claims is None:
+                newest = self._keys.newest()
+                if newest is not keys:
+                    keys = newest
+                    claims = self._decode(token, header, keys)
         except (self._jwt.PyJWTError, OverflowError, TypeError) as error:
             # Older PyJWT raises the last two for a time that is no number.
-            self._explain(error, token)
+            self._report_misconfiguration(error, token)
             return None
-        # A token that is bound to a key is not for whoever bears it.
-        if claims is None or "cnf" in claims or (principal := _principal_of(claims)) is None:
+        # A token with `cnf` is bound to a key, so it is no bearer token.
+        if claims is None or "cnf" in claims:
+            return None
+        principal = _principal_of(claims)
+        if principal is None:
             return None
         if not _is_an_access_token(header, claims):
             report_once("A token was refused: it is not an access token, by its typ or its claims.")
             return None
-        return _Verified(principal, encode(claims), float(claims["exp"]) + self._leeway, keys)
+        return _VerifiedToken(principal, encode(claims), float(claims["exp"]) + self._leeway, keys)
 
-    def _claims(self, token: str, header: Json, keys: list[Key]) -> Json | None:
+    def _decode(self, token: str, header: Json, keys: list[Key]) -> Json | None:
         """Return the claims, or None if none of the keys signed them. Raises PyJWTError."""
         algorithm = header["alg"]
         for jwk, public in keys:
-            is_named = "kid" not in header or jwk.get("kid", header["kid"]) == header["kid"]
-            is_for_it = (
+            fits_kid = "kid" not in header or jwk.get("kid", header["kid"]) == header["kid"]
+            fits_algorithm = (
                 jwk["kty"] == _KEY_TYPES[algorithm] and jwk.get("alg", algorithm) == algorithm
             )
-            if not (is_named and is_for_it):
-                continue
-            try:
-                claims: Json = self._jwt.decode(
-                    token,
-                    public,
-                    [algorithm],
-                    options={"require": ["exp", "iss", "aud"]},
-                    audience=self._audiences,
-                    issuer=[self.issuer],
-                    leeway=self._leeway,
-                )
-            except (self._jwt.InvalidSignatureError, self._jwt.InvalidKeyError):
-                continue
-            return claims
+            if fits_kid and fits_algorithm:
+                with contextlib.suppress(
+                    self._jwt.InvalidSignatureError, self._jwt.InvalidKeyError
+                ):
+                    claims: Json = self._jwt.decode(
+                        token,
+                        public,
+                        [algorithm],
+                        options={"require": ["exp", "iss", "aud"]},
+                        audience=self._audiences,
+                        issuer=[self.issuer],
+                        leeway=self._leeway,
+                    )
+                    return claims
         return None
 
-    def _explain(self, error: Exception, token: str) -> None:
-        """Tell the operator of refusals that more likely come of settings than of a bad caller."""
+    def _report_misconfiguration(self, error: Exception, token: str) -> None:
+        """Tell the operator of a refusal that is more likely due to settings than to the caller."""
 
         def claim(name: str) -> str:
             # These errors come only after the signature has been found good.
@@ -176,7 +186,7 @@ class JwtVerifier(Verifier):
 
 
 def _is_an_access_token(header: Json, claims: Json) -> bool:
-    """An issuer signs ID tokens, refresh tokens and events with the same key."""
+    """Tell an access token from the ID tokens, refresh tokens and events that one key signs."""
     kind = str(header.get("typ", "jwt")).lower().removeprefix("application/")
     if kind not in _ACCESS_TYPES or claims.get("token_use", "access") != "access":
         return False
@@ -192,9 +202,11 @@ def _is_an_access_token(header: Json, claims: Json) -> bool:
 
 
 def _principal_of(claims: Json) -> Principal | None:
-    subject: Any = claims.get("sub") or claims.get("client_id") or claims.get("azp")
-    listed = claims.get("scope") or claims.get("scp") or claims.get("scopes") or ()
-    scopes = listed.split() if isinstance(listed, str) else listed if type(listed) is list else ()
+    """Return the token's subject and scopes, or None if it names neither a user nor a client."""
+    subject = claims.get("sub") or claims.get("client_id") or claims.get("azp")
     if not isinstance(subject, str):
         return None
-    return Principal(subject, tuple(each for each in scopes if type(each) is str))
+    scopes = claims.get("scope") or claims.get("scp") or claims.get("scopes")
+    if isinstance(scopes, list):
+        return Principal(subject, tuple(each for each in scopes if type(each) is str))
+    return Principal(subject, tuple(scopes.split()) if isinstance(scopes, str) else ())

@@ -1,4 +1,4 @@
-"""What a `verify_token` may be besides a function, and which of its exceptions are refusals."""
+"""The base class of our own `verify_token`s, and what the exceptions of any verifier mean."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import Any
 
 from mcpgreen.errors import MCPError
 
-# By package, the classes with which a library says that a token is no good.
-_REFUSALS = {
+# By package, the classes with which a library says that a token is invalid. They are known by
+# name, so that no library need be imported.
+_INVALID_TOKEN_ERRORS = {
     "jwt": ("InvalidTokenError", "PyJWKClientError"),
     "jose": ("JWTError", "JWSError"),
     "authlib": ("JoseError", "InvalidTokenError"),
@@ -20,12 +21,12 @@ _REFUSALS = {
     "rest_framework_simplejwt": ("TokenError", "TokenBackendError"),
     "werkzeug": ("Unauthorized", "Forbidden"),
 }
-# Subclasses of those that tell of the server's own trouble.
-_FAILURES = ("PyJWKClientConnectionError",)
+# Subclasses of those, which mean that the server has failed, and say nothing of the token.
+_SERVER_ERRORS = ("PyJWKClientConnectionError",)
 
 
 class CannotVerify(MCPError):
-    """Whoever could say if a token is good is out of reach."""
+    """A token cannot be checked now, as when its issuer is down. The request gets a 503."""
 
 
 class Verifier:
@@ -40,13 +41,16 @@ class Verifier:
         raise NotImplementedError
 
     def verify_request(self, token: str, environ: dict[str, Any], resource: str | None) -> Any:
-        """Do the same for a request. `resource` is the endpoint's URL, if the operator gave it."""
+        """Return the principal of the request with this WSGI `environ`, or None.
+
+        `resource` is the endpoint's URL, if the operator gave it.
+        """
         return self(token)
 
 
 def is_a_refusal(error: Exception) -> bool:
-    """Whether an exception is a library's way of refusing a token, and no crash."""
+    """Whether a verifier's exception means that the token is invalid (401), not a crash (500)."""
     kinds = [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__]
-    return not any(name in _FAILURES for _, name in kinds) and any(
-        name in _REFUSALS.get(package, ()) for package, name in kinds
-    )
+    if any(name in _SERVER_ERRORS for _, name in kinds):
+        return False
+    return any(name in _INVALID_TOKEN_ERRORS.get(package, ()) for package, name in kinds)
