@@ -1,4 +1,8 @@
-"""Every exception that mcpgreen raises or understands, and the JSON-RPC error codes."""
+"""Every exception that mcpgreen raises or understands, and the JSON-RPC error codes.
+
+An exception's `args` are always its constructor's arguments, so that `copy_of` and pickle can
+build it again.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
 # Only a server of the stateless era sends these.
 STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION)
-# Ours. The specification asks for such codes to lie outside JSON-RPC's reserved range.
+# mcpgreen's own. The specification asks for such codes to lie outside JSON-RPC's reserved range.
 BUSY = -31000
 MISSING_SCOPE = -31001
 
@@ -28,11 +32,6 @@ _Error = TypeVar("_Error", bound=BaseException)
 
 class MCPError(Exception):
     """The base of every mcpgreen error."""
-
-
-def copy_of(error: _Error) -> _Error:
-    """Copy an error that is to be raised again, since each raise adds to its traceback."""
-    return type(error)(*error.args)
 
 
 class RpcError(MCPError):
@@ -66,14 +65,18 @@ class UrlElicitationRequired(RpcError):
     def __init__(self, message: str, url: str, elicitation_id: str | None = None) -> None:
         self.url = url
         self.elicitation_id = elicitation_id or os.urandom(16).hex()
-        visit = {"mode": "url", "message": message, "url": url}
-        data = {"elicitations": [{**visit, "elicitationId": self.elicitation_id}]}
-        super().__init__(URL_ELICITATION_REQUIRED, message, data)
+        question = {
+            "mode": "url",
+            "message": message,
+            "url": url,
+            "elicitationId": self.elicitation_id,
+        }
+        super().__init__(URL_ELICITATION_REQUIRED, message, {"elicitations": [question]})
         self.args = (message, url, self.elicitation_id)
 
 
 class MissingScope(RpcError):
-    """A server's refusal of a caller whose token allows too little. Nothing has run."""
+    """The caller's token lacks `scopes`, or the caller has not signed in. Nothing has run."""
 
     def __init__(self, scopes: tuple[str, ...], is_anybody: bool = True) -> None:
         who = "The caller needs" if is_anybody else "This needs a caller who has signed in, with"
@@ -84,7 +87,7 @@ class MissingScope(RpcError):
 
 
 class RateLimited(RpcError):
-    """A server's refusal of a caller who has used up a rate limit. Nothing has run."""
+    """The caller has used up a rate limit, and may try again in `seconds`. Nothing has run."""
 
     def __init__(self, limit: str, seconds: int) -> None:
         message = f"The rate limit of {limit} is used up. Try again in {seconds} s."
@@ -124,7 +127,8 @@ class AuthorizationFailed(ConnectionFailed):
     """No token could be got for a server. The call was not made."""
 
     def with_status(self, http_status: int) -> AuthorizationFailed:
-        """Return the same error, as the answer to a 401 or to a 403."""
+        """Return a copy of this error, with the status of the response that led to it."""
+        # The status is the last argument, in the subclasses too.
         return type(self)(self.reason, http_status=http_status)
 
 
@@ -140,6 +144,7 @@ class AuthorizationRequired(AuthorizationFailed):
         return AuthorizationRequired(self.reason, self.url, http_status)
 
     def __repr__(self) -> str:
+        # The URL holds the sign-in's state, so it stays out of logs.
         return f"AuthorizationRequired({self.reason!r})"
 
 
@@ -180,3 +185,8 @@ class ToolError(MCPError):
 
 class Cancelled(BaseException):
     """Stops a cancelled handler. `except Exception` does not catch it, and `finally` runs."""
+
+
+def copy_of(error: _Error) -> _Error:
+    """Copy an error that is to be raised again, since each raise adds to its traceback."""
+    return type(error)(*error.args)

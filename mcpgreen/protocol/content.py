@@ -8,15 +8,17 @@ from typing import Any, ClassVar
 from mcpgreen.errors import ProtocolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
-from mcpgreen.protocol.record import Member, One, R, Record, T
+from mcpgreen.protocol.record import Member, Nested, Record, T
 
 
 def to_base64(data: bytes | bytearray | memoryview) -> str:
-    """Encode bytes as the protocol carries them."""
+    """Encode bytes as base64 text, as the protocol carries them."""
     return binascii.b2a_base64(data, newline=False).decode("ascii")
 
 
 class _Binary(Member[T]):
+    """A member that is base64 in the JSON, and reads as bytes."""
+
     def load(self, value: Any) -> bytes:
         try:
             return binascii.a2b_base64(value)
@@ -57,8 +59,10 @@ class Text(Content):
 
 
 class _Media(Content):
+    """A block of binary data. A subclass gives its `type`, and its default MIME type."""
+
     _kind: ClassVar[str]
-    _usual_mime_type: ClassVar[str]
+    _default_mime_type: ClassVar[str]
     data: Member[bytes] = _Binary("data", str, required=True)
     mime_type: Member[str] = Member("mimeType", str, required=True)
 
@@ -73,7 +77,7 @@ class _Media(Content):
         self.raw = drop_none(
             type=self._kind,
             data=data if isinstance(data, str) else to_base64(data),
-            mimeType=mime_type or self._usual_mime_type,
+            mimeType=mime_type or self._default_mime_type,
             annotations=annotations,
             _meta=meta,
         )
@@ -83,14 +87,14 @@ class Image(_Media):
     """An image, from bytes or base64 text. PNG unless `mime_type` says otherwise."""
 
     _kind = "image"
-    _usual_mime_type = "image/png"
+    _default_mime_type = "image/png"
 
 
 class Audio(_Media):
     """A sound, from bytes or base64 text. WAV unless `mime_type` says otherwise."""
 
     _kind = "audio"
-    _usual_mime_type = "audio/wav"
+    _default_mime_type = "audio/wav"
 
 
 class ResourceContents(Record):
@@ -118,7 +122,7 @@ class ResourceContents(Record):
 class EmbeddedResource(Content):
     """A resource carried whole inside a result. `resource` holds its contents."""
 
-    resource: Member[ResourceContents] = One("resource", ResourceContents, required=True)
+    resource: Member[ResourceContents] = Nested("resource", ResourceContents, required=True)
 
     def __init__(
         self,
@@ -184,6 +188,6 @@ def block_json(block: str | Content) -> Json:
     return (block if isinstance(block, Content) else Text(block)).raw
 
 
-def joined_text(blocks: list[R]) -> str:
+def joined_text(blocks: list[Content]) -> str:
     """Join the text of the text blocks, one to a line."""
     return "\n".join(block.text for block in blocks if isinstance(block, Text))

@@ -10,7 +10,7 @@ from orjson import Fragment
 
 from mcpgreen.errors import CapabilityError
 from mcpgreen.protocol.codec import Json, encode
-from mcpgreen.protocol.messages import object_at
+from mcpgreen.protocol.messages import as_object, object_at
 from mcpgreen.protocol.revisions import Revision
 
 _FORMS: Json = {"elicitation": {"form": {}}}
@@ -19,15 +19,15 @@ _NO_DATA = object()
 
 def fit_listing(entry: Json, revision: Revision) -> Json:
     """Fit a tool, resource, template, prompt or block: they share their newer fields."""
-    gives_object = revision.any_structure or (
+    takes_schema = revision.any_structure or (
         "outputSchema" not in entry or object_at(entry, "outputSchema").get("type") == "object"
     )
-    if revision.icons and gives_object:
+    if revision.icons and takes_schema:
         return entry
     unknown = set() if revision.icons else {"icons"}
     if not revision.titles_and_meta:
         unknown |= {"title", "_meta"}
-    if not (revision.structured_content and gives_object):
+    if not (revision.structured_content and takes_schema):
         unknown.add("outputSchema")
     if not revision.tool_annotations and "inputSchema" in entry:
         unknown.add("annotations")
@@ -74,18 +74,19 @@ def fit_tool_result(result: Json, revision: Revision) -> Json:
         # A result with an object should already repeat it as text. Other data may not be repeated.
         if data is not None and not (blocks and is_object):
             text = data if type(data) is str else encode(data).decode()
-            if _squeezed(text) not in (_squeezed(block.get("text", "")) for block in blocks):
+            shown = {_without_spaces(block.get("text", "")) for block in blocks}
+            if _without_spaces(text) not in shown:
                 blocks.append({"type": "text", "text": text})
     return fitted
 
 
-def _squeezed(text: object) -> str:
+def _without_spaces(text: object) -> str:
     return "".join(str(text).split())
 
 
 def fit_question(method: str, params: Json, revision: Revision, capabilities: Json) -> Json:
     """Return a question's `method` and `params` for one client, or raise CapabilityError."""
-    declared = {name: v or {} for name, v in capabilities.items() if type(v) is dict or v == []}
+    declared = {name: v or {} for name, v in capabilities.items() if as_object(v) is not None}
     modes = declared.get("elicitation", {})
     if method == "roots/list":
         _require("roots" in declared, "roots", {"roots": {}})
@@ -95,8 +96,7 @@ def fit_question(method: str, params: Json, revision: Revision, capabilities: Js
             _require(
                 "tools" in declared["sampling"], "tools in sampling", {"sampling": {"tools": {}}}
             )
-        turns = [each for turn in params["messages"] for each in _fit_turn(turn, revision)]
-        params = {**params, "messages": turns}
+        params = {**params, "messages": _fit_turns(params["messages"], revision)}
     elif method == "elicitation/create" and params.get("mode") == "url":
         _require(
             revision.url_questions and "url" in modes,
@@ -109,33 +109,44 @@ def fit_question(method: str, params: Json, revision: Revision, capabilities: Js
         # A declaration that names no mode means forms.
         takes_forms = "elicitation" in declared and ("form" in modes or "url" not in modes)
         _require(revision.forms and takes_forms, "form elicitation", _FORMS)
-        params = params if revision.rich_forms else _plain_form(params)
+        if not revision.rich_forms:
+            params = _plain_form(params)
     return {"method": method, "params": params}
 
 
-def _require(declared: bool, what: str, required: Json) -> None:
-    if not declared:
+def _require(is_declared: bool, what: str, required: Json) -> None:
+    if not is_declared:
         raise CapabilityError(f"The client did not declare support for {what}.", required)
 
 
-def _fit_turn(turn: Json, revision: Revision) -> list[Json]:
-    blocks = turn["content"]
-    if type(blocks) is list and revision.icons:
-        return [turn]
-    # An older turn holds one block.
-    blocks = blocks if type(blocks) is list else [blocks]
-    return [{**turn, "content": fit_block(block, revision)} for block in blocks]
+def _fit_turns(turns: list[Json], revision: Revision) -> list[Json]:
+    """Fit the messages of a sampling request. In an older revision, each holds only one block."""
+    fitted = []
+    for turn in turns:
+        content = turn["content"]
+        if type(content) is list and revision.icons:
+            fitted.append(turn)
+        else:
+            blocks = content if type(content) is list else [content]
+            fitted += [{**turn, "content": fit_block(block, revision)} for block in blocks]
+    return fitted
 
 
 def _plain_form(params: Json) -> Json:
-    schema, fields = object_at(params, "requestedSchema"), {}
-    for name, field in object_at(schema, "properties").items():
-        _require(field.get("type") != "array", "multiple choice in forms", _FORMS)
-        fields[name] = fitted = dict(field)
-        if field.get("type") != "boolean":
-            fitted.pop("default", None)
-        if options := fitted.pop("oneOf", None):
-            fitted["enum"] = [option["const"] for option in options]
-            fitted["enumNames"] = [option.get("title", option["const"]) for option in options]
+    """Rewrite a form's question for a revision without `rich_forms`."""
+    schema = object_at(params, "requestedSchema")
+    fields = {name: _plain_field(field) for name, field in object_at(schema, "properties").items()}
     rest = {key: value for key, value in params.items() if key != "mode"}
     return {**rest, "requestedSchema": {**schema, "properties": fields}}
+
+
+def _plain_field(field: Json) -> Json:
+    _require(field.get("type") != "array", "multiple choice in forms", _FORMS)
+    fitted = dict(field)
+    if field.get("type") != "boolean":
+        fitted.pop("default", None)
+    options = fitted.pop("oneOf", None)
+    if options:
+        fitted["enum"] = [option["const"] for option in options]
+        fitted["enumNames"] = [option.get("title", option["const"]) for option in options]
+    return fitted

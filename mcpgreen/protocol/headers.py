@@ -1,4 +1,8 @@
-"""The HTTP headers that mirror a stateless request's body."""
+"""The HTTP headers that mirror a stateless request's body, so that proxies can route by them.
+
+The client writes them with `encode_value`, and the server holds them to the body with
+`check_mirror`. A tool's schema marks the arguments to mirror with `x-mcp-header`.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ _MARK = "x-mcp-header"
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _PRINTABLE = re.compile(r"[\t -~]*")
 _NEEDS_NO_DECODING = re.compile(r"[!-<>-~]*")
-_OPEN, _CLOSE = "=?base64?", "?="
+_BASE64 = re.compile(r"=\?base64\?(.*)\?=")
 _DATA_KEYWORDS = ("default", "const", "enum", "examples")
 
 
@@ -35,10 +39,10 @@ class HeaderMismatch(RpcError):
 
 def encode_value(value: Any) -> str:
     """Write an argument or a name as a header value."""
-    text = _spelt(value)
-    if _PRINTABLE.fullmatch(text) and text == text.strip() and not _is_wrapped(text):
+    text = _to_text(value)
+    if _PRINTABLE.fullmatch(text) and text == text.strip() and not _BASE64.fullmatch(text):
         return text
-    return _OPEN + base64.b64encode(text.encode("utf-8", "replace")).decode() + _CLOSE
+    return f"=?base64?{base64.b64encode(text.encode('utf-8', 'replace')).decode()}?="
 
 
 def check_mirror(name: str, header: str | None, value: Any) -> None:
@@ -51,7 +55,7 @@ def check_mirror(name: str, header: str | None, value: Any) -> None:
     try:
         text = _decode_value(header.strip(" \t"))
         agrees = value is not None and (
-            text == _spelt(value) or (type(value) is int and _same_integer(text, value))
+            text == _to_text(value) or (type(value) is int and _same_integer(text, value))
         )
     except ValueError:
         agrees = False
@@ -67,7 +71,7 @@ def is_often_dropped(name: str) -> bool:
 def mirrors_in(schema: Json) -> Mirrors:
     """Find a tool's `x-mcp-header` marks. Raises ValueError for one that is not allowed."""
     try:
-        marks = list(_marked(schema, ()))
+        marks = list(_find_marks(schema, ()))
     except RecursionError:
         raise ValueError("the schema is nested too deeply") from None
     mirrors: Mirrors = {}
@@ -86,39 +90,40 @@ def mirrors_in(schema: Json) -> Mirrors:
     return mirrors
 
 
-def _marked(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[Json, Any]]:
+def _find_marks(
+    node: Any, path: tuple[str, ...] | None
+) -> Iterator[tuple[Json, tuple[str, ...] | None]]:
+    """Yield each marked schema, with its path if only `properties` lead to it, or else None."""
     if isinstance(node, list):
         for item in node:
-            yield from _marked(item, None)
+            yield from _find_marks(item, None)
     elif isinstance(node, dict):
         for keyword, child in node.items():
             if keyword == _MARK:
                 yield node, path
             elif keyword == "properties" and isinstance(child, dict):
                 for name, schema in child.items():
-                    yield from _marked(schema, None if path is None else (*path, name))
+                    yield from _find_marks(schema, None if path is None else (*path, name))
             elif keyword not in _DATA_KEYWORDS:
-                yield from _marked(child, None)
+                yield from _find_marks(child, None)
 
 
-def _spelt(value: Any) -> str:
+def _to_text(value: Any) -> str:
+    """Write a value as a header has it, before any base64."""
     if isinstance(value, bool):
         return "true" if value else "false"
     return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _same_integer(text: str, value: int) -> bool:
+    """Whether `text` is the integer with a fraction of zero, such as 42.0."""
     whole, _, fraction = text.partition(".")
     return whole == str(value) and not fraction.strip("0")
 
 
-def _is_wrapped(text: str) -> bool:
-    return text.startswith(_OPEN) and text.endswith(_CLOSE)
-
-
 def _decode_value(header: str) -> str:
+    """Return the text that a header carries, or raise ValueError."""
     if not _PRINTABLE.fullmatch(header):
         raise ValueError("not a header value")
-    if _is_wrapped(header):
-        return base64.b64decode(header[len(_OPEN) : -len(_CLOSE)], validate=True).decode()
-    return header
+    wrapped = _BASE64.fullmatch(header)
+    return base64.b64decode(wrapped[1], validate=True).decode() if wrapped else header

@@ -1,4 +1,4 @@
-"""Which request may be made when."""
+"""The states of a session, the methods that each allows, and what those methods name."""
 
 from __future__ import annotations
 

@@ -6,7 +6,8 @@ from mcpgreen.protocol.codec import BOM
 
 # Stands in for a line that was too long. Compare with `is`.
 OVERSIZE = b"<oversize frame>"
-_TRIMMINGS = len(BOM) + len(b"\r")
+# These may surround a frame, and do not count towards its length.
+_BOM_AND_CR_BYTES = len(BOM) + len(b"\r")
 
 
 class LineSplitter:
@@ -20,37 +21,39 @@ class LineSplitter:
     def feed(self, data: bytes) -> list[bytes]:
         """Return the lines that `data` completes."""
         if data.find(b"\n") < 0:
-            self._hold(data)
+            self._buffer(data)
             return []
         lines = data.split(b"\n")
         rest = lines.pop()
         if self._partial or self._overflowed:
-            self._hold(lines[0])
-            lines[0] = self._release()
+            self._buffer(lines[0])
+            lines[0] = self._take_buffered()
         if len(data) > self._limit:
-            lines = [line if line is OVERSIZE else self._checked(line) for line in lines]
+            lines = [line if line is OVERSIZE else self._within_limit(line) for line in lines]
         if rest:
-            self._hold(rest)
+            self._buffer(rest)
         return lines
 
     def finish(self) -> list[bytes]:
         """Return the last line, if input ended without a newline."""
-        return [self._release()] if self._partial or self._overflowed else []
+        return [self._take_buffered()] if self._partial or self._overflowed else []
 
-    def _hold(self, data: bytes) -> None:
-        if self._overflowed or len(self._partial) + len(data) > self._limit + _TRIMMINGS:
+    def _buffer(self, data: bytes) -> None:
+        """Add to the unfinished line, or discard it once it is past the limit."""
+        if self._overflowed or len(self._partial) + len(data) > self._limit + _BOM_AND_CR_BYTES:
             self._overflowed = True
             self._partial.clear()
         else:
             self._partial += data
 
-    def _release(self) -> bytes:
-        line = OVERSIZE if self._overflowed else self._checked(bytes(self._partial))
+    def _take_buffered(self) -> bytes:
+        """Return the buffered line, or OVERSIZE, and start the next."""
+        line = OVERSIZE if self._overflowed else self._within_limit(bytes(self._partial))
         self._overflowed = False
         self._partial.clear()
         return line
 
-    def _checked(self, line: bytes) -> bytes:
+    def _within_limit(self, line: bytes) -> bytes:
         if len(line) <= self._limit:
             return line
         line = line.removeprefix(BOM).removesuffix(b"\r")

@@ -1,14 +1,16 @@
-"""What a server says about itself and about what it offers."""
+"""The records in which a server describes itself, and its tools, resources and prompts."""
 
 from __future__ import annotations
 
 from typing import Generic
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.record import Many, Member, R, Record
+from mcpgreen.protocol.record import Member, NestedList, R, Record
 
 
 class _Described(Record):
+    """The members that everything in a list has."""
+
     name: Member[str] = Member("name", str, required=True)
     title: Member[str | None] = Member("title", str)
     description: Member[str | None] = Member("description", str)
@@ -25,7 +27,7 @@ class Implementation(_Described):
 class ToolInfo(_Described):
     """A tool, as a server lists it."""
 
-    input_schema: Member[Json] = Member("inputSchema", dict, default={"type": "object"})
+    input_schema: Member[Json] = Member("inputSchema", dict, default=lambda: {"type": "object"})
     output_schema: Member[Json | None] = Member("outputSchema", dict)
     annotations: Member[Json | None] = Member("annotations", dict)
 
@@ -56,7 +58,7 @@ class PromptArgument(_Described):
 class PromptInfo(_Described):
     """A prompt, as a server lists it."""
 
-    arguments = Many("arguments", PromptArgument)
+    arguments = NestedList("arguments", PromptArgument)
 
 
 class Page(Generic[R]):

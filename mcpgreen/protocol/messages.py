@@ -1,4 +1,8 @@
-"""JSON-RPC frames, and the names that MCP reserves inside them."""
+"""JSON-RPC frames, the names that MCP reserves inside them, and reading their unchecked JSON.
+
+A peer may send any JSON anywhere. `as_object`, `object_at`, `value_at` and `as_text` read it
+without raising, and `parameter` raises the error that the peer should get.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ META_CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
 META_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 META_LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 META_SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
-# Ours. A gateway names the caller of each request with it, and our servers repeat it in logs.
+# mcpgreen's own. A gateway names each request's caller with it, and our servers log that name.
 META_CALLER = "mcpgreen/caller"
 TRACE_KEYS = ("traceparent", "tracestate", "baggage")
 
@@ -81,9 +85,11 @@ def object_at(parent: Json, key: str) -> Json:
 
 def required_in(schema: Json) -> list[str]:
     """Name the required properties of a peer's schema. Old ones mark each with `required: true`."""
-    listed, properties = schema.get("required"), object_at(schema, "properties")
-    marked = [name for name in properties if object_at(properties, name).get("required") is True]
-    return marked + list(map(as_text, listed if type(listed) is list else ()))
+    properties = object_at(schema, "properties")
+    names = [name for name in properties if object_at(properties, name).get("required") is True]
+    if type(schema.get("required")) is list:
+        names += map(as_text, schema["required"])
+    return names
 
 
 def value_at(value: Any, path: tuple[str, ...]) -> Any:

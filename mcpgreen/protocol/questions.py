@@ -1,4 +1,4 @@
-"""What a server asks or tells a client in mid-call, and the answers."""
+"""The records of a server's questions and notifications to a client, and of the answers."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from mcpgreen.errors import ProtocolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.content import Content, block_json, joined_text
 from mcpgreen.protocol.messages import drop_none, object_at
-from mcpgreen.protocol.record import Many, Member, Record
+from mcpgreen.protocol.record import Member, NestedList, Record
 
 
 class FromServer(Record):
@@ -37,7 +37,7 @@ class ElicitRequest(FromServer):
 
     message: Member[str] = Member("message", str, required=True)
     mode: Member[str] = Member("mode", str, default="form")
-    schema: Member[Json] = Member("requestedSchema", dict, default={})
+    schema: Member[Json] = Member("requestedSchema", dict, default=dict)
     url: Member[str] = Member("url", str, default="")
     elicitation_id: Member[str | None] = Member("elicitationId", str)
 
@@ -107,7 +107,7 @@ class SampleMessage(Record):
     """One turn of a conversation with the client's model."""
 
     role: Member[str] = Member("role", str, required=True)
-    content = Many("content", Content, required=True, or_one=True)
+    content = NestedList("content", Content, required=True, or_one=True)
 
     @property
     def text(self) -> str:
@@ -118,7 +118,7 @@ class SampleMessage(Record):
 class SampleRequest(FromServer):
     """A request to run the client's model."""
 
-    messages = Many("messages", SampleMessage, required=True)
+    messages = NestedList("messages", SampleMessage, required=True)
     max_tokens: Member[int | None] = Member("maxTokens", int)
     system_prompt: Member[str | None] = Member("systemPrompt", str)
     temperature: Member[float | None] = Member("temperature", float)
@@ -139,8 +139,10 @@ class SampleResult(SampleMessage):
         model: str = "unknown",
         stop_reason: str | None = None,
     ) -> None:
-        lone = isinstance(content, (str, Content))
-        blocks: Any = block_json(content) if lone else list(map(block_json, content))  # type: ignore[arg-type]
+        if isinstance(content, (str, Content)):
+            blocks: Json | list[Json] = block_json(content)
+        else:
+            blocks = [block_json(block) for block in content]
         self.raw = drop_none(role="assistant", content=blocks, model=model, stopReason=stop_reason)
 
 
@@ -157,4 +159,4 @@ class Root(Record):
 class RootList(Record):
     """The answer to `roots/list`."""
 
-    roots = Many("roots", Root, required=True)
+    roots = NestedList("roots", Root, required=True)

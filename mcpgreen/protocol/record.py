@@ -1,4 +1,8 @@
-"""The base of every protocol type: typed attributes over the JSON object itself."""
+"""The base of every protocol type: typed attributes over the JSON object itself.
+
+A `Record` holds only its JSON. Each `Member` of its class reads one key of that, and knows how to
+check the key when the JSON comes from a peer.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +10,18 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from mcpgreen.errors import ProtocolError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import KIND_NAMES
+from mcpgreen.protocol.messages import KIND_NAMES, as_object
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Record")
 
 
 class Member(Generic[T]):
-    """An attribute that reads one key of a record's JSON. Null reads as absent."""
+    """An attribute that reads one key of a record's JSON.
+
+    A key that is absent or null gives `default`. A mutable default is given as a function that
+    makes it, so that no two records share one.
+    """
 
     def __init__(self, key: str, kind: type, required: bool = False, default: Any = None) -> None:
         self.key = key
@@ -25,7 +33,9 @@ class Member(Generic[T]):
         if record is None:
             return self  # type: ignore[return-value]
         value = record.raw.get(self.key)
-        return self.default if value is None else self.load(value)  # type: ignore[no-any-return]
+        if value is not None:
+            return self.load(value)  # type: ignore[no-any-return]
+        return self.default() if callable(self.default) else self.default  # type: ignore[no-any-return]
 
     def load(self, value: Any) -> Any:
         """Turn the JSON value into what the attribute gives."""
@@ -35,15 +45,15 @@ class Member(Generic[T]):
         """Raise ProtocolError, naming the field, if `value` has the wrong shape."""
         if isinstance(value, self.kind) or (value is None and not self.required):
             return
-        if self.kind is float and type(value) is int:
-            return
-        if self.kind is int and type(value) is float and value.is_integer():
+        # JSON does not tell 1 from 1.0.
+        is_whole = type(value) is int or (type(value) is float and value.is_integer())
+        if is_whole and self.kind in (int, float):
             return
         found = "is missing" if value is None else f"is {KIND_NAMES.get(type(value), 'odd')}"
         raise ProtocolError(f"{where}.{self.key} should be {KIND_NAMES[self.kind]}, but {found}.")
 
 
-class One(Member[T]):
+class Nested(Member[T]):
     """A member that is itself a record."""
 
     def __init__(self, key: str, record: type[Record], required: bool = False) -> None:
@@ -59,21 +69,19 @@ class One(Member[T]):
             self.record.check(value, f"{where}.{self.key}")
 
 
-class Many(Member[list[R]]):
+class NestedList(Member[list[R]]):
     """A member that is a list of records. With `or_one`, a lone record counts as a list."""
 
     def __init__(
         self, key: str, record: type[R], required: bool = False, or_one: bool = False
     ) -> None:
-        super().__init__(key, list, required)
+        super().__init__(key, list, required, default=list)
         self.record = record
         self.or_one = or_one
 
-    def __get__(self, record: Record | None, owner: type) -> list[R]:
-        if record is None:
-            return self  # type: ignore[return-value]
-        value = record.raw.get(self.key) or ()
-        return [self.record.wrap(item) for item in ([value] if type(value) is dict else value)]
+    def load(self, value: Any) -> list[R]:
+        items = [value] if type(value) is dict else value
+        return [self.record.wrap(item) for item in items]
 
     def check(self, value: Any, where: str) -> None:
         if self.or_one and type(value) is dict:
@@ -103,7 +111,7 @@ class Record:
 
     @classmethod
     def wrap(cls: type[R], raw: Json) -> R:
-        """Wrap JSON that is known to be sound."""
+        """Wrap JSON that is known to be valid, without checking it."""
         record = object.__new__(cls._class_for(raw))
         record.raw = raw
         return record
@@ -115,12 +123,16 @@ class Record:
             raise ProtocolError(f"{where} should be an object.")
         for member in cls._class_for(raw).members:
             if member.required or member.key in raw:
-                if member.kind is dict and raw.get(member.key) == []:
-                    del raw[member.key]  # PHP writes an empty object so.
-                member.check(raw.get(member.key), where)
+                value = raw.get(member.key)
+                if member.kind is dict and type(value) is list and as_object(value) is not None:
+                    # An empty array that stands for an object reads as absent.
+                    del raw[member.key]
+                    value = None
+                member.check(value, where)
 
     @classmethod
     def _class_for(cls: type[R], raw: Json) -> type[R]:
+        """Choose the subclass that wraps `raw`."""
         return cls
 
     def __eq__(self, other: object) -> bool:

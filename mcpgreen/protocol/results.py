@@ -9,13 +9,13 @@ from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.content import Content, ResourceContents, block_json, joined_text
 from mcpgreen.protocol.messages import drop_none
-from mcpgreen.protocol.record import Many, Member, One, Record
+from mcpgreen.protocol.record import Member, Nested, NestedList, Record
 
 
 class ToolResult(Record):
-    """What a tool call came to. A tool may return one to control every part."""
+    """The result of a tool call. A tool may return one to control every part."""
 
-    content = Many("content", Content)
+    content = NestedList("content", Content)
     structured_content: Member[Any] = Member("structuredContent", object)
     is_error: Member[bool] = Member("isError", bool, default=False)
 
@@ -48,9 +48,9 @@ class ToolResult(Record):
 
 
 class ResourceResult(Record):
-    """What reading a resource gave."""
+    """The result of reading a resource."""
 
-    contents = Many("contents", ResourceContents, required=True)
+    contents = NestedList("contents", ResourceContents, required=True)
 
     @property
     def text(self) -> str:
@@ -62,7 +62,7 @@ class Message(Record):
     """One turn of a conversation: a `role` of "user" or "assistant", and one block."""
 
     role: Member[str] = Member("role", str, required=True)
-    content: Member[Content] = One("content", Content, required=True)
+    content: Member[Content] = Nested("content", Content, required=True)
 
     def __init__(self, role: str, content: str | Content) -> None:
         if role not in ("user", "assistant"):
@@ -88,7 +88,7 @@ class Message(Record):
 class PromptResult(Record):
     """A prompt, filled in."""
 
-    messages = Many("messages", Message, required=True)
+    messages = NestedList("messages", Message, required=True)
     description: Member[str | None] = Member("description", str)
 
 

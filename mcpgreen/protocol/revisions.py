@@ -8,7 +8,7 @@ _VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28
 
 
 class Revision:
-    """One column of the table. Each row has a cell for each version, oldest first."""
+    """What one protocol revision has. Each column of the table is a version, oldest first."""
 
     def __init__(self, version: str) -> None:
         def row(*cells: int) -> bool:

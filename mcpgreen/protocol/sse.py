@@ -1,4 +1,4 @@
-"""Server-sent events."""
+"""Writes and parses server-sent events, in which HTTP responses stream their frames."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ class EventParser:
 
     def feed(self, data: bytes) -> list[bytes]:
         """Return the frames that `data` completes."""
+        # A CRLF may be cut across two reads.
         ends_in_cr = data.endswith(b"\r")
         if self._after_cr:
             data = data.removeprefix(b"\n")
@@ -59,14 +60,15 @@ class EventParser:
 
     def take_unended(self, at_end: bool) -> list[bytes]:
         """Return the data lines that are each a whole frame, as some servers end no event."""
-        for last in self._lines.finish() if at_end else ():
-            if last.startswith(b"data:"):
-                self._take_field(last)
+        if at_end:
+            for last in self._lines.finish():
+                if last.startswith(b"data:"):
+                    self._take_field(last)
         frames = []
         while self._data and self._name == b"message" and not (self._spans_lines or self._oversize):
             line = bytes(self._data[: self._data.index(b"\n")])
             try:
-                self._spans_lines = type(decode(line, True)) is not dict
+                self._spans_lines = type(decode(line, lenient=True)) is not dict
             except ValueError:
                 self._spans_lines = True
             if not self._spans_lines:

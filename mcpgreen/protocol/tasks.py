@@ -9,7 +9,7 @@ from mcpgreen.protocol.revisions import Revision
 
 TASKS = "io.modelcontextprotocol/tasks"
 ENDED = ("completed", "failed", "cancelled")
-# Ours. In a task, the numbers of its last progress report; in a result, the id of its task.
+# mcpgreen's own. In a task, its last progress report; in a result, the id of its task.
 META_PROGRESS = "mcpgreen/progress"
 META_TASK = "mcpgreen/taskId"
 # The tools that stand in for the extension, where a client lacks it.

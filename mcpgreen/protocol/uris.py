@@ -33,7 +33,8 @@ def normal_form(uri: str) -> str:
     user, at, host = authority.rpartition("@")
     host = host.lower()
     if scheme in _WEB_PORTS:
-        host, path = host.removesuffix(_WEB_PORTS[scheme]).removesuffix(":"), path or "/"
+        host = host.removesuffix(_WEB_PORTS[scheme]).removesuffix(":")
+        path = path or "/"
         if not host.isascii() and len(host) <= _MAX_HOST_LENGTH:
             with contextlib.suppress(UnicodeError):
                 host = host.encode("idna").decode()
@@ -54,12 +55,15 @@ def with_few_escapes(text: str) -> str:
 
 
 def _without_dots(path: str) -> str:
+    """Resolve the `.` and `..` segments of an absolute path."""
     if "/." not in path:
         return path
     kept: list[str] = []
-    for segment in (segments := path.split("/")[1:]):
+    for segment in path.split("/")[1:]:
         if segment == "..":
             del kept[-1:]
         elif segment != ".":
             kept.append(segment)
-    return "/" + "/".join(kept + [""] * (segments[-1] in (".", "..")))
+    if path.endswith(("/.", "/..")):
+        kept.append("")
+    return "/" + "/".join(kept)

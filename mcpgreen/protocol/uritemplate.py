@@ -1,4 +1,8 @@
-"""Matches URIs against RFC 6570 templates, in time linear in the URI's length."""
+"""Matches URIs against RFC 6570 templates, in time linear in the URI's length.
+
+A template is a list of *parts*: literals and variables. Matching cuts the URI into one *piece* of
+text for each part. A regular expression could do that, but would backtrack.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|~[^/\\]*[/\\]|~\Z")
 # A {+path} right after the host is the URI's own path. Only `file:` is written with no host.
 _WHOLE_PATH = re.compile(r"(?i:file:(?://)?|[^:/?#{]+://[^/?#+]*[\w}])\{\+(\w+)\}")
 _FILE_HOST = re.compile(r"(?i:file)://\{(\w+)\}")
-_MOST_ENCODINGS = 4
+_MAX_DECODINGS = 4
 # The scheme, and with it the whole host.
 _SCHEME = re.compile(r"[^:/?#{]+:")
 _ORIGIN = re.compile(r"[^:/?#{]+://[^/?#{]*(?=/|\{/|\Z)")
@@ -31,7 +35,10 @@ _OPERATORS = {
 
 
 class _Variable(NamedTuple):
+    """A variable in the path of a template."""
+
     name: str
+    # The characters that end its value.
     stops: str
     # What stands before each item of a list such as {/path*}, which may have none.
     lead: str = ""
@@ -57,6 +64,7 @@ class UriTemplate:
         except ValueError as error:
             raise ValueError(f"Bad URI template {template!r}: {error}.") from None
         self._start = _ORIGIN.match(template) or _SCHEME.match(template)
+        # The variables, if any, whose values may rightly be absolute paths.
         self._whole_path = _variable_in(_WHOLE_PATH, template)
         self._file_host = _variable_in(_FILE_HOST, template)
         self._decoded = [with_few_escapes(p) if isinstance(p, str) else p for p in self._parts]
@@ -85,7 +93,10 @@ class UriTemplate:
                 return None
             found.setdefault(name, []).append(value)
         try:
-            values = {n: [unquote(each, errors="strict") for each in found[n]] for n in found}
+            values = {
+                name: [unquote(item, errors="strict") for item in items]
+                for name, items in found.items()
+            }
         except UnicodeDecodeError:
             return None
         for name, items in values.items():
@@ -98,8 +109,8 @@ class UriTemplate:
         pieces, query = self._pieces(uri)
         if pieces is None:
             return uri
-        own = (part if isinstance(part, str) else text for part, text in zip(self._parts, pieces))
-        return "".join(own) + query
+        texts = (part if isinstance(part, str) else text for part, text in zip(self._parts, pieces))
+        return "".join(texts) + query
 
     def _leaves_folder_when_joined(self, pieces: list[str]) -> bool:
         """Whether values that are harmless alone leave a folder together, as `{a}/{b}` can."""
@@ -127,8 +138,8 @@ class UriTemplate:
                 raise ValueError(f"{{{expression}}} is not like {{name}}, {{+path}} or {{?a,b}}")
             if name in self.required or name in self.optional:
                 raise ValueError(f"{name} appears twice")
-            lead = operator if name != written and operator in ("/", ".") else ""
-            if name != written:
+            lead = operator if written.endswith("*") and operator in ("/", ".") else ""
+            if written.endswith("*"):
                 self.lists[name] = lead or ","
             if operator == "?" or (operator == "&" and self.optional):
                 self.optional.append(name)
@@ -136,7 +147,8 @@ class UriTemplate:
             if operator == "&":
                 raise ValueError("{&name} can only follow {?name}")
             first, between, stops = _OPERATORS[operator]
-            self._add_literal("" if lead else between if index else first)
+            separator = between if index else first
+            self._add_literal("" if lead else separator)
             self._parts.append(_Variable(name, stops.replace(lead, ""), lead))
             self.required.append(name)
 
@@ -156,10 +168,11 @@ class UriTemplate:
             if path != uri or self._decoded != self._parts:
                 pieces = _split(self._decoded, path, 1) or _split(self._decoded, path, 0)
         if pieces is not None and "%" in query:
-            query = "&".join(map(self._with_own_name, query.split("&")))
+            query = "&".join(map(self._with_decoded_name, query.split("&")))
         return pieces, mark + query
 
-    def _with_own_name(self, pair: str) -> str:
+    def _with_decoded_name(self, pair: str) -> str:
+        """Decode the name in a query's `name=value`, if it is one of the template's."""
         name, equals, value = pair.partition("=")
         return unquote(name) + equals + value if unquote(name) in self.optional else pair
 
@@ -175,14 +188,17 @@ def _split(parts: list[str | _Variable], path: str, shortest: int) -> list[str] 
         starts.append(_starts_of(part, path, starts[-1], shortest))
     if not starts.pop()[0]:
         return None
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for part in parts:
         rest_starts = starts.pop()
         if isinstance(part, str):
             end = position + len(part)
         elif path.startswith(part.lead, position):
-            stops = [at for stop in part.stops if (at := path.find(stop, position)) >= 0]
-            end = rest_starts.rindex(1, position, min(stops, default=len(path)) + 1)
+            # A value is as long as it can be, short of a stop, with the rest still matching.
+            stops = [path.find(stop, position) for stop in part.stops]
+            limit = min((at for at in stops if at >= 0), default=len(path))
+            end = rest_starts.rindex(1, position, limit + 1)
         else:
             end = position
         pieces.append(path[position:end])
@@ -193,6 +209,7 @@ def _split(parts: list[str | _Variable], path: str, shortest: int) -> list[str] 
 def _starts_of(
     part: str | _Variable, path: str, rest_starts: bytearray, shortest: int
 ) -> bytearray:
+    """Flag each position from which `part` matches up to one that `rest_starts` flags."""
     starts = bytearray(len(path) + 1)
     if isinstance(part, str):
         at = path.find(part)
@@ -217,7 +234,7 @@ def _variable_in(pattern: re.Pattern[str], template: str) -> str | None:
 def _leaves_folder(value: str, may_be_absolute: bool) -> bool:
     """Whether a value that is joined to a folder could name a file outside it."""
     # A handler may decode again, or strip.
-    for _ in range(_MOST_ENCODINGS):
+    for _ in range(_MAX_DECODINGS):
         value = unquote(value).strip()
     if value != unquote(value) or "\0" in value or ".." in _SEPARATORS.split(value):
         return True
