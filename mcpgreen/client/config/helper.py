@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 import subprocess
@@ -11,6 +10,7 @@ import subprocess
 from mcpgreen.errors import ConfigError
 from mcpgreen.net.auth import Auth, AuthSource
 from mcpgreen.net.target import HeaderToken, headers_of
+from mcpgreen.protocol.codec import decode
 from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import Outcome
@@ -22,9 +22,9 @@ _VALUE = re.compile(r"[\t -~]*")
 
 
 class HeadersHelper:
-    """A client's `auth`, so the command runs for the first request and again after a 401.
+    """Gets headers from a shell command. As a client's `auth`, it runs first and after a 401.
 
-    Its headers are added to the token from `auth`. If it fails, so does the request.
+    The headers are added to any token from `auth`. If the command fails, so does the request.
     """
 
     def __init__(self, command: str, cwd: str | None, server: str, url: str, auth: AuthSource):
@@ -39,6 +39,7 @@ class HeadersHelper:
         token = self._auth() if callable(self._auth) else self._auth
         # A token that was read from a file often ends in a newline.
         headers = dict(headers_of(token.strip() if type(token) is str else token))
+        # A child is watched from the reactor's own hub.
         output: Outcome[bytes] = Outcome()
         choose_reactor().spawn(lambda: output.capture(self._run))
         try:
@@ -50,6 +51,7 @@ class HeadersHelper:
         return HeaderToken(headers)
 
     def _run(self) -> bytes:
+        """Run the command, end whatever it leaves running, and return what it printed."""
         [(ours, theirs)] = open_pipes(1)
         try:
             group = ProcessGroup(
@@ -76,9 +78,10 @@ class HeadersHelper:
 
 
 def _headers_in(output: bytes) -> dict[str, str]:
+    """Parse the command's output, or raise ConfigError without quoting it."""
     try:
-        headers = json.loads(output)
-    except (ValueError, RecursionError):
+        headers = decode(output)
+    except ValueError:
         headers = None
     if not isinstance(headers, dict) or not all(
         _NAME.fullmatch(name) and isinstance(value, str) and _VALUE.fullmatch(value)

@@ -1,7 +1,7 @@
-"""The dialects: what each host calls things, and where hosts read the same text differently.
+"""What each MCP host calls things in its config, and where hosts read the same text differently.
 
 A key that means one thing wherever it occurs is read in every file, since people copy entries
-between hosts. So a `Host` holds only what conflicts, and the tables after it are for all hosts.
+between hosts. So a `Dialect` holds only what conflicts, and the tables after it are for all hosts.
 """
 
 from __future__ import annotations
@@ -10,14 +10,14 @@ import os
 from pathlib import PurePath
 from typing import NamedTuple
 
-# The ways to write a variable. `Variables.expand` goes by the names of the groups.
+# The ways to write a variable. `Variables` goes by the names of the groups.
 _BRACES = r"\$\{(?P<braces>[^${}]*)\}"
 _DOLLAR = r"\$(?P<dollar>[A-Za-z_][A-Za-z0-9_]*)"
-_OPENCODE = r"\{env:(?P<optional>[^{}]+)\}|\{file:(?P<file>[^{}]+)\}"
+_OPENCODE = r"\{env:(?P<env>[^{}]+)\}|\{file:(?P<file>[^{}]+)\}"
 
 
-class Host(NamedTuple):
-    """One dialect. The defaults are how a file of no known host is read."""
+class Dialect(NamedTuple):
+    """How one host reads its config. The defaults are for a file of no known host."""
 
     # Patterns for the end of a path. The servers of a project's file run in that project's folder.
     project_files: tuple[str, ...] = ()
@@ -29,21 +29,21 @@ class Host(NamedTuple):
     # A section that no other host uses.
     section: str | None = None
     # An entry's keys that no other host uses, to know a file by when its path does not tell.
-    own_keys: tuple[str, ...] = ()
+    unique_keys: tuple[str, ...] = ()
     variables: str | None = _BRACES
     # Whether the host empties an unset `$VAR` in `env` or `headers`, which is an error here.
     empties_unset: bool = False
     # The client options that `timeout` sets, its unit in seconds, and the least that counts.
-    timeout_sets: tuple[str, ...] = ()
+    timeout_options: tuple[str, ...] = ()
     timeout_unit: float = 1
-    least_timeout: float = 0
+    min_timeout: float = 0
     # The variable that tells a server its project's folder.
     folder_variable: str | None = None
 
 
 # Claude Desktop and Windsurf have nothing that conflicts, and no project files.
-ANY_HOST = Host()
-CLAUDE_CODE = Host(
+GENERIC = Dialect()
+CLAUDE_CODE = Dialect(
     project_files=(".mcp.json",),
     user_files=(".claude.json", "~/.mcp.json"),
     settings_files=(
@@ -51,39 +51,39 @@ CLAUDE_CODE = Host(
         ".claude/settings.json",
         ".claude/settings.local.json",
     ),
-    timeout_sets=("timeout", "max_timeout"),
+    timeout_options=("timeout", "max_timeout"),
     timeout_unit=0.001,
-    least_timeout=1,
+    min_timeout=1,
     folder_variable="CLAUDE_PROJECT_DIR",
 )
-CURSOR = Host(project_files=(".cursor/*",), user_files=("~/.cursor/*",))
-VS_CODE = Host(project_files=(".vscode/*", "*.code-workspace", "*devcontainer.json"))
-GEMINI = Host(
+CURSOR = Dialect(project_files=(".cursor/*",), user_files=("~/.cursor/*",))
+VS_CODE = Dialect(project_files=(".vscode/*", "*.code-workspace", "*devcontainer.json"))
+GEMINI = Dialect(
     project_files=(".gemini/*",),
     user_files=("~/.gemini/*", "gemini-cli/settings.json", "gemini-extension.json"),
     env_files=(".gemini/.env", ".env"),
-    own_keys=("httpUrl", "includeTools", "excludeTools", "trust"),
+    unique_keys=("httpUrl", "includeTools", "excludeTools", "trust"),
     variables=f"{_BRACES}|{_DOLLAR}",
     empties_unset=True,
-    timeout_sets=("timeout", "connect_timeout"),
+    timeout_options=("timeout", "connect_timeout"),
     timeout_unit=0.001,
 )
-CODEX = Host(project_files=(".codex/*",), user_files=("~/.codex/*",), variables=None)
-ZED = Host(
+CODEX = Dialect(project_files=(".codex/*",), user_files=("~/.codex/*",), variables=None)
+ZED = Dialect(
     project_files=(".zed/*",),
     section="context_servers",
     variables=None,
-    timeout_sets=("timeout",),
+    timeout_options=("timeout",),
 )
-OPENCODE = Host(
+OPENCODE = Dialect(
     project_files=("opencode.json", "opencode.jsonc"),
     user_files=(".config/opencode/*", "~/.opencode/*"),
     section="mcp",
     variables=_OPENCODE,
-    timeout_sets=("timeout", "connect_timeout"),
+    timeout_options=("timeout", "connect_timeout"),
     timeout_unit=0.001,
 )
-HOSTS = (CLAUDE_CODE, CURSOR, VS_CODE, GEMINI, CODEX, ZED, OPENCODE)
+DIALECTS = (CLAUDE_CODE, CURSOR, VS_CODE, GEMINI, CODEX, ZED, OPENCODE)
 # A file in one of these belongs to the folder above.
 HOST_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".opencode")
 
@@ -101,10 +101,13 @@ SECTIONS = (
     ("context_servers",),
 )
 # VS Code keeps its inputs beside its servers.
-INPUTS = tuple(
-    (*path[:-1], path[-1].replace("servers", "inputs"))
-    for path in SECTIONS
-    if path[-1] in ("servers", "mcp.servers")
+INPUTS = (
+    ("customizations", "vscode", "mcp", "inputs"),
+    ("settings", "mcp", "inputs"),
+    ("settings", "mcp.inputs"),
+    ("inputs",),
+    ("mcp", "inputs"),
+    ("mcp.inputs",),
 )
 ALLOWED_SERVERS = (("mcp", "allowed"), ("allowMCPServers",))
 DENIED_SERVERS = (
@@ -114,7 +117,8 @@ DENIED_SERVERS = (
     ("disabledMcpjsonServers",),
 )
 # Lists of rules such as {"serverName": "crm"}.
-ALLOWED_SERVER_RULES, DENIED_SERVER_RULES = "allowedMcpServers", "deniedMcpServers"
+ALLOWED_SERVER_RULES = "allowedMcpServers"
+DENIED_SERVER_RULES = "deniedMcpServers"
 # Each list's action, and what may stand before a tool's name there. `{}` is the server's name. A
 # later list wins.
 TOOL_RULES = {
@@ -147,8 +151,8 @@ OAUTH_OPTIONS = {
     **dict.fromkeys(("callbackPort", "callback_port"), "port"),
     "issuer": "issuer",
 }
-# Labels, and choices about the host's own screen and model.
-HARMLESS_KEYS = {
+# These get no warning: labels, and choices about the host's own screen and model.
+QUIET_KEYS = {
     *("name", "description", "comment", "icon", "version", "gallery", "source", "registry"),
     *("trust", "alwaysAllow", "autoApprove", "alwaysLoad", "supports_parallel_tool_calls"),
     *("dev", "remote", "settings", "transport", "transportType"),
@@ -161,7 +165,7 @@ APPROVAL_KEYS = (
     "requireApproval",
 )
 NO_APPROVAL = (False, "auto", "approve", "never")
-# The keys that confine a server, which must not run as if they were not there.
+# The keys that confine a server, and what each asks for. It must not run unconfined.
 CONFINEMENTS = {
     **dict.fromkeys(("sandboxEnabled", "sandbox"), "a sandbox"),
     **dict.fromkeys(("experimental_environment", "environment_id"), "another machine"),
@@ -170,23 +174,25 @@ CONFINEMENTS = {
 RESTRICTING_KEYS = ("disabled", "enabled", *ALLOWED_TOOLS_KEYS, *DENIED_TOOLS_KEYS)
 _NO_SIGN_IN = "any sign-in goes by what the server itself declares"
 # Every key that is not read is warned about. For these, the warning says what follows.
-CONSEQUENCES = {
+IGNORED_KEY_NOTES = {
     **dict.fromkeys(("oauth_resource", "authProviderType"), _NO_SIGN_IN),
     "required": "the other servers are used even if this one fails",
     "timeout": "its unit differs between hosts, and this file's host is unknown or has no such key",
 }
 
 
-def host_of_file(path: str) -> Host:
-    """Return the host that keeps its config at this absolute path."""
-    found = (host for host in HOSTS if _matches(path, host.project_files + host.user_files))
-    return next(found, ANY_HOST)
+def dialect_of_file(path: str) -> Dialect:
+    """Return the dialect of the host that keeps its config at this absolute path."""
+    for dialect in DIALECTS:
+        if _matches(path, dialect.project_files + dialect.user_files):
+            return dialect
+    return GENERIC
 
 
 def is_project_file(path: str) -> bool:
     """Whether the file is for one project, and not for all of a user's."""
-    host = host_of_file(path)
-    return _matches(path, host.project_files) and not _matches(path, host.user_files)
+    dialect = dialect_of_file(path)
+    return _matches(path, dialect.project_files) and not _matches(path, dialect.user_files)
 
 
 def _matches(path: str, patterns: tuple[str, ...]) -> bool:
