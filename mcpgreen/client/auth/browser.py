@@ -24,22 +24,17 @@ _IDLE_SECONDS = 1.0
 _PAGE = b"Go back to the program that opened this page. It will say how the sign-in went.\n"
 
 
-def has_a_person() -> bool:
-    """Whether this program is in the foreground of a terminal."""
-    try:
-        return os.isatty(2) and os.isatty(0) and os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:
-        # A terminal that is not the one which controls us has no foreground to ask about.
-        return True
-
-
-def parameters_of(url: str) -> dict[str, list[str]]:
+def query_of(url: str) -> dict[str, list[str]]:
     """Return the query of a URL, or of a path, as a browser came back with it."""
     return parse_qs(url.strip().partition("#")[0].partition("?")[2], keep_blank_values=True)
 
 
-class Redirect:
-    """Listens on loopback for the browser, at `uri`. Port 0 is any. Raises OSError if it cannot."""
+class RedirectListener:
+    """Listens on loopback, at `uri`, for the browser to come back from the sign-in page.
+
+    Port 0 is any free one, which the attribute `uri` then holds. Raises OSError if it cannot
+    listen. Only a request with the attribute `state` in its query is taken.
+    """
 
     def __init__(self, uri: str) -> None:
         parts = urlsplit(uri)
@@ -62,33 +57,37 @@ class Redirect:
         self._serving.ready.wait(2 * _IDLE_SECONDS)
 
     def wait(self, seconds: float, reads_input: bool, is_wanted: Callable[[], bool]) -> str | None:
-        """Return where the browser came back to, or the address that was pasted in its place."""
-        deadline, typed = monotonic() + seconds, b""
+        """Return where the browser came back to. None after `seconds`, or once not `is_wanted()`.
+
+        With `reads_input`, the address may be pasted into the terminal instead.
+        """
+        deadline = monotonic() + seconds
+        typed = b""
         while not wait_safely(self._arrived.ready, _POLL_SECONDS):
             if monotonic() > deadline or not is_wanted():
                 return None
-            if not (reads_input and native.readable(0)):
-                continue
-            data = os.read(0, 4096)
-            *lines, typed = (typed[-65_536:] + data).split(b"\n")
-            reads_input = bool(data)
-            for line in filter(bytes.strip, lines):
-                if self._is_the_answer(pasted := line.decode(errors="replace")):
-                    return pasted
-                _say("That is not it. Paste the whole address of the page that you ended on.")
+            if reads_input and native.readable(0):
+                data = os.read(0, 4096)
+                reads_input = bool(data)
+                lines, _, typed = (typed[-65_536:] + data).rpartition(b"\n")
+                for pasted in filter(str.strip, lines.decode(errors="replace").splitlines()):
+                    if self._is_callback(pasted):
+                        return pasted
+                    _say("That is not it. Paste the whole address of the page that you ended on.")
         return self._arrived.get()
 
-    def _is_the_answer(self, url: str) -> bool:
-        return bool(self.state) and self.state in parameters_of(url).get("state", ())
+    def _is_callback(self, url: str) -> bool:
+        return bool(self.state) and self.state in query_of(url).get("state", ())
 
     def _serve(self, host: str, port: int, bound: Outcome[int]) -> None:
-        is_the_answer, arrived = self._is_the_answer, self._arrived
+        """Answer the browser until closed. `bound` is given the port, once it is listening."""
+        is_callback, arrived = self._is_callback, self._arrived
 
         class Handler(BaseHTTPRequestHandler):
             timeout = _IDLE_SECONDS
 
             def do_GET(self) -> None:
-                if not is_the_answer(self.path):
+                if not is_callback(self.path):
                     self.send_error(404)
                     return
                 try:
@@ -104,7 +103,7 @@ class Redirect:
             def log_message(self, *arguments: Any) -> None:
                 """Log nothing, because the path holds the authorization code."""
 
-        class Listener(TCPServer):
+        class CallbackServer(TCPServer):
             address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
             allow_reuse_address = True
             timeout = _POLL_SECONDS
@@ -112,19 +111,16 @@ class Redirect:
             def handle_error(self, *arguments: Any) -> None:
                 """Print nothing when a browser hangs up."""
 
-        with Listener((host, port), Handler) as listener:
-            bound.settle(listener.server_address[1])
+        with CallbackServer((host, port), Handler) as server:
+            bound.settle(server.server_address[1])
             while not self._is_closed:
-                listener.handle_request()
+                server.handle_request()
 
 
-def show(url: str, server: str, opens_browser: bool) -> None:
+def open_sign_in_page(url: str, server: str, opens_browser: bool) -> None:
     """Print the sign-in page's address, and open it if this machine has a screen."""
-    environ = os.environ
-    has_screen = (
-        sys.platform == "darwin" or environ.get("DISPLAY") or environ.get("WAYLAND_DISPLAY")
-    )
-    if opens_browser and (environ.get("BROWSER") or (has_screen and "SSH_TTY" not in environ)):
+    has_screen = sys.platform == "darwin" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
+    if opens_browser and (os.getenv("BROWSER") or (has_screen and "SSH_TTY" not in os.environ)):
         import webbrowser
 
         # It may wait until the browser exits.

@@ -24,28 +24,28 @@ class Discovered(NamedTuple):
     metadata: Json
 
 
-def canonical(url: str) -> str:
+def canonical_url(url: str) -> str:
     """Return a server's URL in one spelling, less all that may be a secret."""
     parts = urlsplit(without_secrets(url))
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
 
 
-def key_of(url: str) -> str:
-    """Return what a server's tokens are filed under.
+def store_key(url: str) -> str:
+    """Return the key of a server's grant in the store.
 
-    A query may choose an account, so it is part of that. It may hold a secret, so it is hashed.
+    A query may choose an account, so it is part of the key. It may hold a secret, so it is hashed.
     """
     pairs = parse_qsl(urlsplit(url).query, keep_blank_values=True, errors="surrogateescape")
     if not pairs:
-        return canonical(url)
+        return canonical_url(url)
     pairs.sort(key=lambda pair: pair[0])
     query = urlencode(pairs, errors="surrogateescape")
-    return f"{canonical(url)}?{hashlib.sha256(query.encode()).hexdigest()[:32]}"
+    return f"{canonical_url(url)}?{hashlib.sha256(query.encode()).hexdigest()[:32]}"
 
 
 def discover(fetcher: Fetcher, challenge: Challenge, preferred: str | None) -> Discovered:
     """Follow a server's metadata to its issuer: the `preferred` one, if it lists that."""
-    url = fetcher.checked(canonical(fetcher.home.url), "server's URL")
+    url = fetcher.checked(canonical_url(fetcher.home.url), "server's URL")
     parts = urlsplit(url)
     root = f"{parts.scheme}://{parts.netloc}"
     pointer = challenge.parameters.get("resource_metadata")
@@ -53,29 +53,35 @@ def discover(fetcher: Fetcher, challenge: Challenge, preferred: str | None) -> D
     for place in dict.fromkeys(places):
         answer = fetcher.get(place, "resource metadata")
         if answer.status == 200 and "resource" in answer.document:
-            document = answer.document
-            break
+            return _from_resource_metadata(fetcher, url, answer.document, preferred)
         if pointer or answer.status >= 500:
             raise failure(f"{shown(place)} has no resource metadata (HTTP {answer.status}).")
-    else:
-        # In 2025-03-26, a server had no such document, and was its own issuer.
-        try:
-            return Discovered(url, [], metadata_of(root, fetcher))
-        except AuthorizationFailed as error:
-            raise failure(
-                f"{url} does not say where to sign in, and may use no OAuth. {error}"
-            ) from None
+    # In 2025-03-26, a server had no such document, and was its own issuer.
+    try:
+        return Discovered(url, [], metadata_of(root, fetcher))
+    except AuthorizationFailed as error:
+        raise failure(
+            f"{url} does not say where to sign in, and may use no OAuth. {error}"
+        ) from None
+
+
+def _from_resource_metadata(
+    fetcher: Fetcher, url: str, document: Json, preferred: str | None
+) -> Discovered:
+    """Check that a document is for the server at `url`, and fetch its issuer's metadata."""
     resource = document["resource"]
     if not _covers(resource, url):
         raise failure(
             f"The metadata of {url} is for another resource, {resource!r:.200}, so no token is "
             "asked for. If that is this server, use that URL."
         )
-    if not (issuers := strings_at(document, "authorization_servers")):
+    issuers = strings_at(document, "authorization_servers")
+    if not issuers:
         raise failure(f"The metadata of {url} names no authorization server.")
-    issuer = min(issuers, key=lambda each: not is_same_issuer(preferred, each))
-    scopes = strings_at(document, "scopes_supported")
-    return Discovered(resource, scopes, metadata_of(issuer, fetcher))
+    issuer = next((each for each in issuers if is_same_issuer(preferred, each)), issuers[0])
+    return Discovered(
+        resource, strings_at(document, "scopes_supported"), metadata_of(issuer, fetcher)
+    )
 
 
 def _covers(resource: object, url: str) -> bool:

@@ -16,12 +16,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Callable
 from urllib.parse import quote, urlencode, urlsplit
 
-from mcpgreen.client.auth import browser, registration
-from mcpgreen.client.auth.credentials import Credentials, Refused
-from mcpgreen.client.auth.discovery import Discovered, canonical, key_of
-from mcpgreen.client.auth.rotation import TOKEN_FIELDS, refreshed
+from mcpgreen.client.auth import browser
+from mcpgreen.client.auth.discovery import Discovered, canonical_url, store_key
+from mcpgreen.client.auth.endpoints import Credentials, OAuthError, register
+from mcpgreen.client.auth.rotation import TOKEN_FIELDS, refresh_once
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import default_path
+from mcpgreen.client.terminal import in_terminal_foreground
 from mcpgreen.errors import AuthorizationRequired
 from mcpgreen.net.auth import Challenge
 from mcpgreen.net.fetching import Fetcher, failure, shown
@@ -31,13 +32,14 @@ from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none, request_frame
 
-_ANY_PORT = "http://127.0.0.1:0/callback"
+_ANY_PORT_URI = "http://127.0.0.1:0/callback"
 # Where a browser is sent when nothing listens, and its address has to be pasted.
-_UNATTENDED = "http://127.0.0.1:8976/callback"
+_PASTED_REDIRECT_URI = "http://127.0.0.1:8976/callback"
 _PENDING_SECONDS = 1800.0
 _MAX_PENDING = 8
 _NEEDS_A_STORE = "A site needs a store= for each user, or all would share one sign-in."
 _ONLY_WHILE_PENDING = ("server", "url", "code_verifier", "valid_until", "expects_iss", "ca_file")
+_CLIENT_FIELDS = ("client_id", "client_secret", "auth_method", "client_scopes")
 # The refusals which say that a refresh token is dead, and those which say so of its client.
 _DEAD_TOKEN = ("invalid_grant", "invalid_token")
 _DEAD_CLIENT = ("invalid_client", "unauthorized_client")
@@ -55,7 +57,7 @@ class OAuth(SignIn):
     `timeout` is how long the person is waited for.
     """
 
-    # `mcpgreen login` sets these. It has a person, even if its input is no terminal.
+    # `mcpgreen login` sets these. It waits for a person even if its input is no terminal.
     opens_browser = True
     is_attended = False
 
@@ -73,7 +75,7 @@ class OAuth(SignIn):
         on_authorize: Callable[[str], Any] | None = None,
         timeout: float = 300.0,
     ) -> None:
-        scheme, host, _ = origin(redirect_uri or _ANY_PORT)
+        scheme, host, _ = origin(redirect_uri or _ANY_PORT_URI)
         self._can_listen = scheme == "http" and is_loopback(host or "")
         if not (self._can_listen or (scheme == "https" and host)):
             raise ValueError("redirect_uri must be HTTPS, or HTTP on loopback.")
@@ -84,7 +86,7 @@ class OAuth(SignIn):
             raise ValueError("client_metadata_url must be HTTPS, and have a path.")
         credentials = Credentials(client_id, client_secret)
         super().__init__(credentials, scopes, issuer, default_path() if store is None else store)
-        self._was_given_a_store = store is not None
+        self._has_own_store = store is not None
         self._metadata_url = client_metadata_url
         self._name = client_name
         self._redirect_uri = redirect_uri
@@ -96,9 +98,10 @@ class OAuth(SignIn):
 
         Raises AuthorizationFailed if it was refused, or was not begun with this store.
         """
-        if self._redirect_uri is not None and not self._was_given_a_store:
+        if self._redirect_uri is not None and not self._has_own_store:
             raise ValueError(_NEEDS_A_STORE)
-        return canonical(self._finish(callback_url, None)[0])
+        server, _ = self._finish(callback_url, None)
+        return canonical_url(server)
 
     def login(
         self,
@@ -108,14 +111,16 @@ class OAuth(SignIn):
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
         """Sign in to a server now, in place of any earlier sign-in."""
-        fetcher, server = _fetcher_for(url, headers, ca_file), key_of(url)
-        fetcher.checked(canonical(url), "server's URL")
+        fetcher = _fetcher_for(url, headers, ca_file)
+        fetcher.checked(canonical_url(url), "server's URL")
         answer = fetcher.post(url, "server's URL", POST_HEADERS, request_frame(0, "ping", None))
         if answer.status == 404:
             raise failure(f"{shown(url)} answers 404. A server's URL often ends in /mcp.")
         challenge = answer.challenge if answer.status == 401 else Challenge(401, {})
-        found = self._discover(fetcher, challenge, self._grant_in(self.store.read(), server))
-        self._sign_in(fetcher, found, self._scopes_for(challenge, found, {}), {}, True)
+        grant = self._grant_in(self.store.read(), store_key(url))
+        found = self._discover(fetcher, challenge, grant)
+        scopes = self._scopes_for(challenge, found, {})
+        self._sign_in(fetcher, found, scopes, old_grant={}, may_prompt=True)
 
     def logout(self, url: str, *, ca_file: str | os.PathLike[str] | None = None) -> bool:
         """Forget a server's tokens, and have their issuer revoke them. False if there were none.
@@ -123,29 +128,31 @@ class OAuth(SignIn):
         If the issuer cannot be told, this raises AuthorizationFailed. They are forgotten anyway.
         """
         HttpTarget(url).check()
-        return self.end_sign_in(key_of(url), ca_file)
+        return self.end_sign_in(store_key(url), ca_file)
 
     def end_sign_in(self, server: str, ca_file: str | os.PathLike[str] | None = None) -> bool:
         """Do as `logout`, for a key of the store. Only mcpgreen calls this."""
         fetcher = _fetcher_for(server, None, ca_file)
-        with self.store.changing() as document:
+        with self.store.editing() as document:
             grant = document["grants"].pop(server, {})
             pending = document["pending"].items()
             document["pending"] = {k: v for k, v in pending if v["server"] != server}
         self._epoch += 1
         kinds = [kind for kind in ("refresh_token", "access_token") if kind in grant]
-        for kind in kinds if "revocation_endpoint" in grant else ():
+        if "revocation_endpoint" not in grant:
+            return bool(kinds)
+        for kind in kinds:
             form = {"token": grant[kind], "token_type_hint": kind}
             try:
                 self._credentials_for(grant).post(fetcher, grant, "revocation_endpoint", form)
-            except Refused:
+            except OAuthError:
                 # A server may be unable to revoke a JWT, or have revoked the client with the first.
                 if kind == "refresh_token":
                     raise
         return bool(kinds)
 
     def _credentials_for(self, grant: Json) -> Credentials:
-        """Another issuer may have a client with the same id, and must not be shown our secret."""
+        """Return our credentials, or none for another issuer, whose client may have the same id."""
         return self.credentials if self._trusts(grant) else Credentials(None)
 
     def _can_refresh(self, grant: Json) -> bool:
@@ -154,10 +161,12 @@ class OAuth(SignIn):
     def _refresh(self, fetcher: Fetcher, grant: Json) -> None:
         form = {"grant_type": "refresh_token", "refresh_token": grant["refresh_token"]}
         try:
-            tokens = refreshed(grant, lambda copy: self.credentials.get_tokens(fetcher, copy, form))
-        except Refused as refusal:
+            tokens = refresh_once(
+                grant, lambda copy: self.credentials.get_tokens(fetcher, copy, form)
+            )
+        except OAuthError as refusal:
             # A gateway's refusal, or a wrong secret of ours, must not cost users their sign-ins.
-            is_dead_client = refusal.code in _DEAD_CLIENT and not self.credentials.are_confidential
+            is_dead_client = refusal.code in _DEAD_CLIENT and not self.credentials.is_confidential
             if not (refusal.code in _DEAD_TOKEN or is_dead_client):
                 raise
             tokens = {}
@@ -165,69 +174,85 @@ class OAuth(SignIn):
             grant.pop(name, None)
         grant.update(tokens)
 
-    def _may_start_afresh(self, refusal: Refused) -> bool:
+    def _may_sign_in_again(self, refusal: OAuthError) -> bool:
         return refusal.code not in _DEAD_CLIENT
 
     def _sign_in(
-        self, fetcher: Fetcher, found: Discovered, scopes: list[str], held: Json, may_prompt: bool
+        self,
+        fetcher: Fetcher,
+        found: Discovered,
+        scopes: list[str],
+        old_grant: Json,
+        may_prompt: bool,
     ) -> Json:
         if not may_prompt:
             return {}
-        server = canonical(fetcher.home.url)
+        server = canonical_url(fetcher.home.url)
         with contextlib.ExitStack() as stack:
-            if (redirect := self._listen(held)) is not None:
-                stack.callback(redirect.close)
-            uri = redirect.uri if redirect else self._redirect_uri or _UNATTENDED
-            state, url = self._begin(fetcher, found, scopes, held, uri)
-            if redirect is not None:
-                redirect.state = state
+            listener = self._listen(old_grant)
+            if listener is not None:
+                stack.callback(listener.close)
+            uri = listener.uri if listener else self._redirect_uri or _PASTED_REDIRECT_URI
+            state, url = self._begin(fetcher, found, scopes, old_grant, uri)
+            if listener is not None:
+                listener.state = state
             returned = None
             if self._on_authorize is not None:
                 returned = self._on_authorize(url)
-            elif redirect is not None:
-                browser.show(url, server, self.opens_browser)
+            elif listener is not None:
+                browser.open_sign_in_page(url, server, self.opens_browser)
             if not isinstance(returned, str):
-                if redirect is None:
-                    raise AuthorizationRequired(self._advice(fetcher.home.url, held), url)
-                returned = redirect.wait(
+                if listener is None:
+                    raise AuthorizationRequired(
+                        self._how_to_sign_in(fetcher.home.url, old_grant), url
+                    )
+                returned = listener.wait(
                     self._timeout, self._on_authorize is None, fetcher.is_wanted
                 )
         if returned is None:
             raise failure(f"Nobody signed in to {server} within {self._timeout:g} s.")
-        if browser.parameters_of(returned).get("state") != [state]:
+        if browser.query_of(returned).get("state") != [state]:
             raise failure("What on_authorize returned is not the URL that ends this sign-in.")
         return self._finish(returned, fetcher)[1]
 
-    def _listen(self, held: Json) -> browser.Redirect | None:
+    def _listen(self, old_grant: Json) -> browser.RedirectListener | None:
         """Listen for the browser, if a person can be waited for."""
-        is_a_site = self._redirect_uri is not None and not self.store.is_a_file
-        has_a_person = self.is_attended or (browser.has_a_person() and not is_a_site)
-        if not (self._can_listen and (has_a_person or self._on_authorize is not None)):
+        is_web_app = self._redirect_uri is not None and not self.store.is_file
+        can_prompt = self.is_attended or (in_terminal_foreground() and not is_web_app)
+        if not (self._can_listen and (can_prompt or self._on_authorize is not None)):
             return None
         # The same port again, so that the same registration will do.
-        earlier = held.get("redirect_uri", "")
-        uris = [earlier, _ANY_PORT] if earlier.startswith("http://127.0.0.1:") else [_ANY_PORT]
-        for uri in [self._redirect_uri] if self._redirect_uri else uris:
+        earlier = old_grant.get("redirect_uri", "")
+        uris = [self._redirect_uri or _ANY_PORT_URI]
+        if not self._redirect_uri and earlier.startswith("http://127.0.0.1:"):
+            uris.insert(0, earlier)
+        for uri in uris:
             # If the port is taken, it is likely by the site that this code runs in.
             with contextlib.suppress(OSError):
-                return browser.Redirect(uri)
+                return browser.RedirectListener(uri)
         return None
 
-    def _advice(self, url: str, held: Json) -> str:
-        server = canonical(url)
-        need = f"{server} needs a person to {'allow more' if held else 'sign in'}."
+    def _how_to_sign_in(self, url: str, old_grant: Json) -> str:
+        """Return the message of AuthorizationRequired, which says how to sign in from here."""
+        server = canonical_url(url)
+        need = f"{server} needs a person to {'allow more' if old_grant else 'sign in'}."
         by_hand = "this error's url, and give OAuth.finish the URL that they come back to."
-        if self._redirect_uri is None and self.store.is_a_file:
+        if self._redirect_uri is None and self.store.is_file:
             query = " with the URL's query" if urlsplit(url).query else ""
             return f"{need} Run `mcpgreen login {server}`{query}, or send them to {by_hand}"
         if self._redirect_uri is None:
             return f"{need} Run this in a terminal, or send them to {by_hand}"
-        if not self._was_given_a_store:
+        if not self._has_own_store:
             return f"{need} Run this in a terminal. {_NEEDS_A_STORE}"
         return f"{need} Send them to {by_hand}"
 
     def _begin(
-        self, fetcher: Fetcher, found: Discovered, scopes: list[str], held: Json, redirect_uri: str
+        self,
+        fetcher: Fetcher,
+        found: Discovered,
+        scopes: list[str],
+        old_grant: Json,
+        redirect_uri: str,
     ) -> tuple[str, str]:
         """Store a pending sign-in, or find one that is just the same. Returns its state and URL."""
         metadata = found.metadata
@@ -238,7 +263,7 @@ class OAuth(SignIn):
         if scopes and "offline_access" in strings_at(metadata, "scopes_supported"):
             scopes = list(dict.fromkeys([*scopes, "offline_access"]))
         pending = self._new_grant(fetcher, found, scopes)
-        pending.update(server=key_of(fetcher.home.url), redirect_uri=redirect_uri)
+        pending.update(server=store_key(fetcher.home.url), redirect_uri=redirect_uri)
         same = ["server", "redirect_uri", "issuer", "resource", "scopes"]
         if "client_id" in pending:
             same.append("client_id")
@@ -247,46 +272,58 @@ class OAuth(SignIn):
             is_young = other["valid_until"] > time.time() + _PENDING_SECONDS / 2
             if is_young and all(other.get(name) == pending[name] for name in same):
                 return state, other["url"]
-        pending.update(self._client(fetcher, metadata, pending, held))
-        state, verifier = secrets.token_urlsafe(24), secrets.token_urlsafe(48)
+        if "client_id" not in pending:
+            pending.update(self._client_fields(fetcher, metadata, pending, old_grant))
+        state = secrets.token_urlsafe(24)
+        verifier = secrets.token_urlsafe(48)
         url = _authorization_url(page, pending, state, verifier)
-        pending.update(url=url, code_verifier=verifier, valid_until=time.time() + _PENDING_SECONDS)
-        pending.update(
-            drop_none(ca_file=fetcher.home.ca_file and os.path.abspath(fetcher.home.ca_file)),
+        pending |= drop_none(
+            url=url,
+            code_verifier=verifier,
+            valid_until=time.time() + _PENDING_SECONDS,
+            ca_file=fetcher.home.ca_file and os.path.abspath(fetcher.home.ca_file),
             expects_iss=metadata.get("authorization_response_iss_parameter_supported") is True,
         )
-        with self.store.changing() as document:
-            others = [(k, v) for k, v in document["pending"].items() if _is_open(v)]
+        with self.store.editing() as document:
+            others = [(k, v) for k, v in document["pending"].items() if _is_unexpired(v)]
             document["pending"] = dict([*others, (state, pending)][-_MAX_PENDING:])
         return state, url
 
-    def _client(self, fetcher: Fetcher, metadata: Json, pending: Json, held: Json) -> Json:
-        """Choose our client id: the given one, a metadata URL, or else one that we register."""
-        if "client_id" in pending:
-            return {}
+    def _client_fields(
+        self, fetcher: Fetcher, metadata: Json, pending: Json, old_grant: Json
+    ) -> Json:
+        """Return a grant's fields for a client with no id given: a metadata URL, or registered."""
         if self._metadata_url and metadata.get("client_id_metadata_document_supported") is True:
             return {"client_id": self._metadata_url}
         # Only a token that still works shows that the issuer has not forgotten its client.
-        return registration.reusable(held, pending) or registration.register(
-            fetcher, metadata, pending, self._name
-        )
+        allowed = old_grant.get("client_scopes")
+        has_scopes = type(allowed) is not list or all(s in allowed for s in pending["scopes"])
+        is_reusable = has_scopes and old_grant.get("redirect_uri") == pending["redirect_uri"]
+        if is_reusable and "client_id" in old_grant:
+            return {name: old_grant[name] for name in _CLIENT_FIELDS if name in old_grant}
+        return register(fetcher, metadata, pending, self._name)
 
     def _finish(self, callback_url: str, fetcher: Fetcher | None) -> tuple[str, Json]:
-        given = browser.parameters_of(callback_url)
+        """Redeem the code in a callback URL, and store the grant. Returns its key and the grant."""
+        given = browser.query_of(callback_url)
         if any(len(given.get(name, ())) > 1 for name in ("state", "code", "iss", "error")):
             raise failure("The sign-in came back with a parameter twice.")
         answer = {name: values[0] for name, values in given.items()}
-        with self.store.changing() as document:
+        with self.store.editing() as document:
             pending = document["pending"].pop(answer.get("state"), None)
-        if pending is None or not _is_open(pending):
+        if pending is None or not _is_unexpired(pending):
             raise failure("This sign-in was not begun here, or has expired or ended. Begin again.")
-        code, server = _code_in(answer, pending), pending["server"]
+        server = pending["server"]
         grant = {name: value for name, value in pending.items() if name not in _ONLY_WHILE_PENDING}
-        form = {"grant_type": "authorization_code", "code": code}
-        form.update(code_verifier=pending["code_verifier"], redirect_uri=pending["redirect_uri"])
+        form = {
+            "grant_type": "authorization_code",
+            "code": _code_in(answer, pending),
+            "code_verifier": pending["code_verifier"],
+            "redirect_uri": pending["redirect_uri"],
+        }
         fetcher = fetcher or _fetcher_for(server, None, pending.get("ca_file"))
         self._credentials_for(grant).get_tokens(fetcher, grant, form)
-        with self.store.changing() as document:
+        with self.store.editing() as document:
             grant = document["grants"][server] = {**grant, "signed_in_at": time.time()}
         self._epoch += 1
         return server, grant
@@ -298,11 +335,12 @@ def _fetcher_for(url: str, headers: Mapping[str, str] | None, ca_file: Any) -> F
     return Fetcher(target)
 
 
-def _is_open(pending: Json) -> bool:
+def _is_unexpired(pending: Json) -> bool:
     return bool(pending["valid_until"] > time.time())
 
 
 def _authorization_url(page: str, pending: Json, state: str, verifier: str) -> str:
+    """Return the URL of the sign-in page, keeping any query that the issuer's `page` has."""
     digest = hashlib.sha256(verifier.encode()).digest()
     query = drop_none(
         response_type="code",

@@ -1,4 +1,4 @@
-"""The ways in which a program signs in, with no person at it."""
+"""The ways in which a program signs in with no person present: one class for each grant type."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Callable, TypedDict, Union
 
-from mcpgreen.client.auth.credentials import Credentials
-from mcpgreen.client.auth.discovery import Discovered, key_of
+from mcpgreen.client.auth.discovery import Discovered, store_key
+from mcpgreen.client.auth.endpoints import Credentials
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import InMemory
 from mcpgreen.net.fetching import Fetcher, failure, shown
@@ -27,7 +27,7 @@ _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 
 
 class ProgramOptions(TypedDict, total=False):
-    """What every way of signing in a program takes."""
+    """The options that every way of signing in a program takes."""
 
     private_key: Any
     key_id: str | None
@@ -38,7 +38,7 @@ class ProgramOptions(TypedDict, total=False):
     store: Any
 
 
-class _Program(SignIn):
+class _ProgramSignIn(SignIn):
     """A sign-in that needs no person. It keeps no refresh token, as it can always ask again."""
 
     _grant_type: str
@@ -61,27 +61,22 @@ class _Program(SignIn):
         )
         super().__init__(credentials, scopes, issuer, InMemory() if store is None else store)
         self._may_share_a_store = store is not None
+        # An assertion is as secret as a key, and is as much for one issuer, even with no client id.
+        self._is_bound_to_issuer = self._sends_secret = True
 
-    @property
-    def _is_bound(self) -> bool:
-        return True
-
-    @property
-    def _has_a_secret(self) -> bool:
-        return True
-
-    def _has_seen_our_secret(self, grant: Json) -> bool:
+    def _was_sent_our_secret(self, grant: Json) -> bool:
         return True
 
     def _key(self, server: str) -> str:
         parts = [server, self._grant_type, self.credentials.client_id]
         # A token for other scopes, or for somebody else, will not do.
-        if self._may_share_a_store and (purpose := [*sorted(self._scopes), *self._subject()]):
+        purpose = [*sorted(self._scopes), *self._subject()] if self._may_share_a_store else []
+        if purpose:
             parts.append(hashlib.sha256(encode(purpose)).hexdigest()[:32])
         return " ".join(filter(None, parts))
 
     def _subject(self) -> list[Any]:
-        """Return what says whom the tokens are for, if that is not the client."""
+        """Return the identity that the tokens are for, if that is not the client's own."""
         return []
 
     def _can_refresh(self, grant: Json) -> bool:
@@ -89,24 +84,29 @@ class _Program(SignIn):
 
     def _refresh(self, fetcher: Fetcher, grant: Json) -> None:
         form = {"grant_type": self._grant_type, "scope": " ".join(grant["scopes"]) or None}
-        self.credentials.get_tokens(fetcher, grant, {**form, **self._proof(fetcher, grant)})
+        self.credentials.get_tokens(fetcher, grant, {**form, **self._extra_fields(fetcher, grant)})
         grant.pop("refresh_token", None)
 
     def _sign_in(
-        self, fetcher: Fetcher, found: Discovered, scopes: list[str], held: Json, may_prompt: bool
+        self,
+        fetcher: Fetcher,
+        found: Discovered,
+        scopes: list[str],
+        old_grant: Json,
+        may_prompt: bool,
     ) -> Json:
         grant = {**self._new_grant(fetcher, found, scopes), "signed_in_at": time.time()}
         self._refresh(fetcher, grant)
-        with self.store.changing() as document:
-            document["grants"][self._key(key_of(fetcher.home.url))] = grant
+        with self.store.editing() as document:
+            document["grants"][self._key(store_key(fetcher.home.url))] = grant
         return grant
 
-    def _proof(self, fetcher: Fetcher, grant: Json) -> Json:
+    def _extra_fields(self, fetcher: Fetcher, grant: Json) -> Json:
         """Return what the request needs besides the client's own credentials."""
         return {}
 
 
-class ClientCredentials(_Program):
+class ClientCredentials(_ProgramSignIn):
     """Signs a program in as itself, with its `client_secret` or its `private_key`.
 
     The key is PEM, or a file of it; `key_id` and `algorithm` say more about it. `issuer` is the
@@ -120,11 +120,11 @@ class ClientCredentials(_Program):
         self, client_id: str, client_secret: str | None = None, **options: Unpack[ProgramOptions]
     ) -> None:
         super().__init__(client_id, client_secret, **options)
-        if not self.credentials.are_confidential:
+        if not self.credentials.is_confidential:
             raise ValueError("ClientCredentials needs a client_secret or a private_key.")
 
 
-class JwtBearer(_Program):
+class JwtBearer(_ProgramSignIn):
     """Signs in with a JWT that the authorization server trusts, such as a workload's identity.
 
     `assertion` is the JWT, or a function that gives the present one. The other options are those
@@ -146,18 +146,19 @@ class JwtBearer(_Program):
         super().__init__(client_id, client_secret, **options)
         self._assertion = assertion if callable(assertion) else lambda: assertion
 
-    def _proof(self, fetcher: Fetcher, grant: Json) -> Json:
-        return {"assertion": self._given()}
+    def _extra_fields(self, fetcher: Fetcher, grant: Json) -> Json:
+        return {"assertion": self._current_jwt()}
 
     def _subject(self) -> list[Any]:
-        given = self._given()
+        given = self._current_jwt()
         try:
             claims = decode(base64.urlsafe_b64decode(given.split(".")[1] + "=="))
             return [[claims["iss"], claims["sub"]]]
         except (LookupError, TypeError, ValueError):
             return [[given]]
 
-    def _given(self) -> str:
+    def _current_jwt(self) -> str:
+        """Return the JWT that the user gave, or that their function gives now."""
         given = self._assertion()
         if not (isinstance(given, str) and given.strip()):
             raise failure(f"The function that {type(self).__name__} was given returned no JWT.")
@@ -186,26 +187,26 @@ class EnterpriseExchange(JwtBearer):
         super().__init__(id_token, client_id=client_id, client_secret=client_secret, **options)
         self._provider = HttpTarget(idp_issuer)
         self._provider.check()
-        self._at_provider = Credentials(idp_client_id, idp_client_secret)
+        self._provider_credentials = Credentials(idp_client_id, idp_client_secret)
 
-    def _proof(self, fetcher: Fetcher, grant: Json) -> Json:
+    def _extra_fields(self, fetcher: Fetcher, grant: Json) -> Json:
         provider = Fetcher(self._provider._replace(ca_file=fetcher.home.ca_file))
         metadata = metadata_of(self._provider.url, provider)
         client = {
-            "client_id": self._at_provider.client_id,
-            "auth_method": self._at_provider.method_at(metadata),
+            "client_id": self._provider_credentials.client_id,
+            "auth_method": self._provider_credentials.auth_method_for(metadata),
             "token_endpoint": metadata["token_endpoint"],
         }
         form = {
             "grant_type": _GRANT_TYPE + "token-exchange",
             "requested_token_type": _TOKEN_TYPE + "id-jag",
             "subject_token_type": _TOKEN_TYPE + "id_token",
-            "subject_token": self._given(),
+            "subject_token": self._current_jwt(),
             "audience": grant["issuer"],
             "resource": grant["resource"],
             "scope": " ".join(grant["scopes"]) or None,
         }
-        answer = self._at_provider.post(provider, client, "token_endpoint", form)
+        answer = self._provider_credentials.post(provider, client, "token_endpoint", form)
         assertion = answer.get("access_token")
         # Any other kind of token is for the provider's eyes, and must not be passed on.
         if answer.get("issued_token_type") != _TOKEN_TYPE + "id-jag" or type(assertion) is not str:

@@ -2,7 +2,7 @@
 
 Overlapping requests each have their own copy of a session, and a caller may be interrupted before
 it has saved an answer. Either would send a spent token again, for which an issuer may end the whole
-sign-in. So the process remembers what each one was exchanged for. Any thread may call `refreshed`.
+sign-in. So the process remembers what each was exchanged for. Any thread may call `refresh_once`.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ _MAX_REMEMBERED = 1000
 
 
 class _Exchanges:
+    """The outcome of each recent refresh, by a hash of the refresh token that it sent."""
+
     def __init__(self) -> None:
         self.after_fork()
         fork.release_in_child(self)
@@ -34,23 +36,30 @@ class _Exchanges:
 _exchanges = _Exchanges()
 
 
-def refreshed(grant: Json, refresh: Callable[[Json], None]) -> Json:
-    """Return the tokens that `refresh` puts in a copy of `grant`, now or when it was last asked."""
-    spent, exchanges = grant["refresh_token"], _exchanges.by_token
+def refresh_once(grant: Json, refresh: Callable[[Json], None]) -> Json:
+    """Return the new tokens for a grant's refresh token, which is sent only the first time.
+
+    `refresh` sends it, and puts the new tokens in the copy of `grant` that it is given. It runs
+    in the background, so that its answer is kept even if the caller is interrupted.
+    """
+    spent = grant["refresh_token"]
     key = hashlib.sha256(f"{grant['issuer']} {spent}".encode("utf-8", "replace")).digest()
 
-    def exchange(copy: Json) -> Json:
+    copy = dict(grant)
+
+    def exchange() -> Json:
         try:
             refresh(copy)
         finally:
             if copy["refresh_token"] == spent:
                 # It has failed, or this issuer's tokens can be used again.
                 with _exchanges.lock:
-                    exchanges.pop(key)
+                    _exchanges.by_token.pop(key)
         return {name: copy[name] for name in TOKEN_FIELDS if name in copy}
 
     with _exchanges.lock:
-        if (outcome := exchanges.get(key)) is None:
-            copy = dict(grant)
-            exchanges.put(key, outcome := in_background(lambda: exchange(copy)))
+        outcome = _exchanges.by_token.get(key)
+        if outcome is None:
+            outcome = in_background(exchange)
+            _exchanges.by_token.put(key, outcome)
     return outcome.get()

@@ -13,13 +13,14 @@ Each step first looks whether another thread or process has stored a newer token
 from __future__ import annotations
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
-from mcpgreen.client.auth.credentials import Credentials, Refused
-from mcpgreen.client.auth.discovery import Discovered, discover, key_of
-from mcpgreen.client.auth.stores import Store
+from mcpgreen.client.auth.discovery import Discovered, discover, store_key
+from mcpgreen.client.auth.endpoints import Credentials, OAuthError
+from mcpgreen.client.auth.stores import TokenStore
 from mcpgreen.errors import AuthorizationFailed, ConfigError, copy_of
 from mcpgreen.net.auth import Auth, Challenge, Renewal
 from mcpgreen.net.fetching import Fetcher, failure, shown
@@ -45,15 +46,16 @@ class Token(str):
 
     renew_at = FOREVER
     signed_in_at: float | None = None
-    # Whether it was issued because the server refused the last.
-    is_a_remedy = False
+    # Whether it was issued because the server refused the one before.
+    follows_refusal = False
+    # The `SignIn._epoch` in which it was read from the store.
     epoch = 0
 
     def __repr__(self) -> str:
         return "<token>"
 
 
-class _Turns:
+class _RenewalLock:
     """Lets one caller at a time renew a server's token. Those who waited share its failure."""
 
     def __init__(self) -> None:
@@ -63,8 +65,11 @@ class _Turns:
         fork.release_in_child(self.mutex)
 
 
-class SignIn(Auth):
-    """A subclass says how to get tokens at first, and how to get the next."""
+class SignIn(Auth, ABC):
+    """An `Auth` that gets its tokens from an issuer, and keeps them in a store.
+
+    A subclass says how to get tokens at first, in `_sign_in`, and the next ones, in `_refresh`.
+    """
 
     runs_in_caller = True
 
@@ -77,11 +82,15 @@ class SignIn(Auth):
         if not all(isinstance(scope, str) for scope in self._scopes):
             raise TypeError("scopes is a list of strings.")
         self._issuer = issuer or None
-        self.store = Store(store)
+        # Whether the credentials come from one issuer, and are for no other.
+        self._is_bound_to_issuer = credentials.client_id is not None
+        # Whether signing in shows the issuer a secret, a key or an assertion of the user's.
+        self._sends_secret = credentials.is_confidential
+        self.store = TokenStore(store)
         # Rises when a grant is replaced from outside, so that clients read the store again.
         self._epoch = 0
         self._lock = native.allocate_lock()
-        self._turns: BoundedTable[str, _Turns] = BoundedTable(_MAX_SERVERS)
+        self._renewal_locks: BoundedTable[str, _RenewalLock] = BoundedTable(_MAX_SERVERS)
 
     def is_due(self, token: str | None) -> bool:
         if not isinstance(token, Token):
@@ -92,49 +101,64 @@ class SignIn(Auth):
         if challenge.is_for_scopes:
             return True
         # If the server refuses what has just been issued for it, another will do no better.
-        return challenge.status == 401 and not (renewals and getattr(token, "is_a_remedy", False))
+        is_hopeless = renewals and isinstance(token, Token) and token.follows_refusal
+        return challenge.status == 401 and not is_hopeless
 
     def is_same_user(self, old: str | None, new: str | None) -> bool:
-        signed_in_at = getattr(old, "signed_in_at", None)
-        return signed_in_at is not None and signed_in_at == getattr(new, "signed_in_at", None)
+        return (
+            isinstance(old, Token)
+            and isinstance(new, Token)
+            and old.signed_in_at is not None
+            and old.signed_in_at == new.signed_in_at
+        )
 
     def renew(self, renewal: Renewal) -> Token:
         fetcher = Fetcher(renewal.target, renewal.is_wanted)
-        key = self._key(key_of(renewal.target.url))
+        key = self._key(store_key(renewal.target.url))
         with self._lock:
-            self._turns.put(key, turns := self._turns.get(key) or _Turns())
-        with turns.mutex:
-            if turns.failure is not None and turns.failed_at > renewal.asked_at:
-                raise type(turns.failure)(*turns.failure.args)
+            lock = self._renewal_locks.get(key) or _RenewalLock()
+            self._renewal_locks.put(key, lock)
+        with lock.mutex:
+            if lock.failure is not None and lock.failed_at > renewal.asked_at:
+                raise copy_of(lock.failure)
             try:
                 if renewal.challenge is None:
-                    return self._current(key, fetcher)
-                challenge = _without(renewal.stale or "", renewal.challenge)
-                return self._after_refusal(key, fetcher, renewal, challenge)
+                    return self._current_token(key, fetcher)
+                challenge = _redact_token(renewal.stale or "", renewal.challenge)
+                return self._token_after_refusal(key, fetcher, renewal, challenge)
             except AuthorizationFailed as error:
-                turns.failure, turns.failed_at = copy_of(error), monotonic()
+                lock.failure, lock.failed_at = copy_of(error), monotonic()
                 raise
 
     def _key(self, server: str) -> str:
-        """Return what the store files this server's grant under."""
+        """Return the store's key for this sign-in's grant, given the key of its server."""
         return server
 
+    @abstractmethod
     def _can_refresh(self, grant: Json) -> bool:
-        raise NotImplementedError
+        """Whether `_refresh` can get new tokens for a grant."""
 
+    @abstractmethod
     def _refresh(self, fetcher: Fetcher, grant: Json) -> None:
         """Put new tokens in `grant`, or take its tokens out if it has ended."""
-        raise NotImplementedError
 
-    def _may_start_afresh(self, refusal: Refused) -> bool:
+    def _may_sign_in_again(self, refusal: OAuthError) -> bool:
         """Whether a new sign-in might work after this refusal of a refresh."""
         return False
 
+    @abstractmethod
     def _sign_in(
-        self, fetcher: Fetcher, found: Discovered, scopes: list[str], held: Json, may_prompt: bool
+        self,
+        fetcher: Fetcher,
+        found: Discovered,
+        scopes: list[str],
+        old_grant: Json,
+        may_prompt: bool,
     ) -> Json:
-        """Get, store and return a new grant. `held` is a working one that lacks a scope, or {}."""
-        raise NotImplementedError
+        """Get, store and return a new grant. Returns {} if that needs a prompt, and may not.
+
+        `old_grant` is a working grant that lacks a scope, or {}.
+        """
 
     def _grant_in(self, document: Json, key: str) -> Json:
         """Return the stored grant, or an empty one if there is none that these settings allow."""
@@ -142,62 +166,70 @@ class SignIn(Auth):
         is_ours = self.credentials.client_id in (None, grant.get("client_id"))
         if not (grant and is_ours and self._trusts(grant)):
             return {}
-        if self._is_bound and (not self._has_a_secret or self._has_seen_our_secret(grant)):
+        if self._is_bound_to_issuer and (
+            not self._sends_secret or self._was_sent_our_secret(grant)
+        ):
             self._issuer = grant["issuer"]
         return grant
 
     def _trusts(self, grant: Json) -> bool:
+        """Whether a grant is from our issuer, if we have one yet."""
         return self._issuer is None or is_same_issuer(grant["issuer"], self._issuer)
 
-    def _has_seen_our_secret(self, grant: Json) -> bool:
+    def _was_sent_our_secret(self, grant: Json) -> bool:
         """Whether the issuer of a stored grant was accepted for a secret that the user gave."""
         return "secret_check" in grant
 
     def _renew_at(self, grant: Json) -> float:
+        """Return the time at which to refresh a grant's token: a little before it expires."""
         if "expires_at" not in grant or not self._can_refresh(grant):
             return FOREVER
         expires_at: float = grant["expires_at"]
         lifetime: float = expires_at - grant.get("issued_at", 0)
         return expires_at - min(_EARLY_SECONDS, max(lifetime, 0) / 4)
 
-    def _token_of(self, grant: Json, is_a_remedy: bool = False) -> Token:
+    def _token_of(self, grant: Json, follows_refusal: bool = False) -> Token:
         token = Token(grant.get("access_token", ""))
-        token.epoch, token.is_a_remedy = self._epoch, is_a_remedy
+        token.epoch, token.follows_refusal = self._epoch, follows_refusal
         if token:
             token.renew_at, token.signed_in_at = self._renew_at(grant), grant["signed_in_at"]
         return token
 
-    def _current(self, key: str, fetcher: Fetcher) -> Token:
+    def _current_token(self, key: str, fetcher: Fetcher) -> Token:
+        """Return the stored token, refreshed if it is about to expire."""
         grant = self._grant_in(self.store.read(), key)
         if self._renew_at(grant) > time.time():
             return self._token_of(grant)
         try:
-            with self.store.changing() as document:
-                if self._renew_at(grant := self._grant_in(document, key)) <= time.time():
+            with self.store.editing() as document:
+                grant = self._grant_in(document, key)
+                if self._renew_at(grant) <= time.time():
                     self._refresh(fetcher, grant)
         except (AuthorizationFailed, ConfigError) as error:
             if grant.get("expires_at", 0) <= time.time():
-                if isinstance(error, Refused):
+                if isinstance(error, OAuthError):
                     # The issuer may have moved, which discovery will show.
                     return self._token_of({})
                 raise
+            # The token is still good, so it is used meanwhile.
             token = self._token_of(grant)
             token.renew_at = min(time.time() + _RETRY_SECONDS, grant["expires_at"])
             return token
         return self._token_of(grant)
 
-    def _after_refusal(
+    def _token_after_refusal(
         self, key: str, fetcher: Fetcher, renewal: Renewal, challenge: Challenge
     ) -> Token:
+        """Return a token in place of a refused one: a newer one, a refreshed one or a new one."""
+
         def is_newer(grant: Json) -> bool:
             is_other = grant.get("access_token") not in (None, renewal.stale)
             return is_other and self._renew_at(grant) > time.time()
 
         grant = self._grant_in(self.store.read(), key)
-        if is_newer(grant):
-            return self._token_of(grant)
+        # A step-up is a new sign-in for more scopes, while the token still works.
         is_step_up = challenge.is_for_scopes and "access_token" in grant
-        if is_step_up and not _is_worth_asking(challenge.scopes, grant):
+        if is_newer(grant) or (is_step_up and not _is_worth_asking(challenge.scopes, grant)):
             return self._token_of(grant)
         found = self._discover(fetcher, challenge, grant)
         if not (
@@ -208,58 +240,51 @@ class SignIn(Auth):
         elif not is_step_up and self._can_refresh(grant):
             endpoint = fetcher.checked(found.metadata["token_endpoint"], "token_endpoint")
             try:
-                with self.store.changing() as document:
-                    if is_newer(grant := self._grant_in(document, key)):
+                with self.store.editing() as document:
+                    grant = self._grant_in(document, key)
+                    if is_newer(grant):
                         return self._token_of(grant)
                     if grant and self._can_refresh(grant):
                         grant["token_endpoint"] = endpoint
                         self._refresh(fetcher, grant)
                         if "access_token" in grant:
-                            return self._token_of(grant, is_a_remedy=True)
-            except Refused as refusal:
-                if not self._may_start_afresh(refusal):
+                            return self._token_of(grant, follows_refusal=True)
+            except OAuthError as refusal:
+                if not self._may_sign_in_again(refusal):
                     raise
         scopes = self._scopes_for(challenge, found, grant)
-        held = grant if is_step_up else {}
+        old_grant = grant if is_step_up else {}
         try:
-            new = self._sign_in(fetcher, found, scopes, held, renewal.may_prompt)
+            new = self._sign_in(fetcher, found, scopes, old_grant, renewal.may_prompt)
         except AuthorizationFailed as error:
             # The status tells the client whether its other calls can go on.
             raise error.with_status(403 if is_step_up else 401) from None
-        return self._token_of(new, is_a_remedy=True) if new else self._token_of(grant)
+        return self._token_of(new, follows_refusal=True) if new else self._token_of(grant)
 
     def _discover(self, fetcher: Fetcher, challenge: Challenge, grant: Json) -> Discovered:
         """Find the issuer, and refuse one that our credentials do not belong to."""
         expected = self._issuer or grant.get("issuer")
         found = discover(fetcher, challenge, expected)
         issuer = found.metadata["issuer"]
-        if self._issuer is None and self._has_a_secret:
+        if self._issuer is None and self._sends_secret:
             raise failure(
                 f"{shown(fetcher.home.url)} names the issuer {shown(issuer)}, which has not been "
                 f"shown your credentials. If they are for it, pass issuer={shown(issuer)!r}. "
                 'That is --issuer for `mcpgreen login`, and "issuer" under "oauth" in a config.'
             )
-        if (self._issuer or self._is_bound) and expected and not is_same_issuer(issuer, expected):
+        is_pinned = self._issuer or self._is_bound_to_issuer
+        if is_pinned and expected and not is_same_issuer(issuer, expected):
             raise failure(
                 f"{shown(fetcher.home.url)} names the issuer {shown(issuer)}, but these "
                 f"credentials are for {shown(expected)}. "
                 "If they are right for the first, pass that as issuer=."
             )
-        if self._is_bound:
+        if self._is_bound_to_issuer:
             self._issuer = issuer
         return found
 
-    @property
-    def _is_bound(self) -> bool:
-        """Whether the credentials were issued by one authorization server, and are for no other."""
-        return self.credentials.client_id is not None
-
-    @property
-    def _has_a_secret(self) -> bool:
-        """Whether signing in shows the issuer a secret, a key or an assertion of the user's."""
-        return self._is_bound and self.credentials.are_confidential
-
     def _scopes_for(self, challenge: Challenge, found: Discovered, grant: Json) -> list[str]:
+        """Return the scopes to ask for: ours and the challenge's, and those that `grant` has."""
         wanted = [*self._scopes, *challenge.scopes] or found.scopes
         return list(dict.fromkeys([*wanted, *grant.get("scopes", ())]))[:_MAX_SCOPES]
 
@@ -273,13 +298,13 @@ class SignIn(Auth):
             token_endpoint=fetcher.checked(metadata["token_endpoint"], "token_endpoint"),
             revocation_endpoint=revocation if type(revocation) is str else None,
             client_id=self.credentials.client_id,
-            secret_check=self.credentials.check_for(metadata["issuer"]),
-            auth_method=self.credentials.method_at(metadata),
+            secret_check=self.credentials.secret_hash(metadata["issuer"]),
+            auth_method=self.credentials.auth_method_for(metadata),
             scopes=scopes,
         )
 
 
-def _without(token: str, challenge: Challenge) -> Challenge:
+def _redact_token(token: str, challenge: Challenge) -> Challenge:
     """Redact the token from a challenge, whose parameters go into URLs and errors."""
     parameters = {name: redacted(value, [token]) for name, value in challenge.parameters.items()}
     return challenge._replace(parameters=parameters)

@@ -1,4 +1,7 @@
-"""Uses what `mcpgreen login` has stored, and never begins a sign-in."""
+"""Uses the tokens that `mcpgreen login` has stored, and never begins a sign-in.
+
+Every command imports this, so it imports the rest of the folder only when it needs a token.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ class StoredLogin(Auth):
 
     @cached_property
     def oauth(self) -> OAuth:
-        """Loaded late, since most commands never make an HTTP request."""
+        """The OAuth that does the work, on the default file of tokens."""
         from mcpgreen.client.auth.person import OAuth
 
         oauth = OAuth()
@@ -29,9 +32,11 @@ class StoredLogin(Auth):
 
     def servers(self) -> list[str]:
         """Return the store's key of each server that a person has signed in to."""
+        # The key of a program's grant has spaces in it.
         return [key for key in self.oauth.store.read()["grants"] if " " not in key]
 
     def is_due(self, token: str | None) -> bool:
+        # "" stands for a server that nobody has signed in to.
         return token is None or (bool(token) and self.oauth.is_due(token))
 
     def answers(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
@@ -41,11 +46,11 @@ class StoredLogin(Auth):
         return self.oauth.is_same_user(old, new)
 
     def renew(self, renewal: Renewal) -> str:
-        from mcpgreen.client.auth.discovery import key_of
+        from mcpgreen.client.auth.discovery import store_key
 
-        has_its_own = "authorization" in map(str.lower, renewal.target.headers)
+        has_own_header = "authorization" in map(str.lower, renewal.target.headers)
         try:
-            if has_its_own or key_of(renewal.target.url) not in self.servers():
+            if has_own_header or store_key(renewal.target.url) not in self.servers():
                 return ""
         except ConfigError:
             # A server that needs no token must not need the file either.

@@ -54,15 +54,18 @@ for _mutex in _mutexes:
     fork.release_in_child(_mutex)
 
 
-class Store:
-    """Reads and changes the document. Its methods block, and may raise ConfigError."""
+class TokenStore:
+    """Reads and changes the document. Its methods block, and may raise ConfigError.
+
+    `given` is the user's `store=`: a path, a mapping, or an object with `load` and `save`.
+    """
 
     def __init__(self, given: Any) -> None:
         if isinstance(given, (str, os.PathLike)):
-            given = _File(os.path.abspath(os.path.expanduser(os.fsdecode(given))))
+            given = _InFile(os.path.abspath(os.path.expanduser(os.fsdecode(given))))
         elif hasattr(given, "get") and hasattr(given, "__setitem__"):
             # This comes first because Django's session also has `load` and `save`.
-            if _is_a_cookie(given):
+            if _is_cookie_session(given):
                 raise ValueError(
                     "This session is a cookie, so the browser could read the tokens. Use a "
                     "server-side session, or a store of your own."
@@ -70,15 +73,15 @@ class Store:
             given = _InMapping(given)
         elif not (hasattr(given, "load") and hasattr(given, "save")):
             raise TypeError("store is a path, a mapping, or an object with load and save.")
-        self._place = given
-        self.is_a_file = isinstance(given, _File)
+        self._backend = given
+        self.is_file = isinstance(given, _InFile)
 
     def read(self) -> Json:
         """Return the document as it is now."""
-        return self._parsed(self._place.load())
+        return self._parse(self._backend.load())
 
     @contextlib.contextmanager
-    def changing(self) -> Iterator[Json]:
+    def editing(self) -> Iterator[Json]:
         """Give the document under the lock, and save it if the block has changed it.
 
         The block's exception is held back until the lock is let go, since that may be a
@@ -86,14 +89,14 @@ class Store:
         """
         failure = None
         with self._locked() as text:
-            document = self._parsed(text)
+            document = self._parse(text)
             before = encode(document)
             try:
                 yield document
             except BaseException as error:
                 failure = error
-            if (after := encode(document)) != before:
-                self._place.save(after.decode())
+            if encode(document) != before:
+                self._backend.save(encode(document).decode())
         if failure is not None:
             raise failure
 
@@ -101,29 +104,31 @@ class Store:
         """Start an empty document in place of one that cannot be read. Returns whether it did."""
         with self._locked() as text:
             try:
-                self._parsed(text)
-            except _Damaged:
-                self._place.save(encode(self._parsed(None)).decode())
+                self._parse(text)
+            except _DamagedStore:
+                self._backend.save(encode(self._parse(None)).decode())
                 return True
         return False
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[Any]:
-        place = self._place
-        if hasattr(place, "lock"):
-            with place.lock():
-                yield place.load()
+    def _locked(self) -> Iterator[str | bytes | None]:
+        """Hold the store's own lock, or else one of `_mutexes`, and give the document's text."""
+        if hasattr(self._backend, "lock"):
+            with self._backend.lock():
+                yield self._backend.load()
             return
-        text = place.load()
+        text = self._backend.load()
         while True:
             with _mutexes[hash(text or "") % len(_mutexes)]:
-                seen, text = text, place.load()
+                # If the text has changed meanwhile, this is the wrong mutex.
+                seen, text = text, self._backend.load()
                 if text == seen:
                     yield text
                     return
 
-    def _parsed(self, text: str | bytes | None) -> Json:
-        name = self._place.path if self.is_a_file else "The token store"
+    def _parse(self, text: str | bytes | None) -> Json:
+        """Parse and check the document. No text gives an empty one."""
+        name = self._backend.path if self.is_file else "The token store"
         if not text:
             return {"version": VERSION, "grants": {}, "pending": {}}
         try:
@@ -133,16 +138,16 @@ class Store:
         version = document.get("version") if type(document) is dict else None
         if type(version) is int and version > VERSION:
             raise ConfigError(f"{name} is from a later mcpgreen (format {version}). Upgrade.")
-        if version != VERSION or not all(_is_sound(document.get(s), s) for s in _REQUIRED):
-            remedy = "Remove it, or run `mcpgreen logout --all`" if self.is_a_file else "Empty it"
-            raise _Damaged(
+        if version != VERSION or not all(_is_valid_section(document.get(s), s) for s in _REQUIRED):
+            remedy = "Remove it, or run `mcpgreen logout --all`" if self.is_file else "Empty it"
+            raise _DamagedStore(
                 f"{name} is damaged, and has been left as it is. {remedy}, and sign in again."
             )
         return document  # type: ignore[no-any-return]
 
 
-class _Damaged(ConfigError):
-    pass
+class _DamagedStore(ConfigError):
+    """The store holds something that no release of mcpgreen has written."""
 
 
 def default_path() -> str:
@@ -151,7 +156,7 @@ def default_path() -> str:
     return os.environ.get(PATH_VARIABLE) or os.path.join(folder, "mcpgreen", "tokens.json")
 
 
-def _is_a_cookie(session: Any) -> bool:
+def _is_cookie_session(session: Any) -> bool:
     """Recognise the cookie sessions of Django, Flask, Pyramid and Beaker, and their subclasses."""
     # `__class__` sees through a framework's proxy.
     return any(
@@ -160,20 +165,23 @@ def _is_a_cookie(session: Any) -> bool:
     )
 
 
-def _is_sound(section: Any, name: str) -> bool:
+def _is_valid_section(section: Any, name: str) -> bool:
+    """Whether each record of the named section has the fields that it must, of the right types."""
     return type(section) is dict and all(
         type(record) is dict
         and all(isinstance(record.get(key), kind) for key, kind in _REQUIRED[name].items())
         and all(isinstance(record[key], kind) for key, kind in _OPTIONAL.items() if key in record)
         and all(type(scope) is str for scope in record["scopes"])
         # The error of a header that cannot be sent would quote it.
-        and (token := record.get("access_token", "")).isascii()
-        and token.isprintable()
+        and record.get("access_token", "").isascii()
+        and record.get("access_token", "").isprintable()
         for record in section.values()
     )
 
 
 class _InMapping:
+    """Keeps the document under one key of a mapping, such as a session."""
+
     def __init__(self, mapping: Any) -> None:
         self._mapping = mapping
 
@@ -193,11 +201,11 @@ class InMemory(_InMapping):
         fork.release_in_child(self._mutex)
 
     def lock(self) -> Mutex:
-        """Return what is held while it is changed."""
+        """Return the store's own lock, so that no other store ever waits for this one."""
         return self._mutex
 
 
-class _File:
+class _InFile:
     """A file that only its owner can read, and that is always whole."""
 
     def __init__(self, path: str) -> None:
@@ -205,14 +213,14 @@ class _File:
 
     def load(self) -> bytes | None:
         absent = contextlib.suppress(FileNotFoundError)
-        with self._explaining("read"), absent, open(self.path, "rb") as file:
+        with self._as_config_error("read"), absent, open(self.path, "rb") as file:
             return file.read(_MAX_BYTES)
         return None
 
     def save(self, text: str) -> None:
         # Through a link, so that the link stays.
         folder, name = os.path.split(os.path.realpath(self.path))
-        with self._explaining("written"):
+        with self._as_config_error("written"):
             descriptor, temporary = tempfile.mkstemp(prefix=f".{name}.", dir=folder)
             try:
                 with open(descriptor, "w", encoding="utf-8") as file:
@@ -226,18 +234,15 @@ class _File:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
+        """Lock a file beside this one, since `save` replaces this one."""
         generation = fork.generation
-        path, deadline = os.path.realpath(self.path), monotonic() + _LOCK_SECONDS
-        with self._explaining("written"):
+        path = os.path.realpath(self.path)
+        with self._as_config_error("written"):
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             descriptor = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            with self._explaining("locked"):
-                # A blocking lock would stop every greenlet, the holder perhaps among them.
-                while not _take_lock(descriptor):
-                    if monotonic() > deadline:
-                        raise OSError(0, f"another program has held it for {_LOCK_SECONDS:g} s")
-                    Event().wait(_LOCK_POLL_SECONDS)
+            with self._as_config_error("locked"):
+                _wait_for_lock(descriptor)
             yield
         finally:
             # Closing alone would not unlock it, if a child forked meanwhile has the descriptor.
@@ -247,16 +252,19 @@ class _File:
             os.close(descriptor)
 
     @contextlib.contextmanager
-    def _explaining(self, verb: str) -> Iterator[None]:
+    def _as_config_error(self, verb: str) -> Iterator[None]:
+        """Turn an OSError into a ConfigError, which says that the file cannot be `verb`."""
         try:
             yield
         except OSError as error:
             raise ConfigError(f"{self.path} cannot be {verb}: {error.strerror}.") from None
 
 
-def _take_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _wait_for_lock(descriptor: int) -> None:
+    """Poll for a file's lock. Blocking would stop every greenlet, the holder perhaps among them."""
+    deadline = monotonic() + _LOCK_SECONDS
+    while monotonic() <= deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        Event().wait(_LOCK_POLL_SECONDS)
+    raise OSError(0, f"another program has held it for {_LOCK_SECONDS:g} s")
