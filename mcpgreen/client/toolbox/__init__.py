@@ -1,1 +1,4 @@
-"""MCP tools in the shapes that models' APIs take."""
+"""Offers a client's tools to a model, in the shapes that OpenAI's and Anthropic's APIs take.
+
+`toolbox` is the public class, `apis` knows each API's messages, and `schemas` fits the schemas.
+"""

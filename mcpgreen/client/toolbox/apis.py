@@ -1,4 +1,10 @@
-"""How each API writes a tool, a call and a result."""
+"""How each model API writes a tool, a call and a result.
+
+Each API's class has the same members: `define` writes a tool, `read` finds a call in the model's
+answer, and `messages` writes the results. `rules` are those of its strict mode,
+`argument_characters` the characters that it allows in an argument's name (None for any), and
+`where_calls_are` is for an error message.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +19,7 @@ from mcpgreen.protocol.results import ToolResult
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PDF = "application/pdf"
-_NOTHING = "The tool gave no content."
+_NO_CONTENT = "The tool gave no content."
 
 
 class ToolCall(NamedTuple):
@@ -24,7 +30,7 @@ class ToolCall(NamedTuple):
     arguments: Any
 
 
-class _File(NamedTuple):
+class _Attachment(NamedTuple):
     """An image or a PDF, in base64."""
 
     mime_type: str
@@ -38,7 +44,7 @@ class _File(NamedTuple):
 Results = list[tuple[ToolCall, ToolResult]]
 
 
-class ChatCompletions:
+class OpenAiChat:
     """OpenAI's Chat Completions, which many other providers serve too."""
 
     rules = OPENAI_RULES
@@ -60,7 +66,7 @@ class ChatCompletions:
         return ToolCall(item["id"], str(function.get("name")), function.get("arguments"))
 
     def messages(self, results: Results) -> list[Json]:
-        """A tool's message takes only text, so files follow in a user's message."""
+        """Return a message for each result. Those take only text, so files follow as a user's."""
         messages: list[Json] = []
         attached: list[Json] = []
         for call, result in results:
@@ -80,7 +86,7 @@ class ChatCompletions:
         return [*messages, {"role": "user", "content": attached}] if attached else messages
 
 
-class Responses(ChatCompletions):
+class OpenAiResponses(OpenAiChat):
     """OpenAI's Responses."""
 
     where_calls_are = "response.output"
@@ -106,7 +112,7 @@ class Responses(ChatCompletions):
         texts = [part for part in parts if isinstance(part, str)]
         return "\n".join(texts) if texts == parts else list(map(self._block, parts))
 
-    def _block(self, part: str | _File) -> Json:
+    def _block(self, part: str | _Attachment) -> Json:
         if isinstance(part, str):
             return {"type": "input_text", "text": part}
         if part.mime_type == _PDF:
@@ -114,7 +120,7 @@ class Responses(ChatCompletions):
         return {"type": "input_image", "image_url": part.url, "detail": "auto"}
 
 
-class Anthropic:
+class AnthropicMessages:
     """Anthropic's Messages."""
 
     rules = ANTHROPIC_RULES
@@ -134,12 +140,16 @@ class Anthropic:
         return ToolCall(item["id"], str(item.get("name")), item.get("input"))
 
     def messages(self, results: Results) -> list[Json]:
-        """All the results of one turn must be in one message."""
-        return [{"role": "user", "content": [self._result(*each) for each in results]}]
+        """Return the results of one turn, which must all be in one message."""
+        return [
+            {"role": "user", "content": [self._result(call, result) for call, result in results]}
+        ]
 
     def _result(self, call: ToolCall, result: ToolResult) -> Json:
         # With `is_error`, the API takes only text.
-        has_files = any(isinstance(part, _File) for part in _parts(result, marks_errors=False))
+        has_files = any(
+            isinstance(part, _Attachment) for part in _parts(result, marks_errors=False)
+        )
         return {
             "type": "tool_result",
             "tool_use_id": call.id,
@@ -147,17 +157,17 @@ class Anthropic:
             "is_error": result.is_error and not has_files,
         }
 
-    def _block(self, part: str | _File) -> Json:
+    def _block(self, part: str | _Attachment) -> Json:
         if isinstance(part, str):
             return {"type": "text", "text": part}
         source = {"type": "base64", "media_type": part.mime_type, "data": part.data}
         return {"type": "document" if part.mime_type == _PDF else "image", "source": source}
 
 
-APIS: dict[str, ChatCompletions | Anthropic] = {
-    "openai": ChatCompletions(),
-    "openai-responses": Responses(),
-    "anthropic": Anthropic(),
+APIS: dict[str, OpenAiChat | AnthropicMessages] = {
+    "openai": OpenAiChat(),
+    "openai-responses": OpenAiResponses(),
+    "anthropic": AnthropicMessages(),
 }
 
 
@@ -165,15 +175,16 @@ def _description(tool: ToolInfo) -> str | None:
     return tool.description or tool.title or None
 
 
-def _parts(result: ToolResult, marks_errors: bool) -> list[str | _File]:
+def _parts(result: ToolResult, marks_errors: bool) -> list[str | _Attachment]:
+    """Return a result's texts and files. With `marks_errors`, an error's begin with "Error:"."""
     parts = [part for block in result.content for part in _parts_of(block.raw)]
     # Anthropic refuses a blank text.
-    parts = [part for part in parts if not isinstance(part, str) or part.strip()] or [_NOTHING]
+    parts = [part for part in parts if not isinstance(part, str) or part.strip()] or [_NO_CONTENT]
     return ["Error:", *parts] if marks_errors and result.is_error else parts
 
 
-def _parts_of(block: Json) -> Iterator[str | _File]:
-    """What a model cannot take is described, so that it knows that there was something."""
+def _parts_of(block: Json) -> Iterator[str | _Attachment]:
+    """Yield a block as texts and files. What a model cannot take is described, not dropped."""
     kind = block["type"]
     if kind == "text":
         yield block["text"]
@@ -191,8 +202,9 @@ def _parts_of(block: Json) -> Iterator[str | _File]:
         yield f"[Content of the type {kind!r:.60}, which cannot be shown.]"
 
 
-def _binary(mime_type: str | None, data: str) -> str | _File:
+def _binary(mime_type: str | None, data: str) -> str | _Attachment:
+    """Return base64 data as a file if the APIs take its type, and otherwise describe it."""
     kind = (mime_type or "binary data").partition(";")[0].strip().lower()
     if kind in (*_IMAGES, _PDF):
-        return _File(kind, data)
+        return _Attachment(kind, data)
     return f"[{len(data.rstrip('=')) * 3 // 4:,} bytes of {kind}, which cannot be shown.]"

@@ -9,98 +9,94 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import object_at, value_at
+from mcpgreen.protocol.messages import object_at
+from mcpgreen.schema.references import resolve_pointer
+from mcpgreen.schema.validation.validator import subschemas
 
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_TOP = (*_COMBINERS, "not", "enum", "const")
 _STRUCTURE = ("type", "properties", "required", "additionalProperties", "items", "anyOf", "oneOf")
-_NOT_RULES = ("$schema", "$id", "$comment", "$defs", "definitions", "title", "discriminator")
-_DATA = ("enum", "const", "default", "examples")
-_NAMED = ("properties", "patternProperties", "$defs", "definitions")
+_ANNOTATIONS = ("$schema", "$id", "$comment", "$defs", "definitions", "title", "discriminator")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
-_MAX_DEPTH, _MAX_STEPS = 10, 20_000
+_MAX_DEPTH = 10
+_MAX_STEPS = 20_000
 
 
-class Rules(NamedTuple):
+class StrictRules(NamedTuple):
     """What an API's strict mode takes."""
 
+    # The constraints that it enforces, besides `enum` and `format`.
     keywords: tuple[str, ...]
     # Whether an argument must be required, so that null stands for leaving it out.
     requires_all: bool
-    most_in_a_tool: Mapping[str, int]
-    most_in_a_request: Mapping[str, int]
+    # Limits on what `_strict` counts, such as "properties".
+    tool_limits: Mapping[str, int]
+    request_limits: Mapping[str, int]
 
 
-OPENAI_RULES = Rules(
+OPENAI_RULES = StrictRules(
     (
         *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
         *("minItems", "maxItems"),
     ),
     requires_all=True,
     # The last is the limit on one long enum, which is the lower of two.
-    most_in_a_tool={"properties": 5000, "enum values": 1000, "enum characters": 15_000},
-    most_in_a_request={},
+    tool_limits={"properties": 5000, "enum values": 1000, "enum characters": 15_000},
+    request_limits={},
 )
-ANTHROPIC_RULES = Rules(
+ANTHROPIC_RULES = StrictRules(
     (),
     requires_all=False,
-    most_in_a_tool={},
-    most_in_a_request={"tools": 20, "optional": 24, "unions": 16},
+    tool_limits={},
+    request_limits={"tools": 20, "optional": 24, "unions": 16},
 )
-
-
-class Budget:
-    """What the strict tools of one request have used of an API's limits."""
-
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
-        self._used: Counter[str] = Counter()
-
-    def take(self, needed: Counter[str]) -> bool:
-        """Count a tool, if it fits."""
-        total = self._used + needed
-        limits = ((needed, self.rules.most_in_a_tool), (total, self.rules.most_in_a_request))
-        if any(counts[name] > most for counts, each in limits for name, most in each.items()):
-            return False
-        self._used = total
-        return True
 
 
 class _NotStrict(Exception):
     """Strict mode cannot express the schema without refusing arguments that the tool takes."""
 
 
-def as_an_object(schema: Json) -> Json:
+def as_object_schema(schema: Json) -> Json:
     """Return a copy that every API takes: an object at the top, and `items` in each array."""
-    top = _merged(schema, schema)
-    properties, left_out = dict(object_at(top, "properties")), {}
-    for key in _NOT_AT_THE_TOP:
-        if key in top:
-            rule = left_out[key] = top.pop(key)
-            for choice in rule if key in _COMBINERS and isinstance(rule, list) else ():
-                properties = {**object_at(_merged(choice, schema), "properties"), **properties}
+    top = _resolved(schema, schema)
+    left_out = {key: top.pop(key) for key in _NOT_AT_THE_TOP if key in top}
+    properties = object_at(top, "properties")
+    for key in _COMBINERS:
+        if isinstance(left_out.get(key), list):
+            for choice in left_out[key]:
+                properties = {**object_at(_resolved(choice, schema), "properties"), **properties}
     top.pop("$schema", None)
     required = top.pop("required", None)
     if isinstance(required, list):
         top["required"] = [name for name in required if isinstance(name, str)]
-    fitted: Json = _with_items({**top, "type": "object", "properties": properties})
-    return _described(fitted, left_out)
+    fitted = deepcopy({**top, "type": "object", "properties": properties})
+    for each in subschemas(fitted):
+        kind = each.get("type")
+        if kind == "array" or (isinstance(kind, list) and "array" in kind):
+            each.setdefault("items", {})
+    return _with_rules_described(fitted, left_out)
 
 
-def as_strict(schema: Json, budget: Budget) -> Json | None:
-    """Return the schema for strict mode, or None if it cannot be one."""
+def as_strict(schema: Json, rules: StrictRules, used: Counter[str]) -> Json | None:
+    """Return the schema for strict mode, or None if it cannot be one, or is past a limit.
+
+    `used` counts what the request's strict tools take of the API's limits. This one is added.
+    """
     needed = Counter(tools=1)
     try:
-        strict = _strict(schema, schema, budget.rules, needed, 0)
+        strict = _strict(schema, schema, rules, needed, 0)
     except (_NotStrict, TypeError, AttributeError):
         # A malformed schema is left to the server to judge.
         return None
-    return strict if budget.take(needed) else None
+    if not (_within(needed, rules.tool_limits) and _within(used + needed, rules.request_limits)):
+        return None
+    used.update(needed)
+    return strict
 
 
 def without_nulls(value: Any, schema: Json, root: Json | None = None) -> Any:
@@ -114,7 +110,7 @@ def without_nulls(value: Any, schema: Json, root: Json | None = None) -> Any:
         return value
     # Strict mode has the model give every property of the choice that it made.
     possible = [each for each in choices if object_at(each, "properties").keys() >= value.keys()]
-    fitting = [each for each in possible if _has_its_tags(value, each, root)] or possible
+    fitting = [each for each in possible if _matches_tags(value, each, root)] or possible
     chosen = min(fitting, key=lambda each: len(object_at(each, "properties")), default={})
     properties, required = object_at(chosen, "properties"), chosen.get("required") or ()
     return {
@@ -124,22 +120,27 @@ def without_nulls(value: Any, schema: Json, root: Json | None = None) -> Any:
     }
 
 
-def _has_its_tags(value: Json, choice: Json, root: Json) -> bool:
+def _within(counts: Counter[str], limits: Mapping[str, int]) -> bool:
+    return all(counts[name] <= limit for name, limit in limits.items())
+
+
+def _matches_tags(value: Json, choice: Json, root: Json) -> bool:
     """Whether a value fits each `const` and `enum` by which a union's choice is told apart."""
     for name, item in value.items():
-        rules = _merged(choice["properties"][name], root)
+        rules = _resolved(choice["properties"][name], root)
         allowed = [rules["const"]] if "const" in rules else rules.get("enum")
         if item is not None and isinstance(allowed, list) and item not in allowed:
             return False
     return True
 
 
-def _strict(given: Any, root: Json, rules: Rules, needed: Counter[str], depth: int) -> Json:
+def _strict(given: Any, root: Json, rules: StrictRules, needed: Counter[str], depth: int) -> Json:
+    """Convert one part of `root` for strict mode, counting in `needed` what the API limits."""
     needed["steps"] += 1
     # Only a schema that refers to itself goes on for ever.
     if depth > _MAX_DEPTH or needed["steps"] > _MAX_STEPS:
         raise _NotStrict
-    schema = _merged(given, root)
+    schema = _resolved(given, root)
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     if {"allOf", "$ref", "prefixItems", "patternProperties"} & schema.keys():
@@ -151,62 +152,66 @@ def _strict(given: Any, root: Json, rules: Rules, needed: Counter[str], depth: i
     left_out = {
         key: rule
         for key, rule in schema.items()
-        if key not in (*keeps, *_STRUCTURE, *_NOT_RULES) and not key.startswith("x-")
+        if key not in (*keeps, *_STRUCTURE, *_ANNOTATIONS) and not key.startswith("x-")
     }
     kinds = _types(schema)
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    if choices:
         if "properties" in schema:
             raise _NotStrict
         shared = {"type": schema["type"]} if "type" in schema else {}
         strict["anyOf"] = [
-            _strict({**shared, **_merged(each, root)}, root, rules, needed, depth + 1)
+            _strict({**shared, **_resolved(each, root)}, root, rules, needed, depth + 1)
             for each in choices
         ]
         needed["unions"] += 1
-        return _described(strict, left_out)
+        return _with_rules_described(strict, left_out)
     if not kinds or any(isinstance(each, (dict, list)) for each in schema.get("enum", ())):
         raise _NotStrict
     strict["type"] = kinds[0] if len(kinds) == 1 else kinds
-    needed["unions"] += len(kinds) > 1
+    if len(kinds) > 1:
+        needed["unions"] += 1
     needed["enum values"] += len(schema.get("enum", ()))
     needed["enum characters"] += sum(len(str(each)) for each in schema.get("enum", ()))
     if "array" in kinds:
         strict["items"] = _strict(schema.get("items"), root, rules, needed, depth + 1)
     if "object" in kinds:
         strict.update(_strict_object(schema, root, rules, needed, depth))
-    return _described(strict, left_out)
+    return _with_rules_described(strict, left_out)
 
 
 def _strict_object(
-    schema: Json, root: Json, rules: Rules, needed: Counter[str], depth: int
+    schema: Json, root: Json, rules: StrictRules, needed: Counter[str], depth: int
 ) -> Json:
-    given, required = object_at(schema, "properties"), schema.get("required") or []
+    """Return the keywords of a strict object: its properties, and no others."""
+    given = object_at(schema, "properties")
+    required = schema.get("required") or []
     others = schema.get("additionalProperties")
     # An inner object with no properties is a free-form one.
-    if others not in (None, False) or (depth and not given and others is None):
-        raise _NotStrict
-    if not set(required) <= given.keys():
+    is_free_form = others not in (None, False) or (depth and not given and others is None)
+    if is_free_form or not set(required) <= given.keys():
         raise _NotStrict
     properties = {}
     for name, each in given.items():
         strict = properties[name] = _strict(each, root, rules, needed, depth + 1)
-        needed.update(properties=1, optional=name not in required)
+        needed.update(properties=1, optional=0 if name in required else 1)
         if rules.requires_all and name not in required and not _takes_null(each, root):
-            words = {"description": strict.pop("description")} if "description" in strict else {}
+            described = (
+                {"description": strict.pop("description")} if "description" in strict else {}
+            )
             choices = strict.get("anyOf", [strict])
-            properties[name] = {"anyOf": [*choices, {"type": "null"}], **words}
+            properties[name] = {"anyOf": [*choices, {"type": "null"}], **described}
     names = list(properties) if rules.requires_all else list(required)
     return {"properties": properties, "required": names, "additionalProperties": False}
 
 
-def _merged(schema: Any, root: Json) -> Json:
+def _resolved(schema: Any, root: Json) -> Json:
     """Return a copy in which a `$ref`, or an `allOf` of one, is replaced by what it stands for."""
     merged = dict(schema) if isinstance(schema, dict) else {}
     for _ in range(_MAX_DEPTH):
         parts, reference = merged.get("allOf"), merged.get("$ref")
         if isinstance(reference, str) and reference.startswith("#"):
-            steps = unquote(reference).split("/")[1:]
-            key, inner = "$ref", value_at(root, tuple(_unescaped(step) for step in steps))
+            key, inner = "$ref", resolve_pointer(root, reference)
         elif isinstance(parts, list) and len(parts) == 1:
             key, inner = "allOf", parts[0]
         else:
@@ -218,12 +223,9 @@ def _merged(schema: Any, root: Json) -> Json:
     return merged
 
 
-def _unescaped(step: str) -> str:
-    return step.replace("~1", "/").replace("~0", "~")
-
-
 def _choices(schema: Any, root: Json, depth: int = 0) -> list[Json]:
-    merged = _merged(schema, root)
+    """Return the alternatives of a union, with nested unions flattened, or else the schema."""
+    merged = _resolved(schema, root)
     choices = merged.get("anyOf") or merged.get("oneOf")
     if not isinstance(choices, list) or depth > _MAX_DEPTH:
         return [merged]
@@ -238,6 +240,7 @@ def _choices(schema: Any, root: Json, depth: int = 0) -> list[Json]:
 
 
 def _types(schema: Json) -> list[str]:
+    """Return the types that a schema declares, or that its properties or its enum imply."""
     given = schema.get("type", "object" if "properties" in schema else None)
     if given is None:
         return list(dict.fromkeys(_TYPES.get(type(each), "") for each in schema.get("enum", ())))
@@ -251,25 +254,8 @@ def _takes_null(schema: Any, root: Json) -> bool:
     )
 
 
-def _with_items(value: Any, holds_names: bool = False) -> Any:
-    """Give each array `items`. With `holds_names`, the value's keys are names, not keywords."""
-    if isinstance(value, list):
-        return list(map(_with_items, value))
-    if not isinstance(value, dict):
-        return value
-    if holds_names:
-        return {name: _with_items(each) for name, each in value.items()}
-    schema = {
-        key: rule if key in _DATA else _with_items(rule, key in _NAMED)
-        for key, rule in value.items()
-    }
-    kind = schema.get("type")
-    if kind == "array" or (isinstance(kind, list) and "array" in kind):
-        schema.setdefault("items", {})
-    return schema
-
-
-def _described(schema: Json, rules: Json) -> Json:
+def _with_rules_described(schema: Json, rules: Json) -> Json:
+    """Return `schema`, with the rules that it had to leave out written in its description."""
     if not rules:
         return schema
     words = ", ".join(

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from mcpgreen.client.client import Client
 from mcpgreen.client.manager import ClientManager
 from mcpgreen.client.toolbox.apis import APIS, ToolCall
-from mcpgreen.client.toolbox.schemas import Budget, as_an_object, as_strict, without_nulls
+from mcpgreen.client.toolbox.schemas import as_object_schema, as_strict, without_nulls
 from mcpgreen.errors import MCPError, ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.listings import ToolInfo
@@ -23,16 +23,16 @@ from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.scope import wait_safely
 
-_LONGEST_NAME = 64
+_MAX_NAME_LENGTH = 64
 
 
-class _Offer(NamedTuple):
-    """A tool as the model knows it."""
+class _OfferedTool(NamedTuple):
+    """A tool as it is offered to the model, whose `schema` has been fitted to the API."""
 
     tool: ToolInfo
     schema: Json
     is_strict: bool
-    # The tool's own name for each argument.
+    # The tool's own name for each argument, by the name that the model uses.
     arguments: dict[str, str]
 
 
@@ -52,8 +52,10 @@ class Toolbox:
             raise TypeError(f"Expected a Client or a ClientManager, not {type(client).__name__}.")
         if api not in APIS:
             raise ValueError(f"The API is one of {', '.join(APIS)}; got {api!r}.")
-        self._client, self._api, self._is_strict = client, APIS[api], strict
-        self._offers: dict[str, _Offer] = {}
+        self._client = client
+        self._api = APIS[api]
+        self._is_strict = strict
+        self._offers: dict[str, _OfferedTool] = {}
 
     def definitions(self) -> list[Any]:
         """Return the `tools` of a request to the model, as the server lists them now."""
@@ -70,12 +72,9 @@ class Toolbox:
         """
         if hasattr(tool_calls, "model_dump") or isinstance(tool_calls, dict):
             raise TypeError(f"Give run() the list of calls: {self._api.where_calls_are}.")
-        given = (
-            each.model_dump() if hasattr(each, "model_dump") else each for each in tool_calls or ()
-        )
-        calls = [
-            call for each in given if isinstance(each, dict) and (call := self._api.read(each))
-        ]
+        items = [i.model_dump() if hasattr(i, "model_dump") else i for i in tool_calls or ()]
+        found = [self._api.read(item) for item in items if isinstance(item, dict)]
+        calls = [call for call in found if call is not None]
         # The first runs here, so that a lone call uses the caller's own thread.
         others = [in_background(partial(copy_context().run, self._result, c)) for c in calls[1:]]
         results = [self._result(call) for call in calls[:1]]
@@ -84,22 +83,25 @@ class Toolbox:
             results.append(outcome.get())
         return self._api.messages(list(zip(calls, results))) if calls else []
 
-    def _list(self) -> dict[str, _Offer]:
+    def _list(self) -> dict[str, _OfferedTool]:
+        """List the tools, and remember how each is offered, by the name that the model uses."""
         tools = {tool.name: tool for tool in self._client.tools() if _is_for_models(tool)}
-        offers, budget = {}, Budget(self._api.rules)
+        offers = {}
+        used: Counter[str] = Counter()
         for name, own in _legal_names(tools, "A-Za-z0-9_-").items():
-            schema = as_an_object(tools[own].input_schema)
+            schema = as_object_schema(tools[own].input_schema)
             arguments = _legal_names(schema["properties"], self._api.argument_characters)
             renamed = {own: legal for legal, own in arguments.items()}
             schema["properties"] = {renamed[k]: v for k, v in schema["properties"].items()}
             if "required" in schema:
                 schema["required"] = [renamed.get(each, each) for each in schema["required"]]
-            strict = as_strict(schema, budget) if self._is_strict else None
-            offers[name] = _Offer(tools[own], strict or schema, strict is not None, arguments)
+            strict = as_strict(schema, self._api.rules, used) if self._is_strict else None
+            offers[name] = _OfferedTool(tools[own], strict or schema, strict is not None, arguments)
         self._offers = offers
         return offers
 
     def _result(self, call: ToolCall) -> ToolResult:
+        """Make one call. Whatever goes wrong becomes an error result, for the model to read."""
         try:
             offer = self._offers.get(call.name) or self._list().get(call.name)
             if offer is None:
@@ -119,22 +121,22 @@ class Toolbox:
 
 
 def _is_for_models(tool: ToolInfo) -> bool:
-    """An MCP App may have tools that only its page calls."""
+    """False for a tool of an MCP App that only the app's page may call."""
     visibility = value_at(tool.raw, ("_meta", "ui", "visibility"))
     return not isinstance(visibility, list) or "model" in visibility
 
 
 def _legal_names(names: Collection[str], characters: str | None) -> dict[str, str]:
-    """Return these names, each under a form that the API accepts. Every run gives the same."""
+    """Map a unique name that the API accepts to each of `names`. Every run gives the same."""
     if characters is None:
         return {name: name for name in names}
     plain = {name: re.sub(f"[^{characters}]", "_", name) for name in names}
     uses = Counter(plain.values())
     found = {}
     for name, legal in plain.items():
-        if not 0 < len(legal) <= _LONGEST_NAME or (legal != name and uses[legal] > 1):
+        if not 0 < len(legal) <= _MAX_NAME_LENGTH or (legal != name and uses[legal] > 1):
             digest = hashlib.sha256(ascii(name).encode()).hexdigest()[:8]
-            legal = f"{legal[: _LONGEST_NAME - len(digest) - 1]}_{digest}"
+            legal = f"{legal[: _MAX_NAME_LENGTH - len(digest) - 1]}_{digest}"
         found[legal] = name
     return found
 
