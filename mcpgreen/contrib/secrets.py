@@ -1,10 +1,11 @@
 """Judges by its words whether a name is a secret's, and blanks secrets in data and in text.
 
-It knows no framework. `django/secrets.py` applies it to a site's models.
+It knows no framework. `django/admin/policy.py` applies it to a site's models.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from typing import Any, Callable
@@ -58,10 +59,10 @@ _SECRET_UNLESS_AFTER = {
     "auth": _set_of("last"),
 }
 # A name that starts or ends with one of these tells about a secret, and does not hold it.
-_STARTS_OF_FACTS = _set_of(
+_METADATA_PREFIXES = _set_of(
     "allow can enable has is max min must needs num require requires total use uses"
 )
-_ENDS_OF_FACTS = _set_of(
+_METADATA_SUFFIXES = _set_of(
     "age algorithm amount at attempts backend balance budget by changed cost count created date "
     "days description enabled endpoint expiration expired expires expiry format id ids kind label "
     "length lifetime limit method minutes mode name on policy price provider rate required scope "
@@ -83,6 +84,7 @@ _NAME_IN_TEXT = re.compile(
 )
 _VALUE_IN_TEXT = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s&;,"'<{}()\[\]]+)""")
 
+# Is given each secret that is blanked.
 OnSecret = Callable[[Any], object]
 
 
@@ -99,7 +101,7 @@ def is_secret_name(name: str) -> bool:
         return False
     if len(words) > 1 and words[-2] in _SECRET_AFTER.get(words[-1], ()):
         return True
-    if words[0] in _STARTS_OF_FACTS or words[-1] in _ENDS_OF_FACTS:
+    if words[0] in _METADATA_PREFIXES or words[-1] in _METADATA_SUFFIXES:
         return False
     if words in (["pass"], ["auth"]):
         return True
@@ -114,7 +116,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def blank(value: Any) -> Any:
-    """Return what stands for a secret's value. That there is none, or yes or no, is no secret."""
+    """Return HIDDEN for a secret's value, unless that is empty or boolean, and so no secret."""
     if value is None or isinstance(value, bool) or value in ("", [], {}):
         return value
     return HIDDEN
@@ -146,18 +148,18 @@ def blank_inside(data: Any, on_secret: OnSecret = lambda secret: None) -> Any:
 
 
 def _blank_in_text(text: str, on_secret: OnSecret) -> str:
+    """Blank the named secrets in a text, which may be JSON, and any password in a URL."""
     if text.lstrip().startswith(("{", "[")):
-        try:
+        with contextlib.suppress(ValueError, RecursionError):
             data = json.loads(text)
             blanked = blank_inside(data, on_secret)
-        except (ValueError, RecursionError):
-            pass
-        else:
             return text if blanked == data else json.dumps(blanked, ensure_ascii=False)
     for _, password in _PASSWORD_IN_A_URL.findall(text):
         on_secret(password)
     text = _PASSWORD_IN_A_URL.sub(rf"\1{HIDDEN}", text)
-    pieces, done = [], 0
+    pieces = []
+    # How much of the text is in `pieces`.
+    done = 0
     for name in _NAME_IN_TEXT.finditer(text):
         if name.start() < done or not is_secret_name(name[name.lastindex or 0]):
             continue

@@ -13,7 +13,7 @@ import django
 from django.apps import apps
 
 from mcpgreen.contrib.django import connections, errors
-from mcpgreen.contrib.django.callers import Callers
+from mcpgreen.contrib.django.callers import SiteUsers
 from mcpgreen.schema.results.responses import WebResult
 from mcpgreen.server.auth.users import UserFrom, is_superuser
 from mcpgreen.server.core.frameworks import Framework
@@ -66,9 +66,9 @@ def expose_api(
     `document`, one is generated. The options are those of `Server.expose_openapi`.
     """
     install(server)
-    from mcpgreen.contrib.django import api
+    from mcpgreen.contrib.django.api.sender import add_api
 
-    api.expose(server, document, Callers(user, user_from), options)
+    add_api(server, document, SiteUsers(user, user_from), options)
 
 
 def expose_admin(
@@ -86,10 +86,10 @@ def expose_admin(
     "shop.coupon.secret". A pattern that matches nothing raises ConfigError.
     """
     install(server)
-    from mcpgreen.contrib.django import admin
+    from mcpgreen.contrib.django.admin.tools import add_admin
 
     excluded, shown = Patterns.of(exclude, "--except"), Patterns.of(show_secrets, "--show-secrets")
-    admin.expose(server, Callers(user, user_from), excluded, shown)
+    add_admin(server, SiteUsers(user, user_from), excluded, shown)
 
 
 def expose_commands(
@@ -121,7 +121,7 @@ def verifier(
     user's `field`: by default, the username.
     """
     setup()
-    from mcpgreen.contrib.django.tokens import SiteVerifier
+    from mcpgreen.contrib.django.verify_token import SiteVerifier
 
     return SiteVerifier(jwt, claim, field, audience)
 

@@ -1,4 +1,7 @@
-"""Which of the site's users is calling."""
+"""Finds which of a Django site's users is behind a call.
+
+Over HTTP that follows from the principal. Over stdio it is the user whom the operator has named.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from django.apps import apps
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db import connections
 
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.server.auth.principal import CREDENTIAL, Credential, NamedCaller
@@ -15,30 +19,31 @@ from mcpgreen.server.auth.users import NO_ACTIVE_USER, UserFrom, user_and_token
 from mcpgreen.server.context import Context
 
 
-class Callers:
-    """Over stdio it is the user of that name, and over HTTP what the principal stands for."""
+def require_users() -> None:
+    """Raise ConfigError if the site has no users."""
+    if not apps.is_installed("django.contrib.auth"):
+        raise ConfigError("The site does not use django.contrib.auth, so it has no users.")
+
+
+class SiteUsers:
+    """Gives the API and the admin their user. `name` is for stdio, and `user_from` for HTTP.
+
+    Raises ConfigError if `name` is no active user's.
+    """
 
     def __init__(self, name: str | None, user_from: UserFrom | None) -> None:
-        self._name, self._user_from = name, user_from
+        self._name = name
+        self._user_from = user_from
         self.exist = apps.is_installed("django.contrib.auth")
-        if name is not None and not self.exist:
-            raise ConfigError("The site does not use django.contrib.auth, so it has no users.")
         if name is not None:
-            from django.db import connections
+            _user_at_start(name)
 
-            in_use = [each for each in connections.all() if each.connection is not None]
-            try:
-                self.named_at_start = self.named()
-                if self.named_at_start is None:
-                    raise ConfigError(f"The site has no active user named {name!r}.")
-            finally:
-                # Calls have their own connections, and a forked worker must not inherit this one.
-                for connection in connections.all():
-                    if connection not in in_use:
-                        connection.close()
+    def calling(self, ctx: Context | None, has_credentials: bool = False) -> tuple[Any, Any]:
+        """Return the calling user and any token's object, or raise ToolError.
 
-    def of(self, ctx: Context | None, has_credentials: bool = False) -> tuple[Any, Any]:
-        """Return the user and any token, or raise ToolError. The user is None if none is needed."""
+        The user is None where none is needed: the site has no users, the request is for the API's
+        document, or `has_credentials` says that the operator's headers may sign it in.
+        """
         if not self.exist:
             return None, None
         if ctx is not None and ctx.is_remote:
@@ -48,33 +53,51 @@ class Callers:
                 return None, None
             raise ToolError("Nobody is calling. Start the server with --user NAME, or user=.")
         # Read for each call, so that a change to the user or its permissions applies at once.
-        if (user := self.named()) is None:
+        user = _active_user(self._name)
+        if user is None:
             raise ToolError(NO_ACTIVE_USER)
         return user, None
 
-    def named(self) -> Any:
-        """Return the user of that name, if there is an active one."""
-        from django.contrib.auth import get_user_model
-
-        try:
-            user = get_user_model()._default_manager.get_by_natural_key(self._name)
-        except (ObjectDoesNotExist, ValidationError):
-            return None
-        return user if user.is_active else None
-
 
 class NamedUser(NamedCaller):
-    """Over stdio, the site's user whom the operator has named. It is read again for each call."""
+    """Makes the user of `--user` the principal over stdio. It is read again for each call."""
 
     def __init__(self, name: str, scopes: Iterable[str]) -> None:
-        self._callers = Callers(name, None)
+        self._name = name
         self._credential = Credential(frozenset(scopes))
-        self._by_call: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-        super().__init__(self._callers.named_at_start, is_remote=False)
+        self._by_call: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+        super().__init__(_user_at_start(name), is_remote=False)
 
-    def principal_in(self, call: Any) -> Any:
+    def principal_in(self, call: object) -> Any:
         if call not in self._by_call:
-            if (user := self._callers.named()) is not None:
+            user = _active_user(self._name)
+            if user is not None:
                 setattr(user, CREDENTIAL, self._credential)
             self._by_call[call] = user
         return self._by_call[call]
+
+
+def _active_user(name: str) -> Any:
+    """Return the user of that name, or None unless there is an active one."""
+    from django.contrib.auth import get_user_model
+
+    try:
+        user = get_user_model()._default_manager.get_by_natural_key(name)
+    except (ObjectDoesNotExist, ValidationError):
+        return None
+    return user if user.is_active else None
+
+
+def _user_at_start(name: str) -> Any:
+    """Return the active user of that name, outside any call. Raises ConfigError."""
+    require_users()
+    unopened = [each for each in connections.all() if each.connection is None]
+    try:
+        user = _active_user(name)
+    finally:
+        # Calls have their own connections, and a forked worker must not inherit this one.
+        for connection in unopened:
+            connection.close()
+    if user is None:
+        raise ConfigError(f"The site has no active user named {name!r}.")
+    return user

@@ -18,12 +18,18 @@ from django import db
 from django.db import transaction
 from greenlet import getcurrent
 
-from mcpgreen.contrib.django.pool import Places, Pool, close, current_pool, give
-from mcpgreen.contrib.django.psycopgpool import reset_between_callers
-from mcpgreen.contrib.wrappers import layers_of
+from mcpgreen.contrib.django.pool import (
+    Places,
+    Pool,
+    close,
+    current_pool,
+    give,
+    reset_between_callers,
+)
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event
+from mcpgreen.schema.callables import layers_of
 from mcpgreen.server.context import current_context
 from mcpgreen.server.core.behalf import current_key
 

@@ -1,14 +1,18 @@
-"""Sends a request through all of the site's middleware, as one of its users."""
+"""Sends a request through all of a Django site's middleware, as one of its users.
+
+The API and the admin both reach the site in this way. Each request carries `RequestHooks`, by
+which they step in around its view.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import secrets
-from collections.abc import Iterator
-from functools import cache, partial
-from typing import Any, Callable, NoReturn
+from functools import cache, partial, wraps
+from typing import Any, Callable
 
 from django.conf import settings
+from django.contrib import auth
+from django.contrib.sessions.backends.base import SessionBase
 from django.core import signals
 from django.core.exceptions import PermissionDenied
 from django.core.handlers.wsgi import WSGIHandler, WSGIRequest
@@ -19,66 +23,89 @@ from django.utils.cache import patch_cache_control
 from django.utils.module_loading import import_string
 
 from mcpgreen.contrib.django.connections import is_in_a_transaction
-from mcpgreen.contrib.pagecaches import bypassing_page_caches, guard_backend
-from mcpgreen.contrib.visits import NOT_THE_USER
-from mcpgreen.errors import ToolError
+from mcpgreen.contrib.page_caches import add_random_cookie, bypassing, guard_backend
+from mcpgreen.contrib.site_api import NOT_THE_USER
+from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.requests import Request
-from mcpgreen.expose.openapi.senders import environ_for
+from mcpgreen.expose.openapi.senders import Response, environ_for, read_body
 from mcpgreen.server.context import Context
 
-# On a request, a function that is given the view which its path leads to, and returns another.
-REPLACE_VIEW = "mcpgreen_replace_view"
 # Middleware for single sign-on leaves alone a session that this backend began.
 _BACKEND = "django.contrib.auth.backends.ModelBackend"
 
+# Runs the view that a request's path leads to, and returns its response.
+RunView = Callable[[], Any]
 
-class Hooks:
-    """What is to be run at points of one request. It is the request's `mcpgreen`."""
+
+class RequestHooks:
+    """The functions to run at points of one request.
+
+    One in `on_set` or `before_view` may refuse the request, by raising ToolError or MissingScope.
+    """
 
     def __init__(self) -> None:
         # By the name of an attribute of the request. Each is given the value that was set.
         self.on_set: dict[str, Callable[[Any], None]] = {}
+        # These run after all of the middleware's `process_view`.
         self.before_view: list[Callable[[], None]] = []
+        # This runs in the view's place, and returns the response.
+        self.around_view: Callable[[SiteRequest, RunView], Any] | None = None
         # Each is given the view's response.
         self.after_view: list[Callable[[Any], None]] = []
+        # What `send_to_site` is to raise in place of the response.
         self.refusal: Exception | None = None
 
-    def refuse(self, error: Exception) -> NoReturn:
-        """Stop the request in a way that the site expects. `exchange` then raises `error`."""
-        self.refusal = error
-        raise PermissionDenied
+    def run(self, hook: Callable[..., None], *args: Any) -> None:
+        """Run a hook. If it refuses the request, stop that in a way that the site expects."""
+        try:
+            hook(*args)
+        except (ToolError, MissingScope) as refusal:
+            self.refusal = refusal
+            raise PermissionDenied from None
 
     def run_before_view(self) -> None:
         """Run those of `before_view` that have not run."""
         while self.before_view:
-            self.before_view.pop(0)()
+            self.run(self.before_view.pop(0))
 
 
-class _Request(WSGIRequest):  # type: ignore[misc]
+class SiteRequest(WSGIRequest):  # type: ignore[misc]
+    """A request that is made for a call. Its hooks are in the attribute `mcpgreen`."""
+
     # There is no browser for a forged request to come through.
     _dont_enforce_csrf_checks = True
 
     def __init__(self, environ: dict[str, Any]) -> None:
-        object.__setattr__(self, "mcpgreen", Hooks())
+        self.mcpgreen = RequestHooks()
         super().__init__(environ)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in self.mcpgreen.on_set:
-            self.mcpgreen.on_set[name](value)
+            self.mcpgreen.run(self.mcpgreen.on_set[name], value)
 
 
-class _Handler(WSGIHandler):  # type: ignore[misc]
+class _SiteHandler(WSGIHandler):  # type: ignore[misc]
+    """Django's handler, which also runs each request's hooks."""
+
     def __init__(self) -> None:
         super().__init__()
         self._view_middleware.append(lambda request, *view: request.mcpgreen.run_before_view())
 
-    def resolve_request(self, request: Any) -> Any:
+    def resolve_request(self, request: SiteRequest) -> Any:
         match = super().resolve_request(request)
-        replace = getattr(request, REPLACE_VIEW, None)
-        return match if replace is None else (replace(match), match.args, match.kwargs)
+        around_view = request.mcpgreen.around_view
+        if around_view is None:
+            return match
 
-    def _get_response(self, request: Any) -> Any:
+        # Middleware reads the view's attributes, such as `csrf_exempt`.
+        @wraps(match.func)
+        def view(request: SiteRequest, /, *args: Any, **kwargs: Any) -> Any:
+            return around_view(request, partial(match.func, request, *args, **kwargs))
+
+        return view, match.args, match.kwargs
+
+    def _get_response(self, request: SiteRequest) -> Any:
         response = super()._get_response(request)
         for hook in request.mcpgreen.after_view:
             hook(response)
@@ -88,72 +115,73 @@ class _Handler(WSGIHandler):  # type: ignore[misc]
 
 
 @cache
-def handler() -> Any:
-    """Return the one handler, whose middleware is loaded on first use."""
-    return _Handler()
+def load_handler() -> _SiteHandler:
+    """Return the one handler. The first call loads the site's middleware."""
+    return _SiteHandler()
 
 
-@contextlib.contextmanager
-def exchange(
-    request: Request, ctx: Context | None, prepare: Callable[[Any], None]
-) -> Iterator[Any]:
-    """Give the site's response. `prepare(request)` runs first, once the request has started.
+def send_to_site(
+    request: Request, ctx: Context | None, prepare: Callable[[SiteRequest], None]
+) -> Response:
+    """Return the site's response, or raise what a hook has refused the request with.
 
-    No page cache answers the request or keeps its response. Raises what a hook refused it with.
+    `prepare` is given Django's request before any middleware is. No page cache answers the request
+    or keeps its response.
     """
     is_secure = settings.SECURE_SSL_REDIRECT or settings.SESSION_COOKIE_SECURE
-    environ = environ_for(request, ctx, _host(), "https" if is_secure else "http")
+    environ = environ_for(request, ctx, _allowed_host(), "https" if is_secure else "http")
     if is_secure and settings.SECURE_PROXY_SSL_HEADER:
         environ.setdefault(*settings.SECURE_PROXY_SSL_HEADER)
-    for each in settings.CACHES.values():
-        _guard_cache(each["BACKEND"])
-    # Either signal would close a connection that is in a transaction, as a test's is.
-    is_signalled = not is_in_a_transaction()
+    for options in settings.CACHES.values():
+        _guard_cache(options["BACKEND"])
     set_script_prefix(settings.FORCE_SCRIPT_NAME or "/")
-    if is_signalled:
-        signals.request_started.send(sender=WSGIHandler, environ=environ)
-    response = None
-    try:
-        made = _Request(environ)
-        prepare(made)
-        with bypassing_page_caches():
-            response = handler().get_response(made)
-            with contextlib.suppress(PermissionDenied):
-                # A middleware may have answered in the view's place, and for nobody.
-                made.mcpgreen.run_before_view()
-            if made.mcpgreen.refusal is not None:
-                raise made.mcpgreen.refusal
-            yield response
-    finally:
-        for close in getattr(response, "_resource_closers", ()):
-            with contextlib.suppress(Exception):
-                close()
-        if is_signalled:
-            signals.request_finished.send(sender=WSGIHandler)
+    with contextlib.ExitStack() as cleanup:
+        # Either signal would close a connection that is in a transaction, as a test's is.
+        if not is_in_a_transaction():
+            signals.request_started.send(sender=WSGIHandler, environ=environ)
+            cleanup.callback(signals.request_finished.send, sender=WSGIHandler)
+        site_request = SiteRequest(environ)
+        prepare(site_request)
+        cleanup.callback(bypassing.reset, bypassing.set(True))
+        response = load_handler().get_response(site_request)
+        cleanup.callback(_close_resources, response)
+        with contextlib.suppress(PermissionDenied):
+            # A middleware may have answered in the view's place, and not for this user.
+            site_request.mcpgreen.run_before_view()
+        if site_request.mcpgreen.refusal is not None:
+            raise site_request.mcpgreen.refusal
+        body = read_body(response if response.streaming else [response.content])
+        headers = {name.lower(): value for name, value in response.items()}
+        return Response(response.status_code, headers, body)
 
 
-def sign_in(request: Any, user: Any) -> None:
+def _close_resources(response: Any) -> None:
+    """Do what a response's `close` does, but for sending `request_finished`."""
+    for close in getattr(response, "_resource_closers", ()):
+        with contextlib.suppress(Exception):
+            close()
+
+
+def sign_in(request: SiteRequest, user: Any) -> None:
     """Make a request `user`'s, and refuse it if the middleware does not leave it so."""
-    show_to_middleware(request, user)
+    fake_session(request, user)
 
     def check() -> None:
         if not is_same_user(request.user, user):
-            request.mcpgreen.refuse(ToolError(NOT_THE_USER))
+            raise ToolError(NOT_THE_USER)
 
     request.mcpgreen.before_view.append(check)
 
 
-def show_to_middleware(request: Any, user: Any) -> None:
-    """Have the middleware find `user`, as if it had a session. Nothing records a sign-in."""
+def fake_session(request: SiteRequest, user: Any) -> None:
+    """Have the middleware find `user`, as if by a session. Nothing records a sign-in."""
     request.user = user
-    vars(request).update(_cached_user=user, _acached_user=user)
-    cookies = request.META.get("HTTP_COOKIE", "")
-    if settings.SESSION_COOKIE_NAME not in parse_cookie(cookies):
-        # Whatever the site keeps by cookie or by session is then kept for nobody else.
-        ours = f"{settings.SESSION_COOKIE_NAME}={secrets.token_hex(16)}"
-        request.META["HTTP_COOKIE"] = f"{cookies}; {ours}" if cookies else ours
-        vars(request).pop("COOKIES", None)
-        vars(request).pop("headers", None)
+    request.__dict__.update(_cached_user=user, _acached_user=user)
+    if settings.SESSION_COOKIE_NAME not in parse_cookie(request.META.get("HTTP_COOKIE", "")):
+        add_random_cookie(request.META, settings.SESSION_COOKIE_NAME)
+        # Django caches both from META.
+        request.__dict__.pop("COOKIES", None)
+        request.__dict__.pop("headers", None)
         request.mcpgreen.on_set["session"] = partial(_fill_session, user)
 
 
@@ -164,9 +192,6 @@ def is_same_user(found: Any, user: Any) -> bool:
 
 def _fill_session(user: Any, session: Any) -> None:
     """Make a new session one of `user`'s that is never stored."""
-    from django.contrib import auth
-    from django.contrib.sessions.backends.base import SessionBase
-
     if not isinstance(session, SessionBase):
         return
     data = {auth.SESSION_KEY: str(user.pk), auth.BACKEND_SESSION_KEY: _BACKEND}
@@ -189,6 +214,6 @@ def _is_page(key: Any, value: Any) -> bool:
     return type(value) is tuple and tuple(map(type, value)) == (bytes, int, dict)
 
 
-def _host() -> str:
-    named = [host.lstrip(".") for host in settings.ALLOWED_HOSTS if host != "*"]
-    return str(next(iter(named), "localhost"))
+def _allowed_host() -> str:
+    hosts = [host.lstrip(".") for host in settings.ALLOWED_HOSTS if host != "*"]
+    return str(hosts[0]) if hosts else "localhost"

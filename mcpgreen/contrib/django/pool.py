@@ -1,11 +1,13 @@
 """Keeps Django's database connections between calls, and limits how many calls have one.
 
 Django keeps a connection for the thread that opened it, and a call's greenlet ends with the call.
-So a call that first touches a database takes a place, waiting its turn if there is none, and is
+So a call that first touches a database takes a slot, waiting its turn if there is none, and is
 given an idle connection. When it ends, the connection becomes idle again if it is certainly sound.
+`connections.py` does that borrowing for each call.
 
 What a call sets in SQL, such as a tenant, stays with the connection and cannot be seen from here.
-So a connection has an owner, and is closed sooner than given to anyone else.
+So a connection has an owner, and is closed sooner than given to anyone else. One from Django's own
+"pool" option is reset instead.
 
 There is one pool for the process. Any thread may call any method, but not a hub.
 """
@@ -15,11 +17,10 @@ from __future__ import annotations
 import _thread
 import contextlib
 import os
-import re
 from collections import Counter, deque
 from functools import lru_cache
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple, cast
 from weakref import WeakKeyDictionary, WeakSet
 
 from django import db
@@ -31,24 +32,23 @@ from mcpgreen.runtime.waiting import Event, Mutex
 _IDLE_SECONDS = 60
 _SWEEP_SECONDS = 1
 # The attributes of a connection that Django sets and changes by itself.
-_DJANGOS_OWN = frozenset(
-    re.findall(
-        r"\w+",
-        """alias atomic_blocks autocommit client close_at closed_in_transaction commit_on_exit
-        connection creation errors_occurred features health_check_done health_check_enabled
-        in_atomic_block introspection needs_rollback ops queries_log rollback_exc run_on_commit
-        run_commit_hooks_on_set_autocommit_on savepoint_ids savepoint_state settings_dict
-        validation""",
-    )
+_DJANGO_ATTRIBUTES = frozenset(
+    """alias atomic_blocks autocommit client close_at closed_in_transaction commit_on_exit
+    connection creation errors_occurred features health_check_done health_check_enabled
+    in_atomic_block introspection needs_rollback ops queries_log rollback_exc run_on_commit
+    run_commit_hooks_on_set_autocommit_on savepoint_ids savepoint_state settings_dict
+    validation""".split()  # noqa: SIM905
 )
+# On a connection of the pool's, its `_StateTracker`.
+_TRACKER = "_mcpgreen_tracker"
 _poll = monkey.get_original("select", "poll")
-# The turn of everyone who finds a place free.
-_AT_ONCE = Event()
-_AT_ONCE.set()
+# What `Places.ask` returns to everyone who finds a slot free.
+_GRANTED = Event()
+_GRANTED.set()
 
 
 class Places:
-    """A limited number of places, given out in the order of asking."""
+    """A limited number of slots, given out in the order of asking: a fair semaphore."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -57,16 +57,16 @@ class Places:
         self._waiting: deque[Event] = deque()
 
     def ask(self) -> Event:
-        """Return an event that is set once the caller has a place. Always follow with `leave`."""
+        """Return an event that is set once the caller has a slot. Always follow with `leave`."""
         with self._mutex:
             if self._taken < self.limit:
                 self._taken += 1
-                return _AT_ONCE
-            self._waiting.append(turn := Event())
-            return turn
+                return _GRANTED
+            self._waiting.append(Event())
+            return self._waiting[-1]
 
     def leave(self, turn: Event) -> None:
-        """Give up a place, or the wait for one."""
+        """Give up a slot, or the wait for one. `turn` is what `ask` returned."""
         with self._mutex:
             if not turn.is_set:
                 self._waiting.remove(turn)
@@ -83,23 +83,24 @@ class _Idle(NamedTuple):
 
 
 class Pool:
-    """The places and the idle connections of one process."""
+    """The slots and the idle connections of one process."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self._places: WeakKeyDictionary[Any, Places] = WeakKeyDictionary()
+        self._slots: WeakKeyDictionary[object, Places] = WeakKeyDictionary()
         self._mutex = Mutex()
         # These two are by alias. The latest connection to be used is last.
         self._idle: dict[str, list[_Idle]] = {}
         self._lent: Counter[str] = Counter()
-        self._sweeping: Event | None = None
+        # While any connection is idle a job closes those that are due, until this is set.
+        self._stop_sweeping: Event | None = None
 
-    def places_of(self, holder: Any, limit: int) -> Places:
-        """Return the places that last as long as `holder` does."""
+    def places_of(self, holder: object, limit: int) -> Places:
+        """Return the slots of `holder`, which last as long as it does."""
         with self._mutex:
-            if holder not in self._places:
-                self._places[holder] = Places(limit)
-            return self._places[holder]
+            if holder not in self._slots:
+                self._slots[holder] = Places(limit)
+            return self._slots[holder]
 
     def take(self, alias: str, owner: object) -> Any:
         """Return a good idle connection of this owner's, or else a new one, not yet open.
@@ -109,83 +110,78 @@ class Pool:
         with self._mutex:
             self._lent[alias] += 1
         try:
-            connection = self._take_good(alias, owner)
-            if connection is None:
-                self._close_excess(alias, counting_lent=True)
-                connection = _watched(db.connections.create_connection(alias))
+            while idle := self._pop_idle(alias, owner):
+                if monotonic() < idle.close_at and not _has_hung_up(idle.connection):
+                    # As when a request starts: CONN_HEALTH_CHECKS then applies to its first use.
+                    idle.connection.health_check_done = False
+                    idle.connection.queries_log.clear()
+                    return idle.connection
+                close(idle.connection)
+            self._close_excess(alias, counting_lent=True)
+            connection = db.connections.create_connection(alias)
+            setattr(connection, _TRACKER, _StateTracker(connection))
+            return connection
         except BaseException:
             with self._mutex:
                 self._lent[alias] -= 1
             raise
-        return connection
 
     def put(self, connection: Any, owner: object) -> None:
         """Keep a connection for its owner if it is sound and young enough, or else close it."""
-        now, close_at = monotonic(), connection.close_at
-        close_at = min(now + _IDLE_SECONDS, float("inf") if close_at is None else close_at)
-        if close_at <= now or not _is_sound(connection):
+        now = monotonic()
+        close_at = now + _IDLE_SECONDS
+        if connection.close_at is not None:
+            close_at = min(close_at, connection.close_at)
+        if close_at <= now or not _is_reusable(connection):
             self.discard(connection)
             return
-        _close_cursors(connection)
+        _tracker_of(connection).close_cursors()
         give(connection, None)
         with self._mutex:
             self._lent[connection.alias] -= 1
             self._idle.setdefault(connection.alias, []).append(_Idle(connection, owner, close_at))
-            if self._sweeping is None:
-                self._sweeping = stop = Event()
+            if self._stop_sweeping is None:
+                self._stop_sweeping = stop = Event()
                 in_background(lambda: self._sweep(stop))
-        # SQLite's connections take no place, so any number may come back.
+        # SQLite's connections take no slot, so any number may come back.
         self._close_excess(connection.alias, counting_lent=False)
 
     def discard(self, connection: Any) -> None:
         """Close a connection that was taken."""
         with self._mutex:
             self._lent[connection.alias] -= 1
-        _close_cursors(connection)
+        _tracker_of(connection).close_cursors()
         close(connection)
 
     def close_idle(self, due_by: float = float("inf")) -> None:
-        """Close the idle connections whose time is up by then."""
+        """Close the idle connections whose time is up by `due_by`: by default, all of them."""
         with self._mutex:
             due = [each for idle in self._idle.values() for each in idle if each.close_at <= due_by]
             for idle in self._idle.values():
                 idle[:] = [each for each in idle if each.close_at > due_by]
-            if self._sweeping is not None and not any(self._idle.values()):
-                self._sweeping.set()
-                self._sweeping = None
+            if self._stop_sweeping is not None and not any(self._idle.values()):
+                self._stop_sweeping.set()
+                self._stop_sweeping = None
         for each in due:
             close(each.connection)
 
-    def _take_good(self, alias: str, owner: object) -> Any:
-        while True:
-            found = self._take_idle(alias, owner)
-            if found is None:
-                return None
-            connection = found.connection
-            if monotonic() < found.close_at and not _has_hung_up(connection):
-                # As at the start of a request: CONN_HEALTH_CHECKS then applies to its first use.
-                connection.health_check_done = False
-                connection.queries_log.clear()
-                return connection
-            close(connection)
-
-    def _take_idle(self, alias: str, owner: object) -> _Idle | None:
+    def _pop_idle(self, alias: str, owner: object) -> _Idle | None:
+        """Take the owner's most recently used idle connection out of the pool."""
         with self._mutex:
             idle = self._idle.get(alias, [])
-            for at in reversed(range(len(idle))):
-                if idle[at].owner == owner:
-                    return idle.pop(at)
+            for index in reversed(range(len(idle))):
+                if idle[index].owner == owner:
+                    return idle.pop(index)
         return None
 
     def _close_excess(self, alias: str, counting_lent: bool) -> None:
-        """Close the connections that have been idle longest, to leave one for each place."""
+        """Close the connections that have been idle longest, to leave one for each slot."""
         with self._mutex:
             idle = self._idle.get(alias, [])
-            places = sum(each.limit for each in self._places.values())
+            slot_count = sum(slots.limit for slots in self._slots.values())
             lent = self._lent[alias] if counting_lent else 0
-            count = max(len(idle) + lent - places, 0)
-            excess = idle[:count]
-            del idle[:count]
+            excess = idle[: max(len(idle) + lent - slot_count, 0)]
+            del idle[: len(excess)]
         for each in excess:
             close(each.connection)
 
@@ -205,63 +201,6 @@ def current_pool() -> Pool:
     return _pools[-1]
 
 
-def _watched(connection: Any) -> Any:
-    """Note what a new connection has once it is open, so that what a call adds can be seen."""
-    expected, connect = _attributes(connection), connection.connect
-    prepare_cursor = connection._prepare_cursor  # noqa: SLF001
-    cursors: WeakSet[Any] = WeakSet()
-
-    def connect_and_note() -> None:
-        before = _attributes(connection)
-        connect()
-        after = _attributes(connection)
-        # The receivers of `connection_created` may add wrappers that are meant to stay.
-        expected["execute_wrappers"] += after.pop("execute_wrappers") - before["execute_wrappers"]
-        expected.update({k: v for k, v in after.items() if before.get(k, before) is not v})
-
-    def prepare_and_note(cursor: Any) -> Any:
-        prepared = prepare_cursor(cursor)
-        cursors.add(prepared)
-        return prepared
-
-    vars(connection).update(
-        connect=connect_and_note,
-        _prepare_cursor=prepare_and_note,
-        _mcpgreen_expected=expected,
-        _mcpgreen_cursors=cursors,
-    )
-    return connection
-
-
-def _close_cursors(connection: Any) -> None:
-    """Close the cursors that a call has kept, through which a later one could query as it."""
-    cursors = vars(connection)["_mcpgreen_cursors"]
-    if cursors:
-        for cursor in list(cursors):
-            with contextlib.suppress(Exception):
-                cursor.close()
-        cursors.clear()
-
-
-def _attributes(connection: Any) -> dict[str, Any]:
-    """Return the attributes that could carry something from call to call, such as a tenant."""
-    kind: type = type(connection)
-    own = vars(connection)
-    found = {name: own[name] for name in _names_to_watch(kind, tuple(own))}
-    found["execute_wrappers"] = len(connection.execute_wrappers)
-    return found
-
-
-# Cached, since this is asked after every call, and the names seldom change.
-@lru_cache(maxsize=64)
-def _names_to_watch(kind: type, names: tuple[str, ...]) -> list[str]:
-    return [
-        name
-        for name in names
-        if name not in _DJANGOS_OWN and name[0] != "_" and not hasattr(kind, name)
-    ]
-
-
 def give(connection: Any, thread: int | None) -> None:
     """Name the one thread or greenlet that Django lets use a connection.
 
@@ -277,17 +216,76 @@ def close(connection: Any) -> None:
         connection.close()
 
 
-def _is_sound(connection: Any) -> bool:
-    """Whether it is open, has had no error, and is neither in a transaction nor in a query."""
-    driver, settings = connection.connection, connection.settings_dict
+class _StateTracker:
+    """Wraps two methods of a new connection, to see what calls leave on it."""
+
+    def __init__(self, connection: Any) -> None:
+        # Its `_custom_attributes` once it is open, if no call has changed them.
+        self.expected = _custom_attributes(connection)
+        self._cursors: WeakSet[Any] = WeakSet()
+        self._connection = connection
+        self._connect = connection.connect
+        self._prepare_cursor = connection._prepare_cursor  # noqa: SLF001
+        vars(connection).update(connect=self._note_connect, _prepare_cursor=self._note_cursor)
+
+    def close_cursors(self) -> None:
+        """Close the cursors that a call has kept, through which a later one could query as it."""
+        if self._cursors:
+            for cursor in list(self._cursors):
+                with contextlib.suppress(Exception):
+                    cursor.close()
+            self._cursors.clear()
+
+    def _note_connect(self) -> None:
+        """Connect. What the receivers of `connection_created` then add is meant to stay."""
+        before = _custom_attributes(self._connection)
+        self._connect()
+        after = _custom_attributes(self._connection)
+        added_wrappers = after.pop("execute_wrappers") - before["execute_wrappers"]
+        self.expected["execute_wrappers"] += added_wrappers
+        changed = [name for name in after if name not in before or before[name] is not after[name]]
+        self.expected.update({name: after[name] for name in changed})
+
+    def _note_cursor(self, cursor: Any) -> Any:
+        prepared = self._prepare_cursor(cursor)
+        self._cursors.add(prepared)
+        return prepared
+
+
+def _tracker_of(connection: Any) -> _StateTracker:
+    return cast(_StateTracker, vars(connection)[_TRACKER])
+
+
+def _custom_attributes(connection: Any) -> dict[str, Any]:
+    """Return the attributes that could carry something from call to call, such as a tenant."""
+    kind: type = type(connection)
+    attributes = vars(connection)
+    custom = {name: attributes[name] for name in _custom_names(kind, tuple(attributes))}
+    custom["execute_wrappers"] = len(connection.execute_wrappers)
+    return custom
+
+
+# Cached, since this is asked after every call, and the names seldom change.
+@lru_cache(maxsize=64)
+def _custom_names(kind: type, names: tuple[str, ...]) -> list[str]:
+    return [
+        name
+        for name in names
+        if name not in _DJANGO_ATTRIBUTES and name[0] != "_" and not hasattr(kind, name)
+    ]
+
+
+def _is_reusable(connection: Any) -> bool:
+    """Whether a connection is open and unchanged, with no error, transaction or running query."""
+    driver = connection.connection
     if driver is None or connection.errors_occurred or connection.in_atomic_block:
         return False
     if connection.allow_thread_sharing:
         # The call has handed it to a thread, which may still be running.
         return False
-    if _attributes(connection) != vars(connection)["_mcpgreen_expected"]:
+    if _custom_attributes(connection) != _tracker_of(connection).expected:
         return False
-    if connection.autocommit != settings["AUTOCOMMIT"] or connection.needs_rollback:
+    if connection.autocommit != connection.settings_dict["AUTOCOMMIT"] or connection.needs_rollback:
         return False
     # Django knows nothing of a BEGIN in plain SQL, or of a query that was interrupted.
     if connection.vendor == "postgresql":
@@ -302,12 +300,50 @@ def _is_sound(connection: Any) -> bool:
 
 
 def _has_hung_up(connection: Any) -> bool:
-    """Whether the server has said something unasked, as PostgreSQL does when it ends a session."""
+    """Whether the server has sent something unasked, as PostgreSQL does when it ends a session."""
     if connection.vendor != "postgresql":
         return False
     try:
         poll = _poll()
+        # 1 is POLLIN.
         poll.register(connection.connection.fileno(), 1)
     except Exception:
         return True
     return bool(poll.poll(0))
+
+
+def reset_between_callers(connection: Any, current_owner: Callable[[], object]) -> None:
+    """Have Django's psycopg pool, if a connection has one, reset what passes to another owner.
+
+    `current_owner()` says who is asking for a connection. It gives None for the site's own
+    requests, which share that pool if the server is mounted in the site.
+    """
+    if connection.vendor != "postgresql" or not connection.settings_dict["OPTIONS"].get("pool"):
+        return
+    pool = connection.pool
+    if hasattr(pool, "mcpgreen_resets"):
+        return
+    getconn = pool.getconn
+
+    def getconn_and_reset(*args: Any, **kwargs: Any) -> Any:
+        driver = getconn(*args, **kwargs)
+        owner = current_owner()
+        if getattr(driver, "mcpgreen_owner", None) != owner:
+            _reset(pool, driver)
+            driver.mcpgreen_owner = owner
+        return driver
+
+    vars(pool).update(getconn=getconn_and_reset, mcpgreen_resets=True)
+
+
+def _reset(pool: Any, driver: Any) -> None:
+    """Make a psycopg connection as its pool first made it. Django then sends its signal."""
+    try:
+        driver.autocommit = True
+        driver.execute("DISCARD ALL", prepare=False)
+        # Django's function, which sets the time zone and the role.
+        vars(pool)["_configure"](driver)
+    except BaseException:
+        driver.close()
+        pool.putconn(driver)
+        raise

@@ -1,4 +1,7 @@
-"""Finds a Flask app's OpenAPI document, and sends it requests as the user who is calling."""
+"""Serves a Flask app's API: finds its OpenAPI document, and sends it each call as a request.
+
+A request goes through the app's whole WSGI stack, as the Flask-Login user who is calling.
+"""
 
 from __future__ import annotations
 
@@ -6,55 +9,53 @@ import contextlib
 import contextvars
 import copy
 import functools
-import re
-import secrets
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable
 
 import flask
-from werkzeug.exceptions import Forbidden, HTTPException
+from werkzeug.exceptions import HTTPException
 from werkzeug.http import parse_cookie
 from werkzeug.wrappers import Response as WerkzeugResponse
 
 from mcpgreen.contrib.callers import authorization_of, with_callers_token
-from mcpgreen.contrib.pagecaches import bypassing_page_caches, guard_backend, is_bypassing
-from mcpgreen.contrib.undescribed import skipped_operation
-from mcpgreen.contrib.visits import AS_NOBODY, NOT_THE_USER
+from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of
+from mcpgreen.contrib.page_caches import add_random_cookie, bypassing, guard_backend
+from mcpgreen.contrib.site_api import (
+    NOT_THE_USER,
+    SERVED_AS_ANONYMOUS,
+    require_scope,
+    skipped_operation,
+)
 from mcpgreen.errors import ConfigError, MissingScope, ToolError
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.expose.openapi.senders import Response, environ_for, run_wsgi
 from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
-from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.auth.users import NO_ACTIVE_USER, UserFrom, user_and_token
 from mcpgreen.server.context import Context
 
-# In the environ of one of our requests, its `_Visit`.
-_VISIT = "mcpgreen.visit"
+# In the environ of one of our requests, its `_UserCheck`.
+_USER_CHECK = "mcpgreen.user_check"
 
 
-def expose(
-    server: Any,
-    app: Any,
-    document: Any,
-    user: str | None,
-    user_from: UserFrom | None,
-    options: ApiOptions,
-) -> None:
-    """Add the app's operations to `server`."""
-    api = Api(_Site(app, user, user_from).send, **options)
+def make_api(
+    app: Any, document: Any, user: str | None, user_from: UserFrom | None, options: ApiOptions
+) -> Api:
+    """Return the source of the app's operations. The arguments are those of `expose_api`."""
+    api = Api(_AppSender(app, user, user_from).send, **options)
     if document is None:
-        api.take(_documents_of(app))
+        api.take(_generate_documents(app))
     else:
         api.read(document)
-    api.add_to(server)
+    return api
 
 
-def _documents_of(app: Any) -> list[Any]:
-    with app.test_request_context(headers={"Host": _host_of(app)}):
-        if smorest := app.extensions.get("flask-smorest"):
+def _generate_documents(app: Any) -> list[Any]:
+    with app.test_request_context(headers={"Host": host_of(app)}):
+        smorest = app.extensions.get("flask-smorest")
+        if smorest:
             apis = smorest["apis"].values() if "apis" in smorest else [smorest]
             return [each["ext_obj"].spec.to_dict() for each in apis]
-        if flasgger := getattr(app, "swag", None):
-            return [_from_flasgger(flasgger, each) for each in flasgger.config["specs"]]
+        if getattr(app, "swag", None):
+            return [_from_flasgger(app.swag, spec) for spec in app.swag.config["specs"]]
     raise ConfigError(
         "The app uses neither flask-smorest nor flasgger. Name its document, as in "
         "--openapi /swagger.json."
@@ -62,182 +63,180 @@ def _documents_of(app: Any) -> list[Any]:
 
 
 def _from_flasgger(flasgger: Any, spec: dict[str, Any]) -> Any:
-    """Return one of flasgger's documents, in which a view that defeats it is skipped."""
+    """Return one of flasgger's documents, in which a view that it cannot describe is skipped."""
     with contextlib.suppress(Exception):
         return flasgger.get_apispecs(spec["endpoint"])
 
     def describe(rules: list[Any]) -> Any:
-        trial = copy.copy(flasgger)
+        generator = copy.copy(flasgger)
         # It keeps each document, and writes into its template and its settings.
-        trial.apispecs, trial.template = {}, copy.deepcopy(flasgger.template)
-        trial.config = copy.deepcopy(flasgger.config)
-        trial.get_url_mappings = lambda rule_filter=None: rules
-        return trial.get_apispecs(spec["endpoint"])
+        generator.apispecs = {}
+        generator.template = copy.deepcopy(flasgger.template)
+        generator.config = copy.deepcopy(flasgger.config)
+        generator.get_url_mappings = lambda rule_filter=None: rules
+        return generator.get_apispecs(spec["endpoint"])
 
-    sound, failures = [], []
+    described, failures = [], []
     for rule in flasgger.get_url_mappings(spec.get("rule_filter")):
         try:
             describe([rule])
-            sound.append(rule)
+            described.append(rule)
         except Exception as error:
-            failures.append((rule, skipped_operation(error)))
-    document = describe(sound)
+            failures.append((rule, error))
+    document = describe(described)
     base_path = (flasgger.template or {}).get("basePath") or ""
-    for rule, skipped in failures:
-        path = re.sub(r"<(?:[^<>]*:)?(\w+)>", r"{\1}", rule.rule)
-        item = document["paths"].setdefault(path.removeprefix(base_path.removesuffix("/")), {})
-        item.update({method.lower(): dict(skipped) for method in rule.methods})
+    for rule, failure in failures:
+        path = URL_VARIABLE.sub(r"{\1}", rule.rule).removeprefix(base_path.removesuffix("/"))
+        item = document["paths"].setdefault(path, {})
+        item.update({method.lower(): skipped_operation(failure) for method in rule.methods})
     return document
 
 
-def _host_of(app: Any) -> str:
-    trusted = app.config.get("TRUSTED_HOSTS") or ["localhost"]
-    return str(app.config["SERVER_NAME"] or trusted[0].lstrip("."))
+class _AppSender:
+    """Sends requests to the app, in this process.
 
+    Raises ConfigError if the app cannot be called as `user`, or has no users for `user_from`.
+    """
 
-class _Site:
     def __init__(self, app: Any, user: str | None, user_from: UserFrom | None) -> None:
-        self._app, self._user, self._user_from = app, user, user_from
-        self._logins: Any = getattr(app, "login_manager", None)
-        if self._logins is None and (user is not None or user_from is not None):
+        self._app = app
+        self._user_id = user
+        self._user_from = user_from
+        self._login_manager: Any = getattr(app, "login_manager", None)
+        if self._login_manager is not None:
+            flask.request_started.connect(_on_request_started, app)
+        elif user is not None or user_from is not None:
             raise ConfigError("The app does not use Flask-Login, so it has no users to call as.")
         if user is not None:
             with app.app_context():
-                if self._active_user(user) is None:
+                if self._load_active_user(user) is None:
                     raise ConfigError(f"The app's user_loader has no active user {user!r}.")
-        if self._logins is not None:
-            flask.request_started.connect(_sign_in, app)
-        _check_before_views(app)
+        _check_user_before_views(app)
 
     def send(self, request: Request, ctx: Context | None) -> Response:
+        """Return the app's response. Raises ToolError or MissingScope for a call that it bars."""
         config = self._app.config
-        has_users = self._logins is not None
+        has_users = self._login_manager is not None
         request = with_callers_token(request, ctx, has_users)
         is_secure = config["PREFERRED_URL_SCHEME"] == "https" or config["SESSION_COOKIE_SECURE"]
-        environ = environ_for(request, ctx, _host_of(self._app), "https" if is_secure else "http")
+        environ = environ_for(request, ctx, host_of(self._app), "https" if is_secure else "http")
         self._check_route(environ, len(request.variables))
-        user_id, is_by_token = self._user, False
+
+        user_id = self._user_id
+        app_checks_token = False
         if has_users and ctx is not None and ctx.is_remote:
             user_id = user_and_token(ctx, self._user_from)[0].get_id()
-            # The app's own loader must judge the token, since it may limit what that can do.
-            has_a_loader = self._logins.request_callback and self._user_from is None
-            is_by_token = bool(authorization_of(ctx) and has_a_loader)
-        visit = environ[_VISIT] = _Visit(request, ctx, user_id)
-        if not is_by_token:
-            visit.require_write_scope()
-        if user_id is not None and not is_by_token:
-            visit.load_user = functools.partial(self._active_user, user_id)
-            _add_a_cookie(environ, config["SESSION_COOKIE_NAME"])
+            # The app's own loader must check the token, since it may limit what that can do.
+            has_loader = self._login_manager.request_callback and self._user_from is None
+            app_checks_token = bool(authorization_of(ctx) and has_loader)
+        check = environ[_USER_CHECK] = _UserCheck(request, ctx, user_id)
+        if not app_checks_token:
+            require_scope(request, ctx)
+            if user_id is not None:
+                check.load_user = functools.partial(self._load_active_user, user_id)
+                if config["SESSION_COOKIE_NAME"] not in parse_cookie(environ):
+                    add_random_cookie(environ, config["SESSION_COOKIE_NAME"])
+
         _guard_caches(self._app)
         # Outside the call's own app context, so that the request has its own `g` and teardown.
-        response = contextvars.Context().run(self._run, environ)
-        if visit.refusal is not None:
-            raise visit.refusal
-        return response._replace(notes=(AS_NOBODY,)) if visit.was_anonymous else response
+        context = contextvars.Context()
+        context.run(bypassing.set, True)
+        response = context.run(run_wsgi, self._app, environ)
+        if check.refusal is not None:
+            raise check.refusal
+        return response._replace(notes=(SERVED_AS_ANONYMOUS,)) if check.was_anonymous else response
 
-    def _run(self, environ: dict[str, Any]) -> Response:
-        with bypassing_page_caches():
-            return run_wsgi(self._app, environ)
-
-    def _active_user(self, user_id: str) -> Any:
+    def _load_active_user(self, user_id: str) -> Any:
+        """Return the user whom the app's `user_loader` gives, or None unless that one is active."""
+        user_loader = self._login_manager.user_callback
         try:
-            user = self._logins.user_callback and self._logins.user_callback(user_id)
+            user = user_loader(user_id) if user_loader else None
         except ValueError:
             # As `int(user_id)` does, for a name.
             return None
         return user if getattr(user, "is_active", False) else None
 
-    def _check_route(self, environ: dict[str, Any], variables: int) -> None:
-        """Refuse an argument that matches the fixed text of a route, listed or not."""
+    def _check_route(self, environ: dict[str, Any], variable_count: int) -> None:
+        """Raise ToolError if an argument matches the fixed text of a route, listed or not."""
         with contextlib.suppress(HTTPException):
             rule, captured = self._app.url_map.bind_to_environ(environ).match(return_rule=True)
-            if len(captured.keys() - (rule.defaults or {})) < variables:
+            if len(captured.keys() - (rule.defaults or {})) < variable_count:
                 raise ToolError(OTHER_PATH)
 
 
-class _Visit:
-    """One call's request. With no `load_user`, it is for the app to find the user by the token."""
+class _UserCheck:
+    """Signs one request in as the calling user, and checks that it reaches its view as theirs."""
 
     def __init__(self, request: Request, ctx: Context | None, user_id: str | None) -> None:
         self._request = request
         self._ctx = ctx
         self._user_id = user_id
+        # None if it is for the app to find the user, by the token.
         self.load_user: Callable[[], Any] | None = None
         self.was_anonymous = False
+        # What the call is to raise in place of the app's response.
         self.refusal: Exception | None = None
 
-    def require_write_scope(self) -> None:
-        """Raise MissingScope if the request is a write, and the caller's token may not write."""
-        if self._ctx is not None and self._request.method != "GET":
-            require_write_scope(self._ctx)
-
-    def sign_in(self, logins: Any) -> None:
+    def sign_in(self, login_manager: Any) -> None:
         """Make the request its user's. `login_user` would also record a sign-in."""
         if self.load_user is not None:
             user = self.load_user() or flask.abort(403, NO_ACTIVE_USER)
             self._user_id = user.get_id()
             # Where it keeps the user differs from version to version.
-            logins._update_request_context_with_user(user)  # noqa: SLF001
+            login_manager._update_request_context_with_user(user)  # noqa: SLF001
 
-    def check_user(self) -> None:
-        """Just before the view, refuse a request that is not the user's."""
-        if self._user_id is None:
-            return
+    def before_view(self) -> None:
+        """Stop a request that is not the user's, with a 403 as far as the app can see."""
+        try:
+            if self._user_id is not None:
+                self._check_current_user()
+        except (ToolError, MissingScope) as refusal:
+            self.refusal = refusal
+            flask.abort(403)
+
+    def _check_current_user(self) -> None:
         from flask_login import current_user
 
-        if current_user.is_authenticated:
-            if current_user.get_id() != self._user_id:
-                self._refuse(ToolError(NOT_THE_USER))
-        elif self.load_user is not None:
-            self._refuse(ToolError(NOT_THE_USER))
-        else:
-            # The loader does not know the token, so it has not judged what that may do.
+        if not current_user.is_authenticated and self.load_user is None:
+            # The app's loader does not know the token, so it has not limited what that may do.
             self.was_anonymous = True
-            try:
-                self.require_write_scope()
-            except MissingScope as refusal:
-                self._refuse(refusal)
-
-    def _refuse(self, error: Exception) -> NoReturn:
-        self.refusal = error
-        raise Forbidden
+            require_scope(self._request, self._ctx)
+        elif not current_user.is_authenticated or current_user.get_id() != self._user_id:
+            raise ToolError(NOT_THE_USER)
 
 
-def _sign_in(app: Any, **others: Any) -> None:
-    if _VISIT in flask.request.environ:
-        flask.request.environ[_VISIT].sign_in(app.login_manager)
+def _on_request_started(app: Any, **others: Any) -> None:
+    check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
+    if check is not None:
+        check.sign_in(app.login_manager)
 
 
-def _check_before_views(app: Any) -> None:
-    """No hook of Flask's comes after those of a blueprint, any of which may sign the user out."""
+def _check_user_before_views(app: Any) -> None:
+    """Wrap the app's `dispatch_request`, once.
+
+    A blueprint's hook may sign the user out, and Flask has no hook that comes after those.
+    """
     dispatch = app.dispatch_request
-    if hasattr(dispatch, _VISIT):
+    if hasattr(dispatch, _USER_CHECK):
         return
 
     @functools.wraps(dispatch)
-    def dispatch_request(*arguments: Any, **options: Any) -> Any:
-        if _VISIT in flask.request.environ:
-            flask.after_this_request(_keep_private)
-            flask.request.environ[_VISIT].check_user()
-        return dispatch(*arguments, **options)
+    def dispatch_request(*args: Any, **kwargs: Any) -> Any:
+        check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
+        if check is not None:
+            flask.after_this_request(_forbid_caching)
+            check.before_view()
+        return dispatch(*args, **kwargs)
 
-    setattr(dispatch_request, _VISIT, True)
+    setattr(dispatch_request, _USER_CHECK, True)
     app.dispatch_request = dispatch_request
 
 
-def _keep_private(response: Any) -> Any:
-    """This is for a cache in a hook or in WSGI middleware."""
+def _forbid_caching(response: Any) -> Any:
+    """Mark a response as not to be kept, for a cache in a hook or in WSGI middleware."""
     response.cache_control.private = True
     response.cache_control.no_store = True
     return response
-
-
-def _add_a_cookie(environ: dict[str, Any], name: str) -> None:
-    """Whatever the app keeps by cookie is then kept for nobody else. It opens no session."""
-    cookies = environ.get("HTTP_COOKIE", "")
-    if name not in parse_cookie(cookies):
-        ours = f"{name}={secrets.token_hex(16)}"
-        environ["HTTP_COOKIE"] = f"{cookies}; {ours}" if cookies else ours
 
 
 def _guard_caches(app: Any) -> None:
@@ -250,14 +249,14 @@ def _guard_caches(app: Any) -> None:
 
 
 @functools.cache
-def _guard_decorators(kind: Any) -> None:
-    # What `cached` and `memoize` ask about their `unless`.
-    bypass = kind._bypass_cache  # noqa: SLF001
+def _guard_decorators(cache_class: Any) -> None:
+    # This is what `cached` and `memoize` ask about their `unless`.
+    original = cache_class._bypass_cache  # noqa: SLF001
 
-    def bypass_cache(*arguments: Any, **options: Any) -> Any:
-        return is_bypassing() or bypass(*arguments, **options)
+    def bypass_cache(*args: Any, **kwargs: Any) -> Any:
+        return bypassing.get() or original(*args, **kwargs)
 
-    kind._bypass_cache = bypass_cache  # noqa: SLF001
+    cache_class._bypass_cache = bypass_cache  # noqa: SLF001
 
 
 def _is_page(key: Any, value: Any) -> bool:

@@ -105,7 +105,7 @@ def test_the_hooks_run_once_in_flasks_order_and_see_each_answer(server, app, con
         ("text", "hi", 200, None, "NoneType"),
         ("abort", "404 Not Found", 404, None, "NotFound"),
         ("other", '{"handled":true}', 409, {"handled": True}, "KeyError"),
-        ("refused", "{}", 401, {}, "_Refused"),
+        ("refused", "{}", 401, {}, "_HookAnswered"),
     ]:
         seen.clear()
         assert client.call_tool("answer", {"how": how}).text.startswith(said)

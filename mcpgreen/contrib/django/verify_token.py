@@ -1,4 +1,4 @@
-"""Verifies bearer tokens as the site itself would, and gives their users."""
+"""The `verify_token` of `--django-auth`: checks a bearer token as the site would, for its user."""
 
 from __future__ import annotations
 
@@ -19,23 +19,41 @@ from django.core.exceptions import (
 from django.core.handlers.wsgi import WSGIRequest
 from django.db.models import Model
 
-from mcpgreen.contrib.django.trials import is_toolkits, request_with_token
+from mcpgreen.contrib.django.callers import require_users
+from mcpgreen.contrib.django.token_classes import (
+    identify,
+    is_oauth_toolkit,
+    request_with_token,
+    token_classes,
+)
 from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.auth.principal import CREDENTIAL, Credential, Principal, scopes_of
 from mcpgreen.server.auth.verifiers import Verifier
 
 # All that a token class is shown of a request, so that no cookie or other header signs anyone in.
-_SHOWN = (
-    *("SCRIPT_NAME", "PATH_INFO", "SERVER_NAME", "SERVER_PORT", "REMOTE_ADDR", "wsgi.url_scheme"),
-    *("HTTP_HOST", "HTTP_X_FORWARDED_HOST", "HTTP_X_FORWARDED_FOR", "HTTP_X_REAL_IP"),
+_SHOWN_KEYS = (
+    "HTTP_HOST",
     "HTTP_USER_AGENT",
+    "HTTP_X_FORWARDED_FOR",
+    "HTTP_X_FORWARDED_HOST",
+    "HTTP_X_REAL_IP",
+    "PATH_INFO",
+    "REMOTE_ADDR",
+    "SCRIPT_NAME",
+    "SERVER_NAME",
+    "SERVER_PORT",
+    "wsgi.url_scheme",
 )
 _NO_REQUEST = {"SERVER_NAME": "localhost", "SERVER_PORT": "80", "wsgi.url_scheme": "http"}
 
 
 class SiteVerifier(Verifier):
-    """See `mcpgreen.contrib.django.verifier`."""
+    """Accepts the site's own tokens, and JWTs that name its users. The principal is the user.
+
+    The arguments are those of `mcpgreen.contrib.django.verifier`. Raises ConfigError if the site
+    has no users, or no kind of token.
+    """
 
     def __init__(
         self,
@@ -44,22 +62,19 @@ class SiteVerifier(Verifier):
         field: str | None,
         audience: str | None,
     ) -> None:
-        if not apps.is_installed("django.contrib.auth"):
-            raise ConfigError("The site does not use django.contrib.auth, so it has no users.")
-        self._jwt, self._claim = jwt, claim
+        require_users()
+        self._jwt = jwt
+        self._claim = claim
         self._field = field or get_user_model().USERNAME_FIELD
         try:
             get_user_model()._default_manager.values(self._field)
         except FieldError:
             raise ConfigError(f"The site's users have no field {self._field!r}.") from None
         self._has_toolkit = apps.is_installed("oauth2_provider")
-        self._classes = []
-        if hasattr(settings, "REST_FRAMEWORK") or any(
+        uses_drf = hasattr(settings, "REST_FRAMEWORK") or any(
             app.name.startswith(("rest_framework", "knox")) for app in apps.get_app_configs()
-        ):
-            from mcpgreen.contrib.django.restframework import token_classes
-
-            self._classes = token_classes()
+        )
+        self._classes = token_classes() if uses_drf else []
         if not (jwt or self._classes or self._has_toolkit):
             raise ConfigError(
                 "The site has no tokens of its own: no token class of Django REST framework, and "
@@ -85,44 +100,45 @@ class SiteVerifier(Verifier):
         except DisallowedHost:
             report_once("A request's Host is not in Django's ALLOWED_HOSTS. Give resource_url.")
             resource = "urn:unknown"
-        user, credential = self._by_the_site(request, token, resource) or self._by_jwt(token)
+        user, credential = self._verify_own(request, token, resource) or self._verify_jwt(token)
         if not (getattr(user, "is_authenticated", False) and getattr(user, "is_active", False)):
             return None
         # The class may keep the object, and give it again for another token.
-        user = _copy_of(user)
+        user = _copy_user(user)
         setattr(user, CREDENTIAL, credential)
         return user
 
-    def _by_the_site(self, request: Any, token: str, resource: str) -> tuple[Any, Any] | None:
-        if self._classes:
-            from mcpgreen.contrib.django.restframework import identify
-
-            for kind in self._classes:
-                if found := identify(kind, request, token, resource):
-                    return found[0], _credential(found[1], kind, resource, is_toolkits(kind))
+    def _verify_own(self, request: Any, token: str, resource: str) -> tuple[Any, Credential] | None:
+        """Return the user and the credential of one of the site's own tokens, or else None."""
+        for kind in self._classes:
+            found = identify(kind, request, token, resource)
+            if found is not None:
+                return found[0], _credential(found[1], kind, resource, is_oauth_toolkit(kind))
         # If one of those classes is the toolkit's, it has refused the token already.
-        if self._has_toolkit and not any(map(is_toolkits, self._classes)):
+        if self._has_toolkit and not any(map(is_oauth_toolkit, self._classes)):
             from oauth2_provider.oauth2_backends import get_oauthlib_core
 
-            trial = request_with_token(request, f"Bearer {token}", resource)
-            is_valid, checked = get_oauthlib_core().verify_request(trial, scopes=[])
+            copied = request_with_token(request, f"Bearer {token}", resource)
+            is_valid, checked = get_oauthlib_core().verify_request(copied, scopes=[])
             if is_valid:
                 stored = checked.access_token
                 return checked.user, _credential(stored, type(stored), resource, is_oauth=True)
         return None
 
-    def _by_jwt(self, token: str) -> tuple[Any, Any]:
-        if self._jwt is None or (principal := self._jwt(token)) is None:
+    def _verify_jwt(self, token: str) -> tuple[Any, Credential | None]:
+        """Return the user whom a JWT names, and its credential. Both are None if it is refused."""
+        principal = None if self._jwt is None else self._jwt(token)
+        if principal is None:
             return None, None
-        # A program's token has no sub, or has its client there, and that is no user.
         claims = principal.claims or {"sub": principal.subject}
         value = claims.get(self._claim)
-        if claims.get("sub", "") == claims.get("client_id"):
-            value = None
+        # A program's token has no sub, or has its client there, and that is no user.
+        is_program = claims.get("sub", "") == claims.get("client_id")
         # Anyone can sign up with an issuer under someone else's email address.
         is_unproved = self._claim == "email" and claims.get("email_verified") not in (True, "true")
-        if type(value) not in (str, int) or value == "" or is_unproved:
-            report_once(f"A token was refused: it has no {'verified ' * is_unproved}{self._claim}.")
+        if is_program or is_unproved or type(value) not in (str, int) or value == "":
+            missing = "verified email" if is_unproved else self._claim
+            report_once(f"A token was refused: it has no {missing}.")
             return None, None
         try:
             user = get_user_model()._default_manager.get(**{self._field: value})
@@ -138,29 +154,31 @@ def _credential(token: Any, accepted_by: type, resource: str, is_oauth: bool) ->
     return Credential(frozenset(_scopes_in(token)), token, accepted_by, resource, lacks_audience)
 
 
+def _scopes_in(token: Any) -> set[str]:
+    """Return the scopes of django-oauth-toolkit's token or of a JWT. Most others have none."""
+    if isinstance(getattr(token, "scope", None), str):
+        return set(token.scope.split())
+    claims = getattr(token, "payload", token)
+    return scopes_of(claims) if isinstance(claims, dict) else set()
+
+
 def _bare_request(environ: dict[str, Any]) -> Any:
+    """Return a Django request that says where a call came from and went to, and nothing else."""
     from django.contrib.auth.models import AnonymousUser
 
-    names = (*_SHOWN, *(settings.SECURE_PROXY_SSL_HEADER or ())[:1])
-    shown = {name: environ[name] for name in names if name in environ}
+    keys = (*_SHOWN_KEYS, *(settings.SECURE_PROXY_SSL_HEADER or ())[:1])
+    shown = {key: environ[key] for key in keys if key in environ}
     request = WSGIRequest({**shown, "REQUEST_METHOD": "GET", "wsgi.input": io.BytesIO()})
     # A class of the site's own may count on what the middleware adds.
-    request.session, request.user = {}, AnonymousUser()
+    request.session = {}
+    request.user = AnonymousUser()
     return request
 
 
-def _copy_of(user: Any) -> Any:
+def _copy_user(user: Any) -> Any:
     if isinstance(user, Model):
         return copy.copy(user)
     # `copy` recurses without end on a class that makes up attributes, as simplejwt's user does.
-    made = object.__new__(type(user))
-    vars(made).update(vars(user))
-    return made
-
-
-def _scopes_in(token: Any) -> set[str]:
-    """Read django-oauth-toolkit's token or a JWT's claims. Most others have no scopes."""
-    if isinstance(scope := getattr(token, "scope", None), str):
-        return set(scope.split())
-    claims = getattr(token, "payload", token)
-    return scopes_of(claims) if isinstance(claims, dict) else set()
+    copied = object.__new__(type(user))
+    vars(copied).update(vars(user))
+    return copied

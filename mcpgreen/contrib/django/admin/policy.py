@@ -1,4 +1,8 @@
-"""Decides which of a site's models and fields are kept from the caller."""
+"""Decides which of a site's models and fields the admin's tools keep from the caller.
+
+What is hidden is never shown, and is never compared either: a filter, a search or an ordering by a
+secret would give it away a letter at a time.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, Callable
 
+from django.contrib.auth.base_user import AbstractBaseUser
 from django.core.exceptions import FieldDoesNotExist
 from django.db import models
 from django.db.models.expressions import Col
@@ -55,8 +60,8 @@ _CREDENTIAL_MODELS = (
     "invitations.base_invitation.*",
     "magiclink.models.MagicLink",
 )
-# Whatever their names, these hold facts such as `token_sent`.
-_FACT_FIELDS = (
+# Whatever their names, these only tell about a secret, as `token_sent` does.
+_NEVER_SECRET_FIELDS = (
     models.BooleanField,
     models.DateField,
     models.DecimalField,
@@ -66,11 +71,11 @@ _FACT_FIELDS = (
 )
 # In a model such as ApiToken, a field with one of these names is the thing itself.
 _CONTENT_FIELDS = ("code", "content", "data", "digest", "hash", "key", "text", "uuid", "value")
-_SHORTEST_KEY = 20
+_MIN_SECRET_KEY_LENGTH = 20
 
 
-class Secrets:
-    """What is hidden: credentials, fields named as secrets, and the models that `exclude` names.
+class SecretPolicy:
+    """Hides credentials, fields that are named as secrets, and the models that `exclude` names.
 
     `show` lifts the first two, for a model or for `app.model.field`. A pattern that fits a model
     fits its proxies and subclasses.
@@ -85,20 +90,21 @@ class Secrets:
         self.shows: Callable[[Any, str], bool] = cache(self._shows)
 
     def match_patterns(self, model: Any, names: Iterable[str] = ()) -> None:
-        """Show the patterns a model, its fields and further names, so that each may match."""
-        self._exclude.matches(*labels_of(model))
-        self._show.matches(*labels_of(model))
+        """Try the patterns on a model, its fields and further `names`, before they are checked."""
+        self._exclude.matches(*_labels_of(model))
+        self._show.matches(*_labels_of(model))
         if self._show:
             for name in {*names, *(field.name for field in _fields_of(model))}:
                 self.shows(model, name)
 
     def _shows(self, model: Any, name: str) -> bool:
-        """Whether the operator has asked for this field or column."""
-        labels = labels_of(model)
+        """Whether `show` names this field or column, or its whole model."""
+        labels = _labels_of(model)
         return self._show.matches(*labels, *(f"{label}.{name}" for label in labels))
 
     def _hides_model(self, model: Any) -> bool:
-        if self._exclude.matches(*labels_of(model)):
+        """Whether a model is excluded, or holds credentials and `show` names none of its fields."""
+        if self._exclude.matches(*_labels_of(model)):
             return True
         if not _is_credential(model):
             return False
@@ -106,8 +112,6 @@ class Secrets:
 
     def _hides_field(self, model: Any, field: Any) -> bool:
         """Whether the value that a field has in `model` is hidden. A relation's is its key."""
-        from django.contrib.auth.base_user import AbstractBaseUser
-
         if self.hides_model(model):
             return True
         if field.is_relation:
@@ -131,7 +135,7 @@ class Secrets:
         return any(is_secret_name(str(name)) for name in names)
 
     def naming_fields(self, model: Any, field: Any) -> list[str]:
-        """Name the fields that say, record by record, what `field` holds."""
+        """Name the fields that say in each record what `field` holds, as `key` does of `value`."""
         if field.name != "value" or self.shows(model, "value"):
             return []
         return [each.name for each in _fields_of(model) if each.name in NAMING_FIELDS]
@@ -140,9 +144,8 @@ class Secrets:
         """Whether to filter or search by a path such as `owner__email` gives no secret away."""
         parts = path.split("__")
         for index, part in enumerate(parts):
-            try:
-                field = model._meta.pk if part == "pk" else model._meta.get_field(part)
-            except FieldDoesNotExist:
+            field = model._meta.pk if part == "pk" else field_of(model, part)
+            if field is None:
                 # A lookup on a relation compares its key. Anything else is an annotation.
                 return index == 0 or not self.hides_field(model, model._meta.pk)
             if field.related_model is None:
@@ -155,7 +158,7 @@ class Secrets:
             model = field.related_model
         return True
 
-    def compared_in(self, model: Any, expression: Any) -> Counter[Any]:
+    def secrets_in(self, model: Any, expression: Any) -> Counter[Any]:
         """Count the fields with secrets in a resolved expression, or in a query's conditions."""
         found: Counter[Any] = Counter()
         for field, keys in _columns_in(expression, []):
@@ -166,6 +169,7 @@ class Secrets:
         return found
 
     def _can_compare_field(self, model: Any, field: Any, keys: list[str]) -> bool:
+        """Whether a field, or the part of its JSON at `keys`, holds a secret in no record."""
         if self.hides_field(model, field):
             return False
         if is_json(field) and not self.shows(model, field.name):
@@ -178,10 +182,12 @@ class Secrets:
         return True
 
 
-def labels_of(model: Any) -> list[str]:
-    """Return the labels of a model, and of those that it is a proxy, subclass or history of."""
-    classes = [each for each in _lineage(model) if hasattr(each, "_meta")]
-    return [each._meta.label for each in classes if not getattr(each._meta, "abstract", False)]
+def field_of(model: Any, name: Any) -> Any:
+    """Return the field of that name of a model or a record, or None."""
+    try:
+        return model._meta.get_field(name)
+    except FieldDoesNotExist:
+        return None
 
 
 def is_json(field: Any) -> bool:
@@ -189,7 +195,14 @@ def is_json(field: Any) -> bool:
     return any(each.__name__ in ("JSONField", "HStoreField") for each in type(field).__mro__)
 
 
+def _labels_of(model: Any) -> list[str]:
+    """Return the labels of a model, and of those that it is a proxy, subclass or history of."""
+    classes = [each for each in _lineage(model) if hasattr(each, "_meta")]
+    return [each._meta.label for each in classes if not getattr(each._meta, "abstract", False)]
+
+
 def _lineage(model: Any) -> tuple[Any, ...]:
+    """Return a model's classes, and those of any model whose history it is."""
     # django-simple-history keeps a model's old values in another, which names the first.
     original = getattr(model, "instance_type", None)
     return (*model.__mro__, *getattr(original, "__mro__", ()))
@@ -206,7 +219,8 @@ def _is_credential(model: Any) -> bool:
 
 
 def _holds_a_secret(model: Any, field: Any) -> bool:
-    if isinstance(field, _FACT_FIELDS) or field.choices:
+    """Judge a field that is no relation by its type, its name and its model's name."""
+    if isinstance(field, _NEVER_SECRET_FIELDS) or field.choices:
         return False
     if is_secret_name(field.name):
         return True
@@ -222,7 +236,7 @@ def _holds_a_secret(model: Any, field: Any) -> bool:
     if field.name != "key":
         return words_of(model.__name__) == ["key"]
     # A bare `key` is a secret unless it looks like a name: short, a slug, or beside a value.
-    is_short = field.max_length is not None and field.max_length < _SHORTEST_KEY
+    is_short = field.max_length is not None and field.max_length < _MIN_SECRET_KEY_LENGTH
     has_value = any(each.name == "value" for each in _fields_of(model))
     return not (is_short or has_value or isinstance(field, models.SlugField))
 

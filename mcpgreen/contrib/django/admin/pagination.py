@@ -10,57 +10,50 @@ import json
 from math import ceil
 from typing import Any
 
-from mcpgreen.contrib.django.adminlists import ListPage
+from mcpgreen.contrib.django.admin.changelist import ListPage
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
 
 # In a row, the names of the values that are not whole.
 _SHORTENED = "_shortened"
 # For the result's own fields, and the numbers of the page.
-_FRAME_BYTES = 400
-# The rest is for later rows, which may be longer than those of the first page.
-_SHARE_PLANNED = 0.8
-_SHORTEST_CUT = 40
+_OVERHEAD_BYTES = 400
+# The share of a result that the first page's rows may fill. Later rows may be longer.
+_PLANNED_SHARE = 0.8
+# A value is left out sooner than cut to fewer characters.
+_MIN_VALUE_LENGTH = 40
 
 
 def page_of(listing: ListPage, page: int, limit: int) -> Json:
-    """Return one page of a list, in at most `limit` bytes."""
+    """Return one page of a list, in at most `limit` bytes. Raises ToolError past the last."""
     first = listing.first
-    room = limit - _FRAME_BYTES - _size(listing.notes)
-    rows = _rows(listing, first, list(first.result_list))
-    per_page, site_pages = first.paginator.per_page, first.paginator.num_pages
+    room = limit - _OVERHEAD_BYTES - _size(listing.notes)
+    rows = listing.rows(first, slice(None))
+    site_page_size, site_pages = first.paginator.per_page, first.paginator.num_pages
     if len(rows) >= first.result_count:
         # It is all there, though perhaps only because the site has turned its paging off.
-        per_page, site_pages = max(per_page, len(rows)), 1
-    size = _rows_per_page(rows, per_page, room if site_pages == 1 else room * _SHARE_PLANNED)
-    parts = ceil(per_page / size)
-    on_last_page = first.result_count - (site_pages - 1) * per_page
-    pages = (site_pages - 1) * parts + min(max(ceil(on_last_page / size), 1), parts)
+        site_page_size, site_pages = max(site_page_size, len(rows)), 1
+    planned_room = room if site_pages == 1 else room * _PLANNED_SHARE
+    part_size = _rows_per_part(rows, site_page_size, planned_room)
+    parts = ceil(site_page_size / part_size)
+    on_last_site_page = first.result_count - (site_pages - 1) * site_page_size
+    pages = (site_pages - 1) * parts + min(max(ceil(on_last_site_page / part_size), 1), parts)
     if page > pages:
         raise ToolError(f"There is no page {page}. The last is {pages}.")
 
-    pages_before, part = divmod(page - 1, parts)
-    # A paginator may add a few last records to the page before them.
-    chosen = slice(part * size, None if part == parts - 1 else (part + 1) * size)
-    if pages_before:
-        changelist = listing.open(pages_before + 1)
-        rows = _rows(listing, changelist, list(changelist.result_list)[chosen])
+    site_pages_before, part = divmod(page - 1, parts)
+    # The last part has no end, since a paginator may add a few last records to the page before.
+    chosen = slice(part * part_size, None if part == parts - 1 else (part + 1) * part_size)
+    if site_pages_before:
+        rows = listing.rows(listing.open(site_pages_before + 1), chosen)
     else:
         rows = rows[chosen]
     numbers = {"count": first.result_count, "page": page, "pages": pages}
-    return {**numbers, "rows": _fitted(rows, room), **listing.notes}
+    return {**numbers, "rows": _fit_rows(rows, room), **listing.notes}
 
 
-def _rows(listing: ListPage, changelist: Any, records: list[Any]) -> list[Json]:
-    values, admin = listing.values, changelist.model_admin
-    columns = [each for each in changelist.list_display if each != "action_checkbox"]
-    return [
-        {"pk": values.key(each), **values.columns(each, columns, admin, changelist.queryset)}
-        for each in records
-    ]
-
-
-def _rows_per_page(rows: list[Json], most: int, room: float) -> int:
+def _rows_per_part(rows: list[Json], most: int, room: float) -> int:
+    """Return a number of rows, up to `most`, such that each run of that many fits in `room`."""
     # A row that would not fit by itself is shortened anyway, and need not have a page of its own.
     sizes = [size if size <= room else room / 10 for size in map(_size, rows)]
     count = most
@@ -72,23 +65,24 @@ def _rows_per_page(rows: list[Json], most: int, room: float) -> int:
     return count
 
 
-def _fitted(rows: list[Json], room: int) -> list[Json]:
-    """Shorten the longest values until all the rows fit."""
-    fitted, longest = rows, room // 2
+def _fit_rows(rows: list[Json], room: int) -> list[Json]:
+    """Shorten the longest values until all the rows fit in `room` bytes."""
+    fitted = rows
+    max_length = room // 2
     while _size(fitted) > room:
-        if longest < _SHORTEST_CUT:
+        if max_length < _MIN_VALUE_LENGTH:
             return [{"pk": row["pk"], _SHORTENED: list(row)[1:]} for row in rows]
-        fitted = [_shortened(row, longest) for row in rows]
-        longest = longest * 3 // 4
+        fitted = [_shorten_row(row, max_length) for row in rows]
+        max_length = max_length * 3 // 4
     return fitted
 
 
-def _shortened(row: Json, longest: int) -> Json:
+def _shorten_row(row: Json, max_length: int) -> Json:
     cut = {}
     for name, value in row.items():
         text = value if isinstance(value, str) else _json(value)
-        if name != "pk" and len(text) > longest:
-            cut[name] = text[:longest] + "…"
+        if name != "pk" and len(text) > max_length:
+            cut[name] = text[:max_length] + "…"
     return {**row, **cut, _SHORTENED: list(cut)} if cut else row
 
 

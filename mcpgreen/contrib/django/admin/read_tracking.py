@@ -11,49 +11,48 @@ import inspect
 import re
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, Callable, Optional
+from typing import Any, Callable, NamedTuple
 
 from django.db import connections
 
-_READS: ContextVar[Optional[Reads]] = ContextVar("mcpgreen_admin_reads", default=None)  # noqa: UP045
+_current: ContextVar[ReadLog | None] = ContextVar("mcpgreen_admin_reads", default=None)
 
 
-class Reads:
+class ReadLog(NamedTuple):
     """What some code has read."""
 
-    def __init__(self) -> None:
-        # Each is a record, one of its watched fields, and the value.
-        self.values: list[tuple[Any, Any, Any]] = []
-        # For each query, the words of what it selects.
-        self.selections: list[set[str]] = []
+    # A record, one of its tracked fields, and the value.
+    fields: list[tuple[Any, Any, Any]]
+    # For each SQL query, the words before its last FROM. They include its tables and columns.
+    queries: list[set[str]]
 
 
 @contextlib.contextmanager
-def noting_reads() -> Iterator[Reads]:
-    """Note what the block reads, but for what an inner block notes."""
-    reads = Reads()
+def logging_reads() -> Iterator[ReadLog]:
+    """Give a log of what the block reads. What an inner block logs is not in it."""
+    log = ReadLog([], [])
 
-    def note_query(execute: Callable[..., Any], sql: str, *details: Any) -> Any:
-        if _READS.get() is reads:
+    def log_query(execute: Callable[..., Any], sql: str, *args: Any) -> Any:
+        if _current.get() is log:
             selected = str(sql).lower().rpartition(" from ")[0]
-            reads.selections.append(set(re.findall(r"\w+", selected)))
-        return execute(sql, *details)
+            log.queries.append(set(re.findall(r"\w+", selected)))
+        return execute(sql, *args)
 
     with contextlib.ExitStack() as stack:
         for connection in connections.all():
-            stack.enter_context(connection.execute_wrapper(note_query))
-        stack.callback(_READS.reset, _READS.set(reads))
-        yield reads
+            stack.enter_context(connection.execute_wrapper(log_query))
+        stack.callback(_current.reset, _current.set(log))
+        yield log
 
 
-def watch(model: Any, field: Any) -> None:
-    """Have `noting_reads` see each read of a model's field. Its behaviour does not change."""
+def track_field(model: Any, field: Any) -> None:
+    """Have `logging_reads` see each read of a model's field. Its behaviour does not change."""
     descriptor = inspect.getattr_static(model, field.attname, None)
-    if hasattr(descriptor, "__get__") and not isinstance(descriptor, _WatchedAttribute):
-        setattr(model, field.attname, _WatchedAttribute(field, descriptor))
+    if hasattr(descriptor, "__get__") and not isinstance(descriptor, _TrackedAttribute):
+        setattr(model, field.attname, _TrackedAttribute(field, descriptor))
 
 
-class _WatchedAttribute:
+class _TrackedAttribute:
     """Stands in for a field's descriptor, which Python would not call for a loaded value."""
 
     def __init__(self, field: Any, descriptor: Any) -> None:
@@ -68,10 +67,10 @@ class _WatchedAttribute:
             value = self._descriptor.__get__(record, owner)
         else:
             value = vars(record)[self._field.attname]
-        reads = _READS.get()
+        log = _current.get()
         # A record that is still being loaded may read all its fields, to track their changes.
-        if reads is not None and not record._state.adding:  # noqa: SLF001
-            reads.values.append((record, self._field, value))
+        if log is not None and not record._state.adding:  # noqa: SLF001
+            log.fields.append((record, self._field, value))
         return value
 
     def __set__(self, record: Any, value: Any) -> None:

@@ -1,0 +1,11 @@
+"""Serves a Django site's admin, to read, as three tools.
+
+Each tool requests the user's own admin page, so the site's middleware and permissions all apply.
+The page's view runs, but its template's context is read in place of its HTML.
+
+- `tools` has the tools, and makes the request.
+- `pages` reads the index and one record's page.
+- `changelist`, `filters` and `pagination` read a list page.
+- `records` turns a record into data. All that a caller is shown of one passes through it.
+- `policy` decides what is hidden, and `read_tracking` sees when the site's code uses any of that.
+"""

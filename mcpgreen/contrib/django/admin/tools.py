@@ -1,0 +1,218 @@
+"""The admin's three tools. Each requests the user's own page, and reads what it would show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any, Callable, Optional
+
+from django.apps import apps
+from django.contrib.admin.sites import all_sites
+from django.contrib.admin.utils import quote
+from django.http import HttpResponse
+from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse
+
+from mcpgreen.app import Server
+from mcpgreen.contrib.django.admin.changelist import ListPage
+from mcpgreen.contrib.django.admin.pages import NO_RECORD, NOT_SHOWN, read_index, read_record
+from mcpgreen.contrib.django.admin.pagination import page_of
+from mcpgreen.contrib.django.admin.policy import SecretPolicy
+from mcpgreen.contrib.django.admin.records import RecordReader, track_hidden_fields
+from mcpgreen.contrib.django.callers import SiteUsers
+from mcpgreen.contrib.django.handler import (
+    RunView,
+    SiteRequest,
+    load_handler,
+    send_to_site,
+    sign_in,
+)
+from mcpgreen.contrib.secrets import is_secret_name
+from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.expose.openapi.requests import Request
+from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.field import Field
+from mcpgreen.server.auth.users import require_all_rights
+from mcpgreen.server.context import Context
+from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL
+from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.patterns import Patterns
+
+ModelLabel = Annotated[str, "As admin_models gives it: app_label.model_name."]
+FilterValues = Annotated[
+    Optional[dict[str, Any]],
+    'Such as {"status": ["open", "paid"], "total__gte": 100}. A list means any of its values. '
+    "A result lists the names that may be used.",
+]
+# Runs in place of a page's view, and returns the tool's result, or None if the user is not let in.
+ReadPage = Callable[[SiteRequest, RunView], Optional[Json]]
+# The same for a page of one model. The first argument is the ModelAdmin.
+ReadModelPage = Callable[[Any, SiteRequest, RunView], Json]
+
+
+def add_admin(server: Server, users: SiteUsers, exclude: Patterns, show: Patterns) -> None:
+    """Add the admin's tools to `server`. Raises ConfigError for a pattern that matches nothing."""
+    if not (apps.is_installed("django.contrib.admin") and any(_admin_sites())):
+        raise ConfigError("The site's URLs have no Django admin.")
+    load_handler()
+    policy = SecretPolicy(exclude, show)
+    for model in apps.get_models(include_auto_created=True):
+        policy.match_patterns(model)
+    for site in _admin_sites():
+        for model_admin in _model_admins(site):
+            for admin in (model_admin, *model_admin.inlines):
+                policy.match_patterns(admin.model, _column_names(admin))
+    exclude.check()
+    show.check()
+    track_hidden_fields(policy)
+    tools = _AdminTools(users, exclude, policy)
+    for function in (tools.admin_models, tools.admin_search, tools.admin_get):
+        tool = Tool(function, annotations={"readOnlyHint": True}, pinned=True)
+        # The site's handler applies its own transactions and error pages.
+        tool.in_frameworks = False
+        tool.usual_result_bytes = RESULT_FOR_A_MODEL
+        server.tools.add(tool)
+
+
+def _admin_sites() -> Iterator[Any]:
+    """Yield each AdminSite that has URLs, the usual one first."""
+    for site in sorted(all_sites, key=lambda site: (site.name != "admin", site.name)):
+        path = _path_of(f"{site.name}:index", [])
+        # Another site may have the same name, and be the one that is served.
+        if path is not None and getattr(resolve(path).func, "admin_site", site) is site:
+            yield site
+
+
+def _model_admins(site: Any) -> list[Any]:
+    # Before Django 5.0, there is no public way to a model's ModelAdmin.
+    return list(vars(site)["_registry"].values())
+
+
+def _column_names(admin: Any) -> list[str]:
+    """Name what a ModelAdmin or an inline may show besides its model's fields."""
+    listed = [*getattr(admin, "list_display", ()), *admin.readonly_fields]
+    names = [each if isinstance(each, str) else each.__name__ for each in listed]
+    names += [getattr(each, "parameter_name", "") for each in getattr(admin, "list_filter", ())]
+    # An admin may also choose its columns for each request, among its methods and its model's.
+    methods = [name for name in (*dir(admin), *dir(admin.model)) if is_secret_name(name)]
+    return [*filter(None, names), *admin.form.declared_fields, *methods]
+
+
+def _path_of(url_name: str, args: list[str]) -> str | None:
+    """Return the path of a named URL, without the script prefix, or None if there is none."""
+    try:
+        return "/" + str(reverse(url_name, args=args)).removeprefix(get_script_prefix())
+    except NoReverseMatch:
+        return None
+
+
+class _AdminTools:
+    """The public methods are the tools, and their docstrings are what the model reads."""
+
+    def __init__(self, users: SiteUsers, exclude: Patterns, policy: SecretPolicy) -> None:
+        self._users = users
+        self._exclude = exclude
+        self._policy = policy
+
+    def admin_models(self, ctx: Context) -> Json:
+        """List the kinds of record that you can read in the site's admin."""
+        self._exclude.require_matched()
+        models: Json = {}
+        was_refused = False
+        for site in _admin_sites():
+            read = partial(read_index, self._policy, self._visible_admins(site))
+            found = self._read_page(ctx, f"{site.name}:index", [], read)
+            if found is None:
+                was_refused = True
+            else:
+                models = {**found, **models}
+        if was_refused and not models:
+            raise ToolError("The site does not let you into its admin.")
+        return {"models": [models[label] for label in sorted(models)]}
+
+    def admin_search(
+        self,
+        model: ModelLabel,
+        ctx: Context,
+        query: Annotated[str, "Words for the admin's search box."] = "",
+        filters: FilterValues = None,
+        page: Annotated[int, Field(ge=1)] = 1,
+    ) -> Json:
+        """List the records of one model, with the columns of its admin page."""
+
+        def read(admin: Any, request: SiteRequest, run_view: RunView) -> Json:
+            reader = RecordReader(self._policy)
+            listing = ListPage(reader, admin, request, run_view, query.strip(), filters or {})
+            return page_of(listing, page, ctx.call.result_limit or RESULT_FOR_A_MODEL)
+
+        return self._read_model_page(ctx, model, "changelist", [], read)
+
+    def admin_get(self, model: ModelLabel, pk: str | int, ctx: Context) -> Json:
+        """Read one record, with the fields of its admin page."""
+        read = partial(read_record, RecordReader(self._policy))
+        return self._read_model_page(ctx, model, "change", [quote(str(pk))], read)
+
+    def _visible_admins(self, site: Any) -> dict[str, Any]:
+        """Return a site's ModelAdmins by their models' labels, but for those of hidden models."""
+        admins = [each for each in _model_admins(site) if not self._policy.hides_model(each.model)]
+        return {admin.opts.label_lower: admin for admin in admins}
+
+    def _read_model_page(
+        self, ctx: Context, model: str, page: str, args: list[str], read: ReadModelPage
+    ) -> Json:
+        """Read a model's page, "changelist" or "change", in the first site that allows it."""
+        self._exclude.require_matched()
+        for site in _admin_sites():
+            admin = self._visible_admins(site).get(model.lower())
+            if admin is not None:
+                url_name = f"{site.name}:{admin.opts.app_label}_{admin.opts.model_name}_{page}"
+                found = self._read_page(ctx, url_name, args, partial(_if_allowed, read, admin))
+                if found is not None:
+                    return found
+        # A forbidden model gets the same words as a missing one, so that none is revealed.
+        raise ToolError(f"There is no model {model!r:.100} that you can read. See admin_models.")
+
+    def _read_page(
+        self, ctx: Context, url_name: str, args: list[str], read: ReadPage
+    ) -> Json | None:
+        """Request a page as the calling user, and have `read` take the place of its view.
+
+        Returns what `read` does, or None if the site's middleware keeps the user from the view.
+        """
+        path = _path_of(url_name, args)
+        if path is None:
+            # The site has taken the page out of its URLs, unless it is the key that fits none.
+            raise ToolError(NO_RECORD if args == [""] else NOT_SHOWN)
+        outcome: Json | ToolError | None = None
+
+        def around_view(request: SiteRequest, run_view: RunView) -> Any:
+            nonlocal outcome
+            try:
+                # A key such as "1/delete" must not lead to another page.
+                if request.resolver_match.url_name != url_name.partition(":")[2]:
+                    raise ToolError(NOT_SHOWN)
+                outcome = read(request, run_view)
+            except ToolError as error:
+                # If it were raised here, Django would report it as a crash.
+                outcome = error
+            return HttpResponse()
+
+        def prepare(request: SiteRequest) -> None:
+            require_all_rights(ctx)
+            sign_in(request, self._users.calling(ctx)[0])
+            request.mcpgreen.around_view = around_view
+
+        response = send_to_site(Request("GET", path, "", {}), ctx, prepare)
+        if response.status >= 500:
+            raise RuntimeError(f"The admin's page answered {response.status}.")
+        if isinstance(outcome, ToolError):
+            raise outcome
+        return outcome
+
+
+def _if_allowed(
+    read: ReadModelPage, admin: Any, request: SiteRequest, run_view: RunView
+) -> Json | None:
+    """Read a model's page, or return None if the user may not view that model."""
+    if admin.admin_site.has_permission(request) and admin.has_view_or_change_permission(request):
+        return read(admin, request, run_view)
+    return None

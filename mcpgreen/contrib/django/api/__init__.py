@@ -1,0 +1,1 @@
+"""Serves a Django site's own API, of REST framework or Ninja, as tools. Start at `sender.py`."""
