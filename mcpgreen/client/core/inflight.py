@@ -239,6 +239,8 @@ class InFlight(PendingCall[Any], Outgoing):
             name = session.connection.name
             session.connection.note_timeout(self.id)
             text = f"Server {name!r} did not answer {self._label} {how}."
+            if session.garbled_frame_at > self._began:
+                text += " It printed other text on the same line as a frame, which was not read."
             if self.method == "tools/call":
                 text += f" {MAY_STILL_FINISH}"
             self._abort(RequestTimeout(text))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import math
 import re
 from collections.abc import Iterator
 from time import monotonic
 from typing import Any, Callable
 
-from mcpgreen.client.core.blame import Blame, Verdicts
 from mcpgreen.client.core.cache import Cache
 from mcpgreen.client.core.callers import Callers
 from mcpgreen.client.core.notifications import NOISE, Notifications, callback_source
@@ -20,6 +20,7 @@ from mcpgreen.errors import (
     BUSY,
     INTERNAL_ERROR,
     INVALID_REQUEST,
+    MAY_STILL_FINISH,
     URL_ELICITATION_REQUIRED,
     CapabilityError,
     ConnectionFailed,
@@ -51,6 +52,8 @@ _SERVER_IDS_REMEMBERED = 4096
 # Some HTTP servers tell of a lost session in an ordinary error. A tool's own may read the same, so
 # these words only have the session checked. They never have a call sent again.
 _SESSION_MAY_BE_LOST = re.compile(r"session|initiali[sz]", re.IGNORECASE)
+# How a server of ours refuses a frame that is too long.
+_STATED_LIMIT = re.compile(r"frame exceeds (\d{1,18}) bytes")
 
 # While extensions run around a request that a session makes for its own purposes, that session.
 # The client may be holding a lock then, which a request made by the extension must not wait for.
@@ -82,6 +85,9 @@ class ClientSession(Endpoint):
     # The level that the server was last asked for, if it has been.
     log_level: str | None = None
     last_answered_at = 0.0
+    _last_answer_bytes = 0
+    # When the server last wrote a line that was not JSON, but seemed to hold a frame.
+    garbled_frame_at = 0.0
     # The Listening that holds what this session has asked to be told.
     listening: Any = None
     # Run off the reader when the session should be checked or replaced.
@@ -115,7 +121,6 @@ class ClientSession(Endpoint):
         self.open_questions: dict[RequestId, Question] = {}
         self._server_ids: BoundedTable[RequestId, None] = BoundedTable(_SERVER_IDS_REMEMBERED)
         self._set_if_lost: set[Event] = set()
-        self._blame = Blame(self.awaited)
         self._callers = Callers(self.awaited, self.open_questions, self.notifications)
 
     def stateless_meta(self, revision: Revision) -> Json:
@@ -214,16 +219,13 @@ class ClientSession(Endpoint):
     def notify(self, method: str, params: Json | None = None) -> None:
         """Send a notification."""
         if self.error is None:
-            frame = messages.notification_frame(method, params)
-            self._blame.unawaited_sizes.append(len(frame))
-            self.connection.send(frame)
+            self.connection.send(messages.notification_frame(method, params))
 
     def cancel(self, request_id: int, reason: str) -> None:
         """Withdraw a request, unless it has ended."""
         if (request := self.awaited.get(request_id)) is None:
             return
         self._callers.note_abandoned(request, self.options.callbacks)
-        self._blame.note_cancelled(request)
         if not self.forget(request_id):
             self._callers.note_answered(request_id)
             return
@@ -240,6 +242,7 @@ class ClientSession(Endpoint):
             frame = messages.result_frame(question.id, outcome)
         self.last_answered_at = monotonic()
         if self.open_questions.pop(question.id, None) is not None and self.error is None:
+            self._last_answer_bytes = len(frame)
             question.route.answer(frame)
 
     @contextlib.contextmanager
@@ -328,11 +331,6 @@ class ClientSession(Endpoint):
             message["id"] = route.request_id
         return Endpoint.receive_message(self, message, route)
 
-    def take_response(self, request_id: Any, message: Json) -> None:
-        Endpoint.take_response(self, request_id, message)
-        if self._blame.unplaced:
-            self._fail_each(self._blame.review())
-
     def on_request(self, request_id: RequestId, method: str, params: Json, route: Route) -> None:
         if self.stateless:
             version = self.revision.version
@@ -380,14 +378,13 @@ class ClientSession(Endpoint):
     def on_unreadable(self, frame: bytes, route: Route) -> None:
         if frame is OVERSIZE:
             problem = f"A frame exceeds max_frame_bytes, which is {self.max_frame_bytes}."
-            self._take_nameless_error(ProtocolError(problem))
-        else:
-            from mcpgreen.client.core.noise import split_off_frames
-
-            found, noise = split_off_frames(frame)
-            self.notifications.warn(f"{NOISE}{self.connection.redact(noise[:4096]).strip():.200}")
-            for message in found:
-                self.receive_message(message, route)
+            self._fail_for_error_without_id(ProtocolError(problem))
+            return
+        if b'"jsonrpc"' in frame:
+            # It may be an answer, or a log line that quotes one, so no request can be failed.
+            self.garbled_frame_at = monotonic()
+        text = self.connection.redact(frame[:4096].decode("utf-8-sig", "replace"))
+        self.notifications.warn(f"{NOISE}{text.strip():.200}")
 
     def on_unexpected_response(self, message: Json) -> None:
         if self.unwanted_tasks.pop(as_our_id(message.get("id"))):
@@ -395,20 +392,37 @@ class ClientSession(Endpoint):
             if type(task_id := value_at(message, path)) is str:
                 self.run_callback(lambda: self._cancel_task(task_id))
         if message.get("id") is None and message.get("error") is not None:
-            self._take_nameless_error(self.read_error(message["error"]))
+            self._fail_for_error_without_id(self.read_error(message["error"]))
         else:
             self._callers.note_answered(as_our_id(message.get("id")))
             given = messages.as_text(message.get("id"))
             self.notifications.note(f"answered {given:.40}, which nothing waits for.")
 
-    def _take_nameless_error(self, error: MCPError) -> None:
-        if not (verdicts := self._blame.add(error)):
-            self.notifications.warn(f"caused an error that fits no one request: {error}")
-        self._fail_each(verdicts)
+    def _fail_for_error_without_id(self, error: MCPError) -> None:
+        """End the request that an error with no id is about or, if that is not known, all of them.
 
-    def _fail_each(self, verdicts: Verdicts) -> None:
-        for request_id, error in verdicts:
-            super().fail(request_id, error)
+        A frame that is too long is thrown away unread, by either end, so nobody learns its id.
+        """
+        requests = [request for request in list(self.awaited.values()) if not request.is_standing]
+        stated = _STATED_LIMIT.search(str(error))
+        limit = int(stated[1]) if stated else math.inf
+        too_long = [request for request in requests if request.frame_bytes > limit]
+        if too_long or self._last_answer_bytes <= limit < math.inf:
+            # Each long frame gets an error of its own. A gateway's other callers are spared.
+            requests = too_long[:1]
+        elif not self.is_negotiated:
+            # The handshake is sent beside the probe, which a slow server has yet to refuse.
+            requests = requests[:1]
+        if len(requests) == 1:
+            super().fail(requests[0].id, error)
+            return
+        self.notifications.warn(f"caused an error that names no request: {error}")
+        text = (
+            f"One of {len(requests)} requests to server {self.connection.name!r} failed, and it "
+            f"cannot be told which: {str(error).rstrip('.')}. {MAY_STILL_FINISH}"
+        )
+        for request in requests:
+            self.fail(request.id, ProtocolError(text))
 
     def _take_cancellation(self, request_id: Any) -> None:
         request = self.awaited.get(as_our_id(request_id))

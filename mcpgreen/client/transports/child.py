@@ -41,20 +41,26 @@ class Command(NamedTuple):
 class _OutputSplitter(LineSplitter):
     """Also ends a line where a Content-Length header says, as some servers write no newline."""
 
-    # What the last header announced, and how much of the present line has come.
-    _length = _held = 0
+    # The length that the last header announced, and how much of the unfinished line has come.
+    _announced = _received = 0
 
     def feed(self, data: bytes) -> list[bytes]:
-        lines = super().feed(data)
-        for line in lines:
+        lines = []
+        for line in super().feed(data):
             if not line.endswith(b"\r"):
-                self._length = 0
-            elif header := _LENGTH_HEADER.search(line[-40:]):
-                self._length = int(header[1])
-        self._held = len(data) - data.rfind(b"\n") - 1 + (0 if lines else self._held)
-        # If more has come, it is the next header, whose newline will end the line.
-        if self._length and self._held == self._length:
-            self._length = self._held = 0
+                self._announced = 0
+            elif header := _LENGTH_HEADER.search(line, len(line) - 40):
+                self._announced = int(header[1])
+                # The frame before this header may have run into it.
+                lines.append(line[: header.start()])
+                line = header[0]
+            lines.append(line)
+        if lines:
+            self._received = len(data) - data.rfind(b"\n") - 1
+        else:
+            self._received += len(data)
+        if self._announced and self._received == self._announced:
+            self._announced = self._received = 0
             lines += self.finish()
         return lines
 

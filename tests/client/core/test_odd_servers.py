@@ -128,10 +128,11 @@ def test_a_null_id_error_fails_the_only_request_in_flight(odd):
     with pytest.raises(RpcError, match="Too big"):
         say(client, error)
     other = client.submit_tool("say", {"lines": []})
-    assert say(client, error, DONE).text == "done"
-    # With two in flight, it belongs to the one that is left when the other has been answered.
-    with pytest.raises(RpcError, match="Too big"):
-        other.result()
+    # With two in flight it may be either's, so neither is left to wait for its timeout.
+    for wait in (lambda: say(client, error, DONE), other.result):
+        with pytest.raises(ProtocolError, match=r"One of 2 requests.*Too big"):
+            wait()
+    assert say(client, DONE).text == "done"
 
 
 def test_a_frame_past_the_limit_fails_its_call_and_no_other(connect):

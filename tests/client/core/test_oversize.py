@@ -1,18 +1,9 @@
 import pytest
 
-from mcpgreen import ProtocolError, RpcError
-from tests.client.core.test_odd_servers import DONE, frame, heard, say
-from tests.support import ERAS, PATIENCE
+from mcpgreen import Context, ProtocolError, RpcError
+from tests.support import ERAS, HANDSHAKE, PATIENCE
 
 HUGE = "x" * 1_100_000
-NAMELESS = frame(id=None, error={"code": -32600, "message": "Too big."})
-
-
-def unanswered(client):
-    """Leave a call in flight, and return it with the line that would answer it."""
-    call = client.submit_tool("say", {"lines": []})
-    request_id = [m["id"] for m in heard(client) if m.get("method") == "tools/call"][-2]
-    return call, DONE.replace("$ID", str(request_id))
 
 
 @pytest.mark.parametrize("version", ERAS)
@@ -37,39 +28,19 @@ def test_an_oversize_frame_that_nothing_waits_for_harms_no_call(connect, version
 
 
 @pytest.mark.parametrize("version", ERAS)
-@pytest.mark.parametrize("beside_a_slow_call", [False, True])
-def test_oversize_responses_all_fail(connect, version, beside_a_slow_call):
+def test_an_oversize_response_ends_every_call_in_flight(connect, version):
     client = connect(version=version, max_frame_bytes=50_000)
-    slow = client.submit_tool("hold") if beside_a_slow_call else None
-    calls = [client.submit_tool("fill", {"size": 500_000}) for _ in range(5)]
+    for call in [client.submit_tool("hold"), client.submit_tool("fill", {"size": 500_000})]:
+        with pytest.raises(ProtocolError, match=r"One of 2 requests.*max_frame_bytes.*may still"):
+            call.result(PATIENCE)
     client.call_tool("open_gate")
-    for call in calls:
-        with pytest.raises(ProtocolError, match="max_frame_bytes"):
-            call.result(PATIENCE)
-    assert slow is None or slow.result(PATIENCE).text == "passed"
 
 
-def test_errors_that_state_no_limit_are_counted_against_their_suspects(odd):
-    client = odd()
-    (first, _), (second, _), (innocent, its_answer) = (unanswered(client) for _ in range(3))
-    say(client, NAMELESS, NAMELESS, DONE)
-    later, later_answer = unanswered(client)
-    assert not first.done()
-    say(client, its_answer, DONE)
-    for call in (first, second):
-        with pytest.raises(RpcError, match="Too big"):
-            call.result(PATIENCE)
-    say(client, later_answer, DONE)
-    assert innocent.result().text == later.result().text == "done"
+def test_an_oversize_answer_to_a_question_fails_the_call_that_asked(server, connect):
+    @server.tool
+    def ask(ctx: Context):
+        return ctx.sample("Say a lot.").text
 
-
-def test_a_cancelled_suspect_does_not_pass_the_blame_on(odd):
-    client = odd()
-    (cancelled, _), (innocent, its_answer) = unanswered(client), unanswered(client)
-    say(client, NAMELESS, DONE)
-    cancelled.cancel()
-    client.ping()
-    say(client, its_answer, DONE)
-    assert innocent.result().text == "done"
-    with pytest.raises(RpcError, match="Too big"):
-        say(client, NAMELESS)
+    client = connect(server, version=HANDSHAKE, on_sample=lambda request: HUGE)
+    with pytest.raises(RpcError, match="frame exceeds"):
+        client.call_tool("ask", timeout=PATIENCE)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mcpgreen import ConnectionFailed
+from mcpgreen import ConnectionFailed, RequestTimeout
 from tests.support import HANDSHAKE, eventually
 
 
@@ -27,21 +27,12 @@ def heard(client):
     return client.call_tool("heard").structured_content["heard"]
 
 
-# anomalyco/opencode#17282, which is about another protocol with the same framing
-@pytest.mark.parametrize(
-    "line",
-    [
-        "\x1b]0;project: ready\x07" * 2 + DONE,
-        "\x1b[2K\x1b[?25h" + DONE + "\x1b[0m",
-        "Loading... " + DONE,
-        "\r 50%\r100%" + DONE + "Finished",
-        "caf$BAD" + DONE,
-        frame(method="other") + DONE,
-    ],
-)
-def test_noise_shares_a_line_with_a_frame(odd, caplog, line):
-    assert say(odd(), line).text == "done"
-    eventually(lambda: "not MCP" in caplog.text)
+def test_a_frame_that_shares_its_line_is_not_read_and_the_timeout_says_so(odd, caplog):
+    client = odd()
+    with pytest.raises(RequestTimeout, match="same line as a frame"):
+        client.call_tool("say", {"lines": ["Loading... " + DONE]}, timeout=1)
+    eventually(lambda: "not MCP: Loading... " in caplog.text)
+    assert say(client, DONE).text == "done"
 
 
 @pytest.mark.parametrize("form", ["upstream said: %s", "[in] %s", "<<%s", "x=%s", '{"id": [%s'])
