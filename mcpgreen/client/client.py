@@ -1,4 +1,8 @@
-"""The Client."""
+"""`Client`, the public face of the client.
+
+Its methods turn arguments into params, and results into records. `core/calls.py` makes each call,
+on the session that `core/connector.py` keeps open.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +18,16 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 from mcpgreen.client.core import lists
 from mcpgreen.client.core.cache import fresh_until
 from mcpgreen.client.core.callbacks import Callbacks, Roots
+from mcpgreen.client.core.calls import ClientCall, call
 from mcpgreen.client.core.connector import Connector, Status
-from mcpgreen.client.core.inflight import InFlight, call
-from mcpgreen.client.core.listening import Listening
+from mcpgreen.client.core.listening import Subscriber
 from mcpgreen.client.core.options import (
     CONNECT_TIMEOUT,
     IDLE_TIMEOUT,
     ClientOptions,
     HttpOptions,
     Options,
-    seconds,
+    parse_timeout,
 )
 from mcpgreen.client.core.outputs import checked_result
 from mcpgreen.client.core.pending import OnProgress, PendingCall
@@ -50,12 +54,13 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from mcpgreen.client.core.background import BackgroundCall
-    from mcpgreen.client.core.forwarding import Caller
+    from mcpgreen.client.core.forwarding import GatewayCaller
     from mcpgreen.client.transports.custom import Transport
+    from mcpgreen.client.transports.memory import InProcessServer
 
 
 class _BuiltIn(NamedTuple):
-    """A name for the server that gives away no secret, and the way to connect to it."""
+    """A built-in transport: a name for the server that holds no secret, and how to connect."""
 
     name: str
     make_connection: Callable[..., Connection]
@@ -75,9 +80,10 @@ class Client:
         if isinstance(transport, _BuiltIn):
             name, make_connection = transport
         else:
-            from mcpgreen.client.transports.custom import connections_through
+            from mcpgreen.client.transports.custom import connection_factory
 
-            name, make_connection = type(transport).__name__, connections_through(transport)
+            name = type(transport).__name__
+            make_connection = connection_factory(transport)
         given: Json = dict(options)
         name = given.pop("name", None) or name
         self._callbacks = Callbacks(given)
@@ -100,15 +106,17 @@ class Client:
         **options: Unpack[ClientOptions],
     ) -> Client:
         """Run a server as a child, with a small safe environment plus `env`."""
-        from mcpgreen.client.transports.child import ChildConnection, Command
+        from mcpgreen.client.transports.child import ChildCommand, ChildConnection
 
         if isinstance(args, (str, bytes)):
             raise TypeError("args is a list of strings, not one string.")
-        argv = [os.fsdecode(command), *map(_text, args)]
-        variables = {name: _text(value) for name, value in (env or {}).items() if value is not None}
+        argv = [os.fsdecode(command), *map(_as_str, args)]
+        variables = {
+            name: _as_str(value) for name, value in (env or {}).items() if value is not None
+        }
         folder = None if cwd is None else os.fsdecode(cwd)
-        recipe = Command(argv, variables, inherit_env, folder, shutdown_grace)
-        connect = partial(ChildConnection, command=recipe)
+        child = ChildCommand(argv, variables, inherit_env, folder, shutdown_grace)
+        connect = partial(ChildConnection, command=child)
         return cls(_BuiltIn(os.path.basename(argv[0]), connect), **options)
 
     @classmethod
@@ -141,12 +149,12 @@ class Client:
 
         headers = options.pop("headers", None) or {}
         files = [options.pop(name, None) for name in ("ca_file", "cert_file", "key_file")]
-        ca_file, cert_file, key_file = (file and os.fsdecode(file) for file in files)
+        ca_file, cert_file, key_file = (os.fsdecode(file) if file else None for file in files)
         idle_timeout = options.pop("idle_timeout", IDLE_TIMEOUT)
-        seconds("idle_timeout", idle_timeout)
+        parse_timeout(idle_timeout, "idle_timeout")
         target = HttpTarget(
             url,
-            {name: _text(value).strip() for name, value in headers.items()},
+            {name: _as_str(value).strip() for name, value in headers.items()},
             as_auth(options.pop("auth", None)),
             ca_file,
             cert_file,
@@ -165,7 +173,7 @@ class Client:
     @classmethod
     def in_process(
         cls,
-        server: Any,
+        server: InProcessServer,
         *,
         principal: Any = None,
         raise_errors: bool = False,
@@ -238,7 +246,7 @@ class Client:
 
     def connect(self) -> None:
         """Connect now, or raise ConnectionFailed. Does nothing if connected."""
-        self.connector.connected(asked_to=True)
+        self.connector.connected(force=True)
 
     def close(self) -> None:
         """Disconnect, and wait until a child and its process group have gone."""
@@ -253,7 +261,7 @@ class Client:
         self.connector.redeclare()
         if self.status is Status.CONNECTED:
             with contextlib.suppress(MCPError):  # The next session will listen from its start.
-                self.connector.tell(Listening.listen)
+                self.connector.with_subscriber(Subscriber.listen)
 
     def ping(self, *, timeout: float | None = None) -> None:
         """Return if the server answers. The stateless era has no ping, and gets a discovery."""
@@ -317,8 +325,8 @@ class Client:
     ) -> ToolResult:
         """Call a tool and wait. `on_progress(done, total, message)` runs in the caller."""
         params = _tool_params(name, arguments, meta)
-        session = self.connector.offering("tools")
-        lists.learn_of_older_tasks(self.connector, session, name)
+        session = self.connector.require("tools")
+        lists.learn_task_support(self.connector, session, name)
         result = call(self.connector, "tools/call", params, timeout, on_progress)
         return checked_result(self.connector, session, name, result)
 
@@ -333,14 +341,16 @@ class Client:
     ) -> PendingCall[ToolResult]:
         """Call a tool without waiting for it."""
         params = _tool_params(name, arguments, meta)
-        kind: type[InFlight | BackgroundCall] = InFlight
+        kind: type[ClientCall | BackgroundCall] = ClientCall
         if self._callbacks.extensions.affect_requests:
             from mcpgreen.client.core import background
 
             kind = background.BackgroundCall
-        pending = kind(self.connector, "tools/call", params, timeout, on_progress, needs="tools")
-        pending.has_waiter = False
-        lists.learn_of_older_tasks(self.connector, pending.session, name)
+        pending = kind(
+            self.connector, "tools/call", params, timeout, on_progress, capability="tools"
+        )
+        pending.caller_jobs.has_waiter = False
+        lists.learn_task_support(self.connector, pending.session, name)
         check = partial(checked_result, self.connector, pending.session, name)
         return pending.start().detach(self, check)
 
@@ -350,38 +360,39 @@ class Client:
         """Take up a task by its id, which any process may have been given."""
         if not isinstance(task_id, str) or not task_id:
             raise TypeError(f"A task's id is a string; got {task_id!r}.")
-        pending = InFlight(self.connector, "tools/call", None, timeout, on_progress)
+        pending = ClientCall(self.connector, "tools/call", None, timeout, on_progress)
         session = pending.session
         if not (session.stateless or session.has_older_tasks):
             raise CapabilityError(
                 f"Server {self.name!r} has no tasks in {session.revision.version}."
             )
-        pending.has_waiter = False
+        pending.caller_jobs.has_waiter = False
         return pending.follow(task_id).detach(self, ToolResult.from_wire)
 
     def read_resource(
         self, uri: str, *, timeout: float | None = None, refresh: bool = False
     ) -> ResourceResult:
         """Read a resource. In the stateless era it is cached for as long as the server allows."""
-        session = self.connector.offering("resources")
-        cache, epoch = session.cache, session.cache.epoch
-        if not refresh and (cached := cache.get("contents", uri)) is not None:
-            return cached  # type: ignore[no-any-return]
-        result = ResourceResult.from_wire(
-            call(self.connector, "resources/read", {"uri": uri}, timeout, needs="resources")
-        )
+        session = self.connector.require("resources")
+        epoch = session.cache.epoch
+        cached = session.cache.get("contents", uri)
+        if isinstance(cached, ResourceResult) and not refresh:
+            return cached
+        raw = call(self.connector, "resources/read", {"uri": uri}, timeout, capability="resources")
+        result = ResourceResult.from_wire(raw)
         if session.stateless:
-            until = fresh_until(result.raw)
-            if (size := encoded_size(result.raw) if until else 0) < math.inf:
-                cache.put("contents", uri, result, until, epoch, int(size))
+            until = fresh_until(raw)
+            size = encoded_size(raw) if until else 0
+            if size < math.inf:
+                session.cache.put("contents", uri, result, until, epoch, int(size))
         return result
 
     def get_prompt(
         self, name: str, arguments: Mapping[str, Any] | None = None, *, timeout: float | None = None
     ) -> PromptResult:
         """Fill in a prompt. An argument that is not a string is sent as JSON text."""
-        params = {"name": name, "arguments": _as_strings(arguments)}
-        result = call(self.connector, "prompts/get", params, timeout, needs="prompts")
+        params = {"name": name, "arguments": _as_prompt_arguments(arguments)}
+        result = call(self.connector, "prompts/get", params, timeout, capability="prompts")
         return PromptResult.from_wire(result)
 
     def complete(
@@ -395,11 +406,11 @@ class Client:
     ) -> Completion:
         """Suggest values for an argument of `target`: a prompt's name or a URI template."""
         revision = self.connector.connected().revision
-        params = {"ref": _reference(target), "argument": {"name": argument, "value": value}}
+        params = {"ref": _completion_ref(target), "argument": {"name": argument, "value": value}}
         if others and revision.titles_and_meta:
-            params["context"] = {"arguments": _as_strings(others)}
-        needs = "completions" if revision.completions_capability else None
-        result = call(self.connector, "completion/complete", params, timeout, needs=needs)
+            params["context"] = {"arguments": _as_prompt_arguments(others)}
+        capability = "completions" if revision.completions_capability else None
+        result = call(self.connector, "completion/complete", params, timeout, capability=capability)
         return Completion.from_wire(result.get("completion"), "result.completion")
 
     def subscribe(
@@ -409,7 +420,7 @@ class Client:
 
         Each `owner` has one callback for a URI, so parts of a program can subscribe separately.
         """
-        self.connector.offering("resources", "subscribe")
+        self.connector.require("resources", "subscribe")
         subscriptions = self._callbacks.subscriptions
         with self._subscribing:
             others = subscriptions.get(uri, {})
@@ -417,7 +428,7 @@ class Client:
             subscriptions[uri] = {**others, owner: callback}
             try:
                 if not others or (owner is None and None in others):
-                    self.connector.tell(lambda listening: listening.subscribe(uri))
+                    self.connector.with_subscriber(lambda subscriber: subscriber.subscribe(uri))
             except BaseException:
                 if not others:
                     del subscriptions[uri]
@@ -427,16 +438,18 @@ class Client:
         """End the subscription of `owner`, if there is one."""
         subscriptions = self._callbacks.subscriptions
         with self._subscribing:
-            if others := {k: v for k, v in subscriptions.get(uri, {}).items() if k != owner}:
+            owners = subscriptions.get(uri, {})
+            others = {other: callback for other, callback in owners.items() if other != owner}
+            if others:
                 subscriptions[uri] = others
             elif subscriptions.pop(uri, None) and self.status is Status.CONNECTED:
-                self.connector.tell(lambda listening: listening.unsubscribe(uri))
+                self.connector.with_subscriber(lambda subscriber: subscriber.unsubscribe(uri))
 
     def set_log_level(self, level: str) -> None:
         """Choose the least severe level that the server should send."""
         severity(level)
-        self.connector.offering("logging")
-        self.connector.tell(lambda listening: listening.set_log_level(level))
+        self.connector.require("logging")
+        self.connector.with_subscriber(lambda subscriber: subscriber.set_log_level(level))
         self.connector.options.log_level = level
 
     def set_roots(self, roots: Roots) -> None:
@@ -460,15 +473,14 @@ class Client:
 
     def with_own_session(self) -> Client:
         """For a gateway: make a client like this one, with its own session, cookies and cache."""
-        connector = self.connector
-        other = Client(_BuiltIn(self.name, connector.make_connection))
+        other = Client(_BuiltIn(self.name, self.connector.make_connection))
         other._callbacks = self._callbacks.for_another_session()
         other._callbacks.extensions.client = weakref.ref(other)
-        other.connector.options = copy.copy(connector.options)
-        other.connector.options.callbacks = other._callbacks
+        other.connector.options = copy.copy(self.connector.options)
+        other.connector.options.callbacks_ref = weakref.ref(other._callbacks)
         return other
 
-    def forward(self, method: str, params: Json, caller: Caller) -> Json:
+    def forward(self, method: str, params: Json, caller: GatewayCaller) -> Json:
         """For a gateway: make a request for `caller`, who gets its progress, logs and questions."""
         from mcpgreen.client.core.forwarding import forward
 
@@ -493,11 +505,11 @@ def _tool_params(
     return params
 
 
-def _text(value: Any) -> str:
+def _as_str(value: Any) -> str:
     return os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
 
 
-def _as_strings(arguments: Mapping[str, Any] | None) -> dict[str, str]:
+def _as_prompt_arguments(arguments: Mapping[str, Any] | None) -> dict[str, str]:
     return {
         name: value if isinstance(value, str) else encode(value).decode()
         for name, value in to_plain(arguments or {}).items()
@@ -505,7 +517,7 @@ def _as_strings(arguments: Mapping[str, Any] | None) -> dict[str, str]:
     }
 
 
-def _reference(target: str | PromptInfo | ResourceTemplateInfo | Json) -> Json:
+def _completion_ref(target: str | PromptInfo | ResourceTemplateInfo | Json) -> Json:
     if isinstance(target, dict):
         return target
     if isinstance(target, ResourceTemplateInfo):

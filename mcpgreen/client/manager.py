@@ -1,4 +1,4 @@
-"""Many servers from one config."""
+"""`ClientManager`: a Client for each server in a config, and their tools as one list."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ T = TypeVar("T")
 
 SEPARATOR = "__"
 CONFIG_WARNING = "In the config of server"
-_OPTIONS_OF_ONE_TYPE = {
+_OPTIONS_BY_TRANSPORT = {
     "stdio": ("env", "inherit_env", "cwd", "shutdown_grace"),
     "http": HTTP_ONLY_OPTIONS,
 }
@@ -66,10 +66,10 @@ class ClientManager:
         self._options: Json = dict(client_options)
         self._given_inputs = self._options.pop("inputs", None)
         self._approve = self._options.pop("approve", None)
-        self._use(Config(config))
-        self._own_options = {
+        self._set_config(Config(config))
+        self._transport_options = {
             kind: {name: self._options.pop(name) for name in names if name in self._options}
-            for kind, names in _OPTIONS_OF_ONE_TYPE.items()
+            for kind, names in _OPTIONS_BY_TRANSPORT.items()
         }
         # A misspelt option fails here, not once for each server.
         others = dict(self._options)
@@ -90,7 +90,7 @@ class ClientManager:
         manager = cls({"mcpServers": config.entries}, **client_options)
         # A subclass may have changed what it was given.
         config.take_servers_of(manager._config)
-        manager._use(config)
+        manager._set_config(config)
         return manager
 
     def __enter__(self) -> ClientManager:
@@ -124,23 +124,23 @@ class ClientManager:
             raise ConfigError(f"No server is named {name!r}. There are: {', '.join(self.names)}.")
         with self._mutex:
             if name not in self._clients:
-                self._clients[name] = self._make(name)
+                self._clients[name] = self._make_client(name)
             return self._clients[name]
 
     def connect_all(self) -> dict[str, Client]:
         """Connect side by side, and return every client by name. See each one's `status`."""
-        self._each(self.names, Client.connect)
+        self._run_on_each(self.names, Client.connect)
         return {name: self.client(name) for name in self.names}
 
     def tools(self) -> list[ToolInfo]:
         """Return the tools of every server that answers, named `{server}__{tool}`."""
         owners: dict[str, str] = {}
         tools = []
-        for server, listed in self._each(self.names, _tools_of).items():
+        for server, listed in self._run_on_each(self.names, _list_tools).items():
             for tool in listed:
                 name = f"{server}{SEPARATOR}{tool.name}"
                 if owners.setdefault(name, server) != server:
-                    raise _clash(name, [owners[name], server])
+                    raise _name_clash(name, [owners[name], server])
                 tools.append(ToolInfo.wrap({**tool.raw, "name": name}))
         return tools
 
@@ -161,10 +161,14 @@ class ClientManager:
         }
         owners = list(candidates)
         if len(owners) > 1:
-            listed = self._each(owners, _tools_of)
-            owners = [s for s in listed if any(t.name == candidates[s] for t in listed[s])]
+            listed = self._run_on_each(owners, _list_tools)
+            owners = [
+                server
+                for server, tools in listed.items()
+                if candidates[server] in [tool.name for tool in tools]
+            ]
         if len(owners) > 1:
-            raise _clash(name, owners)
+            raise _name_clash(name, owners)
         if not owners:
             raise RpcError(INVALID_PARAMS, f"Unknown tool: {name}. A name is server__tool.")
         return self.client(owners[0]).call_tool(
@@ -176,18 +180,20 @@ class ClientManager:
         clients = list(self._clients.values())
         wait_until_closed([each for client in clients for each in client.connector.begin_closing()])
 
-    def _use(self, config: Config) -> None:
+    def _set_config(self, config: Config) -> None:
         self._config = config
         self._inputs = Inputs(self._given_inputs, config.settings(*INPUTS))
         self.workspace = config.workspace
 
-    def _each(self, names: Iterable[str], job: Callable[[Client], T]) -> dict[str, T]:
+    def _run_on_each(self, names: Iterable[str], job: Callable[[Client], T]) -> dict[str, T]:
         """Run `job` for each enabled server side by side, and return what succeeded."""
-        outcomes, results = {}, {}
+        outcomes = {}
         # All are made first, so that no timeout runs while a person types an input.
-        for name, client in [(name, self.client(name)) for name in names]:
+        clients = {name: self.client(name) for name in names}
+        for name, client in clients.items():
             if client.status is not Status.DISABLED:
                 outcomes[name] = in_background(partial(job, client))
+        results = {}
         for name, outcome in outcomes.items():
             try:
                 results[name] = outcome.get()
@@ -195,16 +201,18 @@ class ClientManager:
                 logger.warning("Going on without server %r: %s", name, error)
         return results
 
-    def _make(self, name: str) -> Client:
+    def _make_client(self, name: str) -> Client:
+        """Make a server's client, or one that holds the ConfigError if its entry is bad."""
         options = {**self._options, "name": name}
         try:
             entry = Entry(self._config, name, self.workspace, self._inputs)
             if entry.disabled:
-                return _unusable(None, {**options, "disabled": True})
+                return _unusable_client(None, {**options, "disabled": True})
             self._config.require_consent(name)
-            client = self._client_of(entry, options)
+            client = self._client_for_entry(entry, options)
             # Added last, so that it sees a request as the user's own extensions leave it.
-            if (tool_filter := entry.tool_filter(self._approve)) is not None:
+            tool_filter = entry.tool_filter(self._approve)
+            if tool_filter is not None:
                 client.add_extension(tool_filter)
             entry.check_spelling()
             for warning in entry.warnings():
@@ -212,9 +220,11 @@ class ClientManager:
             return client
         except Exception as error:
             reason = str(error).rstrip(".")
-            return _unusable(ConfigError(f"Server {name!r} cannot be used: {reason}."), options)
+            return _unusable_client(
+                ConfigError(f"Server {name!r} cannot be used: {reason}."), options
+            )
 
-    def _client_of(self, entry: Entry, options: Json) -> Client:
+    def _client_for_entry(self, entry: Entry, options: Json) -> Client:
         given = entry.type
         if given in self._factories:
             return Client(self._factories[given](entry.expanded()), **options)
@@ -224,14 +234,17 @@ class ClientManager:
             raise ConfigError(
                 f"its type {given!r:.40} is not stdio, http, sse or a registered transport"
             )
-        limits = {k: min(v, options.get(k) or v) for k, v in entry.timeouts().items()}
-        options = {**options, **limits}
+        # An entry may shorten a timeout that the program has set, but not lengthen it.
+        options = dict(options)
+        for name, seconds in entry.timeouts().items():
+            options[name] = min(seconds, options.get(name) or seconds)
         if kind == "stdio":
-            arguments = self._merged("stdio", entry.stdio_arguments())
+            arguments = self._with_defaults("stdio", entry.stdio_arguments())
             arguments["cwd"] = arguments.get("cwd") or entry.project
             return Client.stdio(**arguments, **options)
-        arguments = self._merged("http", entry.http_arguments())
-        if command := entry.headers_helper():
+        arguments = self._with_defaults("http", entry.http_arguments())
+        command = entry.headers_helper()
+        if command:
             from mcpgreen.client.config.helper import HeadersHelper
 
             arguments["auth"] = HeadersHelper(
@@ -241,8 +254,9 @@ class ClientManager:
             arguments["auth"] = entry.sign_in() or arguments.get("auth")
         return (Client.sse if kind == "sse" else Client.http)(**arguments, **options)
 
-    def _merged(self, kind: str, arguments: Json) -> Json:
-        merged = dict(self._own_options[kind])
+    def _with_defaults(self, kind: str, arguments: Json) -> Json:
+        """Lay an entry's arguments over the manager's options for that kind of transport."""
+        merged = dict(self._transport_options[kind])
         for key, value in arguments.items():
             if isinstance(value, dict):
                 merged[key] = {**(merged.get(key) or {}), **value}
@@ -255,20 +269,22 @@ def _has_a_token(arguments: Json) -> bool:
     """Whether a token was given. It overrides an entry's sign-in, which may be another user's."""
     from mcpgreen.client.auth.stored import StoredLogin
 
-    auth, names = arguments.get("auth"), map(str.lower, arguments.get("headers") or ())
-    return bool(auth and not isinstance(auth, StoredLogin)) or "authorization" in names
+    if arguments.get("auth") and not isinstance(arguments["auth"], StoredLogin):
+        return True
+    return "authorization" in map(str.lower, arguments.get("headers") or ())
 
 
-def _unusable(error: ConfigError | None, options: Json) -> Client:
+def _unusable_client(error: ConfigError | None, options: Json) -> Client:
     """Make a client that stands for an entry and never starts anything."""
     client = Client.stdio("", **options)
     client.connector.lasting_error = error
     return client
 
 
-def _tools_of(client: Client) -> list[ToolInfo]:
+def _list_tools(client: Client) -> list[ToolInfo]:
     # One broken server must not make every listing wait out its back-off.
-    if (error := client.last_error) is not None and client.retry_delay > 0:
+    error = client.last_error
+    if error is not None and client.retry_delay > 0:
         raise copy_of(error)
     try:
         return client.tools()
@@ -276,5 +292,5 @@ def _tools_of(client: Client) -> list[ToolInfo]:
         return []
 
 
-def _clash(name: str, servers: list[str]) -> ConfigError:
+def _name_clash(name: str, servers: list[str]) -> ConfigError:
     return ConfigError(f"{name} names a tool of both {' and '.join(servers)}. Rename a server.")

@@ -1,4 +1,8 @@
-"""Sorts incoming frames, and matches responses to the requests that we sent."""
+"""`Endpoint`, the base of the client's and the server's sessions.
+
+It decodes each incoming frame, calls the method for its kind, and matches each response to the
+request that we sent.
+"""
 
 from __future__ import annotations
 
@@ -16,15 +20,15 @@ from mcpgreen.errors import (
 )
 from mcpgreen.protocol.codec import BOM, Json, decode
 from mcpgreen.protocol.lines import OVERSIZE
-from mcpgreen.protocol.messages import RequestId, error_from_wire, is_id, request_fault
+from mcpgreen.protocol.messages import RequestId, as_object, error_from_wire, is_id, request_fault
 from mcpgreen.rpc.route import Route
 
 
 class Asker(Protocol):
-    """Whoever waits for a response."""
+    """What an Endpoint needs of whoever waits for a response."""
 
     def settle(self, value: Json | None, error: BaseException | None = None) -> None:
-        """Take the result or the error. Called once, on the reader, so it must not wait."""
+        """Handle the result or the error. Called once, on the reader, so it must not wait."""
 
 
 class Endpoint:
@@ -43,23 +47,23 @@ class Endpoint:
         self._ids = itertools.count(first_id)
 
     def on_request(self, request_id: RequestId, method: str, params: Json, route: Route) -> None:
-        """Take a request, and see that `route.answer` is called for it exactly once."""
+        """Handle a request, and see that `route.answer` is called for it exactly once."""
         raise NotImplementedError
 
     def on_notification(self, method: str, params: Json, route: Route) -> None:
-        """Take a notification."""
+        """Handle a notification."""
         raise NotImplementedError
 
     def on_invalid(self, request_id: RequestId | None, error: RpcError, route: Route) -> None:
-        """Take a message that breaks the rules of JSON-RPC."""
+        """Handle a message that breaks the rules of JSON-RPC."""
         raise NotImplementedError
 
     def on_unexpected_response(self, message: Json) -> None:
-        """Take a response that nobody waits for."""
+        """Handle a response that nobody waits for."""
         raise NotImplementedError
 
     def on_unreadable(self, frame: bytes, route: Route) -> None:
-        """Take a frame that is too long, or is not JSON."""
+        """Handle a frame that is too long, or is not JSON."""
         if frame is OVERSIZE:
             self._refuse(None, f"frame exceeds {self.max_frame_bytes} bytes", route)
         else:
@@ -70,7 +74,7 @@ class Endpoint:
         return error_from_wire(error)
 
     def receive(self, frame: bytes, route: Route) -> None:
-        """Take one frame from a transport."""
+        """Handle one frame from a transport."""
         try:
             message = decode(frame, self.lenient)
         except ValueError:
@@ -83,7 +87,7 @@ class Endpoint:
             self.receive_message(message, route)
 
     def receive_batch(self, messages: list[Any], route: Route) -> int:
-        """Take a decoded array. Returns how many answers it is owed."""
+        """Handle a decoded array. Returns how many answers it must get."""
         if not messages:
             return self._refuse(None, "the batch is empty", route)
         if not self.accepts_batches:
@@ -91,9 +95,9 @@ class Endpoint:
         return sum(self.receive_message(message, route) for message in messages)
 
     def receive_message(self, message: Any, route: Route) -> int:
-        """Take one decoded message. Returns how many answers it is owed."""
+        """Handle one decoded message. Returns how many answers it must get."""
         try:
-            return self._sort(message, route)
+            return self._dispatch(message, route)
         except Exception as error:
             # Whatever one message provokes, the reader must live to serve the next.
             text = f"Internal error: the message could not be handled ({type(error).__name__})."
@@ -103,19 +107,19 @@ class Endpoint:
             )
             return 1
 
-    def _sort(self, message: Any, route: Route) -> int:
+    def _dispatch(self, message: Any, route: Route) -> int:
         if type(message) is not dict:
             return self._refuse(None, "a message must be an object", route)
         request_id = message.get("id")
         is_response = "method" not in message and ("result" in message or "error" in message)
         if is_response and (self.lenient or message.get("jsonrpc") == "2.0"):
-            self.take_response(request_id, message)
+            self._on_response(request_id, message)
             return 0
         if self.lenient and message.get("params") is None:
             message.pop("params", None)
-        if fault := request_fault(message):
+        fault = request_fault(message)
+        if fault:
             return self._refuse(request_id if is_id(request_id) else None, fault, route)
-        # PHP writes an empty object as [].
         params = message.get("params") or {}
         if request_id is None:
             self.on_notification(message["method"], params, route)
@@ -133,9 +137,10 @@ class Endpoint:
         """Stop waiting for a response. Returns whether it was still to come."""
         return self.awaited.pop(request_id, None) is not None
 
-    def fail(self, request_id: RequestId, error: MCPError) -> None:
+    def fail(self, request_id: RequestId, error: BaseException) -> None:
         """End one wait with an error."""
-        if (asker := self.awaited.pop(request_id, None)) is not None:
+        asker = self.awaited.pop(request_id, None)
+        if asker is not None:
             asker.settle(None, error)
 
     def fail_all(self, error: MCPError) -> None:
@@ -147,18 +152,17 @@ class Endpoint:
         self.on_invalid(request_id, RpcError(INVALID_REQUEST, f"Invalid Request: {fault}."), route)
         return 1
 
-    def take_response(self, request_id: Any, message: Json) -> None:
+    def _on_response(self, request_id: Any, message: Json) -> None:
         """Give a response to whoever waits for it."""
         asker = self.awaited.pop(as_our_id(request_id), None)
-        result = message.get("result")
         if asker is None:
             self.on_unexpected_response(message)
         elif message.get("error") is not None:
             asker.settle(None, self.read_error(message["error"]))
-        elif type(result) is dict or result is None or result == []:
-            asker.settle(result or {})
         else:
-            asker.settle(None, ProtocolError("result should be an object."))
+            result = {} if message.get("result") is None else as_object(message["result"])
+            error = ProtocolError("result should be an object.") if result is None else None
+            asker.settle(result, error)
 
 
 def as_our_id(echoed: Any) -> int:
@@ -167,4 +171,6 @@ def as_our_id(echoed: Any) -> int:
         return echoed
     if type(echoed) is str and echoed.isdecimal() and len(echoed) < 20:
         return int(echoed)
-    return int(echoed) if type(echoed) is float and echoed.is_integer() else 0
+    if type(echoed) is float and echoed.is_integer():
+        return int(echoed)
+    return 0

@@ -1,4 +1,4 @@
-"""The way back to the peer."""
+"""`Route`: where an endpoint sends what it has to say about a message that it received."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Route:
         raise NotImplementedError
 
     def report_crash(self, request_id: int | str, error: BaseException) -> None:
-        """Take the unexpected exception of a request's handler, before the request is answered."""
+        """Note the unexpected exception of a request's handler, before the request is answered."""
 
     def run_in_caller(
         self, request_id: int | str | None, job: Callable[[], Any], abandon: Callable[[], Any]
@@ -40,6 +40,6 @@ class Route:
         raise NotImplementedError
 
     def answer(self, frame: bytes | None, error_code: int = 0) -> None:
-        """Conclude a request, with nothing if it was cancelled."""
+        """Send a request's response. `frame` is None if it was cancelled, and gets none."""
         if frame is not None:
             self.send(frame)

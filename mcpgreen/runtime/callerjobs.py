@@ -1,9 +1,12 @@
-"""Lets other threads hand jobs to one that is waiting, so that the jobs run in its context."""
+"""Lets other threads hand jobs to one that is waiting, so that the jobs run in its context.
+
+A client's caller runs in this way its `on_progress`, the renewal of a token, the handlers of an
+inline server, and what a gateway passes on to its own client.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections import deque
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Callable
@@ -18,36 +21,65 @@ in_background_work: ContextVar[bool] = ContextVar("mcpgreen.in_background_work",
 @contextlib.contextmanager
 def background_work() -> Iterator[None]:
     """Mark a block, or a function, as work that no caller asked for: see `in_background_work`."""
-    before = in_background_work.set(True)
+    token = in_background_work.set(True)
     try:
         yield
     finally:
-        in_background_work.reset(before)
+        in_background_work.reset(token)
 
 
 class CallerJobs:
-    """Jobs for the one thread that is waiting for `event`. Any thread may add one."""
+    """The job queue of whichever thread waits for `event`. Any thread may add to it."""
+
+    # False if nobody may wait until later, or ever.
+    has_waiter = True
+    # Called by the waiter if it gives up, so that a job that has begun can be stopped.
+    on_abandon: Callable[[], object] | None = None
 
     def __init__(self, event: Event) -> None:
         self._event = event
-        self._jobs: deque[Callable[[], None]] = deque()
+        # Lists, since each call has these, and an empty deque is ten times the size.
+        self.jobs: list[Callable[[], object]] = []
+        self._droppable_jobs: list[Callable[[], object]] = []
 
-    def add(self, job: Callable[[], None]) -> bool:
-        """Queue `job` for the waiting thread, and return True without waiting for it."""
-        self._jobs.append(job)
+    def add(self, job: Callable[[], object]) -> None:
+        """Queue `job` for the waiting thread, without waiting for it."""
+        self.jobs.append(job)
         self._event.wake()
-        return True
+
+    def add_droppable(self, job: Callable[[], object], limit: int) -> None:
+        """Queue a job that runs after those of `add`. Only the newest `limit` such are kept."""
+        self._droppable_jobs.append(job)
+        del self._droppable_jobs[:-limit]
+        self._event.wake()
+
+    def run_queued(self) -> None:
+        """Run jobs in this thread until none is left."""
+        while jobs := self.jobs or self._droppable_jobs:
+            try:
+                job = jobs.pop(0)
+            except IndexError:
+                continue  # Another waiter has taken it.
+            job()
 
     def wait(self, time_left: Callable[[], float]) -> bool:
-        """Wait for the event as `wait_safely` does, running each job as it arrives."""
-        event, jobs = self._event, self._jobs
-        if (scope := current_scope.get()) is not None:
-            scope.check()
-        while not event.is_set and (left := time_left()) > 0:
-            if jobs:
-                jobs.popleft()()
-            elif scope is None:
-                event.wait_once(left, jobs.__len__)
+        """Run jobs as they arrive, until the event is set or `time_left()` is not positive.
+
+        Returns whether the event is set. Inside a handler that is cancelled, raises Cancelled.
+        """
+        scope = current_scope.get()
+        while True:
+            # Read first, so that every job that came before the event is run.
+            was_set = self._event.is_set
+            if self.jobs or self._droppable_jobs:
+                self.run_queued()
+            seconds = 0 if was_set else time_left()
+            if seconds <= 0:
+                return self._event.is_set
+            if scope is None:
+                self._event.wait_once(seconds, self._has_jobs)
             else:
-                scope.wait_once(event, left, jobs.__len__)
-        return event.is_set
+                scope.wait_once(self._event, seconds, self._has_jobs)
+
+    def _has_jobs(self) -> bool:
+        return bool(self.jobs or self._droppable_jobs)

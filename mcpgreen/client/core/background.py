@@ -8,10 +8,11 @@ Scope: cancelling raises Cancelled in whichever request the extension is waiting
 from __future__ import annotations
 
 import contextvars
-import weakref
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from mcpgreen.client.core.inflight import call
+from mcpgreen.client.core.calls import call
 from mcpgreen.client.core.notifications import callback_source
 from mcpgreen.client.core.pending import PendingCall
 from mcpgreen.client.core.session import MAX_IN_FLIGHT, ClientSession, too_many_requests
@@ -20,18 +21,18 @@ from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import Outcome
 
 _MAX_THREADS = 1024
-# Each session's threads and unfinished calls. These threads are not those that run callbacks,
-# because a call may be waiting for a callback to answer its question.
-_workers: weakref.WeakKeyDictionary[ClientSession, tuple[ThreadPool, set[Scope]]]
-_workers = weakref.WeakKeyDictionary()
+# By session, the threads that run its calls, and the scopes of the unfinished ones. These threads
+# are not those that run callbacks, since a call may be waiting for one to answer its question.
+_workers: WeakKeyDictionary[ClientSession, tuple[ThreadPool, set[Scope]]] = WeakKeyDictionary()
 
 
 class _CallScope(Scope):
-    """Carries the trace of the handler that submitted the call, if one did."""
+    """The scope of a submitted call. It has the trace of the handler that submitted it, if any."""
 
     def __init__(self) -> None:
         self._trace: dict[str, str] = {}
-        if (submitter := current_scope.get()) is not None:
+        submitter = current_scope.get()
+        if submitter is not None:
             submitter.check()
             self._trace = submitter.trace_context()
 
@@ -40,50 +41,57 @@ class _CallScope(Scope):
 
 
 class BackgroundCall(PendingCall[Any]):
-    """Safe from any thread."""
+    """A submitted call whose extensions run on another thread or greenlet. Safe from any thread."""
 
-    # The extension's request, once that has become a task.
-    _request: PendingCall[Any] | None = None
+    # The call that the extensions made, once that has become a task.
+    _task_call: PendingCall[Any] | None = None
 
     def start(self) -> BackgroundCall:
         """Begin the call, without waiting for it to be sent."""
-        session, scope = self.session, _CallScope()
-        self._scope = scope
+        self._scope = _CallScope()
+        # Settled when the extensions have returned, with the error of cancelling the task, if any.
         self._finished: Outcome[None] = Outcome()
-        fresh: tuple[ThreadPool, set[Scope]] = (ThreadPool(_MAX_THREADS, "mcpgreen-call"), set())
-        threads, unfinished = _workers.setdefault(session, fresh)
+        threads, unfinished = _workers.setdefault(
+            self.session, (ThreadPool(_MAX_THREADS, "mcpgreen-call"), set())
+        )
         if len(unfinished) >= MAX_IN_FLIGHT:
             raise too_many_requests()
-        unfinished.add(scope)
-        relay = self._post_progress if self._on_progress else None
-        request = (self.method, self._params, self._own_timeout, relay)
-
-        def run() -> None:
-            current_scope.set(scope)
-            # Keeps the call from reopening a client that has been closed meanwhile.
-            callback_source.set(session.notifications)
-            try:
-                scope.check()
-                self._end(call(self._connector, *request, on_task=self._take_task))
-            except BaseException as error:
-                self._end(error)
-            finally:
-                unfinished.discard(scope)
-                cancelling = self._request and self._request.cancelling
-                self._finished.settle(None, cancelling.error if cancelling else None)
-
-        context, reactor = contextvars.copy_context(), session.connection.reactor
+        unfinished.add(self._scope)
+        job = partial(contextvars.copy_context().run, self._run, unfinished)
+        reactor = self.session.connection.reactor
         if reactor.green:
-            reactor.offload(lambda: context.run(run))
+            reactor.offload(job)
         else:
-            threads.submit(lambda: context.run(run), or_else=reactor.spawn)
+            threads.submit(job, or_else=reactor.spawn)
         return self
 
-    def _take_task(self, request: PendingCall[Any], task_id: str) -> None:
-        self._request = request
-        self._take_task_id(task_id)
+    def _run(self, unfinished: set[Scope]) -> None:
+        current_scope.set(self._scope)
+        # Keeps the call from reopening a client that has been closed meanwhile.
+        callback_source.set(self.session.notifications)
+        try:
+            self._scope.check()
+            result = call(
+                self._connector,
+                self.method,
+                self._params,
+                self._given_timeout,
+                self._queue_progress,
+                on_task=self._on_task_created,
+            )
+            self._end(result)
+        except BaseException as error:
+            self._end(error)
+        finally:
+            unfinished.discard(self._scope)
+            cancellation = self._task_call.task_cancellation if self._task_call else None
+            self._finished.settle(None, cancellation.error if cancellation else None)
+
+    def _on_task_created(self, task_call: PendingCall[Any], task_id: str) -> None:
+        self._task_call = task_call
+        self._set_task_id(task_id)
 
     def _stop(self, reason: str) -> None:
         self._scope.mark_cancelled()
         if self._task_id is not None:
-            self.cancelling = self._finished
+            self.task_cancellation = self._finished

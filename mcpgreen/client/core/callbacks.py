@@ -1,4 +1,7 @@
-"""The client's callbacks: what they declare, and how they answer a server in either era."""
+"""The user's code in a client, its callbacks and extensions: what it declares, and how it answers.
+
+A server's questions are answered here in either era. `notifications.py` calls the other callbacks.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,8 @@ import logging
 import os
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Any, Callable, Union
+from typing import Any, Callable, TypeVar, Union
 
-from mcpgreen.client.core.extensions import Extensions
 from mcpgreen.errors import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -22,39 +24,92 @@ from mcpgreen.protocol.messages import LIST_KINDS, as_text
 from mcpgreen.protocol.questions import (
     ElicitAnswer,
     ElicitRequest,
+    LogMessage,
     Notice,
     Root,
     SampleRequest,
     SampleResult,
 )
 from mcpgreen.protocol.revisions import Revision
+from mcpgreen.rpc.extension import Extension, ExtensionRequest, Wrapper, check_extension, run_chain
 from mcpgreen.runtime.loglimit import LogLimit
 from mcpgreen.schema.results.plain import to_plain
 
 RootLike = Union[str, "os.PathLike[str]", Root, Json]
 Roots = Union[Iterable[RootLike], Callable[[], Iterable[RootLike]]]
+OnElicit = Callable[[ElicitRequest], ElicitAnswer]
+OnNotice = Callable[[Notice], Any]
+_Request = TypeVar("_Request", ElicitRequest, SampleRequest)
+
+
+class Extensions:
+    """A client's extensions, as tables that any thread may read while another adds to them."""
+
+    def __init__(self) -> None:
+        # A weak reference to the Client, which sets it.
+        self.client: Callable[[], object] = lambda: None
+        self.added: list[Extension] = []
+        self.wrappers: tuple[Wrapper, ...] = ()
+        self.methods: dict[str, Callable[[Json, Any], Any]] = {}
+        self.notifications: dict[str, tuple[Callable[[Json], Any], ...]] = {}
+        self.result_types: dict[str, Callable[[Json, ExtensionRequest], Json]] = {}
+        # Whether any extension's code runs as part of a request.
+        self.affect_requests = False
+
+    def add(self, extension: Extension) -> None:
+        """Add an extension, or raise TypeError or ValueError and change nothing."""
+        check_extension(extension, self.added)
+        self.added.append(extension)
+        self.methods.update(extension.methods)
+        self.result_types.update(extension.result_types)
+        for method, handler in extension.notifications.items():
+            self.notifications[method] = (*self.notifications.get(method, ()), handler)
+        if extension.wraps_requests:
+            self.wrappers += (extension.wrap,)
+        self.affect_requests = bool(self.wrappers or self.result_types)
+
+    def run(self, method: str, params: Json | None, send: Callable[[Json | None], Json]) -> Json:
+        """Run `send(params)` inside the wrappers, and resolve a result of an extension's type."""
+        if not self.affect_requests:
+            return send(params)
+        # A copy, so that a wrapper cannot change what the client keeps, such as its client_info.
+        request = ExtensionRequest(method, to_plain(params or {}), client=self.client())
+
+        def handle(changed: Json) -> Json:
+            result = send(None if params is None and not changed else to_plain(changed))
+            kind = str(result.get("resultType", "complete"))
+            if kind in self.result_types:
+                result = self.result_types[kind](result, request)
+                if not isinstance(result, dict):
+                    got = type(result).__name__
+                    raise TypeError(f"The handler of a {kind!r} result must return a dict: {got}.")
+            return result
+
+        return run_chain(self.wrappers, request, handle)
 
 
 class Callbacks:
-    """The user's code. Only the Client holds this strongly, since it often refers to the Client."""
+    """A client's callbacks. They often refer to the Client, so only it holds them strongly."""
 
     def __init__(self, options: Json) -> None:
-        """Take the user's code out of a Client's keyword arguments, and leave the rest there."""
+        """Remove the user's code from a Client's keyword arguments, and leave the rest there."""
         self.set_roots(options.pop("roots", None))
         self.extensions = Extensions()
         for extension in options.pop("extensions", None) or ():
             self.extensions.add(extension)
-        self.on_elicit = options.pop("on_elicit", None)
-        self.on_elicit_url = options.pop("on_elicit_url", None)
-        self.on_elicitation_complete = options.pop("on_elicitation_complete", None)
-        self.on_sample = options.pop("on_sample", None)
-        self.on_log = options.pop("on_log", None)
-        self.on_list_changed = options.pop("on_list_changed", None)
-        self.on_notification = options.pop("on_notification", None)
-        # For the log lines about callbacks that raise.
+        self.on_elicit: OnElicit | None = options.pop("on_elicit", None)
+        self.on_elicit_url: OnElicit | None = options.pop("on_elicit_url", None)
+        self.on_elicitation_complete: OnNotice | None = options.pop("on_elicitation_complete", None)
+        self.on_sample: Callable[[SampleRequest], Any] | None = options.pop("on_sample", None)
+        self.on_log: Callable[[LogMessage], Any] | None = options.pop("on_log", None)
+        self.on_list_changed: OnNotice | None = options.pop("on_list_changed", None)
+        self.on_notification: Callable[[str, Json], Any] | None = options.pop(
+            "on_notification", None
+        )
+        # Bounds the log lines about callbacks that fail.
         self.failures = LogLimit()
         # By URI, the callback of each owner.
-        self.subscriptions: dict[str, dict[Hashable, Callable[[Notice], Any]]] = {}
+        self.subscriptions: dict[str, dict[Hashable, OnNotice]] = {}
         # For a gateway: whether calls are forwarded, and who takes a log that no call caused.
         self.forwards = False
         self.on_stray_log: list[Callable[[Json], Any]] = []
@@ -62,7 +117,9 @@ class Callbacks:
     def for_another_session(self) -> Callbacks:
         """Return a copy that has no subscriptions, and leaves it to this one to watch the lists."""
         other = copy.copy(self)
-        other.subscriptions, other.on_stray_log, other.on_list_changed = {}, [], None
+        other.subscriptions = {}
+        other.on_stray_log = []
+        other.on_list_changed = None
         other.extensions = Extensions()
         for extension in self.extensions.added:
             other.extensions.add(extension)
@@ -71,15 +128,13 @@ class Callbacks:
         return other
 
     def set_roots(self, roots: Roots | None) -> None:
-        """Take a list, one path, a function that gives a list, or None."""
-        self.roots: Any = roots
+        """Set the roots to a list, one path, a function that gives a list, or None."""
         if isinstance(roots, (str, os.PathLike, Root)):
-            self.roots = [roots]
-        elif roots is not None and not callable(roots):
-            self.roots = list(roots)
+            roots = [roots]
+        self.roots: Roots | None = roots if roots is None or callable(roots) else list(roots)
 
     def capabilities(self, revision: Revision) -> Json:
-        """Declare what the extensions add, and each kind of question that can be answered."""
+        """Return the capabilities to declare: the kinds of question answered, and extensions."""
         # A handshake speaks for every future caller. A stateless request speaks for its own.
         for_callers = self.forwards and not revision.stateless
         declared: Json = {"roots": {}, "sampling": {}} if for_callers else {}
@@ -105,28 +160,19 @@ class Callbacks:
         added = (self.extensions.methods, self.extensions.notifications, self.on_notification)
         return any((*answering, *told, *added, self.forwards))
 
-    def handler(self, method: str, params: Json) -> Callable[[Json, Any], Any] | None:
-        """Return the `fn(params, client)` that answers a question, if the client has one."""
-        if method in self.extensions.methods:
-            return self.extensions.methods[method]
-        elicit = {"form": self.on_elicit, "url": self.on_elicit_url}.get(_mode(params))
-        built_in: dict[str, tuple[Callable[[Any, Json, Any], Any], Any]] = {
-            "elicitation/create": (_elicit, elicit),
-            "sampling/createMessage": (_sample, self.on_sample),
-            "roots/list": (_list_roots, self.roots),
-        }
-        adapter, callback = built_in.get(method, (_elicit, None))
-        return None if callback is None else partial(adapter, callback)
+    def can_answer(self, method: str, params: Json) -> bool:
+        """Whether an extension or a callback answers a question."""
+        return self._handler("", method, params) is not None
 
     def answer(self, server: str, method: str, params: Json) -> Json:
-        """Run the handler for a question. Raises the RpcError that the server should get."""
-        fn = self.handler(method, params)
-        if fn is None and method == "elicitation/create":
+        """Return the result for a server's question, or raise the RpcError that it should get."""
+        handler = self._handler(server, method, params)
+        if handler is None and method == "elicitation/create":
             raise RpcError(INVALID_PARAMS, f"This client takes no {_mode(params):.20} elicitation.")
-        if fn is None:
+        if handler is None:
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method:.100}")
         try:
-            result = to_plain(fn(params, self.extensions.client()))
+            result = to_plain(handler())
             if result is not None and type(result) is not dict:
                 raise TypeError(f"The handler must return a dict, not {type(result).__name__}.")
             return result or {}
@@ -138,12 +184,33 @@ class Callbacks:
             text = f"The client's callback for {method} raised {type(error).__name__}."
             raise RpcError(INTERNAL_ERROR, text) from error
 
+    def _handler(self, server: str, method: str, params: Json) -> Callable[[], Any] | None:
+        """Return the function that answers a question, if the client has one."""
+        if method in self.extensions.methods:
+            return partial(self.extensions.methods[method], params, self.extensions.client())
+        on_elicit = {"form": self.on_elicit, "url": self.on_elicit_url}.get(_mode(params))
+        if method == "elicitation/create" and on_elicit is not None:
+            return partial(_elicit, on_elicit, params, server)
+        if method == "sampling/createMessage" and self.on_sample is not None:
+            return partial(_sample, self.on_sample, params, server)
+        if method == "roots/list" and self.roots is not None:
+            return partial(self._list_roots, self.roots, server)
+        return None
+
+    def _list_roots(self, roots: Roots, server: str) -> Json:
+        given = [to_plain(_as_root(root)) for root in (roots() if callable(roots) else roots)]
+        files = [root for root in given if str(root.get("uri")).lower().startswith("file://")]
+        if len(files) < len(given):
+            line = "A root was not sent to %r: a root is a path or a file:// URI."
+            self.failures.log(logging.WARNING, line, server)
+        return {"roots": files}
+
 
 def _mode(params: Json) -> str:
     return as_text(params.get("mode") or "form")
 
 
-def _read(kind: Any, params: Json, server: str) -> Any:
+def _parse(kind: type[_Request], params: Json, server: str) -> _Request:
     try:
         request = kind.from_wire(params, "params")
     except ProtocolError as error:
@@ -152,34 +219,25 @@ def _read(kind: Any, params: Json, server: str) -> Any:
     return request
 
 
-def _elicit(callback: Any, params: Json, client: Any) -> Json:
-    request: ElicitRequest = _read(ElicitRequest, params, client.name)
-    given = callback(request)
-    if not isinstance(given, ElicitAnswer):
-        raise TypeError(f"The callback must return an ElicitAnswer, not {type(given).__name__}.")
-    if not given.accepted or request.mode == "url":
-        return {"action": given.action}
+def _elicit(callback: OnElicit, params: Json, server: str) -> Json:
+    request = _parse(ElicitRequest, params, server)
+    answer = callback(request)
+    if not isinstance(answer, ElicitAnswer):
+        raise TypeError(f"The callback must return an ElicitAnswer, not {type(answer).__name__}.")
+    if not answer.accepted or request.mode == "url":
+        return {"action": answer.action}
     content = {name: field.get("default") for name, field in request.fields.items()}
-    content.update({name: value for name, value in given.content.items() if value is not None})
+    content.update({name: value for name, value in answer.content.items() if value is not None})
     filled = {name: value for name, value in content.items() if value is not None}
     return {"action": "accept", "content": filled}
 
 
-def _sample(callback: Any, params: Json, client: Any) -> Any:
-    said = callback(_read(SampleRequest, params, client.name))
-    return said if isinstance(said, (SampleResult, dict)) else SampleResult(said)
+def _sample(callback: Callable[[SampleRequest], Any], params: Json, server: str) -> Any:
+    answer = callback(_parse(SampleRequest, params, server))
+    return answer if isinstance(answer, (SampleResult, dict)) else SampleResult(answer)
 
 
-def _list_roots(roots: Any, params: Json, client: Any) -> Json:
-    given = [to_plain(_root(root)) for root in (roots() if callable(roots) else roots)]
-    files = [root for root in given if str(root.get("uri")).lower().startswith("file://")]
-    if len(files) < len(given):
-        line = "A root was not sent to %r: a root is a path or a file:// URI."
-        client.connector.options.warnings.log(logging.WARNING, line, client.name)
-    return {"roots": files}
-
-
-def _root(root: Any) -> Any:
+def _as_root(root: RootLike) -> Root | Json:
     if isinstance(root, (Root, dict)):
         return root
     if isinstance(root, str) and "://" in root:

@@ -1,10 +1,11 @@
-"""Holds a client's current session, and opens the next one when it is needed.
+"""Holds a client's current session, and checks or replaces it when its health calls for that.
 
-The session is   Its next use
-lost             Opens another, after a back-off, unless `reconnect` is off.
-expired          Opens another. The old one closes when its calls have ended.
-in doubt         Checks it. If that fails it opens another, and keeps the old one until that
-                 succeeds, since the server may only be out of reach and still hold its state.
+`transports/health.py` has the states of a session, and says what `Connector.connected` does in
+each. A session that is replaced closes once its calls have ended. A suspect one is kept until
+another has opened, since the server may only be out of reach, and still hold its state.
+
+Any thread may close the client while another connects. So whatever connects carries the
+`close_count` at which it began, and stops once that has changed.
 """
 
 from __future__ import annotations
@@ -18,12 +19,18 @@ from functools import partial
 from time import monotonic
 from typing import Callable
 
-from mcpgreen.client.core.listening import Listening
+from mcpgreen.client.core.listening import Subscriber
 from mcpgreen.client.core.negotiation import DiedOnProbe, Negotiation
 from mcpgreen.client.core.notifications import callback_source
 from mcpgreen.client.core.options import Options
-from mcpgreen.client.core.session import ClientSession, housekeeping
-from mcpgreen.client.transports.connection import Connection, SessionExpired, wait_until_closed
+from mcpgreen.client.core.session import ClientSession, in_internal_request
+from mcpgreen.client.transports.connection import (
+    Connection,
+    SessionExpired,
+    http_status_of,
+    wait_until_closed,
+)
+from mcpgreen.client.transports.health import Backoff, Health, HealthEvent
 from mcpgreen.errors import AuthorizationFailed, ConnectionFailed, MCPError, RequestTimeout, copy_of
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.callerjobs import background_work, in_background_work
@@ -31,12 +38,12 @@ from mcpgreen.runtime.reactor import Reactor, Timer, choose_reactor
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event, Mutex
 
-# Before the first restart, and before each further one that follows no successful call.
-_BACK_OFF_SECONDS = (0, 0.1, 0.2, 0.5, 1, 2, 5)
-# Between the attempts of a client that only listens.
-_RENEWAL_SECONDS = (0.2, 0.5, 1, 2, 5, 10, 30)
+# Before each reconnection but the first, until a call succeeds.
+_RECONNECT_BACKOFF = Backoff(0.1, 5)
+# Between the attempts that a listening client makes in the background.
+_RECOVERY_BACKOFF = Backoff(0.2, 30)
 # How long a server gets to show that a session still holds.
-_CONFIRM_SECONDS = 10.0
+_CHECK_SECONDS = 10.0
 
 # Weak, because a running connection is held by its hub and a finished one should be freed.
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -54,10 +61,15 @@ class Status(enum.Enum):
 
 
 class Connector:
-    """Holds no reference to its Client, so that a dropped Client can be noticed and closed."""
+    """The source of one Client's sessions. Safe from any thread.
+
+    It holds no reference to its Client, so that a dropped Client can be noticed and closed.
+    """
 
     # Whether a second connection is only another session, and not another server.
     is_over_http = False
+    # If set, it never connects, for a reason that trying again cannot change.
+    lasting_error: MCPError | None = None
 
     def __init__(
         self, name: str, make_connection: Callable[[str, Reactor], Connection], options: Options
@@ -65,13 +77,11 @@ class Connector:
         self.name = name
         self.options = options
         self.make_connection = make_connection
+        self.close_count = 0
         self._mutex = Mutex()
-        self._probe = True
-        # If set, it never connects, for a reason that trying again cannot change.
-        self.lasting_error: MCPError | None = None
-        # How many times the client has been closed. Work that sees it change must stop.
-        self.closes = 0
-        self._renewals = 0
+        # False if the last session could be opened only without `server/discover`.
+        self._may_probe = True
+        self._recovery_retries = 0
         self.after_fork()
         fork.release_in_child(self)
 
@@ -79,24 +89,26 @@ class Connector:
         """Forget the session inherited from the parent, without closing it."""
         self.session: ClientSession | None = None
         self._opening: ClientSession | None = None
-        self._unfinished: list[ClientSession] = []
+        # Earlier sessions, whose connections may not have finished closing.
+        self._retired: list[ClientSession] = []
+        # Why there is no session.
         self._error: MCPError | None = None
-        # The failures in a row, which set the back-off; and all the failed attempts to connect.
-        self._failures = self._attempts = 0
+        # The reconnections since a call last succeeded, which set the back-off.
+        self.consecutive_failures = 0
+        self._failed_attempts = 0
+        self._attempted_at = 0.0
         # What the parent had begun sees this as a close, and stops.
-        self.closes += 1
+        self.close_count += 1
         # Called on closing. A call that follows a task has no request in flight, and ends by this.
         self.on_close: set[Callable[[], None]] = set()
-        self._attempted_at = 0.0
-        self._renewal: Timer | None = None
+        self._recovery_timer: Timer | None = None
         self._mutex.after_fork()
 
     @property
     def error(self) -> MCPError | None:
         """Why the server cannot be used, if the last attempt showed that."""
-        if self.lasting_error is not None or (session := self.session) is None:
-            return self.lasting_error or self._error
-        return session.error or session.connection.outage
+        session = self.session
+        return self.lasting_error or (self._error if session is None else session.health.error)
 
     @property
     def status(self) -> Status:
@@ -108,86 +120,92 @@ class Connector:
         if self.error is not None:
             return Status.ERROR
         session = self.session
-        return Status.NOT_CONNECTED if session is None or session.is_forgotten else Status.CONNECTED
+        if session is None or session.health.state is Health.FORGOTTEN:
+            return Status.NOT_CONNECTED
+        return Status.CONNECTED
 
-    def connected(self, asked_to: bool = False) -> ClientSession:
-        """Return a live session, making one if need be. `asked_to` overrides `reconnect`."""
+    @property
+    def retry_delay(self) -> float:
+        """The seconds that a reconnection would now have to wait. Not positive if none."""
+        failures = self.consecutive_failures
+        delay = _RECONNECT_BACKOFF.delay(failures - 1) if failures else 0
+        return self._attempted_at + delay - monotonic()
+
+    def connected(self, force: bool = False) -> ClientSession:
+        """Return a session that can be used, checking, replacing or opening one if need be.
+
+        `force` reconnects even if the option `reconnect` is off. Raises MCPError on failure.
+        """
         session = self.session
-        if session is not None and not (
-            session.error or session.is_expired or session.connection.in_doubt
-        ):
-            return session
-        if session is not None and housekeeping.get() is session:
-            # An extension is using the client from inside the request that checks the session.
+        if session is not None and session.health.state is Health.HEALTHY:
             return session
         if self.options.disabled:
             raise ConnectionFailed(f"Server {self.name!r} is disabled")
-        if (opening := self._opening) is not None and housekeeping.get() is opening:
-            # An extension is using the client from inside a request that connecting makes.
-            if opening.is_negotiated:
-                return opening
-            raise RuntimeError("An extension cannot use the client before it has connected.")
-        attempts, closes, notifications = self._attempts, self.closes, callback_source.get()
+        inside = in_internal_request.get()
+        if inside is not None and inside in (session, self._opening):
+            # An extension is using the client inside a request that checks or opens the session.
+            if not inside.is_negotiated:
+                raise RuntimeError("An extension cannot use the client before it has connected.")
+            return inside
+        failed_attempts = self._failed_attempts
+        close_count = self.close_count
+        notifications = callback_source.get()
         if notifications is not None and notifications.closed_by is self:
-            raise self._was_closed()
+            raise self._closed_error()
         with self._mutex:
             if self.session is not session and self.session is not None:
                 return self.session
+            session = self.session
+            error = self.error
             # Callers that queued behind a failed attempt share it, rather than each make one.
-            is_shared, session = self._attempts != attempts, self.session
-            if session is not None and session.error is None:
-                if is_shared and (outage := session.connection.outage) is not None:
-                    raise copy_of(outage)
-                return self._recover(session, closes)
-            error, may_retry = self.error, (asked_to or self.options.reconnect) and not is_shared
-            if error is not None and (error is self.lasting_error or not may_retry):
+            if error is not None and (
+                self._failed_attempts != failed_attempts or self.lasting_error
+            ):
                 raise copy_of(error)
-            return self._reconnect(error, closes)
+            if session is not None and session.health.end_reason is None:
+                return self._recover(session, close_count)
+            if error is not None and not (force or self.options.reconnect):
+                raise copy_of(error)
+            return self._reconnect(error, close_count)
 
-    def offering(self, capability: str, part: str | None = None) -> ClientSession:
-        """Return a live session whose server declared this, or raise CapabilityError."""
-        known, session = self.session, self.connected()
+    def require(self, capability: str, part: str | None = None) -> ClientSession:
+        """Return a session whose server declared a capability, or raise CapabilityError."""
+        previous = self.session
+        session = self.connected()
         if session.offers(capability, part):
             return session
         # The server may have gained it since. Only a handshake with one process cannot be outdated.
         may_have_changed = session.stateless or session.connection.per_request
-        if may_have_changed and session is known and housekeeping.get() is None:
+        if may_have_changed and session is previous and in_internal_request.get() is None:
             try:
-                self._confirm(session, in_full=True)
-            except MCPError as failure:
-                if session.connection.per_request and not isinstance(failure, RequestTimeout):
-                    session.connection.doubt()
+                self._check(session, update_capabilities=True)
+            except MCPError as error:
+                if session.connection.per_request and not isinstance(error, RequestTimeout):
+                    session.health.report(HealthEvent.FAILED)
             session = self.connected()
         session.require(capability, part)
         return session
 
     def redeclare(self) -> None:
         """Act on a change to the client's capabilities, without connecting or waiting."""
-        if (session := self.session) is not None:
+        session = self.session
+        if session is not None:
             session.redeclare()
 
-    @property
-    def retry_delay(self) -> float:
-        """The seconds that a reconnection would now have to wait. Not positive if none."""
-        session = self.session
-        failures = 0 if session is not None and session.has_served else self._failures
-        delay = _BACK_OFF_SECONDS[min(failures, len(_BACK_OFF_SECONDS) - 1)]
-        return self._attempted_at + delay - monotonic()
-
-    def tell(self, action: Callable[[Listening], None]) -> None:
-        """Change what we listen to, on a new session if the server has forgotten this one."""
+    def with_subscriber(self, action: Callable[[Subscriber], None]) -> None:
+        """Call `action` with the session's Subscriber, and again if the session has expired."""
         try:
-            action(self.connected().listening)
+            action(self.connected().subscriber)
         except SessionExpired:
-            action(self.connected().listening)
+            action(self.connected().subscriber)
 
     def begin_closing(self) -> list[Connection]:
         """Start to disconnect, and return the connections to wait for."""
-        sessions = [s for s in (self.session, self._opening, *self._unfinished) if s]
+        sessions = [each for each in (self.session, self._opening, *self._retired) if each]
         self.session = self._error = None
-        self._failures = 0
-        self.closes += 1
-        self._unfinished = sessions
+        self.consecutive_failures = 0
+        self.close_count += 1
+        self._retired = sessions
         for session in sessions:
             session.notifications.closed_by = self
             session.close()
@@ -200,130 +218,158 @@ class Connector:
         if self.session is not None:
             self.session.connection.reactor.call_soon(self.begin_closing)
 
-    def _was_closed(self) -> ConnectionFailed:
+    def _closed_error(self) -> ConnectionFailed:
         return ConnectionFailed(f"The client of {self.name!r} was closed")
 
-    @background_work()
-    def _renew(self, session: ClientSession, closes: int) -> None:
-        """Check or replace a listening client's session now, since no call may come to do it."""
-        callbacks = self.options.callbacks
-        if self.closes != closes or not (callbacks.subscriptions or callbacks.are_listening):
-            return
-        try:
-            if not self.connected().is_expired:
-                self._renewals = 0
-        except MCPError:
-            if self.options.reconnect:
-                self._renew_later(session, closes)
+    # Recovering. Whoever calls `_recover` or `_reconnect` holds the mutex.
 
-    def _renew_later(self, session: ClientSession, closes: int) -> None:
-        delay = _RENEWAL_SECONDS[min(self._renewals, len(_RENEWAL_SECONDS) - 1)]
-        self._renewals += 1
-        if self._renewal is not None:
-            self._renewal.cancel()
-        again = partial(session.run_callback, partial(self._renew, session, closes))
-        self._renewal = session.connection.reactor.call_later(delay, again)
+    def _check(self, session: ClientSession, update_capabilities: bool = False) -> None:
+        timeout = min(self.options.connect_timeout, self.options.timeout, _CHECK_SECONDS)
+        Negotiation(session, monotonic(), timeout).check(update_capabilities)
 
-    def _confirm(self, session: ClientSession, in_full: bool = False) -> None:
-        patience = min(self.options.connect_timeout, self.options.timeout, _CONFIRM_SECONDS)
-        Negotiation(session, monotonic(), patience).confirm(in_full)
-
-    def _recover(self, session: ClientSession, closes: int) -> ClientSession:
-        """Check a session that is in doubt or has expired. Returns it if sound, or else another."""
+    def _recover(self, session: ClientSession, close_count: int) -> ClientSession:
+        """Return a session that has not ended if a check shows it to be sound, or else another."""
         failure = None
-        try:
-            if not session.is_expired and session.connection.in_doubt:
-                self._confirm(session)
-                session.listening.listen()
-        except MCPError as error:
-            failure = error
-        if session.is_expired or session.error is not None:
-            return self._reconnect(None, closes)
+        if session.health.state is Health.SUSPECT:
+            try:
+                self._check(session)
+                session.subscriber.listen()
+            except MCPError as error:
+                failure = error
+        if not session.health.is_usable:
+            return self._reconnect(None, close_count)
         if failure is None:
             return session
-        status = getattr(failure, "http_status", None)
-        if status == 429 or isinstance(failure, AuthorizationFailed):
+        if http_status_of(failure) == 429 or isinstance(failure, AuthorizationFailed):
             raise failure
+        return self._replace_suspect(session, failure, close_count)
+
+    def _replace_suspect(
+        self, session: ClientSession, failure: MCPError, close_count: int
+    ) -> ClientSession:
+        """Open another session, since a check ended in `failure`. Returns the better of the two."""
+        is_forbidden = http_status_of(failure) == 403
         try:
-            # A new connection that takes over nothing asks for its token afresh.
-            new = self._open(None if status == 403 else session.connection, closes)
+            # A connection that inherits nothing asks for its token afresh.
+            new = self._open(None if is_forbidden else session.connection, close_count)
         except MCPError as error:
-            self._failures = 1 if session.has_served else self._failures + 1
-            session.has_served = False
-            if isinstance(failure, RequestTimeout) and self.closes == closes:
+            self.consecutive_failures += 1
+            if isinstance(failure, RequestTimeout) and self.close_count == close_count:
                 # The server may only be busy. The call has its own timeout for that.
-                session.connection.end_doubt(session.connection.doubts)
+                session.health.report(HealthEvent.CONFIRMED)
                 return session
-            session.connection.doubt(error)
+            session.health.report(HealthEvent.FAILED, error)
             raise
-        if session.connection.has_session and status != 403:
+        if session.connection.has_session and not is_forbidden:
             # Now that the server answers, it may turn out to have kept the old one's state.
             with contextlib.suppress(MCPError):
-                self._confirm(session)
-        if self.closes != closes or not (session.connection.in_doubt or session.is_expired):
+                self._check(session)
+        if self.close_count != close_count:
             self._retire(new)
-            if self.closes != closes:
-                raise self._was_closed()
+            raise self._closed_error()
+        if session.health.state is Health.HEALTHY:
+            self._retire(new)
             return session
         self._retire(session)
-        return self._adopt(new, closes)
+        return self._adopt(new, close_count)
 
-    def _reconnect(self, error: MCPError | None, closes: int) -> ClientSession:
+    def _reconnect(self, error: MCPError | None, close_count: int) -> ClientSession:
+        """Give up any session, and open another. If `error` ended the last one, back off first."""
         old = self.session
         if old is not None:
             self._retire(old)
-            self.session, self._error = None, error
-            self._failures = 0 if old.has_served else self._failures
+            self._error = error
+            self.session = None
         if error is not None:
             delay = self.retry_delay
-            self._failures += 1
+            self.consecutive_failures += 1
             line = "Connecting again to %r. Before: %s"
             self.options.warnings.log(logging.WARNING, line, self.name, error)
             wait_safely(Event(), delay)
-        return self._adopt(self._open(None if old is None else old.connection, closes), closes)
+        new = self._open(None if old is None else old.connection, close_count)
+        return self._adopt(new, close_count)
 
-    def _adopt(self, session: ClientSession, closes: int) -> ClientSession:
-        session.on_trouble = partial(self._renew, session, closes)
-        self.session, self._error = session, None
+    @background_work()
+    def _recover_if_listening(self, session: ClientSession, close_count: int) -> None:
+        """Check or replace a listening client's session now, since no call may come to do it."""
+        callbacks = self.options.callbacks
+        if self.close_count == close_count and (callbacks.subscriptions or callbacks.are_listening):
+            try:
+                if self.connected().health.is_usable:
+                    self._recovery_retries = 0
+            except MCPError:
+                if self.options.reconnect:
+                    self._recover_later(session)
+
+    def _recover_later(self, session: ClientSession) -> None:
+        delay = _RECOVERY_BACKOFF.delay(self._recovery_retries)
+        self._recovery_retries += 1
+        if self._recovery_timer is not None:
+            self._recovery_timer.cancel()
+        self._recovery_timer = session.connection.reactor.call_later(
+            delay, session.health.on_trouble
+        )
+
+    def _adopt(self, session: ClientSession, close_count: int) -> ClientSession:
+        """Make a session that has just opened the current one."""
+        recover = partial(self._recover_if_listening, session, close_count)
+        session.health.on_trouble = partial(session.run_off_reader, recover)
+        self.session = session
+        self._error = None
         # The client's capabilities may have changed while it opened.
         session.redeclare()
-        if session.is_expired or session.connection.in_doubt:
-            self._renew_later(session, closes)
+        if session.health.state is not Health.HEALTHY and session.health.end_reason is None:
+            self._recover_later(session)
         return session
 
-    def _open(self, previous: Connection | None, closes: int) -> ClientSession:
-        if self.closes != closes:
-            raise self._was_closed()
+    def _retire(self, session: ClientSession) -> None:
+        """Stop a session's listening, and close it once it is idle."""
+        self._retired = [each for each in self._retired if not each.connection.finished.is_set]
+        self._retired.append(session)
+        session.health.report(HealthEvent.SUPERSEDED)
+        for request in list(session.awaited.values()):
+            if request.is_standing:
+                session.cancel(request.id, "The client has a new session.")
+        _close_when_idle(session)
+
+    # Opening. `previous` is the connection whose token the new one starts with.
+
+    def _open(self, previous: Connection | None, close_count: int) -> ClientSession:
+        """Open a session, or record why that failed and raise."""
+        if self.close_count != close_count:
+            raise self._closed_error()
         try:
-            session = self._try_each_way(previous, closes)
-        except MCPError as failure:
-            self._error = copy_of(failure) if self.closes == closes else None
+            session = self._open_with_fallbacks(previous, close_count)
+        except MCPError as error:
+            self._error = copy_of(error) if self.close_count == close_count else None
             # Background work cannot prompt for a sign-in. A caller queued behind it can, and so
             # must make its own attempt.
-            if not (in_background_work.get() and getattr(failure, "http_status", None) == 401):
-                self._attempts += 1
+            if not (in_background_work.get() and http_status_of(error) == 401):
+                self._failed_attempts += 1
             raise
         finally:
             self._opening = None
             self._attempted_at = monotonic()
-        if self.closes != closes:
+        if self.close_count != close_count:
             session.close()
-            raise self._was_closed()
+            raise self._closed_error()
         return session
 
-    def _try_each_way(self, previous: Connection | None, closes: int) -> ClientSession:
+    def _open_with_fallbacks(self, previous: Connection | None, close_count: int) -> ClientSession:
         """Try with the probe and without, and by an older transport, as each failure suggests."""
         began = monotonic()
         connection = self.make_connection(self.name, choose_reactor())
         # After a failure the probe is tried again, since the server may have been upgraded.
-        probe, self._probe = self._probe, True
+        probe, self._may_probe = self._may_probe, True
         try:
             session = self._open_once(connection, previous, probe, began)
         except DiedOnProbe:
-            probe, connection = False, self.make_connection(self.name, choose_reactor())
+            probe = False
+            connection = self.make_connection(self.name, choose_reactor())
             session = self._open_once(connection, previous, probe, began)
         except ConnectionFailed as refusal:
-            if self.closes != closes or (older := connection.fallback()) is None:
+            older = connection.fallback()
+            if older is None or self.close_count != close_count:
                 raise
             try:
                 if not self.options.versions.handshake:
@@ -336,48 +382,38 @@ class Connector:
                     raise refusal from None
                 reason = f"{refusal.reason.rstrip('.')}. HTTP+SSE did not work either: {error}"
                 raise ConnectionFailed(reason, http_status=405) from None
-        self._probe = probe
+        self._may_probe = probe
         return session
 
     def _open_once(
         self, connection: Connection, previous: Connection | None, probe: bool, began: float
     ) -> ClientSession:
         if previous is not None:
-            connection.take_over(previous)
+            connection.inherit_from(previous)
         session = self._opening = ClientSession(connection, self.options)
         _connections.add(connection)
-        patience = self.options.connect_timeout
+        timeout = self.options.connect_timeout
         try:
             connection.open(session)
-            Negotiation(session, began, patience).run(probe and connection.may_be_stateless)
-            session.listening = Listening(session)
-            session.listening.restore()
+            Negotiation(session, began, timeout).run(probe and connection.may_be_stateless)
+            session.subscriber = Subscriber(session)
+            session.subscriber.restore()
         except BaseException as error:
-            was_closed = session in self._unfinished
+            was_closed = session in self._retired
             session.close()
             self._retire(session)
             if isinstance(error, DiedOnProbe):
-                if was_closed and session.error is not None:
-                    raise session.error from None
+                if was_closed and session.health.end_reason is not None:
+                    raise session.health.end_reason from None
                 # A custom transport must have closed before it opens again.
-                connection.finished.wait(min(began + patience - monotonic(), 1))
+                connection.finished.wait(min(began + timeout - monotonic(), 1))
             raise
         return session
-
-    def _retire(self, session: ClientSession) -> None:
-        self._unfinished = [s for s in self._unfinished if not s.connection.finished.is_set]
-        self._unfinished.append(session)
-        if session.error is None:
-            session.is_expired = True
-            for request in list(session.awaited.values()):
-                if request.is_standing:
-                    session.cancel(request.id, "The client has a new session.")
-        _close_when_idle(session)
 
 
 def _close_when_idle(session: ClientSession) -> None:
     """Close a session once its calls have been answered, or have moved to the new one."""
-    if session.error is None and session.awaited:
+    if session.health.end_reason is None and session.awaited:
         session.connection.reactor.call_later(1, lambda: _close_when_idle(session))
     else:
         session.close()
@@ -385,7 +421,7 @@ def _close_when_idle(session: ClientSession) -> None:
 
 @atexit.register
 def _close_everything() -> None:
-    ours = [connection for connection in list(_connections) if not connection.finished.is_set]
-    for connection in ours:
+    unfinished = [connection for connection in list(_connections) if not connection.finished.is_set]
+    for connection in unfinished:
         connection.close()
-    wait_until_closed(ours)
+    wait_until_closed(unfinished)

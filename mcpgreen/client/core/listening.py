@@ -1,14 +1,20 @@
-"""Keeps a client hearing of changes: by subscriptions, or by one `subscriptions/listen`."""
+"""Asks a session's server for the notifications that the client wants, and keeps them coming.
+
+In the handshake era that takes a request for each URI and for the log level, and over HTTP a
+stream. In the stateless era it takes one `subscriptions/listen`, replaced at each change.
+"""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Callable
+from functools import partial
+from typing import Callable
 
-from mcpgreen.client.core.outgoing import Reply
-from mcpgreen.client.core.session import ClientSession, housekeeping
+from mcpgreen.client.core.requests import InternalRequest
+from mcpgreen.client.core.session import ClientSession, in_internal_request
 from mcpgreen.client.transports.connection import SessionExpired, StreamWentSilent
+from mcpgreen.client.transports.health import Backoff, Health
 from mcpgreen.errors import (
     BUSY,
     INVALID_PARAMS,
@@ -18,27 +24,31 @@ from mcpgreen.errors import (
     RpcError,
 )
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import LIST_KINDS, as_text, object_at, severity
+from mcpgreen.protocol.messages import LIST_KINDS, as_text, severity
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime.callerjobs import background_work
 from mcpgreen.runtime.waiting import Event, Mutex
 
-_RETRY_SECONDS = (0.2, 1, 2, 5, 10, 30)
-_STREAM_PATIENCE = 2.0
-_BUSY_SECONDS = 2.0
-_PING_PATIENCE = 5.0
-# Pauses in which a server may notice that a stream has closed.
-_REPLACING_SECONDS = (0.05, 0.3, 1)
+# Before listening or subscribing again, after a failure or the end of a stream.
+_LISTEN_BACKOFF = Backoff(0.2, 30)
+# Once a stream has worked, the back-off restarts here, in case the server ends each one at once.
+_RETRIES_AFTER_SUCCESS = 2
+# The pauses in which a server may notice that a stream has closed.
+_REPLACE_PAUSES = [Backoff(0.1, 1).delay(retries) for retries in range(4)]
+_LISTEN = "subscriptions/listen"
+_STREAM_SECONDS = 2.0
+_PING_SECONDS = 5.0
 
 
-class _Listen(Reply):
+class _ListenRequest(InternalRequest):
     """One `subscriptions/listen` request. It is ready once acknowledged, and then stays open."""
 
     has_ended = False
+    # Whether it must be sent again, even if the same is wanted.
     is_outdated = False
 
     def __init__(
-        self, wanted: Json, on_ended: Callable[[_Listen, BaseException | None], None]
+        self, wanted: Json, on_ended: Callable[[_ListenRequest, BaseException | None], None]
     ) -> None:
         super().__init__()
         self.wanted = wanted
@@ -46,9 +56,10 @@ class _Listen(Reply):
         self.agreed: Json = {}
         self._on_ended = on_ended
 
-    def take_acknowledgement(self, params: Json) -> None:
+    def on_acknowledged(self, params: Json) -> None:
         agreed = params.get("notifications")
-        self.is_standing, self.agreed = True, agreed if type(agreed) is dict else self.wanted
+        self.agreed = agreed if type(agreed) is dict else self.wanted
+        self.is_standing = True
         super().settle({})
 
     def covers(self, uri: str) -> bool:
@@ -66,14 +77,14 @@ class _Listen(Reply):
         self._on_ended(self, error)
 
 
-class Listening:
-    """What one session has asked to be told."""
+class Subscriber:
+    """The subscriptions and the log level of one session. The methods wait for the server."""
 
     def __init__(self, session: ClientSession) -> None:
         self._session = session
         self._options = session.options
         self._mutex = Mutex()
-        self._current: _Listen | None = None
+        self._current: _ListenRequest | None = None
         self._wants_lists = session.options.callbacks.on_list_changed is not None
         self._is_refused = False
         self._retries = 0
@@ -81,8 +92,9 @@ class Listening:
 
     def restore(self) -> None:
         """Ask a new session for the log level and the subscriptions that the last one had."""
-        session, options = self._session, self._options
-        with self._warning_of_errors():
+        session = self._session
+        options = self._options
+        with self._warn_on_error():
             if options.log_level is not None:
                 self.set_log_level(options.log_level)
             elif session.stateless and options.callbacks.on_log is not None:
@@ -90,22 +102,23 @@ class Listening:
                 session.redeclare()
         self.listen()
         for uri in list(options.callbacks.subscriptions):
-            with self._warning_of_errors():
+            with self._warn_on_error():
                 if session.stateless:
                     self._require_agreed(uri)
                 else:
                     self._subscribe_again(uri)
-            if not session.stateless and (session.is_forgotten or session.connection.outage):
-                # Going on would leave the client connected, and deaf.
-                raise session.connection.outage or session.connection.failure("lost the session")
+            is_lost = session.health.error or session.health.state is Health.FORGOTTEN
+            if is_lost and not session.stateless:
+                # Going on would leave the client connected, with no notifications coming.
+                raise session.health.error or session.connection.failure("lost the session")
         if options.callbacks.forwards and not session.stateless:
             # Questions that the handshake raised must come before any caller's call is in flight.
             with contextlib.suppress(MCPError):
-                session.ask("ping", None, min(options.timeout, _PING_PATIENCE))
+                session.request("ping", None, min(options.timeout, _PING_SECONDS))
 
     def listen(self) -> None:
         """Make sure that the client's callbacks and extensions hear what they wait for."""
-        with self._warning_of_errors():
+        with self._warn_on_error():
             if self._session.stateless:
                 try:
                     self._update()
@@ -113,14 +126,14 @@ class Listening:
                     self._retry_unless_refused(error)
                     raise
             elif self._options.callbacks.are_listening:
-                self._session.connection.listen(_STREAM_PATIENCE)
+                self._session.connection.listen(_STREAM_SECONDS)
 
     def set_log_level(self, level: str) -> None:
-        """Tell the session, or put the level in each later request."""
+        """Send the level to a handshake-era server, or put it in each later request."""
         session = self._session
         session.require("logging")
         if not session.stateless:
-            session.ask("logging/setLevel", {"level": level}, self._options.timeout)
+            session.request("logging/setLevel", {"level": level}, self._options.timeout)
         session.log_level = level
         if session.stateless:
             session.redeclare()
@@ -151,8 +164,8 @@ class Listening:
             self._update()
             self._require_agreed(uri)
         else:
-            has_stream = session.connection.listen(_STREAM_PATIENCE)
-            session.ask("resources/subscribe", {"uri": uri}, self._options.timeout)
+            has_stream = session.connection.listen(_STREAM_SECONDS)
+            session.request("resources/subscribe", {"uri": uri}, self._options.timeout)
             if not has_stream:
                 session.notifications.warn("has opened no stream, so changes may pass unheard.")
 
@@ -161,54 +174,58 @@ class Listening:
         if self._session.stateless:
             self._update()
         else:
-            self._session.ask("resources/unsubscribe", {"uri": uri}, self._options.timeout)
+            self._session.request("resources/unsubscribe", {"uri": uri}, self._options.timeout)
 
     def watch_list(self, kind: str) -> bool:
         """Try to hear of changes to a list. Returns False if one could pass unheard."""
         session = self._session
-        if not object_at(session.capabilities, kind).get("listChanged"):
+        if not session.offers(kind, "listChanged"):
             return True
         if not session.stateless:
-            return session.connection.listen(_STREAM_PATIENCE)
+            return session.connection.listen(_STREAM_SECONDS)
         self._wants_lists = True
         if not self._is_refused:
             try:
-                self._update(_STREAM_PATIENCE)
+                self._update(_STREAM_SECONDS)
             except MCPError:
                 self._is_refused = True
         return not self._is_refused
 
     @contextlib.contextmanager
-    def _warning_of_errors(self) -> Iterator[None]:
+    def _warn_on_error(self) -> Iterator[None]:
+        """Turn an MCPError into a warning, unless the session has ended."""
         try:
             yield
         except MCPError as error:
-            if self._session.error is not None:
+            if self._session.health.end_reason is not None:
                 raise
             self._session.notifications.warn(f"will not report every change: {error}")
 
-    def _subscribe_again(self, uri: str) -> None:
+    def _subscribe_again(self, uri: str, retries: int = 0) -> None:
         """Subscribe in a new handshake-era session. If the server is busy, try again later."""
         session = self._session
 
         def retry() -> None:
-            if session.error is None and uri in self._options.callbacks.subscriptions:
+            if session.health.end_reason is None and uri in self._options.callbacks.subscriptions:
                 with contextlib.suppress(MCPError):
-                    self._subscribe_again(uri)
-                    session.missed_notifications()
+                    self._subscribe_again(uri, retries + 1)
+                    session.on_missed_notifications()
 
         try:
             self.subscribe(uri)
         except RpcError as error:
             if error.code == BUSY:
-                reactor = session.connection.reactor
-                reactor.call_later(_BUSY_SECONDS, lambda: session.run_callback(retry))
+                self._call_after_backoff(retries, retry)
             raise
 
     def _require_agreed(self, uri: str) -> None:
+        """Raise RpcError if the open `subscriptions/listen` asked for a URI, and was declined."""
         current = self._current
-        was_asked = current is not None and uri in current.wanted.get("resourceSubscriptions", ())
-        if current is not None and was_asked and not current.covers(uri):
+        if (
+            current is not None
+            and uri in current.wanted.get("resourceSubscriptions", ())
+            and not current.covers(uri)
+        ):
             # So that another `subscribe` sends a new request.
             current.is_outdated = True
             name = self._session.connection.name
@@ -218,34 +235,34 @@ class Listening:
         known = self._session.log_level
         return known is not None and severity(known) <= severity(level)
 
-    def _on_ended(self, listen: _Listen, error: BaseException | None) -> None:
+    def _on_ended(self, listen: _ListenRequest, error: BaseException | None) -> None:
         """Listen again if the server ended the stream. Runs on the reader."""
-        if listen is self._current and self._session.error is None:
-            self._session.missed_notifications()
+        if listen is self._current and self._session.health.end_reason is None:
+            self._session.on_missed_notifications()
             if isinstance(error, StreamWentSilent):
-                self._session.run_callback(self._retry)
+                self._session.run_off_reader(self._retry)
             else:
                 self._retry_later()
 
     def _wanted(self) -> Json:
+        """Return the notifications that a `subscriptions/listen` should now ask for."""
         callbacks = self._options.callbacks
-        handled = callbacks.extensions.notifications
-        wanted: dict[str, Any] = {
-            f"{kind}ListChanged": True
-            for kind in LIST_KINDS
-            if (self._wants_lists or f"notifications/{kind}/list_changed" in handled)
-            and object_at(self._session.capabilities, kind).get("listChanged")
-        }
+        wanted: Json = {}
+        for kind in LIST_KINDS:
+            is_handled = f"notifications/{kind}/list_changed" in callbacks.extensions.notifications
+            if (self._wants_lists or is_handled) and self._session.offers(kind, "listChanged"):
+                wanted[f"{kind}ListChanged"] = True
         if callbacks.subscriptions:
             wanted["resourceSubscriptions"] = sorted(callbacks.subscriptions)
         return wanted
 
     def _update(self, timeout: float | None = None) -> None:
         """Make the open `subscriptions/listen` match what is wanted now."""
-        if housekeeping.get() is self._session:
+        if in_internal_request.get() is self._session:
             return
         with self._mutex:
-            wanted, old = self._wanted(), self._current
+            wanted = self._wanted()
+            old = self._current
             if old and not (old.has_ended or old.is_outdated) and old.wanted == wanted:
                 return
             # The new one is acknowledged before the old one goes, so nothing falls between.
@@ -259,70 +276,75 @@ class Listening:
                 old = None
             if old is not None:
                 self._close(old)
-            if self._current is not None and self._session.is_expired:
+            if self._current is not None and not self._session.health.is_usable:
                 # The next session listens in its place.
                 self._close(self._current)
             elif self._current is not None and self._current.has_ended:
                 self._retry_later()
 
-    def _open_in_place_of(self, old: _Listen, wanted: Json, timeout: float) -> _Listen | None:
+    def _open_in_place_of(
+        self, old: _ListenRequest, wanted: Json, timeout: float
+    ) -> _ListenRequest | None:
         """Close the old stream first, for a server that allows only one at a time."""
         self._current = None
         self._close(old)
         try:
-            for pause in _REPLACING_SECONDS[:-1]:
+            for pause in _REPLACE_PAUSES[:-1]:
                 Event().wait(pause)
                 try:
                     return self._open(wanted, timeout)
                 except ConnectionFailed as error:
                     if error.http_status != 405:
                         raise
-            Event().wait(_REPLACING_SECONDS[-1])
+            Event().wait(_REPLACE_PAUSES[-1])
             return self._open(wanted, timeout)
         except BaseException:
             self._retry_later()
             raise
         finally:
-            self._session.missed_notifications()
+            self._session.on_missed_notifications()
 
-    def _open(self, wanted: Json, timeout: float) -> _Listen | None:
-        session, method = self._session, "subscriptions/listen"
+    def _open(self, wanted: Json, timeout: float) -> _ListenRequest | None:
+        """Send a `subscriptions/listen`, and return it once it is acknowledged."""
+        session = self._session
         # An extension may send the request any number of times. The last one is kept.
-        opened: list[_Listen] = []
+        opened: list[_ListenRequest] = []
 
         def send(params: Json | None) -> Json:
-            opened.append(listen := _Listen(wanted, self._on_ended))
-            doubts = session.connection.doubts
-            acknowledgement = session.exchange(listen, method, params, timeout)
-            session.connection.end_doubt(doubts)
+            opened.append(_ListenRequest(wanted, self._on_ended))
+            failures_before = session.health.failures
+            acknowledgement = session.send_and_wait(opened[-1], _LISTEN, params, timeout)
+            session.health.confirm(failures_before)
             return acknowledgement
 
         try:
-            session.through_extensions(method, {"notifications": wanted}, send)
+            session.through_extensions(_LISTEN, {"notifications": wanted}, send)
             return opened.pop() if opened else None
         finally:
             for listen in opened:
                 self._close(listen)
 
-    def _close(self, listen: _Listen) -> None:
+    def _close(self, listen: _ListenRequest) -> None:
         self._session.cancel(listen.id, "The subscription has changed.")
 
+    def _call_after_backoff(self, retries: int, job: Callable[[], None]) -> None:
+        start = partial(self._session.run_off_reader, job)
+        self._session.connection.reactor.call_later(_LISTEN_BACKOFF.delay(retries), start)
+
     def _retry_later(self) -> None:
-        if self._is_retry_due:
-            return
-        delay = _RETRY_SECONDS[min(self._retries, len(_RETRY_SECONDS) - 1)]
-        self._retries, self._is_retry_due = self._retries + 1, True
-        session = self._session
-        session.connection.reactor.call_later(delay, lambda: session.run_callback(self._retry))
+        if not self._is_retry_due:
+            self._is_retry_due = True
+            self._retries += 1
+            self._call_after_backoff(self._retries - 1, self._retry)
 
     @background_work()
     def _retry(self) -> None:
         self._is_retry_due = False
-        if self._session.error is not None or self._session.is_expired:
+        if not self._session.health.is_usable:
             return
         try:
             self._update()
-            self._retries = min(self._retries, 1)
+            self._retries = min(self._retries, _RETRIES_AFTER_SUCCESS)
         except MCPError as error:
             self._retry_unless_refused(error)
 

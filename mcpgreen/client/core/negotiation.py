@@ -12,13 +12,14 @@ from time import monotonic
 from typing import Any
 
 from mcpgreen import errors
-from mcpgreen.client.core.outgoing import Reply
+from mcpgreen.client.core.requests import InternalRequest
 from mcpgreen.client.core.session import ClientSession
-from mcpgreen.client.transports.connection import PASSING_STATUSES
+from mcpgreen.client.transports.connection import http_status_of, is_transient
+from mcpgreen.client.transports.health import Backoff
 from mcpgreen.errors import ConnectionFailed, MCPError, ProtocolError, RequestCancelled, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import Implementation
-from mcpgreen.protocol.messages import META_SERVER_INFO, as_text, object_at
+from mcpgreen.protocol.messages import META_SERVER_INFO, as_text, object_at, value_at
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.runtime.callerjobs import CallerJobs
@@ -26,12 +27,13 @@ from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event
 
 # How long the probe may go unanswered before `initialize` is sent beside it.
-_PROBE_PATIENCE = 2.0
+_PROBE_SECONDS = 2.0
 # Once the probe has succeeded, how long an `initialize` sent beside it may still take.
 _LATE_HANDSHAKE_SECONDS = 1.0
-_NOT_LET_IN = (401, 407)
-_NO_HANDSHAKE = (errors.METHOD_NOT_FOUND, *errors.STATELESS_ERRORS)
-_PROBE_RETRY_SECONDS = (0.1, 0.4)
+_UNAUTHORIZED_STATUSES = (401, 407)
+_NO_HANDSHAKE_CODES = (errors.METHOD_NOT_FOUND, *errors.STATELESS_ERRORS)
+# Over HTTP, a probe that fails for a transient reason is sent again after each of these pauses.
+_PROBE_RETRY_SECONDS = [Backoff(0.2, 1).delay(retries) for retries in range(2)]
 # Early servers give the date of the first revision's draft.
 _DRAFTS = {"2024-10-07": "2024-11-05"}
 
@@ -41,57 +43,57 @@ class DiedOnProbe(Exception):
 
 
 class Negotiation:
-    """One attempt to open or check a session. It may take `patience` seconds from `began`."""
+    """One attempt to open or check a session. It may take `timeout` seconds from `began`."""
 
-    def __init__(self, session: ClientSession, began: float, patience: float) -> None:
+    def __init__(self, session: ClientSession, began: float, timeout: float) -> None:
         self._session = session
         self._options = session.options
-        self._time_left = partial(session.connection.time_left, began, patience)
-        self._any_reply = Event()
-        self._caller_jobs = CallerJobs(self._any_reply)
-        self._sent: list[Reply] = []
+        self._time_left = partial(session.connection.time_left, began, timeout)
+        self._any_response = Event()
+        self._caller_jobs = CallerJobs(self._any_response)
+        self._sent: list[InternalRequest] = []
         self._is_over = False
 
     def run(self, probe: bool) -> None:
-        """Leave the session ready for use, or raise."""
+        """Leave the session ready for use, or raise MCPError or DiedOnProbe."""
         try:
             self._negotiate(probe)
         finally:
             self._is_over = True
-            for reply in self._sent:
-                self._session.fail(reply.id, _no_longer_needed())
+            for request in self._sent:
+                self._session.fail(request.id, _no_longer_needed())
 
-    def confirm(self, in_full: bool) -> None:
-        """Check that a session in use still holds, or raise.
+    def check(self, update_capabilities: bool) -> None:
+        """Confirm that a session in use still holds, or raise MCPError.
 
-        A stateless check also updates the server's capabilities. In the handshake era only another
-        handshake can, so `in_full` repeats it if the session has no id.
+        A stateless check always updates the server's capabilities. In the handshake era only
+        another handshake can, so `update_capabilities` repeats it if the session has no id.
         """
-        session, left = self._session, self._time_left()
-        connection, revision = session.connection, session.revision
-        doubts = connection.doubts
+        session = self._session
+        failures_before = session.health.failures
         if session.stateless:
-            result = session.ask("server/discover", None, left)
+            result = session.request("server/discover", None, self._time_left())
             versions = result.get("supportedVersions")
-            if not (isinstance(versions, list) and revision.version in versions):
+            if not (isinstance(versions, list) and session.revision.version in versions):
                 raise self._no_common_revision([versions])
-            self._finish_discovery(result, revision)
-        elif in_full and not connection.has_session:
-            result = session.ask("initialize", self._hello(), left)
-            if _version_in(result) != revision.version:
-                session.session_expired()
-            self._adopt(revision, result, result.get("serverInfo"))
-            self._say_initialized()
+            self._finish_discovery(result, session.revision)
+        elif update_capabilities and not session.connection.has_session:
+            result = session.request("initialize", self._initialize_params(), self._time_left())
+            if _version_in(result) != session.revision.version:
+                session.on_session_rejected()
+            self._adopt(session.revision, result, result.get("serverInfo"))
+            self._send_initialized()
         else:
+            timeout = self._time_left()
             if session.may_lack_initialized:
-                self._say_initialized()
+                self._send_initialized()
             try:
-                session.ask("ping", None, left)
+                session.request("ping", None, timeout)
             except RpcError:
                 # Some servers have no ping. Their error shows that they know the session.
-                if connection.doubts != doubts:
+                if session.health.failures != failures_before:
                     raise
-        connection.end_doubt(doubts)
+        session.health.confirm(failures_before)
 
     def _negotiate(self, probe: bool) -> None:
         versions = self._options.versions
@@ -99,10 +101,11 @@ class Negotiation:
             self._finish_handshake(self._initialize())
             return
         revision = next(iter(versions.stateless.values()))
-        discovery, handshake = self._discover(revision), None
+        discovery = self._discover(revision)
+        handshake = None
         # Over HTTP there is always an answer, and a second opening would start a second session.
         may_be_ignored = versions.handshake and not self._session.connection.per_request
-        if may_be_ignored and not self._wait([discovery], _PROBE_PATIENCE):
+        if may_be_ignored and not self._wait([discovery], _PROBE_SECONDS):
             handshake = self._initialize()
             self._wait_for(discovery, handshake)
             if discovery.error is None and discovery.ready.is_set:
@@ -111,19 +114,11 @@ class Negotiation:
                 # The server has entered the handshake, whatever else it can do.
                 self._finish_handshake(handshake)
                 return
-        self._wait_for(discovery)
-        for pause in _PROBE_RETRY_SECONDS if self._session.connection.per_request else ():
-            # A broken connection, which has no status, says nothing about the era either.
-            status = getattr(discovery.error, "http_status", 200)
-            if status is None or status in PASSING_STATUSES:
-                wait_safely(Event(), min(pause, self._time_left()) if status else 0)
-                self._wait_for(discovery := self._discover(revision))
-        if revision.version in _supported(discovery.error):
-            self._wait_for(discovery := self._discover(revision))
-        if self._speaks(discovery, revision):
+        discovery = self._retry_probe(self._wait_for(discovery), revision)
+        if self._is_stateless(discovery, revision):
             self._finish_discovery(discovery.value, revision)
             return
-        self._wait_for(handshake := handshake or self._initialize())
+        handshake = self._wait_for(handshake or self._initialize())
         if (
             isinstance(discovery.error, ConnectionFailed)
             and discovery.error.http_status not in (400, 404, 405)
@@ -133,28 +128,40 @@ class Negotiation:
             raise discovery.error
         self._finish_handshake(handshake)
 
-    def _still_has_tasks(self, discovery: Reply, revision: Revision) -> bool:
+    def _retry_probe(self, discovery: InternalRequest, revision: Revision) -> InternalRequest:
+        """Send the probe again while its failure says nothing of the era. Returns the last one."""
+        for pause in _PROBE_RETRY_SECONDS:
+            if self._session.connection.per_request and is_transient(discovery.error):
+                # A busy server needs the pause, and a broken connection does not.
+                if http_status_of(discovery.error):
+                    wait_safely(Event(), min(pause, self._time_left()))
+                discovery = self._wait_for(self._discover(revision))
+        if revision.version in _supported_versions(discovery.error):
+            return self._wait_for(self._discover(revision))
+        return discovery
+
+    def _still_has_tasks(self, discovery: InternalRequest, revision: Revision) -> bool:
         """Whether a server would lose its tasks in the handshake era, and can still leave that."""
         if not has_tasks(revision, object_at(discovery.value or {}, "capabilities")):
             return False
         again = self._discover(revision)
-        return self._wait([again], _PROBE_PATIENCE) and again.error is None
+        return self._wait([again], _PROBE_SECONDS) and again.error is None
 
     def _is_only_stateless(self, error: BaseException | None) -> bool:
         """Whether this answer to `initialize` shows that the server has no handshake for us."""
-        if not (isinstance(error, RpcError) and error.code in _NO_HANDSHAKE):
+        if not (isinstance(error, RpcError) and error.code in _NO_HANDSHAKE_CODES):
             return False
-        return not (_supported(error) and self._next_offer(error))
+        return not (_supported_versions(error) and self._next_offer(error))
 
-    def _discover(self, revision: Revision) -> Reply:
+    def _discover(self, revision: Revision) -> InternalRequest:
         params = {"_meta": self._session.stateless_meta(revision)}
         return self._start("server/discover", params)
 
-    def _initialize(self, revision: Revision | None = None) -> Reply:
+    def _initialize(self, revision: Revision | None = None) -> InternalRequest:
         self._session.offered = revision or next(iter(self._options.versions.handshake.values()))
-        return self._start("initialize", self._hello())
+        return self._start("initialize", self._initialize_params())
 
-    def _hello(self) -> Json:
+    def _initialize_params(self) -> Json:
         revision = self._session.offered
         self._session.declared = self._options.callbacks.capabilities(revision)
         return {
@@ -163,43 +170,48 @@ class Negotiation:
             "clientInfo": self._options.client_info,
         }
 
-    def _start(self, method: str, params: Json) -> Reply:
+    def _start(self, method: str, params: Json) -> InternalRequest:
         """Send a request without waiting, since the probe and the handshake may overlap."""
-        session, outcome = self._session, Reply()
-        outcome.ready.when_set(self._any_reply.set)
+        outcome = InternalRequest()
+        outcome.ready.when_set(self._any_response.set)
 
-        def send(reply: Reply, params: Json | None) -> Reply:
-            self._sent.append(reply)
-            reply.caller_jobs = self._caller_jobs
+        def send(request: InternalRequest, params: Json | None) -> InternalRequest:
+            self._sent.append(request)
+            request.caller_jobs = self._caller_jobs
             if self._is_over:
                 raise _no_longer_needed()
-            session.send(reply, method, params)
-            return reply
+            self._session.send(request, method, params)
+            return request
 
         def run_extensions() -> Json:
-            return session.through_extensions(method, params, lambda p: send(Reply(), p).get())
+            return self._session.through_extensions(
+                method, params, lambda changed: send(InternalRequest(), changed).get()
+            )
 
         if not self._options.callbacks.extensions.affect_requests:
             return send(outcome, params)
-        context = contextvars.copy_context()
-        session.connection.reactor.offload(lambda: context.run(outcome.capture, run_extensions))
+        job = partial(contextvars.copy_context().run, outcome.capture, run_extensions)
+        self._session.connection.reactor.offload(job)
         return outcome
 
-    def _speaks(self, discovery: Reply, revision: Revision) -> bool:
+    def _is_stateless(self, discovery: InternalRequest, revision: Revision) -> bool:
         """Read the probe's outcome: True to stay stateless, False to fall back. Or raise."""
-        error, ours = discovery.error, self._options.versions
-        if isinstance(error, errors.AuthorizationFailed):
+        error = discovery.error
+        ours = self._options.versions
+        # These come from signing in or from an extension, and say nothing about the server.
+        if error and (
+            isinstance(error, errors.AuthorizationFailed) or not isinstance(error, MCPError)
+        ):
             raise error
-        if error is not None and not isinstance(error, MCPError):
-            raise error  # It comes from an extension, and says nothing about the server.
-        theirs = _supported(error) if error else discovery.value.get("supportedVersions")
-        theirs = theirs if isinstance(theirs, list) else []
+        theirs = _supported_versions(error) if error else discovery.value.get("supportedVersions")
+        if not isinstance(theirs, list):
+            theirs = []
         if error is None and revision.version in theirs:
             return True
-        if self._session.error is not None:
-            raise DiedOnProbe if ours.handshake else self._session.error
+        if self._session.health.end_reason is not None:
+            raise DiedOnProbe if ours.handshake else self._session.health.end_reason
         if isinstance(error, ConnectionFailed) and (
-            not ours.handshake or error.http_status in _NOT_LET_IN
+            not ours.handshake or error.http_status in _UNAUTHORIZED_STATUSES
         ):
             raise error
         if theirs and not any(version in theirs for version in ours.handshake):
@@ -215,69 +227,78 @@ class Negotiation:
         self._adopt(revision, result, info)
         self._session.redeclare()
 
-    def _finish_handshake(self, handshake: Reply) -> None:
-        session = self._session
+    def _finish_handshake(self, handshake: InternalRequest) -> None:
+        """End the handshake, offering older revisions if `initialize` is refused."""
         self._wait_for(handshake)
         while older := self._next_offer(handshake.error):
-            self._wait_for(again := self._initialize(older))
-            if session.error is not None:
+            again = self._wait_for(self._initialize(older))
+            if self._session.health.end_reason is not None:
                 break  # It has exited, and its refusal says why.
             handshake = again
         if isinstance(handshake.error, (RpcError, ProtocolError)):
-            raise session.connection.failure(f"refused initialize: {handshake.error}")
+            raise self._session.connection.failure(f"refused initialize: {handshake.error}")
         result = handshake.get()
         revision = self._options.versions.handshake.get(_version_in(result))
         if revision is None:
             raise self._no_common_revision([result.get("protocolVersion")])
         self._adopt(revision, result, result.get("serverInfo"))
-        self._say_initialized()
+        self._send_initialized()
 
-    def _say_initialized(self) -> None:
+    def _send_initialized(self) -> None:
         """End the handshake. Go on if that is lost twice: some gateways fail only notifications."""
         session = self._session
         for _ in range(2):
             session.notify("notifications/initialized")
-            session.may_lack_initialized = not session.connection.settle(self._time_left())
+            session.may_lack_initialized = not session.connection.flush(self._time_left())
             if not session.may_lack_initialized:
                 return
 
     def _next_offer(self, error: BaseException | None) -> Revision | None:
         """Choose an older revision to offer, if the server refused ours instead of naming one."""
         if isinstance(error, RpcError):
-            words = f"{error.message} {as_text(error.data)}"
+            text = f"{error.message} {as_text(error.data)}"
         elif isinstance(error, ConnectionFailed) and error.http_status == 400:
-            words = error.reason
+            text = error.reason
         else:
             return None
         ours = list(self._options.versions.handshake.values())
         older = ours[ours.index(self._session.offered) + 1 :]
-        named = [revision for revision in older if revision.version in words]
-        may_guess = "version" in words.lower() and not _supported(error)
-        return next(iter(named or (older if may_guess else ())), None)
+        for revision in older:
+            if revision.version in text:
+                return revision
+        if older and "version" in text.lower() and not _supported_versions(error):
+            return older[0]
+        return None
 
     def _adopt(self, revision: Revision, result: Json, info: Any) -> None:
-        session, instructions = self._session, result.get("instructions")
-        session.revision, session.stateless = revision, revision.stateless
+        """Record in the session what the server's answer says of it."""
+        session = self._session
+        instructions = result.get("instructions")
+        session.revision = revision
+        session.stateless = revision.stateless
         session.capabilities = object_at(result, "capabilities")
         session.server_info = Implementation.wrap(info) if type(info) is dict else None
         session.instructions = instructions if isinstance(instructions, str) else None
         if not session.is_negotiated:
-            session.connection.agree(revision)
+            session.connection.set_revision(revision)
         session.is_negotiated = True
 
-    def _wait(self, replies: list[Reply], timeout: float) -> bool:
+    def _wait(self, requests: list[InternalRequest], timeout: float) -> bool:
+        """Wait until any of the requests has ended, and return whether one did in time."""
         deadline = monotonic() + timeout
         while True:
-            self._any_reply.clear()
-            if any(reply.ready.is_set for reply in replies):
+            self._any_response.clear()
+            if any(request.ready.is_set for request in requests):
                 return True
             if not self._caller_jobs.wait(lambda: min(deadline - monotonic(), self._time_left())):
                 return False
 
-    def _wait_for(self, *replies: Reply) -> None:
-        if not self._wait(list(replies), FOREVER):
+    def _wait_for(self, *requests: InternalRequest) -> InternalRequest:
+        """Wait until any of the requests has ended, or raise. Returns the first one given."""
+        if not self._wait(list(requests), FOREVER):
             limit = self._options.connect_timeout
             raise self._session.connection.failure(f"did not answer within {limit:g} s")
+        return requests[0]
 
     def _no_common_revision(self, theirs: list[Any]) -> ConnectionFailed:
         return self._session.connection.failure(
@@ -295,8 +316,8 @@ def _version_in(result: Json) -> str:
     return _DRAFTS.get(version, version)
 
 
-def _supported(error: BaseException | None) -> list[Any]:
+def _supported_versions(error: BaseException | None) -> list[Any]:
     if not (isinstance(error, RpcError) and error.code == errors.UNSUPPORTED_VERSION):
         return []
-    supported = error.data.get("supported") if isinstance(error.data, dict) else None
+    supported = value_at(error.data, ("supported",))
     return supported if isinstance(supported, list) else []

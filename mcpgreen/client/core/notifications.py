@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Callable
 
 from mcpgreen.client.core.cache import Cache
+from mcpgreen.client.core.callbacks import OnNotice
 from mcpgreen.client.core.options import Options
 from mcpgreen.client.transports.connection import Connection
 from mcpgreen.errors import ConnectionFailed
@@ -23,7 +24,7 @@ logger = logging.getLogger("mcpgreen")
 
 NOISE = "wrote something that is not MCP: "
 _MAX_WAITING = 10_000
-_MAX_VISITS = 4096
+_MAX_URL_QUESTIONS = 4096
 _LIST_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in LIST_KINDS}
 # A call's notifications normally reach their callbacks before it returns. This bounds the delay.
 _CATCH_UP_SECONDS = 0.25
@@ -33,9 +34,10 @@ callback_source: ContextVar[Notifications | None] = ContextVar("mcpgreen.callbac
 
 
 class Notifications:
-    """The notifications of one session."""
+    """The notifications of one session, and its log lines, in one queue. Safe from any thread."""
 
     def __init__(self, connection: Connection, options: Options, cache: Cache) -> None:
+        # How many jobs have been queued, by which a caller sees if it need `catch_up`.
         self.count = 0
         # The Connector that closed this session on purpose. A callback must not reconnect it.
         self.closed_by: object = None
@@ -44,53 +46,59 @@ class Notifications:
         self._options = options
         self._cache = cache
         self._dropped = 0
-        self._visits: BoundedTable[str, bool] = BoundedTable(_MAX_VISITS, _MAX_VISITS * 256)
-        self._queue = SerialQueue(connection.reactor.offload, self._run, self._report, _MAX_WAITING)
+        self._url_questions: BoundedTable[str, bool] = BoundedTable(
+            _MAX_URL_QUESTIONS, _MAX_URL_QUESTIONS * 256
+        )
+        self._queue = SerialQueue(
+            connection.reactor.offload, self._run, self._on_callback_error, _MAX_WAITING
+        )
 
-    def take(self, method: str, params: Json, is_taken: bool) -> None:
-        """Act on a notification, which the session may have taken already. Safe on the reader."""
+    def dispatch(self, method: str, params: Json, is_handled: bool) -> None:
+        """Queue a notification for its callbacks. `is_handled` says if the session has used it."""
         callbacks = self._options.callbacks
         if method == "notifications/message":
-            self.later(lambda: self._log(params, is_a_callers=is_taken))
+            self.enqueue(lambda: self._log(params, is_forwarded=is_handled))
         elif method in _LIST_CHANGES:
             self._cache.drop(_LIST_CHANGES[method])
-            self._tell(callbacks.on_list_changed, _LIST_CHANGES[method])
+            self._notify(callbacks.on_list_changed, _LIST_CHANGES[method])
         elif method == "notifications/resources/updated":
             uri = self._as_subscribed(as_text(params.get("uri")))
             self._cache.drop("contents", uri)
-            self._tell_subscribers(uri)
+            self._notify_subscribers(uri)
         elif method == "notifications/elicitation/complete":
-            if self._visits.pop(visit := as_text(params.get("elicitationId"))):
-                self._tell(callbacks.on_elicitation_complete, visit)
+            question_id = as_text(params.get("elicitationId"))
+            if self._url_questions.pop(question_id):
+                self._notify(callbacks.on_elicitation_complete, question_id)
             else:
-                self.note(f"completed the question {visit:.100}, which is not open.")
-        elif not is_taken and method not in callbacks.extensions.notifications:
+                self.debug(f"completed the question {question_id:.100}, which is not open.")
+        elif not is_handled and method not in callbacks.extensions.notifications:
             if callbacks.on_notification is None:
-                self.note(f"sent the notification {method:.100}, which nothing handles.")
+                self.debug(f"sent the notification {method:.100}, which nothing handles.")
             else:
-                self.later(partial(callbacks.on_notification, method, params))
+                self.enqueue(partial(callbacks.on_notification, method, params))
         for handler in callbacks.extensions.notifications.get(method, ()):
-            self.later(partial(handler, params))
+            self.enqueue(partial(handler, params))
 
     def expect_completion(self, question: Any) -> None:
         """Note a question that sends the user to a URL, so that its completion is passed on."""
-        if type(question) is dict and (visit := question.get("elicitationId")) is not None:
-            self._visits.put(as_text(visit), True, len(as_text(visit)))
+        if type(question) is dict and question.get("elicitationId") is not None:
+            question_id = as_text(question["elicitationId"])
+            self._url_questions.put(question_id, True, len(question_id))
 
     def warn(self, text: str) -> None:
-        """Log something that the server should not have done."""
+        """Log what the server did wrong. `text` follows its name, as in "sent a bad id." does."""
         self._log_later(logging.WARNING, text, self._options.warnings)
 
-    def note(self, text: str) -> None:
-        """Log something harmless."""
+    def debug(self, text: str) -> None:
+        """Log something harmless that the server did, as `warn` does."""
         self._log_later(logging.DEBUG, text, self._options.log_messages)
 
     def catch_up(self) -> None:
-        """Wait briefly for what has been taken so far to be delivered."""
+        """Wait briefly for the callbacks of the notifications so far."""
         self._queue.flush(_CATCH_UP_SECONDS)
 
-    def later(self, job: Callable[[], Any]) -> None:
-        """Queue a job behind the notifications taken so far."""
+    def enqueue(self, job: Callable[[], Any]) -> None:
+        """Queue a job behind the notifications so far."""
         self.count += 1
         if not self._queue.put(job):
             self._dropped += 1
@@ -106,20 +114,23 @@ class Notifications:
 
     def _log_later(self, level: int, text: str, limit: LogLimit) -> None:
         # Counted now, so that a flood does not crowd notifications out of the queue.
-        if logger.isEnabledFor(level) and (note := limit.admit()) is not None:
-            self.later(
+        note = limit.admit() if logger.isEnabledFor(level) else None
+        if note is not None:
+            self.enqueue(
                 lambda: logger.log(level, "Server %r %s%s", self._name, self._redact(text), note)
             )
 
     def _as_subscribed(self, uri: str) -> str:
         """Return our own spelling of a URI, which the server may have parsed and written again."""
         watched = self._options.callbacks.subscriptions
-        if uri in watched:
-            return uri
-        form = normal_form(uri)
-        return next((ours for ours in list(watched) if normal_form(ours) == form), uri)
+        if uri not in watched:
+            form = normal_form(uri)
+            for ours in list(watched):
+                if normal_form(ours) == form:
+                    return ours
+        return uri
 
-    def _tell_subscribers(self, uri: str) -> None:
+    def _notify_subscribers(self, uri: str) -> None:
         subscriptions = dict(self._options.callbacks.subscriptions)
         exact = subscriptions.get(uri, {})
         for watched, owners in subscriptions.items():
@@ -127,28 +138,29 @@ class Notifications:
             is_part = uri.startswith(watched.rstrip("/") + "/")
             for owner, callback in owners.items():
                 if uri == watched or (is_part and owner not in exact):
-                    self._tell(callback, uri)
+                    self._notify(callback, uri)
 
-    def _tell(self, callback: Callable[[Notice], Any] | None, text: str) -> None:
+    def _notify(self, callback: OnNotice | None, text: str) -> None:
         if callback is not None:
             notice = Notice(text)
             notice.server = self._name
-            self.later(lambda: callback(notice))
+            self.enqueue(lambda: callback(notice))
 
-    def _log(self, params: Json, is_a_callers: bool) -> None:
+    def _log(self, params: Json, is_forwarded: bool) -> None:
         message = LogMessage.wrap(params)
         message.server = self._name
         level = min(LOG_LEVELS.get(as_text(message.level), logging.INFO), logging.CRITICAL)
-        level = logging.INFO if level == LOG_LEVELS["notice"] else level
+        if level == LOG_LEVELS["notice"]:
+            level = logging.INFO
         # What a gateway passes on is its caller's to read, as its own tools' messages are.
-        if logger.isEnabledFor(level) and not is_a_callers:
+        if logger.isEnabledFor(level) and not is_forwarded:
             source = f"{self._name}.{as_text(message.logger)}" if message.logger else self._name
             text = self._redact(as_text(message.data))
             self._options.log_messages.log(level, "%s: %s", self._redact(source), text)
         if self._options.callbacks.on_log is not None:
             self._options.callbacks.on_log(message)
 
-    def _report(self, error: BaseException) -> None:
+    def _on_callback_error(self, error: BaseException) -> None:
         if not (self.closed_by and isinstance(error, ConnectionFailed)):
             text = "A callback for server %r failed."
             self._options.callbacks.failures.log(logging.ERROR, text, self._name, error=error)

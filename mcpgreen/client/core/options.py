@@ -1,4 +1,4 @@
-"""What every kind of client can be told. The TypedDicts are for editors and type checkers."""
+"""A client's options, and the TypedDicts that describe them to editors and type checkers."""
 
 from __future__ import annotations
 
@@ -8,13 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable, TypedDict
 
 from mcpgreen._version import __version__
-from mcpgreen.client.core.callbacks import Callbacks, Roots
+from mcpgreen.client.core.callbacks import Callbacks, OnElicit, OnNotice, Roots
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.questions import (
-    ElicitAnswer,
-    ElicitRequest,
     LogMessage,
-    Notice,
     SampleRequest,
 )
 from mcpgreen.protocol.revisions import Versions
@@ -42,12 +39,12 @@ class _SharedOptions(TypedDict, total=False):
     client_info: Json | None
     roots: Roots | None
     extensions: Sequence[Extension] | None
-    on_elicit: Callable[[ElicitRequest], ElicitAnswer] | None
-    on_elicit_url: Callable[[ElicitRequest], ElicitAnswer] | None
-    on_elicitation_complete: Callable[[Notice], Any] | None
+    on_elicit: OnElicit | None
+    on_elicit_url: OnElicit | None
+    on_elicitation_complete: OnNotice | None
     on_sample: Callable[[SampleRequest], Any] | None
     on_log: Callable[[LogMessage], Any] | None
-    on_list_changed: Callable[[Notice], Any] | None
+    on_list_changed: OnNotice | None
     on_notification: Callable[[str, Json], Any] | None
 
 
@@ -103,9 +100,11 @@ class Options:
         validate_results: bool | None = None,
         client_info: Json | None = None,
     ) -> None:
-        self.timeout = seconds("timeout", timeout)
-        self.max_timeout = None if max_timeout is None else seconds("max_timeout", max_timeout)
-        self.connect_timeout = seconds("connect_timeout", connect_timeout)
+        self.timeout = parse_timeout(timeout)
+        self.max_timeout = (
+            None if max_timeout is None else parse_timeout(max_timeout, "max_timeout")
+        )
+        self.connect_timeout = parse_timeout(connect_timeout, "connect_timeout")
         self.versions = Versions(protocol_versions)
         self.max_frame_bytes = max_frame_bytes
         self.max_rounds = max_rounds
@@ -115,22 +114,19 @@ class Options:
         self.client_info = {"name": "mcpgreen", "version": __version__, **(client_info or {})}
         # Set later, and kept across reconnections.
         self.log_level: str | None = None
-        # For what the server does wrong, and for its own log messages.
-        self.warnings, self.log_messages = LogLimit(), output_limit()
-        self._callbacks = weakref.ref(callbacks)
+        # These bound what is logged of the server's faults, and of its own log messages.
+        self.warnings = LogLimit()
+        self.log_messages = output_limit()
+        self.callbacks_ref = weakref.ref(callbacks)
 
     @property
     def callbacks(self) -> Callbacks:
         """The Client's callbacks, or an empty set of them once the Client has been freed."""
-        return self._callbacks() or Callbacks({})
-
-    @callbacks.setter
-    def callbacks(self, callbacks: Callbacks) -> None:
-        self._callbacks = weakref.ref(callbacks)
+        return self.callbacks_ref() or Callbacks({})
 
 
-def seconds(label: str, value: float | None) -> float:
-    """Check a timeout, and return it in seconds. None and 0 become FOREVER."""
+def parse_timeout(value: float | None, option: str = "timeout") -> float:
+    """Return a timeout in seconds, with FOREVER for None and 0. Raises ValueError if it is bad."""
     if value is not None and not (isinstance(value, (int, float)) and value >= 0):
-        raise ValueError(f"{label} is a number of seconds, or None; got {value!r}.")
+        raise ValueError(f"{option} is a number of seconds, or None; got {value!r}.")
     return value or FOREVER

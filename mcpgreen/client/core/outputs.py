@@ -1,4 +1,4 @@
-"""Holds a tool's result to the output schema that its server listed."""
+"""Checks a tool's result against the output schema that its server listed."""
 
 from __future__ import annotations
 
@@ -16,8 +16,12 @@ from mcpgreen.protocol.results import ToolResult
 def checked_result(
     connector: Connector, session: ClientSession, tool: str, raw: Json
 ) -> ToolResult:
-    """Read a tool's result. If it breaks its schema, warn or, with `validate_results`, raise."""
-    result, session = ToolResult.from_wire(raw), connector.session or session
+    """Parse a tool's result, and log a warning if it breaks its schema.
+
+    With `validate_results`, that raises ProtocolError. `session` is the one that the call began on.
+    """
+    result = ToolResult.from_wire(raw)
+    session = connector.session or session
     is_strict = connector.options.validate_results
     if is_strict is False or not (is_strict or tool in session.output_schemas):
         return result
@@ -41,7 +45,9 @@ def checked_result(
 
 
 def _problems(session: ClientSession, tool: str, result: ToolResult) -> str:
-    if (schema := session.output_schemas.get(tool)) is None:
+    """Describe how a result breaks its tool's schema, or return "" if it does not."""
+    schema = session.output_schemas.get(tool)
+    if schema is None:
         return ""
     if "structuredContent" not in result.raw:
         return "It has no structured content."
@@ -49,7 +55,8 @@ def _problems(session: ClientSession, tool: str, result: ToolResult) -> str:
 
     try:
         if not isinstance(schema, Validator):
-            session.output_schemas.put(tool, schema := Validator(schema))
+            schema = Validator(schema)
+            session.output_schemas.put(tool, schema)
         return str(schema.problems(result.raw["structuredContent"], "field", show_values=False))
     except Exception as error:
         # A peer's schema may be wrong in any way, or refer to another that is never fetched.

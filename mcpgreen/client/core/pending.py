@@ -1,19 +1,21 @@
-"""Waiting for a call's result, and running its `on_progress` in whoever waits."""
+"""`PendingCall`: waiting for a call's result, and running its `on_progress` in whoever waits.
+
+The subclasses make the call: `ClientCall` directly, and `BackgroundCall` through extensions.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections import deque
 from time import monotonic
 from typing import Any, Callable, Generic, TypeVar
 
 from mcpgreen.client.core.connector import Connector
-from mcpgreen.client.core.options import seconds
+from mcpgreen.client.core.options import parse_timeout
 from mcpgreen.errors import MCPError, RequestCancelled, RequestTimeout
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
+from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.reactor import Timer
-from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.waiting import FOREVER, Event, Outcome
 
 logger = logging.getLogger("mcpgreen")
@@ -28,18 +30,14 @@ _CANCEL_SECONDS = 2.0
 class PendingCall(Generic[T]):
     """A call that has been sent and not waited for. Safe from any thread."""
 
-    # False if its caller may not wait for it until later, or ever.
-    has_waiter = True
-    # What is to run in the caller, made when the first comes. Only progress may be dropped.
-    _inbox: deque[Callable[[], Any]] | None = None
-    _reports: deque[Callable[[], Any]] | None = None
     _timer: Timer | None = None
-    _keep_alive: Any = None
+    # The Client of a detached call, which would be closed if nothing referred to it.
+    _client: object = None
     _task_id: str | None = None
-    # Once its task is being cancelled: that request's outcome.
-    cancelling: Outcome[Any] | None = None
-    # Given this call and the id, if the server answers with a task.
-    on_task: Callable[[PendingCall[Any], str], Any] | None = None
+    # Once its task is being cancelled, the outcome of that request.
+    task_cancellation: Outcome[None] | None = None
+    # Runs in the caller with this call and the task's id, if the server answers with a task.
+    on_task: Callable[[PendingCall[Any], str], object] | None = None
 
     def __init__(
         self,
@@ -48,28 +46,27 @@ class PendingCall(Generic[T]):
         params: Json | None,
         timeout: float | None,
         on_progress: OnProgress | None,
-        needs: str | None = None,
+        capability: str | None = None,
     ) -> None:
-        self.session = session = connector.offering(needs) if needs else connector.connected()
+        self.session = connector.require(capability) if capability else connector.connected()
         self.method = method
         self._connector = connector
         self._params = params
-        self._timeout = (
-            connector.options.timeout if timeout is None else seconds("timeout", timeout)
-        )
-        self._own_timeout = timeout
-        self._on_progress: Any = on_progress
+        self._given_timeout = timeout
+        self._timeout = connector.options.timeout if timeout is None else parse_timeout(timeout)
+        self._progress_callback = on_progress
         self._generation = fork.generation
-        self._notifications_before = session.notifications.count
+        self._notifications_seen = self.session.notifications.count
         self.ended = Event()
-        # The first outcome to be appended is the one that counts.
+        self.caller_jobs = CallerJobs(self.ended)
+        # A response, a timeout and a cancellation may race. The first to be appended counts.
         self._outcomes: list[Json | BaseException] = []
 
     @property
     def task_id(self) -> str | None:
         """Wait for the server's answer, and return the id of its task, or None if it is no task."""
         if self._generation == fork.generation:
-            self._wait(FOREVER, for_an_id=True)
+            self.caller_jobs.wait(lambda: 0 if self._task_id else self._check_timeout())
         return self._task_id
 
     def result(self, timeout: float | None = None) -> T:
@@ -81,45 +78,49 @@ class PendingCall(Generic[T]):
 
     def done(self) -> bool:
         """Deliver any progress, and say whether `result()` would return or raise at once."""
-        self._run_inbox()
+        self.caller_jobs.run_queued()
         return self.ended.is_set
 
     def cancel(self) -> bool:
         """Tell the server to stop; `result()` then raises RequestCancelled. False if too late."""
         if not self._abort(RequestCancelled(f"The call to {self._label} was cancelled.")):
             return False
-        if self.cancelling is not None:
+        if self.task_cancellation is not None:
             # The program may be about to exit, and the task would outlive it.
-            self.cancelling.ready.wait(_CANCEL_SECONDS)
-            if (error := self.cancelling.error) is not None:
-                logger.warning("The task was not cancelled, and may still be running. %s", error)
+            self.task_cancellation.ready.wait(_CANCEL_SECONDS)
+            if self.task_cancellation.error is not None:
+                text = "The task was not cancelled, and may still be running. %s"
+                logger.warning(text, self.task_cancellation.error)
         return True
 
     def raw_result(self, timeout: float | None = None) -> Json:
         """Wait for the result as JSON. Whatever interrupts the wait cancels the call."""
-        give_up_at = FOREVER if timeout is None else monotonic() + timeout
         if self._generation != fork.generation and not self._outcomes:
             raise self.session.connection.failure("belongs to the process that made this call")
         try:
-            self._wait(give_up_at)
+            if timeout is None:
+                self.caller_jobs.wait(self._check_timeout)
+            else:
+                deadline = monotonic() + timeout
+                self.caller_jobs.wait(lambda: min(self._check_timeout(), deadline - monotonic()))
         except BaseException:
             self.cancel()
             raise
         if not self._outcomes:
             raise RequestTimeout(f"{self._label} has not answered yet. The call is still running.")
-        if self.session.notifications.count != self._notifications_before:
-            self._notifications_before = self.session.notifications.count
+        if self.session.notifications.count != self._notifications_seen:
+            self._notifications_seen = self.session.notifications.count
             self.session.notifications.catch_up()
         outcome = self._outcomes[0]
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
-    def detach(self, client: Any, parse: Callable[[Json], T]) -> PendingCall[T]:
+    def detach(self, client: object, parse: Callable[[Json], T]) -> PendingCall[T]:
         """Keep the timeout running, and `client` from being closed, though nobody may ever wait."""
-        self._keep_alive = client
+        self._client = client
         self._parse: Callable[[Json], T] = parse
-        self._watch_clock()
+        self._watch_timeout()
         return self
 
     @property
@@ -127,81 +128,56 @@ class PendingCall(Generic[T]):
         name = (self._params or {}).get("name")
         return f"{self.method} {name}" if name else self.method
 
-    def _check_clock(self, now: float) -> float:
-        """End the call if its time is up. Returns the seconds until that should be asked again."""
+    def _check_timeout(self) -> float:
+        """End the call if its time is up. Returns the seconds until it should be checked again."""
         return FOREVER
-
-    def _watch_clock(self) -> None:
-        if not self._outcomes and (left := self._check_clock(monotonic())) < FOREVER:
-            self._timer = self.session.connection.reactor.call_later(left, self._watch_clock)
-            if self._outcomes:
-                self._timer.cancel()
 
     def _stop(self, reason: str) -> None:
         """Stop the work of a call that has been cancelled or has timed out."""
         raise NotImplementedError
 
-    def _take_task_id(self, task_id: str) -> None:
+    def _watch_timeout(self) -> None:
+        seconds = FOREVER if self._outcomes else self._check_timeout()
+        if seconds < FOREVER:
+            self._timer = self.session.connection.reactor.call_later(seconds, self._watch_timeout)
+            if self._outcomes:
+                self._timer.cancel()
+
+    def _set_task_id(self, task_id: str) -> None:
         self._task_id = task_id
-        # A job, so that no waiter can miss it.
-        self._post(lambda: self.on_task and self.on_task(self, task_id))
+        # Queued even without `on_task`, since a job is what wakes whoever waits for the id.
+        self.caller_jobs.add(lambda: self.on_task and self.on_task(self, task_id))
 
-    def _wait(self, give_up_at: float, for_an_id: bool = False) -> None:
-        scope, ended = current_scope.get(), self.ended
-        while True:
-            has_ended = ended.is_set or (for_an_id and self._task_id is not None)
-            if self._inbox or self._reports:
-                self._run_inbox()
-            if has_ended or (now := monotonic()) >= give_up_at:
-                return
-            left = min(self._check_clock(now), give_up_at - now)
-            if scope is None:
-                ended.wait_once(left, self._has_jobs)
-            else:
-                scope.wait_once(ended, left, self._has_jobs)
-
-    def _post(self, job: Callable[[], Any]) -> None:
-        vars(self).setdefault("_inbox", deque()).append(job)
-        self.ended.wake()
-
-    def _has_jobs(self) -> bool:
-        return bool(self._inbox or self._reports)
-
-    def _run_inbox(self) -> None:
-        while jobs := self._inbox or self._reports:
-            try:
-                job = jobs.popleft()
-            except IndexError:
-                continue
-            job()
-
-    def _post_progress(self, done: float, total: float | None, message: str | None) -> None:
-        """Queue a progress report for the caller."""
+    def _queue_progress(self, done: float, total: float | None, message: str | None) -> None:
+        """Have the caller's `on_progress` called with a report, if it gave one."""
+        callback = self._progress_callback
+        if callback is None:
+            return
 
         def report() -> None:
             try:
-                self._on_progress(done, total, message)
+                callback(done, total, message)
             except Exception as error:
                 failures = self.session.options.callbacks.failures
                 failures.log(logging.ERROR, "on_progress failed for %s.", self._label, error=error)
 
-        vars(self).setdefault("_reports", deque(maxlen=_MAX_UNREAD_PROGRESS)).append(report)
-        self.ended.wake()
+        self.caller_jobs.add_droppable(report, _MAX_UNREAD_PROGRESS)
 
     def _abort(self, error: MCPError) -> bool:
+        """End the call with `error`, and stop its work. Returns False if it had ended already."""
         if self._outcomes or self._generation != fork.generation:
             return False
-        client = self._keep_alive
+        client = self._client
         self._end(error)
         self._stop(str(error))
-        if self.cancelling is not None:
-            # A client that nothing refers to is closed, and this one has yet to tell the server.
-            self.cancelling.ready.when_set(lambda: client)
+        if self.task_cancellation is not None:
+            # The client must stay open until it has told the server.
+            self.task_cancellation.ready.when_set(lambda: client)
         return self._outcomes[0] is error
 
     def _end(self, outcome: Json | BaseException) -> None:
         self._outcomes.append(outcome)
-        self._keep_alive = None
+        self._client = None
         if self._timer is not None:
             self._timer.cancel()
         self.ended.set()

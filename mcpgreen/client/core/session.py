@@ -1,21 +1,24 @@
-"""One session with a server: sending requests, and taking whatever the server sends."""
+"""`ClientSession`: sends requests on one connection, and dispatches whatever the server sends.
+
+The `Connector` makes a session, `Negotiation` opens it, and `ClientCall` sends requests through it.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import contextvars
-import math
 import re
 from collections.abc import Iterator
+from contextvars import Context, ContextVar
 from time import monotonic
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
+from mcpgreen.client.core.attribution import CallAttribution
 from mcpgreen.client.core.cache import Cache
-from mcpgreen.client.core.callers import Callers
 from mcpgreen.client.core.notifications import NOISE, Notifications, callback_source
 from mcpgreen.client.core.options import Options
-from mcpgreen.client.core.outgoing import Outgoing, Question, Reply
-from mcpgreen.client.transports.connection import Connection, SessionExpired
+from mcpgreen.client.core.requests import ClientRequest, InternalRequest, ServerRequest
+from mcpgreen.client.transports.connection import Connection, SessionExpired, http_status_of
+from mcpgreen.client.transports.health import Health, HealthEvent
 from mcpgreen.errors import (
     BUSY,
     INTERNAL_ERROR,
@@ -44,11 +47,16 @@ from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event
 
+if TYPE_CHECKING:
+    from mcpgreen.client.core.listening import Subscriber
+    from mcpgreen.schema.validation.validator import Validator
+
+STOPPED_WAITING = "The client stopped waiting."
 MAX_IN_FLIGHT = 100_000
 MAX_LIST_ENTRIES = 1_000_000
 _MAX_OPEN_QUESTIONS = 256
-_UNWANTED_TASKS = 4096
-_SERVER_IDS_REMEMBERED = 4096
+_MAX_UNWANTED_TASKS = 4096
+_MAX_SERVER_IDS = 4096
 # Some HTTP servers tell of a lost session in an ordinary error. A tool's own may read the same, so
 # these words only have the session checked. They never have a call sent again.
 _SESSION_MAY_BE_LOST = re.compile(r"session|initiali[sz]", re.IGNORECASE)
@@ -57,8 +65,9 @@ _STATED_LIMIT = re.compile(r"frame exceeds (\d{1,18}) bytes")
 
 # While extensions run around a request that a session makes for its own purposes, that session.
 # The client may be holding a lock then, which a request made by the extension must not wait for.
-housekeeping: contextvars.ContextVar[ClientSession | None]
-housekeeping = contextvars.ContextVar("mcpgreen.housekeeping", default=None)
+in_internal_request: ContextVar[ClientSession | None] = ContextVar(
+    "mcpgreen.internal", default=None
+)
 
 
 def too_many_requests() -> RpcError:
@@ -67,11 +76,15 @@ def too_many_requests() -> RpcError:
 
 
 class ClientSession(Endpoint):
-    """Safe from any thread. The user's code never runs on the reader."""
+    """One conversation with a server. Safe from any thread.
+
+    The `on_` methods run on the connection's reader, where nothing may wait and the user's code
+    never runs.
+    """
 
     lenient = True
     accepts_batches = True
-    awaited: dict[int, Outgoing]  # type: ignore[assignment]
+    awaited: dict[int, ClientRequest]  # type: ignore[assignment]
     # Negotiation sets these. `stateless` is the one way to ask which era the session is in.
     is_negotiated = False
     stateless = False
@@ -82,49 +95,46 @@ class ClientSession(Endpoint):
     instructions: str | None = None
     # Whether `notifications/initialized` was lost on its way.
     may_lack_initialized = False
+    # The Connector sets this once the session is negotiated.
+    subscriber: Subscriber
     # The level that the server was last asked for, if it has been.
     log_level: str | None = None
+    # When we last answered a question, and with how long a frame.
     last_answered_at = 0.0
     _last_answer_bytes = 0
     # When the server last wrote a line that was not JSON, but seemed to hold a frame.
     garbled_frame_at = 0.0
-    # The Listening that holds what this session has asked to be told.
-    listening: Any = None
-    # Run off the reader when the session should be checked or replaced.
-    on_trouble: Callable[[], Any] | None = None
 
     def __init__(self, connection: Connection, options: Options) -> None:
         super().__init__(options.max_frame_bytes)
         self.connection = connection
+        self.health = connection.health
         self.options = options
         # The server's capabilities, and those that the client declared in a handshake.
         self.capabilities: Json = {}
         self.declared: Json = {}
         self.cache = Cache()
         self.notifications = Notifications(connection, options, self.cache)
-        # Why it ended, once it has.
-        self.error: MCPError | None = None
-        self.has_served = False
-        # Whether the next use of the client starts a new session.
-        self.is_expired = False
-        # Whether that is because the server has forgotten it.
-        self.is_forgotten = False
         # What each request of the stateless era carries.
         self.request_meta: Json = {}
+        # By the name of a listed tool: the arguments that go in headers, and the output schema.
         self.mirrors: BoundedTable[str, Mirrors] = BoundedTable(MAX_LIST_ENTRIES)
-        # By the name of a listed tool: its output schema or that schema's Validator, or None.
-        self.output_schemas: BoundedTable[str, Any] = BoundedTable(MAX_LIST_ENTRIES)
+        self.output_schemas: BoundedTable[str, Json | Validator | None] = BoundedTable(
+            MAX_LIST_ENTRIES
+        )
         # In 2025-11-25, the listed tools that run only as tasks.
         self.task_tools: set[str] = set()
         # By id, the cancelled calls whose answer may yet come, and be a task.
-        self.unwanted_tasks: BoundedTable[int, bool] = BoundedTable(_UNWANTED_TASKS)
-        self.open_questions: dict[RequestId, Question] = {}
-        self._server_ids: BoundedTable[RequestId, None] = BoundedTable(_SERVER_IDS_REMEMBERED)
-        self._set_if_lost: set[Event] = set()
-        self._callers = Callers(self.awaited, self.open_questions, self.notifications)
+        self.unwanted_tasks: BoundedTable[int, bool] = BoundedTable(_MAX_UNWANTED_TASKS)
+        self.open_questions: dict[RequestId, ServerRequest] = {}
+        self._server_ids: BoundedTable[RequestId, None] = BoundedTable(_MAX_SERVER_IDS)
+        self._loss_events: set[Event] = set()
+        self._attribution = CallAttribution(
+            options, self.awaited, self.open_questions, self.notifications
+        )
 
     def stateless_meta(self, revision: Revision) -> Json:
-        """Write what a stateless request says about its sender."""
+        """Return the `_meta` in which a stateless request describes its sender."""
         declared = self.options.callbacks.capabilities(revision)
         if has_tasks(revision, self.capabilities):
             declared["extensions"] = {TASKS: {}, **object_at(declared, "extensions")}
@@ -141,30 +151,30 @@ class ClientSession(Endpoint):
         if self.stateless:
             self.request_meta = self.stateless_meta(self.revision)
         elif self.declared != self.options.callbacks.capabilities(self.offered):
-            self.is_expired = True
+            self.health.report(HealthEvent.SUPERSEDED)
 
     @property
     def has_older_tasks(self) -> bool:
         """Whether the server can run a tool as a task of 2025-11-25."""
-        declared = "tasks" in self.capabilities and not self.stateless
-        return (
-            declared
-            and value_at(self.capabilities, ("tasks", "requests", "tools", "call")) is not None
-        )
+        if self.stateless or "tasks" not in self.capabilities:
+            return False
+        return value_at(self.capabilities, ("tasks", "requests", "tools", "call")) is not None
 
     def offers(self, capability: str, part: str | None = None) -> bool:
-        """Whether the server declared this."""
+        """Whether the server declared a capability, or a part of one such as `subscribe`."""
         if part is not None:
             return bool(object_at(self.capabilities, capability).get(part))
         return self.capabilities.get(capability) not in (None, False)
 
     def require(self, capability: str, part: str | None = None) -> None:
-        """Raise CapabilityError unless the server declared this."""
+        """Raise CapabilityError unless the server `offers` a capability."""
         if not self.offers(capability, part):
             name = f"{capability}.{part}" if part else capability
             raise CapabilityError(f"Server {self.connection.name!r} did not declare {name}.")
 
-    def send(self, request: Outgoing, method: str, params: Json | None) -> None:
+    # Sending.
+
+    def send(self, request: ClientRequest, method: str, params: Json | None) -> None:
         """Send a request under a new id, adding what the era asks for."""
         if len(self.awaited) >= MAX_IN_FLIGHT:
             raise too_many_requests()
@@ -180,149 +190,151 @@ class ClientSession(Endpoint):
         headers = self._headers(method, params) if self.connection.per_request else None
         request.frame_bytes = len(frame)
         self.awaited[request_id] = request
-        if self.error is None:
+        # Read after the request is awaited, so that either this or `fail_all` ends it.
+        end_reason = self.health.end_reason
+        if end_reason is None:
             self.connection.request(request_id, frame, headers)
-        elif self.is_expired:
+        elif self.health.state is Health.REPLACED:
             # Another thread has just replaced this session, and the request can follow.
-            super().fail(request_id, SessionExpired(str(self.error)))
+            super().fail(request_id, SessionExpired(str(end_reason)))
         else:
-            self.fail_all(self.error)
+            self.fail_all(end_reason)
 
-    def ask(self, method: str, params: Json | None, timeout: float) -> Json:
-        """Make a request for the client's own purposes, and wait for its result."""
+    def request(self, method: str, params: Json | None, timeout: float) -> Json:
+        """Make an internal request through the client's extensions, and wait for its result."""
         return self.through_extensions(
-            method, params, lambda params: self.exchange(Reply(), method, params, timeout)
+            method,
+            params,
+            lambda sent: self.send_and_wait(InternalRequest(), method, sent, timeout),
         )
 
     def through_extensions(
         self, method: str, params: Json | None, send: Callable[[Json | None], Json]
     ) -> Json:
-        """Run `send(params)`, for the client's own purposes, inside the client's extensions."""
-        token = housekeeping.set(self)
+        """Run `send(params)`, which makes an internal request, inside the client's extensions."""
+        token = in_internal_request.set(self)
         try:
             return self.options.callbacks.extensions.run(method, params, send)
         finally:
-            housekeeping.reset(token)
+            in_internal_request.reset(token)
 
-    def exchange(self, reply: Reply, method: str, params: Json | None, timeout: float) -> Json:
-        """Send a request and wait until `reply` is ready. If the wait fails, cancel it."""
-        began, reply.caller_jobs = monotonic(), CallerJobs(reply.ready)
+    def send_and_wait(
+        self, request: InternalRequest, method: str, params: Json | None, timeout: float
+    ) -> Json:
+        """Send a request and return its result. If the wait fails, the request is cancelled."""
+        began = monotonic()
+        request.caller_jobs = CallerJobs(request.ready)
         try:
-            self.send(reply, method, params)
-            if not reply.caller_jobs.wait(lambda: self.connection.time_left(began, timeout)):
+            self.send(request, method, params)
+            if not request.caller_jobs.wait(lambda: self.connection.time_left(began, timeout)):
                 raise RequestTimeout(f"Server {self.connection.name!r} did not answer {method}.")
         except BaseException:
-            self.cancel(reply.id, "The client stopped waiting.")
+            self.cancel(request.id, STOPPED_WAITING)
             raise
-        return reply.get()
+        return request.get()
 
     def notify(self, method: str, params: Json | None = None) -> None:
-        """Send a notification."""
-        if self.error is None:
+        """Send a notification, unless the session has ended."""
+        if self.health.end_reason is None:
             self.connection.send(messages.notification_frame(method, params))
 
     def cancel(self, request_id: int, reason: str) -> None:
         """Withdraw a request, unless it has ended."""
-        if (request := self.awaited.get(request_id)) is None:
+        request = self.awaited.get(request_id)
+        if request is None:
             return
-        self._callers.note_abandoned(request, self.options.callbacks)
+        self._attribution.note_abandoned(request)
         if not self.forget(request_id):
-            self._callers.note_answered(request_id)
+            self._attribution.note_answered(request_id)
             return
         # Over HTTP in the stateless era, closing the response says it.
         if not (self.connection.per_request and self.stateless):
             self.notify("notifications/cancelled", {"requestId": request_id, "reason": reason})
         self.connection.abandon(request_id)
 
-    def answer(self, question: Question, outcome: Json | RpcError) -> None:
+    def answer(self, question: ServerRequest, outcome: Json | RpcError) -> None:
         """Answer the server's request, unless it has been answered or withdrawn."""
         if isinstance(outcome, RpcError):
             frame = messages.error_frame(question.id, outcome)
         else:
             frame = messages.result_frame(question.id, outcome)
         self.last_answered_at = monotonic()
-        if self.open_questions.pop(question.id, None) is not None and self.error is None:
+        if (
+            self.open_questions.pop(question.id, None) is not None
+            and self.health.end_reason is None
+        ):
             self._last_answer_bytes = len(frame)
             question.route.answer(frame)
 
     @contextlib.contextmanager
-    def until_lost(self, event: Event) -> Iterator[Event]:
+    def set_if_lost(self, event: Event) -> Iterator[Event]:
         """Have `event` set if the session is lost before the block ends."""
-        self._set_if_lost.add(event)
+        self._loss_events.add(event)
         try:
-            if self.error is not None:
+            if self.health.end_reason is not None:
                 event.set()
             yield event
         finally:
-            self._set_if_lost.discard(event)
+            self._loss_events.discard(event)
 
-    def close(self, error: MCPError | None = None) -> None:
+    def close(self) -> None:
         """Fail what is in flight, and begin to disconnect."""
-        self.lost(error or ConnectionFailed(f"The client of {self.connection.name!r} was closed"))
+        error = ConnectionFailed(f"The client of {self.connection.name!r} was closed")
+        self.on_connection_lost(error)
         self.connection.close()
 
-    def run_callback(self, job: Callable[[], Any]) -> None:
-        """Run the user's code away from the reader."""
-        context = contextvars.Context()
+    def run_off_reader(self, job: Callable[[], object]) -> None:
+        """Start a job that may wait, or may run the user's code."""
+        context = Context()
         context.run(callback_source.set, self.notifications)
         self.connection.reactor.offload(lambda: context.run(job))
+
+    # What the connection calls: see `Receiver`.
 
     def is_awaited(self, request_id: RequestId) -> bool:
         """Whether a request still waits for its response."""
         return request_id in self.awaited
 
-    def hand_to_caller(self, request_id: RequestId, job: Callable[[], None]) -> bool:
-        """Have whoever waits for a request run `job`. Returns False if nobody does."""
+    def caller_jobs(self, request_id: RequestId | None) -> CallerJobs | None:
+        """Return the job queue of whoever waits for a request, or None if it is not awaited."""
         request = self.awaited.get(as_our_id(request_id))
-        return request is not None and request.take_errand(job)
+        return None if request is None else request.caller_jobs
 
-    def fail(self, request_id: RequestId, error: MCPError) -> None:
+    def fail(self, request_id: RequestId, error: BaseException) -> None:
         request = self.awaited.get(as_our_id(request_id))
-        was_refused = isinstance(error, RpcError) or getattr(error, "http_status", None)
-        if request is not None and self.error is None and not was_refused:
+        was_refused = isinstance(error, RpcError) or http_status_of(error)
+        if request is not None and self.health.end_reason is None and not was_refused:
             # Only the response was lost, so the server may still be running the call.
-            self._callers.note_abandoned(request, self.options.callbacks)
+            self._attribution.note_abandoned(request)
         super().fail(request_id, error)
 
-    def lost(self, error: MCPError) -> None:
-        """Note that the connection is dead."""
-        self.error = self.error or error
-        self.fail_all(self.error)
-        self._signal_loss()
+    def on_connection_lost(self, error: ConnectionFailed) -> None:
+        """End the session, and fail what is in flight with the first reason that was given."""
+        self.health.report(HealthEvent.ENDED, error)
+        self.fail_all(self.health.end_reason or error)
+        self._set_loss_events()
 
-    def missed_notifications(self) -> None:
-        """Distrust the cache, as a change may have gone unheard."""
+    def on_missed_notifications(self) -> None:
+        """Empty the cache, since a change may have gone unheard."""
         self.cache.drop()
 
-    def session_expired(self) -> None:
+    def on_session_rejected(self) -> None:
         """Note that the server has forgotten us, so that the next use starts a new session."""
-        self.is_forgotten = True
-        self._signal_loss()
-        self._expire()
+        self.health.report(HealthEvent.REJECTED)
+        self._set_loss_events()
 
-    def token_changed(self) -> None:
+    def on_token_changed(self) -> None:
         """Forget what was learnt with the last token, which may have been another user's."""
         self.cache.drop()
         # A handshake may hold state at the server, which is the one to say if it is still ours.
         if self.stateless:
-            self._expire()
+            self.health.report(HealthEvent.TOKEN_CHANGED)
 
-    def renew_if_listening(self) -> None:
-        """Have the session checked or replaced now, if the client has something to wait for."""
-        if self.on_trouble is not None:
-            self.run_callback(self.on_trouble)
+    def _set_loss_events(self) -> None:
+        for event in list(self._loss_events):
+            event.set()
 
-    def read_error(self, error: Any) -> RpcError:
-        read = messages.error_from_wire(error)
-        if read.code == URL_ELICITATION_REQUIRED and type(read.data) is dict:
-            visits = read.data.get("elicitations")
-            for visit in visits if type(visits) is list else ():
-                self.notifications.expect_completion(visit)
-        is_http = self.connection.per_request or self.connection.has_session
-        is_suspect = self.may_lack_initialized or _SESSION_MAY_BE_LOST.search(read.message)
-        if is_http and self.is_negotiated and is_suspect:
-            self.connection.doubt()
-        return RpcError(read.code, self.connection.redact(read.message), read.data)
+    # What the server sends: see `Endpoint`.
 
     def receive_message(self, message: Any, route: Route) -> int:
         is_error = route.request_id is not None and type(message) is dict and message.get("error")
@@ -330,6 +342,19 @@ class ClientSession(Endpoint):
             # Over HTTP, an error that names no request is about the one that it came back on.
             message["id"] = route.request_id
         return Endpoint.receive_message(self, message, route)
+
+    def read_error(self, error: Any) -> RpcError:
+        parsed = messages.error_from_wire(error)
+        if parsed.code == URL_ELICITATION_REQUIRED:
+            questions = value_at(parsed.data, ("elicitations",))
+            if type(questions) is list:
+                for question in questions:
+                    self.notifications.expect_completion(question)
+        is_http = self.connection.per_request or self.connection.has_session
+        may_be_lost = self.may_lack_initialized or _SESSION_MAY_BE_LOST.search(parsed.message)
+        if is_http and self.is_negotiated and may_be_lost:
+            self.health.report(HealthEvent.FAILED)
+        return RpcError(parsed.code, self.connection.redact(parsed.message), parsed.data)
 
     def on_request(self, request_id: RequestId, method: str, params: Json, route: Route) -> None:
         if self.stateless:
@@ -339,36 +364,37 @@ class ClientSession(Endpoint):
         if method == "elicitation/create":
             self.notifications.expect_completion(params)
         if request_id in self._server_ids:
-            self.on_invalid(
-                request_id, RpcError(INVALID_REQUEST, "That id was used before."), route
-            )
+            error = RpcError(INVALID_REQUEST, "That id was used before.")
+            self.on_invalid(request_id, error, route)
             return
         self._server_ids.put(request_id, None)
-        question = Question(request_id, method, params, route, Event())
+        question = ServerRequest(request_id, method, params, route, Event())
         if method == "ping":
             route.answer(messages.result_frame(request_id, {}))
         elif len(self.open_questions) >= _MAX_OPEN_QUESTIONS:
             route.answer(messages.error_frame(request_id, RpcError(BUSY, "Too many questions.")))
-        elif not self._callers.pass_question(question, self.options.callbacks):
+        elif not self._attribution.forward_question(question):
             self.open_questions[request_id] = question
-            self.run_callback(lambda: self._answer_by_callback(question))
+            self.run_off_reader(lambda: self._answer_by_callback(question))
 
     def on_notification(self, method: str, params: Json, route: Route) -> None:
-        is_taken = True
+        is_handled = True
         if method == "notifications/progress":
-            if request := self.awaited.get(as_our_id(params.get("progressToken"))):
-                request.take_progress(params)
+            request = self.awaited.get(as_our_id(params.get("progressToken")))
+            if request is not None:
+                request.on_progress(params)
         elif method == "notifications/subscriptions/acknowledged":
-            request_id = as_our_id(object_at(params, "_meta").get(messages.META_SUBSCRIPTION))
-            if request := self.awaited.get(request_id):
-                request.take_acknowledgement(params)
+            request_id = value_at(params, ("_meta", messages.META_SUBSCRIPTION))
+            request = self.awaited.get(as_our_id(request_id))
+            if request is not None:
+                request.on_acknowledged(params)
         elif method == "notifications/cancelled":
-            self._take_cancellation(params.get("requestId"))
+            self._on_cancelled(params.get("requestId"))
         elif method == "notifications/message" and self.options.callbacks.forwards:
-            is_taken = self._callers.pass_log(params, route, self.options.callbacks)
+            is_handled = self._attribution.forward_log(params, route)
         else:
-            is_taken = False
-        self.notifications.take(method, params, is_taken)
+            is_handled = False
+        self.notifications.dispatch(method, params, is_handled)
 
     def on_invalid(self, request_id: RequestId | None, error: RpcError, route: Route) -> None:
         self.notifications.warn(NOISE + error.message)
@@ -377,39 +403,46 @@ class ClientSession(Endpoint):
 
     def on_unreadable(self, frame: bytes, route: Route) -> None:
         if frame is OVERSIZE:
-            problem = f"A frame exceeds max_frame_bytes, which is {self.max_frame_bytes}."
-            self._fail_for_error_without_id(ProtocolError(problem))
-            return
-        if b'"jsonrpc"' in frame:
-            # It may be an answer, or a log line that quotes one, so no request can be failed.
-            self.garbled_frame_at = monotonic()
-        text = self.connection.redact(frame[:4096].decode("utf-8-sig", "replace"))
-        self.notifications.warn(f"{NOISE}{text.strip():.200}")
+            text = f"A frame exceeds max_frame_bytes, which is {self.max_frame_bytes}."
+            self._on_error_without_id(ProtocolError(text))
+        elif b"}\n{" in frame:
+            # Over HTTP, some servers put several frames in one event, each on its own line.
+            for line in frame.split(b"\n"):
+                self.receive(line, route)
+        else:
+            if b'"jsonrpc"' in frame:
+                # It may be an answer, or a log line that quotes one, so no request can be failed.
+                self.garbled_frame_at = monotonic()
+            text = self.connection.redact(frame[:4096].decode("utf-8-sig", "replace"))
+            self.notifications.warn(f"{NOISE}{text.strip():.200}")
 
     def on_unexpected_response(self, message: Json) -> None:
-        if self.unwanted_tasks.pop(as_our_id(message.get("id"))):
+        echoed_id = message.get("id")
+        if echoed_id is None and message.get("error") is not None:
+            self._on_error_without_id(self.read_error(message["error"]))
+            return
+        if self.unwanted_tasks.pop(as_our_id(echoed_id)):
             path = ("result", "taskId") if self.stateless else ("result", "task", "taskId")
-            if type(task_id := value_at(message, path)) is str:
-                self.run_callback(lambda: self._cancel_task(task_id))
-        if message.get("id") is None and message.get("error") is not None:
-            self._fail_for_error_without_id(self.read_error(message["error"]))
-        else:
-            self._callers.note_answered(as_our_id(message.get("id")))
-            given = messages.as_text(message.get("id"))
-            self.notifications.note(f"answered {given:.40}, which nothing waits for.")
+            task_id = value_at(message, path)
+            if type(task_id) is str:
+                self.run_off_reader(lambda: self._cancel_task(task_id))
+        self._attribution.note_answered(as_our_id(echoed_id))
+        text = f"answered {messages.as_text(echoed_id):.40}, which nothing waits for."
+        self.notifications.debug(text)
 
-    def _fail_for_error_without_id(self, error: MCPError) -> None:
+    def _on_error_without_id(self, error: MCPError) -> None:
         """End the request that an error with no id is about or, if that is not known, all of them.
 
         A frame that is too long is thrown away unread, by either end, so nobody learns its id.
         """
         requests = [request for request in list(self.awaited.values()) if not request.is_standing]
         stated = _STATED_LIMIT.search(str(error))
-        limit = int(stated[1]) if stated else math.inf
-        too_long = [request for request in requests if request.frame_bytes > limit]
-        if too_long or self._last_answer_bytes <= limit < math.inf:
-            # Each long frame gets an error of its own. A gateway's other callers are spared.
-            requests = too_long[:1]
+        if stated:
+            too_long = [request for request in requests if request.frame_bytes > int(stated[1])]
+            # Each long frame gets its own error, so the other requests are spared. But if it was
+            # our answer to a question, it is not known which call waits for that.
+            if too_long or self._last_answer_bytes <= int(stated[1]):
+                requests = too_long[:1]
         elif not self.is_negotiated:
             # The handshake is sent beside the probe, which a slow server has yet to refuse.
             requests = requests[:1]
@@ -424,39 +457,34 @@ class ClientSession(Endpoint):
         for request in requests:
             self.fail(request.id, ProtocolError(text))
 
-    def _take_cancellation(self, request_id: Any) -> None:
+    def _on_cancelled(self, request_id: Any) -> None:
+        """End our `subscriptions/listen` of that id, or withdraw the server's own question."""
         request = self.awaited.get(as_our_id(request_id))
         if request is not None and request.method == "subscriptions/listen":
             self.fail(request.id, self.connection.failure("ended the subscription"))
-        elif messages.is_id(request_id) and (question := self.open_questions.pop(request_id, None)):
-            question.withdrawn.set()
-
-    def _expire(self) -> None:
-        was_expired, self.is_expired = self.is_expired, True
-        if not was_expired and self.error is None:
-            self.renew_if_listening()
+        elif messages.is_id(request_id):
+            question = self.open_questions.pop(request_id, None)
+            if question is not None:
+                question.withdrawn.set()
 
     def _cancel_task(self, task_id: str) -> None:
         with contextlib.suppress(MCPError):
-            self.ask("tasks/cancel", {"taskId": task_id}, self.options.timeout)
+            self.request("tasks/cancel", {"taskId": task_id}, self.options.timeout)
 
-    def _signal_loss(self) -> None:
-        for event in list(self._set_if_lost):
-            event.set()
-
-    def _answer_by_callback(self, question: Question) -> None:
-        callbacks, server = self.options.callbacks, self.connection.name
+    def _answer_by_callback(self, question: ServerRequest) -> None:
+        answer = self.options.callbacks.answer
         try:
-            self.answer(question, callbacks.answer(server, question.method, question.params))
+            self.answer(question, answer(self.connection.name, question.method, question.params))
         except RpcError as error:
             self.answer(question, error)
-        finally:
-            # This is sent only if neither of the above was.
+        except BaseException:
             self.answer(
                 question, RpcError(INTERNAL_ERROR, "The client's callback was interrupted.")
             )
+            raise
 
     def _headers(self, method: str, params: Json | None) -> dict[str, str]:
+        """Return the headers in which a stateless request over HTTP repeats parts of its body."""
         version = object_at(params or {}, "_meta").get(messages.META_VERSION)
         if params is None or version is None:
             return {}

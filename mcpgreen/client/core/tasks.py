@@ -1,6 +1,6 @@
 """Follows a call that the server has answered with a task, until the task ends.
 
-Each look at the task is a short job of its own, between timers, so a waiting task holds no thread.
+Each poll is a short job of its own, between timers, so a waiting task holds no thread.
 It speaks the tasks extension, and the earlier tasks of 2025-11-25.
 """
 
@@ -10,6 +10,8 @@ import contextlib
 from time import monotonic
 from typing import Any, Callable, Protocol
 
+from mcpgreen.client.transports.connection import http_status_of
+from mcpgreen.client.transports.health import Backoff
 from mcpgreen.errors import (
     BUSY,
     INTERNAL_ERROR,
@@ -24,60 +26,73 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_text, error_from_wire, object_at, value_at
 from mcpgreen.protocol.tasks import ENDED, META_PROGRESS
 
-_POLL_MS, _LEAST_POLL_MS, _MOST_POLL_MS = 1000, 20, 60_000
-_RETRY_SECONDS = (0.1, 0.5, 1, 2)
+_DEFAULT_POLL_MS = 1000
+_MIN_POLL_MS = 20
+_MAX_POLL_MS = 60_000
+# After a poll that failed.
+_POLL_BACKOFF = Backoff(0.1, 2)
 _MAX_QUESTIONS = 10_000
 
 
-class Followed(Protocol):
-    """What following needs of the call."""
+class PolledCall(Protocol):
+    """What a TaskPoller needs of the call that became its task."""
 
-    def ask_server(self, method: str, params: Json, is_long: bool = False) -> Json:
+    def request_about_task(self, method: str, params: Json) -> Json:
         """Make a request, and wait for its result."""
 
-    def later(self, seconds: float, job: Callable[[], None]) -> None:
+    def call_later(self, seconds: float, job: Callable[[], None]) -> None:
         """Run a job that may wait, unless the call has ended by then. Its exception ends it."""
 
     def answer_questions(self, questions: dict[str, Json]) -> dict[str, Json]:
         """Put a task's questions to whoever can answer them."""
 
-    def take_progress(self, params: Json) -> None:
-        """Take a progress report."""
+    def on_progress(self, params: Json) -> None:
+        """Handle a progress report."""
 
     def finish(self, outcome: Json | BaseException) -> None:
-        """End the call."""
+        """End the call with a result or an error."""
 
 
-class Following:
-    """Polls one task. It gives up once its polls have failed for `patience` seconds."""
+class TaskPoller:
+    """Polls one task, and ends `call` when the task ends.
 
-    # Whether another client began the task, and so may be there to answer its questions.
-    is_taken_up = False
+    `is_older` says that it is a task of 2025-11-25, and `is_ours` that this call began it. The
+    poller gives up once its polls have failed for `timeout` seconds.
+    """
 
-    def __init__(self, call: Followed, task_id: str, is_older: bool, patience: float) -> None:
-        self.task_id = task_id
-        self._call, self._is_older, self._patience = call, is_older, patience
-        self._heard_at, self._failures = monotonic(), 0
-        self._news: Any = None
-        self._reports = 0
+    def __init__(
+        self, call: PolledCall, task_id: str, is_older: bool, is_ours: bool, timeout: float
+    ) -> None:
+        self._call = call
+        self._task_id = task_id
+        self._is_older = is_older
+        self._is_ours = is_ours
+        self._timeout = timeout
+        self._heard_at = monotonic()
+        self._failures = self._reports = 0
+        # The status message and the progress that were last reported.
+        self._reported: tuple[Any, Any] = (None, None)
         # By key, so that nobody is asked twice.
         self._answers: dict[str, Json] = {}
 
-    def take(self, task: Json) -> None:
-        """Take what the server has said of the task, and look again when it suggests."""
-        self._report(task)
-        given: Any = task.get("pollInterval" if self._is_older else "pollIntervalMs")
-        ms = given if type(given) in (int, float) and given >= 0 else _POLL_MS
-        seconds = min(max(ms, _LEAST_POLL_MS), _MOST_POLL_MS) / 1000
-        self._call.later(0 if task.get("status") in ENDED else seconds, self.look)
+    def schedule_poll(self, task: Json) -> None:
+        """Report the progress in a task's state, and poll again when it suggests."""
+        self._report_progress(task)
+        interval: Any = task.get("pollInterval" if self._is_older else "pollIntervalMs")
+        if not (type(interval) in (int, float) and interval >= 0):
+            interval = _DEFAULT_POLL_MS
+        seconds = min(max(interval, _MIN_POLL_MS), _MAX_POLL_MS) / 1000
+        self._call.call_later(0 if task.get("status") in ENDED else seconds, self.poll)
 
-    def look(self) -> None:
-        """Ask about the task, and act on the answer."""
+    def poll(self) -> None:
+        """Ask for the task's state, and act on it."""
         try:
-            task = self._ask("tasks/get")
-            self._heard_at, self._failures = monotonic(), 0
-            if (outcome := self._outcome(task)) is None:
-                self.take(task)
+            task = self._request("tasks/get")
+            self._heard_at = monotonic()
+            self._failures = 0
+            outcome = self._outcome(task)
+            if outcome is None:
+                self.schedule_poll(task)
             else:
                 self._call.finish(outcome)
         except MCPError as error:
@@ -85,71 +100,76 @@ class Following:
 
     def cancel(self) -> None:
         """Ask the server to stop the task, or raise MCPError."""
-        self._ask("tasks/cancel")
+        self._request("tasks/cancel")
 
-    def _ask(self, method: str, **more: Any) -> Json:
-        params = {"taskId": self.task_id, **more}
-        return self._call.ask_server(method, params, is_long=method == "tasks/result")
+    def _request(self, method: str, **params: Any) -> Json:
+        return self._call.request_about_task(method, {"taskId": self._task_id, **params})
 
     def _outcome(self, task: Json) -> Json | BaseException | None:
+        """Return the result or the error that a task has ended with, or None if it goes on."""
         status = task.get("status")
         if status == "cancelled":
-            return RequestCancelled(f"The task {self.task_id:.100} was cancelled.")
+            return RequestCancelled(f"The task {self._task_id:.100} was cancelled.")
         if self._is_older and status in ("input_required", *ENDED):
             # Its questions come as requests, while we wait for this.
             try:
-                return self._ask("tasks/result")
+                return self._request("tasks/result")
             except RpcError as error:
                 return error
         if status == "completed":
             result = task.get("result")
             return result if type(result) is dict else ProtocolError("The task has no result.")
         if status == "failed":
-            words = task.get("statusMessage") or "The task has failed."
-            return error_from_wire(task.get("error") or {"code": INTERNAL_ERROR, "message": words})
+            message = task.get("statusMessage") or "The task has failed."
+            return error_from_wire(
+                task.get("error") or {"code": INTERNAL_ERROR, "message": message}
+            )
         if status == "input_required":
             return self._answer(object_at(task, "inputRequests"))
         return None if status == "working" else ProtocolError(f"A task is {as_text(status)!r:.40}.")
 
     def _answer(self, asked: Json) -> BaseException | None:
-        if new := {key: object_at(asked, key) for key in asked if key not in self._answers}:
+        """Answer a task's questions. Returns the error if one cannot be answered."""
+        new = {key: object_at(asked, key) for key in asked if key not in self._answers}
+        if new:
             if len(self._answers) >= _MAX_QUESTIONS:
                 return ProtocolError(f"The task has asked more than {_MAX_QUESTIONS} questions.")
             try:
                 self._answers.update(self._call.answer_questions(new))
             except MCPError as error:
-                # There is no way to give the task an error, and it must not wait for ever.
-                if not self.is_taken_up:
+                # There is no way to give the task an error, and it must not wait for ever. But
+                # if another client began it, that one may be there to answer.
+                if self._is_ours:
                     with contextlib.suppress(MCPError):
                         self.cancel()
                 return error
             self._heard_at = monotonic()
-        if answers := {key: self._answers[key] for key in asked if key in self._answers}:
-            self._ask("tasks/update", inputResponses=answers)
+        answers = {key: self._answers[key] for key in asked if key in self._answers}
+        if answers:
+            self._request("tasks/update", inputResponses=answers)
         return None
 
-    def _report(self, task: Json) -> None:
-        numbers = value_at(task, ("_meta", META_PROGRESS))
-        news = (task.get("statusMessage"), numbers)
-        if news != self._news and any(news):
-            self._news, self._reports = news, self._reports + 1
-            counted = {"progress": self._reports, "message": news[0]}
-            self._call.take_progress(numbers if type(numbers) is dict else counted)
+    def _report_progress(self, task: Json) -> None:
+        message = task.get("statusMessage")
+        progress = value_at(task, ("_meta", META_PROGRESS))
+        if (message or progress) and (message, progress) != self._reported:
+            self._reported = (message, progress)
+            self._reports += 1
+            if type(progress) is not dict:
+                progress = {"progress": self._reports, "message": message}
+            self._call.on_progress(progress)
 
     def _retry(self, error: MCPError) -> None:
-        """Look again after a passing failure, since a task can outlast a restart or an outage."""
-        is_passing = (
-            error.code in (BUSY, INTERNAL_ERROR)
-            if isinstance(error, RpcError)
-            else isinstance(error, (ConnectionFailed, RequestTimeout))
-            and getattr(error, "http_status", None) not in (401, 403)
-        )
-        if not is_passing:
+        """Poll again after a transient failure, since a task can outlast a restart or an outage."""
+        is_busy = isinstance(error, RpcError) and error.code in (BUSY, INTERNAL_ERROR)
+        is_away = isinstance(error, (ConnectionFailed, RequestTimeout))
+        if not (is_busy or is_away) or http_status_of(error) in (401, 403):
             self._call.finish(error)
-        elif monotonic() > self._heard_at + self._patience:
-            advice = f"It may still be running: take it up with client.task({self.task_id!r:.100})."
+        elif monotonic() > self._heard_at + self._timeout:
+            advice = (
+                f"It may still be running: take it up with client.task({self._task_id!r:.100})."
+            )
             self._call.finish(RequestTimeout(f"The task cannot be followed. {advice} {error}"))
         else:
-            delay = _RETRY_SECONDS[min(self._failures, len(_RETRY_SECONDS) - 1)]
             self._failures += 1
-            self._call.later(delay, self.look)
+            self._call.call_later(_POLL_BACKOFF.delay(self._failures - 1), self.poll)

@@ -1,4 +1,4 @@
-"""A server that runs as our child and speaks on its standard streams."""
+"""The stdio transport: a server that runs as our child, and speaks on its standard streams."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _EXIT_WAIT_SECONDS = 0.5
 _LENGTH_HEADER = re.compile(rb"content-length: *(\d{1,12})\s*$", re.IGNORECASE)
 
 
-class Command(NamedTuple):
+class ChildCommand(NamedTuple):
     """How to start and stop a server."""
 
     argv: list[str]
@@ -66,10 +66,11 @@ class _OutputSplitter(LineSplitter):
 
 
 class ChildConnection(Connection):
-    """Starts the command, and does not let its process group outlive the connection."""
+    """A connection to a child process, whose process group does not outlive it."""
 
-    def __init__(self, name: str, reactor: Reactor, command: Command) -> None:
+    def __init__(self, name: str, reactor: Reactor, command: ChildCommand) -> None:
         super().__init__(name, reactor)
+        # The signal that ended the child, if the end of its input did not.
         self.needed_signal: str | None = None
         self._command = command
         self._process: Process | None = None
@@ -88,7 +89,7 @@ class ChildConnection(Connection):
     def open(self, receiver: Receiver) -> None:
         super().open(receiver)
         self._lines = _OutputSplitter(receiver.max_frame_bytes)
-        self.reactor.spawn(self._own_work(lambda: self._started.capture(self._start)))
+        self.reactor.spawn(self._as_own_work(lambda: self._started.capture(self._start)))
         self._started.get()
 
     def send(self, frame: bytes) -> None:
@@ -108,12 +109,14 @@ class ChildConnection(Connection):
         if self._closing.is_set:
             raise self.failure("was closed before it started")
         self._is_starting = True
-        argv, env, inherit_env, cwd, _ = self._command
+        command = self._command
         try:
-            process = Process(argv, child_environment(env, inherit_env), cwd)
+            process = Process(
+                command.argv, child_environment(command.env, command.inherit_env), command.cwd
+            )
         except OSError as error:
-            culprit = error.filename or argv[0]
-            raise self.failure(f"could not be started: {error.strerror}: {culprit}") from None
+            path = error.filename or command.argv[0]
+            raise self.failure(f"could not be started: {error.strerror}: {path}") from None
         except ValueError:
             raise self.failure("could not be started: a NUL or '=' is out of place") from None
         os.set_blocking(process.stdin, False)
@@ -125,7 +128,8 @@ class ChildConnection(Connection):
         process.on_exit(lambda: self._report_loss("exited"))
 
     def _on_stdout(self, data: bytes) -> None:
-        for line in self._lines.feed(data) if data else self._lines.finish():
+        lines = self._lines.feed(data) if data else self._lines.finish()
+        for line in lines:
             self._receiver.receive(line, self)
         if not data:
             self._on_hang_up()
@@ -134,7 +138,8 @@ class ChildConnection(Connection):
         self._stderr_tail = (self._stderr_tail + data)[-_KEPT_BYTES:]
         if not logger.isEnabledFor(logging.INFO):
             return
-        if lines := self._stderr_lines.feed(data) if data else self._stderr_lines.finish():
+        lines = self._stderr_lines.feed(data) if data else self._stderr_lines.finish()
+        if lines:
             # Log handlers may block. Until they are done, the pipe holds the child back.
             self._stderr.pause()
             self._logged = logged = Event()
@@ -143,7 +148,8 @@ class ChildConnection(Connection):
     def _log(self, lines: list[bytes], logged: Event) -> None:
         try:
             for line in lines:
-                if text := self.redact(line.decode("utf-8", "replace").rstrip()):
+                text = self.redact(line.decode("utf-8", "replace").rstrip())
+                if text:
                     self._stderr_limit.log(logging.INFO, "%s: %s", self.name, text)
         finally:
             logged.set()
@@ -158,7 +164,7 @@ class ChildConnection(Connection):
             return
         self._stdout.drain()
         self._stderr.drain()
-        self._receiver.lost(self.failure(reason))
+        self._receiver.on_connection_lost(self.failure(reason))
         self.close()
 
     def _shut_down(self) -> None:

@@ -1,4 +1,4 @@
-"""Transports that users write: three blocking methods."""
+"""`Transport`, which users write with three blocking methods, and the connection that drives it."""
 
 from __future__ import annotations
 
@@ -59,10 +59,10 @@ class CustomConnection(Connection):
             except Exception as error:
                 raise self.failure(f"could not be reached: {error}") from error
         self._undo_on_close(self._close_transport)
-        self.reactor.offload(self._own_work(self._read))
+        self.reactor.offload(self._as_own_work(self._read))
 
     def send(self, frame: bytes) -> None:
-        if not (self._closing.is_set or self._writes.put(frame)):
+        if not self._closing.is_set and not self._writes.put(frame):
             self._lose(self.failure("has stopped reading"))
 
     def _write(self, frames: list[bytes]) -> None:
@@ -84,7 +84,7 @@ class CustomConnection(Connection):
 
     def _lose(self, error: ConnectionFailed) -> None:
         if not self._closing.is_set:
-            self._receiver.lost(error)
+            self._receiver.on_connection_lost(error)
             self.close()
 
     def _close_transport(self) -> None:
@@ -95,20 +95,21 @@ class CustomConnection(Connection):
             logger.exception("Closing the transport of %r failed.", self.name)
 
 
-def connections_through(transport: Transport) -> Callable[[str, Reactor], Connection]:
+def connection_factory(transport: Transport) -> Callable[[str, Reactor], Connection]:
     """Return the function that makes each connection of a user's Transport."""
     if not all(hasattr(transport, method) for method in ("read", "write", "close")):
         raise TypeError(
             "Client(transport) takes an object with read, write and close. For a command or a "
             "URL, use Client.stdio or Client.http."
         )
-    earlier: list[Connection] = []
+    connection: Connection | None = None
 
     def make_connection(name: str, reactor: Reactor) -> Connection:
-        if earlier:
+        nonlocal connection
+        if connection is not None:
             # The one object serves each connection in turn.
-            earlier.pop().finished.wait(5)
-        earlier.append(CustomConnection(name, reactor, transport))
-        return earlier[0]
+            connection.finished.wait(5)
+        connection = CustomConnection(name, reactor, transport)
+        return connection
 
     return make_connection

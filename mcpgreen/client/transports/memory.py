@@ -1,4 +1,7 @@
-"""A server in the same process. Frames are still encoded, so it behaves as it would for a host."""
+"""The transport to a server in the same process.
+
+Frames are still encoded, so that the server behaves as it would for a host.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +18,32 @@ from mcpgreen.runtime.reactor import Reactor
 
 
 class Served(Protocol):
-    """The server's end."""
+    """What the connection needs of the server's session."""
 
     max_frame_bytes: int
 
     def receive(self, frame: bytes, route: Route) -> None:
-        """Take a frame, on any thread."""
+        """Handle a frame, on any thread."""
 
     def shut_down(self) -> None:
         """Stop the calls and run the clean-up. May wait."""
 
 
+class InProcessServer(Protocol):
+    """What `Client.in_process` needs of a `Server`, which the client must not import."""
+
+    @property
+    def name(self) -> str:
+        """The server's name."""
+
+    def accept(self, reactor: Reactor, outlet: Route, /, principal: Any, inline: bool) -> Served:
+        """Start a run of the server, whose frames go to `outlet`."""
+
+
 class _ToClient(Route):
-    def __init__(self, receiver: Any, connection: MemoryConnection) -> None:
+    """The server's route to the client's session."""
+
+    def __init__(self, receiver: Receiver, connection: MemoryConnection) -> None:
         self._receiver = receiver
         self._connection = connection
 
@@ -44,17 +60,18 @@ class _ToClient(Route):
     def run_in_caller(
         self, request_id: int | str | None, job: Callable[[], Any], abandon: Callable[[], Any]
     ) -> None:
-        request, reactor = self._receiver.awaited.get(request_id), self._connection.reactor
-        if request is not None and request.take_job(job, abandon):
-            return
-        if getcurrent() is reactor.hub:
-            reactor.offload(job)
+        caller_jobs = self._receiver.caller_jobs(request_id)
+        if caller_jobs is not None:
+            caller_jobs.on_abandon = abandon
+            caller_jobs.add(job)
+        elif getcurrent() is self._connection.reactor.hub:
+            self._connection.reactor.offload(job)
         else:
             job()
 
 
 class MemoryConnection(Connection):
-    """Joins a client to whatever `accept` starts."""
+    """A connection to the run of a server that `accept` starts. See `Client.in_process`."""
 
     _shut_down_blocks = True
 
@@ -76,13 +93,15 @@ class MemoryConnection(Connection):
         self._to_client = _ToClient(receiver, self)
         # The server's calls inherit this context, and so count as the connection's own work.
         accept = partial(self._accept, self.reactor, self._to_client)
-        self._served = served = self._own_work(accept, copy_context())()
-        self._undo_on_close(served.shut_down)
+        self._served = self._as_own_work(accept, copy_context())()
+        self._undo_on_close(self._served.shut_down)
 
     def send(self, frame: bytes) -> None:
-        if (served := self._served) is not None and not self._closing.is_set:
-            fitted = frame if len(frame) <= served.max_frame_bytes else OVERSIZE
-            if self.inline:
-                served.receive(fitted, self._to_client)
-            else:
-                self.reactor.call_soon(served.receive, fitted, self._to_client)
+        if self._served is None or self._closing.is_set:
+            return
+        if len(frame) > self._served.max_frame_bytes:
+            frame = OVERSIZE
+        if self.inline:
+            self._served.receive(frame, self._to_client)
+        else:
+            self.reactor.call_soon(self._served.receive, frame, self._to_client)

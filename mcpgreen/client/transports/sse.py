@@ -7,12 +7,14 @@ which the client posts. The session ends with the stream.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from time import monotonic
 from urllib.parse import urljoin, urlsplit
 
 from mcpgreen.client.transports.connection import Receiver, SessionExpired
+from mcpgreen.client.transports.health import HealthEvent
 from mcpgreen.client.transports.http import HttpConnection
-from mcpgreen.errors import ConnectionFailed, MCPError, RpcError, copy_of
+from mcpgreen.errors import ConnectionFailed, MCPError, copy_of
 from mcpgreen.net.pool import Transfer
 from mcpgreen.net.responses import read_up_to
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin, without_secrets
@@ -26,21 +28,22 @@ from mcpgreen.runtime.reactor import Reactor, Timer
 from mcpgreen.runtime.waiting import FOREVER, Outcome
 
 # The statuses of an endpoint that lacks a key in its query, and of one that lacks a path's prefix.
-_NO_KEY, _NO_PATH = (401, 403), (403, 404, 405)
+_NO_KEY = (401, 403)
+_NO_PATH = (403, 404, 405)
 _ADVICE = 'If it speaks Streamable HTTP, use Client.http, or "type": "http".'
 
 
 class SseConnection(HttpConnection):
-    """`patience` is how long the server gets to announce its endpoint."""
+    """An HTTP+SSE connection. `timeout` is how long the server gets to announce its endpoint."""
 
     # It is older than `server/discover`, and some of its servers drop a client that sends one.
     may_be_stateless = False
 
     def __init__(
-        self, name: str, reactor: Reactor, target: HttpTarget, patience: float | None = None
+        self, name: str, reactor: Reactor, target: HttpTarget, timeout: float | None = None
     ) -> None:
         super().__init__(name, reactor, target)
-        self._patience = patience or target.connect_timeout or FOREVER
+        self._endpoint_timeout = timeout or target.connect_timeout or FOREVER
         self._announced: Outcome[None] = Outcome()
         self._heard_at = self._posted_at = monotonic()
         self._is_for_an_old_token = False
@@ -48,27 +51,30 @@ class SseConnection(HttpConnection):
 
     def open(self, receiver: Receiver) -> None:
         super().open(receiver)
-        began, caller_jobs = monotonic(), CallerJobs(self._announced.ready)
-        self._stream.run_in_caller = lambda job: self._run_elsewhere(
-            job, caller_jobs.add, lambda: not self._closing.is_set
+        began = monotonic()
+        caller_jobs = CallerJobs(self._announced.ready)
+        self._stream.run_in_caller = partial(
+            self._run_in_caller, caller_jobs, lambda: not self._closing.is_set
         )
-        self._run(self._read_stream)
-        if not caller_jobs.wait(lambda: self.time_left(began, self._patience)):
-            raise self.failure(f"announced no endpoint within {self._patience:g} s. {_ADVICE}")
-        if (error := self._announced.error) is not None:
+        self._run_in_background(self._read_stream)
+        if not caller_jobs.wait(lambda: self.time_left(began, self._endpoint_timeout)):
+            raise self.failure(
+                f"announced no endpoint within {self._endpoint_timeout:g} s. {_ADVICE}"
+            )
+        if self._announced.error is not None:
             # A copy, or the traceback that we keep would keep the Client from being freed.
-            raise copy_of(error)
+            raise copy_of(self._announced.error)
 
-    def agree(self, revision: Revision) -> None:
-        super().agree(revision)
-        self._pool.repeats_for_anyone = False
+    def set_revision(self, revision: Revision) -> None:
+        super().set_revision(revision)
+        self.pool.repeats_for_anyone = False
         self._ping_if_silent()
 
     def note_timeout(self, request_id: RequestId) -> None:
         # Its answer may have been lost with a stream that only seems to be open.
         if self._heard_at < self._posted_at:
-            self._pool.distrust_idle()
-            self.doubt()
+            self.pool.distrust_idle()
+            self.health.report(HealthEvent.FAILED)
 
     def send(self, frame: bytes, for_request: RequestId | None = None) -> None:
         # What a server asks before it has announced its endpoint cannot be answered.
@@ -83,16 +89,18 @@ class SseConnection(HttpConnection):
         # A server may know the user by the stream, which cannot be opened again in a session.
         if self._revision is not None:
             self._is_for_an_old_token = True
-            self._receiver.session_expired()
+            self._receiver.on_session_rejected()
 
     def _make_request(
         self, request_id: RequestId, transfer: Transfer, frame: bytes, headers: dict[str, str]
     ) -> MCPError | None:
-        announced, status, self._posted_at = self._post_url, 0, monotonic()
+        self._posted_at = monotonic()
+        announced = self._post_url
+        status = 0
 
         def post() -> None:
             nonlocal status
-            with self._pool.request(transfer, "POST", self._post_url, POST_HEADERS, frame) as reply:
+            with self.pool.request(transfer, "POST", self._post_url, POST_HEADERS, frame) as reply:
                 status = reply.status
                 self._check_status(reply, request_id)
                 # Some servers answer here instead of on the stream.
@@ -106,15 +114,22 @@ class SseConnection(HttpConnection):
             return SessionExpired(self.failure("refused the token").reason, http_status=401)
         # Only `initialize` is sent before a revision is agreed, and it does no harm twice.
         while self._revision is None and status in _NO_KEY + _NO_PATH:
-            completed = _completed(self._post_url, self._stream.url, status)
+            completed = _complete_endpoint(self._post_url, self._stream.url, status)
             if completed == self._post_url:
-                if not isinstance(error, ConnectionFailed):
-                    error = self.failure(f"answered HTTP {status}: {error}")
                 where = f"It announced the endpoint {self.redact(without_secrets(announced)):.200}"
-                return ConnectionFailed(f"{error.reason.rstrip('.')}. {where}", http_status=status)
-            self._post_url, status = completed, 0
+                return ConnectionFailed(
+                    f"{self._describe(error, status)}. {where}", http_status=status
+                )
+            self._post_url = completed
+            status = 0
             error = self._attempt(transfer, post)
         return error
+
+    def _describe(self, error: MCPError | None, status: int) -> str:
+        """Describe a refusal with its status, as a sentence that lacks its full stop."""
+        if not isinstance(error, ConnectionFailed):
+            error = self.failure(f"answered HTTP {status}: {error}")
+        return error.reason.rstrip(".")
 
     def _read_stream(self) -> None:
         error = self._attempt(self._stream, self._read_events)
@@ -122,35 +137,35 @@ class SseConnection(HttpConnection):
             ended = self.failure(f"ended its stream without announcing an endpoint. {_ADVICE}")
             self._announced.settle(None, error or ended)
         elif not self._closing.is_set:
-            self._receiver.lost(
+            self._receiver.on_connection_lost(
                 ConnectionFailed(str(error)) if error else self.failure("ended its stream")
             )
             self.close()
-            self._receiver.renew_if_listening()
+            # Unlike a child that has died, this server is worth trying again unasked.
+            self.health.on_trouble()
 
     def _read_events(self) -> None:
-        events, target = EventParser(self._receiver.max_frame_bytes), self._target
+        events = EventParser(self._receiver.max_frame_bytes)
         headers = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
-        with self._pool.request(
-            self._stream, "GET", target.url, headers, None, target.idle_timeout
+        with self.pool.request(
+            self._stream, "GET", self._target.url, headers, None, self._target.idle_timeout
         ) as response:
             try:
                 self._check_status(response, None)
             except MCPError as error:
-                said = f"answered HTTP {response.status}: {error}"
-                reason = str(self.failure(said) if isinstance(error, RpcError) else error)
-                advice = f". {_ADVICE}" if response.status in (400, 404, 405, 406) else ""
-                reason = reason.rstrip(".") + advice
+                reason = self._describe(error, response.status)
+                if response.status in (400, 404, 405, 406):
+                    reason += f". {_ADVICE}"
                 raise ConnectionFailed(reason, http_status=response.status) from None
             kind = response.headers.get("Content-Type", "").lower()
             if "text/event-stream" not in kind:
                 raise self.failure(f"sent {kind or 'a body':.60}, and not a stream. {_ADVICE}")
-            events.on_endpoint = self._take_endpoint
+            events.on_endpoint = self._on_endpoint
             for data in body_chunks(response):
                 self._heard_at = monotonic()
                 self._deliver_events(events, data, self)
 
-    def _take_endpoint(self, announced: str) -> None:
+    def _on_endpoint(self, announced: str) -> None:
         self.is_recognised = True
         url = urljoin(self._stream.url, announced)
         if origin(url) != origin(self._stream.url):
@@ -158,7 +173,8 @@ class SseConnection(HttpConnection):
                 f"uses the HTTP+SSE transport, and announced the endpoint "
                 f"{without_secrets(url):.200}, which is refused because it is on another origin"
             )
-        self._post_url, self.has_session = url, True
+        self._post_url = url
+        self.has_session = True
         self._announced.settle(None)
 
     def _ping_if_silent(self) -> None:
@@ -174,19 +190,23 @@ class SseConnection(HttpConnection):
             self._pinger.cancel()
 
 
-def _completed(endpoint: str, stream_url: str, status: int) -> str:
+def _complete_endpoint(endpoint: str, stream_url: str, status: int) -> str:
     """Add to a refused endpoint the query key or the path prefix that the stream's URL has.
 
     A server behind a gateway announces its endpoint without them, as only the gateway knows them.
     """
     ours, theirs = urlsplit(stream_url), urlsplit(endpoint)
-    names = {pair.partition("=")[0] for pair in theirs.query.split("&")} | {""}
-    lacking = [pair for pair in ours.query.split("&") if pair.partition("=")[0] not in names]
-    if status in _NO_KEY and lacking:
-        return theirs._replace(query="&".join(filter(None, [theirs.query, *lacking]))).geturl()
-    folders, path = ours.path.rstrip("/").split("/")[1:-1], theirs.path.split("/")[1:]
+    if status in _NO_KEY:
+        names = {pair.partition("=")[0] for pair in theirs.query.split("&")} | {""}
+        lacking = [pair for pair in ours.query.split("&") if pair.partition("=")[0] not in names]
+        if lacking:
+            return theirs._replace(query="&".join(filter(None, [theirs.query, *lacking]))).geturl()
+    folders = ours.path.rstrip("/").split("/")[1:-1]
+    path = theirs.path.split("/")[1:]
     # The prefix is the folders before those that the endpoint starts with.
-    end = next(n for n in range(len(folders) + 1) if folders[n:] == path[: len(folders) - n])
-    if status in _NO_PATH and end:
-        return theirs._replace(path="/".join(["", *folders[:end], *path])).geturl()
+    prefix = []
+    while folders != path[: len(folders)]:
+        prefix.append(folders.pop(0))
+    if status in _NO_PATH and prefix:
+        return theirs._replace(path="/".join(["", *prefix, *path])).geturl()
     return endpoint

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import chain
 from time import monotonic
 from typing import Any
 
-from mcpgreen.client.transports.connection import Connection, SessionExpired, StreamWentSilent
-from mcpgreen.client.transports.http import FAREWELL_SECONDS, HttpConnection, is_a_listen
+from mcpgreen.client.transports.connection import (
+    Connection,
+    SessionExpired,
+    StreamWentSilent,
+    http_status_of,
+)
+from mcpgreen.client.transports.health import Backoff
+from mcpgreen.client.transports.http import FAREWELL_SECONDS, HttpConnection, is_listen_request
 from mcpgreen.errors import STATELESS_ERRORS, ConnectionFailed, MCPError, ProtocolError, RpcError
 from mcpgreen.net.pool import Transfer
 from mcpgreen.net.responses import read_up_to
@@ -25,8 +32,8 @@ from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Outcome
 
-_RETRY_SECONDS = 1.0
-_LONGEST_RETRY_SECONDS = 30.0
+# Before a stream is opened again, unless the server has said how long to wait.
+_STREAM_BACKOFF = Backoff(1, 30)
 _MAX_FRUITLESS_RESUMES = 5
 # How long an answered stream gets to end by itself, which keeps its connection for reuse.
 _LINGER_SECONDS = 1.0
@@ -35,8 +42,8 @@ _FALLBACK_SECONDS = 5.0
 # After a request is answered with 202, how long to wait to learn if the server has a stream.
 _REFUSAL_SECONDS = 5.0
 # The compressions that urllib3 reads only with one of its extras.
-_EXTRAS = {"br": "brotli", "zstd": "zstd"}
-_BEFORE_JSON = BOM + b" \t\r\n"
+_URLLIB3_EXTRAS = {"br": "brotli", "zstd": "zstd"}
+_LEADING_BYTES = BOM + b" \t\r\n"
 
 
 class _StreamReplies(Route):
@@ -51,11 +58,11 @@ class _StreamReplies(Route):
 
 
 class StreamableConnection(HttpConnection):
-    """A failed request fails alone: there is no one connection to lose."""
+    """A Streamable HTTP connection. A failed request fails alone, and leaves the rest running."""
 
     per_request = True
     # Whether the last opening request was refused as a server of 2024 would refuse it.
-    _may_be_older = False
+    _may_need_sse = False
     # Whether we have stopped asking for the stream of unprompted messages.
     _has_no_stream = False
 
@@ -63,44 +70,45 @@ class StreamableConnection(HttpConnection):
         super().__init__(name, reactor, target)
         self._lock = native.allocate_lock()
         # Whether the last attempt opened that stream, and when the first attempt began.
-        self._listening: Outcome[bool] = Outcome()
-        self._asked_at: float | None = None
+        self._stream_opened: Outcome[bool] = Outcome()
+        self._first_listened_at: float | None = None
 
-    def agree(self, revision: Revision) -> None:
-        super().agree(revision)
+    def set_revision(self, revision: Revision) -> None:
+        super().set_revision(revision)
         if not revision.stateless:
             self._session_headers[VERSION_HEADER] = revision.version
 
     def fallback(self) -> Connection | None:
-        if not self._may_be_older:
+        if not self._may_need_sse:
             return None
         from mcpgreen.client.transports.sse import SseConnection
 
-        patience = min(self._target.connect_timeout or _FALLBACK_SECONDS, _FALLBACK_SECONDS)
-        return SseConnection(self.name, self.reactor, self._target, patience)
+        timeout = min(self._target.connect_timeout or _FALLBACK_SECONDS, _FALLBACK_SECONDS)
+        return SseConnection(self.name, self.reactor, self._target, timeout)
 
     def listen(self, timeout: float) -> bool:
         with self._lock:
-            is_first = self._asked_at is None
-            asked_at = self._asked_at = self._asked_at or monotonic()
+            is_first = self._first_listened_at is None
+            self._first_listened_at = self._first_listened_at or monotonic()
         # Some servers send no headers before their first event. Only the first callers wait.
+        deadline = self._first_listened_at + timeout
         if is_first:
-            self._open_stream(asked_at + timeout)
-        self._listening.ready.wait(asked_at + timeout - monotonic())
-        return bool(self._listening.value)
+            self._open_stream(deadline)
+        self._stream_opened.ready.wait(deadline - monotonic())
+        return bool(self._stream_opened.value)
 
     def _open_stream(self, deadline: float) -> None:
         """Start listening. If a token must be renewed, do that here, but never prompt a person."""
-        stream, caller_jobs = self._stream, CallerJobs(self._listening.ready)
-        stream.run_in_caller = lambda job: self._run_elsewhere(
-            job, caller_jobs.add, lambda: stream.run_in_caller is not None
+        caller_jobs = CallerJobs(self._stream_opened.ready)
+        self._stream.run_in_caller = partial(
+            self._run_in_caller, caller_jobs, lambda: self._stream.run_in_caller is not None
         )
-        self._run(self._keep_listening)
+        self._run_in_background(self._keep_listening)
         try:
             with background_work():
                 caller_jobs.wait(lambda: deadline - monotonic())
         finally:
-            stream.run_in_caller = None
+            self._stream.run_in_caller = None
 
     def _on_new_token(self) -> None:
         if self._stream.has_response:
@@ -111,52 +119,60 @@ class StreamableConnection(HttpConnection):
         self, request_id: RequestId, transfer: Transfer, frame: bytes, headers: dict[str, str]
     ) -> MCPError | None:
         events = EventParser(self._receiver.max_frame_bytes)
-        replies, url = _StreamReplies(self, request_id), self._target.url
-        is_opening, doubts = self._revision is None, self.doubts
+        replies = _StreamReplies(self, request_id)
+        url = self._target.url
+        is_opening = self._revision is None
         is_handshake_era = self._revision is not None and not self._revision.stateless
-        silence = self._target.idle_timeout if is_a_listen(headers) else None
-        is_deferred, encoding = False, ""
+        # The POST's response, once the server has accepted it.
+        accepted: Any = None
         if is_opening:
             # An earlier offer may have been given a session, and then refused.
-            self._session_headers, self.has_session, self._may_be_older = {}, False, False
+            self._session_headers = {}
+            self.has_session = self._may_need_sse = False
 
         def post() -> None:
-            nonlocal is_deferred, encoding
+            nonlocal accepted
+            failures_before = self.health.failures
             sent = {**POST_HEADERS, **self._session_headers, **headers}
-            with self._pool.request(transfer, "POST", url, sent, frame, silence) as response:
-                self._may_be_older = is_opening and response.status in (400, 404, 405)
+            idle_timeout = self._target.idle_timeout if is_listen_request(headers) else None
+            with self.pool.request(transfer, "POST", url, sent, frame, idle_timeout) as response:
+                self._may_need_sse = is_opening and response.status in (400, 404, 405)
                 self._check_status(response, request_id)
+                accepted = response
                 # A server that has lost the stateless era may say so with status 200.
                 if is_handshake_era:
-                    self.end_doubt(doubts)
-                session = response.headers.get(SESSION_HEADER)
-                if session and is_opening and VERSION_HEADER not in headers:
-                    self._session_headers[SESSION_HEADER], self.has_session = session, True
-                is_deferred, encoding = response.status == 202, _unreadable_encoding(response)
+                    self.health.confirm(failures_before)
+                session_id = response.headers.get(SESSION_HEADER)
+                if session_id and is_opening and VERSION_HEADER not in headers:
+                    self._session_headers[SESSION_HEADER] = session_id
+                    self.has_session = True
                 self._deliver(response, events, replies, transfer)
 
         def resume() -> None:
-            with self._pool.request(transfer, "GET", url, self._stream_headers(events)) as response:
+            with self.pool.request(transfer, "GET", url, self._stream_headers(events)) as response:
                 self._check_status(response, None, may_expire=False)
                 self._deliver(response, events, replies, transfer)
 
-        error, fruitless = self._attempt(transfer, post), 0
+        error = self._attempt(transfer, post)
         if isinstance(error, RpcError) and error.code in STATELESS_ERRORS:
-            self._may_be_older = False
+            self._may_need_sse = False
+        fruitless = 0
         while is_handshake_era and events.last_id and fruitless < _MAX_FRUITLESS_RESUMES:
             if not self._receiver.is_awaited(request_id) or self._pause(events, 0):
                 break
-            seen = events.last_id
+            resumed_from = events.last_id
             error = self._attempt(transfer, resume)
-            fruitless = 0 if events.last_id != seen else fruitless + 1
+            fruitless = fruitless + 1 if events.last_id == resumed_from else 0
         if not self._receiver.is_awaited(request_id):
             return None
-        if is_deferred:
-            return self._listen_for_answer()
-        # Checked last, because a proxy may decompress a body and leave the header in place.
-        if encoding:
-            advice = f"Install urllib3[{_EXTRAS[encoding]}] to read it"
-            return self.failure(f"compressed its answer with {encoding}. {advice}")
+        if accepted is not None:
+            if accepted.status == 202:
+                return self._listen_for_answer()
+            # Checked last, because a proxy may decompress a body and leave the header in place.
+            encoding = accepted.headers.get("Content-Encoding", "").strip().lower()
+            if encoding in _URLLIB3_EXTRAS and encoding not in accepted.CONTENT_DECODERS:
+                advice = f"Install urllib3[{_URLLIB3_EXTRAS[encoding]}] to read it"
+                return self.failure(f"compressed its answer with {encoding}. {advice}")
         return error or self.failure("ended its response unanswered")
 
     def _listen_for_answer(self) -> MCPError | None:
@@ -172,24 +188,32 @@ class StreamableConnection(HttpConnection):
         self, response: Any, events: EventParser, replies: Route, transfer: Transfer
     ) -> None:
         """Pass on what a body holds. Servers mislabel it, so its first byte says what it is."""
-        receiver, chunks = self._receiver, body_chunks(response)
-        first = next(filter(None, (data.lstrip(_BEFORE_JSON) for data in chunks)), b"")
+        chunks = body_chunks(response)
+        first = b""
+        for data in chunks:
+            first = data.lstrip(_LEADING_BYTES)
+            if first:
+                break
         if first.startswith((b"{", b"[")):
-            body = read_up_to(chain([first], chunks), receiver.max_frame_bytes)
+            body = read_up_to(chain([first], chunks), self._receiver.max_frame_bytes)
             if body is OVERSIZE:
-                raise ProtocolError(f"The answer exceeds {receiver.max_frame_bytes} bytes.")
-            receiver.receive(body, replies)
+                raise ProtocolError(f"The answer exceeds {self._receiver.max_frame_bytes} bytes.")
+            self._receiver.receive(body, replies)
             return
         kind = response.headers.get("Content-Type", "").lower()
         # The fields of an event are data, event, id and retry. A comment starts with a colon.
         if first and "text/event-stream" not in kind and first[:1] not in b"deir:":
             raise self.failure(f"answered with {kind or 'a body':.60}, which is not MCP")
         events.restart()
-        request_id, timer = replies.request_id, None
+        timer = None
         try:
             for data in chain([first], filter(None, chunks), [b""]):
                 self._deliver_events(events, data, replies)
-                if request_id is not None and not timer and not receiver.is_awaited(request_id):
+                if (
+                    timer is None
+                    and replies.request_id is not None
+                    and not self._receiver.is_awaited(replies.request_id)
+                ):
                     timer = self.reactor.call_later(_LINGER_SECONDS, transfer.cut)
         finally:
             if timer is not None:
@@ -197,38 +221,40 @@ class StreamableConnection(HttpConnection):
 
     def _keep_listening(self) -> None:
         """Hold the stream of unprompted messages open, and reopen it whenever it ends."""
-        events, transfer = EventParser(self._receiver.max_frame_bytes), self._stream
-        failures, has_listened, was_open = 0, False, False
-        url, silence = self._target.url, self._target.idle_timeout
+        events = EventParser(self._receiver.max_frame_bytes)
+        has_ever_opened = False
+        # The attempts since it last opened, counting one that is under way.
+        failures = 0
 
         def listen() -> None:
-            nonlocal failures, has_listened, was_open
-            headers, doubts = self._stream_headers(events), self.doubts
-            with self._pool.request(transfer, "GET", url, headers, None, silence) as response:
+            nonlocal failures, has_ever_opened
+            failures_before = self.health.failures
+            headers = self._stream_headers(events)
+            with self.pool.request(
+                self._stream, "GET", self._target.url, headers, None, self._target.idle_timeout
+            ) as response:
                 # At first, a refusal may only mean that the server has no such stream.
-                self._check_status(response, None, may_expire=has_listened)
+                self._check_status(response, None, may_expire=has_ever_opened)
                 if "text/event-stream" not in response.headers.get("Content-Type", ""):
                     raise ConnectionFailed("no stream", http_status=405)
-                self.end_doubt(doubts)
-                failures, has_listened, was_open = 0, True, True
-                self._listening.settle(True)
-                self._deliver(response, events, self, transfer)
+                self.health.confirm(failures_before)
+                failures = 0
+                has_ever_opened = True
+                self._stream_opened.settle(True)
+                self._deliver(response, events, self, self._stream)
 
-        while not transfer.is_cut:
-            was_open = False
-            error = self._attempt(transfer, listen)
-            status = 400 if isinstance(error, RpcError) else getattr(error, "http_status", None)
-            is_gone = isinstance(error, SessionExpired)
-            is_refused = 400 <= (status or 0) < 500 and status not in (408, 409, 429)
-            self._has_no_stream = is_gone or (is_refused and not has_listened)
-            self._listening.settle(False)
-            self._receiver.missed_notifications()
+        while not self._stream.is_cut:
+            failures += 1
+            error = self._attempt(self._stream, listen)
+            has_no_stream = _is_final_refusal(error) and not has_ever_opened
+            self._has_no_stream = has_no_stream or isinstance(error, SessionExpired)
+            self._stream_opened.settle(False)
+            self._receiver.on_missed_notifications()
             if self._has_no_stream:
                 return
-            failures += not was_open
             # A stream that ends is ordinary. One that cannot be opened again is not.
-            if error is not None and has_listened and not (was_open or transfer.is_cut):
-                self._note_failure(error, is_listening=True)
+            if error is not None and failures and has_ever_opened and not self._stream.is_cut:
+                self._report_failure(error, is_listening=True)
             if not isinstance(error, StreamWentSilent) and self._pause(events, failures):
                 return
 
@@ -238,16 +264,18 @@ class StreamableConnection(HttpConnection):
 
     def _pause(self, events: EventParser, failures: int) -> bool:
         """Wait before reconnecting, and return whether the connection closed meanwhile."""
-        delay = _RETRY_SECONDS if events.retry_seconds is None else max(events.retry_seconds, 0.01)
-        return self._closing.wait(
-            max(delay, min(delay * 2 ** min(failures, 12), _LONGEST_RETRY_SECONDS))
-        )
+        backoff = _STREAM_BACKOFF
+        if events.retry_seconds is not None:
+            first = max(events.retry_seconds, 0.01)
+            backoff = Backoff(first, max(first, backoff.longest))
+        return self._closing.wait(backoff.delay(failures))
 
     def _end_session(self) -> None:
         if self.has_session:
-            self._send_aside("DELETE", None, FAREWELL_SECONDS).wait(FAREWELL_SECONDS)
+            self._start_side_request("DELETE", None, FAREWELL_SECONDS).wait(FAREWELL_SECONDS)
 
 
-def _unreadable_encoding(response: Any) -> str:
-    encoding = str(response.headers.get("Content-Encoding", "")).strip().lower()
-    return encoding if encoding in _EXTRAS and encoding not in response.CONTENT_DECODERS else ""
+def _is_final_refusal(error: MCPError | None) -> bool:
+    """Whether the server refused a request in a way that asking again would not change."""
+    status = http_status_of(error) or 0
+    return isinstance(error, RpcError) or (400 <= status < 500 and status not in (408, 409, 429))
