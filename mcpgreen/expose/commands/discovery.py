@@ -1,16 +1,21 @@
-"""Tells, without running it, whether a program's `main` uses argparse."""
+"""Tells, without running it, whether a program's `main` uses argparse.
+
+To be listed, a `main` is run as far as its parsing. One that never came to a parser of argparse's
+would do all its work, so it must be refused first.
+"""
 
 from __future__ import annotations
 
 import argparse
 import ast
-import contextlib
 import functools
 import inspect
 import textwrap
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+from mcpgreen.schema.callables import closure_values
 
 PARSING_METHODS = (
     "parse_args",
@@ -25,16 +30,13 @@ _DEPTH = 4
 def is_seen_to_use_argparse(main: Any) -> bool:
     """Whether `main`, or what it calls, has an ArgumentParser, and parses with it or returns it."""
     names: set[str] = set()
-    seen: dict[int, Any] = {}
+    seen: set[FunctionType] = set()
     values = [main]
     for _ in range(_DEPTH):
-        functions = [each for value in values for each in _functions_in(value, names)]
-        values = []
-        for function in functions:
-            if id(function) not in seen:
-                seen[id(function)] = function
-                names.update(_names_in(function.__code__))
-                values += _values_named_by(function)
+        functions = {each for value in values for each in _functions_in(value, names)} - seen
+        seen |= functions
+        names.update(name for function in functions for name in _names_in(function.__code__))
+        values = [value for function in functions for value in _values_named_by(function)]
         # Such a value stands for its class's name, which an import may have changed.
         names.update(base.__name__ for value in values for base in _class_of(value).__mro__)
     if "ArgumentParser" not in names or "OptionParser" in names:
@@ -60,8 +62,7 @@ def _functions_in(value: Any, names: set[str]) -> Iterator[FunctionType]:
         yield from _functions_in(value.__func__, names)
         yield from _functions_in(value.__self__, names)
     elif kind is ModuleType:
-        members = [vars(value).get(name) for name in names]
-        for member in members:
+        for member in map(vars(value).get, names):
             if type(member) is not ModuleType:
                 yield from _functions_in(member, names)
     else:
@@ -73,6 +74,7 @@ def _functions_in(value: Any, names: set[str]) -> Iterator[FunctionType]:
 
 
 def _names_in(code: CodeType) -> set[str]:
+    """Return the globals and attributes that some code names, in its inner functions too."""
     names = set(code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -84,13 +86,11 @@ def _values_named_by(function: FunctionType) -> list[Any]:
     """Return the globals that a function uses, and what it has enclosed, as a decorator does."""
     scope = function.__globals__
     values = [scope[name] for name in _names_in(function.__code__) if name in scope]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):
-            values.append(cell.cell_contents)
-    return [value for value in values if value is not argparse]
+    return [value for value in (*values, *closure_values(function)) if value is not argparse]
 
 
 def _ends_by_returning(function: Any) -> bool:
+    """Whether a function's last statement returns what could be a parser."""
     try:
         definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     except (OSError, SyntaxError, TypeError):

@@ -8,8 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.commands.command import Command, Level, Option, counted, list_of, schema_of
-from mcpgreen.expose.commands.outputs import is_named_as_an_output, is_writing_mode
+from mcpgreen.expose.commands.command import Command
+from mcpgreen.expose.commands.options import (
+    Level,
+    Option,
+    counted_option,
+    is_named_as_an_output,
+    is_writing_mode,
+    list_of,
+    schema_of,
+)
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report
 
@@ -24,42 +32,41 @@ def is_click(program: Any) -> bool:
 def commands_of_click(program: Any, name: str) -> list[Command]:
     """Read a command, or each command of a group."""
     click: Any = sys.modules["click"]
+    root_context = click.Context(program)
 
     def run(argv: list[str]) -> None:
         # Not `main`, which cannot tell an exit status from what a command returns.
         try:
             with program.make_context(name, argv) as context:
                 program.invoke(context)
-        except click.exceptions.Exit as ending:
-            raise SystemExit(ending.exit_code) from None
+        except click.exceptions.Exit as error:
+            raise SystemExit(error.exit_code) from None
         except click.ClickException as error:
             raise ToolError(error.format_message()) from None
         except click.Abort:
             raise ToolError("Aborted.") from None
 
-    return [
-        Command("_".join(words) or name, inspect.cleandoc(help).partition("\f")[0], levels, run)
-        for words, levels, help in _leaves(program, click.Context(program), None)
-    ]
+    def commands_under(command: Any, word: str | None, above: list[Level]) -> Iterator[Command]:
+        options = [_option(each) for each in command.params if _is_an_argument(each)]
+        is_group = hasattr(command, "list_commands")
+        # click takes an option's next words as its values whatever they are, but not a group's.
+        levels = [*above, Level(word, options, reserved="-" if is_group else "")]
+        if not is_group:
+            full_name = "_".join(level.word for level in levels if level.word) or name
+            help = inspect.cleandoc(str(command.help or command.short_help or ""))
+            # click shows nothing of a help text past a form feed.
+            yield Command(full_name, help.partition("\f")[0], levels, run)
+        elif command.chain or any(not each.flag and not each.required for each in options):
+            report(
+                f"Skipped the group {command.name}: a value could be read as one of its commands."
+            )
+        else:
+            for inner_word in command.list_commands(root_context):
+                inner = command.get_command(root_context, inner_word)
+                if inner is not None and not inner.hidden:
+                    yield from commands_under(inner, inner_word, levels)
 
-
-def _leaves(
-    command: Any, context: Any, word: str | None
-) -> Iterator[tuple[list[str], list[Level], str]]:
-    options = [_option(each) for each in command.params if _is_an_argument(each)]
-    is_group = hasattr(command, "list_commands")
-    # click takes an option's next words as its values whatever they are, but not a group's.
-    level = Level(word, options, "-" if is_group else "")
-    if not is_group:
-        yield [], [level], str(command.help or command.short_help or "")
-    elif command.chain or any(not each.flag and not each.required for each in options):
-        report(f"Skipped the group {command.name}: a value could be read as one of its commands.")
-    else:
-        for name in command.list_commands(context):
-            inner = command.get_command(context, name)
-            if inner is not None and not inner.hidden:
-                for words, levels, help in _leaves(inner, context, name):
-                    yield [name, *words], [level, *levels], help
+    return list(commands_under(program, None, []))
 
 
 def _is_an_argument(parameter: Any) -> bool:
@@ -69,37 +76,41 @@ def _is_an_argument(parameter: Any) -> bool:
 
 
 def _option(parameter: Any) -> Option:
-    is_option, name = parameter.param_type_name == "option", parameter.name
-    flag, words = max(parameter.opts, key=len) if is_option else "", getattr(parameter, "help", "")
+    flag = max(parameter.opts, key=len) if parameter.param_type_name == "option" else ""
+    help = getattr(parameter, "help", None) or ""
     if getattr(parameter, "count", False):
-        return counted(name, flag, words)
+        return counted_option(parameter.name, flag, help)
     if getattr(parameter, "is_flag", False):
-        if not parameter.is_bool_flag:
-            # Several such flags may share a name, so each goes by its own.
-            own = flag.lstrip("-").replace("-", "_")
-            return Option(own, schema_of("boolean", words, None), False, flag, {True: flag})
-        switches = dict(zip([False], parameter.secondary_opts))
-        switches[bool(switches) or parameter.flag_value is not False] = flag
-        schema = schema_of("boolean", words, parameter.default)
-        return Option(name, schema, False, flag, switches, default=parameter.default)
-    schema = _value(parameter.type, words, parameter.default)
+        return _switch(parameter, flag, help)
+    schema = _value_schema(parameter.type, help, parameter.default)
     if parameter.nargs != 1:
         schema = list_of(schema, parameter.nargs if parameter.nargs > 0 else None)
-    schema = list_of(schema) if parameter.multiple else schema
-    required = parameter.required and not parameter.envvar
-    # An option that may stand with no value takes none that looks like an option.
-    may_stand_alone = bool(vars(parameter).get("_flag_needs_value"))
     return Option(
-        name,
-        schema,
-        required,
-        flag,
+        parameter.name,
+        list_of(schema) if parameter.multiple else schema,
+        required=parameter.required and not parameter.envvar,
+        flag=flag,
         is_repeated=parameter.multiple,
-        refuses_dashes=may_stand_alone,
-        writes_a_file=_writes_a_file(parameter, words or ""),
+        # An option that may stand with no value takes none that looks like an option.
+        refuses_dashes=bool(vars(parameter).get("_flag_needs_value")),
+        writes_a_file=_writes_a_file(parameter, help),
         # From click 8.3, that there is none is said by a member of an enum.
         default=None if type(parameter.default).__name__ == "Sentinel" else parameter.default,
     )
+
+
+def _switch(parameter: Any, flag: str, help: str) -> Option:
+    """Describe a flag that takes no value."""
+    if not parameter.is_bool_flag:
+        # Several such flags may share a name, so each goes by its own.
+        name = flag.lstrip("-").replace("-", "_")
+        return Option(name, schema_of("boolean", help, None), flag=flag, switches={True: flag})
+    if parameter.secondary_opts:
+        switches = {False: parameter.secondary_opts[0], True: flag}
+    else:
+        switches = {parameter.flag_value is not False: flag}
+    schema = schema_of("boolean", help, parameter.default)
+    return Option(parameter.name, schema, flag=flag, switches=switches, default=parameter.default)
 
 
 def _writes_a_file(parameter: Any, help: str) -> bool:
@@ -112,13 +123,14 @@ def _writes_a_file(parameter: Any, help: str) -> bool:
     return kind is click.STRING and is_named_as_an_output(parameter.name, help, is_path=False)
 
 
-def _value(kind: Any, words: str | None, default: Any) -> Json:
+def _value_schema(kind: Any, help: str, default: Any) -> Json:
+    """Describe one value of a click type."""
     bases = [base.__name__ for base in type(kind).__mro__]
-    name = next((_TYPES[base] for base in bases if base in _TYPES), "string")
+    json_type = next((_TYPES[base] for base in bases if base in _TYPES), "string")
     choices = [getattr(each, "name", each) for each in getattr(kind, "choices", ())]
-    if formats := getattr(kind, "formats", None):
-        words = f"{words or ''} As {' or '.join(formats)}."
-    schema = schema_of(name, words, default, choices or None)
+    if getattr(kind, "formats", None):
+        help = f"{help} As {' or '.join(kind.formats)}."
+    schema = schema_of(json_type, help, default, choices or None)
     if "Tuple" in bases:
         schema["type"] = ["string", "number"]
     for bound, keyword in (("min", "minimum"), ("max", "maximum")):

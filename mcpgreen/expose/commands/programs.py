@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Callable
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import Command, servable
@@ -13,11 +13,16 @@ from mcpgreen.server.patterns import Patterns
 
 
 def commands_of(
-    program: Any, name: str | None, main: Any, only: Iterable[str], exclude: Iterable[str]
+    program: Any,
+    name: str | None,
+    main: Callable[..., Any] | None,
+    only: Iterable[str],
+    exclude: Iterable[str],
 ) -> list[Command]:
     """Read a click command or group, an argparse parser, or a function that uses one.
 
-    A pattern may fit a command's words, its name or its tool's. The result has the tools' names.
+    The arguments are those of `Server.expose_cli`. A pattern may fit a command's words, its name
+    or its tool's. Each command that is returned has its tool's name. Raises ConfigError.
     """
     if is_click(program):
         commands = commands_of_click(program, name or program.name)
@@ -28,6 +33,7 @@ def commands_of(
     chosen = []
     for command in commands:
         names = (command.as_typed, command.name, command.tool_name)
+        # Both lists see every name, to learn which of their patterns match something.
         is_wanted, is_unwanted = wanted.matches(*names), unwanted.matches(*names)
         if (is_wanted or not wanted) and not is_unwanted:
             chosen.append(command)
