@@ -17,8 +17,8 @@ _TYPES = {
     "list": "array",
 }
 # Some operations nest without end, or would fill a model's context.
-_LEVELS_DESCRIBED = 4
-_LONGEST_DESCRIPTION = 1000
+_MAX_DEPTH = 4
+_MAX_DESCRIPTION_LENGTH = 1000
 
 
 def options_for(client: Any, name: str) -> dict[str, Any]:
@@ -26,43 +26,47 @@ def options_for(client: Any, name: str) -> dict[str, Any]:
     if name not in client.meta.method_to_api_mapping:
         return {}
     operation = client.meta.service_model.operation_model(client.meta.method_to_api_mapping[name])
-    schema: Json = {"type": "object", "properties": {}}
-    if operation.input_shape is not None:
-        schema.update(_schema(operation.input_shape, 0))
-    if client.meta.service_model.service_name == "glacier":
-        # botocore fills in its required account id, which the model does not mark.
-        schema.pop("required", None)
+    schema = _schema(operation.input_shape, 0) if operation.input_shape else {}
     return {
-        "description": _text(operation.documentation) or operation.name,
-        "input_schema": {**schema, "additionalProperties": False},
+        "description": _plain_text(operation.documentation) or operation.name,
+        "input_schema": {
+            "type": "object",
+            "properties": {},
+            **schema,
+            "additionalProperties": False,
+        },
     }
 
 
-def _schema(shape: Any, level: int) -> Json:
-    if level > _LEVELS_DESCRIBED or getattr(shape, "is_document_type", False):
+def _schema(shape: Any, depth: int) -> Json:
+    """Describe one of botocore's shapes. The operation's own arguments are at depth 1."""
+    if depth > _MAX_DEPTH or getattr(shape, "is_document_type", False):
         return {}
     schema: Json = {"type": _TYPES[shape.type_name]} if shape.type_name in _TYPES else {}
-    if level == 1 and shape.documentation:
-        schema["description"] = _text(shape.documentation.partition("</p>")[0])
+    if depth == 1 and shape.documentation:
+        schema["description"] = _plain_text(shape.documentation.partition("</p>")[0])
     if shape.type_name == "list":
-        schema["items"] = _schema(shape.member, level + 1)
+        schema["items"] = _schema(shape.member, depth + 1)
     elif shape.type_name == "map":
-        schema.update(properties={}, additionalProperties=_schema(shape.value, level + 1))
+        schema.update(properties={}, additionalProperties=_schema(shape.value, depth + 1))
     elif shape.type_name == "structure":
         members = shape.members
-        schema["properties"] = {name: _schema(each, level + 1) for name, each in members.items()}
-        if required := [
+        schema["properties"] = {name: _schema(each, depth + 1) for name, each in members.items()}
+        # botocore fills in an idempotency token.
+        required = [
             name
             for name in shape.required_members
             if not members[name].metadata.get("idempotencyToken")
-        ]:
+        ]
+        if required:
             schema["required"] = required
     return schema
 
 
-def _text(markup: str) -> str:
+def _plain_text(markup: str) -> str:
+    """Return the text of botocore's HTML documentation, cut to a length that suits a list."""
     paragraphs = (re.sub(r"<[^>]*>", "", part) for part in markup.split("</p>"))
     text = "\n\n".join(" ".join(html.unescape(p).split()) for p in paragraphs if p.strip())
-    if len(text) <= _LONGEST_DESCRIPTION:
+    if len(text) <= _MAX_DESCRIPTION_LENGTH:
         return text
-    return text[:_LONGEST_DESCRIPTION].rpartition(" ")[0] + " ..."
+    return text[:_MAX_DESCRIPTION_LENGTH].rpartition(" ")[0] + " ..."

@@ -1,4 +1,4 @@
-"""Makes tools of code that has never heard of MCP."""
+"""`Server.expose`: makes tools of a module's functions or an object's methods, as they are."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mcpgreen.errors import ConfigError
+from mcpgreen.expose import boto
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.schema.callables import innermost, signature_of
@@ -29,40 +30,50 @@ def expose(
     concurrent: bool,
     options: dict[str, Any],
 ) -> list[str]:
-    """Add a tool for each chosen function of `source`, and return the tools' names."""
+    """Add a tool for each chosen function of `source`, and return the tools' names.
+
+    The arguments are those of `Server.expose`. `options` go to every tool.
+    """
     if inspect.isclass(source):
         raise TypeError(f"Expose an instance of {source.__name__}, not the class.")
     if _is_from(source, "click", "Command"):
         raise TypeError("That is a click command. Expose the functions that it calls.")
     label = getattr(source, "__name__", type(source).__name__)
+    is_boto = _is_from(source, "botocore", "BaseClient")
     tools = []
     # Checked here, since a fault in them is no reason to skip a function and go on.
-    if access := Access.of(options.get("scopes"), options.get("allow")):
+    access = Access.of(options.get("scopes"), options.get("allow"))
+    if access:
         options = {**options, "scopes": access.scopes}
-    wanted = _candidates(source, label) if names is None else as_list(names)
-    for name in _without(wanted, exclude, prefix, source):
+    wanted = _public_functions(source, label) if names is None else as_list(names)
+    for name in _without_excluded(wanted, exclude, prefix, source):
         try:
-            function = _function(source, name)
-            known = _known_options(source, name)
-            tools.append(Tool(function, name=prefix + name, **{**known, **options}))
+            function = _servable_function(source, name)
+            defaults = boto.options_for(source, name) if is_boto else {}
+            tools.append(Tool(function, name=prefix + name, **{**defaults, **options}))
         except (TypeError, ValueError) as error:
             if names is not None:
                 raise type(error)(f"Cannot expose {label}.{name}: {error}") from None
             report(f"Skipped {label}.{name}: {error}")
     for tool in tools:
-        tool.takes_turns, tool.runs_to_its_end = not concurrent, not tool.interrupt
+        tool.takes_turns = not concurrent
+        tool.runs_to_its_end = not tool.interrupt
         catalog.add(tool)
         if _is_from(tool.fn, "celery", "Task"):
             report(
                 f"{tool.name} is a Celery task. It will run in this server, not on a worker. "
                 "--celery sends it to one."
             )
-        if hidden := tool.signature.unreachable:
-            report(f"{tool.name} keeps its default for {', '.join(hidden)}: JSON has no such type.")
+        hidden = ", ".join(tool.signature.unreachable)
+        if hidden:
+            report(f"{tool.name} keeps its default for {hidden}: JSON has no such type.")
     return [tool.name for tool in tools]
 
 
-def _without(names: list[str], exclude: Iterable[str], prefix: str, source: Any) -> list[str]:
+def _without_excluded(
+    names: list[str], exclude: Iterable[str], prefix: str, source: Any
+) -> list[str]:
+    """Return the names that no pattern matches. Raises ValueError for one that matches nothing."""
     patterns = Patterns(exclude, "exclude")
     # Excluding a function that would not have been served anyway is no mistake.
     known = {*names, *_functions_of(source)}
@@ -74,14 +85,6 @@ def _without(names: list[str], exclude: Iterable[str], prefix: str, source: Any)
     return [name for name in names if name not in left_out]
 
 
-def _known_options(source: Any, name: str) -> dict[str, Any]:
-    if not _is_from(source, "botocore", "BaseClient"):
-        return {}
-    from mcpgreen.expose.boto import options_for
-
-    return options_for(source, name)
-
-
 def _is_from(value: Any, package: str, class_name: str) -> bool:
     """Whether `value` is an instance of a library's class, or Celery's proxy for one."""
     kind = value.__class__ if type(value).__module__ == "celery.local" else type(value)
@@ -91,7 +94,8 @@ def _is_from(value: Any, package: str, class_name: str) -> bool:
     )
 
 
-def _function(source: Any, name: str) -> Any:
+def _servable_function(source: Any, name: str) -> Any:
+    """Return a member of `source`. Raises TypeError or ValueError to say why it is no tool."""
     if not hasattr(source, name):
         raise ValueError("there is no such name.")
     member = getattr(source, name)
@@ -99,58 +103,54 @@ def _function(source: Any, name: str) -> Any:
         raise TypeError(f"it is a {'class' if inspect.isclass(member) else 'value'}.")
     if _is_from(member, "click", "Command"):
         raise TypeError("it is a click command, which reads a command line.")
-    if getattr(getattr(member, "__code__", None), "co_filename", "") == contextlib.__file__ and (
-        inspect.isgeneratorfunction(innermost(member))
-    ):
+    filename = getattr(getattr(member, "__code__", None), "co_filename", "")
+    if filename == contextlib.__file__ and inspect.isgeneratorfunction(innermost(member)):
         raise TypeError("it is a context manager.")
-    if next(iter(signature_of(member).parameters), None) == "request" and "django" in sys.modules:
+    if list(signature_of(member).parameters)[:1] == ["request"] and "django" in sys.modules:
         raise TypeError("it is a view, which takes a request.")
     return member
 
 
-def _candidates(source: Any, label: str) -> list[str]:
+def _public_functions(source: Any, label: str) -> list[str]:
+    """Name an object's public methods, a module's `__all__`, or else the functions it defines."""
     if not inspect.ismodule(source):
         return [name for name in _functions_of(source) if not name.startswith("_")]
     if hasattr(source, "__all__"):
         return list(source.__all__)
-    defined, own, imported = _defined_in(source), [], []
+    bindings = _bindings_in(source)
+    # By the name of each public function, the module that defines it.
+    modules = {}
     for name, member in vars(source).items():
-        if name.startswith("_") or not (_is_function(member) or defined.get(name) == "def"):
+        has_def = isinstance(bindings.get(name), ast.FunctionDef)
+        if name.startswith("_") or not (has_def or _is_function(member)):
             continue
-        is_ours = (
-            defined.get(name) == "def"
-            or (name in defined and isinstance(member, functools.partial))
-            or getattr(innermost(member), "__module__", None) == source.__name__
-        )
-        if is_ours:
-            own.append(name)
+        if has_def or (name in bindings and isinstance(member, functools.partial)):
+            modules[name] = source.__name__
         else:
-            imported.append(name)
+            modules[name] = str(getattr(innermost(member), "__module__", ""))
+    own = [name for name in modules if modules[name] == source.__name__]
     if not own:
         # A package that defines nothing offers what it gathers from its own modules.
-        homes = {
-            name: getattr(innermost(vars(source)[name]), "__module__", "") for name in imported
-        }
-        own = [name for name in imported if str(homes[name]).startswith(f"{source.__name__}.")]
-        imported = [name for name in imported if name not in own]
-    if imported:
-        report(f"Skipped what {label} imports but does not define: {', '.join(imported)}.")
+        own = [name for name in modules if modules[name].startswith(f"{source.__name__}.")]
+    skipped = ", ".join(name for name in modules if name not in own)
+    if skipped:
+        report(f"Skipped what {label} imports but does not define: {skipped}.")
     return own
 
 
-def _defined_in(module: Any) -> dict[str, str]:
-    """Say how the source binds each name. A decorator can hide where a function came from."""
+def _bindings_in(module: Any) -> dict[str, ast.stmt]:
+    """Return each name's last `def` or assignment. A decorator can hide a function's module."""
     try:
         body = ast.parse(inspect.getsource(module)).body
     except (OSError, TypeError, SyntaxError):
         return {}
-    bound = {}
+    bindings: dict[str, ast.stmt] = {}
     for statement in body:
         if isinstance(statement, ast.FunctionDef):
-            bound[statement.name] = "def"
+            bindings[statement.name] = statement
         elif isinstance(statement, ast.Assign):
-            bound.update({t.id: "=" for t in statement.targets if isinstance(t, ast.Name)})
-    return bound
+            bindings.update({t.id: statement for t in statement.targets if isinstance(t, ast.Name)})
+    return bindings
 
 
 def _functions_of(source: Any) -> list[str]:
