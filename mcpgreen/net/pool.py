@@ -95,10 +95,9 @@ class Transfer:
         """Record the socket that is about to be used, or None as it goes back to the pool."""
         with self._lock:
             self._socket = connected
-        if connected is not None:
-            self.has_connected = True
-            if self.is_cut:
-                self.interrupt()
+        self.has_connected = self.has_connected or connected is not None
+        if self.is_cut:
+            self.interrupt()
 
 
 _current_transfer: ContextVar[Transfer] = ContextVar("mcpgreen.transfer")
@@ -211,9 +210,8 @@ class HttpPool:
         for pool in self._connection_pools():
             pool.close()
 
-    def _connection_pools(self) -> Iterator[urllib3.HTTPConnectionPool]:
-        for manager in list(self._managers.values()):
-            yield from internals.pools_of(manager)
+    def _connection_pools(self) -> list[urllib3.HTTPConnectionPool]:
+        return [pool for each in list(self._managers.values()) for pool in internals.pools_of(each)]
 
     def _send_with_auth(self, transfer: Transfer, request: _Outgoing) -> urllib3.HTTPResponse:
         """Send a request, renewing the token first if it is due, and again if it is refused."""

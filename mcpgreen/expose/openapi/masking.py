@@ -10,15 +10,16 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+# The start and the end of a secret in a text.
 Span = tuple[int, int]
 
 MASK = "***"
 # A shorter value is no secret, and masking every "1" or "true" would ruin the data.
-_SHORTEST_SECRET = 6
+_MIN_SECRET_LENGTH = 6
 # As in a URL, in the query of a URL, in JSON text, in a string of JSON text.
-_MOST_LAYERS = 4
+_MAX_ESCAPE_LAYERS = 4
 # Any other header may hold a credential, whatever it is called.
-_HARMLESS_HEADER = re.compile(
+_PUBLIC_HEADER = re.compile(
     r"host|origin|referer|from|user-agent|accept(-.*)?|content-.*|cache-control|pragma|prefer"
     r"|connection|range|x-requested-with|(x-)?forwarded(-.*)?|x-real-ip"
     r"|(.*-)?(version|language|locale|time-?zone|currency)"
@@ -31,26 +32,29 @@ _ESCAPE = re.compile(
 )
 
 
-class Secrets:
-    """The values of some headers, and the tokens and passwords inside them."""
+class SecretMasker:
+    """Masks the values of some headers, and the tokens and passwords inside them.
+
+    It is false if the headers hold no secret.
+    """
 
     def __init__(self, headers: Iterable[tuple[str, str]]) -> None:
-        pieces: set[str] = set()
+        secrets: set[str] = set()
         for name, value in headers:
-            if not _HARMLESS_HEADER.fullmatch(name.lower().replace("_", "-")):
-                pieces.update(_pieces_of(value))
+            if not _PUBLIC_HEADER.fullmatch(name.lower().replace("_", "-")):
+                secrets.update(_secrets_in(value))
         # A secret that looks escaped itself is unescaped along with the text around it.
-        pieces |= {_unescaped(piece) for piece in pieces}
-        pieces |= {piece.replace(" ", "+") for piece in pieces}
-        self._pieces = {piece for piece in pieces if len(piece) >= _SHORTEST_SECRET}
-        self._shortest = min(map(len, self._pieces), default=0)
+        secrets |= {_unescaped(secret) for secret in secrets}
+        secrets |= {secret.replace(" ", "+") for secret in secrets}
+        self._secrets = {secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH}
+        self._shortest = min(map(len, self._secrets), default=0)
 
     def __bool__(self) -> bool:
-        return bool(self._pieces)
+        return bool(self._secrets)
 
     def mask(self, value: Any) -> Any:
         """Return text or JSON data with no secret in any key or value."""
-        if not self._pieces:
+        if not self._secrets:
             return value
         if isinstance(value, str):
             return self._mask_text(value, keep_length=False)
@@ -58,22 +62,23 @@ class Secrets:
             return [self.mask(item) for item in value]
         if isinstance(value, dict):
             return self._mask_object(value)
-        return MASK if type(value) is int and str(value) in self._pieces else value
+        return MASK if type(value) is int and str(value) in self._secrets else value
 
     def mask_file(self, data: bytes) -> bytes:
         """Return a file with no secret in it. Its length stays, as its format may count bytes."""
-        if not self._pieces:
+        if not self._secrets:
             return data
         text = self._mask_text(data.decode("latin-1"), keep_length=True)
         # UTF-16, in either byte order. The longest go first, since one may be a part of another.
-        for piece in sorted(self._pieces, key=len, reverse=True):
-            text = text.replace("\0".join(piece), "\0".join("*" * len(piece)))
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace("\0".join(secret), "\0".join("*" * len(secret)))
         return text.encode("latin-1")
 
     def _mask_object(self, members: dict[str, Any]) -> dict[str, Any]:
         masked: dict[str, Any] = {}
         for key, item in members.items():
             name = self._mask_text(key, keep_length=False)
+            # Two keys must not become one.
             if name != key and (name in masked or name in members):
                 name = f"{name} ({len(masked) + 1})"
             masked[name] = self.mask(item)
@@ -82,8 +87,9 @@ class Secrets:
     def _mask_text(self, text: str, keep_length: bool) -> str:
         if len(text) < self._shortest:
             return text
+        # The text up to `done` is in `parts`. Secrets may overlap.
         parts, done = [], 0
-        for start, end in sorted(self._spans(text, _MOST_LAYERS)):
+        for start, end in sorted(self._spans(text, _MAX_ESCAPE_LAYERS)):
             if end <= done:
                 continue
             parts.append(text[done:start])
@@ -97,11 +103,11 @@ class Secrets:
     def _spans(self, text: str, layers: int) -> list[Span]:
         """Return where the secrets are, under up to `layers` of escaping."""
         spans = []
-        for piece in self._pieces:
-            start = text.find(piece)
+        for secret in self._secrets:
+            start = text.find(secret)
             while start >= 0:
-                spans.append((start, start + len(piece)))
-                start = text.find(piece, start + len(piece))
+                spans.append((start, start + len(secret)))
+                start = text.find(secret, start + len(secret))
         if layers and _ESCAPE.search(text):
             inner = self._spans(_unescaped(text), layers - 1)
             if inner:
@@ -109,7 +115,7 @@ class Secrets:
         return spans
 
 
-def _pieces_of(value: str) -> Iterator[str]:
+def _secrets_in(value: str) -> Iterator[str]:
     """Give a value, and what is secret in `Bearer abc`, `Basic YTpi`, `id:abc` or `a=b; c=d`."""
     yield value
     scheme, _, token = value.partition(" ")

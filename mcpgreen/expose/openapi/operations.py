@@ -1,23 +1,23 @@
-"""Finds a document's operations, and reads each into one form for both major versions."""
+"""Reads an operation's parameters and body into one form, for both Swagger 2 and OpenAPI 3."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from mcpgreen.expose.openapi.document import Document, Unusable, items_at
-from mcpgreen.expose.openapi.schemas import Converter
+from mcpgreen.expose.openapi.document import Unusable, items_at
+from mcpgreen.expose.openapi.routes import VARIABLE, ApiRoute
+from mcpgreen.expose.openapi.schemas import SchemaConverter
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 
-METHODS = ("get", "post", "put", "patch", "delete")
-# In an operation that a generator could not describe, the reason.
+# In an operation that a generator could not describe, this key holds the reason.
 SKIP = "x-mcpgreen-skip"
-VARIABLE = re.compile(r"\{([^{}/]+)\}")
-MULTIPART, URLENCODED = "multipart/form-data", "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
+URLENCODED = "application/x-www-form-urlencoded"
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # These say who is asking, where the request goes or how it is framed, so they are no arguments.
 _RESERVED_HEADERS = re.compile(
@@ -26,29 +26,31 @@ _RESERVED_HEADERS = re.compile(
     r"|x-(forwarded-.*|real-ip|(http-)?method(-override)?|original-ur[il]|rewrite-url|script-name)"
 )
 _SEPARATORS = {"ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
-_MOST_DESCRIBED = 4000
-# The `_awkwardness` of a media type that is neither JSON nor a form.
-_OTHER_MEDIA = 4
+_MAX_DESCRIPTION_LENGTH = 4000
 
 
-class Parameter(NamedTuple):
-    """`place` is path, query, header or cookie. An exploded list repeats its name."""
+class Parameter:
+    """A parameter's object, `raw`, and how a value for it is written.
 
-    name: str
-    place: str
-    raw: Json
-    style: str
-    explode: bool
+    `location` is "path", "query", "header" or "cookie".
+    """
 
-    @property
-    def required(self) -> bool:
-        """Whether it must be given."""
-        return self.place == "path" or self.raw.get("required") is True
-
-    @property
-    def separator(self) -> str:
-        """What stands between the items of a list that is not exploded."""
-        return _SEPARATORS.get(self.style, ",")
+    def __init__(self, name: str, location: str, raw: Json) -> None:
+        self.name = name
+        self.location = location
+        self.raw = raw
+        self.required = location == "path" or raw.get("required") is True
+        if "schema" in raw or "content" in raw:
+            self.style = "json" if "content" in raw else str(raw.get("style") or "")
+            is_form = self.style == "form" or (not self.style and location in ("query", "cookie"))
+            # Whether a list repeats the name for each item.
+            self.explode = bool(raw.get("explode", is_form))
+        else:
+            # Swagger 2.
+            self.style = str(raw.get("collectionFormat") or "csv")
+            self.explode = self.style == "multi"
+        # What stands between the items of a list that is not exploded.
+        self.separator = _SEPARATORS.get(self.style, ",")
 
     @property
     def schema(self) -> Any:
@@ -59,202 +61,182 @@ class Parameter(NamedTuple):
 
 
 class Body(NamedTuple):
-    """What a request may carry."""
+    """What an operation's request may carry."""
 
     media_type: str
     schema: Any
     required: bool
-    # Whether it may also be sent as MULTIPART, which is the only way to send a file.
+    # Whether it may also be sent as MULTIPART, which is the only way to send a file in a field.
     takes_files: bool
     # The fields of a form whose lists are written as `name[0]`.
     indexed: Collection[str]
 
+    @property
+    def is_form(self) -> bool:
+        """Whether it is sent as the fields of a form."""
+        return self.media_type in (MULTIPART, URLENCODED)
+
+    @property
+    def is_structured(self) -> bool:
+        """Whether it is a form or JSON, as against a file's bytes or plain text."""
+        return self.is_form or _is_json(self.media_type)
+
 
 class Operation:
-    """One method on one path. Making it raises Unusable if it cannot be called."""
+    """One method on one path, as a tool's arguments. Raises Unusable if it cannot be called.
 
-    def __init__(
-        self, document: Document, path: str, method: str, item: Json, fixed: Collection[str]
-    ) -> None:
-        """`item` is the path's object, and `fixed` names the headers that the operator sets."""
-        self.document, self.method = document, method.upper()
-        self.raw = raw = document.use(item[method])
-        if SKIP in raw:
-            raise Unusable(str(raw[SKIP]))
-        # Some write a query or a fragment in the path, to tell operations apart.
-        self.path, _, query = path.partition("#")[0].partition("?")
-        pairs = [pair.partition("=") for pair in query.split("&") if pair]
-        self.fixed_query = {pair[0]: "".join(pair) for pair in pairs if "{" not in "".join(pair)}
-        if not self.path.startswith("/") or {".", ".."} & set(self.path.split("/")):
+    `fixed_headers` names those that the operator sets, in lower case and with dashes.
+    """
+
+    def __init__(self, route: ApiRoute, fixed_headers: Collection[str]) -> None:
+        self.route = route
+        self.method = route.method.upper()
+        self._raw = self.route.document.resolve(route.item[route.method])
+        if SKIP in self._raw:
+            raise Unusable(str(self._raw[SKIP]))
+        if not route.path.startswith("/") or {".", ".."} & set(route.path.split("/")):
             raise Unusable("its path must start with / and stay below it")
-        self.tags = tags_of(raw)
-        listed = map(document.use, [*items_at(item, "parameters"), *items_at(raw, "parameters")])
-        declared = {(str(each.get("name")), str(each.get("in"))): each for each in listed}
-        self.body = self._body(declared)
-        self._variables = dict.fromkeys(VARIABLE.findall(self.path))
-        for name in self._variables:
-            declared.setdefault((name, "path"), {"schema": {"type": "string"}})
-        for name, _, value in pairs:
-            if variable := VARIABLE.fullmatch(value):
-                declared.setdefault((name, "query"), declared.get((variable[1], "path"), {}))
-        # By the name of the argument.
+        # The `name=value` pairs of a query that is written in the path, by name.
+        self.fixed_query = {
+            pair.partition("=")[0]: pair for pair in route.query_pairs if "{" not in pair
+        }
+        self._variables = dict.fromkeys(VARIABLE.findall(route.path))
+        declared = self._declared_parameters()
+        self.body = self._read_body(declared)
+
+        # The arguments that are not parameters.
+        self.other_arguments = ("body", "_select") if self.body else ("_select",)
+        # By the name of the argument. In a clash, the one in the path keeps its own name.
         self.parameters: dict[str, Parameter] = {}
-        for (name, place), each in sorted(declared.items(), key=lambda pair: pair[0][1] != "path"):
-            if self._is_an_argument(name, place, fixed):
-                is_taken = name in self.parameters or name == "_select"
-                is_taken = is_taken or (name == "body" and self.body is not None)
-                key = f"{name}_{place}" if is_taken else name
-                self.parameters[key] = _parameter(name, place, each)
+        for parameter in sorted(declared, key=lambda each: each.location != "path"):
+            if self._is_an_argument(parameter, fixed_headers):
+                key = parameter.name
+                if key in self.parameters or key in self.other_arguments:
+                    key = f"{key}_{parameter.location}"
+                self.parameters[key] = parameter
+        # The arguments that must be given.
+        self.required = [key for key, parameter in self.parameters.items() if parameter.required]
+        if self.body and self.body.required:
+            self.required.append("body")
 
     @property
     def description(self) -> str:
         """Its method and path, and then its own words."""
-        parts = [str(self.raw.get(key) or "").strip() for key in ("summary", "description")]
-        heading = f"{self.method} {self.path}" + " (deprecated)" * bool(self.raw.get("deprecated"))
+        parts = [str(self._raw.get(key) or "").strip() for key in ("summary", "description")]
         words = "\n\n".join(dict.fromkeys(filter(None, parts)))
-        return f"{heading}\n{words:.{_MOST_DESCRIBED}}".strip()
+        mark = " (deprecated)" if self._raw.get("deprecated") else ""
+        return f"{self.method} {self.route.path}{mark}\n{words:.{_MAX_DESCRIPTION_LENGTH}}".strip()
 
     @cached_property
-    def required(self) -> list[str]:
-        """The arguments that must be given."""
-        names = [key for key, parameter in self.parameters.items() if parameter.required]
-        return names + ["body"] * (self.body is not None and self.body.required)
-
-    @cached_property
-    def names_in_use(self) -> Counter[str]:
+    def name_counts(self) -> Counter[str]:
         """How many of its parameters, and of the pairs written in its path, have each name."""
         return Counter([*(each.name for each in self.parameters.values()), *self.fixed_query])
 
     @cached_property
     def takes_a_token(self) -> bool:
         """Whether it says that it can be called with an Authorization header."""
-        root = self.document.root
+        root = self.route.document.root
         schemes = object_at(object_at(root, "components"), "securitySchemes")
-        ways = items_at(self.raw if "security" in self.raw else root, "security")
+        ways = items_at(self._raw if "security" in self._raw else root, "security")
         used = [object_at(schemes, name) for way in ways if isinstance(way, dict) for name in way]
         return any(scheme.get("in") != "cookie" for scheme in used)
 
     @cached_property
     def input_schema(self) -> Json:
         """The JSON Schema of its arguments."""
-        properties, body = {}, self.body
-        converter = Converter(self.document)
+        converter = SchemaConverter(self.route.document)
+        properties = {}
         for key, parameter in self.parameters.items():
             properties[key] = converter.convert(parameter.schema)
-            if described := parameter.raw.get("description"):
-                properties[key] = {**properties[key], "description": str(described).strip()}
-        if body is not None:
-            has_files = body.takes_files or not (is_json(body.media_type) or is_form(body))
-            properties["body"] = converter.convert(body.schema, has_files)
+            if parameter.raw.get("description"):
+                description = str(parameter.raw["description"]).strip()
+                properties[key] = {**properties[key], "description": description}
+        if self.body:
+            has_files = self.body.takes_files or not self.body.is_structured
+            properties["body"] = converter.convert(self.body.schema, has_files)
         properties["_select"] = {
             "type": "array",
             "items": {"type": "string"},
             "description": 'The fields of the result to keep, such as ["id", "owner.name"].',
         }
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
-        return {**schema, "required": [*self.required]} if self.required else schema
+        return {**schema, "required": list(self.required)} if self.required else schema
 
-    def _is_an_argument(self, name: str, place: str, fixed: Collection[str]) -> bool:
-        if place == "header":
-            usual = name.lower().replace("_", "-")
-            is_ours = usual in fixed or _RESERVED_HEADERS.fullmatch(usual)
-            return bool(HEADER_NAME.fullmatch(name)) and not is_ours
-        if place == "cookie":
-            return "cookie" not in fixed and bool(HEADER_NAME.fullmatch(name))
-        if place == "query":
+    def _declared_parameters(self) -> list[Parameter]:
+        """Return the path's parameters and the operation's, with any that only the path shows."""
+        nodes = [*items_at(self.route.item, "parameters"), *items_at(self._raw, "parameters")]
+        # By name and location, so that the operation's replaces the path's.
+        declared = {
+            (str(raw.get("name")), str(raw.get("in"))): raw
+            for raw in map(self.route.document.resolve, nodes)
+        }
+        for name in self._variables:
+            declared.setdefault((name, "path"), {"schema": {"type": "string"}})
+        for pair in self.route.query_pairs:
+            name, _, value = pair.partition("=")
+            if VARIABLE.fullmatch(value):
+                declared.setdefault((name, "query"), declared.get((value[1:-1], "path"), {}))
+        return [Parameter(name, location, raw) for (name, location), raw in declared.items()]
+
+    def _is_an_argument(self, parameter: Parameter, fixed_headers: Collection[str]) -> bool:
+        name = parameter.name
+        if parameter.location == "header":
+            normalized = name.lower().replace("_", "-")
+            is_reserved = normalized in fixed_headers or _RESERVED_HEADERS.fullmatch(normalized)
+            return bool(HEADER_NAME.fullmatch(name)) and not is_reserved
+        if parameter.location == "cookie":
+            return "cookie" not in fixed_headers and bool(HEADER_NAME.fullmatch(name))
+        if parameter.location == "query":
             return name not in self.fixed_query
-        return place == "path" and name in self._variables
+        return parameter.location == "path" and name in self._variables
 
-    def _body(self, declared: dict[tuple[str, str], Json]) -> Body | None:
-        consumes = items_at(self.raw, "consumes") or items_at(self.document.root, "consumes")
-        self.document.count_use(consumes)
-        fields = {name: each for (name, place), each in declared.items() if place == "formData"}
-        whole = next((each for (_, place), each in declared.items() if place == "body"), None)
-        if self.raw.get("requestBody"):
-            whole = self.document.use(self.raw["requestBody"])
-            content = object_at(whole, "content") or {"application/json": {}}
-        elif whole is not None:
-            content = dict.fromkeys(map(str, consumes or ["application/json"]), whole)
-        elif fields:
-            has_file = any(each.get("type") == "file" for each in fields.values())
-            is_multipart = has_file or (MULTIPART in consumes and URLENCODED not in consumes)
-            whole = {"required": any(each.get("required") for each in fields.values())}
-            content = {
-                MULTIPART if is_multipart else URLENCODED: {"schema": {"properties": fields}}
-            }
-        else:
+    def _read_body(self, declared: list[Parameter]) -> Body | None:
+        """Read `requestBody`, or the parameters that Swagger 2 has in its place."""
+        consumes = items_at(self._raw, "consumes") or items_at(self.route.document.root, "consumes")
+        self.route.document.count_use(consumes)
+        bodies = [each.raw for each in declared if each.location == "body"]
+        fields = {each.name: each.raw for each in declared if each.location == "formData"}
+        if self._raw.get("requestBody"):
+            raw = self.route.document.resolve(self._raw["requestBody"])
+            content = object_at(raw, "content") or {"application/json": {}}
+            return _choose_body(content, raw.get("required") is True)
+        if bodies:
+            content = dict.fromkeys(map(str, consumes or ["application/json"]), bodies[0])
+            return _choose_body(content, bodies[0].get("required") is True)
+        if not fields:
             return None
-        best = min(content, key=_awkwardness)
-        schema, kind = object_at(content, best).get("schema"), best.partition(";")[0].strip()
-        if "*" in kind:
-            kind = (
-                "application/json"
-                if _awkwardness(best) < _OTHER_MEDIA
-                else "application/octet-stream"
-            )
-        if not (kind.isascii() and kind.isprintable()):
-            raise Unusable("its media type has a character that a header cannot carry")
-        takes_files = any(each.startswith(MULTIPART) for each in content)
-        styles = object_at(object_at(content, best), "encoding")
-        indexed = {name for name in styles if object_at(styles, name).get("style") == "deepObject"}
-        return Body(kind, schema, whole.get("required") is True, takes_files, indexed)
+        has_file = any(each.get("type") == "file" for each in fields.values())
+        is_multipart = has_file or (MULTIPART in consumes and URLENCODED not in consumes)
+        required = any(each.get("required") for each in fields.values())
+        media_type = MULTIPART if is_multipart else URLENCODED
+        return Body(media_type, {"properties": fields}, required, is_multipart, indexed=())
 
 
-def is_json(media_type: str) -> bool:
-    """Whether a media type is JSON, of any kind."""
-    return media_type.endswith(("/json", "+json"))
+def _choose_body(content: Json, required: bool) -> Body:
+    """Take the media type of `content` that is easiest for a model to write."""
+    best = max(content, key=_preference)
+    media_type = best.partition(";")[0].strip()
+    if "*" in media_type:
+        media_type = "application/json" if any(_preference(best)) else "application/octet-stream"
+    if not (media_type.isascii() and media_type.isprintable()):
+        raise Unusable("its media type has a character that a header cannot carry")
+    media = object_at(content, best)
+    takes_files = any(each.startswith(MULTIPART) for each in content)
+    styles = object_at(media, "encoding")
+    indexed = {name for name in styles if object_at(styles, name).get("style") == "deepObject"}
+    return Body(media_type, media.get("schema"), required, takes_files, indexed)
 
 
-def is_form(body: Body) -> bool:
-    """Whether a body is sent as the fields of a form."""
-    return body.media_type in (MULTIPART, URLENCODED)
-
-
-def _awkwardness(media_type: str) -> int:
-    """Rank a media type by how hard it is for a model to write. Plain JSON is 0."""
-    kind = media_type.partition(";")[0].strip()
-    order = [kind == "application/json", is_json(kind) or kind == "*/*", kind == URLENCODED]
-    return [*order, kind == MULTIPART, True].index(True)
-
-
-def _parameter(name: str, place: str, raw: Json) -> Parameter:
-    if "schema" not in raw and "content" not in raw:
-        style = str(raw.get("collectionFormat") or "csv")
-        return Parameter(name, place, raw, style, style == "multi")
-    style = "json" if "content" in raw else str(raw.get("style") or "")
-    is_form_style = style == "form" or (not style and place in ("query", "cookie"))
-    return Parameter(name, place, raw, style, bool(raw.get("explode", is_form_style)))
-
-
-def path_items(document: Document) -> Iterator[tuple[str, Json | Unusable]]:
-    """Give each path with its object, or with the reason why that cannot be read."""
-    for path, item in object_at(document.root, "paths").items():
-        if not path.startswith("x-") and item:
-            try:
-                yield path, document.use(item)
-            except Unusable as reason:
-                yield path, reason
-
-
-def tags_of(operation: Json) -> list[str]:
-    """Return the tags in an operation's object."""
-    return [str(tag) for tag in items_at(operation, "tags")]
-
-
-def name_for(item: Json, path: str, method: str) -> str:
-    """Name a tool by its operationId, or else by its method and path."""
-    given = re.sub(
-        r"[^\w.-]+", "_", str(object_at(item, method).get("operationId") or ""), flags=re.A
+def _preference(content_type: str) -> tuple[bool, ...]:
+    """Return a sort key that is greatest for plain JSON, then other JSON, and then forms."""
+    media_type = content_type.partition(";")[0].strip()
+    return (
+        media_type == "application/json",
+        _is_json(media_type) or media_type == "*/*",
+        media_type == URLENCODED,
+        media_type == MULTIPART,
     )
-    made = re.sub(r"[^A-Za-z0-9]+", "_", f"{method}_{path}").strip("_")
-    return (given if given.strip("_") else made)[:120]
 
 
-def distinct_name(stem: str, taken: dict[str, int]) -> str:
-    """Return `stem`, with a number if it is in `taken`, which maps names to their last number."""
-    name = stem
-    while name in taken:
-        taken[stem] += 1
-        name = f"{stem}_{taken[stem]}"
-    taken[name] = 1
-    return name
+def _is_json(media_type: str) -> bool:
+    return media_type.endswith(("/json", "+json"))

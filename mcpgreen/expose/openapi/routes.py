@@ -1,4 +1,8 @@
-"""Chooses the operations to serve, and keeps their arguments from leading to any other."""
+"""Names a document's operations, and applies `--only` and `--except` to them.
+
+What is left out must stay out. So an excluded operation's other versions go with it, and no
+argument may turn the path of an operation that is served into that of another.
+"""
 
 from __future__ import annotations
 
@@ -11,33 +15,31 @@ from fnmatch import fnmatchcase
 from typing import Callable, NamedTuple
 from urllib.parse import unquote
 
-from mcpgreen.expose.openapi.document import Document, Unusable
-from mcpgreen.expose.openapi.operations import (
-    METHODS,
-    VARIABLE,
-    distinct_name,
-    name_for,
-    path_items,
-    tags_of,
-)
+from mcpgreen.expose.openapi.document import Document, Unusable, items_at
 from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.messages import object_at
 from mcpgreen.server.patterns import Patterns
 
-Parts = tuple[str, ...]
+# What stands between the slashes of a path, in lower case.
+Segments = tuple[str, ...]
+# Given a method and a path, it returns the labels of the models that the operation shows.
 ModelsOf = Callable[[str, str], Iterable[str]]
 
+METHODS = ("get", "post", "put", "patch", "delete")
+VARIABLE = re.compile(r"\{([^{}/]+)\}")
 _VERSION = re.compile(r"v\d[\w.-]*|\d+\.\d+|\{[\w-]{0,9}version\}")
 _FORMAT_SUFFIX = re.compile(r"/?(\.?\{_?format\}|\.(json|xml|ya?ml|csv|html))$")
 
 
-class Route(NamedTuple):
+class ApiRoute(NamedTuple):
     """An operation that has been named, and not yet read."""
 
     name: str
     # Its name before a number was added to tell it from another's.
     stem: str
+    # In lower case.
     method: str
-    # As the document writes it, perhaps with a query or a fragment.
+    # As the document writes it, perhaps with a query or a fragment to tell operations apart.
     written_path: str
     base_path: str
     # The path's object.
@@ -58,39 +60,69 @@ class Route(NamedTuple):
         """Its path on the server."""
         return unquote(self.base_path) + self.path
 
+    @property
+    def query_pairs(self) -> list[str]:
+        """Each `name=value` of a query that is written in its path."""
+        query = self.written_path.partition("#")[0].partition("?")[2]
+        return [pair for pair in query.split("&") if pair]
 
-def routes_of(document: Document, base_path: str, taken: dict[str, int]) -> Iterator[Route]:
-    """Name all of a document's operations, so that no flag changes a name."""
-    for path, item in path_items(document):
-        if isinstance(item, Unusable):
-            yield Route(path, path, "", path, base_path, {}, {}, document, str(item))
+    @property
+    def tags(self) -> list[str]:
+        """The operation's tags."""
+        return [str(tag) for tag in items_at(self.raw, "tags")]
+
+
+def routes_of(document: Document, base_path: str, taken: dict[str, int]) -> Iterator[ApiRoute]:
+    """Name all of a document's operations, served or not, so that no flag changes a name."""
+    for path, node in object_at(document.root, "paths").items():
+        if path.startswith("x-") or not node:
             continue
-        for method in filter(item.__contains__, METHODS):
-            stem = name_for(item, path, method)
-            raw: Json = {}
-            # If it cannot be read, that is said when it is chosen.
-            with contextlib.suppress(Unusable):
-                raw = document.use(item[method])
-            name = distinct_name(stem, taken)
-            yield Route(name, stem, method, path, base_path, item, raw, document)
+        try:
+            item = document.resolve(node)
+        except Unusable as reason:
+            yield ApiRoute(path, path, "", path, base_path, {}, {}, document, str(reason))
+            continue
+        for method in METHODS:
+            if method in item:
+                raw: Json = {}
+                # If it cannot be read, that is said when it is chosen.
+                with contextlib.suppress(Unusable):
+                    raw = document.resolve(item[method])
+                stem = _tool_name(object_at(item, method), method, path)
+                name = distinct_name(stem, taken)
+                yield ApiRoute(name, stem, method, path, base_path, item, raw, document)
 
 
-class Choice:
-    """What `only` and `exclude` make of all of an API's routes, served or not.
+def _tool_name(operation: Json, method: str, path: str) -> str:
+    """Name a tool by its operationId, or else by its method and path."""
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "_", str(operation.get("operationId") or ""))
+    if not name.strip("_"):
+        name = re.sub(r"[^A-Za-z0-9]+", "_", f"{method}_{path}").strip("_")
+    return name[:120]
 
-    `models_of(method, path)` gives the labels of the models that a route shows, for `exclude`.
+
+def distinct_name(stem: str, taken: dict[str, int]) -> str:
+    """Return `stem`, with a number if it is in `taken`, which maps names to their last number."""
+    name = stem
+    while name in taken:
+        taken[stem] += 1
+        name = f"{stem}_{taken[stem]}"
+    taken[name] = 1
+    return name
+
+
+class RouteFilter:
+    """Which of an API's routes `only` and `exclude` leave out.
+
+    With `models_of`, `exclude` also matches a route by the models that it shows.
     """
 
     def __init__(
-        self,
-        routes: list[Route],
-        only: Patterns,
-        exclude: Patterns,
-        models_of: ModelsOf | None,
+        self, routes: list[ApiRoute], only: Patterns, exclude: Patterns, models_of: ModelsOf | None
     ) -> None:
         unwanted, excluded = set(), set()
         for route in routes if only or exclude else ():
-            names = [route.name, route.path, route.full_path, *tags_of(route.raw)]
+            names = [route.name, route.path, route.full_path, *route.tags]
             if only and not only.matches(*names):
                 unwanted.add(route.name)
             if exclude and models_of is not None and not route.problem:
@@ -100,36 +132,37 @@ class Choice:
         # By the name of a route that no pattern left out, the excluded one that it would reach.
         self.aliases = _aliases(routes, excluded) if excluded else {}
         self.left_out = unwanted | excluded | self.aliases.keys()
-        # By their length, the paths' parts, each with whether an operation on it is left out.
-        self._paths: dict[int, dict[Parts, bool]] = defaultdict(dict)
+        # By their number of segments, all paths, each with whether an operation on it is left out.
+        self._paths: dict[int, dict[Segments, bool]] = defaultdict(dict)
         for route in routes:
-            parts = _parts(route.full_path)
-            known = self._paths[len(parts)]
-            known[parts] = route.name in self.left_out or known.get(parts, False)
+            segments = _segments(route.full_path)
+            paths = self._paths[len(segments)]
+            paths[segments] = route.name in self.left_out or paths.get(segments, False)
 
-    def leads_elsewhere(self, route: Route, sent_path: str) -> bool:
+    def leads_elsewhere(self, route: ApiRoute, sent_path: str) -> bool:
         """Whether arguments have made `/users/{id}` into another path, such as `/users/export`."""
-        own, sent = _parts(route.full_path), _parts(unquote(sent_path))
-        own_text, readings = _fixed_text(own), list(map(_readings, sent))
-        for other, is_left_out in self._paths[len(own)].items():
+        own_lengths = _fixed_lengths(_segments(route.full_path))
+        sent = _segments(unquote(sent_path))
+        exact = [{segment} for segment in sent]
+        loose = [_readings(segment) for segment in sent]
+        for other, is_left_out in self._paths[len(own_lengths)].items():
             if is_left_out:
-                # Which route wins is the application's affair, so any that might is refused.
-                fits = all(map(_any_fits, readings, other))
-                if fits and any(a > b for a, b in zip(_fixed_text(other), own_text)):
+                # The application decides which route wins, so any that might is refused.
+                fits = all(map(_fits, loose, other))
+                if fits and any(a > b for a, b in zip(_fixed_lengths(other), own_lengths)):
                     return True
-            elif all(map(_fits, sent, other)) and _fixed_text(other) > own_text:
+            elif all(map(_fits, exact, other)) and _fixed_lengths(other) > own_lengths:
                 return True
         return False
 
 
-def _aliases(routes: list[Route], excluded: set[str]) -> dict[str, Route]:
+def _aliases(routes: list[ApiRoute], excluded: set[str]) -> dict[str, ApiRoute]:
     """Find the routes that are an excluded one again: in another version, or with a suffix."""
-    versions: dict[tuple[Document, str], list[Route]] = defaultdict(list)
+    versions: dict[tuple[Document, str], list[ApiRoute]] = defaultdict(list)
     for route in routes:
-        version, _ = _split_version(route.full_path)
-        versions[route.document, version].append(route)
-    by_shape: dict[tuple[str, ...], Route] = {}
-    by_stem: dict[tuple[str, str], Route] = {}
+        versions[route.document, _split_version(route.full_path)[0]].append(route)
+    by_shape: dict[tuple[str, ...], ApiRoute] = {}
+    by_stem: dict[tuple[str, str], ApiRoute] = {}
     for members in versions.values():
         left_out = [route for route in members if route.name in excluded]
         # To leave out the whole of one version is to choose another.
@@ -140,56 +173,53 @@ def _aliases(routes: list[Route], excluded: set[str]) -> dict[str, Route]:
     aliases = {}
     for route in routes:
         without_suffix = _FORMAT_SUFFIX.sub("", route.full_path.removesuffix("/"))
-        twin = by_shape.get(_shape(route, route.full_path))
-        twin = twin or by_shape.get(_shape(route, without_suffix))
-        namesake = by_stem.get((route.method, route.stem))
-        if namesake is not None and namesake.document is not route.document:
-            twin = twin or namesake
-        if twin is not None and route.name not in excluded:
-            aliases[route.name] = twin
+        original = by_shape.get(_shape(route, route.full_path))
+        original = original or by_shape.get(_shape(route, without_suffix))
+        same_name = by_stem.get((route.method, route.stem))
+        if same_name is not None and same_name.document is not route.document:
+            original = original or same_name
+        if original is not None and route.name not in excluded:
+            aliases[route.name] = original
     return aliases
 
 
-def _shape(route: Route, path: str) -> tuple[str, ...]:
+def _shape(route: ApiRoute, path: str) -> tuple[str, ...]:
     """Return what tells an operation from others, whatever its version and its variables' names."""
-    parts = [VARIABLE.sub("{}", part) for part in _split_version(path)[1]]
-    return (route.method, route.written_path.removeprefix(route.path), *parts)
+    segments = [VARIABLE.sub("{}", segment) for segment in _split_version(path)[1]]
+    return (route.method, route.written_path.removeprefix(route.path), *segments)
 
 
-def _split_version(path: str) -> tuple[str, Parts]:
-    """Return the API's version in a path, or nothing, and the other parts."""
-    parts = _parts(path)
-    for at, part in enumerate(parts[:-1]):
-        if _VERSION.fullmatch(part):
-            return part, parts[:at] + parts[at + 1 :]
-        if "{" in part:
+def _split_version(path: str) -> tuple[str, Segments]:
+    """Return the API's version in a path, or nothing, and the other segments."""
+    segments = _segments(path)
+    for index, segment in enumerate(segments[:-1]):
+        if _VERSION.fullmatch(segment):
+            return segment, segments[:index] + segments[index + 1 :]
+        if "{" in segment:
             # What follows is a version of some record.
             break
-    return "", parts
+    return "", segments
 
 
-def _parts(path: str) -> Parts:
+def _segments(path: str) -> Segments:
     return tuple(path.casefold().strip("/").split("/"))
 
 
-def _readings(part: str) -> set[str]:
-    """Return what routers may take a part of a path for, as `me` for `me.json` or `me;v=1`."""
-    trimmed = unquote(part).casefold().partition(";")[0].strip()
-    return {part, trimmed, trimmed.rpartition(".")[0] or trimmed}
+def _readings(segment: str) -> set[str]:
+    """Return what routers may take a segment for, such as `me` for `me.json` or `me;v=1`."""
+    trimmed = unquote(segment).casefold().partition(";")[0].strip()
+    return {segment, trimmed, trimmed.rpartition(".")[0] or trimmed}
 
 
-def _any_fits(readings: set[str], template: str) -> bool:
-    return any(_fits(reading, template) for reading in readings)
-
-
-def _fits(part: str, template: str) -> bool:
+def _fits(readings: set[str], template: str) -> bool:
+    """Whether any reading of a segment fits a template's segment, such as `{name}.csv`."""
     if "{" not in template:
-        return part == template
+        return template in readings
     # Not a regular expression, which a long argument could keep backtracking for hours.
     pattern = "?*".join(map(glob.escape, VARIABLE.split(template)[::2]))
-    return fnmatchcase(part, pattern)
+    return any(fnmatchcase(reading, pattern) for reading in readings)
 
 
-def _fixed_text(parts: Parts) -> list[int]:
-    """Routers prefer the path whose first part to differ is fixed, or has more fixed text."""
-    return [len(VARIABLE.sub("", part)) for part in parts]
+def _fixed_lengths(segments: Segments) -> list[int]:
+    """Return each segment's length less its variables. Routers prefer the greatest such list."""
+    return [len(VARIABLE.sub("", segment)) for segment in segments]

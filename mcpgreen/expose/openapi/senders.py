@@ -24,7 +24,6 @@ from mcpgreen.server.context import Context
 
 MAX_BODY_BYTES = 16 << 20
 MAY_BE_DONE = "It may have carried out the request, so check before trying again."
-_READ_SIZE = 65_536
 
 
 class Response(NamedTuple):
@@ -152,8 +151,7 @@ def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
             with contextlib.closing(pool), exchange as response:
                 # `whole_body` checks the length and decompresses, as it does for any sender.
                 response.enforce_content_length = False
-                chunks = iter(lambda: response.read(_READ_SIZE, decode_content=False), b"")
-                body = read_body(chunks, limit)
+                body = read_body(response.stream(decode_content=False), limit)
         except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
             cause = root_cause(error)
             # The words of any other error may quote the API, which may repeat a secret.

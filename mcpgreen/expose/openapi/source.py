@@ -1,24 +1,25 @@
-"""The Source whose tools are an API's operations."""
+"""`Api`, the Source whose tools are the operations of an API's documents."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Callable, TypedDict
+from typing import Any, Callable, Protocol, TypedDict
 from urllib.parse import quote, urlsplit
 
 from mcpgreen.errors import INTERNAL_ERROR, ConfigError, RpcError, ToolError
-from mcpgreen.expose.openapi import document as documents
-from mcpgreen.expose.openapi import operations, results, senders
 from mcpgreen.expose.openapi.document import Document, Unusable
-from mcpgreen.expose.openapi.masking import Secrets
-from mcpgreen.expose.openapi.operations import Operation
+from mcpgreen.expose.openapi.loading import MAX_DOCUMENT_BYTES, load_document
+from mcpgreen.expose.openapi.masking import SecretMasker
+from mcpgreen.expose.openapi.operations import HEADER_NAME, SKIP, Operation
 from mcpgreen.expose.openapi.requests import ACCEPT, Request, request_for
-from mcpgreen.expose.openapi.routes import Choice, ModelsOf, Route, routes_of
+from mcpgreen.expose.openapi.results import result_of
+from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFilter, routes_of
 from mcpgreen.expose.openapi.selecting import Selection
+from mcpgreen.expose.openapi.senders import Sender, to_http
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.background import on_a_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
@@ -29,11 +30,11 @@ from mcpgreen.server.auth.principal import authorization_in
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
 from mcpgreen.server.patterns import Patterns
+from mcpgreen.server.settings import Settings
 
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."
 OTHER_PATH = "With these arguments, the path would be another operation's."
-_NOT_GENERATED = "The API is not served: its document could not be generated. See stderr."
 _ANNOTATIONS = {
     "GET": {"readOnlyHint": True, "idempotentHint": True},
     # A POST may do anything, so the specification's cautious default stands.
@@ -42,8 +43,8 @@ _ANNOTATIONS = {
     "PUT": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
     "DELETE": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
 }
-_MOST_SKIPS_REPORTED = 20
-_MOST_GENERATED_AT_START = 2 * SEARCH_ABOVE
+_MAX_SKIPS_REPORTED = 20
+_MAX_GENERATED_AT_START = 2 * SEARCH_ABOVE
 
 
 class ApiOptions(TypedDict, total=False):
@@ -58,15 +59,29 @@ class ApiOptions(TypedDict, total=False):
     thread: bool
 
 
+class _Server(Protocol):
+    """What an Api needs of a Server."""
+
+    settings: Settings
+
+    def add_source(self, source: Source) -> object: ...
+
+
 class Api(Source):
-    """Calls go to `base_url` if there is one, else to `send`, else to the document's server."""
+    """An API's operations. Give it its documents with `read`, `take` or `generate`, then `add_to`.
+
+    Calls go to `base_url` if there is one, else to `send`, else to the server that the document
+    names. The other arguments are those of `Server.expose_openapi`. Raises ConfigError.
+    """
 
     # How many operations there seem to be, for use until the documents have been generated.
     expected_count = 0
+    # Set before the documents are read, it lets `exclude` match an operation by its models.
+    models_of: ModelsOf | None = None
 
     def __init__(
         self,
-        send: senders.Sender | None,
+        send: Sender | None,
         *,
         base_url: str | None = None,
         headers: Mapping[str, str] | None = None,
@@ -76,33 +91,31 @@ class Api(Source):
         timeout: float = 60,
         thread: bool = False,
     ) -> None:
-        self.headers = {name: str(value).strip() for name, value in (headers or {}).items()}
-        for name, value in self.headers.items():
-            if not (
-                operations.HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()
-            ):
+        self._headers = {name: str(value).strip() for name, value in (headers or {}).items()}
+        for name, value in self._headers.items():
+            if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
                 raise ConfigError("A header's name or value has a character that it cannot carry.")
         self.thread = thread
         self.title = ""
         self.may_write = allow_writes
-        # Set before the documents are read, it lets `exclude` match an operation by its models.
-        self.models_of: ModelsOf | None = None
         self.is_in_process = send is not None and not base_url
         # A document that was fetched with the headers may repeat them, as in an example.
-        self.document_secrets = Secrets(())
+        self.document_masker = SecretMasker(())
         self._application = send
         self._base_url = base_url or ""
-        self._methods = operations.METHODS if allow_writes else ("get",)
+        self._methods = METHODS if allow_writes else ("get",)
         self._only = Patterns.of(only, "--only")
         self._exclude = Patterns.of(exclude, "--except")
         self._timeout = timeout
-        self._send = senders.to_http(base_url, timeout) if base_url else send
+        self._send = to_http(base_url, timeout) if base_url else send
         self._mutex = Mutex()
-        self._tools: dict[str, _Tool] | None = None
+        # None until the documents have been read.
+        self._tools: dict[str, _OperationTool] | None = None
         self._has_failed = False
-        self._generating: tuple[int, Outcome[None]] | None = None
+        # By process id, since a forked child has none of its parent's threads.
+        self._generating: dict[int, Outcome[None]] = {}
 
-    def add_to(self, server: Any) -> None:
+    def add_to(self, server: _Server) -> None:
         """Have a Server offer the operations, with a search if they are many."""
         if not server.settings.search_above:
             server.settings = dataclasses.replace(server.settings, search_above=SEARCH_ABOVE)
@@ -110,7 +123,7 @@ class Api(Source):
 
     def read(self, source: Mapping[str, Any] | str | os.PathLike[str]) -> None:
         """Serve a dict, a file, a URL, or a path that the application serves."""
-        self._serve([documents.load(source, self._fetch)])
+        self._serve([load_document(source, self._fetch)])
 
     def take(self, found: list[Any]) -> None:
         """Serve documents that are already parsed."""
@@ -119,7 +132,7 @@ class Api(Source):
     def generate(self, make: Callable[[], list[Any]]) -> Callable[[], Iterator[None]]:
         """Serve what `make` returns, which may take long. Returns the lifespan that starts it."""
         self._make = make
-        if (self._only or self._exclude) and self.expected_count <= _MOST_GENERATED_AT_START:
+        if (self._only or self._exclude) and self.expected_count <= _MAX_GENERATED_AT_START:
             # So that a pattern that matches nothing stops the start.
             self.take(make())
         else:
@@ -134,15 +147,15 @@ class Api(Source):
         return lifespan
 
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
-        return self._ready().values()
+        return self._served_tools().values()
 
     def get(self, kind: str, key: str, ctx: Context) -> Entry | None:
-        return self._ready().get(key)
+        return self._served_tools().get(key)
 
     def count(self, ctx: Context, enough: int) -> int:
         # The guess is rough, so it is trusted only where it is far past what is asked.
         is_many = self.expected_count > 2 * enough and not (self._only or self._exclude)
-        return self.expected_count if is_many and self._tools is None else len(self._ready())
+        return self.expected_count if is_many and self._tools is None else len(self._served_tools())
 
     def at_hand(self, ctx: Context) -> Iterable[Entry]:
         return ()
@@ -150,64 +163,69 @@ class Api(Source):
     def __str__(self) -> str:
         return f"the API {self.title}".strip()
 
-    def call(self, operation: Operation, route: Route, invocation: Invocation) -> Any:
+    def call(self, operation: Operation, invocation: Invocation) -> Any:
         """Make an operation's request, and return its result."""
         selection = Selection(invocation.arguments.get("_select"))
         try:
             request = request_for(operation, invocation.arguments)
         except RecursionError:
             raise ToolError("The arguments are nested too deeply.") from None
-        path = route.base_path + request.path
-        if request.variables and self._choice.leads_elsewhere(route, path):
+        if request.variables and self._filter.leads_elsewhere(operation.route, request.path):
             raise ToolError(OTHER_PATH)
-        request = request._replace(path=path, headers={**request.headers, **self.headers})
+        request = request._replace(headers={**request.headers, **self._headers})
         assert self._send is not None
         response = self._send(request, invocation.context)
         if response.status == 401 and not invocation.context.is_remote:
             report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
         token = authorization_in(invocation.context.call.request.route.caller)
-        secrets = Secrets([*self.headers.items(), ("Authorization", token)])
+        masker = SecretMasker([*self._headers.items(), ("Authorization", token)])
         try:
-            return results.result_of(request, response, invocation.name, selection, secrets)
+            return result_of(request, response, invocation.name, selection, masker)
         except RecursionError:
             raise ToolError(f"The response, a {response.status}, is nested too deeply.") from None
 
     def _fetch(self, where: str) -> bytes | None:
-        parts, tries = urlsplit(where), [self.headers]
+        """Get a document from a URL, or a path of the API. Returns None if `where` is neither.
+
+        Raises OSError.
+        """
+        parts = urlsplit(where)
+        # The headers for each attempt. A 401 or a 403 leads to the next.
+        attempts = [self._headers]
+        send = self._application or self._send
         if "://" in where:
-            send = senders.to_http(where, self._timeout, documents.MAX_BYTES)
+            send = to_http(where, self._timeout, MAX_DOCUMENT_BYTES)
             # The headers are for the API's host only. With no base URL that is not known yet,
             # so they are sent only if the document cannot be had without them.
             if urlsplit(self._base_url)[:2] != parts[:2]:
-                tries = [{}] if self._base_url else [{}, self.headers]
-        elif where.startswith("/") and (own := self._application or self._send) is not None:
-            send = own
-        else:
+                attempts = [{}] if self._base_url else [{}, self._headers]
+        elif send is None or not where.startswith("/"):
             return None
         try:
-            for headers in tries:
-                accepted = {"Accept": ACCEPT, **headers}
-                response = send(Request("GET", parts.path or "/", parts.query, accepted), None)
+            for headers in attempts:
+                request = Request(
+                    "GET", parts.path or "/", parts.query, {"Accept": ACCEPT, **headers}
+                )
+                response = send(request, None)
                 if response.status not in (401, 403):
                     break
             if response.status == 200:
-                self.document_secrets = Secrets(headers.items())
-                return whole_body(200, response.headers, response.body, documents.MAX_BYTES)
+                self.document_masker = SecretMasker(headers.items())
+                return whole_body(200, response.headers, response.body, MAX_DOCUMENT_BYTES)
         except ToolError as error:
             raise OSError(str(error).removesuffix(".")) from None
         raise OSError(f"it is not a file, and asking for it gave the status {response.status}")
 
     def _start_generating(self) -> Outcome[None]:
         with self._mutex:
-            # A forked child has none of its parent's threads.
-            if self._generating is None or self._generating[0] != os.getpid():
-                self._generating = (os.getpid(), on_a_thread(self._generate))
-            return self._generating[1]
+            if os.getpid() not in self._generating:
+                self._generating = {os.getpid(): on_a_thread(self._generate)}
+            return self._generating[os.getpid()]
 
     def _generate(self) -> None:
+        """Make the documents and serve them, on a thread. A failure is reported, not raised."""
         try:
-            if self._tools is None:
-                self.take(self._make())
+            self.take(self._make())
         except Exception as error:
             self._has_failed = True
             self._tools = {}
@@ -217,7 +235,7 @@ class Api(Source):
                 report_exception("Generating the API's document", error, True)
         with contextlib.suppress(RpcError):
             # Stderr hears of a pattern that matches nothing at once, and not at the first call.
-            self._ready()
+            self._served_tools()
         if len(self._tools or ()) < self.expected_count // 2:
             # A list may have been answered on the guess.
             self.changed()
@@ -226,60 +244,72 @@ class Api(Source):
         if self._tools is None:
             wait_safely(self._start_generating().ready)
 
-    def _ready(self) -> dict[str, _Tool]:
+    def _served_tools(self) -> dict[str, _OperationTool]:
+        """Wait for the tools. Raises RpcError if they failed, or a pattern matches nothing."""
         self._wait_for_tools()
         if self._has_failed:
-            raise RpcError(INTERNAL_ERROR, _NOT_GENERATED)
+            raise RpcError(
+                INTERNAL_ERROR,
+                "The API is not served: its document could not be generated. See stderr.",
+            )
         self._only.require_matched()
         self._exclude.require_matched()
         return self._tools or {}
 
-    def _serve(self, found: list[Document]) -> None:
-        routes: list[Route] = []
+    def _serve(self, documents: list[Document]) -> None:
+        """Make the tools, and report the operations that are skipped."""
+        routes: list[ApiRoute] = []
         taken: dict[str, int] = {}
-        for document in found:
+        for document in documents:
             self.title = self.title or document.title
-            routes.extend(routes_of(document, self._base_path_of(document), taken))
-        self._choice = Choice(routes, self._only, self._exclude, self.models_of)
+            routes.extend(routes_of(document, self._locate(document), taken))
+        self._filter = RouteFilter(routes, self._only, self._exclude, self.models_of)
         self._only.check()
         self._exclude.check()
-        tools: dict[str, _Tool] = {}
-        skipped, chosen = [], []
-        fixed = {name.lower().replace("_", "-") for name in self.headers}
-        for route in routes:
-            if route.problem:
-                skipped.append(f"{route.written_path}: {route.problem}")
-            if route.method not in self._methods:
-                continue
-            heading = f"{route.method.upper()} {route.written_path}"
-            if route.name in self._choice.aliases:
-                twin = self._choice.aliases[route.name]
-                skipped.append(f"{heading}: it is another way to {twin.path}, which is left out")
-            elif route.name not in self._choice.left_out:
-                chosen.append(route)
-                try:
-                    tools[route.name] = _Tool(self, route, fixed)
-                except Unusable as reason:
-                    skipped.append(f"{heading}: {reason}")
-        for words in skipped[:_MOST_SKIPS_REPORTED]:
-            report(f"Skipped {words}.")
-        if len(skipped) > _MOST_SKIPS_REPORTED:
-            report(f"Skipped {len(skipped) - _MOST_SKIPS_REPORTED} more operations.")
+        tools, skipped = self._make_tools(routes)
+        for reason in skipped[:_MAX_SKIPS_REPORTED]:
+            report(f"Skipped {reason}.")
+        if len(skipped) > _MAX_SKIPS_REPORTED:
+            report(f"Skipped {len(skipped) - _MAX_SKIPS_REPORTED} more operations.")
         if not tools:
-            self._has_failed = any(operations.SKIP in route.raw for route in chosen)
-            why = "Check --only and --except. Without --allow-writes, only GET is served."
-            report(f"The API has {len(taken)} operations, and none is served. {why * bool(taken)}")
+            self._has_failed = any(SKIP in route.raw and self._is_chosen(route) for route in routes)
+            hint = " Check --only and --except. Without --allow-writes, only GET is served."
+            report(
+                f"The API has {len(taken)} operations, and none is served.{hint if taken else ''}"
+            )
         self.may_write = any(tool.operation.method != "GET" for tool in tools.values())
         self._tools = tools
 
-    def _base_path_of(self, document: Document) -> str:
+    def _is_chosen(self, route: ApiRoute) -> bool:
+        return route.method in self._methods and route.name not in self._filter.left_out
+
+    def _make_tools(self, routes: list[ApiRoute]) -> tuple[dict[str, _OperationTool], list[str]]:
+        """Return the tools by name, and a line for each route that is skipped unasked."""
+        tools, skipped = {}, []
+        fixed_headers = {name.lower().replace("_", "-") for name in self._headers}
+        for route in routes:
+            heading = f"{route.method.upper()} {route.written_path}".lstrip()
+            if route.problem:
+                skipped.append(f"{heading}: {route.problem}")
+            elif self._is_chosen(route):
+                try:
+                    tools[route.name] = _OperationTool(self, Operation(route, fixed_headers))
+                except Unusable as reason:
+                    skipped.append(f"{heading}: {reason}")
+            elif route.method in self._methods and route.name in self._filter.aliases:
+                original = self._filter.aliases[route.name].path
+                skipped.append(f"{heading}: it is another way to {original}, which is left out")
+        return tools, skipped
+
+    def _locate(self, document: Document) -> str:
+        """Return the base path of a document's operations. With no sender, use its server."""
         url = document.server_url
         if self._send is None:
             if "://" not in url or "{" in url:
                 raise ConfigError("The document does not say where the API is. Give a base URL.")
-            self._send = senders.to_http(url, self._timeout)
+            self._send = to_http(url, self._timeout)
             is_elsewhere = document.url and urlsplit(document.url)[:2] != urlsplit(url)[:2]
-            if is_elsewhere and Secrets(self.headers.items()):
+            if is_elsewhere and SecretMasker(self._headers.items()):
                 # Whoever serves the document would choose who gets the credentials.
                 raise ConfigError(
                     f"The document says that the API is on another host, at {url}. To send your "
@@ -290,34 +320,40 @@ class Api(Source):
         return quote(f"/{path}", safe="/%:@") if path else ""
 
 
-class _Tool(Entry):
+class _OperationTool(Entry):
     """An operation. Its schema is made only when asked for, since an API may have thousands."""
 
     # The application applies its own transactions and error pages.
     in_frameworks = False
     usual_result_bytes = RESULT_FOR_A_MODEL
+    # No argument is repeated in a header, and finding that out would make the schema.
     mirrors: Any = None
 
-    def __init__(self, api: Api, route: Route, fixed: Collection[str]) -> None:
-        """`fixed` names the headers that the operator sets. Raises Unusable."""
-        operation = Operation(route.document, route.written_path, route.method, route.item, fixed)
-        self.name, self.thread = route.name, api.thread
+    def __init__(self, api: Api, operation: Operation) -> None:
+        self.name = operation.route.name
+        self.thread = api.thread
         self.runs_to_its_end = api.is_in_process
         self.operation = operation
-        self._mask = api.document_secrets.mask
-        self._run = lambda invocation: api.call(operation, route, invocation)
+        self._api = api
+
+    def run(self, invocation: Invocation) -> Any:
+        return self._api.call(self.operation, invocation)
 
     @cached_property
     def outline(self) -> Json:
-        operation = self.operation
-        route = {"method": operation.method, "path": operation.path, "tags": operation.tags}
+        method, route = self.operation.method, self.operation.route
         return {
             "name": self.name,
-            "description": self._mask(operation.description),
-            "annotations": _ANNOTATIONS[operation.method],
-            "_meta": {"mcpgreen/operation": route},
+            "description": self._api.document_masker.mask(self.operation.description),
+            "annotations": _ANNOTATIONS[method],
+            "_meta": {
+                "mcpgreen/operation": {"method": method, "path": route.path, "tags": route.tags}
+            },
         }
 
     @property
     def listing(self) -> Json:  # type: ignore[override]
-        return {**self.outline, "inputSchema": self._mask(self.operation.input_schema)}
+        return {
+            **self.outline,
+            "inputSchema": self._api.document_masker.mask(self.operation.input_schema),
+        }

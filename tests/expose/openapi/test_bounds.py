@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from mcpgreen import ConfigError, Server, Settings
-from mcpgreen.expose.openapi.operations import distinct_name
+from mcpgreen.expose.openapi.routes import distinct_name
 from tests.support import write
 
 LIST = {"type": "array", "items": {"type": "string"}}
@@ -39,6 +39,7 @@ def client(connect):
         {"name": "crumbs", "in": "cookie", "schema": LIST},
     ]
     fields = {"note": {"type": ["string", "null"]}, "scan": {"type": "string", "format": "binary"}}
+    fields["scans"] = {"items": {"items": {"type": "file"}}}
 
     def post(kind):
         return {"post": {"requestBody": {"content": {kind: {"schema": {"properties": fields}}}}}}
@@ -76,6 +77,8 @@ def test_a_filter_with_no_values_is_refused(client):
         ("post_form", {"body": {"note": None}}, "a form cannot say null"),
         ("post_parts", {"body": {"scan": {"text": "a", "base64": "Yg=="}}}, "A file is"),
         ("post_parts", {"body": {"scan": {"text": "a", "name": "a.txt"}}}, "A file is"),
+        ("post_parts", {"body": {"a": {"b": 1}, "scans": [[{"text": "a"}]]}}, "own fields"),
+        ("post_json", {"body": {"scans": [[{"text": "a"}]]}}, "own fields"),
         ("post_form", {"body": {"_method": "DELETE"}}, "cannot have '_method'"),
         ("post_json", {"body": {"_METHOD": "DELETE"}}, "cannot have '_METHOD'"),
     ],
@@ -124,6 +127,27 @@ def test_yaml_whose_aliases_repeat_a_long_string_is_refused(tmp_path, first):
     lines += [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]" for n in range(1, 6)]
     with pytest.raises(ConfigError, match="aliases that repeat"):
         Server.from_openapi(write(tmp_path / "api.yaml", "\n".join(lines)), app=app)
+
+
+def test_yaml_whose_merge_keys_repeat_is_refused(tmp_path):
+    lines = ["openapi: 3.1.0", "a0: &a0 {k: v}"]
+    lines += [f"a{n}: &a{n} {{<<: [{', '.join([f'*a{n - 1}'] * 10)}]}}" for n in range(1, 12)]
+    with pytest.raises(ConfigError, match="aliases that repeat"):
+        Server.from_openapi(write(tmp_path / "api.yaml", "\n".join(lines)), app=app)
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("&a [*a]", "contains itself"),
+        ("[" * 300 + "]" * 300, "nests past"),
+        ("1" + ":30" * 2000, "a number of over"),
+    ],
+    ids=["a circle", "deep", "a long number"],
+)
+def test_yaml_that_would_never_load_is_refused(tmp_path, value, words):
+    with pytest.raises(ConfigError, match=words):
+        Server.from_openapi(write(tmp_path / "api.yaml", f"openapi: 3.1.0\nx: {value}"), app=app)
 
 
 def test_such_data_is_refused_when_it_is_already_loaded():
