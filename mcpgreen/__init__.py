@@ -140,9 +140,9 @@ _HOMES = {
     "server.features.prompts": "Prompt",
     "server.questions.question": "Question",
     "server.features.resources": "Resource ResourceTemplate",
-    "app": "Server",
+    # Tool is taken from here, since app.py gives it its way to run in a process.
+    "app": "Server Tool",
     "server.settings": "Settings",
-    "server.features.tools": "Tool",
     "client.transports.custom": "Transport",
 }
 

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Callable, TypeVar, overload
 
+from mcpgreen.mounts.sharing import SharedUpstreams
+from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import severity
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.rpc.route import Route
@@ -19,8 +21,7 @@ from mcpgreen.schema.callables import name_of, signature_of
 from mcpgreen.schema.encoders import check_encoder
 from mcpgreen.server.auth.access import Access, Allow
 from mcpgreen.server.context import Context, log_params
-from mcpgreen.server.core.methods import Method
-from mcpgreen.server.core.registry import MakesContext, Registry
+from mcpgreen.server.core.registry import ContextFactory, Registry
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.completion import Completions
 from mcpgreen.server.features.definition import (
@@ -31,11 +32,16 @@ from mcpgreen.server.features.definition import (
     checked_timeout,
 )
 from mcpgreen.server.features.discovery import Discovery
+from mcpgreen.server.features.errors import answer_exception
+from mcpgreen.server.features.extensions import (
+    JsonHandler,
+    add_extension,
+)
 from mcpgreen.server.features.prompts import Prompt, Prompts
 from mcpgreen.server.features.resources import Resource, Resources, ResourceTemplate
 from mcpgreen.server.features.sources import KINDS, NAMED_KINDS, Source
 from mcpgreen.server.features.subscriptions import Subscriptions
-from mcpgreen.server.features.tools import Tool, Tools
+from mcpgreen.server.features.tools import ProcessRunner, Tool, Tools, ToolSearch
 from mcpgreen.server.settings import Settings
 
 if TYPE_CHECKING:
@@ -58,6 +64,7 @@ if TYPE_CHECKING:
     from mcpgreen.server.http.app import WsgiApp, WsgiOptions
     from mcpgreen.server.records.record import CallRecord
     from mcpgreen.server.tasks.extension import Tasks
+    from mcpgreen.server.tasks.runners import Runner
 
     class _ToolOptions(ToolOptions, total=False):
         app: str | None
@@ -102,7 +109,15 @@ class Server:
         self.icons = checked_icons(icons)
         self.settings = settings or Settings()
         self.capabilities = checked_object("capabilities", capabilities) or {}
-        self.registry = Registry(self, Context)
+        self.registry = Registry(self, answer_exception)
+        self.registry.before_start.append(self._join_cluster)
+        self.shared_upstreams = SharedUpstreams()
+        # Whether this is a worker process's copy. The real server tells the other processes.
+        self.is_worker_copy = False
+        # Loads this server afresh in a worker process, where importing a module would not.
+        self.load_again: Callable[[], Server] | None = None
+        self._tasks: Tasks | None = None
+        self._parents: list[Server] = []
         self._sources: list[Source] = []
         self._mounts: Mounts | None = None
         self.tools = self._catalog(Tool, "tools")
@@ -213,13 +228,13 @@ class Server:
                 interrupt,
                 Access.of(scopes, allow),
             )
-            self.add_extension(Extension(methods={name: Method(handler)}))
+            self.add_extension(Extension(methods={name: JsonHandler(handler)}))
 
         return _register(None, add)
 
     def add_extension(self, extension: Extension) -> None:
         """Add an extension. The `wrap` of the first added is the outermost."""
-        self.registry.add(extension)
+        add_extension(self.registry, extension)
 
     def add_source(self, source: Source) -> None:
         """Offer a source's entries after the server's own."""
@@ -264,7 +279,7 @@ class Server:
         from mcpgreen.mounts.clients import Mounts, with_one_connection
 
         if not shared:
-            self.registry.shared_upstreams.add_clients(with_one_connection(other))
+            self.shared_upstreams.add_clients(with_one_connection(other))
         mounts = self._mounts or Mounts(self)
         mounts.add(other, prefix, access)
         if self._mounts is None:
@@ -379,16 +394,16 @@ class Server:
 
     def on_call(self, fn: F) -> F:
         """Give `fn(record)` a CallRecord for each request, once its client has been answered."""
-        self.registry.call_hooks.append(_plain(fn, "record"))
-        self.add_record_reader(fn)
+        from mcpgreen.server.records.record import add_reader
+
+        add_reader(self.registry, _plain(fn, "record"), is_users=True)
         return fn
 
     def add_record_reader(self, read: Callable[[CallRecord], Any]) -> None:
         """Do as `on_call`, outside the `around` hooks. Only mcpgreen calls this."""
-        from mcpgreen.server.records.record import CallRecord
+        from mcpgreen.server.records.record import add_reader
 
-        self.registry.record_readers.append(read)
-        self.registry.keep_records(CallRecord)
+        add_reader(self.registry, read, is_users=False)
 
     def user_errors(self, *kinds: type[Exception]) -> None:
         """Let the model read the messages of these exceptions, and of their subclasses."""
@@ -449,23 +464,31 @@ class Server:
 
         return InProcessSession(self.registry, reactor, outlet, principal, inline)
 
-    def use_tasks(self, declares: bool = True, lists_tools: bool = True) -> Tasks:
+    def use_tasks(
+        self, declares: bool = True, lists_tools: bool = True, runners: Iterable[Runner] = ()
+    ) -> Tasks:
         """Give tasks to this server and those it is mounted on. Only mcpgreen calls this."""
         from mcpgreen.server.tasks.extension import Tasks
 
         with _adding_tasks:
-            if self.registry.tasks is None:
-                self.add_extension(new := Tasks())
-                self.add_source(new.tools)
-                self.registry.tasks = new
-            tasks: Tasks = self.registry.tasks
+            tasks = self._tasks
+            if tasks is None:
+                tasks = Tasks()
+                self.add_extension(tasks)
+                self.add_source(tasks.tools)
+                self._tasks = tasks
+            tasks.add_runners(runners, self.registry)
         tasks.is_declared |= declares
         if lists_tools and not tasks.tools.is_listed:
             tasks.tools.is_listed = True
             self._changed("tools")
-        for parent in self.registry.parents:
-            parent.server.use_tasks(declares, lists_tools).runners.update(tasks.runners)
+        for parent in self._parents:
+            parent.use_tasks(declares, lists_tools, list(tasks.runners.values()))
         return tasks
+
+    def expect_users(self) -> None:
+        """Raise ConfigError if callers could not be kept apart. Only mcpgreen calls this."""
+        self.shared_upstreams.expect_users()
 
     def check_store(self) -> None:
         """Raise ConfigError if the store could never be used. Only mcpgreen calls this."""
@@ -474,18 +497,25 @@ class Server:
 
             store_for(self.settings.store, self.name)
 
-    def join_cluster(self, service: Service, secret: bytes | None) -> None:
-        """Have a run of this server hear its other processes. Only mcpgreen calls this."""
+    def add_parent(self, parent: Server) -> None:
+        """Note a server that this one is mounted on. Only mcpgreen calls this."""
+        self._parents.append(parent)
+        if self._tasks is not None:
+            self.use_tasks(self._tasks.is_declared, self._tasks.tools.is_listed)
+
+    def _join_cluster(self, service: Service) -> None:
+        if service.settings.store == "memory":
+            return
         from mcpgreen.server.cluster.joining import join
 
         if "tasks/get" not in self.registry.methods:
             self.use_tasks(declares=False, lists_tools=False)
-        join(service, secret)
+        join(service)
 
     def _catalog(self, entry_type: type[D], kind: str) -> Catalog[D]:
         return Catalog(entry_type, kind, self._changed, self._sources)
 
-    def _make_search(self) -> Any:
+    def _make_search(self) -> ToolSearch:
         from mcpgreen.server.search.tools import Search
 
         return Search(self.tools)
@@ -511,9 +541,9 @@ class Server:
         self._tell_others(method, *arguments, unguarded=unguarded)
 
     def _tell_others(self, method: str, *arguments: Any, unguarded: bool = False) -> None:
-        for root in () if self.registry.is_in_a_worker else self.registry.roots(unguarded):
+        for root in () if self.is_worker_copy else self.registry.roots(unguarded):
             if root.server.settings.store != "memory":
-                from mcpgreen.server.cluster.joining import tell_others
+                from mcpgreen.server.cluster.broadcasts import tell_others
 
                 tell_others(root, method, *arguments)
 
@@ -532,18 +562,21 @@ class Server:
         nested = NestedServer(other, prefix, access)
         nested.check_beside(self)
         if not shared:
-            self.registry.shared_upstreams.add_server(other.registry.shared_upstreams)
-        self.registry.mounted.append(other.registry)
-        other.registry.parents.append(self.registry)
-        if (make_record := other.registry.make_record) is not None:
-            self.registry.keep_records(make_record)
-        if (tasks := other.registry.tasks) is not None:
-            other.use_tasks(tasks.is_declared, tasks.tools.is_listed)
-        if access is not None:
-            self.registry.guarded.add(other.registry)
+            self.shared_upstreams.add_server(other.shared_upstreams)
+        self.registry.add_child(other.registry, is_restricted=access is not None)
+        other.add_parent(self)
         self.add_source(nested)
         if "io.modelcontextprotocol/ui" in other.registry.capabilities().get("extensions", ()):
             self._apps()
+
+
+def _make_process_runner(fn: Callable[..., Any], name: str, options: Json) -> ProcessRunner:
+    from mcpgreen.workers.remote import RemoteTool
+
+    return RemoteTool(fn, name, options)
+
+
+Tool.make_process_runner = _make_process_runner
 
 
 @overload
@@ -569,7 +602,7 @@ def _plain(fn: F, *parameters: str) -> F:
     return fn
 
 
-def _as_context(fn: Callable[[], Any]) -> MakesContext:
+def _as_context(fn: Callable[[], Any]) -> ContextFactory:
     if inspect.isgeneratorfunction(_plain(fn)):
         return contextlib.contextmanager(fn)
     if inspect.isfunction(fn) and not hasattr(fn, "__wrapped__") and fn.__name__ != "<lambda>":

@@ -30,7 +30,8 @@ SEAMS = {
     "mcpgreen.protocol.messages",
     "mcpgreen.protocol.tasks",
     "mcpgreen.rpc.extension",
-    "mcpgreen.server.core.behalf.current_key",
+    "mcpgreen.server.core.callerkeys.current_caller_key",
+    "mcpgreen.server.seam",
     "mcpgreen.server.tasks.runners",
     "mcpgreen.server.store",
     "mcpgreen.server.auth.access.Access",
@@ -56,8 +57,6 @@ SEAMS = {
     "mcpgreen.net.responses",
     "mcpgreen.net.target.HttpTarget",
     # What the frameworks' glue builds on.
-    "mcpgreen.server.core.frameworks.as_json",
-    "mcpgreen.server.core.frameworks.expect_commits",
     "mcpgreen.expose.commands.command",
     "mcpgreen.expose.commands.from_argparse",
     "mcpgreen.expose.openapi.requests.Request",

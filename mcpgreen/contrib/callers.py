@@ -36,4 +36,4 @@ def authorization_of(ctx: Context | None) -> str:
     """Return a verified caller's Authorization header, which a mount's `ctx.headers` lacks."""
     if ctx is None or ctx.principal is None:
         return ""
-    return authorization_in(ctx.call.request.route.caller)
+    return authorization_in(ctx.call.request.caller)

@@ -10,7 +10,7 @@ import contextlib
 import time
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from mcpgreen.app import Server
 from mcpgreen.errors import Cancelled, RequestCancelled, RequestTimeout, RpcError
@@ -63,6 +63,14 @@ def has_an_sdk() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
+class _ServerSpan(NamedTuple):
+    """The span of one request, which its CallRecord holds."""
+
+    recorder: _Recorder
+    span: trace.Span
+    attributes: Json
+
+
 class _Recorder:
     def __init__(self, end: str, tracer_provider: Any, meter_provider: Any) -> None:
         self.providers = (tracer_provider, meter_provider)
@@ -74,7 +82,7 @@ class _Recorder:
             explicit_bucket_boundaries_advisory=_BUCKETS,
         )
 
-    def start_server_span(self, record: CallRecord) -> trace.Span:
+    def start_server_span(self, record: CallRecord) -> _ServerSpan:
         call, address = record.call, record.remote_address
         attributes = _attributes(record.method, record.params) | drop_none(
             **{
@@ -83,7 +91,7 @@ class _Recorder:
                 "client.address": address,
             }
         )
-        attributes |= _transport(hasattr(record.caller, "address"))
+        attributes |= _transport(record.caller is not None and record.caller.is_http)
         parent = _extracted(trace_fields(record.params, record.caller))
         span = self._tracer.start_span(
             _span_name(attributes),
@@ -92,13 +100,12 @@ class _Recorder:
             attributes,
             start_time=_clock_at(record.began),
         )
-        record.span = (self, span, attributes)
-        return span
+        started = _ServerSpan(self, span, attributes)
+        record.set_state(_ServerSpan, started)
+        return started
 
     def end_server_span(self, record: CallRecord) -> None:
-        if record.span is None:
-            self.start_server_span(record)
-        owner, span, attributes = record.span
+        owner, span, attributes = record.get_state(_ServerSpan) or self.start_server_span(record)
         if owner is not self:
             return
         if record.outcome != "ok":
@@ -166,14 +173,15 @@ def _in_span() -> Iterator[None]:
     if not isinstance(call, Call):
         yield
         return
-    record = call.record
-    needs_a_span = record is not None and record.span is None
-    if _is_in_a_trace() and not needs_a_span:
+    record = call.observer
+    if not isinstance(record, CallRecord) or record.get_state(_ServerSpan) is not None:
+        record = None
+    if _is_in_a_trace() and record is None:
         yield
         return
     parent = _extracted(call.trace_context())
-    if needs_a_span:
-        span = _installed[call.service.registry.server].start_server_span(record)
+    if record is not None:
+        span = _installed[call.service.registry.server].start_server_span(record).span
         parent = trace.set_span_in_context(span, parent)
     with _attached(parent):
         # Mounted clients and worker processes take the trace from here.
@@ -207,7 +215,7 @@ def _names_something(record: CallRecord) -> bool:
     """False for a request that ended before its name was looked up, or whose name was not found."""
     call = record.call
     if record.outcome == "refused":
-        return bool(call and call.outermost_name)
+        return record.tool is not None
     return record.outcome != "cancelled" or bool(call and call.name)
 
 

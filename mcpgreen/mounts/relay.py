@@ -15,6 +15,7 @@ from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.context import Context
 from mcpgreen.server.questions.question import Question
+from mcpgreen.server.seam import detach_task_now
 
 
 def relay(client: Client, params: Json, ctx: Context) -> Json:
@@ -73,10 +74,8 @@ def _wait_for_task(client: Client, task_id: str, meta: Json, caller: _Caller, ct
     arguments = {"task_id": task_id}
     params = {"name": WAIT_TOOL, "arguments": arguments, "_meta": meta}
     try:
-        ctx.become_task()
-        if ctx.call.task is not None:
-            # The caller has waited for as long as it should.
-            ctx.call.task.detach_after(0)
+        # The caller has waited for as long as it should.
+        detach_task_now(ctx)
         while True:
             result: Json = client.forward("tools/call", params, caller)
             if META_TASK not in object_at(result, "_meta"):

@@ -7,6 +7,7 @@ relaying. They pass its own extensions and hooks, inside those of the server tha
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any, Callable, Protocol, TypeVar
 
 from mcpgreen.protocol.codec import Json
@@ -70,7 +71,7 @@ class NestedServer(Source):
         params = {key: value for key, value in ctx.params.items() if key != "cursor"}
         # A search lists the tools in the course of a call.
         params, method = ({}, "tools/list") if ctx.method == "tools/call" else (params, None)
-        listings = ctx.call.pass_to(ctx.call.service.mounted(self.registry), params, method)[kind]
+        listings = self._forward(params, ctx, method)[kind]
         for listing in listings:
             entry = ForwardedEntry(listing, self.prefix, self._forward)
             entry.pinned = getattr(self._catalogs[kind].get(listing["name"]), "pinned", False)
@@ -112,11 +113,24 @@ class NestedServer(Source):
 
     def _inside(self, ctx: Context, job: Callable[[], T]) -> T:
         """Only providers, sources and `allow` can need what the `around` hooks set up."""
-        service = ctx.call.service.mounted(self.registry)
-        return ctx.call.inside(service, lambda: service.around(job))
+        service = ctx.call.service.child(self.registry)
+        return ctx.call.run_in_service(service, lambda: service.run_in_arounds(job))
 
-    def _forward(self, params: Json, ctx: Context) -> Json:
-        return ctx.call.pass_to(ctx.call.service.mounted(self.registry), params)
+    def _forward(self, params: Json, ctx: Context, method: str | None = None) -> Json:
+        """Have the mounted server handle this request, with other params or as another method."""
+        call = ctx.call
+        request = call.request
+        service = call.service.child(self.registry)
+        if call.observer is not None:
+            call.observer.on_child(service)
+        own_params, own_method = request.params, request.method
+        request.params = params
+        request.method = method or own_method
+        try:
+            served_by = self.registry.methods[request.method]
+            return call.run_in_service(service, partial(call.dispatch, served_by))
+        finally:
+            request.params, request.method = own_params, own_method
 
 
 def _catalogs_of(server: Offering) -> dict[str, Catalog[Any]]:
@@ -133,4 +147,4 @@ def _names_in(catalog: Catalog[Any], owner: object) -> dict[str, object]:
 
 
 def _reaches(registry: Registry, other: Registry) -> bool:
-    return registry is other or any(_reaches(each, other) for each in registry.mounted)
+    return registry is other or any(_reaches(each, other) for each in registry.children)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.results.plain import Unencodable
+
+S = TypeVar("S")
+R = TypeVar("R")
 
 _LABEL = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 _IDENTIFIER = re.compile(rf"{_LABEL}(?:\.{_LABEL})*/[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
@@ -121,13 +125,29 @@ def check_extension(extension: Extension, others: Sequence[Extension]) -> None:
             raise TypeError(f"In {extension!r}, {key} must be a plain function, not `async def`.")
 
 
+def run_layers(
+    layers: Sequence[Callable[[S, Callable[[], R]], R]], subject: S, innermost: Callable[[], R]
+) -> R:
+    """Run `innermost()` inside each `layer(subject, proceed)`, the first of them outermost.
+
+    This is the one chain. Extensions, `around` hooks, middleware and frameworks are each layers.
+    """
+    proceed = innermost
+    for layer in reversed(layers):
+        proceed = partial(layer, subject, proceed)
+    return proceed()
+
+
 def run_chain(
     wrappers: Sequence[Wrapper], request: ExtensionRequest, handle: Callable[[Json], Json]
 ) -> Json:
-    """Run `handle(request.params)` inside the wrappers, the first of them outermost."""
-    if not wrappers:
-        return handle(request.params)
-    result = wrappers[0](request, lambda: run_chain(wrappers[1:], request, handle))
+    """Run `handle(request.params)` inside extensions' `wrap` functions, the first outermost."""
+    layers = [partial(_checked_wrap, wrap) for wrap in wrappers]
+    return run_layers(layers, request, lambda: handle(request.params))
+
+
+def _checked_wrap(wrap: Wrapper, request: ExtensionRequest, proceed: Callable[[], Json]) -> Json:
+    result = wrap(request, proceed)
     if not isinstance(result, dict):
         raise Unencodable(f"An extension's wrap must return a dict, not {type(result).__name__}.")
     return result

@@ -15,15 +15,19 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cache
 from time import monotonic
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.errors import Cancelled
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import leave_inherited_hub
+from mcpgreen.runtime.state import StateHolder
 from mcpgreen.runtime.waiting import FOREVER, Event
 
+if TYPE_CHECKING:
+    from mcpgreen.runtime.hookvariables import Variable
 
-class Scope:
+
+class Scope(StateHolder):
     """The running call, as far as code beneath a handler needs to know it."""
 
     cancelled = False
@@ -36,7 +40,20 @@ class Scope:
     children: Iterable[Any] = ()
     # The greenlet that runs its handler, while one does.
     greenlet: Any = None
+    # Whether it runs in the thread of an in-process client's caller, whatever its options say.
+    is_inline = False
+    # Whether the next call is sure to run in this process, where it could commit for this one.
+    can_keep_writes = True
+    # A sentence for the client, should the call fail.
+    error_note = ""
+    # The variables that its middleware and extensions have set. See `hookvariables.py`.
+    hook_variables: set[Variable] | None = None
     _awaited: list[Event] | None = None
+
+    @property
+    def caller_key(self) -> str | None:
+        """What stands for its caller, whose calls alone may share a thread or a connection."""
+        return None
 
     @property
     def label(self) -> str:
@@ -51,6 +68,10 @@ class Scope:
     def trace_context(self) -> dict[str, str]:
         """Return the trace fields that a nested request should carry."""
         return {}
+
+    def is_success(self, result: Any) -> bool:
+        """Whether a handler's result is no error, and is still wanted."""
+        return not self.cancelled
 
     def must_stop(self) -> bool:
         """Whether the next safe point will raise."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import Implementation
@@ -13,8 +13,9 @@ from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.encoders import Encoders, with_encoders
 from mcpgreen.schema.results.plain import to_plain
-from mcpgreen.server.auth.principal import NamedCaller, scopes_of
+from mcpgreen.server.auth.principal import scopes_of
 from mcpgreen.server.core.call import Call
+from mcpgreen.server.core.service import Service
 from mcpgreen.server.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,8 +23,7 @@ if TYPE_CHECKING:
 
     from mcpgreen.app import Server
     from mcpgreen.protocol.questions import ElicitAnswer, Root, SampleResult
-    from mcpgreen.server.features.options import SampleOptions
-    from mcpgreen.server.questions.question import Question
+    from mcpgreen.server.questions.question import Question, SampleOptions
 
 
 class Context:
@@ -47,7 +47,7 @@ class Context:
     @property
     def server(self) -> Server:
         """The server that is being called."""
-        return self.call.service.registry.server  # type: ignore[no-any-return]
+        return server_of(self.call.service)
 
     @property
     def state(self) -> Any:
@@ -118,10 +118,8 @@ class Context:
     @property
     def principal(self) -> Any:
         """What `verify_token` returned or, over stdio, whom the operator named. Otherwise None."""
-        caller = self.call.request.route.caller
-        if isinstance(caller, NamedCaller):
-            return caller.principal_in(self.call)
-        return getattr(caller, "principal", None)
+        caller = self.call.request.caller
+        return None if caller is None else caller.principal_for(self.call)
 
     @property
     def scopes(self) -> set[str]:
@@ -131,20 +129,23 @@ class Context:
     @property
     def is_remote(self) -> bool:
         """Whether the call came over HTTP, or from an in-process client that has a principal."""
-        caller = self.call.request.route.caller
-        return caller is not None and getattr(caller, "is_remote", True)
+        caller = self.call.request.caller
+        return caller is not None and caller.is_remote
 
     @property
     def remote_address(self) -> str | None:
         """The address that an HTTP request came from, which may be a proxy's."""
-        return getattr(self.call.request.route.caller, "address", None)
+        caller = self.call.request.caller
+        return None if caller is None else caller.address
 
     @property
     def headers(self) -> Mapping[str, str]:
         """The HTTP request's headers, in any letter case. Empty over stdio."""
-        headers: Any = getattr(self.call.request.route.caller, "headers", {})
+        caller = self.call.request.caller
+        if caller is None:
+            return {}
         # A mounted server learns who is calling, and is not handed their token.
-        return headers.without_credentials() if headers and self.is_mounted else headers  # type: ignore[no-any-return]
+        return caller.headers_without_credentials() if self.is_mounted else caller.headers
 
     @property
     def cancelled(self) -> bool:
@@ -172,14 +173,13 @@ class Context:
         if self.method != "tools/call":
             raise RuntimeError("Only a tool's call can become a task.")
         # An inline client could not ask about it, since this runs in its own thread.
-        if call.task is None and not call.is_inline:
+        if not call.is_inline:
             has_them = has_tasks(self.revision, self.client_capabilities)
-            call.service.root.registry.server.use_tasks(lists_tools=not has_them).adopt(self)
+            server_of(call.service.root).use_tasks(lists_tools=not has_them).adopt(self)
 
     def waiting(self) -> contextlib.AbstractContextManager[None]:
         """Mark a long wait for someone else, during which a thread is not among `max_threads`."""
-        service = self.call.service
-        return service.scheduler.pool.not_counting_this_thread(service.settings.max_parked)
+        return self.call.service.scheduler.not_counting_this_thread()
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Report progress. Call it as often as you like: it is thinned out."""
@@ -243,6 +243,11 @@ class Context:
             return ask(self.call, questions, keys)
 
 
+def server_of(service: Service) -> Server:
+    """Return the public Server of a service. The core knows it only by a protocol."""
+    return cast("Server", service.registry.server)
+
+
 def log_params(level: str, data: Any, logger: str | None, encoders: Encoders) -> Json:
     """Write the parameters of a log notification."""
     return {
@@ -259,4 +264,5 @@ def current_context() -> Context:
     call = current_scope.get()
     if not isinstance(call, Call):
         raise LookupError("current_context() was called outside an MCP call.")
-    return call.service.registry.make_context(call)  # type: ignore[no-any-return]
+    # A call in a worker process has a Context of another kind.
+    return call.get_state(Context) or Context(call)

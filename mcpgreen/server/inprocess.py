@@ -56,7 +56,8 @@ class _InlineScheduler(Scheduler):
 
         def abandon() -> None:
             # A handler that is parked for a retry holds a thread, and the retry will not come now.
-            if job.greenlet not in (None, getcurrent()) and not job.is_owed:
+            is_elsewhere = isinstance(job, Call) and job.greenlet not in (None, getcurrent())
+            if isinstance(job, Call) and is_elsewhere and not job.is_pending:
                 job.stop()
 
         self._outlet.run_in_caller(request_id, lambda: context.run(job.run), abandon)

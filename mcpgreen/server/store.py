@@ -10,6 +10,8 @@ from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.runtime import native
 from mcpgreen.runtime.table import BoundedTable
 
+# The address of every node, the sender included.
+EVERYONE = "all"
 _MAX_BYTES = 256 << 20
 
 
@@ -103,3 +105,39 @@ class MemoryStore(Store):
             count["count"] += 1
             self.put(key, ExpiringValue(count, left := count["until"] - now))
         return count["count"], left
+
+
+class ClusterNode:
+    """This process's place among those that share a store, as features need it.
+
+    A root service has one as its state if its store is shared. `cluster/node.py` has the real one.
+    """
+
+    store: Store
+    # The id that other processes reach this one by.
+    node: str
+    # By the kind of message. They run on the node's own thread, and must not wait.
+    handlers: dict[str, Callable[[Json], object]]
+    # Called when the store is back or emptied, since messages and values may have been lost.
+    on_reconnect: list[Callable[[], object]]
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether this node hears the others."""
+        raise NotImplementedError
+
+    def send(self, to: str, kind: str, **fields: object) -> bool:
+        """Send a message to a node or to EVERYONE, and return whether any heard it."""
+        raise NotImplementedError
+
+    def is_recovering(self) -> bool:
+        """Whether the store was lately away or emptied, so that what it lacks proves nothing."""
+        raise NotImplementedError
+
+    def is_silent(self, node: str) -> bool:
+        """Whether a node has stopped saying that it is alive, while the store could hear it."""
+        raise NotImplementedError
+
+    def is_dead(self, node: str) -> bool:
+        """Whether a node is silent, and its connection has closed. A frozen one's stays open."""
+        return self.is_silent(node) and not self.send(node, "ping")

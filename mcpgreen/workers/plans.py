@@ -14,12 +14,12 @@ import re
 import sys
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple, Protocol
 
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.callables import innermost
 from mcpgreen.schema.hints import read_signature
-from mcpgreen.server.core.registry import Registry
+from mcpgreen.server.core.registry import Registry, ServerInfo
 from mcpgreen.server.settings import Settings
 from mcpgreen.workers.mainscript import is_line_guarded
 from mcpgreen.workers.references import MAIN, Address, address_of, dumps, holders_of
@@ -53,6 +53,16 @@ class Origin(NamedTuple):
     is_repeated: bool
 
 
+class PlannedServer(ServerInfo, Protocol):
+    """What a plan needs of a Server."""
+
+    registry: Registry
+
+    @property
+    def load_again(self) -> Callable[[], object] | None:
+        """Loads the server afresh, where importing a module would not."""
+
+
 class ServerPlan(NamedTuple):
     """A server. `load` is the pickle of a function that loads it, and `holders` name it."""
 
@@ -76,9 +86,9 @@ class ToolPlan(NamedTuple):
     options: dict[str, Any]
 
 
-def plan_server(registry: Registry) -> ServerPlan:
+def plan_server(server: PlannedServer) -> ServerPlan:
     """Describe a server as it is now."""
-    server, load = registry.server, registry.load_again
+    registry, load = server.registry, server.load_again
     return ServerPlan(
         id(registry),
         server.name,

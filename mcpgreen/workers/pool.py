@@ -11,7 +11,7 @@ from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.waiting import Event, Outcome
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.core.service import Service
+from mcpgreen.server.core.service import Service, ServiceHooks
 from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.workers.process import Worker
 
@@ -21,7 +21,7 @@ _REAP_SECONDS = 1.0
 _LEAST_BY_DEFAULT = 4
 
 
-class WorkerPool:
+class WorkerPool(ServiceHooks):
     """At most `max_processes` calls have a place. Each takes an idle worker, or starts one."""
 
     def __init__(self, service: Service) -> None:
@@ -38,8 +38,10 @@ class WorkerPool:
     def of(cls, service: Service) -> WorkerPool:
         """Return the pool that a server shares with those mounted on it."""
         root = service.root
-        # `setdefault` is atomic, so two threads that race here get the same pool.
-        return root.workers or vars(root).setdefault("workers", cls(root))  # type: ignore[no-any-return]
+        pool = root.ensure_state(cls, root)
+        if pool not in root.hooks:
+            root.hooks.append(pool)
+        return pool
 
     def enter(self, call: Call) -> None:
         """Wait for a place, in order of arrival and as a safe point."""
@@ -52,7 +54,7 @@ class WorkerPool:
                 raise RpcError(BUSY, "The server is busy. Try again later.")
             self._waiting.append(turn := Event())
         try:
-            with self._service.scheduler.pool.not_counting_this_thread(settings.max_parked):
+            with self._service.scheduler.not_counting_this_thread():
                 call.wait(turn)
         except BaseException:
             with self._lock:
@@ -88,7 +90,7 @@ class WorkerPool:
         self._service.reactor.spawn(lambda: started.capture(self._start))
         return started.get()
 
-    def close(self) -> None:
+    def before_cleanup(self) -> None:
         """Let the idle workers clean up and exit, and kill the others."""
         if self._generation != fork.generation:
             return

@@ -200,10 +200,10 @@ def tell_listeners(service: Service, method: str, arguments: bytes) -> None:
     """Pass on a worker's `server.log()`, `server.resource_updated()` or the like."""
     given = pickle.loads(arguments)
     getattr(service.listeners, method)(*given)
-    if (cluster := service.root.cluster) is not None and method != "list_changed":
-        from mcpgreen.server.cluster.broadcasts import broadcast
+    if service.settings.store != "memory" and method != "list_changed":
+        from mcpgreen.server.cluster.broadcasts import tell_others
 
-        broadcast(cluster.store, method, *given)
+        tell_others(service.root.registry, method, *given)
 
 
 def _interpreter() -> list[str]:

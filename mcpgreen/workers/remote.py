@@ -9,17 +9,20 @@ from __future__ import annotations
 import contextlib
 from functools import cached_property, partial
 from time import monotonic
-from typing import Any
+from typing import Any, Callable
 
 from mcpgreen.errors import Cancelled, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import ERROR, REFERENCE, give_reference, report, report_once
+from mcpgreen.runtime.hookvariables import expect_workers
 from mcpgreen.runtime.scope import current_scope, is_sleep_a_safe_point
 from mcpgreen.runtime.waiting import FOREVER
+from mcpgreen.server.context import Context, server_of
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.core.hookstate import expect_workers
-from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
+from mcpgreen.server.features.errors import ExplainedError, is_user_error
+from mcpgreen.server.features.sources import Invocation
+from mcpgreen.server.features.tools import Tool
 from mcpgreen.workers.exceptions import pack_exception, unpack_exception
 from mcpgreen.workers.framing import Message
 from mcpgreen.workers.importable import check_importable
@@ -50,7 +53,7 @@ class WorkerDied(Exception):
 class RemoteTool:
     """A tool that has `process=True`. A worker that must make it again gives it `options`."""
 
-    def __init__(self, fn: Any, name: str, **options: Any) -> None:
+    def __init__(self, fn: Callable[..., Any], name: str, options: Json) -> None:
         self.origin = find_origin()
         check_importable(fn, self.origin)
         self._fn = fn
@@ -63,16 +66,17 @@ class RemoteTool:
         """The pickled ToolPlan. Made at first use: a decorator runs before the name is bound."""
         return dumps(ToolPlan(self._name, part_of(self._fn), self.origin, self._options))
 
-    def run(self, context: Any, arguments: Json, tool: Any) -> Json:
+    def run(self, tool: Tool, invocation: Invocation) -> Json:
         """Return the result of `tool`, whose worker's side this is, or raise what it raised."""
-        call: Call = context.call
+        context, arguments = invocation.context, invocation.arguments
+        call = context.call
         if is_django_testing():
             raise ToolError(
                 f"{self._name} has process=True, and a worker process would use the real database, "
                 "not the test one. In a Django test, use Client.in_process(server, inline=True)."
             )
         variables = None
-        if call.set_by_hooks:
+        if call.hook_variables:
             from mcpgreen.workers.variables import pack_variables
 
             variables = pack_variables(call)
@@ -81,12 +85,12 @@ class RemoteTool:
         call.interrupt = False
         pool, worker = WorkerPool.of(call.service), None
         call.check()
-        call.untimed(partial(pool.enter, call))
+        call.without_timeout(partial(pool.enter, call))
         try:
             while True:
-                worker = call.untimed(partial(pool.take_worker, caller))
+                worker = call.without_timeout(partial(pool.take_worker, caller))
                 is_new = not worker.commands
-                number = call.untimed(partial(self._load, worker, call))
+                number = call.without_timeout(partial(self._load, worker, call))
                 if number is not None:
                     deadline = call.deadline
                     _begin(call, tool)
@@ -121,7 +125,7 @@ class RemoteTool:
             if worker.loading is None:
                 if len(worker.tools) >= _MAX_TOOLS_IN_A_WORKER:
                     worker.tools.clear()
-                servers = dumps([plan_server(each.registry) for each in _row(call.service)])
+                servers = dumps([plan_server(server_of(each)) for each in call.service.lineage()])
                 worker.loading, worker.loading_since = key, monotonic()
                 process = (is_sleep_a_safe_point(), is_django_set_up())
                 worker.command(("load", len(worker.tools), servers, self.plan, *process))
@@ -139,10 +143,10 @@ class RemoteTool:
 class _Exchange:
     """What passes between a call and its worker."""
 
-    def __init__(self, worker: Worker, context: Any) -> None:
+    def __init__(self, worker: Worker, context: Context) -> None:
         self._worker = worker
         self._context = context
-        self._call: Call = context.call
+        self._call = context.call
 
     def run(self, job: tuple[Any, ...], interrupt: bool, deadline: float | None) -> Message | None:
         """Return the worker's last message, or None if it died."""
@@ -156,7 +160,7 @@ class _Exchange:
             if call.output is not None:
                 printed = Printed(call.service.reactor, worker.send_pipe(), call.output)
             time_left = FOREVER if deadline is None else deadline - monotonic()
-            limits = (shields, call.runs_to_its_end, time_left, call.task is not None)
+            limits = (shields, call.runs_to_its_end, time_left, call.wants_progress)
             worker.command(("call", *job, asked, client, limits, bool(printed)))
             last = self._serve(interrupt, deadline)
             if printed is not None:
@@ -226,7 +230,8 @@ class _Exchange:
             (self._call.shields,) = arguments
             return None
         if what == "task":
-            return self._context.become_task()
+            self._context.become_task()
+            return None
         if what == "headers":
             return dumps(dict(self._context.headers))
         if what in ("is_remote", "remote_address"):
@@ -250,14 +255,14 @@ class _Exchange:
         return ask(self._call, questions, keys)
 
 
-def _begin(call: Call, tool: Any) -> None:
+def _begin(call: Call, tool: Tool) -> None:
     """Stop a cancelled call here, before its tool starts. Old code has no later place to stop."""
     if not tool.runs_to_its_end:
         call.check()
         return
     call.run_to_its_end()
     if patience := call.service.settings.drain_timeout:
-        call.after_timeout = (
+        call.timeout_advice = (
             f"The call may still finish. If it has not in {max(patience, GRACE_SECONDS):g} s, its "
             "process is killed part way, so check what it has done before you try it again."
         )
@@ -279,16 +284,12 @@ def _kill_and_wait(worker: Worker) -> None:
     worker.exited.wait(_REAP_SECONDS)
 
 
-def _row(service: Service) -> list[Service]:
-    """Return the servers from the outermost down to this one, each mounted on the last."""
-    return [service] if service.parent is None else [*_row(service.parent), service]
-
-
 def _error(call: Call, packed: bytes, is_explained: bool, shown: bytes | None) -> BaseException:
     """Return what a tool raised. The worker's frameworks may have said what to show of it."""
     error = unpack_exception(packed)
-    if is_explained and not call.service.is_user_error(error):
-        call.explain_as(error, error if shown is None else unpack_exception(shown))
+    if is_explained and not is_user_error(error, call.service):
+        shown_error = error if shown is None else unpack_exception(shown)
+        call.set_state(ExplainedError, ExplainedError(error, shown_error))
     return error
 
 

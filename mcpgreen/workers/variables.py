@@ -19,8 +19,9 @@ from typing import Any, NamedTuple
 from mcpgreen.errors import ToolError
 from mcpgreen.runtime import threadlocals
 from mcpgreen.runtime.diagnostics import report_once
+from mcpgreen.runtime.hookvariables import Variable, values_set_by_hooks
+from mcpgreen.runtime.scope import Scope
 from mcpgreen.runtime.table import BoundedTable
-from mcpgreen.server.core.hookstate import Variable, values_set_by_hooks
 from mcpgreen.workers.references import Address, dumps, find, imported_holders_of
 
 # Their variables hold the server's own spans, scopes and logging context.
@@ -54,7 +55,7 @@ class _Path(NamedTuple):
 _paths: BoundedTable[int, tuple[Any, _Path | None]] = BoundedTable(1000)
 
 
-def pack_variables(call: Any) -> bytes:
+def pack_variables(call: Scope) -> bytes:
     """Pickle what the call's hooks have set, or raise ToolError."""
     packed = []
     for variable, value in values_set_by_hooks(call).items():

@@ -11,8 +11,10 @@ from tests.support import ROOT, need, run, write
 FOLDERS = (
     "cli contrib workers expose mounts client server net rpc runtime schema protocol "
     "schema/arguments schema/results schema/validation "
-    "server/stdio server/http server/tasks server/features server/questions server/core"
+    "server/stdio server/http server/tasks server/features server/questions server/core "
+    "server/cluster server/search server/records server/auth"
 )
+SERVER_MODULES = "seam inprocess watchdog store signing patterns settings rates"
 FOR_TYPES = "if TYPE_CHECKING:\n    "
 SERVER = "from mcpgreen.app import Server"
 CONTEXT = "server/context"
@@ -24,8 +26,7 @@ SOUND = {
     "protocol/messages": "",
     "runtime/fork": "import os\nos.register_at_fork(after_in_child=print)",
     CONTEXT: FOR_TYPES + SERVER,
-    "server/features/tools": "import mcpgreen.workers.remote",
-    "workers/remote": "",
+    **{f"server/{name}": "" for name in SERVER_MODULES.split()},
     "app": "import mcpgreen.server.context, mcpgreen.server.http",
 }
 

@@ -112,7 +112,7 @@ def _load(args: Namespace) -> Server:
     # Before the target is imported, to see whether a transaction that it leaves open has written.
     watch_databases()
     server = _build(args)
-    server.registry.load_again = partial(_build, args)
+    server.load_again = partial(_build, args)
     with as_usage_error(ConfigError):
         server.check_store()
     if flags.serves_application(args):
@@ -129,7 +129,7 @@ def _load(args: Namespace) -> Server:
         otel.install(server)
         if not otel.has_an_sdk():
             report("--otel records nothing until your code sets up the OpenTelemetry SDK.")
-    server.registry.shared_upstreams.are_allowed = args.mount_shared
+    server.shared_upstreams.are_allowed = args.mount_shared
     for path in args.mount_config:
         _mount_config(server, path, args.mount_prefix)
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:

@@ -14,12 +14,15 @@ from kombu.serialization import dumps
 from mcpgreen.contrib.celery.runner import CeleryRunner
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import PrivilegedTools
+from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.schema.results.plain import to_plain
 from mcpgreen.server.auth.users import UserFrom, is_superuser
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.seam import give_back_read_connections, tasks_of
+from mcpgreen.server.tasks.runners import Runner
 
 if TYPE_CHECKING:
     from mcpgreen.app import Server
@@ -41,28 +44,26 @@ def expose(
     A name is a task's whole name, or its last part. Over HTTP the tools are for superusers, or
     for those whom `allow(ctx)` admits, with these `scopes`.
     """
-    runner = new = CeleryRunner(app)
-    if (tasks := server.registry.tasks) is not None:
-        runner = _same_app(tasks.runners.get(new.name, new), app)
+    new = CeleryRunner(app)
+    known = server.use_tasks(declares=False, lists_tools=False).runners
+    runner = _same_app(known.get(new.name, new), app)
     app.loader.import_default_modules()
     tools = [_tool(runner, _task_named(app, name), name, scopes) for name in as_list(names)]
     if not tools:
         raise ConfigError("Name the Celery tasks to serve.")
     if runner is new:
-        server.use_tasks().runners[runner.name] = runner
         server.lifespan(runner.closing)
-    # Again, so that the servers that this one is mounted on know the runner.
-    server.use_tasks()
+    server.use_tasks(runners=[runner])
     allow = allow or functools.partial(is_superuser, user_from=user_from)
     server.add_source(PrivilegedTools("the Celery tasks", tools, allow))
     return [tool.name for tool in tools]
 
 
-def _same_app(runner: Any, app: Any) -> CeleryRunner:
+def _same_app(runner: Runner, app: Any) -> CeleryRunner:
     """A stored task knows its app by name, and another app's backend would know nothing of it."""
-    if runner.app is not app:
+    if not isinstance(runner, CeleryRunner) or runner.app is not app:
         raise ConfigError(f"Two Celery apps are called {app.main!r}. Give each its own name.")
-    return runner  # type: ignore[no-any-return]
+    return runner
 
 
 def _task_named(app: Any, name: str) -> Any:
@@ -93,16 +94,16 @@ def _tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str] | No
 
     def run(invocation: Invocation) -> Any:
         ctx = invocation.context
-        tasks = ctx.call.service.root.registry.tasks
+        tasks = tasks_of(ctx)
         _same_app(tasks.runners[runner.name], runner.app)
         _give_back_connections(ctx)
-        if ctx.call.takes_over_job:
-            return tasks.follow_again(ctx)
-        args, kwargs = reader.run(invocation)
-        job = runner.new_job(task)
-        # So that whoever asks about the task is let in as they would be now.
-        ctx.call.is_guarded = ctx.is_remote
-        return tasks.delegate(ctx, job, functools.partial(runner.start, job, task, args, kwargs))
+
+        def prepare() -> tuple[Json, Callable[[], None]]:
+            args, kwargs = reader.run(invocation)
+            job = runner.new_job(task)
+            return job, functools.partial(runner.start, job, task, args, kwargs)
+
+        return tasks.delegate(ctx, prepare)
 
     # What comes back has been through Celery's serializer, and need not fit the annotation.
     tool = Entry({k: v for k, v in reader.listing.items() if k != "outputSchema"}, run)
@@ -113,8 +114,7 @@ def _tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str] | No
 
 def _give_back_connections(ctx: Context) -> None:
     """`allow` or middleware may have used a database, and the job may take hours."""
-    if ctx.call.ledger is not None and not ctx.call.is_inline:
-        ctx.call.ledger.give_back_reads()
+    give_back_read_connections(ctx)
     connections = sys.modules.get("mcpgreen.contrib.django.connections")
     if connections is not None:
         connections.give_back()

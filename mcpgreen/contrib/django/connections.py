@@ -31,7 +31,8 @@ from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.schema.callables import layers_of
 from mcpgreen.server.context import current_context
-from mcpgreen.server.core.behalf import current_key
+from mcpgreen.server.core.call import Call
+from mcpgreen.server.core.callerkeys import current_caller_key
 
 # For `verify_token` and the handlers of notifications. They have places of their own, since an
 # answer or a cancellation must get in while calls hold all of theirs.
@@ -53,7 +54,7 @@ class _Loan:
     _place: tuple[Places, Event] | None = None
     _has_failed = False
 
-    def __init__(self, call: Any) -> None:
+    def __init__(self, call: Call | None) -> None:
         self._call = call
         # What `db.connections` shows, which the call may change.
         self.connections: dict[str, Any] = {}
@@ -84,7 +85,7 @@ class _Loan:
         call = self._call
         if self.owner is None:
             # Where the caller is unknown, nobody else is this owner.
-            self.owner = current_key(call) or object()
+            self.owner = current_caller_key() or object()
         # Each running server has its own, or one that calls another would wait for itself.
         places = pool.places_of(_Loan if call is None else call.service.scheduler, _limit_for(call))
         if self._place is None and _needs_a_place(db.connections.settings[alias]):
@@ -129,8 +130,7 @@ class _Loan:
                 setting = call.service.settings.max_db_connections
                 report_once(f"Calls are waiting for the database: max_db_connections is {setting}.")
                 # A call that has a place may itself be waiting for a thread.
-                threads, most = call.service.scheduler.pool, call.service.settings.max_parked
-                with threads.not_counting_this_thread(most):
+                with call.service.scheduler.not_counting_this_thread():
                     wait_safely(turn)
         except BaseException:
             places.leave(turn)
@@ -194,7 +194,7 @@ def recycled() -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if is_in_a_transaction() else _Loan(None)
     # Only the server that this one is mounted on comes before this hook.
     if _is_main_thread(here) or (call.service.parent is not None and db.connections.all(True)):
-        return _keeping_its_own(current_key(call), ends_here=here.parent is not None)
+        return _keeping_its_own(current_caller_key(), ends_here=here.parent is not None)
     return _loans.get(call.greenlet) or _Loan(call)
 
 
@@ -203,7 +203,7 @@ def is_in_a_transaction() -> bool:
     return any(each.in_atomic_block for each in db.connections.all(True))
 
 
-def _current_call() -> Any:
+def _current_call() -> Call | None:
     try:
         return current_context().call
     except LookupError:
@@ -213,7 +213,7 @@ def _current_call() -> Any:
 def _current_owner() -> object:
     """Return whom a connection is being opened for, or None for one of the site's own requests."""
     loan = _loans.get(getcurrent())
-    return current_key(_current_call()) if loan is None else loan.owner
+    return current_caller_key() if loan is None else loan.owner
 
 
 @contextlib.contextmanager
@@ -270,7 +270,7 @@ def closing_idle() -> Iterator[None]:
         current_pool().close_idle()
 
 
-def _limit_for(call: Any) -> int:
+def _limit_for(call: Call | None) -> int:
     """Return how many calls may hold connections at once. `call` is None for other requests."""
     if call is None:
         return _PLACES_FOR_OTHERS

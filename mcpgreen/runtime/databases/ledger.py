@@ -17,7 +17,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report, report_exception
 from mcpgreen.runtime.patching.imports import after_import
-from mcpgreen.runtime.scope import current_scope
+from mcpgreen.runtime.scope import Scope, current_scope
 
 T = TypeVar("T")
 
@@ -49,12 +49,11 @@ class Ledger:
     `outer` is the ledger of the call's own greenlet, if this one is for its thread.
     """
 
-    def __init__(self, call: Any, outer: Ledger | None = None) -> None:
+    def __init__(self, call: Scope | None, outer: Ledger | None = None) -> None:
         self.call = call
         self.outer = outer
         self.is_inline: bool = call is not None and call.is_inline
-        # Whether the next call is sure to run in this process, where it could commit for this one.
-        self.can_keep_writes: bool = call is None or not call.is_in_a_worker
+        self.can_keep_writes: bool = call is None or call.can_keep_writes
         self.has_lost_writes = False
         self.is_settled = False
         self.holdings: dict[Any, Holding] = {}
@@ -116,15 +115,12 @@ def current_ledger() -> Ledger | None:
     return None if ledger is None or ledger.is_settled else ledger
 
 
-def ledger_of(call: Any) -> Ledger:
+def ledger_of(call: Scope) -> Ledger:
     """Return the ledger of a call's own greenlet, which the call settles."""
-    if call.ledger is None:
-        call.ledger = Ledger(call)
-    ledger: Ledger = call.ledger
-    return ledger
+    return call.ensure_state(Ledger, call)
 
 
-def run_with_ledger(job: Callable[[], T], call: Any = None) -> T:
+def run_with_ledger(job: Callable[[], T], call: Scope | None = None) -> T:
     """Run `job` and settle what it leaves.
 
     With `call`, it is that call's part on a thread or in a worker. Without, it is no call's.
@@ -132,8 +128,10 @@ def run_with_ledger(job: Callable[[], T], call: Any = None) -> T:
     here = getcurrent()
     if here in _entered:
         return job()
-    is_on_a_thread = call is not None and call.greenlet is not None
-    ledger = _entered[here] = Ledger(call, ledger_of(call) if is_on_a_thread else None)
+    outer = None
+    if call is not None and call.greenlet is not None:
+        outer = ledger_of(call)
+    ledger = _entered[here] = Ledger(call, outer)
     succeeded = False
     try:
         result = job()

@@ -25,6 +25,15 @@ _NOBODY = (
 )
 
 
+class AccessChecks:
+    """A call has this state once it has met a `scopes` or `allow` guard."""
+
+    def __init__(self) -> None:
+        # What each `allow` function has returned. The function is kept with its verdict, so that
+        # its id, which is in the key, cannot pass to another.
+        self.verdicts: dict[tuple[int, object, str], tuple[bool, Allow]] = {}
+
+
 class Access(NamedTuple):
     """What an entry asks of a caller."""
 
@@ -54,19 +63,18 @@ class Access(NamedTuple):
 
     def exists_for(self, ctx: Context) -> bool:
         """Whether the caller can find the entry by name. `allow` is asked once for a request."""
-        ctx.call.is_guarded = True
+        verdicts = ctx.call.ensure_state(AccessChecks).verdicts
         if self.allow is None:
             return True
         if ctx.principal is None:
             return self.lists_for(ctx)
-        verdicts = ctx.call.verdicts = ctx.call.verdicts or {}
-        # The function is kept with its verdict, so that its id cannot pass to another.
-        if (key := (id(self.allow), ctx.server, ctx.method)) not in verdicts:
+        key = (id(self.allow), ctx.server, ctx.method)
+        if key not in verdicts:
             verdict = self.allow(ctx)
             if inspect.isawaitable(verdict) or inspect.isroutine(verdict):
                 raise TypeError(f"allow must give true or false, not {type(verdict).__name__}.")
             verdicts[key] = (bool(verdict), self.allow)
-        return bool(verdicts[key][0])
+        return verdicts[key][0]
 
     def has_scopes(self, ctx: Context) -> bool:
         """Whether the caller's token has all the scopes."""
@@ -81,7 +89,7 @@ class Access(NamedTuple):
 def require_write_scope(ctx: Context) -> None:
     """Raise MissingScope if the caller's token has scopes, and `write_scope` is not among them."""
     scopes = ctx.scopes
-    if scopes and ctx.settings.write_scope not in scopes and not ctx.call.takes_over_job:
+    if scopes and ctx.settings.write_scope not in scopes and not ctx.call.is_repeat:
         raise MissingScope((ctx.settings.write_scope,))
 
 

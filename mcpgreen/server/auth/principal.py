@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Any, NamedTuple
+
+from mcpgreen.rpc.caller import Account, Caller
+from mcpgreen.server.core.callerkeys import hashed
 
 # The attribute in which a user who is a principal keeps its Credential.
 CREDENTIAL = "mcpgreen_credential"
@@ -42,35 +44,28 @@ class Identity(NamedTuple):
     text: str
 
 
-class Account(NamedTuple):
-    """Who is behind a principal. All of one user's tokens have the same account."""
+class CallerWithPrincipal(Caller):
+    """A caller that can be compared with a principal, as for `to=`."""
 
-    # As `identity_of` writes it.
-    identity: str
-    # For people to read. Empty if it would show a secret.
-    name: str
+    def is_principal(self, principal: Any) -> bool:
+        """Whether `principal` is this caller's, or has its identity or its user's."""
+        identities = [self.identity]
+        if self.account is not None:
+            identities.append(self.account.identity)
+        if isinstance(principal, Identity):
+            identities += [hashed(each) for each in identities]
+        return identity_of(principal) in identities or bool(self.principal == principal)
 
 
-class NamedCaller:
+class NamedCaller(CallerWithPrincipal):
     """Stands in for the sender of an HTTP request, where a test or the operator says who calls."""
 
-    headers: Mapping[str, str] = MappingProxyType({})
-    one_of_many_workers = False
-
     def __init__(self, principal: Any, is_remote: bool) -> None:
-        self._principal = principal
+        self.principal = principal
         self.is_remote = is_remote
         identity = identity_of(principal)
         self.identity = identity or "#"
         self.account = account_of(principal, identity)
-
-    def principal_in(self, call: Any) -> Any:
-        """Return who is making a call."""
-        return self._principal
-
-    def is_principal(self, principal: Any) -> bool:
-        """Whether this is that principal."""
-        return is_named_by(self, principal) or bool(self._principal == principal)
 
 
 def identity_of(principal: Any) -> str | None:
@@ -87,14 +82,6 @@ def identity_of(principal: Any) -> str | None:
     return None
 
 
-def hashed(identity: str) -> str:
-    """Return what is stored in place of an identity, which may show a token."""
-    # Most servers on stdio never need it, and it is slow to import.
-    from hashlib import sha256
-
-    return "*" + sha256(identity.encode("utf-8", "surrogatepass")).hexdigest()
-
-
 def account_of(principal: Any, identity: str | None) -> Account | None:
     """Return who is behind a principal, given its `identity_of`. It may query the database."""
     has_subject = _first(principal, "subject", "sub") is not None
@@ -107,16 +94,6 @@ def account_of(principal: Any, identity: str | None) -> Account | None:
     if identity is None:
         return None
     return Account(identity, name or (identity[1:] if identity[:1] in "/:" else identity))
-
-
-def is_named_by(caller: Any, principal: Any) -> bool:
-    """Whether `principal` has the identity of a caller, or of the user behind its token."""
-    identities = [caller.identity]
-    if caller.account is not None:
-        identities.append(caller.account.identity)
-    if isinstance(principal, Identity):
-        identities += [hashed(each) for each in identities]
-    return identity_of(principal) in identities
 
 
 def user_of(principal: Any) -> Any:
@@ -150,9 +127,9 @@ def credential_of(principal: Any) -> Credential | None:
     return found if isinstance(found, Credential) else None
 
 
-def authorization_in(caller: Any) -> str:
+def authorization_in(caller: Caller | None) -> str:
     """Return the Authorization header of an HTTP request's sender, or nothing."""
-    return str(getattr(caller, "headers", {}).get("Authorization", ""))
+    return "" if caller is None else caller.headers.get("Authorization", "")
 
 
 def _ask(user: Any, method: str) -> str:

@@ -29,12 +29,8 @@ def user_and_token(ctx: Context, user_from: UserFrom | None) -> tuple[Any, Any]:
 
 def require_all_rights(ctx: Context) -> None:
     """Raise ToolError for a token that must not stand for all that its user may do."""
-    credential, caller = credential_of(ctx.principal), ctx.call.request.route.caller
-    if (
-        credential
-        and credential.lacks_audience
-        and not getattr(caller, "has_required_scopes", False)
-    ):
+    credential, caller = credential_of(ctx.principal), ctx.call.request.caller
+    if credential and credential.lacks_audience and not (caller and caller.has_required_scopes):
         raise ToolError(
             "This token was not issued for this server. Sign in through an MCP client, or have the "
             "operator name a scope for it with --required-scope."

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from functools import lru_cache
 from typing import Any, Callable
+from weakref import WeakKeyDictionary
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.server.auth.principal import Identity, hashed, identity_of
-from mcpgreen.server.cluster.node import EVERYONE, Cluster, process_id
+from mcpgreen.server.auth.principal import Identity, identity_of
+from mcpgreen.server.cluster.node import Cluster, process_id
 from mcpgreen.server.cluster.redis import RedisStore
+from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.core.listeners import Listeners
-from mcpgreen.server.store import StoreUnavailable
+from mcpgreen.server.core.registry import Registry
+from mcpgreen.server.store import EVERYONE, StoreUnavailable
+
+# The store of each run that has joined a cluster. It knows when Redis is down, and fails at once.
+_running_stores: WeakKeyDictionary[Listeners, RedisStore] = WeakKeyDictionary()
 
 
 @lru_cache(maxsize=64)
@@ -20,7 +26,14 @@ def store_for(url: str, name: str) -> RedisStore:
     return RedisStore(url, name)
 
 
-def broadcast(store: RedisStore, method: str, subject: Any, principal: Any = None) -> None:
+def tell_others(root: Registry, method: str, *arguments: Any) -> None:
+    """Pass on what a server has said to its own listeners, whether or not it runs here."""
+    running = [_running_stores[each] for each in root.listeners() if each in _running_stores]
+    store = running[0] if running else store_for(root.server.settings.store, root.server.name)
+    _broadcast(store, method, *arguments)
+
+
+def _broadcast(store: RedisStore, method: str, subject: Any, principal: Any = None) -> None:
     """Have every other process call a method of its `Listeners`. A failure is only reported."""
     identity = None if principal is None else identity_of(principal)
     if principal is not None and identity is None:
@@ -53,5 +66,5 @@ def hear_broadcasts(cluster: Cluster, listeners: Listeners) -> None:
 
     cluster.handlers.update(dict.fromkeys(methods, hear))
     cluster.on_reconnect.append(listeners.assume_changes)
-    listeners.store = cluster.store
+    _running_stores[listeners] = cluster.store
     listeners.share_change = lambda kind: cluster.post(EVERYONE, "list_changed", subject=kind)

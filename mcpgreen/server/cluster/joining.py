@@ -1,30 +1,32 @@
-"""Joins a Server to the other processes that share its Redis."""
+"""Joins a running server to the other processes that share its Redis.
+
+Other features know nothing of this folder. Each looks in its service's state for a part of its own,
+and `join` has put the cluster's version there.
+"""
 
 from __future__ import annotations
 
-from typing import Any
-
-from mcpgreen.server.cluster.broadcasts import broadcast, hear_broadcasts, store_for
+from mcpgreen.server.cluster.broadcasts import hear_broadcasts
 from mcpgreen.server.cluster.node import Cluster
 from mcpgreen.server.cluster.redis import RedisStore
 from mcpgreen.server.cluster.retries import Forwarder
-from mcpgreen.server.core.registry import Registry
+from mcpgreen.server.cluster.sessions import SharedSessions
 from mcpgreen.server.core.service import Service
+from mcpgreen.server.http.sessions import Sessions
+from mcpgreen.server.questions.retries import ParkedCalls
+from mcpgreen.server.store import ClusterNode
 from mcpgreen.server.tasks.owner import owner_of
 
 
-def join(service: Service, secret: bytes | None) -> None:
+def join(service: Service) -> None:
     """Make a running server a node of its cluster."""
-    store = RedisStore(service.settings.store, service.registry.server.name)
-    cluster = service.cluster = Cluster(store, service.reactor, secret)
+    cluster = Cluster(RedisStore(service.settings.store, service.registry.server.name), service)
+    forwarder = Forwarder(service, cluster)
+    service.hooks += [cluster, forwarder]
+    service.set_state(ClusterNode, cluster)
+    service.set_state(ParkedCalls, forwarder)
+    service.set_state(Sessions, SharedSessions(service, cluster))
     hear_broadcasts(cluster, service.listeners)
-    Forwarder(service, cluster)
+    # It must hear other processes ask about tasks.
     owner_of(service)
     cluster.start()
-
-
-def tell_others(root: Registry, method: str, *arguments: Any) -> None:
-    """Pass on what a server has said to its own listeners, whether or not it runs here."""
-    running = [each.store for each in root.listeners() if each.store is not None]
-    store = running[0] if running else store_for(root.server.settings.store, root.server.name)
-    broadcast(store, method, *arguments)

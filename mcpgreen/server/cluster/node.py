@@ -19,13 +19,12 @@ from typing import Any, Callable
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report, report_exception
-from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.cluster.redis import RedisStore
-from mcpgreen.server.store import ExpiringValue, StoreUnavailable
+from mcpgreen.server.core.service import Service, ServiceHooks
+from mcpgreen.server.store import EVERYONE, ClusterNode, ExpiringValue, StoreUnavailable
 
-EVERYONE = "all"
 _BEAT_SECONDS = 3.0
 _ALIVE_SECONDS = 15.0
 # After an outage every node looks dead. Each gets this long to say that it is alive.
@@ -44,19 +43,18 @@ def process_id() -> str:
     return _process_ids.setdefault(fork.generation, os.urandom(8).hex())
 
 
-class Cluster:
-    """This process's node. If given a `secret`, it adopts the first that any node has stored."""
+class Cluster(ClusterNode, ServiceHooks):
+    """This process's node. A service that `needs_shared_secret` adopts the first one stored."""
 
-    def __init__(self, store: RedisStore, reactor: Reactor, secret: bytes | None) -> None:
+    store: RedisStore
+
+    def __init__(self, store: RedisStore, service: Service) -> None:
         self.store = store
         self.node = os.urandom(8).hex()
-        self.secret = secret
-        self.handlers: dict[str, Callable[[Json], Any]] = {}
-        # Called when Redis is back or emptied, since messages and values may have been lost.
-        self.on_reconnect: list[Callable[[], Any]] = []
-        # Carries a client's retry to the node where its call is parked.
-        self.forwarder: Any = None
-        self._reactor = reactor
+        self.handlers = {}
+        self.on_reconnect = []
+        self._service = service
+        self._reactor = service.reactor
         self._connected_at: float | None = None
         # When this node last found Redis back after an outage, or emptied.
         self._recovered_at = -FOREVER
@@ -69,7 +67,6 @@ class Cluster:
 
     @property
     def is_connected(self) -> bool:
-        """Whether this node hears the others."""
         return self._connected_at is not None
 
     def start(self) -> None:
@@ -78,10 +75,8 @@ class Cluster:
         self._listener.close()
         self._has_tried.wait(2 * _BEAT_SECONDS)
 
-    def stop(self) -> None:
+    def after_cleanup(self) -> None:
         """Send what is left, and stop listening."""
-        if self.forwarder is not None:
-            self.forwarder.close()
         self._all_sent.wait(_BEAT_SECONDS)
         self._stopping.set()
         if self.is_connected:
@@ -92,12 +87,7 @@ class Cluster:
         self.store.close()
 
     def send(self, to: str, kind: str, **fields: Any) -> bool:
-        """Send a message to a node or to EVERYONE, and return whether any heard it."""
         return bool(self.store.publish([(to, self._message(kind, fields))])[0])
-
-    def send_to_all(self, kind: str, **fields: Any) -> None:
-        """Send a message to every node, this one included."""
-        self.send(EVERYONE, kind, **fields)
 
     def post(
         self, to: str, kind: str, if_unheard: Callable[[], Any] | None = None, **fields: Any
@@ -115,23 +105,17 @@ class Cluster:
             if_unheard()
 
     def is_recovering(self) -> bool:
-        """Whether Redis has lately been away or emptied, so that what it lacks proves nothing."""
         since = self._connected_at
         if since is None or monotonic() < self._recovered_at + _GRACE_SECONDS:
             return True
         return self.store.get(f"node:{self.node}") != {"since": since}
 
     def is_silent(self, node: str) -> bool:
-        """Whether a node has stopped saying that it is alive, while Redis could hear it."""
         since = self._connected_at
         if node == self.node or since is None or monotonic() < since + _GRACE_SECONDS:
             return False
         # In this order, so that if Redis is emptied before the first, the second sees it.
         return self.store.get(f"node:{node}") is None and not self.is_recovering()
-
-    def is_dead(self, node: str) -> bool:
-        """Whether a node is silent, and its connection has closed. A frozen one's stays open."""
-        return self.is_silent(node) and not self.send(node, "ping")
 
     def _message(self, kind: str, fields: Json) -> Json:
         return {**fields, "kind": kind, "node": self.node, "process": process_id()}
@@ -186,12 +170,12 @@ class Cluster:
             return ExpiringValue({"since": before if is_unbroken else now}, _ALIVE_SECONDS)
 
         since = (store.update(f"node:{self.node}", renewed) or {})["since"]
-        if self.secret is not None:
-            ours = {"secret": self.secret.hex()}
+        if self._service.needs_shared_secret:
+            ours = {"secret": self._service.secret.hex()}
             agreed = store.update(
                 "secret", lambda kept: ExpiringValue(kept or ours, _SECRET_SECONDS)
             )
-            self.secret = bytes.fromhex((agreed or ours)["secret"])
+            self._service.secret = bytes.fromhex((agreed or ours)["secret"])
         if since == before:
             return
         is_first = not self._has_tried.is_set

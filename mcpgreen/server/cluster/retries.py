@@ -15,11 +15,13 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import error_frame
 from mcpgreen.rpc.route import Route
 from mcpgreen.server.cluster.node import Cluster
+from mcpgreen.server.core.registry import RequestObserver, Resumable
 from mcpgreen.server.core.request import Request
-from mcpgreen.server.core.scheduler import too_busy
-from mcpgreen.server.core.service import Service
+from mcpgreen.server.core.scheduler import Job, too_busy
+from mcpgreen.server.core.service import Service, ServiceHooks
 from mcpgreen.server.core.session import Session
 from mcpgreen.server.core.shutdown import shutting_down
+from mcpgreen.server.questions.retries import ParkedCalls
 from mcpgreen.server.store import StoreUnavailable
 
 _ASK_SECONDS = 2.0
@@ -27,34 +29,38 @@ _SILENCE_SECONDS = 10.0
 _GONE = "This requestState names a call that has ended, or was resumed already."
 
 
-class Forwarder:
+class Forwarder(ParkedCalls, ServiceHooks):
     """Sends this node's retries to other nodes, and takes theirs. No method waits."""
 
     def __init__(self, service: Service, cluster: Cluster) -> None:
-        self.service, self.cluster = service, cluster
+        super().__init__()
+        self.service = service
+        self.cluster = cluster
+        self.node = cluster.node
         # By the id of the exchange: the retries that we sent on, and those that we took.
         self.sent: dict[str, _StandIn] = {}
         self.taken: dict[str, Session] = {}
-        cluster.forwarder = self
         cluster.handlers.update(
             retry=self._take, frame=self._deliver, ask=self._confirm, withdraw=self._withdraw
         )
 
-    def stand_in(self, node: str, ticket: str) -> _StandIn:
-        """Return what a session can treat as the call that is parked at `node`."""
+    def take(self, ticket: str, node: str | None) -> Resumable | None:
+        """Return the parked call or, if that is at another node, what can stand in for it."""
+        if node is None or node == self.node:
+            return super().take(ticket, node)
         if self.service.scheduler.closing:
             raise shutting_down()
         if not self.cluster.is_connected:
             raise StoreUnavailable
         return _StandIn(self, node, ticket)
 
-    def close(self) -> None:
+    def after_cleanup(self) -> None:
         """Answer the retries that are still open, and cancel their calls."""
         for stand_in in list(self.sent.values()):
             stand_in.stop(shutting_down())
 
     def _take(self, message: Json) -> None:
-        parked, request = self.service.scheduler.parked(message["ticket"]), message["request"]
+        parked, request = self.calls.get(message["ticket"]), message["request"]
         back = _WayBack(self, message["node"], message["exchange"])
         if parked is None:
             back.answer(error_frame(request["id"], RpcError(INVALID_PARAMS, _GONE)), INVALID_PARAMS)
@@ -97,7 +103,7 @@ class _WayBack(Route):
         self._forwarder.cluster.post(self._node, "frame", exchange=self._exchange, **fields)
 
 
-class _StandIn:
+class _StandIn(Job):
     """Stands for the call, at the node that has the client. It is a job, so that shutdown waits."""
 
     def __init__(self, forwarder: Forwarder, node: str, ticket: str) -> None:
@@ -105,7 +111,7 @@ class _StandIn:
         self._exchange = os.urandom(12).hex()
         self._heard_at = monotonic()
 
-    def resume(self, request: Request, record: Any) -> None:
+    def resume(self, request: Request, observer: RequestObserver | None) -> None:
         # The node that has the call records the request.
         self.request, forwarder = request, self._forwarder
         forwarder.sent[self._exchange] = self
@@ -128,9 +134,9 @@ class _StandIn:
         )
         forwarder.service.reactor.call_later(_ASK_SECONDS, self._ask)
 
-    def stop(self, error: RpcError | None = None) -> None:
-        frame = None if error is None else error_frame(self.request.id, error)
-        if self._end(frame, 0 if error is None else error.code):
+    def stop(self, response: RpcError | None = None) -> None:
+        frame = None if response is None else error_frame(self.request.id, response)
+        if self._end(frame, 0 if response is None else response.code):
             self._forwarder.cluster.post(self._node, "withdraw", exchange=self._exchange)
 
     def take(self, message: Json) -> None:

@@ -19,15 +19,15 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
-from mcpgreen.server.cluster.node import EVERYONE, Cluster
+from mcpgreen.server.cluster.node import Cluster
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
-from mcpgreen.server.http.auth import Caller
+from mcpgreen.server.http.auth import HttpCaller
 from mcpgreen.server.http.capacity import Capacity
 from mcpgreen.server.http.refusal import Refusal
 from mcpgreen.server.http.sessions import LIFETIME_SECONDS, HttpSession, Sessions, is_for_another
-from mcpgreen.server.store import ExpiringValue, StoreUnavailable
+from mcpgreen.server.store import EVERYONE, ExpiringValue, StoreUnavailable
 
 
 class _Unanswered(Route):
@@ -61,6 +61,9 @@ class SharedSession(HttpSession):
             self.listener.send(method, params)
         else:
             self._cluster.post(EVERYONE, "notify", session=self.key, method=method, params=params)
+
+    def check_can_subscribe(self, request: Request) -> None:
+        """Any node can take a subscription, since it is shared with the one that has the stream."""
 
     def share_log_level(self, level: str) -> None:
         try:
@@ -161,13 +164,19 @@ class SharedSession(HttpSession):
 class SharedSessions(Sessions):
     """The sessions of a process that has a cluster."""
 
-    def __init__(self, service: Service, capacity: Capacity, cluster: Cluster) -> None:
-        super().__init__(service, capacity)
+    is_shared = True
+
+    def __init__(self, service: Service, cluster: Cluster) -> None:
+        super().__init__(service)
         self._cluster = cluster
         cluster.handlers.update(dict.fromkeys(("session", "stream", "notify", "reply"), self._hear))
         cluster.on_reconnect.append(lambda: service.reactor.offload(self._catch_up))
 
-    def find(self, token: str | None, caller: Caller) -> HttpSession:
+    @property
+    def is_store_reachable(self) -> bool:
+        return self._cluster.is_connected
+
+    def find(self, token: str | None, caller: HttpCaller) -> HttpSession:
         session = super().find(token, caller)
         assert isinstance(session, SharedSession)
         session.catch_up()
@@ -190,7 +199,7 @@ class SharedSessions(Sessions):
         return True
 
     def _make(self, key: str) -> HttpSession:
-        return SharedSession(self._service, key, self._capacity, self._cluster)
+        return SharedSession(self._service, key, self.capacity, self._cluster)
 
     def _hear(self, message: Json) -> None:
         session, kind = self._known.get(message["session"]), message["kind"]

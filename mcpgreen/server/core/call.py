@@ -1,131 +1,114 @@
-"""One run of a handler: its answer, given exactly once, and its cancellation.
+"""The Call: one run of a handler, its response, which is sent exactly once, and its cancellation.
+
+`Call.run` shows the whole way. A feature takes part in a call without adding to this class:
+
+    to keep something for the call      call.ensure_state(ItsOwnClass)
+    to act at points in its life        call.add_hooks(ItsOwnCallHooks())
+    to run around its handler           registry.layers, or an Extension's `wrap`
 
 The handler, a timeout, a cancellation and shutdown may all try to answer at once, from different
-threads. The request waits in the list `_owed`, and only whoever pops it sends an answer.
+threads. The request waits in the list `_pending_request`, and only whoever pops it responds.
 
-A call can outlive its request. After a question to a stateless client, `resume` puts the client's
-retry in the list. When the call becomes a task, `go_on_for` has the next answer go to the task.
+A call can outlive its request: `resume` and `redirect_response_to` each give it another to answer.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from contextvars import copy_context
 from functools import partial
 from time import monotonic
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Optional, TypeVar
 
 from greenlet import getcurrent
 
 from mcpgreen.errors import Cancelled, MissingScope, RpcError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import error_frame, is_id, result_frame
-from mcpgreen.rpc.extension import ExtensionRequest, run_chain
+from mcpgreen.rpc.extension import run_layers
 from mcpgreen.rpc.route import Route
-from mcpgreen.runtime.databases.ledger import Ledger, ledger_of, run_with_ledger
+from mcpgreen.runtime.databases.ledger import Ledger, ledger_of
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.scope import Scope, current_scope
-from mcpgreen.runtime.waiting import FOREVER, Outcome
-from mcpgreen.server.core.behalf import key_of_caller
-from mcpgreen.server.core.failures import answer_error, failure, internal_error, shown_as
-from mcpgreen.server.core.methods import Handler, Method, as_result
+from mcpgreen.runtime.waiting import FOREVER
 from mcpgreen.server.core.progress import Progress
-from mcpgreen.server.core.request import Request, trace_fields
+from mcpgreen.server.core.registry import Method, RequestObserver
+from mcpgreen.server.core.request import Request, RequestSession, Response, trace_fields
+from mcpgreen.server.core.scheduler import Job
 from mcpgreen.server.core.service import Service
 
 T = TypeVar("T")
-_LONG_RESULT = 1_000_000
+# Takes what is done, the total, and a message.
+ProgressListener = Callable[[float, Optional[float], Optional[str]], None]
+
 MAY_STILL_FINISH = "The call may still finish, so check what it has done before you try it again."
 
 
-class Call(Scope):
-    """Most calls use few of these attributes, so their defaults live on the class."""
+class CallHooks:
+    """What a feature does at points in one call's life. Override the methods that you need.
 
+    Only `on_handler_end` may wait. The others may be called on any thread, or on the hub.
+    """
+
+    def amend_result(self, call: Call, result: Json) -> Json:
+        """Return the result to send. It may be the handler's, or that of a failure or a timeout."""
+        return result
+
+    def on_result_frame(self, call: Call, frame: bytes) -> None:
+        """See a result once it has been encoded."""
+
+    def on_resume(self, call: Call) -> None:
+        """Learn that the call has a new request to answer."""
+
+    def on_handler_end(self, call: Call) -> None:
+        """Free what was held for the handler. Its response has been sent."""
+
+
+class Call(Scope, Job):
+    """One request's handler, from the queue to its end.
+
+    Most calls change few of these attributes, so their defaults live on the class.
+    """
+
+    # The name of what it runs, once that has been found.
     name = ""
+    # Whether the server has made this call itself, to repeat one that was admitted before.
+    is_repeat = False
+    # Whether a cancellation is raised wherever the handler waits, and not only at safe points.
     interrupt = False
-    replay = False
-    # Whether it runs in the thread of an in-process client's caller, whatever its options say.
-    is_inline = False
-    result_limit = 0
-    # The limit for a tool that has none, which `run_tool` sets.
-    usual_result_bytes = 0
-    is_in_a_worker = False
-    # The variables that its middleware and extensions have set. See `hookstate.py`.
-    set_by_hooks: set[Any] | None = None
-    # What it holds in database libraries, once it holds anything.
-    ledger: Ledger | None = None
-    # A sentence for the client, should the call fail.
-    error_note = ""
-    # What the client is told may yet happen to a call that has timed out.
-    after_timeout = MAY_STILL_FINISH
-    # What each `allow` function has returned. Forgotten when an extension may have changed params.
-    verdicts: dict[Any, Any] | None = None
     deadline: float | None = None
-    # In the stateless era, the record of its questions and their answers.
-    retries: Any = None
-    # Its RunningTask, if it is a task or is about to be. A task reads the next three attributes.
-    task: Any = None
-    # The tool, as the server that the client calls knows it.
-    outermost_name = ""
-    outermost_tool: Any = None
-    # Whether it has passed a `scopes` or `allow` guard.
-    is_guarded = False
-    # A tool's name and arguments before any hook saw them, on a server that has runners of jobs.
-    sent: Json | None = None
-    # Whether it repeats the call that queued a job, to pass that job's result through the hooks.
-    takes_over_job = False
-    # The waiting request's CallRecord, if records are kept. It reads the next two attributes.
-    record: Any = None
-    error: BaseException | None = None
-    timeout_answer: Json | RpcError | None = None
+    has_timed_out = False
+    # What the client is told may yet happen to a call that has timed out.
+    timeout_advice = MAY_STILL_FINISH
     # Whether one of its `shields` is that of `run_to_its_end`.
     runs_to_its_end = False
-    _clean_ups: tuple[Callable[[], None], ...] = ()
-    _is_reporting = False
+    # The exception that the handler raised, while that is being answered.
+    error: BaseException | None = None
+    # The observer of the request that is waiting for a response.
+    observer: RequestObserver | None = None
+    # Hears every report of progress, whether or not the client asked for them.
+    progress_listener: ProgressListener | None = None
+    # Held while answering. A feature that calls `redirect_response_to` sets it, and holds it then.
+    response_lock: contextlib.AbstractContextManager[Any] | None = None
+    hooks: tuple[CallHooks, ...] = ()
+    _cleanups: tuple[Callable[[], None], ...] = ()
     _on_stop: Callable[[], None] | None = None
-    # An exception, and the one that clients see in its place.
-    _explained: tuple[BaseException, BaseException] | None = None
+    _timeout = 0.0
     _timer: Timer | None = None
     _progress: Progress | None = None
 
     def __init__(self, service: Service, request: Request, method: Method) -> None:
-        # The server whose code is running, which changes on the way into a mounted one.
+        super().__init__()
+        # The server whose code is running, which changes on the way into a child server.
         self.service = service
-        # The server whose `on_error` hooks hear of a failure. `inside` leaves it at the innermost
-        # server that the exception came from.
-        self._reporter = service
+        # The same, but after an exception it stays at the innermost server, which raised that.
+        self.failing_service = service
         self.request = request
         self._method = method
         # Popping from a list is atomic, so this needs no lock.
-        self._owed = [request]
+        self._pending_request = [request]
 
-    @property
-    def label(self) -> str:
-        return f"{self.request.method} {self.name}".rstrip()
-
-    @property
-    def is_owed(self) -> bool:
-        """Whether a request is waiting for this call's answer."""
-        return bool(self._owed)
-
-    @property
-    def has_ended(self) -> bool:
-        return self.greenlet is None
-
-    @property
-    def holds_up_shutdown(self) -> bool:
-        """Whether its handler is in a shield. That around a failure's report does not count."""
-        return self.shields > 0 and not self._is_reporting
-
-    @property
-    def caller_key(self) -> str:
-        """What stands for its caller, whose calls alone may share a thread or a connection."""
-        return key_of_caller(self.request.route.caller, self.service)
-
-    def trace_context(self) -> dict[str, str]:
-        return trace_fields(self.request.params, self.request.route.caller)
+    # The way through a call
 
     def run(self) -> None:
         """Run the handler and answer. This is the whole life of a greenlet or a thread's job."""
@@ -135,29 +118,14 @@ class Call(Scope):
                 return
             current_scope.set(self)
             self.greenlet = getcurrent()
-            if service.registry.tasks is not None:
-                service.registry.tasks.note_request(self)
-            registry, method = service.registry, self._method
-            try:
-                if registry.arounds or registry.chain:
-                    result = self._handle(method)
-                else:
-                    result = method.handler(self.request.params, registry.make_context(self))
-            except BaseException as error:
-                # Settling may search the heap for thread-locals, and a refused tool has used none.
-                if self.ledger is not None or not isinstance(error, MissingScope):
-                    ledger_of(self).settle(succeeded=False)
-                raise
-            else:
-                if self.ledger is not None or "isError" in result:
-                    ledger_of(self).settle(self.is_success(result))
-            finally:
-                if self._clean_ups:
-                    self._clean_up()
+            for prepare in service.registry.before_call:
+                prepare(self)
+            result = self._dispatch_and_clean_up()
             if self._on_stop is not None:
+                # The handler has called `stay_open`.
                 return
-            if self.deadline is not None and self.deadline <= monotonic():
-                self.time_out()
+            if self.deadline is not None:
+                self.time_out_if_due()
             if self.request.route.congested:
                 self._wait_for_room()
             if service.listeners.has_changes:
@@ -165,103 +133,235 @@ class Call(Scope):
             self.answer(result)
         except BaseException as error:
             if not (self.cancelled and isinstance(error, Cancelled)):
-                self._fail(error)
+                self._handle_exception(error)
         finally:
             self.greenlet = None
             if self._timer is not None:
                 self._timer.cancel()
-            if self.task is not None:
-                self.task.handler_ended()
+            for hooks in self.hooks:
+                hooks.on_handler_end(self)
             service.scheduler.release(self)
 
-    def inside(self, service: Service, job: Callable[[], T]) -> T:
-        """Run `job` as the code of a mounted server."""
+    def dispatch(self, method: Method) -> Json:
+        """Run a method's handler inside the current server's `around` hooks, then its layers."""
+        registry = self.service.registry
+        if not (registry.arounds or registry.layers):
+            return method.handler(self)
+        handler = partial(method.handler, self)
+        return self.service.run_in_arounds(partial(run_layers, registry.layers, self, handler))
+
+    def run_in_service(self, service: Service, job: Callable[[], T]) -> T:
+        """Run `job` as the code of another server: a child of the current one, or a parent."""
         outer = self.service
-        self.service = self._reporter = service
+        self.service = self.failing_service = service
         try:
             result = job()
         finally:
             self.service = outer
-        self._reporter = outer
+        self.failing_service = outer
         return result
 
-    def in_chain(self, params: Json, handler: Handler, context: Any) -> Json:
-        """Run `handler` inside the extensions' chain, as if the request had these params."""
-        request, chain = self.request, tuple(self.service.registry.chain)
+    def add_hooks(self, hooks: CallHooks) -> None:
+        """Have `hooks` called for the rest of this call's life."""
+        self.hooks += (hooks,)
 
-        def handle(params: Json) -> Json:
-            request.params, self.verdicts = params, None
-            return handler(params, context)
+    def add_cleanup(self, cleanup: Callable[[], None]) -> None:
+        """Call `cleanup()` after the handler and before the response, last added first."""
+        self._cleanups += (cleanup,)
 
-        request.params = params
-        if not chain:
-            return handle(params)
-        from mcpgreen.server.core.hookstate import noting_changes
-
-        asked = ExtensionRequest(request.method, params, context)
-        result = run_chain(chain, asked, noting_changes(self, handle))
-        return as_result(result, self.service.encoders)
-
-    def pass_to(self, service: Service, params: Json, method: str | None = None) -> Json:
-        """Have a mounted server handle this request, with other params or as another method."""
-        request = self.request
-        own = (request.params, request.method)
-        request.params, request.method = params, method or request.method
-        if (record := self.record) is not None and service not in record.mounted:
-            record.mounted += (service,)
+    def _dispatch_and_clean_up(self) -> Json:
+        """Run the handler, then settle its database transactions, then do its cleanups."""
         try:
-            return self.inside(
-                service, lambda: self._handle(service.registry.methods[request.method])
-            )
+            result = self.dispatch(self._method)
+        except BaseException as error:
+            # Settling may walk the heap for thread-locals, and a call that was refused used none.
+            if self.get_state(Ledger) is not None or not isinstance(error, MissingScope):
+                ledger_of(self).settle(succeeded=False)
+            raise
+        else:
+            if self.get_state(Ledger) is not None or "isError" in result:
+                ledger_of(self).settle(self.is_success(result))
+            return result
         finally:
-            request.params, request.method = own
+            if self._cleanups:
+                with contextlib.ExitStack() as stack:
+                    for cleanup in self._cleanups:
+                        stack.callback(cleanup)
+                    self._cleanups = ()
 
-    def perform(self, options: Any, job: Callable[[], T]) -> T:
-        """Run `job` as the `timeout`, `interrupt`, `replay` and `thread` of `options` ask."""
-        self.interrupt, self.replay = options.interrupt, options.replay
-        service = self.service
-        if options.timeout:
-            self._time_limit = options.timeout
-            self.deadline = monotonic() + options.timeout
-            self._timer = service.reactor.call_later(options.timeout, self.time_out)
-        if not (options.thread and service.reactor.green) or self.is_inline:
-            return job()
+    def _handle_exception(self, error: BaseException) -> None:
+        self.error = error
+        # A log handler that sleeps is at a safe point, and a cancellation would lose the report.
+        self.shields += 1
+        try:
+            self.failing_service.registry.error_handler(self, error)
+        finally:
+            self.shields -= 1
+            # Its traceback holds this call, and every frame of the handler.
+            self.error = None
 
-        values = {}
-        if self.set_by_hooks:
-            from mcpgreen.server.core.hookstate import values_set_by_hooks
+    # What is known of it
 
-            values = values_set_by_hooks(self)
+    @property
+    def label(self) -> str:
+        return f"{self.request.method} {self.name}".rstrip()
 
-        def on_thread() -> T:
-            self.check()
-            return run_with_ledger(partial(self.around_again, values, job), self)
+    @property
+    def caller_key(self) -> str:
+        return self.service.caller_key(self.request.caller)
 
-        self.interrupt = False
-        context = copy_context()
-        outcome: Outcome[T] = Outcome()
-        run = partial(context.run, outcome.capture, on_thread)
-        service.scheduler.pool.submit(run, owner=self.caller_key)
-        return outcome.get()
+    @property
+    def has_ended(self) -> bool:
+        return self.greenlet is None
 
-    def around_again(self, values: dict[Any, Any], job: Callable[[], T]) -> T:
-        """On a thread or in a worker, run `job` inside the `around` hooks of each server.
+    @property
+    def is_pending(self) -> bool:
+        """Whether a request is waiting for this call's response."""
+        return bool(self._pending_request)
 
-        Inside each server's hooks it has the `values` that middleware and extensions have set.
-        """
-        job = partial(self.inside, self.service, job)
-        service: Service | None = self.service
-        while service is not None:
-            if values:
-                from mcpgreen.server.core.hookstate import run_having
+    @property
+    def holds_up_shutdown(self) -> bool:
+        """Whether the handler is in a shield. That around a failure's report does not count."""
+        return self.shields > 0 and self.error is None
 
-                job = partial(run_having, values, job)
-            job = partial(self.inside, service, partial(service.around, job))
-            service = service.parent
-        return job()
+    def trace_context(self) -> dict[str, str]:
+        return trace_fields(self.request.params, self.request.caller)
 
-    def untimed(self, job: Callable[[], T]) -> T:
-        """Run `job` without counting its time towards the call's `timeout`."""
+    def is_success(self, result: Any) -> bool:
+        self.time_out_if_due()
+        return not (self.cancelled or self.request.is_failure(result))
+
+    # Responding
+
+    def answer(self, response: Response) -> None:
+        """Amend and send the response, if a request is still waiting for one. Any thread may."""
+        if self.response_lock is None:
+            self.send_response(self._amended(response))
+        else:
+            with self.response_lock:
+                self.send_response(self._amended(response))
+
+    def answer_failure(self, response: Json | RpcError) -> None:
+        """Answer for a handler that has raised, and end what it left open with `stay_open`."""
+        if self._on_stop is None:
+            self.answer(response)
+        else:
+            self.stop(response)
+
+    def send_response(self, response: Response) -> None:
+        """Encode and send the response as it is. The caller holds any `response_lock`."""
+        if not self._pending_request:
+            return
+        # First, so that a result which cannot be encoded leaves the request to be failed.
+        frame = self._encode(response)
+        try:
+            request = self._pending_request.pop()
+        except IndexError:
+            return
+        if self._progress is not None:
+            self._progress.close(flush=frame is not None)
+            self._progress = None
+        observer = self.observer
+        if observer is not None:
+            self.observer = None
+            observer.before_response(self, response)
+        error_code = response.code if isinstance(response, RpcError) else 0
+        request.session.answer(request, frame, error_code)
+        if observer is not None:
+            observer.after_response()
+
+    def redirect_response_to(self, session: RequestSession, route: Route) -> None:
+        """Send the handler's response elsewhere, since its request has been answered early."""
+        self.request.session = session
+        self.request.route = route
+        self._pending_request.append(self.request)
+
+    def resume(self, request: Request, observer: RequestObserver | None) -> None:
+        """Take the client's next request as the one to answer."""
+        self.request = request
+        self.observer = observer
+        if observer is not None:
+            observer.on_call(self)
+        self._pending_request.append(request)
+        for hooks in self.hooks:
+            hooks.on_resume(self)
+
+    def stay_open(self, on_stop: Callable[[], None]) -> None:
+        """Leave the request unanswered when the handler returns, until the call is stopped."""
+        self._on_stop = on_stop
+        if self.cancelled:
+            on_stop()
+
+    def _amended(self, response: Response) -> Response:
+        if response is None or isinstance(response, RpcError):
+            return response
+        if self.error_note and response.get("isError"):
+            note = {"type": "text", "text": self.error_note}
+            response = {**response, "content": [*response.get("content", ()), note]}
+        for hooks in self.hooks:
+            response = hooks.amend_result(self, response)
+        return response
+
+    def _encode(self, response: Response) -> bytes | None:
+        request = self.request
+        if response is None:
+            return None
+        if isinstance(response, RpcError):
+            return error_frame(request.id, response)
+        if request.peer.revision.stateless:
+            response.setdefault("resultType", "complete")
+            ours, theirs = self.service.result_meta, response.get("_meta")
+            response["_meta"] = {**ours, **theirs} if theirs else ours
+        frame = result_frame(request.id, response)
+        for hooks in self.hooks:
+            hooks.on_result_frame(self, frame)
+        return frame
+
+    # Notifications
+
+    @property
+    def wants_progress(self) -> bool:
+        """Whether anyone would hear a report of progress."""
+        return self.progress_listener is not None or is_id(self.request.meta.get("progressToken"))
+
+    def notify(self, frame: bytes) -> None:
+        """Send a notification about this call. Waits, as a safe point, for a slow client."""
+        self._wait_for_room()
+        if self._pending_request:
+            self.request.route.send(frame)
+
+    def report_progress(self, done: float, total: float | None, message: str | None) -> None:
+        """Report progress to the `progress_listener`, and to the client if it asked for that."""
+        if self.progress_listener is not None:
+            self.progress_listener(done, total, message)
+        request = self.request
+        if not (self.is_pending and request.route.is_open):
+            return
+        if not is_id(request.meta.get("progressToken")):
+            return
+        self._wait_for_room()
+        progress = self._progress
+        if progress is None:
+            interval = self.service.settings.progress_interval
+            progress = self._progress = Progress(request, self.service.reactor, interval)
+        if self.is_pending:
+            progress.report(done, total, message)
+
+    def _wait_for_room(self) -> None:
+        route = self.request.route
+        while route.congested and not self.cancelled:
+            self.wait_once(route.room, 1)
+        self.check()
+
+    # Timeouts
+
+    def set_timeout(self, seconds: float) -> None:
+        """Answer with a failure, and cancel the handler, if it has not ended in this time."""
+        self._timeout = seconds
+        self._start_timer(seconds)
+
+    def without_timeout(self, job: Callable[[], T]) -> T:
+        """Run `job` without counting its time towards the timeout."""
         deadline = self.deadline
         if deadline is None or self._timer is None:
             return job()
@@ -271,12 +371,43 @@ class Call(Scope):
         try:
             return job()
         finally:
-            self.deadline = monotonic() + left
-            self._timer = self.service.reactor.call_later(left, self.time_out)
+            self._start_timer(left)
 
-    def after_handler(self, clean_up: Callable[[], None]) -> None:
-        """Call `clean_up()` when the handler and its hooks have ended, last added first."""
-        self._clean_ups += (clean_up,)
+    def time_out_if_due(self) -> None:
+        """End the call if it is past its deadline. A busy hub may not have fired the timer."""
+        deadline = self.deadline
+        if deadline is not None and deadline <= monotonic():
+            self._time_out()
+
+    def _start_timer(self, seconds: float) -> None:
+        self.deadline = monotonic() + seconds
+        self._timer = self.service.reactor.call_later(seconds, self._time_out)
+
+    def _time_out(self) -> None:
+        self.deadline = None
+        self.has_timed_out = True
+        self.stop(
+            self.request.failure(f"Timed out after {self._timeout:g} s. {self.timeout_advice}")
+        )
+
+    # Cancellation
+
+    def stop(self, response: Response = None) -> None:
+        """Cancel the call, from any thread. The client gets `response`, or none at all."""
+        self.answer(response)
+        if self.cancelled:
+            return
+        self.mark_cancelled()
+        self.service.scheduler.withdraw(self)
+        if self._on_stop is not None:
+            self._on_stop()
+        if self.interrupt:
+            self.service.reactor.call_soon(self.throw_cancelled)
+
+    def throw_cancelled(self) -> None:
+        """Raise Cancelled wherever the handler's greenlet waits. Call it on the hub."""
+        if self.greenlet and self.service.reactor.green and not self.shields:
+            self.greenlet.throw(Cancelled)
 
     def run_to_its_end(self) -> None:
         """Raise Cancelled now or never: what follows has no point at which it is safe to stop."""
@@ -302,190 +433,3 @@ class Call(Scope):
         if self.cancelled:
             with self.may_stop():
                 self.check()
-
-    def is_too_late(self) -> bool:
-        """Whether the call has been cancelled or is past its deadline."""
-        if self.deadline is not None and self.deadline <= monotonic():
-            self.time_out()
-        return self.cancelled
-
-    def is_success(self, result: Any) -> bool:
-        """Whether a handler's result is no error, and is still wanted."""
-        is_error = self.request.method == "tools/call" and result.get("isError")
-        return not (self.is_too_late() or is_error)
-
-    def explain_now(self, error: BaseException) -> None:
-        """Work out what the client will see of `error`, should no hook catch it."""
-        self.explain_as(error, shown_as(error, self.request, self.service, self.label))
-
-    def explain_as(self, error: BaseException, shown: BaseException) -> None:
-        """Have the client see `shown` in place of `error`, should no hook catch that."""
-        self._explained = (error, shown)
-
-    def stay_open(self, on_stop: Callable[[], None]) -> None:
-        """Leave the request unanswered when the handler returns, until the call is stopped."""
-        self._on_stop = on_stop
-        if self.cancelled:
-            on_stop()
-
-    def time_out(self) -> None:
-        """End a call that is past its deadline, from any thread."""
-        self.deadline = None
-        answer = failure(
-            self.request, f"Timed out after {self._time_limit:g} s. {self.after_timeout}"
-        )
-        self.timeout_answer = self.timeout_answer or answer
-        self.stop(self.timeout_answer)
-
-    def stop(self, outcome: Json | RpcError | None = None) -> None:
-        """Cancel, from any thread. The client gets `outcome`, or no answer at all."""
-        self.answer(outcome)
-        if self.cancelled:
-            return
-        self.mark_cancelled()
-        self.service.scheduler.withdraw(self)
-        if self._on_stop is not None:
-            self._on_stop()
-        if self.interrupt:
-            self.service.reactor.call_soon(self.throw_cancelled)
-
-    def throw_cancelled(self) -> None:
-        """Raise Cancelled wherever the greenlet waits. Call it on the hub."""
-        if self.greenlet and self.service.reactor.green and not self.shields:
-            self.greenlet.throw(Cancelled)
-
-    def answer(self, outcome: Json | RpcError | None) -> None:
-        """Answer the waiting request, if there still is one. None ends it with no answer."""
-        if self.task is None:
-            self.conclude(outcome)
-        else:
-            with self.task.lock:
-                self.conclude(outcome)
-
-    def go_on_for(self, session: Any, route: Route) -> None:
-        """Send the handler's answer to a task, now that the client has been given the task's id."""
-        self.request.session, self.request.route = session, route
-        self._owed.append(self.request)
-
-    def conclude(self, outcome: Json | RpcError | None, is_the_tools: bool = True) -> None:
-        """Do `answer`, with the task's lock already held if there is a task.
-
-        With `is_the_tools`, an error result gains what the tool printed, and is cut to the limit.
-        """
-        if not self._owed:
-            return
-        request, frame, code, given = self.request, None, 0, outcome
-        if isinstance(outcome, RpcError):
-            frame, code = error_frame(request.id, outcome), outcome.code
-        elif outcome is not None:
-            if outcome.get("isError") and is_the_tools:
-                if self.error_note:
-                    note = {"type": "text", "text": self.error_note}
-                    outcome = {**outcome, "content": [*outcome.get("content", ()), note]}
-                if self.output is not None:
-                    outcome = self.output.added_to(outcome)
-                if self.result_limit:
-                    from mcpgreen.schema.results.cutting import limited_error
-
-                    outcome = limited_error(outcome, self.result_limit)
-            if request.peer.revision.stateless:
-                ours = self.service.result_meta
-                outcome.setdefault("resultType", "complete")
-                outcome["_meta"] = {**ours, **outcome["_meta"]} if outcome.get("_meta") else ours
-            frame = result_frame(request.id, outcome)
-            if (
-                len(frame) > _LONG_RESULT
-                and request.method == "tools/call"
-                and not self.result_limit
-            ):
-                self.service.report_long_result(request.params["name"], len(frame))
-        try:
-            request = self._owed.pop()
-        except IndexError:
-            return
-        if self._progress is not None:
-            self._progress.close(flush=frame is not None)
-            self._progress = None
-        if (record := self.record) is None:
-            request.session.answer(request, frame, code)
-            return
-        self.record = None
-        record.end(given if is_the_tools else {})
-        request.session.answer(request, frame, code)
-        record.hand_on()
-
-    def resume(self, request: Request, record: Any) -> None:
-        """Take over a client's retry as the request to answer."""
-        self.request, self.record = request, record
-        if record is not None:
-            record.call = self
-        self._owed.append(request)
-        self.retries.take_retry(self)
-
-    def notify(self, frame: bytes) -> None:
-        """Send a notification about this call. Waits, as a safe point, for a slow client."""
-        self._wait_for_room()
-        if self._owed:
-            self.request.route.send(frame)
-
-    def report_progress(self, done: float, total: float | None, message: str | None) -> None:
-        """Report progress, if the client asked for it."""
-        if self.task is not None:
-            self.task.report_progress(done, total, message)
-            if self.task.is_detached:
-                return
-        if not (self._owed and is_id(self.request.meta.get("progressToken"))):
-            return
-        self._wait_for_room()
-        reactor, interval = self.service.reactor, self.service.settings.progress_interval
-        progress = self._progress = self._progress or Progress(self.request, reactor, interval)
-        if self._owed:
-            progress.report(done, total, message)
-
-    def _clean_up(self) -> None:
-        with contextlib.ExitStack() as stack:
-            for clean_up in self._clean_ups:
-                stack.callback(clean_up)
-            self._clean_ups = ()
-
-    def _wait_for_room(self) -> None:
-        route = self.request.route
-        while route.congested and not self.cancelled:
-            self.wait_once(route.room, 1)
-        self.check()
-
-    def _handle(self, method: Method) -> Json:
-        """Run the handler inside the `around` hooks and the extensions' chain."""
-        request, registry = self.request, self.service.registry
-        context = registry.make_context(self)
-        if not registry.chain:
-            return self.service.around(partial(method.handler, request.params, context))
-        if request.method in TARGET_PARAMETER and request.params.get("arguments") == []:
-            # An extension expects an object, and PHP writes an empty one so.
-            request.params = {**request.params, "arguments": {}}
-        return self.service.around(lambda: self.in_chain(request.params, method.handler, context))
-
-    def _fail(self, error: BaseException) -> None:
-        conclude = self.answer if self._on_stop is None else self.stop
-        if self.record is not None:
-            self.error = error
-        # A log handler that sleeps is at a safe point, and a cancellation would lose the report.
-        self._is_reporting = True
-        self.shields += 1
-        try:
-            if self._explained is not None and self._explained[0] is error:
-                shown = self._explained[1]
-            else:
-                shown = shown_as(error, self.request, self._reporter, self.label)
-            answer_error(shown, self.request, self._reporter, self.label, conclude)
-        except Exception as unsendable:
-            self.error = unsendable
-            self._reporter.report_and_answer(
-                self.label,
-                unsendable,
-                lambda reference: conclude(failure(self.request, internal_error(reference))),
-            )
-        finally:
-            self.shields -= 1
-            # Its traceback holds this call, and every frame of the handler.
-            self.error = None

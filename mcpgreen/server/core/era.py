@@ -61,11 +61,9 @@ class Peer:
         revision = versions.stateless.get(version)
         if revision is None:
             raise _unsupported(version, versions)
-        capabilities = meta.get(messages.META_CAPABILITIES)
-        if type(capabilities) is not dict:
-            if capabilities != []:
-                raise _lacks(messages.META_CAPABILITIES)
-            capabilities = {}
+        capabilities = messages.as_object(meta.get(messages.META_CAPABILITIES))
+        if capabilities is None:
+            raise _lacks(messages.META_CAPABILITIES)
         peer = cls(revision, capabilities, meta.get(messages.META_CLIENT_INFO), None)
         if (level := meta.get(messages.META_LOG_LEVEL)) is not None:
             peer.set_log_level(level)

@@ -50,7 +50,7 @@ class Listener:
 
     def belongs_to(self, principal: Any) -> bool:
         """Whether `principal` is who listens here. None matches every listener."""
-        caller = getattr(self.route, "caller", None)
+        caller = None if self.route is None else self.route.caller
         return principal is None or (caller is not None and caller.is_principal(principal))
 
     def subscribe(self, uri: str, unsubscribe: Unsubscribe | None, own: str | None) -> None:
@@ -100,8 +100,7 @@ class Listeners:
         self._lock = native.allocate_lock()
         self._listeners: set[Listener] = set()
         self._changed: set[str] = set()
-        # With other processes: the store that reaches them, and how to tell them of a list change.
-        self.store: Any = None
+        # Is told each kind of list that has changed in this process, when that is announced.
         self.share_change: Callable[[str], None] | None = None
         # The changes that were made in this process.
         self._our_changes: set[str] = set()

@@ -1,79 +1,143 @@
-"""All that has been registered on one server: its extensions, their methods, and its hooks."""
+"""The Registry: all that has been registered on one server, as the core needs it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Protocol
 
+from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import LIST_KINDS, drop_none, object_at
-from mcpgreen.rpc.extension import Extension, Wrapper, check_extension
+from mcpgreen.protocol.messages import LIST_KINDS, RequestId, drop_none, object_at
+from mcpgreen.rpc.extension import Extension, Wrapper
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.loglimit import LogLimit
+from mcpgreen.runtime.state import StateHolder
 from mcpgreen.server.core.listeners import Listeners
-from mcpgreen.server.core.methods import Method
-from mcpgreen.server.core.upstreams import SharedUpstreams
+from mcpgreen.server.core.request import InFlight, Request, Response
+from mcpgreen.server.settings import Settings
 
-MakesContext = Callable[[], AbstractContextManager[Any]]
+if TYPE_CHECKING:
+    from mcpgreen.rpc.caller import Caller
+    from mcpgreen.server.core.call import Call
+    from mcpgreen.server.core.frameworks import Framework
+    from mcpgreen.server.core.service import Service
+
+# An `around` hook or a lifespan.
+ContextFactory = Callable[[], AbstractContextManager[Any]]
+# Runs around a handler: `layer(call, proceed)`, where `proceed()` gives the result.
+CallLayer = Callable[["Call", Callable[[], Json]], Json]
 
 
-class Registry:
-    """`server` is the public Server, and `make_context(call)` makes what handlers are given."""
+class ServerInfo(Protocol):
+    """What the core needs of the public Server."""
 
-    def __init__(self, server: Any, make_context: Callable[[Any], Any]) -> None:
+    name: str
+    version: str
+    settings: Settings
+    capabilities: Json
+
+
+class Method(NamedTuple):
+    """One row of the table of methods: a handler, and how its requests are scheduled."""
+
+    handler: Callable[[Call], Json]
+    # Whether it runs none of the user's code, and so skips the queue.
+    immediate: bool = False
+    # Sees each stateless request first, and returns the earlier call that it continues, if any.
+    find_earlier: Callable[[Call], Resumable | None] | None = None
+
+
+class Resumable(InFlight, Protocol):
+    """A call that has answered one request, and is waiting for the client's next."""
+
+    def resume(self, request: Request, observer: RequestObserver | None) -> None:
+        """Take `request` as the one to answer."""
+
+
+class RequestObserver(Protocol):
+    """Is told what becomes of one request. Any thread may call it, so no method may wait."""
+
+    def on_refusal(self, error: RpcError) -> None:
+        """The request was turned away before any call was made of it."""
+
+    def on_call(self, call: Call) -> None:
+        """`call` is to answer the request."""
+
+    def on_child(self, service: Service) -> None:
+        """The request has been passed to a child server."""
+
+    def before_response(self, call: Call, response: Response) -> None:
+        """The call is about to send `response`."""
+
+    def after_response(self) -> None:
+        """The call has sent its response."""
+
+
+# Takes the service, the caller, and the request's id, method and params.
+ObserverFactory = Callable[
+    ["Service", "Caller | None", "RequestId | None", str, Json], RequestObserver
+]
+
+
+class Registry(StateHolder):
+    """One server's methods and hooks. A feature keeps anything else here with `ensure_state`.
+
+    `error_handler(call, exception)` answers a call whose handler has raised.
+    """
+
+    def __init__(
+        self, server: ServerInfo, error_handler: Callable[[Call, BaseException], None]
+    ) -> None:
+        super().__init__()
         self.server = server
-        self.make_context = make_context
+        self.error_handler = error_handler
         self.extensions: list[Extension] = []
         self.methods: dict[str, Method] = {}
-        self.chain: list[Wrapper] = []
         self.notification_handlers: dict[str, list[Callable[[Json], Any]]] = {}
+
+        # What a request passes through, outermost first.
+        self.make_observer: ObserverFactory | None = None
+        self.before_call: list[Callable[[Call], None]] = []
+        self.arounds: list[ContextFactory] = []
+        self.layers: list[CallLayer] = []
+        self.chain: list[Wrapper] = []
         self.middleware: list[Callable[..., Any]] = []
-        self.arounds: list[MakesContext] = []
-        self.lifespans: list[MakesContext] = []
-        self.error_trackers: list[Callable[[BaseException], Any]] = []
-        # The functions that get each request's CallRecord. `call_hooks` are the user's among them.
-        self.record_readers: list[Callable[[Any], Any]] = []
-        self.call_hooks: list[Callable[[Any], Any]] = []
-        # Makes a CallRecord, once this server or a mounted one has a reader.
-        self.make_record: Callable[..., Any] | None = None
+        self.frameworks: list[Framework] = []
+
+        # What each run of the server passes through.
+        self.before_start: list[Callable[[Service], None]] = []
+        self.lifespans: list[ContextFactory] = []
+
         self.encoders: dict[type, Callable[[Any], Any]] = {}
-        self.frameworks: list[Any] = []
+        self.error_trackers: list[Callable[[BaseException], Any]] = []
         # The exceptions whose messages clients may see.
         self.user_errors: tuple[type[Exception], ...] = ()
-        # The Servers of this process that are mounted on this one.
-        self.mounted: list[Registry] = []
-        # The mounted Servers that are behind `scopes` or `allow`.
-        self.guarded: set[Registry] = set()
-        # The Servers that this one is mounted on.
+
+        # The servers of this process that are served through this one, and the other way round.
+        self.children: list[Registry] = []
         self.parents: list[Registry] = []
-        self.shared_upstreams = SharedUpstreams()
+        # The children that only some callers may use.
+        self.restricted_children: set[Registry] = set()
+        # The listeners of each current run, and whether this server is restricted in that run.
+        self.running: dict[Listeners, bool] = {}
         # Unexpected messages must not fill stderr, however many sessions they come in.
         self.stray_reports = LogLimit(100)
-        # Loads this server afresh in a worker process, where importing a module would not.
-        self.load_again: Callable[[], Any] | None = None
-        # Whether this is a worker process's copy. The real server broadcasts its notifications.
-        self.is_in_a_worker = False
-        # The tasks extension, once there is a use for it.
-        self.tasks: Any = None
-        # The listeners of each current run, and whether this server is behind a guard in that run.
-        self.running: dict[Listeners, bool] = {}
 
-    def add(self, extension: Extension) -> None:
-        """Add an extension, or raise TypeError or ValueError and change nothing."""
-        check_extension(extension, self.extensions)
-        self.extensions.append(extension)
-        self.methods.update({name: Method.of(fn) for name, fn in extension.methods.items()})
-        for name, fn in extension.notifications.items():
-            self.notification_handlers.setdefault(name, []).append(fn)
-        if extension.wraps_requests:
-            self.chain.append(extension.wrap)
-
-    def keep_records(self, make_record: Callable[..., Any]) -> None:
-        """Have each request recorded, here and in the servers that this one is mounted on."""
-        self.make_record = make_record
+    def observe_requests(self, make_observer: ObserverFactory) -> None:
+        """Give each request an observer, here and in every server that this one is a child of."""
+        self.make_observer = make_observer
         for parent in self.parents:
-            parent.keep_records(make_record)
+            parent.observe_requests(make_observer)
+
+    def add_child(self, child: Registry, is_restricted: bool) -> None:
+        """Have another server start, stop and be observed with this one."""
+        self.children.append(child)
+        child.parents.append(self)
+        if is_restricted:
+            self.restricted_children.add(child)
+        if child.make_observer is not None:
+            self.observe_requests(child.make_observer)
 
     def capabilities(self) -> Json:
         """Gather what the extensions declare, then apply the server's own overrides."""
@@ -81,7 +145,8 @@ class Registry:
         for extension in self.extensions:
             extension.declare(declared)
         overrides = dict(self.server.capabilities)
-        if more := overrides.get("extensions"):
+        more: Mapping[str, Any] | None = overrides.get("extensions")
+        if more:
             overrides["extensions"] = drop_none(**{**object_at(declared, "extensions"), **more})
         return drop_none(**{**declared, **overrides})
 
@@ -90,17 +155,20 @@ class Registry:
         declared = self.capabilities()
         return {kind for kind in LIST_KINDS if object_at(declared, kind).get("listChanged")}
 
-    def roots(self, unguarded: bool = False) -> list[Registry]:
-        """Return the outermost of the servers that this one is mounted on, or else itself."""
+    def roots(self, skip_restricted: bool = False) -> list[Registry]:
+        """Return the outermost servers through which this one is served, or else itself."""
         if not self.parents:
             return [self]
-        parents = [each for each in self.parents if not (unguarded and self in each.guarded)]
-        return list(dict.fromkeys(root for each in parents for root in each.roots(unguarded)))
+        found: list[Registry] = []
+        for parent in self.parents:
+            if not (skip_restricted and self in parent.restricted_children):
+                found += parent.roots(skip_restricted)
+        return list(dict.fromkeys(found))
 
-    def listeners(self, unguarded: bool = False) -> list[Listeners]:
+    def listeners(self, skip_restricted: bool = False) -> list[Listeners]:
         """Return the listeners of each run, leaving out those inherited through a fork."""
         return [
-            each
-            for each, is_guarded in self.running.copy().items()
-            if each.generation == fork.generation and not (unguarded and is_guarded)
+            listeners
+            for listeners, is_restricted in self.running.copy().items()
+            if listeners.generation == fork.generation and not (skip_restricted and is_restricted)
         ]

@@ -1,45 +1,64 @@
-"""One request from a client, and the way back to that client."""
+"""The Request: what a client has asked, and the way back to that client."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol, Union
 
+from mcpgreen.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import TRACE_KEYS, RequestId, notification_frame, object_at
+from mcpgreen.rpc.caller import Caller
 from mcpgreen.rpc.endpoint import Asker
 from mcpgreen.rpc.route import Route
 from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.listeners import Listener
 
+# A result, an error, or None for a cancelled request, which gets no response at all.
+Response = Union[Json, RpcError, None]
 
-class Sender(Protocol):
-    """What a request needs of the session that it came in."""
 
+class RequestSession:
+    """What a request needs of the session that it came in.
+
+    `Session` is the usual one. The defaults here suit a stand-in, whose client cannot be reached.
+    """
+
+    # The same for two requests only if one client made both.
     number: int
-    # Tells clients apart for rate limits, where no token does.
-    key: str
-    can_hear: bool
+    # Tells clients apart where no token does.
+    key = ""
+    # Whether a response to a request of ours can still arrive.
+    can_hear = False
     listener: Listener
 
-    def waiting_for_answer(self, route: Route) -> AbstractContextManager[None]:
-        """Enter this while a question is open on `route`. It may refuse, with a ToolError."""
+    def answer(self, request: Request, frame: bytes | None, error_code: int) -> None:
+        """Send a request's response. There is no frame if it was cancelled."""
+        raise NotImplementedError
 
     def expect(self, asker: Asker) -> int:
         """Return an id for a request to the client, whose response will go to `asker`."""
+        raise NotImplementedError
 
     def forget(self, request_id: RequestId) -> bool:
         """Stop waiting for a response. Returns whether it was still to come."""
+        raise NotImplementedError
 
-    def answer(self, request: Request, frame: bytes | None, error_code: int) -> None:
-        """Conclude a request, with no frame if it was cancelled."""
-
-    def is_in_flight(self, request_id: RequestId) -> bool:
+    def is_in_flight(self, request_id: object) -> bool:
         """Whether a request of the client's is still to be answered."""
+        return False
 
     def notify_unprompted(self, method: str, params: Json) -> None:
         """Send a notification that belongs to no request."""
+        self.listener.send(method, params)
+
+    def waiting_for_answer(self, route: Route) -> AbstractContextManager[None]:
+        """Enter this while a request of ours is open on `route`. It may raise ToolError."""
+        return nullcontext()
+
+    def check_can_subscribe(self, request: Request) -> None:
+        """Raise RpcError if a subscription made here could never reach the client."""
 
     def share_log_level(self, level: str) -> None:
         """Tell the other processes that serve this session, if any do. It may wait."""
@@ -54,7 +73,7 @@ class Request:
 
     __slots__ = ("id", "method", "params", "peer", "route", "session")
 
-    session: Sender
+    session: RequestSession
     route: Route
     peer: Peer
     id: RequestId
@@ -67,10 +86,26 @@ class Request:
         return object_at(self.params, "_meta")
 
     @property
+    def caller(self) -> Caller | None:
+        """Who sent the request. None on stdio, unless the operator has named someone."""
+        caller: Caller | None = self.route.caller
+        return caller
+
+    @property
     def identity(self) -> str:
-        """Who is calling, in a form that every worker agrees on. Empty without a token."""
-        caller = self.route.caller
+        """Who is calling, in a form that every process agrees on. Empty without a token."""
+        caller = self.caller
         return "" if caller is None else caller.identity
+
+    def failure(self, text: str) -> Json | RpcError:
+        """Make the response of a failure: `isError` for `tools/call`, and otherwise an error."""
+        if self.method == "tools/call":
+            return {"content": [{"type": "text", "text": text}], "isError": True}
+        return RpcError(INTERNAL_ERROR, text)
+
+    def is_failure(self, result: Json) -> bool:
+        """Whether a result says that the request has failed."""
+        return self.method == "tools/call" and bool(result.get("isError"))
 
     def notify_sender(self, method: str, params: Json) -> None:
         """Send a notification with this request if it is still open, and otherwise unprompted."""
@@ -80,7 +115,21 @@ class Request:
             self.session.notify_unprompted(method, params)
 
 
-def trace_fields(params: Json, caller: Any) -> dict[str, str]:
+class InFlight(Protocol):
+    """What a session holds for a request that is still to be answered. Usually it is a Call."""
+
+    request: Request
+
+    def stop(self, response: RpcError | None = None) -> None:
+        """Cancel the work. The client gets `response`."""
+
+
+def method_not_found(method: str) -> RpcError:
+    """Make the error for a method that is not served."""
+    return RpcError(METHOD_NOT_FOUND, f"Method not found: {method:.100}")
+
+
+def trace_fields(params: Json, caller: Caller | None) -> dict[str, str]:
     """Return the trace fields of a request's `_meta` or, if that has none, of its HTTP headers.
 
     A `baggage` header is left out: a gateway may put private data there, and calls pass it on.

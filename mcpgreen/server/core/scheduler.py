@@ -1,18 +1,18 @@
 """Decides when and where each job runs. Every method is safe from any thread.
 
 A job runs in a greenlet if the process is patched, and otherwise on a thread. Two kinds of running
-job do not count towards `max_concurrency`: those that skipped the queue, such as a ping, and calls
-that have become tasks, which `max_tasks` limits.
+job do not count towards `max_concurrency`: those that skipped the queue, such as a ping, and those
+that have gone on in the background, which the feature that sent them there must limit.
 """
 
 from __future__ import annotations
 
 import contextvars
-import os
 import sys
 from collections import OrderedDict
+from contextlib import AbstractContextManager
 from time import monotonic
-from typing import Any, Callable
+from typing import Callable
 
 from greenlet import getcurrent, greenlet
 
@@ -25,11 +25,23 @@ from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.settings import Settings
 
-# A job is anything with a `run()` that ends by calling `Scheduler.release`.
-Job = Any
-
 # How many jobs that skip the queue may run beyond `max_concurrency`.
 _MAX_EXTRA_JOBS = 1000
+
+
+class Job:
+    """What a scheduler runs. Most jobs are calls."""
+
+    cancelled = False
+
+    @property
+    def caller_key(self) -> str:
+        """The key of the caller that it works for. Only jobs with one key share a thread."""
+        return ""
+
+    def run(self) -> None:
+        """Do the work, and end by calling `Scheduler.release`."""
+        raise NotImplementedError
 
 
 def too_busy() -> RpcError:
@@ -50,10 +62,9 @@ class Scheduler:
         self._settings = settings
         self._lock = native.allocate_lock()
         self._waiting: OrderedDict[Job, None] = OrderedDict()
-        # The running jobs that skipped the queue, and those that have become tasks.
+        # The running jobs that skipped the queue, and those that have gone on in the background.
         self._extra: set[Job] = set()
-        self._tasks: set[Job] = set()
-        self._parked: dict[str, Job] = {}
+        self._background: set[Job] = set()
         self._job_ended = Event()
 
     @property
@@ -62,9 +73,9 @@ class Scheduler:
         return self.watch is not None and self._reactor.green and not self._reactor.is_here
 
     @property
-    def has_tasks(self) -> bool:
-        """Whether a job has gone on as a task."""
-        return bool(self._tasks)
+    def has_background_jobs(self) -> bool:
+        """Whether a job has gone on in the background."""
+        return bool(self._background)
 
     def submit(self, job: Job, skip_queue: bool = False) -> bool:
         """Start or queue a job. Returns False if there is no room."""
@@ -84,19 +95,19 @@ class Scheduler:
         """Take a cancelled job out of the queue, if it is there."""
         with self._lock:
             self._waiting.pop(job, None)
-            # It no longer counts as a task, and may be slow to stop.
-            self._tasks.discard(job)
+            # A cancelled job may be slow to stop, and takes a place again meanwhile.
+            self._background.discard(job)
 
     def release(self, job: Job, goes_on: bool = False) -> None:
-        """Give a job's place to the next: it has ended, or it `goes_on` as a task."""
+        """Give a job's place to the next: it has ended, or it `goes_on` in the background."""
         following = None
         with self._lock:
             self._extra.discard(job)
             if not goes_on:
                 self.running.discard(job)
-                self._tasks.discard(job)
+                self._background.discard(job)
             elif job in self.running and not job.cancelled:
-                self._tasks.add(job)
+                self._background.add(job)
             if self._waiting and not self._is_full():
                 following, _ = self._waiting.popitem(last=False)
                 self.running.add(following)
@@ -105,21 +116,9 @@ class Scheduler:
         elif self.closing:
             self._job_ended.wake()
 
-    def park(self, job: Job) -> str:
-        """Note that a running job waits for a client's retry, and return a ticket for it."""
-        if len(self._parked) >= self._settings.max_parked:
-            raise RpcError(BUSY, "Too many calls are waiting for answers. Try again later.")
-        ticket = os.urandom(16).hex()
-        self._parked[ticket] = job
-        return ticket
-
-    def parked(self, ticket: str) -> Job | None:
-        """Return the job of a ticket, and leave it parked."""
-        return self._parked.get(ticket)
-
-    def unpark(self, ticket: str) -> Job | None:
-        """Remove and return the job of a ticket. Only the first caller gets it."""
-        return self._parked.pop(ticket, None)
+    def not_counting_this_thread(self) -> AbstractContextManager[None]:
+        """Mark a long wait for someone else, during which a thread is not among `max_threads`."""
+        return self.pool.not_counting_this_thread(self._settings.max_parked)
 
     def jobs(self) -> list[Job]:
         """Return every job, waiting ones first."""
@@ -128,13 +127,11 @@ class Scheduler:
 
     def wait_until_idle(self, deadline: Callable[[], float]) -> None:
         """While closing, wait for the jobs to end. The deadline may move meanwhile."""
-        for job in list(self._tasks):
-            job.task.wake()
         while self.running and (left := deadline() - monotonic()) > 0:
             self._job_ended.wait_once(min(left, 0.1), lambda: not self.running)
 
     def _is_full(self) -> bool:
-        counted = len(self.running) - len(self._extra) - len(self._tasks)
+        counted = len(self.running) - len(self._extra) - len(self._background)
         return counted >= self._settings.max_concurrency
 
     def _start(self, job: Job, skip_queue: bool = False) -> None:
@@ -144,11 +141,12 @@ class Scheduler:
             if skip_queue:
                 reactor.offload(lambda: context.run(job.run))
             else:
-                self.pool.submit(lambda: context.run(job.run), owner=getattr(job, "caller_key", ""))
+                self.pool.submit(lambda: context.run(job.run), owner=job.caller_key)
         elif getcurrent() is not reactor.hub:
             reactor.call_soon(self._start, job)
         else:
-            if (watch := self.watch) is not None:
+            watch = self.watch
+            if watch is not None:
                 watch.active = True
                 if watch.asleep:
                     watch.wake()

@@ -10,17 +10,17 @@ from mcpgreen.errors import INVALID_REQUEST, RpcError
 from mcpgreen.protocol import lifecycle
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.messages import RequestId, error_frame, is_id, object_at
+from mcpgreen.rpc.caller import Caller
 from mcpgreen.rpc.endpoint import Endpoint
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.core import era
-from mcpgreen.server.core.behalf import key_of_caller, on_behalf_of
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.listeners import Listener
-from mcpgreen.server.core.methods import Method, raise_not_found
-from mcpgreen.server.core.request import Request
-from mcpgreen.server.core.scheduler import too_busy
+from mcpgreen.server.core.registry import Method
+from mcpgreen.server.core.request import InFlight, Request, RequestSession, method_not_found
+from mcpgreen.server.core.scheduler import Job, too_busy
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
 
@@ -28,14 +28,13 @@ _ALWAYS_EXPECTED = ("notifications/progress", "notifications/roots/list_changed"
 _serial_numbers = itertools.count()
 
 
-class Session(Endpoint):
+class Session(Endpoint, RequestSession):
     """Admits each request and makes a Call of it. Frames may arrive on any thread."""
 
     state = lifecycle.IDLE
     peer: Peer | None = None
     # Whether the last request was stateless, which decides how an unknown id is written.
     is_stateless = False
-    # False once no answer to a question can arrive.
     can_hear = True
 
     def __init__(self, service: Service, outlet: Route | None, first_id: int = 1) -> None:
@@ -44,7 +43,7 @@ class Session(Endpoint):
         self.number = next(_serial_numbers)
         self.key = str(self.number)
         self.listener = Listener(outlet)
-        self._calls: dict[RequestId, Call] = {}
+        self._calls: dict[RequestId, InFlight] = {}
 
     def adopt(self, peer: Peer | None) -> None:
         """Remember the client that a handshake described or, given None, forget it."""
@@ -65,59 +64,40 @@ class Session(Endpoint):
             call.stop()
         self.listener.close()
 
-    def is_in_flight(self, request_id: Any) -> bool:
-        """Whether a request of the client's is still to be answered."""
+    def is_in_flight(self, request_id: object) -> bool:
         return is_id(request_id) and request_id in self._calls
 
-    def notify_unprompted(self, method: str, params: Json) -> None:
-        """Send a notification that belongs to no request."""
-        self.listener.send(method, params)
-
-    def share_log_level(self, level: str) -> None:
-        """Tell the other processes that serve this session, if any do."""
-
-    def share_subscriptions(self, request: Request, uris: list[str], is_on: bool) -> None:
-        """Tell those processes of subscriptions that have begun, or are to end."""
-
-    def waiting_for_answer(self, route: Route) -> contextlib.AbstractContextManager[None]:
-        """Enter this while a question is open on `route`. It may refuse, with a ToolError."""
-        return contextlib.nullcontext()
-
     def answer(self, request: Request, frame: bytes | None, error_code: int) -> None:
-        """Conclude a request, with no frame if it was cancelled."""
         self._calls.pop(request.id, None)
         if error_code and request.method == "initialize":
             self._leave_handshake()
         request.route.answer(frame, error_code)
 
     def on_request(self, request_id: RequestId, method: str, params: Json, route: Route) -> None:
+        """Admit a request, make its Call, and have that run. `Call.run` has the rest of the way."""
         service = self.service
-        make = service.registry.make_record
         try:
             if request_id in self._calls:
                 raise RpcError(INVALID_REQUEST, "Invalid Request: that id is still in flight.")
             peer, served_by = self._admit(method, params)
             if type(params.get("arguments")) is str and method in lifecycle.TARGET_PARAMETER:
-                # Some clients pass on a model's arguments as the JSON text that it wrote.
-                with contextlib.suppress(ValueError):
-                    if type(arguments := decode(params["arguments"].encode())) is dict:
-                        params["arguments"] = arguments
-            request = Request(self, route, peer, request_id, method, params)
-            call = Call(service, request, served_by)
-            if make is not None:
-                call.record = record = make(service, route.caller, request_id, method, params)
-                record.call = call
+                _decode_arguments(params)
+            call = Call(service, Request(self, route, peer, request_id, method, params), served_by)
+            make_observer = service.registry.make_observer
+            if make_observer is not None:
+                call.observer = make_observer(service, route.caller, request_id, method, params)
+                call.observer.on_call(call)
             self._start(call, served_by)
         except RpcError as error:
             route.answer(error_frame(request_id, error), error.code)
-            if make is not None:
-                make(service, route.caller, request_id, method, params).refuse(error)
+            service.report_refusal(error, route.caller, request_id, method, params)
 
     def on_notification(self, method: str, params: Json, route: Route) -> None:
         handlers = self.service.registry.notification_handlers.get(method, ())
         if method == "notifications/cancelled":
             request_id: Any = params.get("requestId")
-            if is_id(request_id) and (call := self._calls.get(request_id)) is not None:
+            call = self._calls.get(request_id) if is_id(request_id) else None
+            if call is not None:
                 call.stop()
         elif method == "notifications/initialized" and self.state != lifecycle.IDLE:
             self.enter(lifecycle.AVAILABLE)
@@ -131,8 +111,7 @@ class Session(Endpoint):
     def on_invalid(self, request_id: RequestId | None, error: RpcError, route: Route) -> None:
         null_id = not self.is_stateless and bool(self.service.versions.handshake)
         route.answer(error_frame(request_id, error, null_id), error.code)
-        if (make := self.service.registry.make_record) is not None:
-            make(self.service, route.caller, request_id, "", {}).refuse(error)
+        self.service.report_refusal(error, route.caller, request_id, "", {})
 
     def on_unexpected_response(self, message: Json) -> None:
         request_id = message.get("id") if is_id(message.get("id")) else None
@@ -149,10 +128,10 @@ class Session(Endpoint):
             if method is not None and lifecycle.exists_in_era(name, stateless):
                 data = lifecycle.STILL_TO_SEND.get(state)
                 raise RpcError(INVALID_REQUEST, f"Method [{name}] is not allowed.", data)
-            if not (service.registry.chain and state in lifecycle.ANY_OTHER_METHOD):
-                raise_not_found(name)
-            # An extension's `wrap` may answer a method that nothing else serves.
-            method = Method(lambda *_: raise_not_found(name))
+            if not (service.registry.layers and state in lifecycle.ANY_OTHER_METHOD):
+                raise method_not_found(name)
+            # A layer, such as an extension's `wrap`, may answer a method that nothing else serves.
+            method = Method(_not_found)
         if stateless:
             peer = Peer.from_meta(object_at(params, "_meta"), service.versions)
             if self.state == lifecycle.HANDSHAKE and name != "server/discover":
@@ -173,13 +152,14 @@ class Session(Endpoint):
 
     def _start(self, call: Call, method: Method) -> None:
         service, request = self.service, call.request
-        if method.immediate and (not service.registry.chain or service.scheduler.on_stall_thread):
-            call.answer(method.handler(request.params, service.registry.make_context(call)))
+        if method.immediate and (not service.registry.layers or service.scheduler.on_stall_thread):
+            call.answer(method.handler(call))
             return
-        if method.find_parked and request.peer.revision.stateless:  # noqa: SIM102
-            if (parked := method.find_parked(call)) is not None:
-                self._calls[request.id] = parked
-                parked.resume(request, call.record)
+        if method.find_earlier is not None and request.peer.revision.stateless:
+            earlier = method.find_earlier(call)
+            if earlier is not None:
+                self._calls[request.id] = earlier
+                earlier.resume(request, call.observer)
                 return
         if service.scheduler.closing and not method.immediate:
             raise shutting_down()
@@ -193,11 +173,23 @@ class Session(Endpoint):
             report(text + note)
 
 
-class _NotificationJob:
+def _not_found(call: Call) -> Json:
+    raise method_not_found(call.request.method)
+
+
+def _decode_arguments(params: Json) -> None:
+    """Some clients pass on a model's arguments as the JSON text that it wrote."""
+    with contextlib.suppress(ValueError):
+        arguments = decode(params["arguments"].encode())
+        if type(arguments) is dict:
+            params["arguments"] = arguments
+
+
+class _NotificationJob(Job):
     """Runs one handler for one notification. Nobody waits, so a failure is only reported."""
 
     def __init__(
-        self, service: Service, caller: Any, handler: Callable[[Json], Any], params: Json
+        self, service: Service, caller: Caller | None, handler: Callable[[Json], Any], params: Json
     ) -> None:
         self._service = service
         self._caller = caller
@@ -205,8 +197,7 @@ class _NotificationJob:
 
     def run(self) -> None:
         try:
-            with on_behalf_of(key_of_caller(self._caller, self._service)):
-                self._service.run_outside_a_call(self._job)
+            self._service.run_outside_a_call(self._job, self._service.caller_key(self._caller))
         except BaseException as error:
             self._service.report_failure("A notification handler", error)
         finally:

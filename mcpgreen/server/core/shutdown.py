@@ -33,12 +33,14 @@ def drain(service: Service, deadline: Callable[[], float], waits_for_threads: bo
     scheduler = service.scheduler
     scheduler.closing = True
     for call in calls_of(service):
-        if not call.is_owed:
-            # It is parked, and no retry would now be admitted.
+        if not call.is_pending:
+            # It waits for the client's next request, which would not be admitted now.
             call.stop()
+    for hooks in service.hooks:
+        hooks.on_drain()
     scheduler.wait_until_idle(deadline)
-    if service.tasks is not None:
-        service.tasks.wait_until_stored(deadline)
+    for hooks in service.hooks:
+        hooks.finish_work(deadline)
     if waits_for_threads:
         _wait_for_threads(deadline)
     abort(service)

@@ -14,8 +14,8 @@ from mcpgreen.runtime import native
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.schema.results.returns import texts_of
 from mcpgreen.server.context import Context
-from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog
+from mcpgreen.server.features.extensions import JsonHandler
 from mcpgreen.server.features.invoke import invoke
 from mcpgreen.server.features.sources import Entry, Invocation
 
@@ -27,7 +27,7 @@ class Completions(Extension):
     """`completion/complete`."""
 
     def __init__(self, prompts: Catalog[Any], templates: Catalog[Any], resources: Catalog[Any]):
-        self.methods = {"completion/complete": Method(self._complete)}
+        self.methods = {"completion/complete": JsonHandler(self._complete)}
         self._prompts, self._templates, self._resources = prompts, templates, resources
         self._lock = native.allocate_lock()
         # Each client's token bucket: how many tokens it held, and when.

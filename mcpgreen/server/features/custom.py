@@ -11,7 +11,9 @@ from mcpgreen.runtime import fork
 from mcpgreen.schema.results.returns import body_of
 from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context
-from mcpgreen.server.core.methods import as_result, raise_not_found
+from mcpgreen.server.core.request import method_not_found
+from mcpgreen.server.features.extensions import as_result
+from mcpgreen.server.features.invoke import run_in_frameworks, run_with_options
 
 
 @dataclass
@@ -28,10 +30,10 @@ class CustomMethod:
     def __call__(self, params: Json, ctx: Context) -> Json:
         if self.access is not None:
             if not self.access.exists_for(ctx):
-                raise_not_found(ctx.method)
+                raise method_not_found(ctx.method)
             self.access.require_scopes(ctx)
         # A lazy result, such as a QuerySet, is read on the thread that made it.
-        return ctx.call.perform(self, lambda: self._run(params, ctx))
+        return run_with_options(ctx.call, self, lambda: self._run(params, ctx))
 
     def _call(self, params: Json, ctx: Context) -> Any:
         generation = fork.generation
@@ -51,8 +53,6 @@ class CustomMethod:
         def convert(value: Any) -> Json:
             return as_result(value if type(value) is dict else body_of(value), service.encoders)
 
-        if not (frameworks := service.frameworks()):
+        if not service.frameworks():
             return convert(run())
-        from mcpgreen.server.core.frameworks import run_in_frameworks
-
-        return run_in_frameworks(frameworks, ctx.call, self.fn, params, run, convert)
+        return run_in_frameworks(ctx.call, self.fn, params, run, convert)

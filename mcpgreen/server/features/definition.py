@@ -79,6 +79,10 @@ class Definition(Entry):
             _meta=self.meta,
         )
 
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self.fn
+
     def run(self, invocation: Invocation) -> Any:
         signature = self.signature
         values = signature.bind(invocation.arguments)

@@ -7,7 +7,7 @@ from mcpgreen.protocol.downgrade import fit_implementation
 from mcpgreen.protocol.messages import META_SERVER_INFO, drop_none
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.server.context import Context
-from mcpgreen.server.core.methods import Method
+from mcpgreen.server.features.extensions import JsonHandler
 
 
 class Discovery(Extension):
@@ -15,10 +15,10 @@ class Discovery(Extension):
 
     def __init__(self) -> None:
         self.methods = {
-            "initialize": Method(_initialize, immediate=True),
-            "server/discover": Method(_discover, immediate=True),
-            "ping": Method(lambda params, ctx: {}, immediate=True),
-            "logging/setLevel": Method(_set_level, immediate=True),
+            "initialize": JsonHandler(_initialize, immediate=True),
+            "server/discover": JsonHandler(_discover, immediate=True),
+            "ping": JsonHandler(lambda params, ctx: {}, immediate=True),
+            "logging/setLevel": JsonHandler(_set_level, immediate=True),
         }
 
     def declare(self, capabilities: Json) -> None:

@@ -64,12 +64,3 @@ class ResourceOptions(PromptOptions, total=False):
     cache_ttl: float | None
 
 
-class SampleOptions(TypedDict, total=False):
-    """The options of `Context.sample`."""
-
-    max_tokens: int
-    system_prompt: str | None
-    temperature: float | None
-    stop_sequences: Iterable[str] | None
-    model_preferences: Mapping[str, Any] | None
-    metadata: Mapping[str, Any] | None

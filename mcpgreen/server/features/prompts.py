@@ -13,9 +13,9 @@ from mcpgreen.rpc.extension import Extension
 from mcpgreen.schema.results.plain import is_collection, items_of, to_plain
 from mcpgreen.schema.results.returns import body_of, message_json
 from mcpgreen.server.context import Context
-from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.definition import Definition
+from mcpgreen.server.features.extensions import JsonHandler
 from mcpgreen.server.features.invoke import invoke
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.questions.retries import find_parked
@@ -62,8 +62,8 @@ class Prompts(Extension):
 
     def __init__(self, catalog: Catalog[Prompt]) -> None:
         self.methods = {
-            "prompts/list": Method(catalog.list_page),
-            "prompts/get": Method(self._get, find_parked=find_parked),
+            "prompts/list": JsonHandler(catalog.list_page),
+            "prompts/get": JsonHandler(self._get, find_earlier=find_parked),
         }
         self._catalog = catalog
 

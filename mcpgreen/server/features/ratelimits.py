@@ -7,21 +7,22 @@ import hashlib
 import math
 
 from mcpgreen.errors import RateLimited
-from mcpgreen.runtime import native
-from mcpgreen.server.auth.principal import Account
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.sources import Entry
 from mcpgreen.server.rates import read_rate
-from mcpgreen.server.store import MemoryStore, StoreUnavailable
+from mcpgreen.server.store import ClusterNode, MemoryStore, StoreUnavailable
 
 _MAX_COUNTS = 100_000
-_lock = native.allocate_lock()
+
+
+class _OwnCounts(MemoryStore):
+    """The counts of one running server, in this process."""
 
 
 def spend(entry: Entry, ctx: Context) -> None:
     """Count a use of an entry, or raise RateLimited."""
-    if not entry.counts_for_rates or ctx.call.takes_over_job:
+    if not entry.counts_for_rates or ctx.call.is_repeat:
         return
     if entry.access is not None:
         # A call that is about to be refused must not use up the limit.
@@ -38,9 +39,12 @@ def spend(entry: Entry, ctx: Context) -> None:
 
 
 def _counted_as(ctx: Context) -> str:
-    request = ctx.call.request
-    account: Account | None = getattr(request.route.caller, "account", None)
-    return account.identity if account else request.identity or ctx.remote_address or ""
+    caller = ctx.call.request.caller
+    if caller is None:
+        return ""
+    if caller.account is not None:
+        return caller.account.identity
+    return caller.identity or caller.address or ""
 
 
 def _place(service: Service) -> list[str | int]:
@@ -48,16 +52,14 @@ def _place(service: Service) -> list[str | int]:
     parent, registry = service.parent, service.registry
     if parent is None:
         return [registry.server.name]
-    return [*_place(parent), parent.registry.mounted.index(registry)]
+    return [*_place(parent), parent.registry.children.index(registry)]
 
 
 def _count(key: str, seconds: float, ctx: Context) -> tuple[int, float]:
     service = ctx.call.service.root
-    if service.cluster is not None:
+    cluster = service.get_state(ClusterNode)
+    if cluster is not None:
         # While Redis is down, each process keeps to the limit by itself.
         with contextlib.suppress(StoreUnavailable):
-            return service.cluster.store.count(key, seconds)
-    with _lock:
-        counts: MemoryStore = service.counts or MemoryStore(_MAX_COUNTS)
-        service.counts = counts
-    return counts.count(key, seconds)
+            return cluster.store.count(key, seconds)
+    return service.ensure_state(_OwnCounts, _MAX_COUNTS).count(key, seconds)

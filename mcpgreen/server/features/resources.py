@@ -15,13 +15,13 @@ from mcpgreen.protocol.uris import normal_form
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.schema.results.returns import resource_result
 from mcpgreen.server.context import Context
-from mcpgreen.server.core.methods import Method
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.definition import Definition, checked_object, checked_text
 from mcpgreen.server.features.discovery import cache_hints
+from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
 from mcpgreen.server.features.invoke import invoke
 from mcpgreen.server.features.sources import Entry, Invocation, template_for
-from mcpgreen.server.questions.retries import find_parked
+from mcpgreen.server.questions.retries import Retries, find_parked
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -136,9 +136,9 @@ class Resources(Extension):
 
     def __init__(self, fixed: Catalog[Resource], templates: Catalog[ResourceTemplate]) -> None:
         self.methods = {
-            "resources/list": Method(fixed.list_page),
-            "resources/templates/list": Method(templates.list_page),
-            "resources/read": Method(self._read, find_parked=find_parked),
+            "resources/list": JsonHandler(fixed.list_page),
+            "resources/templates/list": JsonHandler(templates.list_page),
+            "resources/read": JsonHandler(self._read, find_earlier=find_parked),
         }
         self._fixed, self._templates = fixed, templates
 
@@ -171,7 +171,7 @@ class Resources(Extension):
         if (own := entry.respell(uri)) == uri:
             return self._run(entry, uri, ctx)
         # An extension or a middleware that guards a URI knows only the server's spelling of it.
-        result = ctx.call.in_chain({**params, "uri": own}, self._read_as_spelt, ctx)
+        result = run_in_extensions(self._read_as_spelt, {**params, "uri": own}, ctx)
         if "contents" in result:
             parts = result["contents"]
             result["contents"] = [{**p, "uri": uri} if p.get("uri") == own else p for p in parts]
@@ -200,7 +200,8 @@ class Resources(Extension):
         result.pop("cacheScope", None)
         has_own_ttl = not isinstance(entry, Definition) and type(ttl_ms) is int and ttl_ms >= 0
         ttl = ttl_ms / 1000 if has_own_ttl else entry.cache_ttl
-        has_asked = call.retries is not None and call.retries.asked
+        retries = call.get_state(Retries)
+        has_asked = retries is not None and retries.asked
         return {**result, **cache_hints(ctx, 0 if has_asked else ttl, private)}
 
 

@@ -68,7 +68,7 @@ class Entry:
     origin: str | None = None
     # The limit on its result where neither it nor its server has one.
     usual_result_bytes = 0
-    # Whether its work is a runner's job, so it starts nothing for a call that `takes_over_job`.
+    # Whether its work is a runner's job, so it starts nothing for a call that `is_repeat`.
     follows_jobs = False
     # Whether a use of it counts towards the server's `rate_limit`.
     counts_for_rates = True
@@ -95,6 +95,11 @@ class Entry:
     def outline(self) -> Json:
         """Its listing, for a search. It may lack the schemas, if those are slow to make."""
         return self.listing
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The function that it runs, in which a framework may look for a view's marks."""
+        return self.run
 
     def exists_for(self, ctx: Context) -> bool:
         """Whether the caller can find it by its name."""

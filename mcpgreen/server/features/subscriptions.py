@@ -7,7 +7,6 @@ from typing import Any
 from mcpgreen.errors import (
     BUSY,
     INVALID_PARAMS,
-    INVALID_REQUEST,
     MissingScope,
     ResourceNotFound,
     RpcError,
@@ -18,7 +17,7 @@ from mcpgreen.protocol.tasks import require_tasks
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.listeners import Listener
-from mcpgreen.server.core.methods import Method
+from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
 from mcpgreen.server.features.resources import Resources
 
 MAX_SUBSCRIPTIONS = 1000
@@ -31,23 +30,16 @@ class Subscriptions(Extension):
 
     def __init__(self, resources: Resources) -> None:
         self.methods = {
-            "resources/subscribe": Method(self._subscribe),
-            "resources/unsubscribe": Method(self._unsubscribe),
-            "subscriptions/listen": Method(self._listen),
+            "resources/subscribe": JsonHandler(self._subscribe),
+            "resources/unsubscribe": JsonHandler(self._unsubscribe),
+            "subscriptions/listen": JsonHandler(self._listen),
         }
         self._resources = resources
 
     def _subscribe(self, params: Json, ctx: Context) -> Json:
         request = ctx.call.request
         uri, listener = parameter(params, "uri", str), request.session.listener
-        caller = request.route.caller
-        is_alone = ctx.call.service.root.cluster is None
-        if listener.route is None and is_alone and getattr(caller, "one_of_many_workers", False):
-            raise RpcError(
-                INVALID_REQUEST,
-                "This worker does not hold the session's listening stream. Before 2026-07-28, "
-                "a subscription needs one worker, a Redis store, or routing by Mcp-Session-Id.",
-            )
+        request.session.check_can_subscribe(request)
         _check_uris({*listener.uris, uri})
         self._watch(listener, uri, ctx)
         request.session.share_subscriptions(request, [uri], is_on=True)
@@ -137,7 +129,7 @@ def _extensions_allow(own: str, ctx: Context) -> bool:
     wanted = {**object_at(params, "notifications"), "resourceSubscriptions": [own]}
     respelt: Json = {"notifications": wanted} if is_listen else {"uri": own}
     try:
-        ctx.call.in_chain({**params, **respelt}, note, ctx)
+        run_in_extensions(note, {**params, **respelt}, ctx)
     finally:
         request.params = params
     return own in passed

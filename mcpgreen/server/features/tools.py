@@ -6,7 +6,7 @@ import copy
 import re
 from collections.abc import Mapping
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, Callable, NoReturn
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, NoReturn, Protocol
 
 from orjson import Fragment
 
@@ -29,12 +29,13 @@ from mcpgreen.schema.validation.validator import Validator, check_schema
 from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.core.methods import Method
-from mcpgreen.server.core.service import Service
+from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.definition import Definition, checked_object, checked_timeout
-from mcpgreen.server.features.invoke import check_rates, invoke
+from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
+from mcpgreen.server.features.invoke import Run, check_rate_limits, invoke, run_in_middleware
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation
+from mcpgreen.server.features.toolcall import ToolCall
 from mcpgreen.server.questions.retries import find_parked
 from mcpgreen.server.rates import read_rate
 
@@ -49,8 +50,35 @@ _SEARCH_TOOLS = frozenset({"find_tools", "describe_tool", "run_tool", "run_write
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
+class ProcessRunner(Protocol):
+    """Runs the calls of one tool that has `process=True`."""
+
+    def run(self, tool: Tool, invocation: Invocation) -> Json:
+        """Return the tool's result, converted and checked, or raise what the tool raised."""
+
+
+class ToolSearch(Protocol):
+    """The few tools that are listed in place of very many."""
+
+    tools: dict[str, Entry]
+
+    def short_list(self, ctx: Context, most: int) -> list[Entry] | None:
+        """Return what to list, or None if the caller has no more than `most` tools."""
+
+    def redirected(self, name: str, arguments: Json, ctx: Context) -> Json | None:
+        """Return the params of the call that a search tool stands for, if it stands for one."""
+
+    def require_read_only(self, entry: Entry) -> None:
+        """Raise ToolError if `run_tool` may not run this tool."""
+
+
 class Tool(Definition):
     """A function that clients can call. It takes the options of `Server.tool`."""
+
+    # Takes a function, its tool's name, and the options with which to make that tool again.
+    # app.py sets it, since workers/ is above this folder.
+    make_process_runner: ClassVar[Callable[[Callable[..., Any], str, Json], ProcessRunner]]
+    process_runner: ProcessRunner | None = None
 
     def __init__(
         self,
@@ -115,10 +143,12 @@ class Tool(Definition):
         if process:
             if self.thread:
                 raise ValueError(f"{self.name} can have thread=True or process=True, not both.")
-            from mcpgreen.workers.remote import RemoteTool
-
-            schemas = {"input_schema": input_schema, "output_schema": output_schema}
-            self.remote = RemoteTool(fn, self.name, **schemas, max_result_bytes=max_result_bytes)
+            remake_with = {
+                "input_schema": input_schema,
+                "output_schema": output_schema,
+                "max_result_bytes": max_result_bytes,
+            }
+            self.process_runner = Tool.make_process_runner(fn, self.name, remake_with)
             self.run = self._run_in_a_worker  # type: ignore[method-assign]
 
     @classmethod
@@ -139,13 +169,13 @@ class Tool(Definition):
 
     def _run_in_a_worker(self, invocation: Invocation) -> Any:
         ctx = invocation.context
-        if ctx.call.is_inline:
+        if self.process_runner is None or ctx.call.is_inline:
             return (self._run_capturing if self.capture_output else super().run)(invocation)
         if self.capture_output:
             from mcpgreen.server.features.capture import Output
 
             ctx.call.output = Output()
-        result = self.remote.run(ctx, invocation.arguments, self)
+        result = self.process_runner.run(self, invocation)
         # What was printed is added in the server, so `max_result_bytes` has yet to count it.
         return (ToolResult if self.capture_output else _Converted).wrap(result)
 
@@ -202,10 +232,10 @@ class _Converted(ToolResult):
 class Tools(Extension):
     """`tools/list` and `tools/call`. `make_search()` gives what stands in for a long list."""
 
-    def __init__(self, catalog: Catalog[Tool], make_search: Callable[[], Any]) -> None:
+    def __init__(self, catalog: Catalog[Tool], make_search: Callable[[], ToolSearch]) -> None:
         self.methods = {
-            "tools/list": Method(self._list),
-            "tools/call": Method(self._call, find_parked=find_parked),
+            "tools/list": JsonHandler(self._list),
+            "tools/call": JsonHandler(self._call, find_earlier=find_parked),
         }
         self._catalog = catalog
         self._search = cache(make_search)
@@ -241,30 +271,32 @@ class Tools(Extension):
                 search.require_read_only(tool)
             return self._run(tool, params["name"], params["arguments"], ctx)
 
-        ctx.call.usual_result_bytes = RESULT_FOR_A_MODEL
+        ToolCall.of(ctx.call).usual_result_limit = RESULT_FOR_A_MODEL
         # The extensions see it as a call of the tool that really runs.
-        return ctx.call.in_chain(redirected, run, ctx)
+        return run_in_extensions(run, redirected, ctx)
 
     def _run(self, tool: Entry, name: str, arguments: Json, ctx: Context) -> Json:
         service = ctx.call.service
-        if ctx.call.takes_over_job and not tool.follows_jobs:
+        if ctx.call.is_repeat and not tool.follows_jobs:
             # Since the job was queued, its tool's name has passed to code that would run here.
             _unknown(name)
-        ctx.call.result_limit = result_limit(tool, service, ctx.call.usual_result_bytes)
+        state = ToolCall.of(ctx.call)
+        state.limit_result_of(tool, service)
         if any(encoders := service.encoders):
             tool = tool.for_encoders(encoders)
         invocation = Invocation("tools/call", name, arguments, ctx)
         if service.parent is None:
-            ctx.call.outermost_name, ctx.call.outermost_tool = name, tool
+            state.name = name
+            state.tool = tool
         if tool.needs_write_scope:
             require_write_scope(ctx)
         if tool.rate_limit or service.registry.server.settings.rate_limit:
-            check_rates(tool, ctx)
+            check_rate_limits(tool, ctx)
         if tool.task in (True, "required"):
             _begin_as_a_task(tool, ctx)
         registry = service.registry
         is_read_later = (
-            service.parent or registry.chain or registry.middleware or ctx.call.result_limit
+            service.parent or registry.chain or registry.middleware or state.result_limit
         )
         convert = _convert if is_read_later else _convert_to_send
         run = partial(_run_old_code, tool) if tool.runs_to_its_end or tool.takes_turns else tool.run
@@ -284,7 +316,7 @@ def _run_old_code(tool: Entry, invocation: Invocation) -> Any:
         if has_a_driver():
             from mcpgreen.runtime.databases.connections import watch_connections
 
-            watch_connections(getattr(tool, "fn", tool.run))
+            watch_connections(tool.function)
     if tool.runs_to_its_end:
         ctx.call.run_to_its_end()
     else:
@@ -302,7 +334,7 @@ def _begin_as_a_task(tool: Entry, ctx: Context) -> None:
 
 def _check_mirrors(tool: Entry, arguments: Json, ctx: Context) -> None:
     # Such a call has the headers of a request about its task.
-    if not ctx.call.takes_over_job:
+    if not ctx.call.is_repeat:
         for header, path in tool.mirrors.items():
             check_mirror(header, ctx.headers.get(header), value_at(arguments, path))
 
@@ -311,13 +343,13 @@ def _unknown(name: str) -> NoReturn:
     raise RpcError(INVALID_PARAMS, f"Unknown tool: {name:.200}")
 
 
-def run_here(tool: Tool, invocation: Invocation, run: Callable[[Invocation], Any]) -> Json:
-    """Do `run` and convert its result as the tool's, in a worker process."""
+def run_in_this_process(tool: Tool, invocation: Invocation, run: Run) -> Json:
+    """In a worker process, do `run` and convert its result. The server has applied the options."""
     call = invocation.context.call
-    call.result_limit = result_limit(tool, call.service)
-    if any(encoders := call.service.encoders):
-        tool = tool.for_encoders(encoders)
-    return invoke(tool, invocation, run, _convert, ToolResult)
+    ToolCall.of(call).limit_result_of(tool, call.service)
+    if any(call.service.encoders):
+        tool = tool.for_encoders(call.service.encoders)
+    return run_in_middleware(tool, invocation, run, _convert, ToolResult)
 
 
 def _search_above(ctx: Context) -> int:
@@ -327,29 +359,20 @@ def _search_above(ctx: Context) -> int:
     """
     if ctx.is_mounted:
         return 0
-    return ctx.settings.search_above or _least_search_above(ctx.call.service.registry.mounted)
+    return ctx.settings.search_above or _least_search_above(ctx.call.service.registry.children)
 
 
-def _least_search_above(registries: list[Any]) -> int:
-    found = (r.server.settings.search_above or _least_search_above(r.mounted) for r in registries)
+def _least_search_above(registries: list[Registry]) -> int:
+    found = (r.server.settings.search_above or _least_search_above(r.children) for r in registries)
     return min(filter(None, found), default=0)
-
-
-def result_limit(tool: Entry, service: Service, usual: int = 0) -> int:
-    """Return the most bytes that a result may have: the tool's own limit, or its server's."""
-    if tool.max_result_bytes is not None:
-        return tool.max_result_bytes
-    own: int = service.registry.server.settings.max_result_bytes
-    if own or service.parent is None:
-        return own or tool.usual_result_bytes or usual
-    return result_limit(tool, service.parent, usual)
 
 
 def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
     if type(value) is _Converted:
         return value.raw
     call = invocation.context.call
-    if limit := call.result_limit:
+    limit = ToolCall.of(call).result_limit
+    if limit:
         from mcpgreen.schema.results.cutting import limited_result
 
         schema = tool.output_schema if isinstance(tool, Tool) else tool.listing.get("outputSchema")

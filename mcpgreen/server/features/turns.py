@@ -15,6 +15,7 @@ from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
+from mcpgreen.server.features.toolcall import tool_name_of
 
 
 class _Turns:
@@ -35,26 +36,26 @@ class _Turns:
             # The call is there already if middleware is running the tool again.
             is_first = self._queue.setdefault(call, Event())
             has_turn = next(iter(self._queue)) is call
-        call.after_handler(partial(self._leave, call))
+        call.add_cleanup(partial(self._leave, call))
         if not has_turn:
             self._wait(ctx, is_first)
 
     def _wait(self, ctx: Context, is_first: Event) -> None:
         call, limit = ctx.call, ctx.settings.turn_timeout
         with ctx.waiting():
-            call.untimed(partial(call.wait, is_first, limit or FOREVER))
+            call.without_timeout(partial(call.wait, is_first, limit or FOREVER))
         with self._lock:
             holder = next(iter(self._queue))
             if holder is call:
                 return
             del self._queue[call]
         report_once(
-            f"Calls are failing as they wait for {holder.outermost_name}. Raise --turn-timeout or, "
+            f"Calls are failing as they wait for {tool_name_of(holder)}. Raise --turn-timeout or, "
             "if the code is safe to overlap, give --concurrent."
         )
         raise ToolError(
             f"This call has not started. It waited {limit:g} s for its turn, and "
-            f"{holder.outermost_name} is still running. Try again later."
+            f"{tool_name_of(holder)} is still running. Try again later."
         )
 
     def _leave(self, call: Call) -> None:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from http import HTTPStatus
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Callable, TypedDict
+from typing import TYPE_CHECKING, Any, Callable, Protocol, TypedDict
 from urllib.parse import unquote, urlsplit
 
 from mcpgreen.protocol.codec import encode
@@ -17,15 +17,17 @@ from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report, report_once
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import FOREVER, Mutex
+from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import drain
-from mcpgreen.server.http.auth import METADATA_PATH, Auth, Caller
+from mcpgreen.server.http.auth import METADATA_PATH, Auth, HttpCaller
 from mcpgreen.server.http.environ import ClientSocket, Environ, discard_body
 from mcpgreen.server.http.guard import Guard
 from mcpgreen.server.http.handler import HttpHandler, Response, json_response
 from mcpgreen.server.http.hosts import find_host
 from mcpgreen.server.http.inherited import ServerSockets
 from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.store import ClusterNode
 
 if TYPE_CHECKING:
     from mcpgreen.server.http.stopping import StopWatch
@@ -34,6 +36,18 @@ Wsgi = Callable[[Environ, Callable[..., Any]], Iterable[bytes]]
 
 SECRET_VARIABLE = "MCPGREEN_SECRET"
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+
+
+class HttpServable(Protocol):
+    """What a WsgiApp needs of its Server."""
+
+    registry: Registry
+
+    def check_store(self) -> None:
+        """Raise ConfigError if the server's store could never be used."""
+
+    def expect_users(self) -> None:
+        """Raise ConfigError if the server could not keep its callers apart."""
 
 
 class WsgiOptions(TypedDict, total=False):
@@ -66,7 +80,7 @@ class WsgiApp:
 
     def __init__(
         self,
-        server: Any,
+        server: HttpServable,
         *,
         verify_token: Callable[[str], Any] | None = None,
         required_scopes: Iterable[str] = (),
@@ -112,7 +126,7 @@ class WsgiApp:
         fork.release_in_child(self._starting)
         fork.release_in_child(self._stopping)
         if verify_token is not None:
-            self._registry.shared_upstreams.expect_users()
+            server.expect_users()
         elif not allow_unauthenticated:
             self._guard.require_local()
 
@@ -185,8 +199,8 @@ class WsgiApp:
         """A WSGI server that is stopping has waited for its requests, but a task has none."""
         handler = self._handler
         host = handler and handler.capacity.host
-        has_tasks = handler is not None and handler.service.has_tasks
-        self.close(None if has_tasks and host and host.is_stopping() else 0)
+        has_work = handler is not None and handler.service.has_background_work()
+        self.close(None if has_work and host and host.is_stopping() else 0)
 
     def _clean_up(self, service: Service) -> None:
         # The exit and the watch may both get here, and neither may go on before it is done.
@@ -223,29 +237,32 @@ class WsgiApp:
             raise
 
     def _record(self, environ: Environ, refusal: Refusal) -> None:
-        make = self._registry.make_record
+        is_observed = self._registry.make_observer is not None
         # A GET that is refused a stream, or a document, has asked for nothing that MCP names.
-        if make and (environ["REQUEST_METHOD"] == "POST" or refusal.status in (401, 403)):
+        if is_observed and (environ["REQUEST_METHOD"] == "POST" or refusal.status in (401, 403)):
             try:
                 service = self._handler_for(environ).service
             except Exception:
                 # The refusal must stand. A request that is let in reports why nothing can start.
                 return
-            method = environ.get("HTTP_MCP_METHOD", "")
-            record = make(service, refusal.caller or Caller(environ), None, method, {})
-            record.name, record.http_status = environ.get("HTTP_MCP_NAME"), refusal.status
-            record.refuse(refusal)
+            from mcpgreen.server.records.record import CallRecord
+
+            caller = refusal.caller or HttpCaller(environ)
+            record = CallRecord(service, caller, None, environ.get("HTTP_MCP_METHOD", ""), {})
+            record.name = environ.get("HTTP_MCP_NAME")
+            record.http_status = refusal.status
+            record.on_refusal(refusal)
 
     def _health(self, environ: Environ) -> Response:
         """It needs no token and takes any Host, since a balancer's check has neither."""
         handler = self._handler_for(environ)
-        host, cluster = handler.capacity.host, handler.service.cluster
+        host = handler.capacity.host
         is_draining = handler.service.scheduler.closing or (
             host is not None and host.is_stopping() and not host.is_recycling
         )
         state = {
             "status": "draining" if is_draining else "ready",
-            "store": "ok" if cluster is None or cluster.is_connected else "unreachable",
+            "store": "ok" if handler.sessions.is_store_reachable else "unreachable",
         }
         response = json_response(503 if is_draining else 200, encode(state))
         response.headers["Cache-Control"] = "no-store"
@@ -271,7 +288,7 @@ class WsgiApp:
 
                 service = handler.service
                 self._watch = StopWatch(host, service, lambda: self._clean_up(service))
-            has_one_secret = self._secret_is_shared or handler.service.cluster is not None
+            has_one_secret = self._secret_is_shared or handler.sessions.is_shared
             if not has_one_secret and environ.get("wsgi.multiprocess"):
                 report(f"Several workers need one secret. Pass secret=, or set {SECRET_VARIABLE}.")
             self._hosted_in = fork.generation
@@ -283,8 +300,10 @@ class WsgiApp:
             return handler
         with self._starting:
             if self._handler is None or self._handler is handler:
-                service = Service(self._registry, choose_reactor(), self._secret)
-                service.start(inherit_context=False, needs_a_secret=not self._secret_is_shared)
+                service = Service(self._registry, choose_reactor())
+                service.secret = self._secret
+                service.needs_shared_secret = not self._secret_is_shared
+                service.start(inherit_context=False)
                 self._handler = HttpHandler(
                     service, self._auth, self._keep_alive, self.io_timeout, self._max_streams
                 )

@@ -15,16 +15,15 @@ from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
 from mcpgreen.server.auth.principal import (
-    Account,
+    CallerWithPrincipal,
     Principal,
     account_of,
     identity_of,
-    is_named_by,
     scopes_of,
     user_of,
 )
 from mcpgreen.server.auth.verifiers import CannotVerify, Verifier, is_a_refusal
-from mcpgreen.server.core.behalf import key_of_token, on_behalf_of
+from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.http.environ import Environ, Headers
 from mcpgreen.server.http.refusal import Refusal
@@ -47,14 +46,11 @@ _PROXY_HEADERS = frozenset(
 )
 
 
-class Caller:
+class HttpCaller(CallerWithPrincipal):
     """The sender of one HTTP request."""
 
-    # Whether its token has shown a scope that the operator has chosen for this endpoint.
-    has_required_scopes = False
-    # Rate limits and the access log go by this. Sessions and tasks go by `identity`, so a token
-    # with few rights cannot reach what its user began with another.
-    account: Account | None = None
+    is_http = True
+    headers: Headers
 
     def __init__(self, environ: Environ, principal: Any = None, identity: str = "") -> None:
         self.environ = environ
@@ -62,11 +58,10 @@ class Caller:
         self.principal = principal
         self.identity = identity
         self.address = environ.get("REMOTE_ADDR")
-        self.one_of_many_workers = bool(environ.get("wsgi.multiprocess"))
+        self.is_multiprocess = bool(environ.get("wsgi.multiprocess"))
 
-    def is_principal(self, principal: Any) -> bool:
-        """Whether this is that principal."""
-        return is_named_by(self, principal) or bool(self.principal == principal)
+    def headers_without_credentials(self) -> Headers:
+        return self.headers.without_credentials()
 
 
 class Auth:
@@ -95,12 +90,12 @@ class Auth:
         if self._scopes and verify_token is None:
             raise ValueError("required_scopes needs verify_token.")
 
-    def identify(self, environ: Environ, service: Service) -> Caller:
+    def identify(self, environ: Environ, service: Service) -> HttpCaller:
         """Return who is calling, or raise Refusal."""
         verify = self.verify_token
         if verify is None:
             if self._allow_unauthenticated or _is_local(environ):
-                return Caller(environ)
+                return HttpCaller(environ)
             raise Refusal(
                 403,
                 "Serving beyond loopback, or through a proxy, needs verify_token, or "
@@ -111,8 +106,9 @@ class Auth:
         if scheme.lower() != "bearer" or not token:
             raise self._challenge(environ, 401, None, "A bearer token is required.")
         try:
-            with on_behalf_of(key_of_token(environ["HTTP_AUTHORIZATION"])):
-                caller = service.run_outside_a_call(lambda: self._look_up(verify, token, environ))
+            caller = service.run_outside_a_call(
+                lambda: self._look_up(verify, token, environ), hashed(environ["HTTP_AUTHORIZATION"])
+            )
         except CannotVerify:
             raise Refusal(503, "Tokens cannot be checked now.", {"Retry-After": "5"}) from None
         except Exception as error:
@@ -139,13 +135,17 @@ class Auth:
         """Return the headers of a 403 for a request that needs these scopes too."""
         return self._headers(environ, "insufficient_scope", scopes)
 
-    def _look_up(self, verify: Callable[[str], Any], token: str, environ: Environ) -> Caller | None:
+    def _look_up(
+        self, verify: Callable[[str], Any], token: str, environ: Environ
+    ) -> HttpCaller | None:
         """Reading a token's `user` may query the database, so this runs in the `around` hooks."""
         principal = self._verify(verify, token, environ)
         if type(principal) is not Principal and not _is_somebody(principal):
             return None
         identity = identity_of(principal)
-        caller = Caller(environ, principal, identity or "#" + sha256(token.encode()).hexdigest())
+        caller = HttpCaller(
+            environ, principal, identity or "#" + sha256(token.encode()).hexdigest()
+        )
         account = caller.account = account_of(principal, identity)
         # A principal may go by its token, as a REST framework `Token` does by its key. Only the
         # token's end is sought, since a prefix such as `sk_` may have been taken off.

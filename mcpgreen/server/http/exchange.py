@@ -12,7 +12,7 @@ from mcpgreen.protocol import sse
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.waiting import FOREVER, Event
-from mcpgreen.server.http.auth import Caller
+from mcpgreen.server.http.auth import HttpCaller
 from mcpgreen.server.http.environ import ClientSocket
 from mcpgreen.server.http.refusal import Refusal
 
@@ -29,7 +29,7 @@ class Exchange(Route):
     # What the client accepts.
     may_be_json = may_stream = True
 
-    def __init__(self, caller: Caller, client_socket: ClientSocket, keep_alive: float) -> None:
+    def __init__(self, caller: HttpCaller, client_socket: ClientSocket, keep_alive: float) -> None:
         self.caller = caller
         self.room = Event()
         self.expected: float = 1

@@ -19,7 +19,7 @@ from mcpgreen.runtime.waiting import FOREVER
 from mcpgreen.server.core.era import Peer, is_stateless
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
-from mcpgreen.server.http.auth import Auth, Caller
+from mcpgreen.server.http.auth import Auth, HttpCaller
 from mcpgreen.server.http.capacity import Capacity
 from mcpgreen.server.http.environ import ClientSocket, Environ, accepted
 from mcpgreen.server.http.exchange import Exchange
@@ -67,16 +67,13 @@ class HttpHandler:
     ) -> None:
         self.service = service
         self._auth = auth
-        self.capacity = Capacity(max_streams)
-        self.sessions = Sessions(service, self.capacity)
-        if service.cluster is not None:
-            from mcpgreen.server.cluster.sessions import SharedSessions
-
-            self.sessions = SharedSessions(service, self.capacity, service.cluster)
+        # A cluster has put sessions of its own kind there.
+        self.sessions = service.ensure_state(Sessions, service)
+        self.capacity = self.sessions.capacity = Capacity(max_streams)
         self._keep_alive = keep_alive
         self._io_timeout = io_timeout
 
-    def handle(self, environ: Environ, caller: Caller) -> Response:
+    def handle(self, environ: Environ, caller: HttpCaller) -> Response:
         """Answer a request, or raise Refusal."""
         method, client_socket = environ["REQUEST_METHOD"], ClientSocket(environ, self._io_timeout)
         exchange = Exchange(caller, client_socket, self._keep_alive)
@@ -126,7 +123,7 @@ class HttpHandler:
             ]
             if not message:
                 return Response(202, {"Content-Length": "0"})
-        elif self.sessions.pass_on(session, fields, exchange.caller.one_of_many_workers):
+        elif self.sessions.pass_on(session, fields, exchange.caller.is_multiprocess):
             return Response(202, {"Content-Length": "0"})
         exchange.on_close = session.stream_closed
         return self._reply(session, message, exchange)
@@ -149,9 +146,10 @@ class HttpHandler:
             try:
                 self._check_stateless(environ, message, meta)
             except RpcError as error:
-                if (make := self.service.registry.make_record) is not None:
-                    asked = (message["id"], message["method"], object_at(message, "params"))
-                    make(self.service, exchange.caller, *asked).refuse(error)
+                params = object_at(message, "params")
+                self.service.report_refusal(
+                    error, exchange.caller, message["id"], message["method"], params
+                )
                 return json_response(400, error_frame(message["id"], error))
             if message["method"] == "subscriptions/listen":
                 reply = self._listen
@@ -171,7 +169,7 @@ class HttpHandler:
             target = message["params"].get(NAMED_BY[method])
             check_mirror("Mcp-Name", environ.get("HTTP_MCP_NAME"), target)
 
-    def _session(self, environ: Environ, caller: Caller) -> HttpSession:
+    def _session(self, environ: Environ, caller: HttpCaller) -> HttpSession:
         version = environ.get("HTTP_MCP_PROTOCOL_VERSION")
         if version is not None and version not in REVISIONS:
             spoken = ", ".join(self.service.versions.all)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from mcpgreen.errors import INVALID_REQUEST, RpcError
+from mcpgreen.rpc.caller import Caller
 
 
 class Refusal(RpcError):
     """Sent as a JSON-RPC error, under an HTTP status."""
 
     # Who sent the request, if that was found first.
-    caller: object = None
+    caller: Caller | None = None
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import AbstractContextManager
 
-from mcpgreen.errors import CapabilityError, ConnectionFailed
+from mcpgreen.errors import INVALID_REQUEST, CapabilityError, ConnectionFailed, RpcError
 from mcpgreen.protocol import lifecycle
 from mcpgreen.protocol.codec import Json, encoded_size
 from mcpgreen.protocol.messages import object_at
@@ -15,13 +15,14 @@ from mcpgreen.runtime import native
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.server.core.era import Peer
+from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
-from mcpgreen.server.core.signing import seal, unseal
-from mcpgreen.server.http.auth import Caller
+from mcpgreen.server.http.auth import HttpCaller
 from mcpgreen.server.http.capacity import Capacity
 from mcpgreen.server.http.exchange import Exchange
 from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.signing import seal, unseal
 
 MAX_SESSIONS = 10_000
 LIFETIME_SECONDS = 24 * 3600
@@ -57,6 +58,14 @@ class HttpSession(Session):
                 {},
             )
         return self._capacity.waiting_for_answer(route)
+
+    def check_can_subscribe(self, request: Request) -> None:
+        if self.listener.route is None and request.caller and request.caller.is_multiprocess:
+            raise RpcError(
+                INVALID_REQUEST,
+                "This worker does not hold the session's listening stream. Before 2026-07-28, "
+                "a subscription needs one worker, a Redis store, or routing by Mcp-Session-Id.",
+            )
 
     def listen(self, stream: Exchange) -> None:
         """Send unprompted notifications on `stream`, in place of any earlier one."""
@@ -94,16 +103,25 @@ class HttpSession(Session):
 class Sessions:
     """What this worker remembers of recent sessions. A forgotten one is rebuilt on sight."""
 
-    def __init__(self, service: Service, capacity: Capacity) -> None:
+    # The handler sets it, before the first request.
+    capacity: Capacity
+    # Whether other processes serve the same sessions, through a store.
+    is_shared = False
+
+    def __init__(self, service: Service) -> None:
         self._service = service
-        self._capacity = capacity
         self._lock = native.allocate_lock()
         self._known: BoundedTable[str, HttpSession] = BoundedTable(
             MAX_SESSIONS, in_use=lambda session: session.is_active
         )
         self._ended: BoundedTable[str, bool] = BoundedTable(MAX_SESSIONS)
 
-    def issue(self, peer: Peer, caller: Caller) -> str:
+    @property
+    def is_store_reachable(self) -> bool:
+        """Whether the store of shared sessions can be used, if there is one."""
+        return True
+
+    def issue(self, peer: Peer, caller: HttpCaller) -> str:
         """Make the id of a session that has just been initialised."""
         key, info = os.urandom(16).hex(), peer.info if type(peer.info) is dict else {}
         declared = [peer.capabilities, info]
@@ -115,7 +133,7 @@ class Sessions:
         payload = [key, peer.revision.version, *carried]
         return seal(self._service.secret, payload, _binding(caller), LIFETIME_SECONDS)
 
-    def find(self, token: str | None, caller: Caller) -> HttpSession:
+    def find(self, token: str | None, caller: HttpCaller) -> HttpSession:
         """Return the caller's session, or raise Refusal."""
         if not token:
             raise Refusal(400, "Mcp-Session-Id is missing. Send initialize first.")
@@ -153,7 +171,7 @@ class Sessions:
         return False
 
     def _make(self, key: str) -> HttpSession:
-        return HttpSession(self._service, key, self._capacity)
+        return HttpSession(self._service, key, self.capacity)
 
     def _remember(self, key: str, peer: Peer) -> HttpSession:
         with self._lock:
@@ -190,7 +208,7 @@ def _unknown_session() -> Refusal:
     )
 
 
-def _binding(caller: Caller) -> bytes:
+def _binding(caller: HttpCaller) -> bytes:
     return f"session {caller.identity}".encode("utf-8", "surrogatepass")
 
 

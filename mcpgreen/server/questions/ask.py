@@ -7,7 +7,7 @@ era it ends the client's own request, and `retries` takes over.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from time import monotonic
 from typing import Any
 
@@ -19,6 +19,19 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.waiting import FOREVER, Outcome
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.questions.question import ELICIT, Question
+from mcpgreen.server.questions.retries import Retries
+
+
+class TaskQuestions:
+    """A call's way to ask once it has become a task, and has no request to ask by."""
+
+    def asking(self) -> AbstractContextManager[bool]:
+        """Enter this for a question. It yields whether to use `ask`, which then cannot change."""
+        raise NotImplementedError
+
+    def ask(self, keys: Sequence[str | None], requests: list[Json]) -> list[Json | None]:
+        """Put questions in the task, and wait for their answers. One that never comes is None."""
+        raise NotImplementedError
 
 
 def ask(call: Call, questions: Sequence[Question[Any]], keys: Sequence[str | None]) -> list[Any]:
@@ -28,18 +41,20 @@ def ask(call: Call, questions: Sequence[Question[Any]], keys: Sequence[str | Non
     requests = [
         fit_question(q.method, q.params, peer.revision, peer.capabilities) for q in questions
     ]
+    task = call.get_state(TaskQuestions)
+    retries = call.get_state(Retries)
+    asking = nullcontext(False) if task is None else task.asking()
     try:
-        waiting = service.scheduler.pool.not_counting_this_thread(service.settings.max_parked)
-        with waiting, call.task.asking() if call.task else nullcontext() as is_a_task:
+        with service.scheduler.not_counting_this_thread(), asking as is_detached:
             if not requests:
                 answers = []
-            elif is_a_task:
-                answers = call.task.ask(keys, requests)
+            elif task is not None and is_detached:
+                answers = task.ask(keys, requests)
             elif not peer.revision.stateless:
                 with call.request.session.waiting_for_answer(call.request.route):
                     answers = _send_requests(call, questions, requests)
-            elif call.retries is not None:
-                answers = call.retries.ask(call, keys, requests)
+            elif retries is not None:
+                answers = retries.ask(call, keys, requests)
             else:
                 raise ToolError("Only a tool, a resource or a prompt can ask a question.")
         return list(map(_read, questions, answers))
@@ -58,8 +73,6 @@ class Answer(Outcome[Json]):
 def _read(question: Question[Any], answer: Json | None) -> Any:
     if answer is None and question.method != ELICIT:
         raise RequestTimeout(f"The client did not answer {question.method}.")
-    if answer is not None and answer.get("_meta") == []:
-        answer = {**answer, "_meta": {}}
     return question.read({"action": "cancel"} if answer is None else answer)
 
 
@@ -70,7 +83,7 @@ def _send_requests(
     deadline = monotonic() + (service.settings.elicitation_timeout or FOREVER)
     answers = {session.expect(answer): answer for answer in [Answer(route) for _ in requests]}
     try:
-        if session.can_hear and route.is_open and call.is_owed:
+        if session.can_hear and route.is_open and call.is_pending:
             for request_id, question, request in zip(answers, questions, requests):
                 if elicitation_id := request["params"].get("elicitationId"):
                     service.listeners.expect_completion(elicitation_id, call.request.notify_sender)

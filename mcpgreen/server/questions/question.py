@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, Callable, Generic, TypeVar
+from typing import Any, Callable, Generic, TypedDict, TypeVar
 
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
@@ -19,6 +19,17 @@ from mcpgreen.schema.results.returns import message_json, text_of
 T = TypeVar("T")
 
 ELICIT = "elicitation/create"
+
+
+class SampleOptions(TypedDict, total=False):
+    """The options of `Context.sample`."""
+
+    max_tokens: int
+    system_prompt: str | None
+    temperature: float | None
+    stop_sequences: Iterable[str] | None
+    model_preferences: Mapping[str, Any] | None
+    metadata: Mapping[str, Any] | None
 
 
 class Question(Generic[T]):

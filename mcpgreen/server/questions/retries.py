@@ -6,30 +6,55 @@ it is stopped, the answers so far travel in `requestState`, and the retry runs i
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from mcpgreen.errors import INVALID_PARAMS, Cancelled, RpcError
+from mcpgreen.errors import BUSY, INVALID_PARAMS, Cancelled, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import drop_none, parameter
 from mcpgreen.runtime.waiting import FOREVER, Event
-from mcpgreen.server.core.call import Call
+from mcpgreen.server.core.call import Call, CallHooks
+from mcpgreen.server.core.registry import Resumable
 from mcpgreen.server.core.request import Request
 
 
-def find_parked(call: Call) -> Any:
+class ParkedCalls:
+    """The calls of one running server that wait for a client's retry, by ticket."""
+
+    # This process's id in a cluster, which a `requestState` carries.
+    node: str | None = None
+
+    def __init__(self) -> None:
+        self.calls: dict[str, Call] = {}
+
+    def park(self, call: Call) -> str:
+        """Hold a call for its retry, and return its ticket. Raises RpcError if too many are."""
+        if len(self.calls) >= call.service.settings.max_parked:
+            raise RpcError(BUSY, "Too many calls are waiting for answers. Try again later.")
+        ticket = os.urandom(16).hex()
+        self.calls[ticket] = call
+        return ticket
+
+    def take(self, ticket: str, node: str | None) -> Resumable | None:
+        """Remove and return the call of a ticket. Only the first to ask gets it."""
+        return self.calls.pop(ticket, None)
+
+
+def find_parked(call: Call) -> Resumable | None:
     """Return the parked call that a request is a retry of. Otherwise ready `call` for asking."""
     request, service = call.request, call.service
     if request.params.get("requestState") is None:
         # A client that declares nothing can be asked nothing, and costs nothing here.
         if request.peer.capabilities:
-            call.retries = Retries(request)
+            call.set_state(Retries, Retries(request))
         return None
-    from mcpgreen.server.core.signing import Expired, unseal
+    from mcpgreen.server.signing import Expired, unseal
 
-    call.retries = retries = Retries(request)
+    retries = Retries(request)
+    call.set_state(Retries, retries)
     # Refuse malformed responses now, while the call is still parked for a better retry.
     _responses(request.params)
     try:
@@ -46,9 +71,7 @@ def find_parked(call: Call) -> Any:
     if "answers" in state:
         retries.answers.update(state["answers"])
         return None
-    if (cluster := service.cluster) is not None and state.get("node") not in (None, cluster.node):
-        return cluster.forwarder.stand_in(state["node"], state["parked"])
-    parked: Call | None = service.scheduler.unpark(state["parked"])
+    parked = service.ensure_state(ParkedCalls).take(state["parked"], state.get("node"))
     if parked is None:
         raise _refusal(
             "names a call that this process does not hold: it has ended, was resumed already, or "
@@ -57,10 +80,12 @@ def find_parked(call: Call) -> Any:
     return parked
 
 
-class Retries:
+class Retries(CallHooks):
     """The questions of one call, numbered in the order asked, and their answers."""
 
     asked = 0
+    # Whether a retry runs the handler again, as `replay=True` asks, so that none is parked.
+    replays = False
 
     def __init__(self, request: Request) -> None:
         self.answers: Json = {}
@@ -73,7 +98,7 @@ class Retries:
         try:
             # A copy, since the encoder's own buffer takes 4 KiB however little is in it.
             self._as_sent = bytes(memoryview(encode(parts)))
-        except (TypeError, RecursionError):
+        except TypeError:
             self._as_sent = b""
 
     @cached_property
@@ -96,14 +121,14 @@ class Retries:
             key = key or f"question_{self.asked}"
             slots[f"{self.asked} {request['method']} {key}"] = (key, request)
         while missing := self._take_offered(slots):
-            if call.replay:
+            if self.replays:
                 call.stop(self._input_required(call, missing, {"answers": self.answers}))
                 raise Cancelled
             if not self._park(call, missing):
                 break
         return [self.answers.get(slot) for slot in slots]
 
-    def take_retry(self, call: Call) -> None:
+    def on_resume(self, call: Call) -> None:
         """Wake the parked handler, whose request is now the retry."""
         self._params, self._offered = call.request.params, None
         self._retried.set()
@@ -119,29 +144,30 @@ class Retries:
         return dict(question for slot, question in slots.items() if slot not in self.answers)
 
     def _input_required(self, call: Call, missing: Json, state: Json) -> Json:
-        from mcpgreen.server.core.signing import seal
+        from mcpgreen.server.signing import seal
 
         lifetime = call.service.settings.elicitation_timeout
         return {
             "resultType": "input_required",
             "inputRequests": missing,
-            "requestState": seal(call.service.secret, state, self.binding, lifetime),
+            "requestState": seal(call.service.root.secret, state, self.binding, lifetime),
         }
 
     def _park(self, call: Call, missing: Json) -> bool:
         """Send the questions and wait for the retry. Returns False if none will come."""
-        scheduler = call.service.scheduler
-        if scheduler.closing or not call.is_owed:
+        if call.service.scheduler.closing or not call.is_pending:
             return False
+        if self not in call.hooks:
+            call.add_hooks(self)
         self._retried.clear()
-        ticket = scheduler.park(call)
+        parked = call.service.root.ensure_state(ParkedCalls)
+        ticket = parked.park(call)
         try:
-            cluster = call.service.root.cluster
-            state = drop_none(parked=ticket, node=cluster and cluster.node)
+            state = drop_none(parked=ticket, node=parked.node)
             call.answer(self._input_required(call, missing, state))
             call.wait(self._retried, call.service.settings.elicitation_timeout or FOREVER)
         finally:
-            abandoned = scheduler.unpark(ticket) is not None
+            abandoned = parked.take(ticket, None) is not None
         if abandoned:
             # Nobody is left to take the result, so the handler stops at its next safe point.
             call.stop()

@@ -1,26 +1,34 @@
-"""What became of each request, for `on_call` hooks, the access log and traces.
+"""The CallRecord: what became of one request, for `on_call` hooks, the access log and traces.
 
-A record is begun when its request arrives, and only if something reads records. Any thread may end
-one. The readers may wait, so they run as a job of their own.
+A record is the core's observer of a request. It is begun when the request arrives, and only if
+something reads records. It ends where the response is given, which may be on any thread, so it has
+the outcome that the client got. The readers may wait, so they run as a job of their own.
 """
 
 from __future__ import annotations
 
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, Callable
 
 from mcpgreen.errors import METHOD_NOT_FOUND, MissingScope, RateLimited, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.lifecycle import NAMED_BY, TARGET_PARAMETER
-from mcpgreen.protocol.tasks import CANCEL_TOOL, WAIT_TOOL
+from mcpgreen.protocol.messages import RequestId, object_at
+from mcpgreen.protocol.tasks import CANCEL_TOOL, META_TASK, WAIT_TOOL
+from mcpgreen.rpc.caller import Caller
 from mcpgreen.runtime.diagnostics import REFERENCE, report_once
+from mcpgreen.runtime.state import StateHolder
 from mcpgreen.schema.arguments.signature import BadArguments
-from mcpgreen.server.core.behalf import key_of_caller, on_behalf_of
+from mcpgreen.server.core.call import Call
+from mcpgreen.server.core.registry import Registry
+from mcpgreen.server.core.request import Response
+from mcpgreen.server.core.scheduler import Job
 from mcpgreen.server.core.service import Service
+from mcpgreen.server.features.toolcall import tool_name_of
 
 
-class CallRecord:
+class CallRecord(StateHolder, Job):
     """One request, and the `outcome` that its client got.
 
     That is "ok", "error", "timeout", "cancelled", or "refused" if no handler ran. `name` is the
@@ -38,25 +46,35 @@ class CallRecord:
     # Only if the request was turned away before it was read.
     http_status: int | None = None
     # The rest is for mcpgreen's own readers.
-    call: Any = None
-    span: Any = None
-    mounted: tuple[Service, ...] = ()
+    call: Call | None = None
+    _children: tuple[Service, ...] = ()
     _arguments: bytes | Json = b"{}"
     _begun_task: str | None = None
 
     def __init__(
-        self, service: Service, caller: Any, request_id: Any, method: str, params: Json
+        self,
+        service: Service,
+        caller: Caller | None,
+        request_id: RequestId | None,
+        method: str,
+        params: Json,
     ) -> None:
+        super().__init__()
         self.began = monotonic()
-        self.service, self.caller, self.params = service, caller, params
-        self.request_id, self.method = request_id, method
-        if type(name := params.get(TARGET_PARAMETER.get(method, ""))) is str:
+        self.service = service
+        self.caller = caller
+        self.request_id = request_id
+        self.method = method
+        self.params = params
+        name = params.get(TARGET_PARAMETER.get(method, ""))
+        if type(name) is str:
             self.name = name
-        if type(arguments := params.get("arguments")) is dict:
+        arguments = params.get("arguments")
+        if type(arguments) is dict:
             try:
                 # The handler may change the lists that it is given.
                 self._arguments = bytes(memoryview(encode(arguments)))
-            except (TypeError, RecursionError):
+            except TypeError:
                 self._arguments = arguments
 
     def __repr__(self) -> str:
@@ -71,14 +89,12 @@ class CallRecord:
     @property
     def principal(self) -> Any:
         """Who was calling, as `ctx.principal` gives it, or None."""
-        if hasattr(self.caller, "principal_in"):
-            return self.caller.principal_in(self.call or self)
-        return getattr(self.caller, "principal", None)
+        return None if self.caller is None else self.caller.principal_for(self.call or self)
 
     @property
     def task_id(self) -> str | None:
         """The id of the task that the request began or asked about. Treat it as a secret."""
-        found: Any = self._begun_task
+        found: object = self._begun_task
         if NAMED_BY.get(self.method) == "taskId":
             # A request that was never read has only its Mcp-Name header.
             found = self.params.get("taskId", self.name)
@@ -89,65 +105,83 @@ class CallRecord:
     @property
     def remote_address(self) -> str | None:
         """The address that an HTTP request came from, which may be a proxy's."""
-        return getattr(self.caller, "address", None)
+        return None if self.caller is None else self.caller.address
 
-    def refuse(self, error: RpcError) -> None:
-        """End the record of a request that got no further than its session, and hand it on."""
-        self.duration, self.error_code = monotonic() - self.began, error.code
-        self.hand_on()
+    def on_refusal(self, error: RpcError) -> None:
+        self.duration = monotonic() - self.began
+        self.error_code = error.code
+        self.after_response()
 
-    def end(self, answer: Json | RpcError | None) -> None:
-        """Note the answer that its call has given: None if that was cancelled."""
-        self.duration, call = monotonic() - self.began, self.call
-        self.tool = call.outermost_name or None
-        if type(answer) is dict and answer.get("resultType") == "task":
-            self._begun_task = answer.get("taskId")
-        elif call.task is not None and answer == {}:
-            # A client that has no tasks was given the id in words.
-            self._begun_task = call.task.id
-        if answer is None:
+    def on_call(self, call: Call) -> None:
+        self.call = call
+
+    def on_child(self, service: Service) -> None:
+        if service not in self._children:
+            self._children += (service,)
+
+    def before_response(self, call: Call, response: Response) -> None:
+        self.duration = monotonic() - self.began
+        self.tool = tool_name_of(call) or None
+        if response is None:
             self.outcome = "cancelled"
-        elif type(answer) is dict and not answer.get("isError"):
-            self.outcome = "ok"
+            return
+        if isinstance(response, RpcError):
+            self.error_code = response.code
         else:
-            self.error_code = answer.code if isinstance(answer, RpcError) else None
-            self.reference = getattr(call.error, REFERENCE, None)
-            if answer is call.timeout_answer:
-                self.outcome = "timeout"
-            elif self.reference or not self._was_turned_away():
-                self.outcome = "error"
+            self._begun_task = _task_in(response)
+            if self._begun_task or not response.get("isError"):
+                self.outcome = "ok"
+                return
+        self.reference = getattr(call.error, REFERENCE, None)
+        if call.has_timed_out:
+            self.outcome = "timeout"
+        elif self.reference or not self._was_turned_away(call):
+            self.outcome = "error"
 
-    def hand_on(self) -> None:
-        """Have the readers run, without waiting for them."""
+    def after_response(self) -> None:
         if not self.service.scheduler.submit(self, skip_queue=True):
             report_once("The server is too busy to record every request.")
 
     def run(self) -> None:
         """Run the readers of the server, and of each mounted one that the request entered."""
         try:
-            for service in (self.service, *self.mounted):
+            for service in (self.service, *self._children):
                 self._run_readers(service)
         finally:
             self.service.scheduler.release(self)
 
     def _run_readers(self, service: Service) -> None:
-        registry = service.registry
-        for read in registry.record_readers:
+        for read, is_users in service.registry.ensure_state(_Readers):
             try:
                 # The `around` hooks let a user's `on_call` use the site's database.
-                if read in registry.call_hooks:
-                    with on_behalf_of(key_of_caller(self.caller, service)):
-                        service.run_outside_a_call(partial(read, self))
+                if is_users:
+                    service.run_outside_a_call(partial(read, self), service.caller_key(self.caller))
                 else:
                     read(self)
             except BaseException as error:
                 service.report_failure("on_call", error)
 
-    def _was_turned_away(self) -> bool:
+    def _was_turned_away(self, call: Call) -> bool:
         """Whether a call that ended in an error never reached the user's function."""
-        call = self.call
-        return (
-            isinstance(call.error, (BadArguments, MissingScope, RateLimited))
-            or self.error_code == METHOD_NOT_FOUND
-            or (not call.name if self.method in TARGET_PARAMETER else call.has_ended)
-        )
+        if isinstance(call.error, (BadArguments, MissingScope, RateLimited)):
+            return True
+        if self.error_code == METHOD_NOT_FOUND:
+            return True
+        return not call.name if self.method in TARGET_PARAMETER else call.has_ended
+
+
+class _Readers(list[tuple[Callable[[CallRecord], Any], bool]]):
+    """One server's readers of records, and whether each is the user's."""
+
+
+def add_reader(registry: Registry, read: Callable[[CallRecord], Any], is_users: bool) -> None:
+    """Have `read(record)` called for each request. A user's runs inside the `around` hooks."""
+    registry.ensure_state(_Readers).append((read, is_users))
+    registry.observe_requests(CallRecord)
+
+
+def _task_in(result: Json) -> str | None:
+    """Return the id of the task that a result hands over. Some clients are given it in words."""
+    if result.get("resultType") == "task":
+        return result.get("taskId")
+    return object_at(result, "_meta").get(META_TASK)

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any
 
 from mcpgreen.protocol.codec import decode
+from mcpgreen.rpc.caller import Caller
 from mcpgreen.rpc.pipes import FrameWriter, private_copy
 from mcpgreen.runtime import started
 from mcpgreen.runtime.diagnostics import report, report_once
@@ -24,7 +25,10 @@ _LONG_STALL_SECONDS = 1.0
 
 
 def serve_stdio(
-    registry: Registry, stdio: PrivateStdio, owns_process: bool = False, caller: Any = None
+    registry: Registry,
+    stdio: PrivateStdio,
+    owns_process: bool = False,
+    caller: Caller | None = None,
 ) -> None:
     """Serve until input ends, the client is gone, or a signal says to stop."""
     _StdioServer(Service(registry, choose_reactor()), stdio, owns_process, caller).serve()
@@ -32,7 +36,7 @@ def serve_stdio(
 
 class _StdioServer:
     def __init__(
-        self, service: Service, stdio: PrivateStdio, owns_process: bool, caller: Any
+        self, service: Service, stdio: PrivateStdio, owns_process: bool, caller: Caller | None
     ) -> None:
         self._caller = caller
         self._service = service
@@ -119,10 +123,8 @@ class _StdioServer:
         self._writer.flush()
         self._reader.read_ahead(self._cannot_wait, TICK)
         self._writer.flush()
-        now = monotonic()
         for call in calls_of(self._service):
-            if call.deadline is not None and call.deadline <= now:
-                call.time_out()
+            call.time_out_if_due()
         if self._reader.ended:
             self._start_draining()
         if stalled_for >= _LONG_STALL_SECONDS / 4:

@@ -10,10 +10,10 @@ from typing import Callable
 from mcpgreen.errors import BUSY, INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.auth.principal import hashed
-from mcpgreen.server.context import Context
+from mcpgreen.server.context import Context, server_of
+from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.features.sources import Entry
-from mcpgreen.server.store import ExpiringValue, StoreUnavailable
+from mcpgreen.server.store import EVERYONE, ExpiringValue, StoreUnavailable
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.owner import owner_of
 from mcpgreen.server.tasks.runners import Runner
@@ -110,7 +110,7 @@ class StoredTask:
         cluster = self._owner.cluster
         if cluster is None:
             raise UnknownTask
-        cluster.send_to_all("task", task=self.id)
+        cluster.send(EVERYONE, "task", task=self.id)
         for seconds in _RECOVERY_PAUSES:
             self._ctx.call.wait(Event(), seconds)
             if record := self._owner.store.get(records.key_of(self.id)):
@@ -141,10 +141,8 @@ class StoredTask:
 
     def _tool(self) -> Entry | None:
         ctx, service = self._ctx, self._service
-        found: Entry | None = ctx.call.inside(
-            service, lambda: service.registry.server.tools.find(self.record["tool"], ctx)
-        )
-        return found
+        tools = server_of(service).tools
+        return ctx.call.run_in_service(service, lambda: tools.find(self.record["tool"], ctx))
 
     def _runner(self) -> Runner:
         if (runner := self._runners.get(self.record["job"]["runner"])) is None:

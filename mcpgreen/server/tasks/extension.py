@@ -21,9 +21,12 @@ from mcpgreen.protocol.tasks import (
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.waiting import Event
+from mcpgreen.server.auth.access import AccessChecks
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.core.methods import Method, raise_not_found
+from mcpgreen.server.core.registry import Registry
+from mcpgreen.server.core.request import method_not_found
+from mcpgreen.server.features.extensions import JsonHandler
 from mcpgreen.server.features.sources import Entry, Source
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.questions.question import Question
@@ -32,7 +35,7 @@ from mcpgreen.server.tasks.asking import StoredTask, UnknownTask
 from mcpgreen.server.tasks.following import Follower
 from mcpgreen.server.tasks.owner import owner_of
 from mcpgreen.server.tasks.runners import Runner
-from mcpgreen.server.tasks.running import RunningTask
+from mcpgreen.server.tasks.running import RunningTask, SentRequest
 
 TaskId = Annotated[str, "The id that the job's own tool gave."]
 
@@ -45,9 +48,9 @@ class Tasks(Extension):
 
     def __init__(self) -> None:
         self.methods = {
-            "tasks/get": Method(self._get),
-            "tasks/update": Method(self._update),
-            "tasks/cancel": Method(self._cancel),
+            "tasks/get": JsonHandler(self._get),
+            "tasks/update": JsonHandler(self._update),
+            "tasks/cancel": JsonHandler(self._cancel),
         }
         self.runners: dict[str, Runner] = {}
         self.tools = TaskTools(self)
@@ -56,46 +59,48 @@ class Tasks(Extension):
         if self.is_declared:
             super().declare(capabilities)
 
-    def note_request(self, call: Call) -> None:
-        """Copy a tool's name and arguments before any hook changes them, in case it has a job."""
-        params = call.request.params
-        if self.runners and call.request.method == "tools/call":
-            # What is nested too deeply could not be stored either.
-            with contextlib.suppress(TypeError, RecursionError):
-                sent = drop_none(name=params.get("name"), arguments=params.get("arguments"))
-                call.sent = decode(encode(sent))
+    def add_runners(self, runners: Iterable[Runner], registry: Registry) -> None:
+        """Let the tools of a server hand their work to these runners."""
+        for runner in runners:
+            if not self.runners:
+                registry.before_call.append(_note_request)
+            self.runners[runner.name] = runner
 
     def adopt(self, ctx: Context) -> None:
-        """Make a running call a task."""
-        _hand_over(ctx, RunningTask.begin(ctx.call, owner_of(ctx.call.service)))
-        ctx.call.check()
+        """Make a running call a task, unless it is one."""
+        if ctx.call.get_state(RunningTask) is None:
+            _hand_over(ctx, RunningTask.begin(ctx.call, owner_of(ctx.call.service)))
+            ctx.call.check()
 
-    def delegate(self, ctx: Context, job: Json, start: Callable[[], Any]) -> Any:
+    def delegate(self, ctx: Context, prepare: Callable[[], tuple[Json, Callable[[], Any]]]) -> Any:
         """Make a call a task, whose work is a job of one of the `runners`, and return its result.
 
-        `start()` queues the job. The client is given the task's id only after that.
+        `prepare()` returns the job, and a function that queues it. The client is given the task's
+        id only after that. A call that takes over a job from another process prepares nothing.
         """
         call = ctx.call
+        task = call.get_state(RunningTask)
+        if task is not None and call.is_repeat:
+            job = task.record["job"]
+            task.note_job(job)
+            return Follower(ctx, self.runners[job["runner"]], job).result()
+        job, start = prepare()
+        if ctx.is_remote:
+            # So that whoever asks about the task is let in as they would be now.
+            call.ensure_state(AccessChecks)
         call.check()
         if call.is_inline:
             start()
-        elif call.task is not None:
-            call.task.note_job(job)
+        elif task is not None:
+            task.note_job(job)
             start()
         else:
             _hand_over(ctx, _begin_job(ctx, job, start))
         return Follower(ctx, self.runners[job["runner"]], job).result()
 
-    def follow_again(self, ctx: Context) -> Any:
-        """Return the result of the job that a call `takes_over_job` for."""
-        task = ctx.call.task
-        job = task.record["job"]
-        task.note_job(job)
-        return Follower(ctx, self.runners[job["runner"]], job).result()
-
     def _found(self, params: Json, ctx: Context) -> StoredTask:
         if not ctx.revision.stateless:
-            raise_not_found(ctx.method)
+            raise method_not_found(ctx.method)
         require_tasks(ctx.revision, ctx.client_capabilities)
         return StoredTask(parameter(params, "taskId", str), ctx, self.runners)
 
@@ -170,6 +175,16 @@ class TaskTools(Source):
             raise ToolError(error.message) from None
 
 
+def _note_request(call: Call) -> None:
+    """Copy a tool's name and arguments before any hook changes them, in case it has a job."""
+    params = call.request.params
+    if call.request.method == "tools/call":
+        # What is nested too deeply could not be stored either.
+        with contextlib.suppress(TypeError):
+            sent = drop_none(name=params.get("name"), arguments=params.get("arguments"))
+            call.set_state(SentRequest, SentRequest(decode(encode(sent))))
+
+
 def _begin_job(ctx: Context, job: Json, start: Callable[[], Any]) -> RunningTask:
     task = RunningTask.begin(ctx.call, owner_of(ctx.call.service))
     try:
@@ -178,8 +193,7 @@ def _begin_job(ctx: Context, job: Json, start: Callable[[], Any]) -> RunningTask
         task.store()
         start()
     except BaseException:
-        task.handler_ended()
-        ctx.call.task = None
+        task.abandon()
         raise
     return task
 

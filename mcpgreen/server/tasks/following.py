@@ -19,6 +19,7 @@ from mcpgreen.server.context import Context
 from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.runners import Job, Runner
+from mcpgreen.server.tasks.running import RunningTask
 
 _LEAST_PAUSE_SECONDS = 0.02
 # The most between two looks. A request about a task has its job looked at at once.
@@ -30,17 +31,18 @@ class Follower:
 
     def __init__(self, ctx: Context, runner: Runner, job: Json) -> None:
         self._ctx, self._call, self._runner, self._job = ctx, ctx.call, runner, job
+        self._task = ctx.call.get_state(RunningTask)
         self._began = monotonic()
         self._last_seen: Job | None = None
         self._has_given_up = False
         # On the wall clock, since the silence may have begun in another process.
         self._heard_at: float = job["sentAt"]
-        if self._call.takes_over_job:
-            self._heard_at = self._call.task.record["updatedAt"]
+        if self._task is not None and self._call.is_repeat:
+            self._heard_at = self._task.record["updatedAt"]
 
     @property
     def _is_a_task(self) -> bool:
-        return self._call.task is not None and self._call.task.is_detached
+        return self._task is not None and self._task.is_detached
 
     def result(self) -> Any:
         """Return what the job returns, or raise what it raises."""
@@ -49,7 +51,7 @@ class Follower:
             job = self._wait_for_its_end()
         except Cancelled:
             # Only a caller stops a job. One who found it in the task has told the runner already.
-            was_found = self._is_a_task and "job" in call.task.record
+            was_found = self._task and self._task.is_detached and "job" in self._task.record
             if not (was_found or self._has_given_up or call.service.scheduler.closing):
                 with self._ctx.shield(), contextlib.suppress(RpcError):
                     self._runner.cancel(self._job)
@@ -85,7 +87,7 @@ class Follower:
 
     def _note(self, job: Job) -> None:
         """Pass on the news of a job that is working, or give up on one that has none."""
-        task = self._call.task
+        task = self._task
         if self._last_seen is not None:
             is_news = job != self._last_seen
         else:
@@ -110,10 +112,10 @@ class Follower:
     def _pause(self) -> None:
         most = _PAUSE_FOR_A_TASK_SECONDS if self._is_a_task else _PAUSE_FOR_A_CALL_SECONDS
         seconds = min(max((monotonic() - self._began) / 5, _LEAST_PAUSE_SECONDS), most)
-        if self._call.task is None:
+        if self._task is None:
             self._call.wait(Event(), seconds)
         else:
-            self._call.task.pause(seconds)
+            self._task.pause(seconds)
 
     def _failure(self, words: str) -> Exception:
         if self._is_a_task:

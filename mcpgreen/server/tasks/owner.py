@@ -2,7 +2,7 @@
 
 A task may end on a hub, or while Redis is down. So a write is only noted, and a few writers work
 through the notes until each has succeeded. Any thread may call any method, and only
-`wait_until_stored` and `close` wait.
+`finish_work` and `after_cleanup` wait.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from mcpgreen.runtime import native
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.core.service import Service
-from mcpgreen.server.store import ExpiringValue, MemoryStore, Store, StoreUnavailable
+from mcpgreen.server.core.service import Service, ServiceHooks
+from mcpgreen.server.store import ClusterNode, ExpiringValue, MemoryStore, Store, StoreUnavailable
 from mcpgreen.server.tasks import records
 from mcpgreen.server.tasks.running import RunningTask
 
@@ -36,17 +36,17 @@ _lock = native.allocate_lock()
 
 def owner_of(service: Service) -> TaskOwner:
     """Return a running server's tasks."""
+    root = service.root
     with _lock:
-        if (owner := service.root.tasks) is None:
-            owner = service.root.tasks = TaskOwner(service.root)
-    return owner  # type: ignore[no-any-return]
+        return root.ensure_state(TaskOwner, root)
 
 
-class TaskOwner:
-    """At most `max_tasks` run at once."""
+class TaskOwner(ServiceHooks):
+    """The tasks of one running server. At most `max_tasks` run at once."""
 
     def __init__(self, service: Service) -> None:
-        self.cluster = cluster = service.cluster
+        service.hooks.append(self)
+        self.cluster = cluster = service.get_state(ClusterNode)
         settings = service.settings
         self.store: Store = cluster.store if cluster else MemoryStore(settings.max_tasks)
         self.node = cluster.node if cluster else "here"
@@ -119,15 +119,23 @@ class TaskOwner:
         """Count the tasks that have ended, and whose end the store does not have yet."""
         return sum(records.has_ended(task.record) for task in list(self._running.values()))
 
-    def wait_until_stored(self, deadline: Callable[[], float]) -> None:
+    def has_work(self) -> bool:
+        return self.count_unstored() > 0
+
+    def on_drain(self) -> None:
+        """Wake each task that waits for an answer or a job, since that wait is now in vain."""
+        for task in list(self._running.values()):
+            task.wake()
+
+    def finish_work(self, deadline: Callable[[], float]) -> None:
         """Wait for the store to take the tasks that have ended. The deadline may move."""
         soon = monotonic() + _QUIET_SECONDS
         if self._wait(lambda: min(soon, deadline())) and monotonic() < deadline():
-            # Said now, since a WSGI server may kill the process before `close`.
+            # Said now, since a WSGI server may kill the process before `after_cleanup`.
             report("Waiting for Redis to store tasks' results. They are lost if that is cut short.")
             self._wait(deadline)
 
-    def close(self) -> None:
+    def after_cleanup(self) -> None:
         """Wait a little for the last writes, and report the results that are lost."""
         if self._is_closed:
             return

@@ -11,8 +11,10 @@ from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.tasks import ENDED, META_PROGRESS, META_TASK
-from mcpgreen.server.auth.principal import hashed
+from mcpgreen.server.auth.access import AccessChecks
 from mcpgreen.server.core.call import Call
+from mcpgreen.server.core.callerkeys import hashed
+from mcpgreen.server.features.toolcall import tool_name_of
 from mcpgreen.server.store import ExpiringValue
 
 # How long a task that nobody writes to is kept, beyond `task_ttl`. Its owner writes each hour.
@@ -41,10 +43,10 @@ def new_record(call: Call, node: str) -> Json:
     now = time.time()
     return drop_none(
         status="working",
-        tool=call.outermost_name,
+        tool=tool_name_of(call),
         # An identity may be a token, as a REST framework `Token`'s is.
         caller=hashed(call.request.identity),
-        guarded=call.is_guarded or None,
+        guarded=True if call.get_state(AccessChecks) else None,
         createdAt=now,
         updatedAt=now,
         node=node,

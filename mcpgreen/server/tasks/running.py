@@ -7,7 +7,7 @@ and route, and so is given the call's answer.
 
 A task whose work is another system's job can be *let go*, and *taken over* by another process.
 
-Any thread may call any method. Only `store`, `detach`, `ask`, `pause` and `handler_ended` wait.
+Any thread may call any method. Only `store`, `detach`, `ask`, `pause` and `on_handler_end` wait.
 """
 
 from __future__ import annotations
@@ -18,21 +18,24 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from mcpgreen.errors import RpcError
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.messages import META_SERVER_INFO, drop_none, object_at, value_at
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import has_tasks
+from mcpgreen.rpc.caller import Caller
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.waiting import FOREVER, Event
-from mcpgreen.server.core.call import Call
-from mcpgreen.server.core.request import Request
+from mcpgreen.server.core.call import Call, CallHooks
+from mcpgreen.server.core.request import Request, RequestSession
 from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.shutdown import shutting_down
+from mcpgreen.server.features.toolcall import ToolCall
+from mcpgreen.server.questions.ask import TaskQuestions
 from mcpgreen.server.store import ExpiringValue, StoreUnavailable
 from mcpgreen.server.tasks import records
 
@@ -43,7 +46,13 @@ _RETRY_SECONDS = 1.0
 _MAX_MESSAGE_LENGTH = 1000
 
 
-class RunningTask:
+class SentRequest(NamedTuple):
+    """A tool's name and arguments before any hook saw them, on a server that has job runners."""
+
+    params: Json
+
+
+class RunningTask(CallHooks, TaskQuestions):
     """Make it with `begin` or `take_over`."""
 
     is_detached = False
@@ -71,7 +80,8 @@ class RunningTask:
     @classmethod
     def begin(cls, call: Call, owner: TaskOwner) -> RunningTask:
         """Give a running call its task. Call it on the call's own greenlet or thread."""
-        task = call.task = cls(call, owner)
+        task = cls(call, owner)
+        task._join_call()
         task._leave_the_pool()
         return task
 
@@ -90,9 +100,9 @@ class RunningTask:
         call = Call(service, request, service.registry.methods["tools/call"])
         task = cls(call, owner)
         task.id, task.record, task.is_detached = task_id, {**record, "node": owner.node}, True
-        call.task, call.takes_over_job = task, True
-        receiver: Any = _Receiver(task, request)
-        request.session = receiver
+        call.is_repeat = True
+        task._join_call()
+        request.session = _Receiver(task, request)
         admitted = owner.admit(task)
         if admitted is not task:
             return admitted
@@ -100,6 +110,22 @@ class RunningTask:
             owner.forget(task)
             raise too_busy()
         return task
+
+    def _join_call(self) -> None:
+        call = self._call
+        call.set_state(RunningTask, self)
+        call.set_state(TaskQuestions, self)
+        call.response_lock = self.lock
+        call.progress_listener = self.report_progress
+        call.add_hooks(self)
+
+    def abandon(self) -> None:
+        """Undo `begin`, so that the call goes on as an ordinary one."""
+        call = self._call
+        self.on_handler_end(call)
+        call.set_state(RunningTask, None)
+        call.set_state(TaskQuestions, None)
+        call.progress_listener = None
 
     def _leave_the_pool(self) -> None:
         # On a thread, a long task must not keep the pool from the requests that ask about it.
@@ -114,9 +140,10 @@ class RunningTask:
         call = self._call
         with self.lock:
             self._follows_job = True
-            if not call.takes_over_job and not records.has_ended(self.record):
-                self.record = {**self.record, **drop_none(job=job, request=call.sent)}
-        if call.takes_over_job:
+            if not call.is_repeat and not records.has_ended(self.record):
+                sent = call.get_state(SentRequest)
+                self.record = {**self.record, **drop_none(job=job, request=sent and sent.params)}
+        if call.is_repeat:
             self._service.scheduler.release(call, goes_on=True)
         if self.is_detached:
             self._owner.save_soon(self)
@@ -148,20 +175,21 @@ class RunningTask:
         self.store()
         with self.lock:
             request, peer = call.request, call.request.peer
-            is_in_time = call.is_owed and not (self._asking or call.cancelled)
+            is_in_time = call.is_pending and not (self._asking or call.cancelled)
             if is_in_time:
                 # Before the client has the id, or its prompt cancellation would go unnoticed.
                 self.is_detached = True
                 if has_tasks(peer.revision, peer.capabilities):
-                    call.conclude(
+                    call.send_response(
                         {**records.on_the_wire(self.id, self.record, ttl), "resultType": "task"}
                     )
                 else:
                     # Only an error may lack what an output schema promises.
-                    is_error = "outputSchema" in call.outermost_tool.listing
+                    tool = ToolCall.of(call).tool
+                    is_error = tool is not None and "outputSchema" in tool.listing
                     words = records.still_running(self.id, self.record, is_error)
-                    call.conclude(words, is_the_tools=False)
-                call.go_on_for(_Receiver(self, request), _Nowhere(request.route.caller))
+                    call.send_response(words)
+                call.redirect_response_to(_Receiver(self, request), _Nowhere(request.route.caller))
                 self._stop_timer()
         if not is_in_time:
             self._discard()
@@ -180,8 +208,7 @@ class RunningTask:
                     seconds, lambda: reactor.offload(self._try_to_detach)
                 )
 
-    def handler_ended(self) -> None:
-        """Free what was held for the handler."""
+    def on_handler_end(self, call: Call) -> None:
         with self.lock:
             self._stop_timer()
         if self._thread is not None:
@@ -208,7 +235,6 @@ class RunningTask:
 
     @contextlib.contextmanager
     def asking(self) -> Iterator[bool]:
-        """Enter this for a question. It yields `is_detached`, which cannot change meanwhile."""
         with self.lock:
             self._asking += 1
         try:
@@ -219,7 +245,6 @@ class RunningTask:
             self.detach_after(self._service.settings.task_wait)
 
     def ask(self, keys: Sequence[str | None], requests: list[Json]) -> list[Json | None]:
-        """Put questions in the task, and wait for their answers. One that never comes is None."""
         with self.lock:
             # A key must never be used again, even for the same question.
             asked = {
@@ -267,7 +292,7 @@ class RunningTask:
         words = _words_of(answer) if "error" in answer else ""
         is_shutdown = self._service.scheduler.closing and words.startswith(shutting_down().message)
         with self.lock:
-            if self._call.takes_over_job and not self._follows_job:
+            if self._call.is_repeat and not self._follows_job:
                 # It is the hooks' answer, and says nothing of the job.
                 self.refusal = _words_of(answer)
                 self._let_go()
@@ -316,7 +341,7 @@ class RunningTask:
             self.is_up_to_date.set()
         # Another process that has not heard from this one fails the task, and must not stop it.
         was_a_guess = stored.get("statusMessage") == records.OWNER_SILENT
-        if records.has_ended(stored) and self._call.is_owed and not was_a_guess:
+        if records.has_ended(stored) and self._call.is_pending and not was_a_guess:
             self._call.stop()
 
     def _let_go(self) -> None:
@@ -329,7 +354,7 @@ class RunningTask:
             self.record = {**self.record, "inputRequests": questions, "updatedAt": time.time()}
 
     def _try_to_detach(self) -> None:
-        if self._call.is_owed and not (self._asking or self.is_detached):
+        if self._call.is_pending and not (self._asking or self.is_detached):
             try:
                 self.detach()
             except RpcError:
@@ -351,24 +376,26 @@ class RunningTask:
 class _Nowhere(Route):
     """The route of a call whose client is no longer waiting."""
 
-    def __init__(self, caller: Any) -> None:
+    is_open = False
+
+    def __init__(self, caller: Caller | None) -> None:
         self.caller = caller
 
     def send(self, frame: bytes) -> None:
         """A task has no way to send logs or other notifications."""
 
 
-class _Receiver:
+class _Receiver(RequestSession):
     """Stands in for a detached call's session, and gives the call's answer to its task."""
 
     def __init__(self, task: RunningTask, request: Request) -> None:
-        session = request.session
-        self.number, self.key = session.number, session.key
-        self.notify_unprompted = session.notify_unprompted
+        self._session = request.session
+        self.number = request.session.number
+        self.key = request.session.key
         self._task = task
 
-    def is_in_flight(self, request_id: Any) -> bool:
-        return False
+    def notify_unprompted(self, method: str, params: Json) -> None:
+        self._session.notify_unprompted(method, params)
 
     def answer(self, request: Request, frame: bytes | None, error_code: int) -> None:
         self._task.end(frame)

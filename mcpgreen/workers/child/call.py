@@ -33,10 +33,8 @@ _LONGEST_NAP = 0.05
 class WorkerCall(Call):
     """The call of one command. The server cancels it by `number`, its place among commands."""
 
-    is_in_a_worker = True
+    can_keep_writes = False
     is_running = True
-    # An exception, and the one that a framework would show in its place.
-    explained: tuple[BaseException, BaseException] | None = None
     _reports = 0
     _interval_ends = 0.0
     _held: tuple[Any, ...] | None = None
@@ -50,11 +48,13 @@ class WorkerCall(Call):
         shields: int,
         runs_to_its_end: bool,
         time_left: float,
-        is_a_task: bool,
+        wants_progress: bool,
     ) -> None:
-        self.is_a_task = is_a_task
-        self.service = self._reporter = service
-        self.request = request
+        super().__init__(service, request, service.registry.methods["tools/call"])
+        self.set_state(Context, WorkerContext(self))
+        self.is_progress_wanted = wants_progress
+        # The attributes of its Context that have been fetched from the server.
+        self.fetched: dict[str, Any] = {}
         self.channel = channel
         self._number = number
         self._shields = shields
@@ -76,15 +76,9 @@ class WorkerCall(Call):
             self.ask_server("shields", count)
         self._shields = count
 
-    def perform(self, options: Any, job: Callable[[], T]) -> T:
-        """Only run the job. The server applies the timeout and the other options."""
-        return job()
-
-    def is_too_late(self) -> bool:
-        return self.cancelled or self._late_at <= monotonic()
-
-    def explain_as(self, error: BaseException, shown: BaseException) -> None:
-        self.explained = (error, shown)
+    def is_success(self, result: Any) -> bool:
+        # The server has the timer, and its cancellation may not have arrived yet.
+        return super().is_success(result) and monotonic() < self._late_at
 
     def ask_server(self, *question: Any) -> Any:
         """Have the server do something for this call."""
@@ -97,7 +91,7 @@ class WorkerCall(Call):
         self.channel.send(("notify", frame), self)
 
     def report_progress(self, done: float, total: float | None, message: str | None) -> None:
-        if not (self.is_a_task or "progressToken" in self.request.meta):
+        if not self.is_progress_wanted:
             return
         if (now := monotonic()) >= self._interval_ends:
             self._interval_ends, self._reports = now + self.service.settings.progress_interval, 0
@@ -157,7 +151,7 @@ class WorkerContext(Context):
     def become_task(self) -> None:
         self.call.check()
         self.call.ask_server("task")
-        self.call.is_a_task = True
+        self.call.is_progress_wanted = True
 
     def waiting(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -173,7 +167,7 @@ class WorkerContext(Context):
 
     def _fetch(self, name: str) -> Any:
         """Get an attribute from the server at first use. Copying takes time, and may fail."""
-        fetched = vars(self.call)
+        fetched = self.call.fetched
         if name not in fetched:
             fetched[name] = pickle.loads(self.call.ask_server(name))
         return fetched[name]

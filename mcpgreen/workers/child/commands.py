@@ -6,7 +6,6 @@ import contextvars
 import signal
 import sys
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
@@ -15,15 +14,17 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.databases.connections import watch_connections
 from mcpgreen.runtime.databases.ledger import run_with_ledger, watch_databases
+from mcpgreen.runtime.hookvariables import Variable, flask_g
 from mcpgreen.runtime.scope import current_scope
-from mcpgreen.server.core.behalf import on_behalf_of
+from mcpgreen.server.core.callerkeys import using_caller_key
 from mcpgreen.server.core.era import Peer
-from mcpgreen.server.core.hookstate import Variable, flask_g
-from mcpgreen.server.core.request import Request
+from mcpgreen.server.core.request import Request, RequestSession
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.definition import Definition
+from mcpgreen.server.features.errors import ExplainedError
+from mcpgreen.server.features.invoke import run_in_arounds_again
 from mcpgreen.server.features.sources import Invocation
-from mcpgreen.server.features.tools import Tool, run_here
+from mcpgreen.server.features.tools import Tool, run_in_this_process
 from mcpgreen.workers.child.call import WorkerCall, WorkerContext, make_sleep_a_safe_point
 from mcpgreen.workers.child.callers import ThreadState
 from mcpgreen.workers.child.channel import Channel
@@ -92,7 +93,8 @@ class Commands:
     ) -> Message:
         service, tool = self._tools[number]
         (request_id, params, session_number), (version, *about) = asked, client
-        session: Any = SimpleNamespace(number=session_number)
+        session = RequestSession()
+        session.number = session_number
         peer = Peer(REVISIONS[version], *about)
         request = Request(session, _NO_ROUTE, peer, request_id, "tools/call", params)
         call = WorkerCall(service, request, self._channel, self._count, *limits)
@@ -100,11 +102,11 @@ class Commands:
         try:
             self._thread_state.change_to(caller)
             run = partial(self._run, call, tool, arguments, variables, captures)
-            with on_behalf_of(caller):
+            with using_caller_key(caller):
                 result = contextvars.copy_context().run(run)
             return ("result", result, captures and call.output.is_whole_result)
         except BaseException as error:
-            explained, shown = call.explained or (None, error)
+            explained, shown = call.get_state(ExplainedError) or (None, error)
             packed = None if shown is error else pack_exception(shown)
             return ("error", pack_exception(error), explained is error, packed)
         finally:
@@ -127,10 +129,10 @@ class Commands:
                 values = unpack_variables(variables)
         current_scope.set(call)
         invocation = Invocation("tools/call", tool.name, arguments, WorkerContext(call))
-        job = partial(run_here, tool, invocation, partial(self._run_function, tool))
+        job = partial(run_in_this_process, tool, invocation, partial(self._run_function, tool))
         if any(variable.kind == "g" for variable in values):
             job = partial(_needing_g, values, job)
-        job = partial(run_with_ledger, partial(call.around_again, values, job), call)
+        job = partial(run_with_ledger, partial(run_in_arounds_again, call, values, job), call)
         if not captures:
             return job()
         from mcpgreen.workers.child.printing import printing_to

@@ -8,7 +8,7 @@ import importlib
 import pickle
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from gevent import monkey
 
@@ -16,13 +16,14 @@ from mcpgreen.app import Server
 from mcpgreen.errors import ToolError
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report
+from mcpgreen.server.context import server_of
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.workers.child.call import WorkerContext
 from mcpgreen.workers.child.channel import Channel
 from mcpgreen.workers.plans import Part, ServerPlan, ToolPlan, label_of
 from mcpgreen.workers.references import WouldServe, dumps, find, module_at
+from mcpgreen.workers.remote import RemoteTool
 
 
 class Rebuilder:
@@ -52,7 +53,7 @@ class Rebuilder:
             service = self._services[row]
         assert service is not None
         with only_importing():
-            found = _own_tool(service.registry.server, wanted)
+            found = _own_tool(server_of(service), wanted)
             if found is None:
                 found = Tool(_unpickle(wanted.function), name=wanted.name, **wanted.options)
         # This is the worker, and the server has let the caller in.
@@ -102,10 +103,9 @@ class Rebuilder:
     def _start(self, registry: Registry, parent: Service | None) -> Service:
         self._hear(registry)
         # A mounted server starts only if one of its own tools is called.
-        self._kept += registry.mounted
-        registry.mounted = []
+        self._kept += registry.children
+        registry.children = []
         registry.middleware = []
-        registry.make_context, registry.is_in_a_worker = WorkerContext, True
         no_reactor: Any = SimpleNamespace(generation=fork.generation, green=False)
         service = Service(registry, no_reactor, parent=parent)
         service.listeners = self._listeners
@@ -113,9 +113,10 @@ class Rebuilder:
         return service
 
     def _hear(self, registry: Registry, is_guarded: bool = False) -> None:
-        registry.running[self._listeners], registry.is_in_a_worker = is_guarded, True
-        for mounted in registry.mounted:
-            self._hear(mounted, is_guarded or mounted in registry.guarded)
+        registry.running[self._listeners] = is_guarded
+        cast(Server, registry.server).is_worker_copy = True
+        for mounted in registry.children:
+            self._hear(mounted, is_guarded or mounted in registry.restricted_children)
 
 
 class _Listeners:
@@ -153,10 +154,14 @@ def only_importing() -> Iterator[None]:
 
 def _own_tool(server: Server, plan: ToolPlan) -> Tool | None:
     tool = None if plan.origin.is_in_a_call else server.tools.get(plan.name)
-    if tool is None or not hasattr(tool, "remote") or label_of(tool.fn) != plan.function.label:
+    if (
+        tool is None
+        or not isinstance(tool.process_runner, RemoteTool)
+        or label_of(tool.fn) != plan.function.label
+    ):
         return None
     # The server may since have replaced it by the same method of another object, or the like.
-    return tool if tool.remote.origin.statement in (None, plan.origin.statement) else None
+    return tool if tool.process_runner.origin.statement in (None, plan.origin.statement) else None
 
 
 def _take(own: list[Any], part: Part) -> Any:

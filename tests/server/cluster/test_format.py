@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import pytest
 
-from mcpgreen.server.core.signing import seal
+from mcpgreen.server.signing import seal
 from tests.server.cluster.fleet import HERE, Fleet, Visitor, heard, stateless
 from tests.support import HANDSHAKE
 from tests.support.redis import Redis

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from functools import partial
+from typing import Callable, NamedTuple
 
 from mcpgreen import errors
 from mcpgreen.errors import CapabilityError, RpcError, ToolError, UrlElicitationRequired
@@ -11,14 +12,17 @@ from mcpgreen.protocol.downgrade import fit_question
 from mcpgreen.protocol.headers import HeaderMismatch
 from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.runtime.diagnostics import report_once
+from mcpgreen.runtime.diagnostics import REFERENCE, report_once
 from mcpgreen.schema.arguments.signature import BadArguments
 from mcpgreen.schema.encoders import with_encoders
 from mcpgreen.schema.results.plain import Unencodable, to_plain
 from mcpgreen.schema.results.returns import error_text
+from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 
+# How long an answer waits for its failure to be logged and tracked.
+_REPORT_SECONDS = 0.25
 _URL_KEY = "visit"
 # The stateless era keeps -32099 to -32020 for itself, and defines only the last three.
 _UNDEFINED_CODES = range(-32099, errors.UNSUPPORTED_VERSION)
@@ -36,7 +40,42 @@ _NEEDS_ANOTHER_WAY = {
 }
 
 
-def shown_as(error: BaseException, request: Request, service: Service, label: str) -> BaseException:
+class ExplainedError(NamedTuple):
+    """An exception of a call, and the one that the client sees in its place."""
+
+    error: BaseException
+    shown: BaseException
+
+
+def answer_exception(call: Call, error: BaseException) -> None:
+    """Answer a call whose handler has raised. This is every server's `error_handler`."""
+    try:
+        explained = call.get_state(ExplainedError)
+        if explained is not None and explained.error is error:
+            shown = explained.shown
+        else:
+            shown = _shown_as(error, call, call.failing_service)
+        response = _expected(shown, call.request, call.failing_service)
+        if response is None:
+            _answer_unexpected(call, shown)
+        else:
+            call.answer_failure(response)
+    except Exception as unsendable:
+        call.error = unsendable
+        _report_and_answer(call, unsendable, partial(_answer_crash, call, None, None))
+
+
+def explain_now(call: Call, error: BaseException) -> None:
+    """Work out what the client will see of `error`, should no hook catch it."""
+    call.set_state(ExplainedError, ExplainedError(error, _shown_as(error, call, call.service)))
+
+
+def is_user_error(error: BaseException, service: Service) -> bool:
+    """Whether a server, or one that it is mounted on, lets clients see this error's message."""
+    return any(isinstance(error, each.registry.user_errors) for each in service.lineage())
+
+
+def _shown_as(error: BaseException, call: Call, service: Service) -> BaseException:
     """Return the ToolError or RpcError that stands for a user's mistake. Others stay as they are.
 
     A user's mistake is one of the server's `user_errors`, or what its frameworks would show.
@@ -45,48 +84,64 @@ def shown_as(error: BaseException, request: Request, service: Service, label: st
     if is_ours or not isinstance(error, Exception) or _advice_for(error):
         return error
     try:
-        if service.is_user_error(error):
+        if is_user_error(error, service):
             return ToolError(_message_of(error))
         for framework in reversed(service.frameworks()):
             shown = framework.explain_error(error)
             if shown is not None and shown.status < 500:
-                if shown.status == 404 and request.method == "resources/read":
+                if shown.status == 404 and call.request.method == "resources/read":
                     return RpcError(errors.RESOURCE_NOT_FOUND, error_text(shown))
                 return ToolError(error_text(shown))
     except Exception as another:
-        service.report_failure(f"Explaining an error of {label}", another)
+        service.report_failure(f"Explaining an error of {call.label}", another)
     return error
 
 
-def answer_error(
-    error: BaseException,
-    request: Request,
-    service: Service,
-    label: str,
-    answer: Callable[[Json | RpcError], Any],
-) -> None:
-    """Give `answer` the result or the error that stands for an exception.
-
-    An unexpected exception is reported too. If that is slow, `answer` is also called on the hub.
-    """
-    if (expected := _expected(error, request, service)) is not None:
-        answer(expected)
-        return
+def _answer_unexpected(call: Call, error: BaseException) -> None:
+    """Report an exception, and give the client its reference and any advice that we have."""
     from mcpgreen.schema.arguments.untyped import advice_on
 
-    if advice := _advice_for(error):
-        words: str | None = f"This {advice}"
-    else:
-        words = str(error) if isinstance(error, Unencodable) else advice_on(error)
-
-    def answer_with(reference: str) -> None:
-        request.route.report_crash(request.id, error)
-        text = f"{words} (reference {reference})" if words else internal_error(reference)
-        answer(failure(request, text))
-
-    service.report_and_answer(label, error, answer_with)
+    advice = _advice_for(error)
     if advice:
-        report_once(f"{label} {advice}")
+        words: str | None = f"This {advice}"
+    elif isinstance(error, Unencodable):
+        words = str(error)
+    else:
+        words = advice_on(error)
+    _report_and_answer(call, error, partial(_answer_crash, call, error, words))
+    if advice:
+        report_once(f"{call.label} {advice}")
+
+
+def _answer_crash(
+    call: Call, error: BaseException | None, words: str | None, reference: str
+) -> None:
+    request = call.request
+    if error is not None:
+        request.route.report_crash(request.id, error)
+    if words:
+        call.answer_failure(request.failure(f"{words} (reference {reference})"))
+    else:
+        call.answer_failure(request.failure(f"Internal error (reference {reference})."))
+
+
+def _report_and_answer(call: Call, error: BaseException, answer: Callable[[str], None]) -> None:
+    """Report a failure, then do `answer(reference)`, which must be safe to call twice.
+
+    The report goes first, so that a test which has the answer can look in the log. But a log
+    handler or a tracker may be slow, as one that sends mail is, and then the hub answers.
+    """
+
+    def answer_early() -> None:
+        reference = getattr(error, REFERENCE, None)
+        if reference:
+            answer(reference)
+
+    service = call.failing_service
+    timer = service.reactor.call_later(_REPORT_SECONDS, answer_early)
+    reference = service.report_failure(call.label, error)
+    timer.cancel()
+    answer(reference)
 
 
 def _expected(error: BaseException, request: Request, service: Service) -> Json | RpcError | None:
@@ -99,11 +154,11 @@ def _expected(error: BaseException, request: Request, service: Service) -> Json 
             error = refusal
     if isinstance(error, BadArguments):
         if request.method == "tools/call" and revision.argument_errors_as_results:
-            return failure(request, str(error))
+            return request.failure(str(error))
         return RpcError(errors.INVALID_PARAMS, str(error))
     if isinstance(error, CapabilityError) and error.required is not None:
         if not revision.stateless:
-            return failure(request, str(error))
+            return request.failure(str(error))
         data = {"requiredCapabilities": error.required}
         return RpcError(errors.MISSING_CAPABILITY, str(error), data)
     if isinstance(error, UrlElicitationRequired) and revision.url_questions:
@@ -111,20 +166,8 @@ def _expected(error: BaseException, request: Request, service: Service) -> Json 
     if isinstance(error, RpcError):
         return with_encoders(service.encoders, _for_revision, request, error)
     if isinstance(error, ToolError):
-        return failure(request, str(error))
+        return request.failure(str(error))
     return None
-
-
-def internal_error(reference: str) -> str:
-    """Return all that a client is told of an unexpected exception."""
-    return f"Internal error (reference {reference})."
-
-
-def failure(request: Request, text: str) -> Json | RpcError:
-    """Return `isError` for a tool, and an internal error for anything else."""
-    if request.method == "tools/call":
-        return {"content": [{"type": "text", "text": text}], "isError": True}
-    return RpcError(errors.INTERNAL_ERROR, text)
 
 
 def _advice_for(error: BaseException) -> str | None:

@@ -12,7 +12,7 @@ import dataclasses
 import operator
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextvars import copy_context
 from types import SimpleNamespace
 from typing import Any, Callable, Literal, NamedTuple, TypeVar
@@ -22,6 +22,7 @@ from gevent import monkey
 from mcpgreen.runtime import threadlocals
 from mcpgreen.runtime.databases.drivers import is_connection
 from mcpgreen.runtime.instances import is_programs_own
+from mcpgreen.runtime.scope import Scope
 from mcpgreen.runtime.table import BoundedTable
 
 T = TypeVar("T")
@@ -47,47 +48,49 @@ class Variable(NamedTuple):
     name: str
 
 
+Values = dict[Variable, Any]
+
 # A thread keeps its locals between calls, so a hook may set the very value that is there already.
 _ever_set: BoundedTable[Variable, bool] = BoundedTable(1000)
 _looks_at_native_locals = False
 
 
-def noting_changes(call: Any, run: Callable[[A], T]) -> Callable[[A], T]:
-    """Wrap `run`, so that inside it `call.set_by_hooks` has what was set between now and then."""
+def noting_changes(call: Scope, run: Callable[[A], T]) -> Callable[[A], T]:
+    """Wrap `run`, so that inside it `call.hook_variables` has what was set between now and then."""
     before = {variable: _fingerprint(value) for variable, value in _values().items()}
 
     def noting(argument: A) -> T:
-        earlier, changed = call.set_by_hooks, set()
+        earlier, changed = call.hook_variables, set()
         for variable, value in _values().items():
             if variable in _ever_set or not _is_same(before.get(variable), _fingerprint(value)):
                 changed.add(variable)
                 if variable.kind == "local" and not monkey.is_module_patched("threading"):
                     _ever_set.put(variable, True)
-        call.set_by_hooks = changed.union(earlier or ())
+        call.hook_variables = changed.union(earlier or ())
         try:
             return run(argument)
         finally:
-            call.set_by_hooks = earlier
+            call.hook_variables = earlier
 
     return noting
 
 
-def expect_workers(call: Any) -> None:
+def expect_workers(call: Scope | None) -> None:
     """Look at Python's own thread-locals from now on. That has a cost, and only workers need it."""
     global _looks_at_native_locals
     if call is None:
         threadlocals.search_again()
     was_looking, _looks_at_native_locals = _looks_at_native_locals, True
-    if not was_looking and getattr(call, "set_by_hooks", None) is not None:
+    if not was_looking and call is not None and call.hook_variables is not None:
         # A provider has made the first such tool, in a call whose hooks have run unwatched.
-        call.set_by_hooks |= {variable for variable in _values() if variable.kind == "local"}
+        call.hook_variables |= {variable for variable in _values() if variable.kind == "local"}
 
 
-def values_set_by_hooks(call: Any) -> dict[Variable, Any]:
+def values_set_by_hooks(call: Scope) -> Values:
     """Return the present value of each variable that the call's hooks have set."""
     found = {}
     for variable, value in _values().items():
-        if variable not in call.set_by_hooks:
+        if variable not in (call.hook_variables or ()):
             continue
         if _is_of_asgiref(variable):
             found[variable] = _without_connections(value)
@@ -96,7 +99,7 @@ def values_set_by_hooks(call: Any) -> dict[Variable, Any]:
     return found
 
 
-def run_having(values: Mapping[Variable, Any], job: Callable[[], T]) -> T:
+def run_with_values(values: Values, job: Callable[[], T]) -> T:
     """Run `job` with these values in this thread's variables. Without a `g`, its are left out."""
     with contextlib.ExitStack() as stack:
         for variable, value in values.items():

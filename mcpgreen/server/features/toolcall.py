@@ -1,0 +1,83 @@
+"""The ToolCall: what is known of one `tools/call`, and the limit on the size of its result."""
+
+from __future__ import annotations
+
+from mcpgreen.protocol.codec import Json
+from mcpgreen.runtime.diagnostics import report
+from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.server.core.call import Call, CallHooks
+from mcpgreen.server.core.service import Service
+from mcpgreen.server.features.sources import Entry
+
+# A frame of this many bytes is more than a model can read.
+_LONG_RESULT = 1_000_000
+
+
+class ToolCall(CallHooks):
+    """The tools feature's state for one call. Get it with `ToolCall.of`."""
+
+    # The tool and its name, as the server that the client calls knows them. Set once it is found.
+    tool: Entry | None = None
+    name = ""
+    # The most bytes that the result may have, or 0.
+    result_limit = 0
+    # The limit for a tool that has none, which `run_tool` sets.
+    usual_result_limit = 0
+
+    @classmethod
+    def of(cls, call: Call) -> ToolCall:
+        """Return a call's state, making it if need be. Call it from the call's own code."""
+        state = call.get_state(cls)
+        if state is None:
+            state = cls()
+            call.set_state(cls, state)
+            call.add_hooks(state)
+        return state
+
+    def limit_result_of(self, tool: Entry, service: Service) -> None:
+        """Set `result_limit` to the tool's own limit, or else to that of its nearest server."""
+        if tool.max_result_bytes is not None:
+            self.result_limit = tool.max_result_bytes
+            return
+        limit = service.registry.server.settings.max_result_bytes
+        while not limit and service.parent is not None:
+            service = service.parent
+            limit = service.registry.server.settings.max_result_bytes
+        self.result_limit = limit or tool.usual_result_bytes or self.usual_result_limit
+
+    def amend_result(self, call: Call, result: Json) -> Json:
+        """Add what the tool printed to an error result, and cut that to the limit."""
+        if not result.get("isError"):
+            return result
+        if call.output is not None:
+            result = call.output.added_to(result)
+        if self.result_limit:
+            from mcpgreen.schema.results.cutting import limited_error
+
+            result = limited_error(result, self.result_limit)
+        return result
+
+    def on_result_frame(self, call: Call, frame: bytes) -> None:
+        if len(frame) > _LONG_RESULT and not self.result_limit:
+            call.service.root.ensure_state(_LongResults).report(self.name, len(frame))
+
+
+def tool_name_of(call: Call) -> str:
+    """Return the name of the tool that a call has reached, or "" if it has reached none."""
+    state = call.get_state(ToolCall)
+    return "" if state is None else state.name
+
+
+class _LongResults:
+    """Tells the operator, once for each tool, of a result that is too long for a model."""
+
+    def __init__(self) -> None:
+        self._reported: BoundedTable[str, bool] = BoundedTable(1000)
+
+    def report(self, tool: str, size: int) -> None:
+        if not self._reported.get(tool):
+            self._reported.put(tool, True)
+            report(
+                f"The tool {tool} gave a result of {size / 1e6:.1f} MB, more than a model can "
+                "read. Set max_result_bytes, or --max-result-bytes, to cut it."
+            )
