@@ -101,7 +101,7 @@ class Registry(StateHolder):
         self.before_call: list[Callable[[Call], None]] = []
         self.arounds: list[ContextFactory] = []
         self.layers: list[CallLayer] = []
-        self.chain: list[Wrapper] = []
+        self.wrappers: list[Wrapper] = []
         self.middleware: list[Callable[..., Any]] = []
         self.frameworks: list[Framework] = []
 

@@ -52,16 +52,16 @@ def add_extension(registry: Registry, extension: Extension) -> None:
     for name, on_notification in extension.notifications.items():
         registry.notification_handlers.setdefault(name, []).append(on_notification)
     if extension.wraps_requests:
-        if not registry.chain:
+        if not registry.wrappers:
             registry.layers.append(_extensions_layer)
-        registry.chain.append(extension.wrap)
+        registry.wrappers.append(extension.wrap)
 
 
 def run_in_extensions(handler: Handler, params: Json, ctx: Context) -> Json:
     """Run `handler` inside each extension's `wrap`, as if the request had these params."""
     call = ctx.call
     request = call.request
-    wrappers = tuple(call.service.registry.chain)
+    wrappers = tuple(call.service.registry.wrappers)
 
     def handle(params: Json) -> Json:
         request.params = params

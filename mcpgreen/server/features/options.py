@@ -62,5 +62,3 @@ class ResourceOptions(PromptOptions, total=False):
     annotations: Mapping[str, Any] | None
     size: int | None
     cache_ttl: float | None
-
-

@@ -296,7 +296,7 @@ class Tools(Extension):
             _begin_as_a_task(tool, ctx)
         registry = service.registry
         is_read_later = (
-            service.parent or registry.chain or registry.middleware or state.result_limit
+            service.parent or registry.wrappers or registry.middleware or state.result_limit
         )
         convert = _convert if is_read_later else _convert_to_send
         run = partial(_run_old_code, tool) if tool.runs_to_its_end or tool.takes_turns else tool.run

@@ -27,7 +27,6 @@ from mcpgreen.server.http.handler import HttpHandler, Response, json_response
 from mcpgreen.server.http.hosts import find_host
 from mcpgreen.server.http.inherited import ServerSockets
 from mcpgreen.server.http.refusal import Refusal
-from mcpgreen.server.store import ClusterNode
 
 if TYPE_CHECKING:
     from mcpgreen.server.http.stopping import StopWatch

@@ -134,13 +134,13 @@ def _as_listed(entries: list[Entry], ctx: Context) -> list[Json]:
     """Return the entries' listings as `tools/list` would: extensions may hide or change some."""
     request = ExtensionRequest("tools/list", {}, ctx)
     listings = {"tools": [dict(entry.listing) for entry in entries]}
-    chain = tuple(ctx.call.service.registry.chain)
+    chain = tuple(ctx.call.service.registry.wrappers)
     return list(run_chain(chain, request, lambda params: listings).get("tools", ()))
 
 
 def _not_hidden(entries: list[Entry], ctx: Context) -> list[Entry]:
     """Return the entries that no extension hides from this caller."""
-    if not ctx.call.service.registry.chain:
+    if not ctx.call.service.registry.wrappers:
         return entries
     names = {listing.get("name") for listing in _as_listed(entries, ctx)}
     return [entry for entry in entries if entry.name in names]
