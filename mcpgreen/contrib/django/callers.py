@@ -65,16 +65,16 @@ class NamedUser(NamedCaller):
     def __init__(self, name: str, scopes: Iterable[str]) -> None:
         self._name = name
         self._credential = Credential(frozenset(scopes))
-        self._by_call: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+        self._by_request: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         super().__init__(_user_at_start(name), is_remote=False)
 
-    def principal_in(self, call: object) -> Any:
-        if call not in self._by_call:
+    def principal_for(self, request: object) -> Any:
+        if request not in self._by_request:
             user = _active_user(self._name)
             if user is not None:
                 setattr(user, CREDENTIAL, self._credential)
-            self._by_call[call] = user
-        return self._by_call[call]
+            self._by_request[request] = user
+        return self._by_request[request]
 
 
 def _active_user(name: str) -> Any:

@@ -24,7 +24,8 @@ from werkzeug.wrappers import Response
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.callables import layers_of
 from mcpgreen.schema.results.responses import WebResult, header_dict, needed_headers
-from mcpgreen.server.core.frameworks import Framework, as_json, expect_commits
+from mcpgreen.server.core.frameworks import Framework
+from mcpgreen.server.seam import as_json, expect_commits
 
 # A variable in a URL rule, such as <int:number>. The group is its name.
 URL_VARIABLE = re.compile(r"<(?:[^<>]*:)?(\w+)>")

@@ -36,6 +36,7 @@ from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.patterns import Patterns
+from mcpgreen.server.seam import result_limit
 
 ModelLabel = Annotated[str, "As admin_models gives it: app_label.model_name."]
 FilterValues = Annotated[
@@ -142,7 +143,7 @@ class _AdminTools:
         def read(admin: Any, request: SiteRequest, run_view: RunView) -> Json:
             reader = RecordReader(self._policy)
             listing = ListPage(reader, admin, request, run_view, query.strip(), filters or {})
-            return page_of(listing, page, ctx.call.result_limit or RESULT_FOR_A_MODEL)
+            return page_of(listing, page, result_limit(ctx) or RESULT_FOR_A_MODEL)
 
         return self._read_model_page(ctx, model, "changelist", [], read)
 
