@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from functools import partial
+from types import MethodType
 from typing import Any, Callable
 
 from mcpgreen.schema.hints import read_signature
@@ -28,8 +29,11 @@ def layers_of(fn: Any, follow_closures: bool = False) -> list[Any]:
         layers.append(fn)
         if isinstance(fn, partial):
             fn = fn.func
+        # By type, since asking an unbound proxy such as `flask.request` for `__func__` raises.
+        elif isinstance(fn, (MethodType, staticmethod, classmethod)):
+            fn = fn.__func__
         else:
-            fn = getattr(fn, "__func__", None) or getattr(fn, "__wrapped__", None)
+            fn = getattr(fn, "__wrapped__", None)
         if fn is None and follow_closures:
             fn = _function_in_closure(layers[-1])
     return layers
