@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import re
 from functools import cache, partial
 from typing import Any, Callable
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from mcpgreen.errors import ConfigError
-from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.messages import object_at
+from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.results.plain import to_plain
 
 _MAX_REFERENCE_HOPS = 32
@@ -30,18 +30,18 @@ class Document:
 
     def __init__(self, root: Any, label: str = "The document", url: str = "") -> None:
         try:
-            data = json.dumps(to_plain(root), ensure_ascii=False)
+            # Encoding also replaces lone surrogates, which no URL could carry.
+            data = encode(to_plain(root))
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{label} is not JSON data: {error}") from None
-        # No URL could carry a lone surrogate.
-        self.root: Json = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", data))
+        self.root: Json = decode(data)
         if not isinstance(self.root, dict) or not self.root.keys() & {"openapi", "swagger"}:
             raise ConfigError(f'{label} is no OpenAPI document: it lacks "openapi" or "swagger".')
         self.title = str(object_at(self.root, "info").get("title") or "")
         self.url = url
         self.size = len(data)
         self._label = label
-        self._target_of = cache(partial(_resolve_pointer, self.root))
+        self._target_of = cache(partial(resolve_pointer, self.root))
         self._repeated_bytes = 0
 
     @property
@@ -88,7 +88,7 @@ class Document:
 
     def count_use(self, part: Any) -> None:
         """Count one more reading of a shared part. Raises ConfigError past the limit."""
-        self._repeated_bytes += len(json.dumps(part))
+        self._repeated_bytes += len(encode(part))
         check_repetition(self._repeated_bytes, self.size, self._label, "references")
 
 
@@ -117,15 +117,3 @@ def _url_of(server: Json) -> str:
 
     url = str(server.get("url") or "")
     return url if len(url) > _MAX_URL_LENGTH else _SERVER_VARIABLE.sub(default_of, url)
-
-
-def _resolve_pointer(node: Any, pointer: str) -> Any:
-    """Return the part of `node` at a percent-encoded JSON pointer, or None."""
-    for step in unquote(pointer).split("/")[1:]:
-        if isinstance(node, dict):
-            node = node.get(step.replace("~1", "/").replace("~0", "~"))
-        elif isinstance(node, list) and re.fullmatch("[0-9]{1,9}", step) and int(step) < len(node):
-            node = node[int(step)]
-        else:
-            return None
-    return node

@@ -19,7 +19,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.operations import MULTIPART, Body, Operation, Parameter
 from mcpgreen.expose.openapi.routes import VARIABLE
 from mcpgreen.expose.openapi.schemas import FILE
-from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.codec import Json, decode
 
 ACCEPT = "application/json, */*;q=0.5"
 _SAFE_IN_PATH = "/%:@!$&'()*+,;="
@@ -313,8 +313,8 @@ def _encode_body(body: Body, schema: Json, value: Any) -> tuple[str, bytes]:
     looks_like_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
     if looks_like_json and body.is_structured and not _may_be("string", schema):
         try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
+            value = decode(value.encode("utf-8", "replace"), lenient=True)
+        except ValueError:
             raise ToolError("Invalid argument 'body': it is text, and not valid JSON.") from None
     declared = schema.get("properties", {})
     if isinstance(value, dict):

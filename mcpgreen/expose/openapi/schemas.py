@@ -6,11 +6,10 @@ Generators write all sorts, so whatever cannot be understood is left open, and n
 from __future__ import annotations
 
 import contextlib
-import json
 from typing import Any
 
 from mcpgreen.expose.openapi.document import Document, Unusable, items_at
-from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.validation.patterns import searcher
 
@@ -69,12 +68,12 @@ class SchemaConverter:
             raise _TooLarge
 
     def _count_keys(self, node: Any) -> None:
-        self._count(len(node) + len(json.dumps(node.get("$ref"))) if isinstance(node, dict) else 0)
+        self._count(len(node) + len(encode(node.get("$ref"))) if isinstance(node, dict) else 0)
 
     def _inline(self, node: Any, depth: int, inside: tuple[str, ...]) -> Json:
         """Convert `node`, leaving open what is below `depth`. `inside` is the references above."""
         node, inside = self._merged(node, inside)
-        self._count(len(json.dumps({key: node[key] for key in _COPIED_KEYWORDS if key in node})))
+        self._count(len(encode({key: node[key] for key in _COPIED_KEYWORDS if key in node})))
         kinds = _types_of(node)
         is_binary = node.get("format") == "binary" or "contentMediaType" in node
         if node.get("type") == "file" or (self._has_files and is_binary):
@@ -127,7 +126,7 @@ class SchemaConverter:
     def _members(self, node: Json, depth: int, inside: tuple[str, ...]) -> Json:
         """Convert an object's properties, less those that are read-only."""
         properties, required = {}, []
-        self._count(len(json.dumps(items_at(node, "required"))))
+        self._count(len(encode(items_at(node, "required"))))
         needed = {name for name in items_at(node, "required") if isinstance(name, str)}
         for name, field in object_at(node, "properties").items():
             self._count(len(name))
