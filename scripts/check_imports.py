@@ -26,7 +26,9 @@ ADD_ONS = ("mcpgreen.contrib", "mcpgreen.expose", "mcpgreen.mounts")
 SEAMS = {
     "mcpgreen.client.core.forwarding",
     "mcpgreen.errors",
-    "mcpgreen.protocol.codec.Json",
+    "mcpgreen.protocol.codec",
+    "mcpgreen.schema.references.resolve_pointer",
+    "mcpgreen.net.single",
     "mcpgreen.protocol.messages",
     "mcpgreen.protocol.tasks",
     "mcpgreen.rpc.extension",

@@ -62,7 +62,6 @@ class Transfer:
     def __init__(self) -> None:
         self.is_cut = False
         # Whether any of the request may have been sent.
-        self.has_connected = False
         self.has_response = False
         # The URL that gave the response, after any redirects.
         self.url = ""
@@ -95,7 +94,6 @@ class Transfer:
         """Record the socket that is about to be used, or None as it goes back to the pool."""
         with self._lock:
             self._socket = connected
-        self.has_connected = self.has_connected or connected is not None
         if self.is_cut:
             self.interrupt()
 
@@ -337,8 +335,8 @@ class HttpPool:
 
     def _manager_for(self, url: str, is_same_origin: bool) -> urllib3.PoolManager:
         if self._proxy is None:
-            self._proxy = proxy_for(self._target.url, self._target.uses_all_proxy) or ""
-        proxy = self._proxy if is_same_origin else proxy_for(url, self._target.uses_all_proxy)
+            self._proxy = proxy_for(self._target.url) or ""
+        proxy = self._proxy if is_same_origin else proxy_for(url)
         uses_tls = any(str(each).lower().startswith("https:") for each in (url, proxy))
         key = (proxy, uses_tls, is_same_origin)
         if key not in self._managers:

@@ -50,8 +50,6 @@ class HttpTarget(NamedTuple):
     idle_timeout: float | None = None
     # Shared by all of a client's connections.
     pauses: Pauses = Pauses()
-    # Whether ALL_PROXY applies, where the URL's scheme has no proxy of its own.
-    uses_all_proxy: bool = True
 
     def __repr__(self) -> str:
         return f"<HttpTarget {without_secrets(self.url)}>"

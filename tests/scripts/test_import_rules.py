@@ -138,7 +138,7 @@ def test_add_ons_may_use_public_names_seams_and_their_own_folder(faults):
         ("contrib/a", "from mcpgreen.server.context import Server"),
         ("contrib/a", "from mcpgreen import Server"),
         ("contrib/a", "from mcpgreen.expose import helper"),
-        ("expose/deep/a", "from ...protocol.codec import Json, encode"),
+        ("expose/deep/a", "from ...schema.references import resolve_pointer, other"),
         ("mounts/a", f"{FOR_TYPES}import mcpgreen.protocol.codec"),
     ],
 )

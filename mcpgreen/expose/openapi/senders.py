@@ -5,9 +5,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
-import re
 import sys
 from collections.abc import Iterable
 from typing import Any, Callable, NamedTuple
@@ -15,9 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.requests import Request
-from mcpgreen.net.responses import OVERSIZE, read_up_to, root_cause
-from mcpgreen.net.target import HttpTarget
-from mcpgreen.runtime.extras import require
+from mcpgreen.net.responses import OVERSIZE, read_up_to
 from mcpgreen.schema.results.responses import header_dict
 from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context
@@ -128,42 +124,26 @@ def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
         raise ConfigError(
             "An API's URL starts with http:// or https:// and a host. Put credentials in a header."
         )
-    urllib3 = require("urllib3", "Calling an API over HTTP", "http")
-    from mcpgreen.net.pool import HttpPool, Transfer
+    # Most APIs are served in this process, and http.client is slow to import.
+    from mcpgreen.net.single import NoResponse, SingleRequests
 
-    # ALL_PROXY often names a SOCKS proxy, with which every call would fail for want of PySocks.
-    target = HttpTarget(url, connect_timeout=timeout or None, uses_all_proxy=False)
+    requests = SingleRequests(url, timeout or None)
 
     def send(request: Request, ctx: Context | None) -> Response:
         _check_write_scope(request, ctx)
         address = f"{parts.scheme}://{parts.netloc}{request.path}?{request.query}".removesuffix("?")
-        # For one stray % in the document's path, urllib3 would encode every argument twice.
-        address = re.sub("%(?![0-9A-Fa-f]{2})", "%25", address)
-        # Each request has a pool of its own, so that no caller gets another's cookies. A redirect
-        # is not followed, since it could lead to an operation that is left out.
-        pool = HttpPool(target, follows_redirects=False)
-        transfer = Transfer()
-        headers = {"Connection": "close", **request.headers}
-        exchange = pool.request(
-            transfer, request.method, address, headers, request.body or None, timeout or None
-        )
         try:
-            with contextlib.closing(pool), exchange as response:
-                # `whole_body` checks the length and decompresses, as it does for any sender.
-                response.enforce_content_length = False
-                body = read_body(response.stream(decode_content=False), limit)
-        except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-            cause = root_cause(error)
-            # The words of any other error may quote the API, which may repeat a secret.
-            reason = cause if isinstance(cause, OSError) else type(cause).__name__
-            fault = (
-                "cut its response short" if transfer.has_response else f"did not answer: {reason}"
+            status, headers, body = requests.send(
+                request.method, address, request.headers, request.body or None, limit
             )
-            message = f"The API at {parts.netloc} {fault}."
-            if request.method != "GET" and transfer.has_connected:
+        except NoResponse as failure:
+            message = f"The API at {parts.netloc} {failure}."
+            if request.method != "GET" and failure.was_sent:
                 message += f" {MAY_BE_DONE}"
             raise ToolError(message) from None
-        return Response(response.status, header_dict(response.headers.items()), body)
+        if body is OVERSIZE:
+            raise _too_long(limit)
+        return Response(status, header_dict(headers), body)
 
     return send
 

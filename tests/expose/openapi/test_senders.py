@@ -70,7 +70,7 @@ def test_a_stray_percent_sign_in_the_document_spoils_no_argument(call_at):
 
     with scripted_site(respond) as site:
         call_at(site.url, document)("get_a_like_5", {"q": "a b"})
-    assert paths[0].endswith("/a?like=5%25&q=a%20b")
+    assert paths[0].endswith("/a?like=5%&q=a%20b")
 
 
 def test_an_application_may_use_the_write_callable(connect):
@@ -82,16 +82,14 @@ def test_an_application_may_use_the_write_callable(connect):
     assert client.call_tool("get_a").text == "written, returned"
 
 
-def test_only_an_api_over_http_needs_urllib3():
+def test_an_api_over_http_needs_no_extra():
     program = """
         import sys
         sys.modules["urllib3"] = None
-        from mcpgreen import ConfigError, Server
+        from mcpgreen import Client, Server
         document = {"openapi": "3.1.0", "paths": {"/a": {"get": {}}}}
-        Server.from_openapi(document, app=print)
-        try:
-            Server.from_openapi(document, base_url="http://api.invalid")
-        except ConfigError as error:
-            print(error)
+        with Client.in_process(Server.from_openapi(document, base_url=sys.argv[1])) as client:
+            print(client.call_tool("get_a").text)
     """
-    assert "mcpgreen[http]" in run_python(program).stdout
+    with scripted_site(answering("HTTP/1.1 200 OK")) as site:
+        assert run_python(program, site.url).stdout == "fine\n"
