@@ -1,22 +1,23 @@
-"""Treats each call as Django treats a request."""
+"""Treats each call as Django treats a request, and serves a site's API, admin and commands.
+
+This module has the public functions. `install` needs only `framework`, `connections` and `pool`.
+The rest is imported when it is used, since much of it needs Django to have been set up.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
 
 import django
 from django.apps import apps
 
-from mcpgreen.contrib.django import connections, errors
 from mcpgreen.contrib.django.callers import SiteUsers
-from mcpgreen.schema.results.responses import WebResult
+from mcpgreen.contrib.django.connections import close_idle_on_exit, lend_connections
+from mcpgreen.contrib.django.framework import DjangoFramework
 from mcpgreen.server.auth.users import UserFrom, is_superuser
-from mcpgreen.server.core.frameworks import Framework
 from mcpgreen.server.patterns import Patterns
 
 if TYPE_CHECKING:
@@ -44,12 +45,12 @@ def install(server: Server, settings: str | None = None) -> None:
     that a web user would see reach the model.
     """
     setup(settings)
-    if connections.recycled in server.registry.arounds:
+    if lend_connections in server.registry.arounds:
         return
     # Outermost, since other hooks may use the database.
-    server.registry.arounds.insert(0, connections.recycled)
-    server.lifespan(connections.closing_idle)
-    server.add_framework(_Django())
+    server.registry.arounds.insert(0, lend_connections)
+    server.lifespan(close_idle_on_exit)
+    server.add_framework(DjangoFramework())
 
 
 def expose_api(
@@ -88,7 +89,8 @@ def expose_admin(
     install(server)
     from mcpgreen.contrib.django.admin.tools import add_admin
 
-    excluded, shown = Patterns.of(exclude, "--except"), Patterns.of(show_secrets, "--show-secrets")
+    excluded = Patterns.of(exclude, "--except")
+    shown = Patterns.of(show_secrets, "--show-secrets")
     add_admin(server, SiteUsers(user, user_from), excluded, shown)
 
 
@@ -102,9 +104,9 @@ def expose_commands(
 ) -> None:
     """Serve management commands: over HTTP, to superusers or to those whom `allow(ctx)` admits."""
     install(server)
-    from mcpgreen.contrib.django import commands
+    from mcpgreen.contrib.django.commands import add_commands
 
-    commands.expose(server, names, allow or partial(is_superuser, user_from=user_from), thread)
+    add_commands(server, names, allow or partial(is_superuser, user_from=user_from), thread)
 
 
 def verifier(
@@ -124,16 +126,3 @@ def verifier(
     from mcpgreen.contrib.django.verify_token import SiteVerifier
 
     return SiteVerifier(jwt, claim, field, audience)
-
-
-@dataclass(frozen=True)
-class _Django(Framework):
-    is_concurrent = True
-
-    def enclose(
-        self, function: Callable[..., Any], arguments: dict[str, Any]
-    ) -> contextlib.AbstractContextManager[Any]:
-        return connections.transactions(function)
-
-    def explain_error(self, error: Exception) -> WebResult | None:
-        return errors.explain(error)

@@ -16,7 +16,7 @@ from mcpgreen.protocol.messages import as_list
 from mcpgreen.server.context import Context
 
 
-def expose(
+def add_commands(
     server: Server, names: Iterable[str], allow: Callable[[Context], Any], thread: bool
 ) -> None:
     """Add the named commands to `server`. Raises ConfigError for one that the site lacks."""

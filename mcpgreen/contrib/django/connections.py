@@ -1,7 +1,7 @@
-"""Lends Django's database connections to each call, and holds its ATOMIC_REQUESTS transactions.
+"""Lends Django's database connections to each call.
 
 Django keeps its connections by thread. Here `django.db.connections` is changed to look in the
-running call's `_Loan` instead, which takes them from the pool on first use and returns them at the
+running call's `_Loan` instead, which takes them from `pool.py` on first use and returns them at the
 end. Code outside a call still gets its thread's own.
 """
 
@@ -12,34 +12,32 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any
 
 from django import db
-from django.db import transaction
 from greenlet import getcurrent
 
 from mcpgreen.contrib.django.pool import (
-    Places,
-    Pool,
+    ConnectionPool,
+    ConnectionSlots,
+    assign_to_thread,
     close,
     current_pool,
-    give,
     reset_between_callers,
 )
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.schema.callables import layers_of
 from mcpgreen.server.context import current_context
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.callerkeys import current_caller_key
 
-# For `verify_token` and the handlers of notifications. They have places of their own, since an
+# For `verify_token` and the handlers of notifications. They have slots of their own, since an
 # answer or a cancellation must get in while calls hold all of theirs.
-_PLACES_FOR_OTHERS = 4
-_PATIENCE_SECONDS = 2
+_SLOTS_OUTSIDE_CALLS = 4
+_REPORT_AFTER_SECONDS = 2
 # On a connection that a thread keeps for itself, the key of the caller who last used it.
-_LAST_KEY = "_mcpgreen_last_key"
+_LAST_CALLER_KEY = "_mcpgreen_last_key"
 
 
 class _Loan:
@@ -49,9 +47,10 @@ class _Loan:
     """
 
     # These two are set by `borrow`.
-    _pool: Pool | None = None
+    _pool: ConnectionPool | None = None
     owner: object = None
-    _place: tuple[Places, Event] | None = None
+    # Where it has its slot, and what to release that with.
+    _slot: tuple[ConnectionSlots, Event] | None = None
     _has_failed = False
 
     def __init__(self, call: Call | None) -> None:
@@ -65,33 +64,34 @@ class _Loan:
         _loans[getcurrent()] = self
         self._threads.append(_thread.get_ident())
         for connection in self._borrowed:
-            give(connection, self._threads[-1])
+            assign_to_thread(connection, self._threads[-1])
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         """Give the connections back to the call's greenlet, or at its end to the pool."""
         del _loans[getcurrent()]
-        self._has_failed |= error is not None
+        if error is not None:
+            self._has_failed = True
         self._threads.remove(_thread.get_ident())
         if self._threads:
             for connection in self._borrowed:
-                give(connection, self._threads[-1])
+                assign_to_thread(connection, self._threads[-1])
         elif self._pool is not None and self._pool is current_pool():
             # A child that the call forked has another pool, and leaves the parent's alone.
             self._end(self._pool)
 
     def borrow(self, alias: str) -> Any:
-        """Return a connection for the call, waiting for a place if this is its first."""
+        """Return a connection for the call, waiting for a slot if this is its first."""
         pool = self._pool = current_pool()
         call = self._call
         if self.owner is None:
             # Where the caller is unknown, nobody else is this owner.
             self.owner = current_caller_key() or object()
         # Each running server has its own, or one that calls another would wait for itself.
-        places = pool.places_of(_Loan if call is None else call.service.scheduler, _limit_for(call))
-        if self._place is None and _needs_a_place(db.connections.settings[alias]):
-            self._wait_for_a_place(places)
+        slots = pool.slots_of(_Loan if call is None else call.service.scheduler, _slot_limit(call))
+        if self._slot is None and _needs_a_slot(db.connections.settings[alias]):
+            self._wait_for_slot(slots)
         connection = pool.take(alias, self.owner)
-        give(connection, _thread.get_ident())
+        assign_to_thread(connection, _thread.get_ident())
         self.connections[alias] = connection
         self._borrowed.append(connection)
         return connection
@@ -100,49 +100,52 @@ class _Loan:
         """Close the connections, unless one is in a transaction. A later query borrows another."""
         if self._pool is None or any(each.in_atomic_block for each in self._borrowed):
             return
-        # One that the call no longer has is closed, and not kept for another.
+        # `_end` closes those that are no longer in `connections`, and does not keep them.
         for alias, connection in list(self.connections.items()):
             if connection in self._borrowed:
                 del self.connections[alias]
         self._end(self._pool)
-        self._borrowed, self._place = [], None
+        self._borrowed = []
+        self._slot = None
 
-    def _end(self, pool: Pool) -> None:
-        is_suspect = self._has_failed or (self._call is not None and self._call.cancelled)
+    def _end(self, pool: ConnectionPool) -> None:
+        """Return the connections to the pool, and free the slot."""
+        may_be_broken = self._has_failed or (self._call is not None and self._call.cancelled)
         try:
             for connection in self._borrowed:
-                if is_suspect or self.connections.get(connection.alias) is not connection:
+                if may_be_broken or self.connections.get(connection.alias) is not connection:
                     pool.discard(connection)
                 else:
                     pool.put(connection, self.owner)
         finally:
-            if self._place is not None:
-                places, turn = self._place
-                places.leave(turn)
+            if self._slot is not None:
+                slots, turn = self._slot
+                slots.leave(turn)
 
-    def _wait_for_a_place(self, places: Places) -> None:
+    def _wait_for_slot(self, slots: ConnectionSlots) -> None:
+        """Take a slot. For a call, the wait is a safe point."""
         call = self._call
-        turn = places.ask()
+        turn = slots.ask()
         try:
             if call is None:
                 turn.wait()
-            elif not turn.is_set and not wait_safely(turn, _PATIENCE_SECONDS):
+            elif not turn.is_set and not wait_safely(turn, _REPORT_AFTER_SECONDS):
                 setting = call.service.settings.max_db_connections
                 report_once(f"Calls are waiting for the database: max_db_connections is {setting}.")
-                # A call that has a place may itself be waiting for a thread.
+                # A call that has a slot may itself be waiting for a thread.
                 with call.service.scheduler.not_counting_this_thread():
                     wait_safely(turn)
         except BaseException:
-            places.leave(turn)
+            slots.leave(turn)
             raise
-        self._place = (places, turn)
+        self._slot = (slots, turn)
 
 
 # By the greenlet that each is for. A thread has a greenlet of its own too.
 _loans: dict[Any, _Loan] = {}
 
 
-class _Lending(type(db.connections)):  # type: ignore[misc]
+class _LendingConnections(type(db.connections)):  # type: ignore[misc]
     """Django's `connections`, which inside a loan holds the loan's and not the thread's own."""
 
     def __getitem__(self, alias: str) -> Any:
@@ -152,13 +155,15 @@ class _Lending(type(db.connections)):  # type: ignore[misc]
         return loan.connections.get(alias) or loan.borrow(alias)
 
     def __setitem__(self, alias: str, connection: Any) -> None:
-        if (loan := _loans.get(getcurrent())) is None:
+        loan = _loans.get(getcurrent())
+        if loan is None:
             super().__setitem__(alias, connection)
         else:
             loan.connections[alias] = connection
 
     def __delitem__(self, alias: str) -> None:
-        if (loan := _loans.get(getcurrent())) is None:
+        loan = _loans.get(getcurrent())
+        if loan is None:
             super().__delitem__(alias)
         elif loan.connections.pop(alias, None) is None:
             raise AttributeError(alias)
@@ -175,26 +180,29 @@ class _Lending(type(db.connections)):  # type: ignore[misc]
     def all(self, initialized_only: bool = False) -> list[Any]:
         if not initialized_only:
             return [self[alias] for alias in self]
-        if (loan := _loans.get(getcurrent())) is not None:
+        loan = _loans.get(getcurrent())
+        if loan is not None:
             return list(loan.connections.values())
         return [self[alias] for alias in self if hasattr(self._connections, alias)]
 
 
-def recycled() -> contextlib.AbstractContextManager[None]:
+def lend_connections() -> contextlib.AbstractContextManager[None]:
     """An `around` hook that lends connections to a request while it runs. It opens none."""
-    if type(db.connections) is not _Lending:
-        db.connections.__class__ = _Lending
-    here = getcurrent()
+    if type(db.connections) is not _LendingConnections:
+        db.connections.__class__ = _LendingConnections
+    greenlet = getcurrent()
     call = _current_call()
-    if here in _loans or (call and call.is_inline):
+    if greenlet in _loans or (call and call.is_inline):
         # They belong to the server that this one is mounted on, or to the caller.
         return contextlib.nullcontext()
     if call is None:
         # The thread may also serve the site, whose connections are not for this caller.
         return contextlib.nullcontext() if is_in_a_transaction() else _Loan(None)
     # Only the server that this one is mounted on comes before this hook.
-    if _is_main_thread(here) or (call.service.parent is not None and db.connections.all(True)):
-        return _keeping_its_own(current_caller_key(), ends_here=here.parent is not None)
+    if _is_main_thread(greenlet) or (call.service.parent is not None and db.connections.all(True)):
+        return _using_own_connections(
+            current_caller_key(), ends_with_call=greenlet.parent is not None
+        )
     return _loans.get(call.greenlet) or _Loan(call)
 
 
@@ -217,101 +225,78 @@ def _current_owner() -> object:
 
 
 @contextlib.contextmanager
-def _keeping_its_own(key: str | None, ends_here: bool) -> Iterator[None]:
+def _using_own_connections(key: str | None, ends_with_call: bool) -> Iterator[None]:
     """Use the thread's own connections, and close them when Django would around a request.
 
     This is for a worker process, or a server that is mounted on one that has connected. With
-    `ends_here`, it is a greenlet that ends with the call, so all are closed.
+    `ends_with_call`, the code runs on a greenlet that ends with the call, so all are closed.
     """
     if is_in_a_transaction():
         yield
         return
     db.reset_queries()
     db.close_old_connections()
-    if not ends_here:
+    if not ends_with_call:
         _drop_unless_used_for(key)
     try:
         yield
     finally:
-        if ends_here:
+        if ends_with_call:
             db.connections.close_all()
         else:
             db.close_old_connections()
             for connection in db.connections.all(True):
-                vars(connection)[_LAST_KEY] = key
+                vars(connection)[_LAST_CALLER_KEY] = key
 
 
 def _drop_unless_used_for(key: str | None) -> None:
     """Drop the thread's connections that another caller has used, with what was set on them."""
     for connection in db.connections.all(True):
-        if vars(connection).get(_LAST_KEY) != key:
+        if vars(connection).get(_LAST_CALLER_KEY) != key:
             close(connection)
             # SQLite does not close a database that is only in memory.
             if connection.connection is None:
                 del db.connections[connection.alias]
 
 
-def _is_main_thread(here: Any) -> bool:
-    return here.parent is None and threading.current_thread() is threading.main_thread()
+def _is_main_thread(greenlet: Any) -> bool:
+    return greenlet.parent is None and threading.current_thread() is threading.main_thread()
 
 
 def give_back() -> None:
-    """Free the running call's connections and its place, since it is about to wait for long."""
+    """Free the running call's connections and its slot, since it is about to wait for long."""
     loan = _loans.get(getcurrent())
     if loan is not None:
         loan.give_back()
 
 
-def closing_idle() -> Iterator[None]:
-    """Close the idle connections when the server stops."""
+def close_idle_on_exit() -> Iterator[None]:
+    """A lifespan that closes the idle connections when the server stops."""
     try:
         yield
     finally:
         current_pool().close_idle()
 
 
-def _limit_for(call: Call | None) -> int:
+def _slot_limit(call: Call | None) -> int:
     """Return how many calls may hold connections at once. `call` is None for other requests."""
     if call is None:
-        return _PLACES_FOR_OTHERS
-    return max(int(call.service.settings.max_db_connections) // _most_on_one_server(), 1)
+        return _SLOTS_OUTSIDE_CALLS
+    return max(int(call.service.settings.max_db_connections) // _max_databases_per_server(), 1)
 
 
-def _most_on_one_server() -> int:
-    """Count the databases that share a server, since a call may connect to each of them."""
+def _max_databases_per_server() -> int:
+    """Return the most databases that share a server, since a call may connect to each of them."""
     if len(db.connections.settings) == 1:
         return 1
-    counted = filter(_needs_a_place, db.connections.settings.values())
+    counted = filter(_needs_a_slot, db.connections.settings.values())
     servers = Counter((each.get("HOST") or "", str(each.get("PORT") or "")) for each in counted)
     return max(servers.values(), default=1)
 
 
-def _needs_a_place(settings: dict[str, Any]) -> bool:
-    """SQLite has no server to exhaust, and Django's own pool has its own limit."""
+def _needs_a_slot(settings: dict[str, Any]) -> bool:
+    """Whether a database's connections count towards `max_db_connections`."""
     # Before Django 4.1, a database has its defaults only once it has been used.
     is_sqlite = settings.get("ENGINE", "").endswith(("sqlite3", "spatialite"))
+    # SQLite has no server to exhaust, and Django's own pool has its own limit.
     return not (is_sqlite or settings.get("OPTIONS", {}).get("pool"))
-
-
-def transactions(function: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
-    """Hold a transaction on each database with ATOMIC_REQUESTS, unless `function` is exempt."""
-    aliases = [
-        alias
-        for alias, settings in db.connections.settings.items()
-        if settings.get("ATOMIC_REQUESTS")
-        and not any(alias in _exemptions(layer) for layer in layers_of(function))
-    ]
-    return _atomic(aliases) if aliases else contextlib.nullcontext()
-
-
-@contextlib.contextmanager
-def _atomic(aliases: list[str]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for alias in aliases:
-            stack.enter_context(transaction.atomic(using=alias))
-        yield
-
-
-def _exemptions(function: Any) -> Any:
-    """Return what `transaction.non_atomic_requests` has noted on a function."""
-    return getattr(function, "_non_atomic_requests", ())

@@ -42,12 +42,12 @@ _DJANGO_ATTRIBUTES = frozenset(
 # On a connection of the pool's, its `_StateTracker`.
 _TRACKER = "_mcpgreen_tracker"
 _poll = monkey.get_original("select", "poll")
-# What `Places.ask` returns to everyone who finds a slot free.
+# What `ConnectionSlots.ask` returns to everyone who finds a slot free.
 _GRANTED = Event()
 _GRANTED.set()
 
 
-class Places:
+class ConnectionSlots:
     """A limited number of slots, given out in the order of asking: a fair semaphore."""
 
     def __init__(self, limit: int) -> None:
@@ -82,12 +82,12 @@ class _Idle(NamedTuple):
     close_at: float
 
 
-class Pool:
+class ConnectionPool:
     """The slots and the idle connections of one process."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self._slots: WeakKeyDictionary[object, Places] = WeakKeyDictionary()
+        self._slots: WeakKeyDictionary[object, ConnectionSlots] = WeakKeyDictionary()
         self._mutex = Mutex()
         # These two are by alias. The latest connection to be used is last.
         self._idle: dict[str, list[_Idle]] = {}
@@ -95,11 +95,11 @@ class Pool:
         # While any connection is idle a job closes those that are due, until this is set.
         self._stop_sweeping: Event | None = None
 
-    def places_of(self, holder: object, limit: int) -> Places:
+    def slots_of(self, holder: object, limit: int) -> ConnectionSlots:
         """Return the slots of `holder`, which last as long as it does."""
         with self._mutex:
             if holder not in self._slots:
-                self._slots[holder] = Places(limit)
+                self._slots[holder] = ConnectionSlots(limit)
             return self._slots[holder]
 
     def take(self, alias: str, owner: object) -> Any:
@@ -136,7 +136,7 @@ class Pool:
             self.discard(connection)
             return
         _tracker_of(connection).close_cursors()
-        give(connection, None)
+        assign_to_thread(connection, None)
         with self._mutex:
             self._lent[connection.alias] -= 1
             self._idle.setdefault(connection.alias, []).append(_Idle(connection, owner, close_at))
@@ -190,18 +190,18 @@ class Pool:
             self.close_idle(monotonic())
 
 
-_pools = [Pool()]
+_pools = [ConnectionPool()]
 
 
-def current_pool() -> Pool:
+def current_pool() -> ConnectionPool:
     """Return this process's pool."""
     if _pools[-1].pid != os.getpid():
         # The parent's is kept, since freeing a connection could close it for the parent too.
-        _pools.append(Pool())
+        _pools.append(ConnectionPool())
     return _pools[-1]
 
 
-def give(connection: Any, thread: int | None) -> None:
+def assign_to_thread(connection: Any, thread: int | None) -> None:
     """Name the one thread or greenlet that Django lets use a connection.
 
     Django's public way would let all of them use it, such as a thread that an earlier call left.
@@ -211,7 +211,7 @@ def give(connection: Any, thread: int | None) -> None:
 
 def close(connection: Any) -> None:
     """Close a connection, whatever state it is in."""
-    give(connection, _thread.get_ident())
+    assign_to_thread(connection, _thread.get_ident())
     with contextlib.suppress(Exception):
         connection.close()
 

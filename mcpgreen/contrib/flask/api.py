@@ -16,14 +16,15 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.http import parse_cookie
 from werkzeug.wrappers import Response as WerkzeugResponse
 
-from mcpgreen.contrib.callers import authorization_of, with_callers_token
 from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of
 from mcpgreen.contrib.page_caches import add_random_cookie, bypassing, guard_backend
 from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
     SERVED_AS_ANONYMOUS,
+    authorization_of,
     require_scope,
     skipped_operation,
+    with_callers_token,
 )
 from mcpgreen.errors import ConfigError, MissingScope, ToolError
 from mcpgreen.expose.openapi.requests import Request

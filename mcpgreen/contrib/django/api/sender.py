@@ -12,7 +12,6 @@ from django.contrib.auth import get_user_model
 from django.urls import Resolver404, resolve
 
 from mcpgreen.app import Server
-from mcpgreen.contrib.callers import authorization_of, with_callers_token
 from mcpgreen.contrib.django.api.documents import find_generators
 from mcpgreen.contrib.django.api.operation_models import OperationModels
 from mcpgreen.contrib.django.api.query_tracking import QueryTracker
@@ -26,7 +25,13 @@ from mcpgreen.contrib.django.handler import (
 )
 from mcpgreen.contrib.django.site_urls import is_drf_view
 from mcpgreen.contrib.django.token_classes import authentication_classes
-from mcpgreen.contrib.site_api import NOT_THE_USER, SERVED_AS_ANONYMOUS, require_scope
+from mcpgreen.contrib.site_api import (
+    NOT_THE_USER,
+    SERVED_AS_ANONYMOUS,
+    authorization_of,
+    require_scope,
+    with_callers_token,
+)
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.expose.openapi.senders import Response
