@@ -1,4 +1,7 @@
-"""The functions given to `server.encoder`, and which of them apply to the current result."""
+"""The functions given to `server.encoder`, and the error for a value that has no JSON form.
+
+A result is converted inside `with_encoders`, so the code that converts it need not pass them on.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,13 @@ Encoder = Callable[[Any], Any]
 Encoders = tuple[dict[type, Encoder], ...]
 
 JSON_TYPES = (str, int, float, bool, type(None), dict, list, tuple)
+DUPLICATE_KEYS = 'Two keys of a mapping are the same in JSON, as 1 and "1" are.'
 # Set only while a result is converted, so that a client inside a tool is not affected.
 current_encoders: ContextVar[Encoders] = ContextVar("mcpgreen.encoders", default=())
+
+
+class Unencodable(TypeError):
+    """A value has no JSON form. The message names its type and nothing of its contents."""
 
 
 def check_encoder(kind: Any, fn: Any) -> None:

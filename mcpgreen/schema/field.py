@@ -1,4 +1,4 @@
-"""Descriptions and bounds, inside `Annotated` or as a default."""
+"""`Field`, and the JSON Schema keywords that it and other metadata of an `Annotated` stand for."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from mcpgreen.protocol.codec import Json
 
-# By attribute name, which also reads the markers of annotated-types and Pydantic.
+# By attribute name, which also reads the constraints of annotated-types and Pydantic.
 _KEYWORDS = {
     "description": "description",
     "title": "title",
@@ -74,51 +74,43 @@ def is_field_info(value: Any) -> bool:
     )
 
 
-def flat_markers(markers: Iterable[Any]) -> list[Any]:
-    """Replace each of Pydantic's Fields by the constraints that it holds."""
-    return [
-        each
-        for marker in markers
-        for each in (getattr(marker, "metadata", [marker]) if is_field_info(marker) else [marker])
-    ]
-
-
-def keywords_from(markers: Iterable[Any], schema: Json) -> Json:
-    """Turn the extras of an `Annotated` into keywords for `schema`. Unknown ones are ignored."""
+def keywords_from(metadata: Iterable[Any], schema: Json) -> Json:
+    """Turn the metadata of an `Annotated` into keywords for `schema`. Unknown items are ignored."""
     keywords: Json = {}
-    names = list(_KEYWORDS.items())
+    attributes = list(_KEYWORDS.items())
     # Each type has its own keywords for length, so a union may need several.
-    options = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
-    for option in options:
-        if len(options) == 1 or not _has_fixed_size(option):
-            noun = _LENGTH_NOUNS.get(str(option.get("type")), "Length")
-            names += [("min_length", f"min{noun}"), ("max_length", f"max{noun}")]
-    for marker in markers:
-        if isinstance(marker, str):
-            keywords["description"] = marker
-        elif isinstance(marker, dict):
-            keywords.update(marker)
+    branches = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
+    for branch in branches:
+        if len(branches) == 1 or not _has_fixed_size(branch):
+            noun = _LENGTH_NOUNS.get(str(branch.get("type")), "Length")
+            attributes += [("min_length", f"min{noun}"), ("max_length", f"max{noun}")]
+    for item in metadata:
+        if isinstance(item, str):
+            keywords["description"] = item
+        elif isinstance(item, dict):
+            keywords.update(item)
         else:
-            if isinstance(nested := getattr(marker, "metadata", None), list):
-                keywords.update(keywords_from(nested, schema))
-            for attribute, keyword in names:
-                value = getattr(marker, attribute, None)
+            # Pydantic's Field keeps its bounds there.
+            if isinstance(getattr(item, "metadata", None), list):
+                keywords.update(keywords_from(item.metadata, schema))
+            for attribute, keyword in attributes:
+                value: Any = getattr(item, attribute, None)
                 if isinstance(value, re.Pattern):
-                    keywords[keyword] = _with_flags(value)
+                    keywords[keyword] = _with_inline_flags(value)
                 elif isinstance(value, (str, int, float)):
                     keywords[keyword] = value
-                elif hasattr(value, "as_integer_ratio"):
-                    keywords[keyword] = float(value)  # type: ignore[arg-type]
+                elif hasattr(value, "as_integer_ratio"):  # A Decimal or a Fraction.
+                    keywords[keyword] = float(value)
     return keywords
 
 
-def _with_flags(pattern: re.Pattern[str]) -> str:
+def _with_inline_flags(pattern: re.Pattern[str]) -> str:
     letters = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
     flags = "".join(letter for letter, flag in letters.items() if pattern.flags & flag)
     return f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
 
 
 def _has_fixed_size(schema: Json) -> bool:
-    """Whether it is a record or a tuple, for which a length in a union cannot be meant."""
-    is_record = "properties" in schema and not schema.get("additionalProperties")
-    return is_record or schema.get("minItems", -1) == schema.get("maxItems")
+    """Whether `schema` is of a class or a fixed tuple, to which a union's length does not apply."""
+    has_fixed_fields = "properties" in schema and not schema.get("additionalProperties")
+    return has_fixed_fields or schema.get("minItems", -1) == schema.get("maxItems")

@@ -1,4 +1,8 @@
-"""Reads annotations, and evaluates those that were written as strings."""
+"""Reads annotations: evaluates those that are strings, and fills in type variables.
+
+`typing.get_type_hints` is not used, since it fails as a whole if one name is undefined, and on
+Python 3.9 cannot evaluate `int | None`.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,13 @@ import typing
 from functools import lru_cache
 from typing import Any
 
+# The names that a string annotation can see.
 Namespace = dict[str, Any]
+# What each type variable of a generic class or alias stands for, as in `Box[date]`.
+Bindings = dict[Any, Any]
+
+# The key of the Bindings in a Namespace. No annotation can name it.
+_BINDINGS_KEY = "<type variables>"
 
 
 class UnsupportedType(TypeError):
@@ -19,7 +29,10 @@ class UnsupportedType(TypeError):
 
 
 class _BarsToUnion(ast.NodeTransformer):
-    """Python 3.9 cannot evaluate `int | None`, and no version can evaluate `"A" | None`."""
+    """Rewrites `A | B` as a Union.
+
+    Python 3.9 cannot evaluate `int | None`, and no version can evaluate `"A" | None`.
+    """
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
@@ -46,12 +59,14 @@ class _MissingToAny(ast.NodeTransformer):
     def _is_missing(self, name: str) -> bool:
         if name in self._namespace or hasattr(builtins, name):
             return False
-        bound = _bound_under_an_if(self._namespace.get("__file__") or "")
-        return "TYPE_CHECKING" in self._namespace if bound is None else bool({name, "*"} & bound)
+        names = _conditional_names(self._namespace.get("__file__") or "")
+        if names is None:
+            return "TYPE_CHECKING" in self._namespace
+        return name in names or "*" in names
 
 
 @lru_cache(256)
-def _bound_under_an_if(path: str) -> set[str] | None:
+def _conditional_names(path: str) -> set[str] | None:
     """Name what a file binds under `if TYPE_CHECKING:` and the like. None if it is unreadable."""
     try:
         with open(path, "rb") as file:
@@ -74,6 +89,7 @@ def resolve(annotation: Any, namespace: Namespace, missing_as_any: bool = False)
 
     With `missing_as_any`, a type that was imported under TYPE_CHECKING is read as Any.
     """
+    # A string may evaluate to another, as a quoted name does under postponed annotations.
     for _ in range(4):
         if isinstance(annotation, typing.ForwardRef):
             annotation = annotation.__forward_arg__
@@ -86,6 +102,9 @@ def resolve(annotation: Any, namespace: Namespace, missing_as_any: bool = False)
             tree = _BarsToUnion().visit(tree)
             code = compile(ast.fix_missing_locations(tree), "<annotation>", "eval")
             annotation = eval(code, {"__union__": typing.Union, "__any__": Any}, namespace)
+        except RecursionError:
+            # As UnsupportedType, it would have every union around it try its next member.
+            raise
         except Exception as error:
             raise UnsupportedType(
                 f"the annotation {annotation!r} cannot be evaluated in its module ({error})"
@@ -108,6 +127,48 @@ def class_annotations(kind: type) -> dict[str, tuple[Any, Namespace]]:
     return found
 
 
+def bindings_of(generic: Any, args: typing.Sequence[Any]) -> Bindings:
+    """Pair the type variables of a class or alias with its arguments."""
+    given = [_substitute(arg, {}) for arg in args]
+    return dict(zip(getattr(generic, "__parameters__", ()), given))
+
+
+def bindings_for_field(kind: Any, bindings: Bindings, name: str) -> Bindings:
+    """Return the bindings of the class that declares a field: `kind`, or one of its bases."""
+    # A TypedDict holds a copy of each annotation of its bases.
+    if name in own_annotations(kind) and not issubclass(kind, dict):
+        return bindings
+    for base in vars(kind).get("__orig_bases__", kind.__bases__):
+        origin = typing.get_origin(base) or base
+        if any(name in own_annotations(c) for c in getattr(origin, "__mro__", ())):
+            args = [_substitute(arg, bindings) for arg in typing.get_args(base)]
+            return bindings_for_field(origin, bindings_of(origin, args), name)
+    return bindings
+
+
+def with_bindings(namespace: Namespace, bindings: Bindings) -> Namespace:
+    """Return a namespace in which `apply_bindings` will apply `bindings`."""
+    return (
+        {**namespace, _BINDINGS_KEY: bindings}
+        if bindings or _BINDINGS_KEY in namespace
+        else namespace
+    )
+
+
+def apply_bindings(hint: Any, namespace: Namespace) -> Any:
+    """Return `hint` with what its type variables stand for in `namespace`."""
+    return _substitute(hint, namespace[_BINDINGS_KEY]) if _BINDINGS_KEY in namespace else hint
+
+
+def _substitute(hint: Any, bindings: Bindings) -> Any:
+    if isinstance(hint, typing.TypeVar):
+        return bindings.get(hint, Any)
+    variables = getattr(hint, "__parameters__", ()) if typing.get_origin(hint) else ()
+    if variables and all(isinstance(each, typing.TypeVar) for each in variables):
+        return hint[tuple(bindings.get(each, Any) for each in variables)]
+    return hint
+
+
 # From Python 3.14, annotations are evaluated when they are read, and one undefined name makes the
 # whole read fail. These functions return such an annotation as text, as if it had been quoted.
 if sys.version_info >= (3, 14):
@@ -119,15 +180,12 @@ if sys.version_info >= (3, 14):
             return inspect.signature(fn)
         values = inspect.signature(fn, annotation_format=Format.FORWARDREF)
         texts = inspect.signature(fn, annotation_format=Format.STRING)
-        return values.replace(
-            parameters=[
-                each if _is_whole(each.annotation) else texts.parameters[name]
-                for name, each in values.parameters.items()
-            ],
-            return_annotation=(
-                values if _is_whole(values.return_annotation) else texts
-            ).return_annotation,
-        )
+        parameters = [
+            each if _is_evaluated(each.annotation) else texts.parameters[name]
+            for name, each in values.parameters.items()
+        ]
+        signature = values if _is_evaluated(values.return_annotation) else texts
+        return signature.replace(parameters=parameters)
 
     def own_annotations(owner: Any) -> dict[str, Any]:
         """Return the annotations of a function, or of a class without those that it inherits."""
@@ -135,7 +193,7 @@ if sys.version_info >= (3, 14):
             return get_annotations(owner)
         texts = get_annotations(owner, format=Format.STRING)
         found = {
-            name: value if _is_whole(value) else texts[name]
+            name: value if _is_evaluated(value) else texts[name]
             for name, value in get_annotations(owner, format=Format.FORWARDREF).items()
         }
         # A TypedDict holds its bases' annotations too, whose names belong to their own modules.
@@ -148,7 +206,7 @@ if sys.version_info >= (3, 14):
                     found[name] = text
         return found
 
-    def _is_whole(annotation: Any) -> bool:
+    def _is_evaluated(annotation: Any) -> bool:
         return "ForwardRef(" not in repr(annotation)
 
 else:

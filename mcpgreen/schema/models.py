@@ -1,17 +1,28 @@
-"""Recognises Pydantic models, and database models, which are never sent."""
+"""Recognises Pydantic's models, and database models, without importing their libraries.
+
+A database model is never sent whole, since it may have a column that nobody meant to share.
+"""
 
 from __future__ import annotations
 
 import sys
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+# The name of a base class of database models, and the packages in which it is one.
 _MODEL_BASES = {
     "Model": ("django", "peewee", "odmantic", "ormar", "tortoise"),
     "Document": ("beanie", "bunnet", "mongoengine"),
     "RedisModel": ("redis_om", "aredis_om"),
 }
-_PACKAGES = {"sqlalchemy", *(package for each in _MODEL_BASES.values() for package in each)}
+_PACKAGES = {"sqlalchemy"}.union(*_MODEL_BASES.values())
+
+
+class DumpedField(NamedTuple):
+    """A field of a Pydantic model: its key in the model's dump, and its type."""
+
+    key: str
+    annotation: Any
 
 
 def has_database_models() -> bool:
@@ -21,17 +32,17 @@ def has_database_models() -> bool:
 
 def is_database_model(kind: type) -> bool:
     """Whether a class is mapped to a table, even if it is also a dataclass or the like."""
-    # SQLAlchemy can map a class at any time, so that answer is not kept.
+    # SQLAlchemy can map a class at any time, so that answer is not cached.
     return hasattr(kind, "_sa_class_manager") or _has_model_base(kind)
 
 
 @lru_cache(2048)
 def _has_model_base(kind: type) -> bool:
-    for base in kind.__mro__:
-        packages = _MODEL_BASES.get(base.__name__)
-        if packages and base.__module__.partition(".")[0] in packages:
-            return True
-    return False
+    return any(
+        base.__module__.partition(".")[0] in _MODEL_BASES[base.__name__]
+        for base in kind.__mro__
+        if base.__name__ in _MODEL_BASES
+    )
 
 
 @lru_cache(2048)
@@ -40,13 +51,17 @@ def is_pydantic(kind: type) -> bool:
     return any(c.__name__ == "BaseModel" and "pydantic" in c.__module__ for c in kind.__mro__)
 
 
-def pydantic_fields(kind: Any) -> dict[str, tuple[str, Any]]:
-    """Return the key and the annotation of each field that a model's dump includes."""
-    if not hasattr(kind, "model_fields"):
-        return {name: (f.alias, f.outer_type_) for name, f in kind.__fields__.items()}
-    fields = {name: field for name, field in kind.model_fields.items() if not field.exclude}
-    computed = getattr(kind, "model_computed_fields", {})
-    return {
-        **{n: (f.serialization_alias or n, f.annotation) for n, f in fields.items()},
-        **{n: (f.alias or n, f.return_type) for n, f in computed.items()},
-    }
+def is_pydantic_1(kind: type) -> bool:
+    """Whether a class is a model of Pydantic 1 or of `pydantic.v1`. Such a model is refused."""
+    return is_pydantic(kind) and not hasattr(kind, "__pydantic_decorators__")
+
+
+def pydantic_fields(kind: type) -> dict[str, DumpedField]:
+    """Return the fields that a Pydantic 2 model's dump includes, by name."""
+    fields = {}
+    for name, field in getattr(kind, "model_fields", {}).items():
+        if not field.exclude:
+            fields[name] = DumpedField(field.serialization_alias or name, field.annotation)
+    for name, field in getattr(kind, "model_computed_fields", {}).items():
+        fields[name] = DumpedField(field.alias or name, field.return_type)
+    return fields

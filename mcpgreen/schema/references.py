@@ -1,7 +1,7 @@
 """Finds the part of a schema, or of any JSON document, that a `$ref` names. Nothing is fetched.
 
-The `referencing` package does this for jsonschema. It is not used here, since importing it would
-add to the first call of every server, and since it raises on documents that are not schemas.
+The `referencing` package does this for jsonschema. It is not used here, since a server that has
+only to coerce an argument would then have to import it.
 """
 
 from __future__ import annotations

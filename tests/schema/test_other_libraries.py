@@ -7,6 +7,7 @@ import sys
 from typing import Annotated, Generic, Optional, TypeVar, Union
 
 import pydantic
+import pydantic.v1
 import pytest
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StringConstraints
 from typing_extensions import TypedDict
@@ -273,3 +274,52 @@ def test_a_package_that_only_gathers_its_modules_functions(server, tmp_path, mon
     write(tmp_path / "gathering/inner.py", "from os.path import join\ndef ours(): ...")
     monkeypatch.syspath_prepend(tmp_path)
     assert server.expose(__import__("gathering")) == ["ours"]
+
+
+class Legacy(pydantic.v1.BaseModel):
+    password: str = pydantic.v1.Field("SECRET", exclude=True)
+
+
+@pytest.mark.parametrize("hint", [Legacy, Optional[Legacy], Union[Legacy, str], list[Legacy]])
+def test_an_argument_cannot_be_a_model_of_pydantic_1(server, hint):
+    def required(given: hint): ...
+    def optional(given: hint = None): ...
+
+    for function in (required, optional):
+        with pytest.raises(TypeError, match="Legacy is a Pydantic 1 model"):
+            server.tool(function)
+
+
+def test_a_model_of_pydantic_1_goes_out_only_through_an_encoder(server, connect):
+    @server.tool
+    def one() -> Legacy:
+        return Legacy()
+
+    server.tool(lambda: {"all": [Legacy()] * 20}, name="many")
+    client = connect(server)
+    for name in ("one", "many"):
+        result = client.call_tool(name)
+        assert result.is_error
+        assert "Legacy is a Pydantic 1 model" in result.text
+        assert "SECRET" not in result.text
+    server.encoder(Legacy, lambda model: {"fields": len(model.__fields__)})
+    assert client.call_tool("one").structured_content == {"fields": 1}
+
+
+Nested = Union[int, list["Nested"], dict[str, "Nested"]]
+
+
+def nested_in(levels, function):
+    return nested_in(levels - 1, function) if levels else function()
+
+
+@pytest.mark.parametrize("stack_depth", range(8))
+def test_an_alias_that_names_itself_in_quotes_fails_at_once(server, stack_depth):
+    def takes(tree: Nested): ...
+    def gives() -> Nested: ...
+
+    # The depth decides in which function the stack runs out.
+    with pytest.raises(TypeError, match="names itself in quotes"):
+        nested_in(stack_depth, lambda: server.tool(takes))
+    nested_in(stack_depth, lambda: server.tool(gives))
+    assert server.tools["gives"].output_schema is None

@@ -1,4 +1,7 @@
-"""Mends the slips that models make in arguments, guided by the schema."""
+"""Corrects the slips that models make in arguments, such as "7" for 7, guided by the schema.
+
+It never refuses a value: what it cannot correct stays as it is, for the validator to report.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,8 @@ from typing import Any
 
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.schema.references import resolve_reference
-from mcpgreen.schema.validation.memo import shared_memo
 from mcpgreen.schema.validation.quick import PYTHON_TYPES, type_names
-from mcpgreen.schema.validation.validator import Validator
+from mcpgreen.schema.validation.validator import Validator, identity_cache
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 
@@ -18,34 +20,36 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 def coerce(value: Any, schema: Any, root: Json) -> Any:
     """Return `value` with "7" as 7, 7.0 as 7, and so on, where `schema` asks for that.
 
-    What needs no mending is returned itself, and not copied.
+    `root` is the whole schema, in which a `$ref` is looked up. What needs no change is returned
+    itself, and not copied.
     """
     if type(value) not in (dict, list, str) or not isinstance(schema, dict) or "type" in schema:
-        return _mend(value, schema, root)
-    with shared_memo() as memo:
+        return _coerce(value, schema, root)
+    with identity_cache() as cache:
         key = (coerce, id(value), id(schema))
-        if key not in memo:
-            memo[key] = (value, schema, _mend(value, schema, root))
-        return memo[key][-1]
+        if key not in cache:
+            cache[key] = (value, schema, _coerce(value, schema, root))
+        return cache[key][-1]
 
 
-def _mend(value: Any, schema: Any, root: Json) -> Any:
+def _coerce(value: Any, schema: Any, root: Json) -> Any:
     branches = _branches(schema, root)
     if not branches or not all("type" in branch for branch in branches):
-        return _mend_inside(value, branches[0], root) if len(branches) == 1 else value
-    allowed = {name for branch in branches for name in type_names(branch)}
-    value = _mend_type(value, allowed)
-    kind = "array" if type(value) is list else "object" if type(value) is dict else None
+        return _coerce_contents(value, branches[0], root) if len(branches) == 1 else value
+    value = _coerce_type(value, {name for branch in branches for name in type_names(branch)})
+    if type(value) not in (list, dict):
+        return value
+    kind = "array" if type(value) is list else "object"
     fitting = [branch for branch in branches if kind in type_names(branch)]
     if len(fitting) < 2:
-        return _mend_inside(value, fitting[0], root) if fitting else value
+        return _coerce_contents(value, fitting[0], root) if fitting else value
     from referencing.exceptions import Unresolvable
 
     try:
         validators = [_validator_of(branch, root) for branch in fitting]
-        # A value that fits one branch as it stands is not bent to fit another.
-        for validator in [v for v in validators if v.is_valid(value)] or validators:
-            coerced = _mend_inside(value, validator.schema, root)
+        # A value that fits one branch as it stands is not changed to fit another.
+        for validator in [each for each in validators if each.is_valid(value)] or validators:
+            coerced = _coerce_contents(value, validator.schema, root)
             if validator.is_valid(coerced):
                 return coerced
     except Unresolvable:
@@ -55,11 +59,11 @@ def _mend(value: Any, schema: Any, root: Json) -> Any:
 
 
 def _validator_of(branch: Json, root: Json) -> Validator:
-    with shared_memo() as memo:
+    with identity_cache() as cache:
         key = (Validator, id(branch))
-        if key not in memo:
-            memo[key] = (Validator(branch, root=root),)
-        return memo[key][0]  # type: ignore[no-any-return]
+        if key not in cache:
+            cache[key] = Validator(branch, root=root)
+        return cache[key]  # type: ignore[no-any-return]
 
 
 def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Json]:
@@ -82,27 +86,30 @@ def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Jso
     return [branch for option in options for branch in _branches(option, root, seen)]
 
 
-def _mend_type(value: Any, allowed: set[str]) -> Any:
-    coerced = _read(value.strip()) if type(value) is str and "string" not in allowed else value
+def _coerce_type(value: Any, allowed: set[str]) -> Any:
+    """Return `value` as one of the `allowed` JSON types, if it plainly stands for one."""
+    coerced = _parse(value.strip()) if type(value) is str and "string" not in allowed else value
     if type(coerced) is float and coerced.is_integer() and "number" not in allowed:
         coerced = int(coerced)
     if coerced == [] and "array" not in allowed:
-        # PHP writes an empty object so.
+        # PHP writes an empty object so. Inside arguments, only the schema can tell the two apart.
         coerced = {}
     fits = any(type(coerced) in PYTHON_TYPES.get(name, ()) for name in allowed)
     return coerced if fits else value
 
 
-def _read(text: str) -> Any:
+def _parse(text: str) -> Any:
+    """Return the JSON value that `text` spells, or else `text`. It also reads "+7" and "True"."""
     if _INTEGER.fullmatch(text):
         return int(text)
     try:
-        return decode((text.lower() if len(text) <= 5 else text).encode())
+        return decode((text.lower() if len(text) <= len("false") else text).encode())
     except ValueError:
         return text
 
 
-def _mend_inside(value: Any, schema: Json, root: Json) -> Any:
+def _coerce_contents(value: Any, schema: Json, root: Json) -> Any:
+    """Coerce an array's items or an object's members, and drop each null that means "omitted"."""
     # The pointers inside a part that has an `$id` start from that part.
     root = schema if "$id" in schema else root
     if type(value) is list:
@@ -114,17 +121,16 @@ def _mend_inside(value: Any, schema: Json, root: Json) -> Any:
         return value if all(map(operator.is_, items, value)) else items
     if type(value) is not dict:
         return value
-    properties, required = schema.get("properties", {}), schema.get("required", ())
+    properties = schema.get("properties", {})
     others = None if "patternProperties" in schema else schema.get("additionalProperties")
     members = {}
     for name, item in value.items():
-        is_optional = name in properties and name not in required
+        is_optional = name in properties and name not in schema.get("required", ())
         if item is not None or not is_optional or _allows_null(properties[name], root):
             members[name] = coerce(item, properties.get(name, others), root)
-    is_same = len(members) == len(value) and all(
-        map(operator.is_, members.values(), value.values())
-    )
-    return value if is_same else members
+    if len(members) == len(value) and all(map(operator.is_, members.values(), value.values())):
+        return value
+    return members
 
 
 def _allows_null(schema: Any, root: Json) -> bool:

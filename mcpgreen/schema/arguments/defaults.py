@@ -1,4 +1,9 @@
-"""Defaults: which a schema may show, and those that describe a value, as `Field(ge=1)` does."""
+"""Reads the defaults of parameters and fields.
+
+A default may be a field specifier, such as `Field(ge=1)` or `dataclasses.field(default=5)`, which
+describes the value and must never be passed as one. Each library's is recognised by name, so that
+none is imported. An ordinary default is shown in a schema only if it cannot be a secret.
+"""
 
 from __future__ import annotations
 
@@ -11,32 +16,24 @@ from typing import Any, Callable, NamedTuple
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field, is_field_info
 
+# Given the other arguments, returns a new copy of a default.
+MakeDefault = Callable[[Json], Any]
+
 NO_DEFAULT: Any = object()
-_FIELD_NAMES = [field.name for field in dataclasses.fields(Field)]
-# The libraries' own ways to say that there is no default, by the name of the type.
+# The libraries' own ways to say that there is no default, by the end of the type's name.
 _UNSET = ("ellipsis", "UndefinedType", "_MISSING_TYPE", "_Nothing", "NoDefaultType", "sentinel")
 # A default often comes from the environment, and the schema is shown to every client.
 _SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|pin\\b", re.IGNORECASE)
-_PLAIN_WORDS = re.compile(r"[\w ,.%*+-]{0,16}")
+_SHORT_WORDS = re.compile(r"[\w ,.%*+-]{0,16}")
 
 
-class Described(NamedTuple):
-    """What a marker says: the extras for an `Annotated`, and the default or its factory.
+class FieldSpecifier(NamedTuple):
+    """What a field specifier says. `make_default` is None if it gives no default."""
 
-    The factory is given the other arguments.
-    """
-
-    extras: list[Any]
+    # What it adds to the annotation, as if in `Annotated`.
+    metadata: list[Any]
     default: Any = NO_DEFAULT
-    factory: Callable[[Json], Any] | None = None
-
-    def maker(self) -> Callable[[Json], Any] | None:
-        """Return a function that makes a new copy of the default, or None if there is none."""
-        if self.factory is not None or self.default is NO_DEFAULT:
-            return self.factory
-        if isinstance(self.default, (list, dict, set)):
-            return lambda others: copy.deepcopy(self.default)
-        return lambda others: self.default
+    make_default: MakeDefault | None = None
 
 
 class AttrsChecks(NamedTuple):
@@ -45,85 +42,77 @@ class AttrsChecks(NamedTuple):
     converter: Any
     validator: Any
 
-    def apply(self, value: Any) -> Any:
-        """Return the converted value, or raise what the validator raises."""
-        if self.converter is not None:
-            value = self.converter(value)
-        if self.validator is not None:
-            self.validator(None, SimpleNamespace(name="value"), value)
-        return value
 
-
-def described_by(marker: Any) -> Described | None:
-    """Read a marker. Returns None for an ordinary value."""
-    package, name = type(marker).__module__.partition(".")[0], type(marker).__name__
-    if isinstance(marker, Field) or package == "annotated_types":
-        return Described([marker])
-    if is_field_info(marker):
-        if getattr(marker, "default_factory_takes_validated_data", False):
-            return Described([marker], factory=marker.default_factory)
-        return _described([marker], marker.default, marker.default_factory)
-    if isinstance(marker, dataclasses.Field):
-        return _described([_field_from(marker.metadata)], marker.default, marker.default_factory)
+def read_specifier(value: Any) -> FieldSpecifier | None:
+    """Read any library's field specifier or constraint. Returns None for an ordinary value."""
+    package = type(value).__module__.partition(".")[0]
+    name = type(value).__name__
+    if isinstance(value, Field) or _is_constraint(value, package, name):
+        return FieldSpecifier([value])
+    if is_field_info(value):
+        if getattr(value, "default_factory_takes_validated_data", False):
+            return FieldSpecifier([value], make_default=value.default_factory)
+        return _specifier([value], value.default, value.default_factory)
+    if isinstance(value, dataclasses.Field):
+        # Pydantic too looks for bounds in a dataclass field's metadata.
+        bounds = {k: v for k, v in value.metadata.items() if k in Field.__dataclass_fields__}
+        return _specifier([Field(**bounds)], value.default, value.default_factory)
     if (package, name) == ("attr", "_CountingAttr"):
-        return _from_attrs(marker)
+        return _from_attrs(value)
     if (package, name) == ("msgspec", "Field"):
-        return _described([], marker.default, marker.default_factory)
-    if (package, name) == ("msgspec", "Meta"):
-        return Described([marker])
+        return _specifier([], value.default, value.default_factory)
     if package == "typer" and name in ("OptionInfo", "ArgumentInfo"):
-        bounds = Field(marker.help, ge=marker.min, le=marker.max)
-        return _described([bounds], marker.default, getattr(marker, "default_factory", None))
-    if package == "pydantic" and dataclasses.is_dataclass(marker) and _is_constraint(marker):
-        return Described([marker])
+        field = Field(value.help, ge=value.min, le=value.max)
+        return _specifier([field], value.default, getattr(value, "default_factory", None))
     return None
 
 
-def is_harmless(name: str, default: Any) -> bool:
-    """Whether a schema may show this default, which is plain data."""
+def is_safe_to_show(name: str, default: Any) -> bool:
+    """Whether a schema may show the default of the field `name`. The default is JSON data."""
     if isinstance(default, list):
-        return all(is_harmless(name, part) for part in default)
+        return all(is_safe_to_show(name, item) for item in default)
     if isinstance(default, bool):
         return True
-    is_short = isinstance(default, (int, float)) or (
-        type(default) is str and _PLAIN_WORDS.fullmatch(default)
-    )
-    return bool(is_short) and not _SECRET_NAME.search(name)
+    is_short_text = type(default) is str and _SHORT_WORDS.fullmatch(default) is not None
+    return (is_short_text or isinstance(default, (int, float))) and not _SECRET_NAME.search(name)
 
 
-def is_dependency(marker: Any) -> bool:
-    """Whether this is FastAPI's `Depends(...)`, which only FastAPI can fill in."""
+def is_fastapi_dependency(value: Any) -> bool:
+    """Whether `value` is FastAPI's `Depends(...)`, which only FastAPI can fill in."""
     return any(
         (base.__module__, base.__name__) == ("fastapi.params", "Depends")
-        for base in type(marker).__mro__
+        for base in type(value).__mro__
     )
 
 
-def _field_from(metadata: Any) -> Field:
-    """Return the bounds in a dataclass field's metadata, where Pydantic too looks for them."""
-    return Field(**{name: metadata[name] for name in _FIELD_NAMES if name in metadata})
+def _is_constraint(value: Any, package: str, name: str) -> bool:
+    """Whether `value`, of the class `name` in `package`, is meant for `Annotated`."""
+    if package == "pydantic" and dataclasses.is_dataclass(value):
+        return name.endswith("Validator") or name in ("StringConstraints", "Strict")
+    return package == "annotated_types" or (package, name) == ("msgspec", "Meta")
 
 
-def _is_constraint(marker: Any) -> bool:
-    name = type(marker).__name__
-    return name.endswith("Validator") or name in ("StringConstraints", "Strict")
-
-
-def _described(extras: list[Any], default: Any, factory: Any) -> Described:
+def _specifier(metadata: list[Any], default: Any, factory: Any) -> FieldSpecifier:
     if callable(factory):
-        return Described(extras, factory=lambda others: factory())
-    return Described(extras, NO_DEFAULT if type(default).__name__.endswith(_UNSET) else default)
+        return FieldSpecifier(metadata, make_default=lambda others: factory())
+    if type(default).__name__.endswith(_UNSET):
+        return FieldSpecifier(metadata)
+    if isinstance(default, (list, dict, set)):
+        return FieldSpecifier(metadata, default, lambda others: copy.deepcopy(default))
+    return FieldSpecifier(metadata, default, lambda others: default)
 
 
-def _from_attrs(marker: Any) -> Described:
-    # attrs has no public way to read a field before it is in a class, so it is put in one.
+def _from_attrs(specifier: Any) -> FieldSpecifier:
     import attr
 
-    (field,) = attr.fields(attr.make_class("Holder", {"value": marker}))
-    extras = [AttrsChecks(field.converter, field.validator)]
+    # attrs has no public way to read a field before it is in a class, so it is put in one.
+    (field,) = attr.fields(attr.make_class("Holder", {"value": specifier}))
+    metadata = [AttrsChecks(field.converter, field.validator)]
     if not isinstance(field.default, attr.Factory):  # type: ignore[arg-type]
-        return _described(extras, field.default, None)
+        return _specifier(metadata, field.default, None)
     factory = field.default.factory
     if field.default.takes_self:
-        return Described(extras, factory=lambda others: factory(SimpleNamespace(**others)))
-    return _described(extras, NO_DEFAULT, factory)
+        return FieldSpecifier(
+            metadata, make_default=lambda given: factory(SimpleNamespace(**given))
+        )
+    return _specifier(metadata, NO_DEFAULT, factory)

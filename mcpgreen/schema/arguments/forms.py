@@ -1,14 +1,15 @@
-"""The flat forms that a server asks a user to fill in."""
+"""The flat forms that a server asks a user to fill in, with `ctx.elicit`."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Callable
+from typing import Any
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.arguments.builder import BuilderOptions, SchemaBuilder
+from mcpgreen.schema.arguments.class_fields import FieldDef, fields_of
 from mcpgreen.schema.arguments.coercion import coerce
-from mcpgreen.schema.arguments.records import Slot, slots_of
-from mcpgreen.schema.arguments.shapes import Shaper
+from mcpgreen.schema.arguments.type_schema import TypeSchema
 from mcpgreen.schema.hints import UnsupportedType
 from mcpgreen.schema.results.plain import to_plain
 from mcpgreen.schema.validation.formats import FORMATS
@@ -22,105 +23,110 @@ from mcpgreen.schema.validation.validator import (
 
 
 class Form:
-    """A form, from a dict of types, a dataclass or a JSON Schema.
+    """A form's schema, and the reading of a user's answer to it.
 
-    In a dict, a value is a type, `(type, default)`, or one field's JSON Schema.
+    `fields` is a dataclass, a JSON Schema, or a dict whose values are each a type,
+    `(type, default)` or one field's JSON Schema. Raises TypeError if the form is not flat.
     """
 
     def __init__(self, fields: Any) -> None:
         self._class = fields if isinstance(fields, type) else None
-        self._build: Callable[[Any], Any] | None = None
-        self._python_defaults: Json = {}
+        # The defaults as they were given, and not as JSON.
+        self._defaults: Json = {}
         if isinstance(fields, dict) and fields.get("type") == "object":
-            schema = {"properties": {}, **to_plain(fields)}
+            built = TypeSchema({"properties": {}, **to_plain(fields)})
+        elif isinstance(fields, dict):
+            built = _build_schema([_field_def(name, field) for name, field in fields.items()])
+            for name, field in fields.items():
+                if isinstance(field, dict):
+                    built.schema["properties"][name] = to_plain(field)
+                elif isinstance(field, tuple):
+                    self._defaults[name] = field[1]
         else:
-            schema = self._derive(fields)
-        schema["properties"] = {name: _flat(name, f) for name, f in schema["properties"].items()}
-        schema.pop("additionalProperties", None)
-        check_patterns(subschemas(schema), "The form")
-        self.schema: Json = schema
+            built = _build_schema(fields_of(fields, for_results=False) if self._class else None)
+        self.schema, self._convert = built
+        properties = self.schema["properties"]
+        self.schema["properties"] = {name: _flat_field(name, f) for name, f in properties.items()}
+        self.schema.pop("additionalProperties", None)
+        check_patterns(subschemas(self.schema), "The form")
 
     def read(self, content: Json) -> tuple[Json, Any]:
-        """Return an answer's fields, and its dataclass if any. Raises ValueError if it is wrong."""
-        try:
-            return self._read(content)
-        except RecursionError:
-            raise ValueError("It is nested too deeply.") from None
+        """Return an answer's values by field, and its dataclass or None.
 
-    def _read(self, content: Json) -> tuple[Json, Any]:
-        properties = self.schema["properties"]
-        given = {k: v for k, v in content.items() if k in properties and v is not None}
-        given = self._without_blanks(given)
-        defaults = {name: f["default"] for name, f in properties.items() if "default" in f}
-        values = coerce({**defaults, **given}, self.schema, self.schema)
-        has_formats = any("format" in field for field in properties.values())
-        validator = Validator(self.schema, has_formats)
-        if problems := validator.problems(self._without_blanks(values), "field", False):
-            raise ValueError(problems)
+        Raises ValueError, with words for the user, if the answer does not fit.
+        """
         try:
-            values = self._build(values) if self._build else values
+            values = self._validate(content)
+            if self._convert is not None:
+                values = self._convert(values)
         except InvalidValue as error:
             raise ValueError(f"Invalid field '{path_text(error.path)}': {error}.") from None
+        except RecursionError:
+            raise ValueError("It is nested too deeply.") from None
         if self._class is None:
-            return {**self._python_defaults, **values}, None
+            return {**self._defaults, **values}, None
         try:
-            filled = self._class(**values)
+            instance = self._class(**values)
         except ValueError:
             raise ValueError(f"{self._class.__name__} does not accept these values.") from None
-        if dataclasses.is_dataclass(filled):
-            values = {name: getattr(filled, name) for name in properties if hasattr(filled, name)}
-        return values, filled
+        if dataclasses.is_dataclass(instance):
+            names = [name for name in self.schema["properties"] if hasattr(instance, name)]
+            values = {name: getattr(instance, name) for name in names}
+        return values, instance
+
+    def _validate(self, content: Json) -> Json:
+        """Return an answer's JSON, coerced and with the schema's defaults, or raise ValueError."""
+        properties = self.schema["properties"]
+        given = {k: v for k, v in content.items() if k in properties and v is not None}
+        defaults = {name: f["default"] for name, f in properties.items() if "default" in f}
+        values: Json = coerce({**defaults, **self._without_blanks(given)}, self.schema, self.schema)
+        has_formats = any("format" in field for field in properties.values())
+        validator = Validator(self.schema, formats=has_formats)
+        problems = validator.problems(self._without_blanks(values), "field", show_values=False)
+        if problems:
+            raise ValueError(problems)
+        return values
 
     def _without_blanks(self, values: Json) -> Json:
         """Drop each optional field that has a format, such as a date, and was left blank."""
-        fields, required = self.schema["properties"], self.schema.get("required", ())
+        required = self.schema.get("required", ())
         return {
             name: value
             for name, value in values.items()
-            if value != "" or name in required or "format" not in fields[name]
+            if value != "" or name in required or "format" not in self.schema["properties"][name]
         }
 
-    def _derive(self, fields: Any) -> Json:
-        written: Json = {}
-        if isinstance(fields, dict):
-            written = {name: to_plain(f) for name, f in fields.items() if isinstance(f, dict)}
-            slots: Any = [_slot(name, field) for name, field in fields.items()]
-            self._python_defaults = {n: f[1] for n, f in fields.items() if isinstance(f, tuple)}
-        else:
-            slots = slots_of(fields, output=False) if self._class else None
-        if slots is None:
-            raise TypeError("A form is a dict of types, a dataclass or a JSON Schema.")
-        shaper = Shaper(discreet=False)
-        shaper.shows_null = False
-        try:
-            schema, self._build = shaper.object(slots)
-        except UnsupportedType as error:
-            raise TypeError(f"Cannot make a form: {error}.") from None
-        schema["properties"].update(written)
-        return schema
+
+def _build_schema(fields: list[FieldDef] | None) -> TypeSchema:
+    if fields is None:
+        raise TypeError("A form is a dict of types, a dataclass or a JSON Schema.")
+    try:
+        return SchemaBuilder(BuilderOptions(for_form=True)).for_fields(fields)
+    except UnsupportedType as error:
+        raise TypeError(f"Cannot make a form: {error}.") from None
 
 
-def _slot(name: str, field: Any) -> Slot:
+def _field_def(name: str, field: Any) -> FieldDef:
     if isinstance(field, tuple):
-        return Slot(name, field[0], {}, True, field[1])
+        return FieldDef(name, field[0], {}, is_optional=True, default=field[1])
     if isinstance(field, dict):
-        return Slot(name, Any, {}, "default" in field)
-    return Slot(name, field, {}, False)
+        return FieldDef(name, Any, {}, is_optional="default" in field)
+    return FieldDef(name, field, {}, is_optional=False)
 
 
-def _flat(name: str, field: Json) -> Json:
+def _flat_field(name: str, field: Json) -> Json:
+    """Return a field's schema as the protocol allows it in a form, or raise TypeError."""
     field = dict(field)
-    if [option.get("type") for option in field.get("anyOf", ())] == ["number", "string"]:
+    if [branch.get("type") for branch in field.get("anyOf", ())] == ["number", "string"]:
         # A Decimal: text keeps it exact.
         field.update(field.pop("anyOf")[1])
     if field.get("format") not in FORMATS:
         field.pop("format", None)
-    kind, items = field.get("type"), field.get("items", {})
-    is_scalar = kind == "string" or (
-        kind in ("number", "integer", "boolean") and "enum" not in field
-    )
-    is_choice = "anyOf" in items or ("enum" in items and items.get("type") == "string")
-    if not (is_scalar or (kind == "array" and is_choice)):
+    kind = field.get("type")
+    items = field.get("items", {})
+    is_number = kind in ("number", "integer", "boolean") and "enum" not in field
+    has_choices = "anyOf" in items or ("enum" in items and items.get("type") == "string")
+    if not (kind == "string" or is_number or (kind == "array" and has_choices)):
         raise TypeError(
             f"A form is flat, and its field {name!r} is not a string, number, integer, boolean, "
             "or a single or multiple choice of strings."

@@ -1,4 +1,4 @@
-"""The types that travel as one JSON scalar."""
+"""The types that travel as one JSON scalar: numbers, text, bytes, dates, paths and the like."""
 
 from __future__ import annotations
 
@@ -7,29 +7,32 @@ import re
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.arguments.type_schema import TypeSchema
 from mcpgreen.schema.validation.validator import InvalidValue
 
 _DECIMAL = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
 _FRACTION = re.compile(r"(?<=:\d\d\.)\d+")
+# It leaves a bracket open, which is closed after the letter of the unit.
 _NUMBER = r"(?:([0-9]{1,15}(?:\.[0-9]{1,15})?)"
 _DURATION = rf"(-?)P(?=.){_NUMBER}W)?{_NUMBER}D)?(?:T(?=.){_NUMBER}H)?{_NUMBER}M)?{_NUMBER}S)?)?"
 
 
-class Shape(NamedTuple):
-    """A type's schema, and how to make the real object from valid JSON, if that takes work."""
-
+class _Scalar(NamedTuple):
     schema: Json
-    build: Callable[[Any], Any] | None = None
+    # Given the class and the JSON value, makes the object or raises ValueError.
+    parse: Callable[[Any, Any], Any]
+    # What an error says was expected.
+    expected: str
 
 
-def _moment(kind: Any, text: str) -> Any:
+def _parse_iso(kind: Any, text: str) -> Any:
     # Before 3.11, fromisoformat knows neither "Z" nor a fraction of another length.
     if "." in text:
         text = _FRACTION.sub(lambda digits: digits[0][:6].ljust(6, "0"), text)
     return kind.fromisoformat(text.upper().replace("Z", "+00:00"))
 
 
-def _span(kind: Any, text: str) -> Any:
+def _parse_duration(kind: Any, text: str) -> Any:
     match = re.fullmatch(_DURATION, text)
     if match is None:
         raise ValueError
@@ -38,13 +41,13 @@ def _span(kind: Any, text: str) -> Any:
     return -span if match[1] else span
 
 
-def _bytes(kind: Any, text: str) -> Any:
+def _parse_base64(kind: Any, text: str) -> Any:
     import base64
 
     return kind(base64.b64decode(text, validate=True))
 
 
-def _decimal(kind: Any, value: Any) -> Any:
+def _parse_decimal(kind: Any, value: Any) -> Any:
     # A float that needs more digits than a float can keep was probably rounded when it was read.
     if type(value) is float and float(f"{value:.15g}") != value:
         raise ValueError
@@ -55,58 +58,61 @@ def _construct(kind: Any, value: Any) -> Any:
     return kind(value)
 
 
-def _text(**keywords: str) -> Json:
+def _string(**keywords: str) -> Json:
     return {"type": "string", **keywords}
 
 
-# By qualified name, so that knowing a type does not mean importing it.
-_SCALARS: dict[str, tuple[Json, Callable[[Any, Any], Any], str]] = {
-    "builtins.bool": ({"type": "boolean"}, _construct, "a boolean"),
-    "builtins.str": (_text(), _construct, "a string"),
-    "builtins.int": ({"type": "integer"}, _construct, "an integer"),
-    "builtins.float": ({"type": "number"}, _construct, "a number that fits a float"),
-    "builtins.bytes": (_text(contentEncoding="base64"), _bytes, "base64 text"),
-    "builtins.bytearray": (_text(contentEncoding="base64"), _bytes, "base64 text"),
-    "datetime.datetime": (_text(format="date-time"), _moment, "a time like 2026-01-31T09:30:00Z"),
-    "datetime.date": (_text(format="date"), _moment, "a date like 2026-01-31"),
-    "datetime.time": (_text(format="time"), _moment, "a time of day like 09:30:00"),
-    "datetime.timedelta": (_text(format="duration"), _span, "a duration like P1DT2H30M"),
-    "uuid.UUID": (_text(format="uuid"), _construct, "a UUID"),
-    "pathlib.PurePath": (_text(), _construct, "a path"),
-    "decimal.Decimal": (
-        {"anyOf": [{"type": "number"}, _text(pattern=_DECIMAL)]},
-        _decimal,
+# By package and class, so that knowing a type does not mean importing it.
+_SCALARS = {
+    "builtins.bool": _Scalar({"type": "boolean"}, _construct, "a boolean"),
+    "builtins.str": _Scalar(_string(), _construct, "a string"),
+    "builtins.int": _Scalar({"type": "integer"}, _construct, "an integer"),
+    "builtins.float": _Scalar({"type": "number"}, _construct, "a number that fits a float"),
+    "builtins.bytes": _Scalar(_string(contentEncoding="base64"), _parse_base64, "base64 text"),
+    "builtins.bytearray": _Scalar(_string(contentEncoding="base64"), _parse_base64, "base64 text"),
+    "datetime.datetime": _Scalar(
+        _string(format="date-time"), _parse_iso, "a time like 2026-01-31T09:30:00Z"
+    ),
+    "datetime.date": _Scalar(_string(format="date"), _parse_iso, "a date like 2026-01-31"),
+    "datetime.time": _Scalar(_string(format="time"), _parse_iso, "a time of day like 09:30:00"),
+    "datetime.timedelta": _Scalar(
+        _string(format="duration"), _parse_duration, "a duration like P1DT2H30M"
+    ),
+    "uuid.UUID": _Scalar(_string(format="uuid"), _construct, "a UUID"),
+    "pathlib.PurePath": _Scalar(_string(), _construct, "a path"),
+    "decimal.Decimal": _Scalar(
+        {"anyOf": [{"type": "number"}, _string(pattern=_DECIMAL)]},
+        _parse_decimal,
         "a decimal number, as a string if it has more than 15 digits",
     ),
 }
 
 
-def scalar_shape(kind: type, output: bool) -> Shape | None:
-    """Return the shape of a scalar type or a subclass of one; None for any other."""
-    names = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
-    name = next((name for name in names if name in _SCALARS), None)
-    if name is None:
+def scalar_schema(kind: type, for_results: bool) -> TypeSchema | None:
+    """Build the schema of a scalar type, or of a subclass of one. Returns None for any other."""
+    for base in kind.__mro__:
+        name = f"{base.__module__.partition('.')[0]}.{base.__name__}"
+        if name in _SCALARS:
+            break
+    else:
         return None
-    schema, parse, wanted = _SCALARS[name]
-    if output:
+    schema, parse, expected = _SCALARS[name]
+    if for_results:
         # Some hosts enforce formats, and a time with no zone does not meet "date-time".
-        return Shape({"type": schema.get("type", "string")})
+        return TypeSchema({"type": schema.get("type", "string")})
     if kind in (str, int, bool):
-        return Shape(dict(schema))
+        return TypeSchema(dict(schema))
 
-    # These parse the usual spelling without our help, which is quicker in a long list.
+    # These read the usual spelling without our help, which is quicker in a long list.
     parsers = {"datetime.date": getattr(kind, "fromisoformat", None), "decimal.Decimal": kind}
-    direct = parsers.get(name)
+    parse_usual = parsers.get(name)
 
-    def build(value: Any) -> Any:
-        if direct is not None and type(value) is str:
-            try:
-                return direct(value)
-            except (ValueError, ArithmeticError):
-                pass
+    def convert(value: Any) -> Any:
         try:
+            if parse_usual is not None and type(value) is str:
+                return parse_usual(value)
             return parse(kind, value)
         except (ValueError, ArithmeticError):
-            raise InvalidValue(f"expected {wanted}") from None
+            raise InvalidValue(f"expected {expected}") from None
 
-    return Shape(dict(schema), build)
+    return TypeSchema(dict(schema), convert)

@@ -1,122 +1,129 @@
-"""Chooses the member of a union that a value is meant for, and makes the object."""
+"""Converts a value for a union, in time that does not double with each level of nesting."""
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.schema.arguments.coercion import coerce
-from mcpgreen.schema.arguments.scalars import Shape
-from mcpgreen.schema.validation.memo import shared_memo
-from mcpgreen.schema.validation.validator import InvalidValue, Validator, subschemas
+from mcpgreen.schema.arguments.type_schema import Convert, TypeSchema
+from mcpgreen.schema.validation.validator import InvalidValue, Validator, identity_cache, subschemas
 
 # Pydantic takes about a tenth of a second for this many values.
-MOST_PYDANTIC_STEPS = 100_000
+MAX_PYDANTIC_STEPS = 100_000
 
 
-class UnionBuilder:
-    """Makes the object for a union of several types. `root` holds the schemas' definitions.
+class _UnionMember(NamedTuple):
+    """One type in a union, with validators of the schemas that are enforced and listed for it."""
 
-    Where a member's schema lets any value through, `listed` gives the stricter ones to choose by.
-    """
+    convert: Convert | None
+    enforced: Validator
+    listed: Validator
 
-    def __init__(
-        self, members: list[Shape], root: Json, listed: Callable[[], list[Validator]] | None
-    ) -> None:
-        self._members = members
-        self._root = root
-        self._listed = listed
-
-    def __call__(self, value: Any) -> Any:
-        if type(value) not in (dict, list):
-            return self._first_that_builds(value)
-        with shared_memo() as memo:
-            key = (self, id(value))
-            if key not in memo:
-                try:
-                    memo[key] = (value, self._first_that_builds(value), None)
-                except InvalidValue as error:
-                    memo[key] = (value, None, error)
-            _, built, fault = memo[key]
-        if fault is not None:
-            raise fault
-        return built
-
-    @cached_property
-    def _candidates(self) -> list[tuple[Shape, Validator, Validator]]:
-        validators = [Validator(member.schema, root=self._root) for member in self._members]
-        return list(zip(self._members, validators, self._listed() if self._listed else validators))
-
-    def _first_that_builds(self, value: Any) -> Any:
-        faults = []
-        for member, validator, _ in sorted(self._candidates, key=lambda c: self._rank(value, c[2])):
-            if validator.is_valid(value):
-                coerced = coerce(value, member.schema, self._root)
-                try:
-                    return member.build(coerced) if member.build else coerced
-                except InvalidValue as error:
-                    faults.append(error)
-        raise faults[0] if faults else InvalidValue("fits none of the types allowed")
-
-    def _rank(self, value: Any, listed: Validator) -> tuple[int, bool]:
-        """Put last a model that would ignore some fields, and first a member that fits exactly.
+    def rank(self, value: Any) -> tuple[int, bool]:
+        """Sort last a class that would ignore some fields, and first a type that fits exactly.
 
         So 7.0 is a float before it is an int.
         """
         ignored = 0
-        schema = _followed(listed.schema, listed.root)
-        if (
-            type(value) is dict
-            and "properties" in schema
-            and not schema.get("additionalProperties")
-        ):
+        schema = _dereference(self.listed.schema, self.listed.root)
+        has_fixed_fields = "properties" in schema and not schema.get("additionalProperties")
+        if type(value) is dict and has_fixed_fields:
             ignored = len(value.keys() - schema["properties"].keys())
-        return ignored, not listed.accepts(value)
+        return ignored, not self.listed.accepts(value)
 
 
-def guarded_for_pydantic(
-    build: Callable[[Any], Any], schema: Json, root: Json
-) -> Callable[[Any], Any]:
-    """Make `build` refuse a value on which Pydantic's own time would double with each level."""
+class UnionConverter:
+    """Chooses the member of a union that a value is meant for, and converts the value as that.
+
+    `root` holds the `$defs` of the members' schemas. Where those schemas are the enforced ones,
+    which may let any value through, `get_listed` gives the stricter ones to choose by.
+    """
+
+    def __init__(
+        self, types: list[TypeSchema], root: Json, get_listed: Callable[[], list[Validator]] | None
+    ) -> None:
+        self._types = types
+        self._root = root
+        self._get_listed = get_listed
+
+    def __call__(self, value: Any) -> Any:
+        if type(value) not in (dict, list):
+            return self._convert(value)
+        with identity_cache() as cache:
+            key = (self, id(value))
+            if key not in cache:
+                try:
+                    cache[key] = (value, self._convert(value), None)
+                except InvalidValue as error:
+                    cache[key] = (value, None, error)
+            _, converted, failure = cache[key]
+        if failure is not None:
+            raise failure
+        return converted
+
+    @cached_property
+    def _members(self) -> list[_UnionMember]:
+        enforced = [Validator(each.schema, root=self._root) for each in self._types]
+        listed = self._get_listed() if self._get_listed else enforced
+        return list(map(_UnionMember, [each.convert for each in self._types], enforced, listed))
+
+    def _convert(self, value: Any) -> Any:
+        errors = []
+        for member in sorted(self._members, key=lambda member: member.rank(value)):
+            if member.enforced.is_valid(value):
+                coerced = coerce(value, member.enforced.schema, self._root)
+                try:
+                    return member.convert(coerced) if member.convert else coerced
+                except InvalidValue as error:
+                    errors.append(error)
+        raise errors[0] if errors else InvalidValue("fits none of the types allowed")
+
+
+def limit_pydantic_work(convert: Convert, schema: Json, root: Json) -> Convert:
+    """Make `convert` refuse a value on which Pydantic's own time would double with each level."""
     if not any("$ref" in part for part in subschemas(schema)):
-        return build
+        return convert
 
-    def guarded(value: Any) -> Any:
-        steps = _steps(value, schema, root, {})
-        if steps > MOST_PYDANTIC_STEPS and steps > 2 * len(encode(value)):
+    def convert_if_cheap(value: Any) -> Any:
+        steps = _count_steps(value, schema, root, {})
+        if steps > MAX_PYDANTIC_STEPS and steps > 2 * len(encode(value)):
             raise InvalidValue(
                 "is nested too deeply for Pydantic, which tries each member of a union at each "
                 "level. Nest it less, or have the server's author give the union a discriminator"
             )
-        return build(value)
+        return convert(value)
 
-    return guarded
+    return convert_if_cheap
 
 
-def _steps(value: Any, schema: Any, root: Json, known: dict[tuple[int, int], int]) -> int:
+def _count_steps(value: Any, schema: Any, root: Json, counted: dict[tuple[int, int], int]) -> int:
     """Count the values that Pydantic would look at, some of them many times."""
     if type(value) not in (dict, list) or not isinstance(schema, dict):
         return 1
-    schema = _followed(schema, root)
+    schema = _dereference(schema, root)
     key = (id(value), id(schema))
-    if key in known:
-        return known[key]
+    if key in counted:
+        return counted[key]
+    # Each value that Pydantic would look at next, with its schema.
     parts: list[tuple[Any, Any]] = []
     if "anyOf" in schema or "oneOf" in schema:
-        parts = [(value, option) for option in schema.get("anyOf") or schema["oneOf"]]
+        parts = [(value, branch) for branch in schema.get("anyOf") or schema["oneOf"]]
     elif type(value) is dict and schema.get("type") == "object":
-        fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+        fields = schema.get("properties", {})
+        others = schema.get("additionalProperties")
         parts = [(item, fields.get(name, others)) for name, item in value.items()]
     elif type(value) is list and schema.get("type") == "array":
         parts = list(zip(value, schema.get("prefixItems", ())))
         parts += [(item, schema.get("items")) for item in value[len(parts) :]]
-    counts = [_steps(item, inner, root, known) for item, inner in parts]
+    counts = [_count_steps(item, inner, root, counted) for item, inner in parts]
     # Pydantic writes `oneOf` for a union with a discriminator, of which it tries one member.
-    known[key] = 1 + (max(counts) if "oneOf" in schema else sum(counts))
-    return known[key]
+    counted[key] = 1 + (max(counts) if "oneOf" in schema else sum(counts))
+    return counted[key]
 
 
-def _followed(schema: Json, root: Json) -> Json:
+def _dereference(schema: Json, root: Json) -> Any:
+    """Follow a `$ref` of our own making, which always names one of the root's `$defs`."""
     name = schema.get("$ref", "").removeprefix("#/$defs/")
-    return root.get("$defs", {}).get(name, schema)  # type: ignore[no-any-return]
+    return root["$defs"].get(name, schema)

@@ -1,4 +1,8 @@
-"""Cuts a tool's result down to a number of bytes, and says in it what was cut."""
+"""Cuts a tool's result down to `max_result_bytes`, and says in the result what was cut.
+
+One cap, in bytes, applies to every list and text in the result. A binary search finds the largest
+cap with which the whole result fits.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.content import Content
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.results.reading import Reader
+from mcpgreen.schema.results.bounded_reader import BoundedReader
 from mcpgreen.schema.results.returns import text_of
 from mcpgreen.schema.validation.validator import Path, Validator, path_text
 
@@ -22,43 +26,49 @@ _SHORT_NOTE = "[Cut. Ask for less.]"
 # The key that a cut object gains, and the one in the `_meta` of every cut result.
 _DATA_MARK = "_truncated"
 _META_MARK = "mcpgreen/truncated"
-_MOST_CUTS_NAMED = 3
+_MAX_CUTS_NAMED = 3
 # Any less would leave no room to say that a result was cut.
-_LEAST_LIMIT = 128
-_LEAST_FOR_AN_ERROR = 500
+_MIN_LIMIT = 128
+_MIN_ERROR_LIMIT = 500
 # A shorter string in an object may be an id or a date, and a part of one would mislead.
-_SHORTEST_CUT_STRING = 100
+_MIN_CUT_STRING_LENGTH = 100
 
 
 def limited_result(
     value: Any, convert: Callable[[Any], Json], limit: int, output_schema: Json | None
 ) -> Json:
-    """Return `convert(value)` within `limit` bytes of JSON, or raise ToolError."""
-    limit = max(limit, _LEAST_LIMIT)
-    reader = Reader(limit)
+    """Return the result that `convert` makes of a tool's value, within `limit` bytes of JSON.
+
+    Raises ToolError if it cannot be cut so short, or would then break `output_schema`.
+    """
+    limit = max(limit, _MIN_LIMIT)
+    reader = BoundedReader(limit)
     value = reader.read(value)
     result = convert(value)
     if not reader.unfinished and len(encode(result)) <= limit:
         return result
-    cut = _Cutter(result, limit, reader.unfinished, _ends_in_data(value, result)).longest()
+    cut = _Truncator(result, limit, reader.unfinished, _ends_in_data(value, result)).longest()
     too_long = f"The result is over the limit of {limit} bytes, and cannot be cut"
     if cut is None:
         raise ToolError(f"{too_long}. {_ADVICE}")
-    if output_schema and not cut.get("isError") and "structuredContent" in cut:
-        schema = Validator(output_schema)
-        if not schema.is_valid(cut["structuredContent"]):
-            raise ToolError(f"{too_long} to fit its output schema. {_ADVICE}")
+    has_data = "structuredContent" in cut and not cut.get("isError")
+    if (
+        output_schema
+        and has_data
+        and not Validator(output_schema).is_valid(cut["structuredContent"])
+    ):
+        raise ToolError(f"{too_long} to fit its output schema. {_ADVICE}")
     return cut
 
 
 def limited_error(result: Json, limit: int) -> Json:
     """Cut an error result to `limit` bytes, but never so short that our own messages are cut."""
-    limit = max(limit, _LEAST_FOR_AN_ERROR)
+    limit = max(limit, _MIN_ERROR_LIMIT)
     if len(encode(result)) <= limit:
         return result
     # The message follows what the call printed, and matters more.
     message_first = {**result, "content": result["content"][::-1]}
-    return _Cutter(message_first, limit, {}, False).longest() or result
+    return _Truncator(message_first, limit, {}, ends_in_data=False).longest() or result
 
 
 def _ends_in_data(value: Any, result: Json) -> bool:
@@ -68,8 +78,12 @@ def _ends_in_data(value: Any, result: Json) -> bool:
     return not isinstance(value, (str, Content)) and len(result["content"]) == 1
 
 
-class _Cutter:
-    """Searches for the largest cap on every list and text with which the result fits."""
+class _Truncator:
+    """Searches for the largest cap on every list and text with which a result fits in `limit`.
+
+    `unfinished` is that of the BoundedReader which read the result. With `ends_in_data`, JSON in
+    the last block is cut between its items.
+    """
 
     def __init__(
         self, result: Json, limit: int, unfinished: dict[Path, int | None], ends_in_data: bool
@@ -80,87 +94,95 @@ class _Cutter:
         self._blocks: list[Json] = result["content"]
         self._data = result.get("structuredContent")
         # The blocks that only repeat the data are written again from what is kept of it.
-        self._others: list[Json] = self._blocks
+        self._other_blocks: list[Json] = self._blocks
         if self._data is not None:
-            self._others = [block for block in self._blocks if not _repeats(block, self._data)]
+            self._other_blocks = [
+                block for block in self._blocks if not _repeats(block, self._data)
+            ]
         elif ends_in_data:
             self._data = _json_in(self._blocks[-1], _decode_keeping_digits)
             if self._data is not None:
-                self._others = self._blocks[:-1]
+                self._other_blocks = self._blocks[:-1]
         # For each list, the first item that was not read to its end.
         self._first_partial: dict[Path, int] = {}
         for path in unfinished:
             for at, step in enumerate(path):
                 if isinstance(step, int):
                     self._first_partial.setdefault(path[:at], step)
+        # What `_sizes_of` has worked out, by the id of the list.
         self._running_sizes: dict[int, list[int]] = {}
+        # These two belong to the current attempt: what it has cut, and whether it may cut a string.
         self._cuts: list[str] = []
         self._cuts_strings = False
 
     def longest(self) -> Json | None:
         """Return the most of the result that fits, or None if nothing does."""
-        if _least_bytes(self._data, self._limit) > self._limit:
+        if _min_bytes(self._data, self._limit) > self._limit:
             return None
         is_unmarkable = "structuredContent" in self._result and type(self._data) is not dict
         if is_unmarkable and self._unfinished:
             return None
-        for is_brief, cuts_strings in itertools.product((False, True), repeat=2):
+        # Strings in the data are cut only if lists are not enough, and the note is shortened last.
+        for is_brief, cuts_strings in ((False, False), (False, True), (True, False), (True, True)):
             self._cuts_strings = cuts_strings
-            if len(encode(self._at_most(0, is_brief=True))) > self._limit:
+            if len(encode(self._cut_to(0, is_brief=True))) > self._limit:
                 continue
-            best, low, high = None, 0, self._limit
+            best = None
+            low, high = 0, self._limit
             while low <= high:
                 size = (low + high) // 2
-                result = self._at_most(size, is_brief)
+                result = self._cut_to(size, is_brief)
                 if len(encode(result)) <= self._limit:
-                    best, low = result, size + 1
+                    best = result
+                    low = size + 1
                 else:
                     high = size - 1
             if best is not None and (len(best["content"]) > 1 or "structuredContent" in best):
                 return best
         return None
 
-    def _at_most(self, size: int, is_brief: bool) -> Json:
+    def _cut_to(self, size: int, is_brief: bool) -> Json:
+        """Return the result with each list and text cut to `size`, and a note that says so."""
         self._cuts = []
-        result, blocks = dict(self._result), []
+        result = dict(self._result)
+        blocks = []
         if self._data is not None:
             data = self._marked_data(size, is_brief)
             if "structuredContent" in result:
                 result["structuredContent"] = data
-            if len(self._others) < len(self._blocks):
+            if len(self._other_blocks) < len(self._blocks):
                 blocks.append({"type": "text", "text": text_of(data)})
         others = self._cut_blocks(size)
-        blocks = others + blocks if self._others[:1] == self._blocks[:1] else blocks + others
-        note = f"[Cut to fit {self._limit} bytes. {self._shown()} {_ADVICE}]"
+        # The data's block stays first, if it was.
+        blocks = others + blocks if self._other_blocks[:1] == self._blocks[:1] else blocks + others
+        note = f"[Cut to fit {self._limit} bytes. {self._describe_cuts()} {_ADVICE}]"
         blocks.append({"type": "text", "text": _SHORT_NOTE if is_brief else note})
         meta = {**object_at(result, "_meta"), _META_MARK: True}
         return {**result, "content": blocks, "_meta": meta}
 
     def _marked_data(self, size: int, is_brief: bool) -> Any:
         """Cut the data, and say so in it. A program may read nothing else of the result."""
-        if type(self._data) is not dict:
+        if type(self._data) is not dict and "structuredContent" in self._result:
             # Structured content that is no object has no place for the mark, so it stays whole.
-            if "structuredContent" in self._result:
-                return self._data
-            return self._cut_data(self._data, size, ())
+            return self._data
         data = self._cut_data(self._data, size, ())
-        if self._cuts:
+        if type(data) is dict and self._cuts:
             key = _DATA_MARK
             while key in data:
                 key = f"_{key}"
-            data[key] = "Cut." if is_brief else self._shown()
+            data[key] = "Cut." if is_brief else self._describe_cuts()
         return data
 
-    def _shown(self) -> str:
-        named = "; ".join(self._cuts[:_MOST_CUTS_NAMED])
-        if len(self._cuts) > _MOST_CUTS_NAMED:
-            named += f"; and parts of {len(self._cuts) - _MOST_CUTS_NAMED} more"
+    def _describe_cuts(self) -> str:
+        named = "; ".join(self._cuts[:_MAX_CUTS_NAMED])
+        if len(self._cuts) > _MAX_CUTS_NAMED:
+            named += f"; and parts of {len(self._cuts) - _MAX_CUTS_NAMED} more"
         return f"Shown: {named}."
 
     def _cut_data(self, data: Any, size: int, path: Path) -> Any:
         if type(data) is dict:
             return {key: self._cut_data(item, size, (*path, key)) for key, item in data.items()}
-        if type(data) is str and self._cuts_strings and len(data) > _SHORTEST_CUT_STRING:
+        if type(data) is str and self._cuts_strings and len(data) > _MIN_CUT_STRING_LENGTH:
             return self._cut_text(data, size, path)
         if type(data) is not list:
             return data
@@ -168,36 +190,41 @@ class _Cutter:
         # An item that was not read to its end cannot pass for a whole one.
         count = min(count, self._first_partial.get(path, count))
         kept = data[:count]
-        if count == 0 and data and type(data[0]) is dict and _least_bytes(data[0], size) <= size:
+        if count == 0 and data and type(data[0]) is dict and _min_bytes(data[0], size) <= size:
+            # Not even the first item fits, so try to show the start of it.
             earlier = len(self._cuts)
             kept = [self._cut_data(data[0], size // 2, (*path, 0))]
             if len(encode(kept)) > size:
                 kept = []
                 del self._cuts[earlier:]
-        self._note(len(kept), self._unfinished.get(path, len(data)), "items", path)
+        self._record_cut(len(kept), self._unfinished.get(path, len(data)), "items", path)
         return kept
 
     def _cut_blocks(self, size: int) -> list[Json]:
-        blocks, sizes = self._others, self._sizes_of(self._others)
+        """Return the other blocks that fit in `size`, and the start of the next if it is text."""
+        blocks = self._other_blocks
+        sizes = self._sizes_of(blocks)
         count = bisect_right(sizes, size)
         kept = blocks[:count]
         if count < len(blocks):
-            block, room = blocks[count], size - (sizes[count - 1] if count else 0)
+            block = blocks[count]
+            room = size - sizes[count - 1] if count else size
             holder = block.get("resource", block)
             if type(holder.get("text")) is str and room > 0:
                 part = {**holder, "text": self._cut_text(holder["text"], room, ())}
                 kept.append(part if holder is block else {**block, "resource": part})
         total = self._unfinished.get((), len(blocks)) if self._data is None else len(blocks)
-        self._note(len(kept), total, "blocks", ())
+        self._record_cut(len(kept), total, "blocks", ())
         if self._data is None and any(self._unfinished):
             self._cuts.append("only the start of a list inside a block")
         return kept
 
     def _cut_text(self, text: str, size: int, path: Path) -> str:
-        self._note(min(size, len(text)), len(text), "characters", path)
+        self._record_cut(min(size, len(text)), len(text), "characters", path)
         return text[:size]
 
-    def _note(self, kept: int, total: int | None, noun: str, path: Path) -> None:
+    def _record_cut(self, kept: int, total: int | None, noun: str, path: Path) -> None:
+        """Record a cut, if there was one. `total` is None if the end was never reached."""
         if kept != total:
             of_total = "" if total is None else f" of {total}"
             where = f" of '{path_text(path)}'" if path else ""
@@ -212,12 +239,12 @@ class _Cutter:
         return self._running_sizes[id(items)]
 
 
-def _least_bytes(data: Any, most: int) -> int:
+def _min_bytes(data: Any, most: int) -> int:
     """Count the bytes that an object's keys take, which no cut saves. It stops past `most`."""
     total = 0
     if type(data) is dict:
         for key, item in data.items():
-            total += len(key) + len('"":0,') + _least_bytes(item, most - total)
+            total += len(key) + len('"":0,') + _min_bytes(item, most - total)
             if total > most:
                 break
     return total

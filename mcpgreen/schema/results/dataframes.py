@@ -1,4 +1,4 @@
-"""One step from pandas' and NumPy's values towards plain data. Neither is imported here."""
+"""Simplifies pandas' and NumPy's values, for `plain.py`. Neither library is imported here."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from mcpgreen.schema.encoders import DUPLICATE_KEYS, Unencodable
 from mcpgreen.schema.results.plain import distinct_names
-from mcpgreen.schema.results.refusals import same_keys
 
 
 def from_numpy(value: Any) -> Any:
@@ -39,12 +39,14 @@ def from_pandas(value: Any) -> Any:
 
 
 def _records(frame: Any) -> Iterator[dict[Any, Any]]:
+    """Yield a dict for each row of a DataFrame, with the levels of its index first."""
     index = frame.index
     # Unnamed integers are row numbers, even when filtering or sorting has disturbed them.
     is_row_numbers = index.names == [None] and index.dtype.kind in "iu"
     levels = [] if is_row_numbers else range(index.nlevels)
     unnamed = "index" if index.nlevels == 1 else "level_{}"
     index_names = [unnamed.format(n) if index.names[n] is None else index.names[n] for n in levels]
+    # The columns are named first, so that they keep their names where the index has the same.
     names = distinct_names([*map(_label, frame.columns), *index_names])
     width = len(frame.columns)
     columns = [index.get_level_values(n) for n in levels] + [frame.iloc[:, n] for n in range(width)]
@@ -53,18 +55,18 @@ def _records(frame: Any) -> Iterator[dict[Any, Any]]:
 
 
 def _by_label(series: Any) -> dict[Any, Any]:
-    """Nest by each level of the index. Where labels repeat, each has a list of its values."""
+    """Nest a Series by each level of its index. If labels repeat, each has a list of values."""
     found: dict[Any, Any] = {}
-    is_unique, is_nested = series.index.is_unique, series.index.nlevels > 1
+    is_nested = series.index.nlevels > 1
     for labels, item in zip(series.index, series):
         *outer, last = map(_label, labels if is_nested else [labels])
         place = found
         for label in outer:
             place = place.setdefault(label, {})
-        if not is_unique:
+        if not series.index.is_unique:
             place.setdefault(last, []).append(item)
         elif last in place:
-            raise same_keys()
+            raise Unencodable(DUPLICATE_KEYS)
         else:
             place[last] = item
     return found

@@ -1,4 +1,7 @@
-"""Writes the JSON of a list or a dict without first making a plain copy of all of it."""
+"""Writes the JSON text of a list or a dict without first making a JSON copy of all of it.
+
+This is only for speed and memory: the text is what `encode(to_plain(value))` would give.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from mcpgreen.schema.encoders import current_encoders
 from mcpgreen.schema.results.plain import LONG_LIST, simplify, to_plain, with_text_keys
 from mcpgreen.schema.validation.validator import Validator
 
+# With these, orjson refuses the types that it would write differently from us.
 _ONLY_PLAIN = (
     orjson.OPT_PASSTHROUGH_DATACLASS
     | orjson.OPT_PASSTHROUGH_DATETIME
@@ -23,8 +27,9 @@ _ROWS_AT_ONCE = 512
 
 
 def json_text(value: list[Any] | dict[Any, Any]) -> str:
-    """Return what `encode(to_plain(value))` gives, as text."""
-    if not any(current_encoders.get()) and (text := _if_already_plain(value)) is not None:
+    """Return the JSON of a list or a dict, or raise Unencodable."""
+    text = None if any(current_encoders.get()) else _if_already_plain(value)
+    if text is not None:
         return text
     if isinstance(value, list):
         return encode(_to_encode(value, 0), default=str).decode()
@@ -35,22 +40,28 @@ def json_text(value: list[Any] | dict[Any, Any]) -> str:
 def checked_text(value: Any, output: Validator) -> tuple[str, bool]:
     """Return the JSON of a dict or a dataclass, and whether the fast check finds that it fits.
 
-    A long list is converted, checked and written in parts, so its plain copy never exists whole.
+    A long list is converted, checked and written in slices, so its copy never exists whole.
     """
-    members, depth = (with_text_keys(value), 1) if type(value) is dict else (simplify(value), 2)
-    written, unchecked, fits = {}, {}, True
+    members = with_text_keys(value) if type(value) is dict else simplify(value)
+    # As `to_plain` counts, for which simplifying is a level too.
+    depth = 1 if type(value) is dict else 2
+    to_write = {}
+    to_check = {}
+    fits = True
     for name, item in members.items():
         is_long = type(item) is list and len(item) > _ROWS_AT_ONCE
-        if not (is_long and (accepts := output.check_of_parts(name))):
-            written[name] = unchecked[name] = to_plain(item, depth)
+        accepts = output.slice_check(name) if is_long else None
+        if accepts is None:
+            to_write[name] = to_check[name] = to_plain(item, depth)
             continue
-        parts = []
+        slices = []
         for start in range(0, len(item), _ROWS_AT_ONCE):
             rows = to_plain(item[start : start + _ROWS_AT_ONCE], depth)
             fits = fits and accepts(rows)
-            parts.append(encode(rows)[1:-1])
-        written[name], unchecked[name] = orjson.Fragment(b"[%b]" % b",".join(parts)), []
-    return encode(written).decode(), fits and output.accepts(unchecked)
+            slices.append(encode(rows)[1:-1])
+        to_write[name] = orjson.Fragment(b"[%b]" % b",".join(slices))
+        to_check[name] = []
+    return encode(to_write).decode(), fits and output.accepts(to_check)
 
 
 def _if_already_plain(value: Any) -> str | None:
@@ -66,6 +77,7 @@ def _if_already_plain(value: Any) -> str | None:
 
 
 def _to_encode(value: Any, depth: int) -> Any:
+    """Convert `value` only as far as `encode(..., default=str)` needs."""
     if type(value) is not list or len(value) < LONG_LIST:
         return to_plain(value, depth)
     from mcpgreen.schema.results.columns import plain_items

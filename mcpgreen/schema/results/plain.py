@@ -1,7 +1,13 @@
-"""Turns what Python code returns into plain JSON data."""
+"""Turns Python values into JSON data: dicts, lists, strings, numbers, booleans and None.
+
+`to_plain` walks a value. For each object that JSON does not have, it applies the server's encoder
+or else `simplify`, and goes on with what that gives. An unknown type is an error, and is never
+sent by its attributes, since one of those may be a secret.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import enum
 import itertools
@@ -18,22 +24,23 @@ import orjson
 from mcpgreen.protocol.codec import decode
 from mcpgreen.protocol.content import to_base64
 from mcpgreen.protocol.record import Record
-from mcpgreen.schema.encoders import Encoder, current_encoders, encoder_for
+from mcpgreen.schema.encoders import DUPLICATE_KEYS, Encoder, current_encoders, encoder_for
+from mcpgreen.schema.encoders import Unencodable as Unencodable
 from mcpgreen.schema.models import is_database_model, is_pydantic
 from mcpgreen.schema.results.pydantic_dumps import dump_pydantic
-from mcpgreen.schema.results.refusals import Unencodable as Unencodable
-from mcpgreen.schema.results.refusals import same_keys
 
-Step = Callable[[Any], Any]
+# Takes one step from a value towards JSON data.
+Simplifier = Callable[[Any], Any]
 
 MAX_DEPTH = 200
 MAX_ITEMS = 1_000_000
 # From this length, a list is worth converting by columns.
 LONG_LIST = 12
-_MOST_STEPS = 2048
-_steps: dict[type, Step] = {}
+# Past this many types, the cache of their simplifiers starts afresh.
+_MAX_CACHED_TYPES = 2048
+_simplifiers: dict[type, Simplifier] = {}
 ALREADY_PLAIN = frozenset({str, int, bool, type(None)})
-# Looked for only where the program has imported them, which costs us no import.
+# These go out as their `str`. They are looked for only if the program has imported them.
 _EXACT_AS_TEXT = {
     "decimal": ("Decimal",),
     "uuid": ("UUID",),
@@ -45,7 +52,10 @@ _EXACT_AS_TEXT = {
 
 
 def to_plain(value: Any, depth: int = 0) -> Any:
-    """Return `value` as dicts, lists, strings, numbers, booleans and None."""
+    """Return `value` as dicts, lists, strings, numbers, booleans and None, or raise Unencodable.
+
+    `depth` counts the containers that are around it.
+    """
     kind = type(value)
     if kind in ALREADY_PLAIN:
         return value
@@ -55,6 +65,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         raise Unencodable(f"A {kind.__name__} contains itself, or nests past {MAX_DEPTH} levels.")
     depth += 1
     if kind is dict:
+        # The checks of types are made here to save a call for each key and each item.
         members = {
             (key if type(key) is str else key_text(key)): (
                 item if type(item) in ALREADY_PLAIN else to_plain(item, depth)
@@ -62,7 +73,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
             for key, item in value.items()
         }
         if len(members) < len(value):
-            raise same_keys()
+            raise Unencodable(DUPLICATE_KEYS)
         return members
     if kind is list or kind is tuple:
         if len(value) >= LONG_LIST and depth < MAX_DEPTH // 2:
@@ -70,9 +81,8 @@ def to_plain(value: Any, depth: int = 0) -> Any:
 
             return plain_items(value, depth)
         return [item if type(item) in ALREADY_PLAIN else to_plain(item, depth) for item in value]
-    if current_encoders.get() and (own := encoded(value)) is not value:
-        return to_plain(own, depth)
-    return to_plain(simplify(value), depth)
+    simpler = encoded(value) if current_encoders.get() else value
+    return to_plain(simplify(value) if simpler is value else simpler, depth)
 
 
 def encoded(value: Any) -> Any:
@@ -88,7 +98,7 @@ def encoded(value: Any) -> Any:
 
 
 def is_collection(value: Any) -> bool:
-    """Whether `value` is a run of items: a set, a generator, a cursor, a QuerySet and the like."""
+    """Whether `value` yields items: a set, a generator, a cursor, a QuerySet and the like."""
     if isinstance(value, (str, bytes, bytearray, memoryview, Mapping)) or _is_row(value):
         return False
     # A proxy's own type has the methods of an iterator, whatever it stands for.
@@ -104,71 +114,85 @@ def is_collection(value: Any) -> bool:
 
 
 def items_of(collection: Iterable[Any]) -> list[Any]:
-    """Exhaust a collection, within a bound. A set comes out sorted where it can be."""
+    """Return a collection's items, a set's sorted if they can be. Past MAX_ITEMS, it raises."""
     items = list(itertools.islice(collection, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:
         raise Unencodable(f"A {type(collection).__name__} gave more than {MAX_ITEMS:,} items.")
     if items:
         check_columns(collection, items[0])
     if isinstance(collection, Set):
-        try:
+        with contextlib.suppress(TypeError):
             return sorted(items)
-        except TypeError:
-            pass
     return items
 
 
 def check_columns(collection: Any, row: Any) -> None:
-    """Raise Unencodable if a cursor makes dicts, in which one column has hidden its namesake."""
+    """Raise Unencodable if a cursor makes dicts, in which a column hid another of its name."""
     if isinstance(row, Mapping) and hasattr(collection, "fetchall"):
         names = [column[0] for column in getattr(collection, "description", None) or ()]
         if len(row) == len(set(names)) < len(names):
             raise Unencodable("Two columns of a cursor have the same name. Rename one with AS.")
 
 
-class Fields:
-    """The step from a dataclass or an attrs class to the dict of its shared fields."""
+class FieldReader:
+    """Simplifies an instance of a dataclass or an attrs class to the dict of its public fields."""
 
     def __init__(self, kind: type) -> None:
-        self.names = [field.name for field in shared_fields(kind)]
+        self.names = [field.name for field in public_fields(kind)]
 
     def __call__(self, value: Any) -> dict[str, Any]:
         return {name: getattr(value, name) for name in self.names}
 
 
-def step_for(value: Any) -> Step | None:
+def simplifier_for(value: Any) -> Simplifier | None:
     """Return the function that simplifies any value of this type without side effects, if any."""
     kind = type(value)
-    step = _steps.get(kind)
-    # A proxy stands for many types, and SQLAlchemy can map a class at any time.
-    if step is None and value.__class__ is kind and (step := _find_step(value)) is not None:
-        if len(_steps) >= _MOST_STEPS:
-            _steps.clear()
-        _steps[kind] = step
-    return None if type(step) is Fields and hasattr(kind, "_sa_class_manager") else step
+    simplifier = _simplifiers.get(kind)
+    # A proxy stands for many types, so nothing is cached for it.
+    if simplifier is None and value.__class__ is kind:
+        simplifier = _find_simplifier(value)
+        if simplifier is not None:
+            if len(_simplifiers) >= _MAX_CACHED_TYPES:
+                _simplifiers.clear()
+            _simplifiers[kind] = simplifier
+    # SQLAlchemy can map a class at any time.
+    return (
+        None
+        if type(simplifier) is FieldReader and hasattr(kind, "_sa_class_manager")
+        else simplifier
+    )
 
 
-def _find_step(value: Any) -> Step | None:
+def _iso_duration(span: datetime.timedelta) -> str:
+    sign = "-" if span.days < 0 else ""
+    span = abs(span)
+    seconds = f"{span.seconds}.{span.microseconds:06}".rstrip("0").rstrip(".")
+    return f"{sign}P{span.days}DT{seconds}S"
+
+
+# The first that `isinstance` matches applies.
+_SCALAR_SIMPLIFIERS: dict[type | tuple[type, ...], Simplifier] = {
+    # Not `str(text)`, which a subclass may override.
+    str: lambda text: "".join([text[:1], text[1:]]),
+    # Only pandas' NaT is unequal to itself.
+    (datetime.date, datetime.time): lambda moment: moment.isoformat() if moment == moment else None,
+    datetime.timedelta: _iso_duration,
+    (bytes, bytearray, memoryview): lambda data: to_base64(bytes(data)),
+    os.PathLike: os.fsdecode,
+    orjson.Fragment: lambda fragment: decode(orjson.dumps(fragment)),
+    Record: attrgetter("raw"),
+}
+
+
+def _find_simplifier(value: Any) -> Simplifier | None:
     kind = type(value)
     if isinstance(value, enum.Enum):
         return attrgetter("value")
     if is_database_model(value.__class__) or is_pydantic(value.__class__):
         return None
-    if isinstance(value, str):
-        return lambda text: "".join([text[:1], text[1:]])
-    if isinstance(value, (datetime.date, datetime.time)):
-        # Only pandas' NaT is unequal to itself.
-        return lambda moment: moment.isoformat() if moment == moment else None
-    if isinstance(value, datetime.timedelta):
-        return _duration
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return lambda data: to_base64(bytes(data))
-    if isinstance(value, os.PathLike):
-        return os.fsdecode
-    if isinstance(value, orjson.Fragment):
-        return lambda fragment: decode(orjson.dumps(fragment))
-    if isinstance(value, Record):
-        return attrgetter("raw")
+    for classes, simplifier in _SCALAR_SIMPLIFIERS.items():
+        if isinstance(value, classes):
+            return simplifier
     if any(is_loaded_type(value, module, *names) for module, names in _EXACT_AS_TEXT.items()):
         return str
     if isinstance(value, numbers.Real) and not is_loaded_type(value, "numpy", "timedelta64"):
@@ -177,16 +201,17 @@ def _find_step(value: Any) -> Step | None:
         return _from_row
     if isinstance(value, Mapping):
         return _from_multidict if hasattr(kind, "lists") else _from_mapping
-    is_record = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__")
-    return Fields(kind) if is_record else None
+    has_fields = hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__")
+    return FieldReader(kind) if has_fields else None
 
 
 def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
-    """Take one step towards plain data. A collection is given to `read`."""
+    """Take one step towards JSON data, or raise Unencodable. A collection is given to `read`."""
     # A proxy, such as Flask's `current_user`, gives the class of what it stands for.
     kind = value.__class__
-    if (step := step_for(value) if type(value) is kind else _find_step(value)) is not None:
-        return step(value)
+    simplifier = simplifier_for(value) if type(value) is kind else _find_simplifier(value)
+    if simplifier is not None:
+        return simplifier(value)
     if is_database_model(kind):
         advice = "It is a database model: select the columns that you mean to share."
         if is_loaded_type(value, "django.db.models", "Model"):
@@ -196,9 +221,9 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
         return dump_pydantic(value, to_plain, items_of)
     if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
-    if is_loaded_type(value, "numpy", "ndarray", "generic") and not is_loaded_type(
-        value, "numpy", "clongdouble"
-    ):
+    is_numpy = is_loaded_type(value, "numpy", "ndarray", "generic")
+    # A clongdouble simplifies only to itself.
+    if is_numpy and not is_loaded_type(value, "numpy", "clongdouble"):
         from mcpgreen.schema.results.dataframes import from_numpy
 
         return from_numpy(value)
@@ -207,7 +232,8 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
     if "pandas" in sys.modules:
         from mcpgreen.schema.results.dataframes import from_pandas
 
-        if (simpler := from_pandas(value)) is not NotImplemented:
+        simpler = from_pandas(value)
+        if simpler is not NotImplemented:
             return simpler
     advice = "Return a dict of the fields that you mean to share, or add a server.encoder for it."
     raise _unknown_type(kind, advice)
@@ -221,7 +247,7 @@ def _from_mapping(value: Any) -> Any:
     pairs = list(value.items())
     members = dict(pairs)
     if len(members) < len(pairs):
-        raise same_keys()
+        raise Unencodable(DUPLICATE_KEYS)
     return members
 
 
@@ -229,7 +255,7 @@ def _from_multidict(value: Any) -> Any:
     return {key: items[0] if len(items) == 1 else items for key, items in value.lists()}
 
 
-def shared_fields(kind: Any) -> list[Any]:
+def public_fields(kind: Any) -> list[Any]:
     """Return the fields of a dataclass or attrs class, less the private and excluded ones."""
     if hasattr(kind, "__attrs_attrs__"):
         fields = kind.__attrs_attrs__
@@ -249,8 +275,9 @@ def _from_row(row: Any) -> Any:
     if len(names) != len(row):
         # SQLAlchemy lists no name for a column such as `func.count()`, so the others would shift.
         return list(row) if hasattr(row, "_fields") else {name: row[name] for name in names}
-    repeats = len(set(names)) < len(names)
-    return dict(zip(distinct_names(names) if repeats else names, row))
+    if len(set(names)) < len(names):
+        names = distinct_names(names)
+    return dict(zip(names, row))
 
 
 def distinct_names(labels: Iterable[Any]) -> list[str]:
@@ -283,21 +310,16 @@ def with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
     """Return a dict with each key as the string that JSON needs, and its values as they are."""
     members = {key if type(key) is str else key_text(key): item for key, item in mapping.items()}
     if len(members) < len(mapping):
-        raise same_keys()
+        raise Unencodable(DUPLICATE_KEYS)
     return members
 
 
 def key_text(key: Any) -> str:
     """Return a dict's key as the string that JSON needs."""
-    plain = to_plain(key, MAX_DEPTH - 4) if type(key) not in (tuple, frozenset) else []
-    if isinstance(plain, (list, dict)):
+    # A key has to become a scalar, so it is allowed only a few steps.
+    plain = key if type(key) in (tuple, frozenset) else to_plain(key, MAX_DEPTH - 4)
+    if isinstance(plain, (list, dict, tuple, frozenset)):
         raise Unencodable(f"Cannot use an object of type {type(key).__qualname__} as a JSON key.")
     if plain is None or isinstance(plain, bool):
         return {None: "null", True: "true", False: "false"}[plain]
     return str(plain)
-
-
-def _duration(span: datetime.timedelta) -> str:
-    sign, span = "-" if span.days < 0 else "", abs(span)
-    seconds = f"{span.seconds}.{span.microseconds:06}".rstrip("0").rstrip(".")
-    return f"{sign}P{span.days}DT{seconds}S"

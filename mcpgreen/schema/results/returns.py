@@ -1,4 +1,7 @@
-"""From what a function returns to the results, blocks and messages that a client gets."""
+"""Makes the results, content blocks and messages that a client gets, from a handler's value.
+
+The table under "Results" in docs/serving.md says what each type becomes.
+"""
 
 from __future__ import annotations
 
@@ -19,16 +22,16 @@ from mcpgreen.protocol.results import Message, ResourceResult, ToolResult
 from mcpgreen.schema.results.direct import json_text
 from mcpgreen.schema.results.plain import (
     ALREADY_PLAIN,
-    Fields,
+    FieldReader,
     is_collection,
     is_loaded_type,
     items_of,
-    step_for,
+    simplifier_for,
     to_plain,
 )
 
 if TYPE_CHECKING:
-    from mcpgreen.schema.results.responses import Page
+    from mcpgreen.schema.results.framework_responses import ParsedResponse
 
 _BINARY = (bytes, bytearray, memoryview)
 _CONTENTS = (ResourceContents, EmbeddedResource, Text, Image, Audio)
@@ -45,20 +48,19 @@ def tool_result(value: Any, tool_name: str, any_structure: bool = False) -> Json
     An object is also structured content. With `any_structure`, so is any other data.
     """
     kind = type(value)
-    if kind is str and not any_structure:
-        return {"content": [{"type": "text", "text": value}]}
-    if kind is int and not any_structure:
+    if (kind is str or kind is int) and not any_structure:
         return {"content": [{"type": "text", "text": str(value)}]}
     if isinstance(value, ToolResult):
         result: Json = to_plain(value.raw)
-        if not (content := result.get("content")) and result.get("structuredContent") is not None:
+        content = result.get("content")
+        if not content and result.get("structuredContent") is not None:
             # Many hosts show the model nothing but the content.
             content = [{"type": "text", "text": text_of(result["structuredContent"])}]
         return {**result, "content": content or []}
     if isinstance(value, (Content, *_BINARY)):
         return {"content": [block_of(value, tool_name)]}
     if is_web_response(value):
-        return _result_of_page(_read(value, tool_name), tool_name, any_structure)
+        return _result_of_response(_read(value, tool_name), tool_name, any_structure)
     if is_collection(value) and not isinstance(value, enum.Enum):
         value = items_of(value)
         if any(issubclass(each, Content) for each in {item.__class__ for item in value}):
@@ -74,9 +76,12 @@ def tool_result(value: Any, tool_name: str, any_structure: bool = False) -> Json
 
 def is_object(value: Any) -> bool:
     """Whether `value` is a dict, or a dataclass or the like that goes out as one."""
-    if (kind := type(value)) is dict or kind in ALREADY_PLAIN or kind is list:
+    kind = type(value)
+    if kind is dict or kind in ALREADY_PLAIN or kind is list:
         return kind is dict
-    return type(step_for(value)) is Fields and not (is_web_response(value) or is_collection(value))
+    return type(simplifier_for(value)) is FieldReader and not (
+        is_web_response(value) or is_collection(value)
+    )
 
 
 def is_web_response(value: Any) -> bool:
@@ -84,20 +89,21 @@ def is_web_response(value: Any) -> bool:
     return any(is_loaded_type(value, *where) for where in _WEB_RESPONSES)
 
 
-def _result_of_page(page: Page, tool_name: str, any_structure: bool) -> Json:
-    if page.is_error:
-        return {**tool_result(page.body, tool_name), "isError": True}
+def _result_of_response(response: ParsedResponse, tool_name: str, any_structure: bool) -> Json:
+    if response.is_error:
+        return {**tool_result(response.body, tool_name), "isError": True}
     if not any_structure:
-        return tool_result(page.with_its_headers(), tool_name)
-    # The tool's output schema has no place for what the headers say.
-    result, said = tool_result(page.body, tool_name, any_structure), page.said_in_headers()
-    if said:
-        result = {**result, "content": [*result["content"], block_of(text_of(said), tool_name)]}
+        return tool_result(response.add_headers_to(response.body), tool_name)
+    # The tool's output schema has no place for the headers, so they get a block of their own.
+    result = tool_result(response.body, tool_name, any_structure)
+    headers = response.add_headers_to({})
+    if headers:
+        result["content"] = [*result["content"], block_of(text_of(headers), tool_name)]
     return result
 
 
-def _read(response: Any, source: str) -> Page:
-    from mcpgreen.schema.results.responses import read_response
+def _read(response: Any, source: str) -> ParsedResponse:
+    from mcpgreen.schema.results.framework_responses import read_response
 
     return read_response(response, source)
 
@@ -115,10 +121,10 @@ def body_of(value: Any) -> Any:
     """Return a response's body, or raise ToolError if it failed. Other values stay as they are."""
     if not is_web_response(value):
         return value
-    page = _read(value, "response")
-    if page.is_error:
-        raise ToolError(_as_message(page.body))
-    return page.body
+    response = _read(value, "response")
+    if response.is_error:
+        raise ToolError(_as_message(response.body))
+    return response.body
 
 
 def resource_result(value: Any, uri: str, mime_type: str | None) -> Json:
@@ -128,14 +134,17 @@ def resource_result(value: Any, uri: str, mime_type: str | None) -> Json:
     if value is None:
         raise ResourceNotFound(uri)
     if is_web_response(value):
-        page = _read(value, "response")
-        if page.is_error:
-            message = _as_message(page.body)
-            raise (
-                RpcError(RESOURCE_NOT_FOUND, message) if page.status == 404 else ToolError(message)
-            )
-        body = page.body.resource.blob if isinstance(page.body, EmbeddedResource) else page.body
-        return {"contents": [_contents(body, uri, mime_type or page.mime_type)]}
+        response = _read(value, "response")
+        if response.status == 404:
+            raise RpcError(RESOURCE_NOT_FOUND, _as_message(response.body))
+        if response.is_error:
+            raise ToolError(_as_message(response.body))
+        body = (
+            response.body.resource.blob
+            if isinstance(response.body, EmbeddedResource)
+            else response.body
+        )
+        return {"contents": [_contents(body, uri, mime_type or response.mime_type)]}
     parts = [value]
     if is_collection(value):
         items = items_of(value)
@@ -144,6 +153,7 @@ def resource_result(value: Any, uri: str, mime_type: str | None) -> Json:
 
 
 def _contents(value: Any, uri: str, mime_type: str | None) -> Any:
+    """Make one item of a resource's contents. `mime_type` is the one that it declared."""
     if isinstance(value, EmbeddedResource):
         value = value.resource
     if isinstance(value, ResourceContents):
@@ -158,10 +168,9 @@ def _contents(value: Any, uri: str, mime_type: str | None) -> Any:
 
 
 def block_of(value: Any, source: str) -> Json:
-    """Make one content block of any value."""
+    """Make one content block of any value. Bytes get the URI `blob://{source}`."""
     if isinstance(value, _BINARY):
-        uri = f"blob://{source}"
-        value = EmbeddedResource(uri, bytes(value), "application/octet-stream")
+        value = EmbeddedResource(f"blob://{source}", bytes(value), "application/octet-stream")
     data = to_plain(value)
     return data if isinstance(value, Content) else {"type": "text", "text": text_of(data)}
 

@@ -1,1 +1,1 @@
-"""Checks values against JSON Schemas, and the schemas themselves."""
+"""Checks values against JSON Schemas, and the schemas themselves. Start at `validator.py`."""

@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Callable
 
 import attrs
@@ -30,10 +30,9 @@ from referencing.exceptions import Unresolvable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.validation.formats import FORMATS
-from mcpgreen.schema.validation.memo import shared_memo
 from mcpgreen.schema.validation.patterns import searcher
 from mcpgreen.schema.validation.quick import type_names
-from mcpgreen.schema.validation.validator import MOST_PROBLEMS, subschemas
+from mcpgreen.schema.validation.validator import MAX_PROBLEMS, identity_cache, subschemas
 
 Errors = Iterator[ValidationError]
 
@@ -42,15 +41,16 @@ _DYNAMIC_REFERENCES = {"$dynamicRef", "$recursiveRef"}
 
 def validator_for(schema: Json, formats: bool) -> Any:
     """Return jsonschema's validator of `schema`. Its registry is empty, so it fetches nothing."""
-    dialect, checker = dialect_of(schema), None
+    dialect = dialect_of(schema)
+    checker = None
     if formats:
         checker = FormatChecker(())
         checker.checkers.update(dialect.FORMAT_CHECKER.checkers)
         for name, fits in FORMATS.items():
             checker.checks(name)(partial(_has_format, fits))
     # What a dynamic reference means depends on the way to it, so no answer can be used again.
-    remembers = not any(part.keys() & _DYNAMIC_REFERENCES for part in subschemas(schema))
-    return _ours(dialect, remembers)(
+    caches_refs = not any(part.keys() & _DYNAMIC_REFERENCES for part in subschemas(schema))
+    return _extended(dialect, caches_refs)(
         schema, registry=referencing.Registry(), format_checker=checker
     )
 
@@ -75,10 +75,12 @@ def reachable(schema: Json) -> Iterator[Json]:
     dialect = dialect_of(schema)
     specification = referencing.jsonschema.specification_with(dialect.ID_OF(dialect.META_SCHEMA))
     root = specification.create_resource(schema)
-    waiting, seen = [(root, referencing.Registry().resolver_with_root(root))], set()
+    waiting = [(root, referencing.Registry().resolver_with_root(root))]
+    seen = set()
     while waiting:
         resource, resolver = waiting.pop()
-        if not isinstance(node := resource.contents, dict) or id(node) in seen:
+        node = resource.contents
+        if not isinstance(node, dict) or id(node) in seen:
             continue
         seen.add(id(node))
         yield node
@@ -102,7 +104,8 @@ def additional_names(instance: Json, schema: Json) -> list[str]:
 
 
 @cache
-def _ours(dialect: Any, remembers: bool) -> Any:
+def _extended(dialect: Any, caches_refs: bool) -> Any:
+    """Return a subclass of one of jsonschema's validator classes, with our keywords in it."""
     keywords: dict[str, Callable[..., Errors]] = {
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
@@ -115,21 +118,23 @@ def _ours(dialect: Any, remembers: bool) -> Any:
     }
     if dialect is not Draft3Validator:
         keywords["type"] = _type
-    if remembers:
+    if caches_refs:
         keywords["$ref"] = partial(_reference, dialect.VALIDATORS["$ref"])
     in_dialect = {name: keywords[name] for name in keywords.keys() & dialect.VALIDATORS.keys()}
     kind: Any = validators.extend(dialect, in_dialect)  # type: ignore[no-untyped-call]
     evolve = kind.evolve
 
-    def evolve_to_ours(validator: Any, **changes: Any) -> Any:
+    def evolve_to_extended(validator: Any, **changes: Any) -> Any:
         # At a part that has a `$schema`, jsonschema goes back to its own class.
         made = evolve(validator, **changes)
         if type(made) is kind:
             return made
         fields = [field for field in attrs.fields(type(made)) if field.init]
-        return _ours(made.__class__, remembers)(**{f.alias: getattr(made, f.name) for f in fields})
+        return _extended(made.__class__, caches_refs)(
+            **{f.alias: getattr(made, f.name) for f in fields}
+        )
 
-    kind.evolve = evolve_to_ours
+    kind.evolve = evolve_to_extended
     return kind
 
 
@@ -137,17 +142,21 @@ def _has_format(fits: Callable[[str], bool], value: object) -> bool:
     return not isinstance(value, str) or fits(value)
 
 
+# The rest are keywords, as jsonschema calls them: with the validator, the keyword's setting, the
+# value, and the schema that has the keyword. `validator.py` writes the messages that users see.
+
+
 def _reference(follow: Any, validator: Any, reference: str, value: Any, schema: Json) -> Errors:
-    with shared_memo() as memo:
+    with identity_cache() as known:
         key = (_reference, id(value), id(schema))
-        if key not in memo:
+        if key not in known:
             errors = follow(validator, reference, value, schema)
-            memo[key] = (value, schema, list(islice(errors, MOST_PROBLEMS)))
-        behind = memo[key][-1]
+            known[key] = (value, schema, list(islice(errors, MAX_PROBLEMS)))
+        behind = known[key][-1]
     if behind:
         # jsonschema changes the path of each error that it is given, so it gets a new one.
         error: Any = ValidationError("does not fit the schema that is referred to")
-        error.behind = behind
+        error.behind_ref = behind
         yield error
 
 
@@ -159,7 +168,7 @@ def _type(validator: Any, names: Any, value: Any, schema: Json) -> Errors:
 def _any_of(validator: Any, branches: list[Any], value: Any, schema: Json) -> Errors:
     errors = []
     for index, branch in enumerate(branches):
-        found = list(islice(validator.descend(value, branch, schema_path=index), MOST_PROBLEMS))
+        found = list(islice(validator.descend(value, branch, schema_path=index), MAX_PROBLEMS))
         if not found:
             return
         errors += found
@@ -167,14 +176,14 @@ def _any_of(validator: Any, branches: list[Any], value: Any, schema: Json) -> Er
 
 
 def _one_of(validator: Any, branches: list[Any], value: Any, schema: Json) -> Errors:
-    errors, fitting = [], 0
-    for index, branch in enumerate(branches):
-        found = list(islice(validator.descend(value, branch, schema_path=index), MOST_PROBLEMS))
-        errors += found
-        if not found:
-            fitting += 1
+    found = [
+        list(islice(validator.descend(value, branch, schema_path=index), MAX_PROBLEMS))
+        for index, branch in enumerate(branches)
+    ]
+    fitting = found.count([])
     if fitting != 1:
-        yield ValidationError("does not fit just one branch", context=() if fitting else errors)
+        errors = [] if fitting else list(chain.from_iterable(found))
+        yield ValidationError("does not fit just one branch", context=errors)
 
 
 def _unique_items(validator: Any, is_wanted: bool, value: Any, schema: Json) -> Errors:
@@ -200,9 +209,10 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Errors:
 
 
 def _pattern_properties(validator: Any, patterns: Json, value: Any, schema: Json) -> Errors:
-    for pattern, inner in patterns.items() if isinstance(value, dict) else ():
-        for name in filter(searcher(pattern), value):
-            yield from validator.descend(value[name], inner, path=name, schema_path=pattern)
+    if isinstance(value, dict):
+        for pattern, inner in patterns.items():
+            for name in filter(searcher(pattern), value):
+                yield from validator.descend(value[name], inner, path=name, schema_path=pattern)
 
 
 def _additional_properties(validator: Any, inner: Any, value: Any, schema: Json) -> Errors:
@@ -219,7 +229,7 @@ def _unevaluated_properties(
 ) -> Errors:
     if isinstance(value, dict):
         # jsonschema uses Python's `$` here, which matches before one final newline but not two.
-        value = {name + "\n" * name.endswith("\n"): item for name, item in value.items()}
+        value = {k + "\n" if k.endswith("\n") else k: v for k, v in value.items()}
     yield from dialect.VALIDATORS["unevaluatedProperties"](validator, inner, value, schema)
 
 
@@ -237,5 +247,5 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Error
 
 
 def _as_written(number: float) -> Fraction:
-    """JSON's numbers are decimal, and a float's shortest text is what was written."""
+    """Return the decimal number that JSON had, which a float's shortest text gives."""
     return Fraction(number if isinstance(number, int) else str(number))

@@ -13,7 +13,7 @@ _MAILBOX = r'([^\x00-\x20\s"(),:;<>@\[\\\]]+|"[ !#-~]*")'
 _LABEL = r"([0-9A-Za-z_-]|[^\x00-\x7f\s])+"
 _EMAIL = rf"{_MAILBOX}@({_LABEL}(\.{_LABEL})*|\[[0-9A-Za-z.:]+\])"
 # RFC 5321's limits. Matching takes 200 bytes of memory for each character.
-_LONGEST_EMAIL = 320
+_MAX_EMAIL_LENGTH = 320
 _URI = r'[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20\x7f\s"<>\\]*'
 
 
@@ -24,9 +24,10 @@ def _is_date(text: str) -> bool:
         return False
 
 
+# For each format, whether a string has it.
 FORMATS = {
     "date": _is_date,
     "date-time": lambda text: _is_date(text[:10]) and re.fullmatch(_TIME, text[10:]) is not None,
-    "email": lambda text: len(text) <= _LONGEST_EMAIL and bool(re.fullmatch(_EMAIL, text)),
+    "email": lambda text: len(text) <= _MAX_EMAIL_LENGTH and bool(re.fullmatch(_EMAIL, text)),
     "uri": lambda text: re.fullmatch(_URI, text) is not None,
 }

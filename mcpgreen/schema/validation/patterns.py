@@ -10,6 +10,8 @@ import re
 from functools import lru_cache, partial
 from typing import Any, Callable
 
+from mcpgreen.protocol.codec import sanitize_text
+
 Search = Callable[[str], object]
 
 # An escape, a set or a comment, in none of which `$` is an anchor; or else the anchor.
@@ -47,26 +49,27 @@ def searcher(pattern: str) -> Search:
     try:
         return _for_python(pattern)
     except (re.error, OverflowError, RecursionError) as error:
-        fault = str(error)
+        reason = str(error)
     try:
         import regress
     except ImportError:
         raise NeedsExtra(
-            f"Python cannot read the pattern {pattern!r:.200} ({fault}). "
+            f"Python cannot read the pattern {pattern!r:.200} ({reason}). "
             "For JavaScript's patterns, install mcpgreen[formats]."
         ) from None
     try:
         return partial(_find, regress.Regex(re.sub(_ECMA_TOKEN, _for_regress, pattern), "u"))
     except (regress.RegressError, UnicodeError):
-        raise ValueError(f"The pattern {pattern!r:.200} is not valid: {fault}.") from None
+        raise ValueError(f"The pattern {pattern!r:.200} is not valid: {reason}.") from None
 
 
-def is_pythons(pattern: str) -> bool:
+def is_python_pattern(pattern: str) -> bool:
     """Whether `re` can read a valid pattern."""
     return not isinstance(searcher(pattern), partial)
 
 
 def _for_python(pattern: str) -> Search:
+    """Compile a pattern with `re`, so that `$` matches only at the very end."""
     as_written = re.compile(pattern)
     if "$" not in pattern or re.search(_MULTILINE, pattern):
         return as_written.search
@@ -75,6 +78,7 @@ def _for_python(pattern: str) -> Search:
 
 
 def _for_regress(token: re.Match[str]) -> str:
+    """Rewrite an escape or a set, so that its classes cover Unicode as Python's do."""
     if token[0].startswith("["):
         return re.sub(_ECMA_MEMBER, _member, token[0])
     return _OUTSIDE_A_SET.get(token[0]) or _escape(token[0])
@@ -83,17 +87,14 @@ def _for_regress(token: re.Match[str]) -> str:
 def _member(token: re.Match[str]) -> str:
     if token[1] is None:
         return _escape(token[0])
-    return _IN_A_SET.get(token[1], token[1]) + r"\-" * len(token[2])
+    return _IN_A_SET.get(token[1], token[1]) + token[2].replace("-", r"\-")
 
 
 def _escape(text: str) -> str:
-    """People escape any punctuation, and the Unicode mode allows that for only some."""
+    """Write escaped punctuation by its number: Unicode mode allows only some to be escaped."""
     return text if text[1].isalnum() else f"\\u{{{ord(text[1]):x}}}"
 
 
 def _find(regex: Any, text: str) -> bool:
-    try:
-        return regex.find(text) is not None
-    except UnicodeError:
-        # A lone surrogate, which regress cannot be given.
-        return _find(regex, text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    # regress cannot be given a lone surrogate.
+    return regex.find(sanitize_text(text)) is not None

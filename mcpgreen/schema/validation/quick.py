@@ -1,4 +1,8 @@
-"""A fast check that may only accept. What it does not accept, jsonschema decides."""
+"""A fast check of the commonest keywords, so that most servers never have to import jsonschema.
+
+A schema is compiled into closures. The check may only accept: what it does not accept, jsonschema
+decides. A long list is checked a column at a time, which moves the loop out of Python.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +28,20 @@ PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 # From this length, a list is worth checking by columns.
 _LONG_LIST = 12
 _EVERY_TYPE = frozenset(kind for kinds in PYTHON_TYPES.values() for kind in kinds)
-_NOTES = {"description", "title", "default", "format", "examples", "deprecated", "$comment"}
-_NOTES |= {"contentEncoding", "x-mcp-header", "enumNames"}
+# The keywords that need no check of their own: "type", which every check covers, and annotations.
+_NO_RULE = {
+    "type",
+    "description",
+    "title",
+    "default",
+    "format",
+    "examples",
+    "deprecated",
+    "$comment",
+    "contentEncoding",
+    "x-mcp-header",
+    "enumNames",
+}
 _OBJECT_KEYWORDS = {"properties", "required", "additionalProperties"}
 _NUMBER_BOUNDS = {
     "minimum": operator.ge,
@@ -51,11 +67,11 @@ def quick_check(schema: Any) -> Check:
     """Compile `schema`. True means valid; False means only that this check cannot tell."""
     if not isinstance(schema, dict):
         return lambda value: schema is True
-    keywords = schema.keys() - _NOTES - {"type"}
-    kinds = _kinds(schema)
-    checks = [_keyword(name, schema[name]) for name in keywords - _OBJECT_KEYWORDS]
+    keywords = schema.keys() - _NO_RULE
+    kinds = _python_types(schema)
+    checks = [_keyword_check(name, schema[name]) for name in keywords - _OBJECT_KEYWORDS]
     if keywords & _OBJECT_KEYWORDS:
-        checks.append(_object(schema, kinds))
+        checks.append(_object_check(schema, kinds))
         if len(checks) == 1:
             return checks[0]
     if not checks:
@@ -63,13 +79,14 @@ def quick_check(schema: Any) -> Check:
     return lambda value: type(value) in kinds and all(check(value) for check in checks)
 
 
-def _kinds(schema: Json) -> frozenset[type]:
+def _python_types(schema: Json) -> frozenset[type]:
     if "type" not in schema:
         return _EVERY_TYPE
     return frozenset(kind for name in type_names(schema) for kind in PYTHON_TYPES.get(name, ()))
 
 
-def _keyword(name: str, setting: Any) -> Check:
+def _keyword_check(name: str, setting: Any) -> Check:
+    """Compile one keyword. An unknown one accepts nothing, and so is left to jsonschema."""
     if name in _NUMBER_BOUNDS and type(setting) in (int, float):
         within = _NUMBER_BOUNDS[name]
         return lambda value: type(value) not in (int, float) or within(value, setting)
@@ -83,7 +100,9 @@ def _keyword(name: str, setting: Any) -> Check:
         options = {(type(o), o) for o in setting if not isinstance(o, (list, dict))}
         return lambda value: type(value) not in (list, dict) and (type(value), value) in options
     if name == "items":
-        item_check, by_columns = quick_check(setting), cache(lambda: _every(setting))
+        item_check = quick_check(setting)
+        # It is compiled only if a long list ever comes.
+        by_columns = cache(lambda: _column_check(setting))
         return lambda value: (
             type(value) is not list
             or (all(map(item_check, value)) if len(value) < _LONG_LIST else by_columns()(value))
@@ -95,7 +114,7 @@ def _keyword(name: str, setting: Any) -> Check:
             type(value) is not list or all(check(item) for check, item in zip(leading, value))
         )
     if name == "const":
-        return _keyword("enum", [setting])
+        return _keyword_check("enum", [setting])
     if name == "anyOf":
         branches = [quick_check(branch) for branch in setting]
         return lambda value: any(branch(value) for branch in branches)
@@ -109,15 +128,15 @@ def _search(pattern: Any) -> Search:
         return lambda text: False
 
 
-def _object(schema: Json, kinds: frozenset[type]) -> Check:
+def _object_check(schema: Json, kinds: frozenset[type]) -> Check:
     properties = schema.get("properties", {})
     required = frozenset(schema.get("required", ()))
     others = quick_check(schema.get("additionalProperties", True))
     # Most fields ask for a type and nothing more, which takes no call to check.
     only_typed = {
-        name: _kinds(field)
+        name: _python_types(field)
         for name, field in properties.items()
-        if isinstance(field, dict) and field.keys() - _NOTES <= {"type"}
+        if isinstance(field, dict) and field.keys() <= _NO_RULE
     }
     checks = {name: quick_check(properties[name]) for name in properties.keys() - only_typed.keys()}
 
@@ -135,22 +154,22 @@ def _object(schema: Json, kinds: frozenset[type]) -> Check:
     return check
 
 
-def _every(schema: Any) -> Check:
+def _column_check(schema: Any) -> Check:
     """Compile a check of a non-empty list, equal to `quick_check(schema)` on every item."""
-    each = quick_check(schema)
-    keywords = schema.keys() - _NOTES - {"type"} if isinstance(schema, dict) else None
-    if keywords is None:
+    if not isinstance(schema, dict):
         return lambda values: schema is True
-    kinds = _kinds(schema)
+    each = quick_check(schema)
+    keywords = schema.keys() - _NO_RULE
+    kinds = _python_types(schema)
     if not keywords:
         return lambda values: types_in(values) <= kinds
     if keywords == {"pattern"} and kinds == {str}:
         search = _search(schema["pattern"])
         return lambda values: types_in(values) <= kinds and all(map(search, values))
     if keywords == {"anyOf"} and kinds == _EVERY_TYPE:
-        return _every_of_a_union(schema["anyOf"], each)
+        return _union_column_check(schema["anyOf"], each)
     if keywords <= _OBJECT_KEYWORDS and dict in kinds:
-        return _every_row(schema, each)
+        return _rows_check(schema, each)
     return lambda values: all(map(each, values))
 
 
@@ -161,8 +180,9 @@ def types_in(values: list[Any]) -> set[type]:
     return {types[0]} if types.count(types[0]) == len(types) else set(types)
 
 
-def _every_of_a_union(branches: list[Any], each: Check) -> Check:
-    checks = [_every(branch) for branch in branches]
+def _union_column_check(branches: list[Any], each: Check) -> Check:
+    """Compile a column's check against `anyOf`. `each` checks one value, where that must be."""
+    checks = [_column_check(branch) for branch in branches]
 
     def check(values: list[Any]) -> bool:
         # Most often all the values of one type fit one branch.
@@ -176,9 +196,10 @@ def _every_of_a_union(branches: list[Any], each: Check) -> Check:
     return check
 
 
-def _every_row(schema: Json, each: Check) -> Check:
-    columns = {name: _every(field) for name, field in schema.get("properties", {}).items()}
-    others = _every(schema.get("additionalProperties", True))
+def _rows_check(schema: Json, each: Check) -> Check:
+    """Compile a check of objects that have the same keys. `each` checks one, where they differ."""
+    columns = {name: _column_check(field) for name, field in schema.get("properties", {}).items()}
+    others = _column_check(schema.get("additionalProperties", True))
     required = frozenset(schema.get("required", ()))
 
     def check(rows: list[Any]) -> bool:

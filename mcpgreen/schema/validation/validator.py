@@ -5,28 +5,56 @@ jsonschema decides, but it is loaded only when the fast check in `quick.py` cann
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from contextvars import ContextVar
+from itertools import chain, islice
 from typing import Any, Union
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.validation.patterns import is_pythons, searcher
+from mcpgreen.schema.validation.patterns import is_python_pattern, searcher
 from mcpgreen.schema.validation.quick import Check, quick_check, type_names
 
+# The keys and indexes that lead to a part of a value.
 Path = tuple[Union[str, int], ...]
 
-MOST_PROBLEMS = 8
+MAX_PROBLEMS = 8
 # The steps that are shown at each end of a long path.
 _PATH_END = 8
+# With no other keywords than these, an array in an object can be checked a slice at a time.
 _PLAIN_ARRAY = {"type", "items", "title", "description", "default"}
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "title", "description"}
 # The keywords that hold schemas by name, and those that hold one schema or a list of them.
-_HOLD_NAMED = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_HOLD_NAMED |= {"$defs", "definitions"}
-_HOLD_SCHEMAS = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"}
-_HOLD_SCHEMAS |= {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
-_HOLD_SCHEMAS |= {"additionalProperties", "unevaluatedProperties", "propertyNames"}
+_HOLD_NAMED = {
+    "properties",
+    "patternProperties",
+    "dependentSchemas",
+    "dependencies",
+    "$defs",
+    "definitions",
+}
+_HOLD_SCHEMAS = {
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "not",
+    "if",
+    "then",
+    "else",
+    "contentSchema",
+    "items",
+    "prefixItems",
+    "additionalItems",
+    "unevaluatedItems",
+    "contains",
+    "additionalProperties",
+    "unevaluatedProperties",
+    "propertyNames",
+}
+
+
+_cache: ContextVar[dict[Any, Any] | None] = ContextVar("mcpgreen.identity_cache", default=None)
 
 
 class InvalidValue(ValueError):
@@ -37,20 +65,24 @@ class InvalidValue(ValueError):
         self.path = tuple(path)
 
     def under(self, step: str | int) -> InvalidValue:
-        """Return the same fault, with `step` put at the start of its path."""
+        """Return the same error, with `step` put at the start of its path."""
         return InvalidValue(str(self), (step, *self.path))
 
 
 class Validator:
-    """Checks values against one schema, which may be a part of `root`. No `$ref` is fetched."""
+    """Checks values against one schema, which may be a part of `root`. No `$ref` is fetched.
+
+    `format` is checked only with `formats`. `accepts(value)` is the fast check alone, for which
+    False means only that it cannot tell.
+    """
 
     def __init__(self, schema: Json, formats: bool = False, root: Json | None = None) -> None:
         self.schema = schema
         self.root = schema if root is None else root
         self.accepts = quick_check(False if formats else schema)
         self._formats = formats
-        self._authority: Any = None
-        self._parts: dict[str, Check | None] = {}
+        self._jsonschema: Any = None
+        self._slice_checks: dict[str, Check | None] = {}
 
     def is_valid(self, value: Any) -> bool:
         """Whether `value` fits."""
@@ -60,31 +92,57 @@ class Validator:
         """Say in sentences what is wrong with `value`, calling its parts `noun`. "" if nothing."""
         if self.accepts(value):
             return ""
-        errors = _located(self._load().iter_errors(value), ())
-        sentences = (s for path, error in errors for s in _explain(error, path, noun, show_values))
+        errors = _with_paths(self._load().iter_errors(value), ())
+        sentences = chain.from_iterable(
+            _explain(error, path, noun, show_values) for path, error in errors
+        )
         # Many may be the same, as for the missing members of one object.
-        distinct = dict.fromkeys(islice(sentences, MOST_PROBLEMS**2))
-        return " ".join(islice(distinct, MOST_PROBLEMS))
+        distinct = dict.fromkeys(islice(sentences, MAX_PROBLEMS**2))
+        return " ".join(islice(distinct, MAX_PROBLEMS))
 
-    def check_of_parts(self, name: str) -> Check | None:
+    def slice_check(self, name: str) -> Check | None:
         """Return a fast check for any slice of the array `name`, if it can be checked in slices."""
-        if name not in self._parts and name in self.schema.get("properties", ()):
+        if name not in self._slice_checks and name in self.schema.get("properties", ()):
             field = self.schema["properties"][name]
-            is_plain = self.schema.keys() <= _PLAIN_OBJECT and isinstance(field, dict)
-            is_plain = is_plain and field.keys() <= _PLAIN_ARRAY
-            self._parts[name] = quick_check(field) if is_plain else None
-        return self._parts.get(name)
+            is_plain = (
+                self.schema.keys() <= _PLAIN_OBJECT
+                and isinstance(field, dict)
+                and field.keys() <= _PLAIN_ARRAY
+            )
+            self._slice_checks[name] = quick_check(field) if is_plain else None
+        return self._slice_checks.get(name)
 
     def _load(self) -> Any:
-        if self._authority is None:
+        """Return jsonschema's validator, which is made at first need."""
+        if self._jsonschema is None:
             from mcpgreen.runtime.background import import_aside
 
             # It takes a seventh of a second, for which the other calls should not wait.
             import_aside("jsonschema")
             from mcpgreen.schema.validation.dialects import validator_for
 
-            self._authority = validator_for(self.root, self._formats).evolve(schema=self.schema)
-        return self._authority
+            self._jsonschema = validator_for(self.root, self._formats).evolve(schema=self.schema)
+        return self._jsonschema
+
+
+@contextlib.contextmanager
+def identity_cache() -> Iterator[dict[Any, Any]]:
+    """Give a cache for the parts of the value being checked. Nested `with`s share the outermost's.
+
+    Each member of a recursive union looks at the same children, so without it the work would double
+    with each level. A key holds the `id` of objects, so its entry must hold the objects themselves,
+    lest their ids be used again.
+    """
+    cache = _cache.get()
+    if cache is not None:
+        yield cache
+        return
+    cache = {}
+    token = _cache.set(cache)
+    try:
+        yield cache
+    finally:
+        _cache.reset(token)
 
 
 def check_schema(schema: Any, label: str, of_any_type: bool = False) -> None:
@@ -119,19 +177,21 @@ def check_schema(schema: Any, label: str, of_any_type: bool = False) -> None:
     check_patterns(parts, label)
 
 
-def check_patterns(parts: Iterable[Json], label: str) -> None:
-    """Raise ValueError unless every pattern in these parts of a schema can be run."""
+def check_patterns(schemas: Iterable[Json], label: str) -> None:
+    """Raise ValueError, which starts with `label`, unless every pattern can be run."""
+    parts = list(schemas)
+    # The patterns of `patternProperties` that only regress can read.
     names: list[str] = []
-    has_unevaluated = False
     try:
         for part in parts:
             if isinstance(part.get("pattern"), str):
                 searcher(part["pattern"])
-            names += [name for name in object_at(part, "patternProperties") if not is_pythons(name)]
-            has_unevaluated |= "unevaluatedProperties" in part
+            names += [
+                name for name in object_at(part, "patternProperties") if not is_python_pattern(name)
+            ]
     except ValueError as error:
         raise type(error)(f"{label} cannot be enforced. {error}") from None
-    if names and has_unevaluated:
+    if names and any("unevaluatedProperties" in part for part in parts):
         raise ValueError(
             f"{label} cannot be enforced. With unevaluatedProperties, Python must be able to read "
             f"the pattern {names[0]!r:.200}. Use additionalProperties."
@@ -156,15 +216,16 @@ def path_text(path: Sequence[str | int]) -> str:
     """Write a path as `order.lines[2].price`. A very long one loses its middle."""
     if len(path) > 2 * _PATH_END:
         return f"{path_text(path[:_PATH_END])}...{path_text(path[-_PATH_END:])}"
-    return "".join(f"[{s}]" if isinstance(s, int) else f".{s:.60}" for s in path).removeprefix(".")
+    steps = [f"[{step}]" if isinstance(step, int) else f".{step:.60}" for step in path]
+    return "".join(steps).removeprefix(".")
 
 
 def expectation(schema: Any) -> str:
-    """Say briefly what a schema wants."""
+    """Say briefly what a schema wants, such as "string (date)"."""
     if not isinstance(schema, dict):
         return "a value"
     if "enum" in schema:
-        return "one of " + ", ".join(_shown(option) for option in schema["enum"][:30])
+        return "one of " + ", ".join(_short_json(option) for option in schema["enum"][:30])
     if "anyOf" in schema:
         return " or ".join(dict.fromkeys(map(expectation, schema["anyOf"])))
     if "$ref" in schema and "type" not in schema:
@@ -173,17 +234,18 @@ def expectation(schema: Any) -> str:
     return f"{wanted} ({schema['format']})" if "format" in schema else wanted
 
 
-def _located(errors: Iterable[Any], start: Path) -> Iterator[tuple[Path, Any]]:
+def _with_paths(errors: Iterable[Any], start: Path) -> Iterator[tuple[Path, Any]]:
     """Yield each of jsonschema's errors with its path. A `$ref` gives the errors behind it."""
-    for error in islice(errors, MOST_PROBLEMS):
+    for error in islice(errors, MAX_PROBLEMS):
         path = (*start, *error.relative_path)
-        if hasattr(error, "behind"):
-            yield from _located(error.behind, path)
+        if hasattr(error, "behind_ref"):
+            yield from _with_paths(error.behind_ref, path)
         else:
             yield path, error
 
 
 def _explain(error: Any, path: Path, noun: str, show_values: bool) -> Iterator[str]:
+    """Yield the sentences that explain one of jsonschema's errors."""
     keyword = error.validator
     known = error.schema.get("properties", {}) if isinstance(error.schema, dict) else {}
     if keyword == "required":
@@ -195,30 +257,33 @@ def _explain(error: Any, path: Path, noun: str, show_values: bool) -> Iterator[s
         from mcpgreen.schema.validation.dialects import additional_names
 
         patterns = [f"a name that fits {p}" for p in error.schema.get("patternProperties", ())]
-        for name in additional_names(error.instance, error.schema)[:MOST_PROBLEMS]:
+        for name in additional_names(error.instance, error.schema)[:MAX_PROBLEMS]:
             advice = _suggestion(name, [*known, *patterns])
             yield f"Unknown {noun} '{path_text([*path, name])}'.{advice}"
-    elif deeper := _branch_meant(error, path):
+    else:
+        deeper = _errors_of_intended_branch(error, path)
         for inner_path, inner in deeper:
             yield from _explain(inner, inner_path, noun, show_values)
-    else:
+        if deeper:
+            return
         if keyword in ("type", "enum", "anyOf"):
             wanted = f"expected {expectation(error.schema)}"
         else:
-            wanted = f"expected to satisfy {keyword} {_shown(error.validator_value)}"
-        got = f", got {_shown(error.instance)}" if show_values else ""
+            wanted = f"expected to satisfy {keyword} {_short_json(error.validator_value)}"
+        got = f", got {_short_json(error.instance)}" if show_values else ""
         where = f"{noun} '{path_text(path)}'" if path else f"{noun}s"
         yield f"Invalid {where}: {wanted}{got}."
 
 
-def _branch_meant(error: Any, path: Path) -> list[tuple[Path, Any]]:
+def _errors_of_intended_branch(error: Any, path: Path) -> list[tuple[Path, Any]]:
     """For a failed union, return the errors of the branch that the value was meant for, if any."""
     if error.validator not in ("anyOf", "oneOf"):
         return []
     by_branch: dict[int, list[Any]] = {}
     for inner in error.context:
         by_branch.setdefault(inner.relative_schema_path[0], []).append(inner)
-    branches = [list(islice(_located(each, path), MOST_PROBLEMS)) for each in by_branch.values()]
+    branches = [list(islice(_with_paths(each, path), MAX_PROBLEMS)) for each in by_branch.values()]
+    # The value was not meant for a branch of another type.
     branches = [b for b in branches if not any(at == path and e.validator == "type" for at, e in b)]
     if len(branches) > 1:
         branches = [b for b in branches if not any(_rules_out(e, at, path) for at, e in b)]
@@ -235,14 +300,15 @@ def _suggestion(name: str, known: list[str]) -> str:
     """Offer the known name that `name` is most likely a misspelling of, or else list them."""
     import difflib
 
-    if nearest := difflib.get_close_matches(name[:200], known, 1):
+    nearest = difflib.get_close_matches(name[:200], known, 1)
+    if nearest:
         return f" Did you mean '{nearest[0]}'?"
     return f" Expected: {', '.join(known[:30])}." if known else " None is expected."
 
 
-def _shown(value: Any) -> str:
+def _short_json(value: Any) -> str:
     try:
         text = encode(value).decode()
-    except (TypeError, RecursionError):
+    except TypeError:
         return "a deeply nested value"
     return text if len(text) <= 80 else text[:77] + "..."

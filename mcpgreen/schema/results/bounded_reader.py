@@ -1,8 +1,11 @@
-"""Reads no more of a result's lists, generators, cursors and queries than could be sent."""
+"""Reads no more of a result's lists, generators, cursors and queries than could be sent.
+
+It is the first half of `max_result_bytes`. `cutting.py` then cuts what was read to the exact size.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Sequence, Set
+from collections.abc import Generator, Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 from mcpgreen.protocol.codec import encode
@@ -33,11 +36,13 @@ _MARK_BYTES = 120
 
 
 class _Unread(NamedTuple):
+    """A collection that `simplify` found, and left for us to read."""
+
     collection: Iterable[Any]
 
 
-class Reader:
-    """Reads one result.
+class BoundedReader:
+    """Reads one result, of which `limit` bytes can be sent.
 
     Afterwards, `unfinished` maps the path of each list that was cut short to its full length, or
     to None if that is unknown.
@@ -65,11 +70,12 @@ class Reader:
                     members[key] = self._read(item, (*path, key), depth + 1)
             return members
         if kind is list or kind is tuple:
-            return kind(self._take(value, path, depth))
+            return kind(self._read_items(value, path, depth))
         if kind in JSON_TYPES:
             return value
-        if (own := encoded(value)) is not value:
-            return self._read(own, path, depth + 1)
+        simpler = encoded(value)
+        if simpler is not value:
+            return self._read(simpler, path, depth + 1)
         if isinstance(value, (Record, bytes, bytearray, memoryview)):
             return value
         try:
@@ -80,10 +86,11 @@ class Reader:
             # Trying again could find a generator spent, and take it for an empty one.
             raise
         if type(simpler) is _Unread:
-            return self._take(simpler.collection, path, depth)
+            return self._read_items(simpler.collection, path, depth)
         return self._read(simpler, path, depth + 1)
 
-    def _take(self, collection: Iterable[Any], path: Path, depth: int) -> list[Any]:
+    def _read_items(self, collection: Iterable[Any], path: Path, depth: int) -> list[Any]:
+        """Read a collection's items until they pass the limit. A generator is then closed."""
         if isinstance(collection, Set):
             collection = items_of(collection)
         total = len(collection) if isinstance(collection, Sequence) else None
@@ -93,7 +100,7 @@ class Reader:
             # An iterator loses what is read but not sent, so stop early enough to fit the note too.
             room -= min(_NOTE_BYTES + _MARK_BYTES if in_object else _NOTE_BYTES, self._limit // 2)
         items: list[Any] = []
-        source = self._iterate(collection)
+        source = iter(self._without_prefetching(collection))
         try:
             for item in source:
                 if room < 0:
@@ -102,28 +109,28 @@ class Reader:
                 if not items:
                     check_columns(collection, item)
                 items.append(self._read(item, (*path, len(items)), depth + 1))
-                room -= _cost(items[-1], in_object)
+                room -= _size_of(items[-1], in_object)
         finally:
             if isinstance(source, Generator):
                 source.close()
         return items
 
-    def _iterate(self, collection: Any) -> Iterator[Any]:
-        """Iterate, without letting a query fetch all of its rows first."""
-        if is_loaded_type(collection, "django.db.models", "QuerySet"):
-            if getattr(collection, "_result_cache", None) is None:
-                # No row takes less than two bytes, so this many are too many.
-                collection = collection[: self._limit].iterator(_ROWS_PER_FETCH)
-        elif is_loaded_type(collection, "sqlalchemy.orm", "Query") and all(
+    def _without_prefetching(self, collection: Any) -> Any:
+        """Return a collection that does not, as a query would, fetch all of its rows first."""
+        is_queryset = is_loaded_type(collection, "django.db.models", "QuerySet")
+        if is_queryset and getattr(collection, "_result_cache", None) is None:
+            # No row takes less than two bytes, so this many are too many.
+            return collection[: self._limit].iterator(_ROWS_PER_FETCH)
+        if is_loaded_type(collection, "sqlalchemy.orm", "Query") and all(
             # Whole models may be joined to their collections, which cannot be fetched in parts.
             column["expr"] is not column["entity"]
             for column in collection.column_descriptions
         ):
-            collection = collection.yield_per(_ROWS_PER_FETCH)
-        return iter(collection)  # type: ignore[no-any-return]
+            return collection.yield_per(_ROWS_PER_FETCH)
+        return collection
 
 
-def _cost(item: Any, in_object: bool) -> int:
+def _size_of(item: Any, in_object: bool) -> int:
     """Count an item's bytes inside JSON text and, in an object, again in the structured content."""
     try:
         data = encode(to_plain(item))
@@ -133,4 +140,4 @@ def _cost(item: Any, in_object: bool) -> int:
     if isinstance(item, Content):
         return len(data) + 1
     as_text = len(data) + data.count(b'"') + data.count(b"\\") + 1
-    return as_text + (len(data) + 1 if in_object else 0)
+    return as_text + len(data) + 1 if in_object else as_text

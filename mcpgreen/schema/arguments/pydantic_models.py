@@ -1,0 +1,229 @@
+"""The schemas of Pydantic's models and dataclasses, and the making of one from an argument.
+
+Pydantic writes the schema and validates the value, so a model accepts what it does in Pydantic.
+We inline the schema's `$defs` and simplify it, since many hosts choke on those.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import inspect
+import sys
+import typing
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Literal
+
+from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.arguments.class_fields import fields_of
+from mcpgreen.schema.arguments.coercion import coerce
+from mcpgreen.schema.arguments.constraints import validate_with_pydantic
+from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_safe_to_show, read_specifier
+from mcpgreen.schema.arguments.type_schema import (
+    Convert,
+    TypeSchema,
+    or_null,
+    with_null_in_type,
+    without_null,
+)
+from mcpgreen.schema.arguments.unions import limit_pydantic_work
+from mcpgreen.schema.encoders import Encoders, may_be_encoded
+from mcpgreen.schema.hints import UnsupportedType, resolve
+from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1, pydantic_fields
+from mcpgreen.schema.validation.validator import InvalidValue, Validator, subschemas
+
+# A schema describes a result, or is listed for an argument, or is enforced on one.
+Purpose = Literal["result", "listed", "enforced"]
+
+_BEFORE_VALIDATORS = ("function-before", "function-wrap", "function-plain")
+# The settings, of a model or of one field, with which it accepts more than its schema shows.
+_LENIENT_SETTINGS = (
+    "custom_init",
+    "populate_by_name",
+    "validate_by_name",
+    "coerce_numbers_to_str",
+    "strip_whitespace",
+    "str_strip_whitespace",
+)
+
+
+def result_schema(kind: Any, root: Json, encoders: Encoders) -> TypeSchema:
+    """Build the schema of a model in a result, or raise UnsupportedType.
+
+    Its recursive parts are added to the `$defs` of `root`.
+    """
+    if not _dumps_differently(kind, encoders, []):
+        return TypeSchema(_schema_of(kind, "result", root["$defs"]))
+    if getattr(kind, "__pydantic_root_model__", False):
+        raise UnsupportedType(f"{kind.__qualname__} may come out as anything")
+    properties: Json = {field.key: {} for field in pydantic_fields(kind).values()}
+    return TypeSchema({"type": "object", "properties": properties})
+
+
+def argument_schema(kind: Any, root: Json, enforced: bool) -> TypeSchema:
+    """Build the schema of a model or a Pydantic dataclass, or raise UnsupportedType.
+
+    Its recursive parts are added to the `$defs` of `root`. With `enforced`, the schema also admits
+    what the model accepts and clients are not shown.
+    """
+    if is_pydantic_1(kind):
+        # Not UnsupportedType, for which an optional parameter would only be hidden.
+        raise TypeError(
+            f"{kind.__name__} is a Pydantic 1 model. An argument's must be Pydantic 2's."
+        )
+    is_lenient = enforced and any(map(_accepts_more, _core_schemas(kind.__pydantic_core_schema__)))
+    if is_lenient:
+        root = {"$defs": {}}
+    schema = _schema_of(kind, "enforced" if enforced else "listed", root["$defs"])
+    _refuse_foreign_specifiers(kind)
+    validate = (
+        getattr(kind, "model_validate_json", None) or kind.__pydantic_validator__.validate_json
+    )
+    convert = limit_pydantic_work(partial(validate_with_pydantic, validate), schema, root)
+    if not is_lenient:
+        return TypeSchema(schema, convert)
+    anything = {"type": ["string", "number", "boolean", "array", "object"]}
+    return TypeSchema(anything, partial(_convert_unchecked, convert, Validator(schema, root=root)))
+
+
+def _convert_unchecked(convert: Convert, listed: Validator, value: Any) -> Any:
+    """Give a model's validators the value as it came. If they refuse it, coerce it and retry."""
+    try:
+        return convert(value)
+    # A validator raises the last three when it is given a type that its author did not expect.
+    except (InvalidValue, TypeError, AttributeError, LookupError) as error:
+        coerced = coerce(value, listed.schema, listed.root)
+        if coerced is not value and listed.is_valid(coerced):
+            return convert(coerced)
+        if isinstance(error, InvalidValue) or listed.is_valid(value):
+            raise
+        raise InvalidValue(listed.problems(value, "field").rstrip(".")) from None
+
+
+def _refuse_foreign_specifiers(kind: Any) -> None:
+    """Raise TypeError if a field's default is a specifier that Pydantic takes for a value."""
+    for part in _core_schemas(kind.__pydantic_core_schema__):
+        if part["type"] == "default" and read_specifier(part.get("default")):
+            name = type(part["default"]).__name__
+            raise TypeError(
+                f"In {kind.__name__}, Pydantic would take {name}(...) for a field's value. "
+                "Use pydantic.Field, or move it into Annotated[...]."
+            )
+
+
+def _core_schemas(node: Any) -> Iterator[Json]:
+    """Yield one of Pydantic's core schemas, and each that is inside it."""
+    if isinstance(node, dict):
+        is_schema = isinstance(node.get("type"), str)
+        if is_schema:
+            yield node
+        for key, child in node.items():
+            if not (is_schema and key in ("default", "metadata", "serialization")):
+                yield from _core_schemas(child)
+    elif isinstance(node, (list, tuple)):
+        for child in node:
+            yield from _core_schemas(child)
+
+
+def _accepts_more(core_schema: Json) -> bool:
+    """Whether this one core schema may accept a value that its JSON Schema does not."""
+    if core_schema["type"] in _BEFORE_VALIDATORS:
+        function = core_schema["function"]["function"]
+        module = getattr(getattr(function, "func", function), "__module__", None) or ""
+        # Pydantic builds some of its own types, such as URLs, from these. But a module that ends
+        # in `_v1` wraps a user's function, for the deprecated `@validator`.
+        return not module.startswith("pydantic.") or module.endswith("_v1")
+    if core_schema["type"] == "enum":
+        own = inspect.getattr_static(core_schema["cls"], "_missing_")
+        return own is not vars(enum.Enum)["_missing_"]
+    settings = {**core_schema.get("config", {}), **core_schema}
+    has_aliases = isinstance(core_schema.get("validation_alias"), list)
+    return has_aliases or any(settings.get(name) for name in _LENIENT_SETTINGS)
+
+
+def _dumps_differently(hint: Any, encoders: Encoders, seen: list[type]) -> bool:
+    """Whether Pydantic's schema of a result would be wrong for what we send.
+
+    That is so if the type holds, at any depth, a database model or a type with an encoder.
+    """
+    origin = typing.get_origin(hint) or hint
+    if may_be_encoded(hint, encoders):
+        return True
+    inner = list(typing.get_args(hint))
+    if isinstance(origin, type) and origin not in seen:
+        seen.append(origin)
+        if is_database_model(origin):
+            return True
+        if is_pydantic(origin):
+            inner += [field.annotation for field in pydantic_fields(origin).values()]
+        else:
+            for field in fields_of(origin, for_results=True) or ():
+                with contextlib.suppress(UnsupportedType):
+                    inner.append(resolve(field.annotation, field.namespace))
+    return any(_dumps_differently(each, encoders, seen) for each in inner)
+
+
+def _schema_of(kind: Any, purpose: Purpose, defs: Json) -> Json:
+    """Return a model's schema, inlined and simplified. Its recursive parts are added to `defs`."""
+    mode = "serialization" if purpose == "result" else "validation"
+    try:
+        if is_pydantic(kind):
+            schema = dict(kind.model_json_schema(mode=mode))
+        else:
+            schema = sys.modules["pydantic"].TypeAdapter(kind).json_schema()
+    except Exception as error:
+        raise UnsupportedType(f"{kind.__name__} has no JSON Schema ({error})") from None
+    own_defs = schema.pop("$defs", {})
+    earlier_names = set(defs)
+
+    def inline(node: Any, enclosing: tuple[str, ...]) -> Any:
+        """Copy `node`, which is inside the definitions named in `enclosing`."""
+        if isinstance(node, list):
+            return [inline(item, enclosing) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if not isinstance(node.get("$ref"), str):
+            return {key: inline(item, enclosing) for key, item in node.items()}
+        name = node["$ref"].rpartition("/")[2]
+        if name in enclosing or (enclosing and name in defs.keys() - earlier_names):
+            if name not in defs:
+                # The name is taken first, since the definition refers to itself.
+                defs[name] = {}
+                defs[name] = inline(own_defs[name], (name,))
+            return node
+        siblings = {key: item for key, item in node.items() if key != "$ref"}
+        return {**inline(own_defs[name], (*enclosing, name)), **siblings}
+
+    inlined: Json = inline(schema, ())
+    added = [defs[name] for name in defs.keys() - earlier_names]
+    # Innermost first, since taking null out of a union copies the member that is left.
+    for node in reversed(list(subschemas([inlined, added]))):
+        _simplify(node, purpose)
+    return inlined
+
+
+def _simplify(node: Json, purpose: Purpose) -> None:
+    """Rewrite one of Pydantic's subschemas in place, as `SchemaBuilder` would have written it."""
+    node.pop("discriminator", None)
+    if purpose == "result":
+        node.pop("format", None)
+    if node.get("type") == "array":
+        node.setdefault("items", {})
+    if node.get("type") != "object":
+        return
+    properties = node.setdefault("properties", {})
+    for name, field in properties.items():
+        if not isinstance(field, dict):
+            continue
+        default = field.get("default", NO_DEFAULT)
+        if purpose == "result":
+            field = or_null(field) if default is None else field
+        elif purpose == "listed" and (default is None or "x-mcp-header" in field):
+            field = without_null(field)
+        else:
+            # Null is enforced even where None is the default: a model knows which fields were set.
+            field = with_null_in_type(field, scalars_only=purpose == "listed")
+        if not is_safe_to_show(name, default):
+            field.pop("default", None)
+        properties[name] = field
