@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import math
 import os
 import weakref
 from collections.abc import Hashable, Iterable, Mapping
@@ -16,9 +15,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from mcpgreen.client.core import lists
-from mcpgreen.client.core.cache import fresh_until
 from mcpgreen.client.core.callbacks import Callbacks, Roots
-from mcpgreen.client.core.calls import ClientCall, call
+from mcpgreen.client.core.calls import BackgroundCall, ClientCall, call
 from mcpgreen.client.core.connector import Connector, Status
 from mcpgreen.client.core.listening import Subscriber
 from mcpgreen.client.core.options import (
@@ -29,11 +27,10 @@ from mcpgreen.client.core.options import (
     Options,
     parse_timeout,
 )
-from mcpgreen.client.core.outputs import checked_result
 from mcpgreen.client.core.pending import OnProgress, PendingCall
 from mcpgreen.client.transports.connection import Connection, wait_until_closed
 from mcpgreen.errors import CapabilityError, MCPError, MissingExtra
-from mcpgreen.protocol.codec import Json, encode, encoded_size
+from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.listings import (
     Implementation,
     Page,
@@ -53,7 +50,6 @@ from mcpgreen.schema.results.plain import to_plain
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from mcpgreen.client.core.background import BackgroundCall
     from mcpgreen.client.core.forwarding import GatewayCaller
     from mcpgreen.client.transports.custom import Transport
     from mcpgreen.client.transports.memory import InProcessServer
@@ -328,7 +324,7 @@ class Client:
         session = self.connector.require("tools")
         lists.learn_task_support(self.connector, session, name)
         result = call(self.connector, "tools/call", params, timeout, on_progress)
-        return checked_result(self.connector, session, name, result)
+        return lists.checked_result(self.connector, session, name, result)
 
     def submit_tool(
         self,
@@ -341,17 +337,13 @@ class Client:
     ) -> PendingCall[ToolResult]:
         """Call a tool without waiting for it."""
         params = _tool_params(name, arguments, meta)
-        kind: type[ClientCall | BackgroundCall] = ClientCall
-        if self._callbacks.extensions.affect_requests:
-            from mcpgreen.client.core import background
-
-            kind = background.BackgroundCall
+        kind = BackgroundCall if self._callbacks.extensions.affect_requests else ClientCall
         pending = kind(
             self.connector, "tools/call", params, timeout, on_progress, capability="tools"
         )
         pending.caller_jobs.has_waiter = False
         lists.learn_task_support(self.connector, pending.session, name)
-        check = partial(checked_result, self.connector, pending.session, name)
+        check = partial(lists.checked_result, self.connector, pending.session, name)
         return pending.start().detach(self, check)
 
     def task(
@@ -361,11 +353,8 @@ class Client:
         if not isinstance(task_id, str) or not task_id:
             raise TypeError(f"A task's id is a string; got {task_id!r}.")
         pending = ClientCall(self.connector, "tools/call", None, timeout, on_progress)
-        session = pending.session
-        if not (session.stateless or session.has_older_tasks):
-            raise CapabilityError(
-                f"Server {self.name!r} has no tasks in {session.revision.version}."
-            )
+        if not (pending.session.stateless or pending.session.has_older_tasks):
+            raise CapabilityError(f"Server {self.name!r} has no tasks in {self.protocol_version}.")
         pending.caller_jobs.has_waiter = False
         return pending.follow(task_id).detach(self, ToolResult.from_wire)
 
@@ -373,19 +362,7 @@ class Client:
         self, uri: str, *, timeout: float | None = None, refresh: bool = False
     ) -> ResourceResult:
         """Read a resource. In the stateless era it is cached for as long as the server allows."""
-        session = self.connector.require("resources")
-        epoch = session.cache.epoch
-        cached = session.cache.get("contents", uri)
-        if isinstance(cached, ResourceResult) and not refresh:
-            return cached
-        raw = call(self.connector, "resources/read", {"uri": uri}, timeout, capability="resources")
-        result = ResourceResult.from_wire(raw)
-        if session.stateless:
-            until = fresh_until(raw)
-            size = encoded_size(raw) if until else 0
-            if size < math.inf:
-                session.cache.put("contents", uri, result, until, epoch, int(size))
-        return result
+        return lists.read_resource(self.connector, uri, refresh, timeout)
 
     def get_prompt(
         self, name: str, arguments: Mapping[str, Any] | None = None, *, timeout: float | None = None

@@ -155,10 +155,18 @@ class Callbacks:
     @property
     def are_listening(self) -> bool:
         """Whether anything waits for what a server says unprompted."""
-        answering = (self.on_elicit, self.on_elicit_url, self.on_sample, self.roots is not None)
-        told = (self.on_log, self.on_list_changed, self.on_elicitation_complete)
-        added = (self.extensions.methods, self.extensions.notifications, self.on_notification)
-        return any((*answering, *told, *added, self.forwards))
+        listeners = (
+            self.on_elicit,
+            self.on_elicit_url,
+            self.on_sample,
+            self.on_log,
+            self.on_list_changed,
+            self.on_elicitation_complete,
+            self.on_notification,
+            self.extensions.methods,
+            self.extensions.notifications,
+        )
+        return any(listeners) or self.roots is not None or self.forwards
 
     def can_answer(self, method: str, params: Json) -> bool:
         """Whether an extension or a callback answers a question."""
@@ -226,10 +234,13 @@ def _elicit(callback: OnElicit, params: Json, server: str) -> Json:
         raise TypeError(f"The callback must return an ElicitAnswer, not {type(answer).__name__}.")
     if not answer.accepted or request.mode == "url":
         return {"action": answer.action}
-    content = {name: field.get("default") for name, field in request.fields.items()}
-    content.update({name: value for name, value in answer.content.items() if value is not None})
-    filled = {name: value for name, value in content.items() if value is not None}
-    return {"action": "accept", "content": filled}
+    defaults = {name: field.get("default") for name, field in request.fields.items()}
+    # A field that was left out, or given as None, keeps its default.
+    pairs = [*defaults.items(), *answer.content.items()]
+    return {
+        "action": "accept",
+        "content": {name: value for name, value in pairs if value is not None},
+    }
 
 
 def _sample(callback: Callable[[SampleRequest], Any], params: Json, server: str) -> Any:

@@ -1,20 +1,33 @@
 """Makes a call: its requests, its timeout, its rounds of questions, and its task if it gets one.
 
 Every method of `Client` that asks the server for something comes to `call` or to `ClientCall`.
+
+An extension's code may block, and `submit_tool` must not. So with extensions, a submitted call is a
+`BackgroundCall`: it runs `call` on another thread or greenlet, and hands its progress and outcome
+to whoever waits. Cancelling it raises Cancelled in the request that it waits for, or makes next.
 """
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import math
 from functools import partial
 from time import monotonic
 from typing import Any, Callable
+from weakref import WeakKeyDictionary
 
 from mcpgreen.client.core.connector import Connector
+from mcpgreen.client.core.notifications import callback_source
 from mcpgreen.client.core.pending import OnProgress, PendingCall
 from mcpgreen.client.core.requests import ClientRequest
-from mcpgreen.client.core.session import STOPPED_WAITING, in_internal_request
+from mcpgreen.client.core.session import (
+    MAX_IN_FLIGHT,
+    STOPPED_WAITING,
+    ClientSession,
+    in_internal_request,
+    too_many_requests,
+)
 from mcpgreen.client.core.tasks import TaskPoller
 from mcpgreen.client.transports.connection import SessionExpired
 from mcpgreen.client.transports.health import Backoff
@@ -28,7 +41,8 @@ from mcpgreen.errors import (
 from mcpgreen.protocol.codec import Json, encoded_size
 from mcpgreen.protocol.messages import META_CAPABILITIES, as_text, drop_none, object_at
 from mcpgreen.protocol.tasks import TASKS, has_tasks
-from mcpgreen.runtime.scope import current_scope, wait_safely
+from mcpgreen.runtime.scope import Scope, current_scope, wait_safely
+from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import FOREVER, Outcome
 
 # Progress and questions restart a call's timeout, up to this many times its length.
@@ -40,6 +54,10 @@ _GRACE_SECONDS = 0.01
 _TASK_ID_SECONDS = 0.5
 # Before a round in which the server asks nothing, and only wants to be called again.
 _EMPTY_ROUND_BACKOFF = Backoff(0.05, 0.5)
+_MAX_THREADS = 1024
+# By session, the threads that run its calls, and the scopes of the unfinished ones. These threads
+# are not those that run callbacks, since a call may be waiting for one to answer its question.
+_workers: WeakKeyDictionary[ClientSession, tuple[ThreadPool, set[Scope]]] = WeakKeyDictionary()
 
 
 def call(
@@ -149,8 +167,9 @@ class ClientCall(PendingCall[Any], ClientRequest):
         elif kind == "input_required":
             self._send_again(partial(self._answer_round, value))
         else:
-            text = f"result.resultType is {as_text(kind)!r:.40}, which is not known."
-            self._end(ProtocolError(text))
+            self._end(
+                ProtocolError(f"result.resultType is {as_text(kind)!r:.40}, which is not known.")
+            )
 
     def _on_error(self, error: BaseException) -> None:
         has_stale_headers = (
@@ -216,10 +235,9 @@ class ClientCall(PendingCall[Any], ClientRequest):
 
     def _answer_round(self, result: Json) -> Json:
         """Answer the questions in an `input_required` result, and return the params to add."""
-        limit = self._connector.options.max_rounds
+        if self._rounds >= self._connector.options.max_rounds:
+            raise ProtocolError(f"{self._label} still asks after max_rounds={self._rounds}.")
         self._rounds += 1
-        if self._rounds > limit:
-            raise ProtocolError(f"{self._label} still asks after max_rounds={limit}.")
         if self.method == "resources/read":
             # Contents that depend on an answer must not be cached.
             self.session.cache.drop("contents", (self._params or {}).get("uri"))
@@ -229,9 +247,8 @@ class ClientCall(PendingCall[Any], ClientRequest):
         asked = object_at(result, "inputRequests")
         if not asked:
             self.ended.wait(_EMPTY_ROUND_BACKOFF.delay(self._rounds - 1))
-            return drop_none(requestState=state)
         responses = self._answer({key: object_at(asked, key) for key in asked})
-        return drop_none(inputResponses=responses, requestState=state)
+        return drop_none(inputResponses=responses or None, requestState=state)
 
     def _answer(self, questions: dict[str, Json]) -> dict[str, Json]:
         """Return the answer to each question, under its key."""
@@ -248,8 +265,9 @@ class ClientCall(PendingCall[Any], ClientRequest):
         self._close_count = self._connector.close_count
         self._heard_at = monotonic()
         self._began_at = self._began_at or self._heard_at
-        is_older = not self.session.stateless
-        self._poller = TaskPoller(self, task_id, is_older, task is not None, self._timeout)
+        self._poller = TaskPoller(
+            self, task_id, self.session.stateless, task is not None, self._timeout
+        )
         # A task is meant to be long, so only the limits that were asked for apply.
         self._timeout = self._given_timeout or FOREVER
         self._max_timeout = self._connector.options.max_timeout or FOREVER
@@ -274,6 +292,7 @@ class ClientCall(PendingCall[Any], ClientRequest):
             own = session.request_meta[META_CAPABILITIES]
             declared = {**own, "extensions": {TASKS: {}, **object_at(own, "extensions")}}
             params = {**params, "_meta": {META_CAPABILITIES: declared}}
+        # `tasks/result` lasts as long as the task does, and brings its questions.
         if method == "tasks/result":
             return self._wait_for_task_result(params)
         return call(self._connector, method, params)
@@ -306,7 +325,6 @@ class ClientCall(PendingCall[Any], ClientRequest):
         self._end(outcome)
 
     def _wait_for_task_result(self, params: Json) -> Json:
-        """Send `tasks/result`, which lasts as long as the task does, and brings its questions."""
         return call(self._connector, "tasks/result", params, timeout=0)
 
     def _on_client_closed(self) -> None:
@@ -359,6 +377,77 @@ class ClientCall(PendingCall[Any], ClientRequest):
             session.cancel(self.id, reason)
         if self.caller_jobs.on_abandon is not None:
             self.caller_jobs.on_abandon()
+
+
+class _CallScope(Scope):
+    """The scope of a submitted call. It has the trace of the handler that submitted it, if any."""
+
+    def __init__(self) -> None:
+        self._trace: dict[str, str] = {}
+        submitter = current_scope.get()
+        if submitter is not None:
+            submitter.check()
+            self._trace = submitter.trace_context()
+
+    def trace_context(self) -> dict[str, str]:
+        return self._trace
+
+
+class BackgroundCall(PendingCall[Any]):
+    """A submitted call whose extensions run on another thread or greenlet. Safe from any thread."""
+
+    # The call that the extensions made, once that has become a task.
+    _task_call: PendingCall[Any] | None = None
+
+    def start(self) -> BackgroundCall:
+        """Begin the call, without waiting for it to be sent."""
+        self._scope = _CallScope()
+        # Settled when the extensions have returned, with the error of cancelling the task, if any.
+        self._finished: Outcome[None] = Outcome()
+        threads, unfinished = _workers.setdefault(
+            self.session, (ThreadPool(_MAX_THREADS, "mcpgreen-call"), set())
+        )
+        if len(unfinished) >= MAX_IN_FLIGHT:
+            raise too_many_requests()
+        unfinished.add(self._scope)
+        job = partial(contextvars.copy_context().run, self._run, unfinished)
+        reactor = self.session.connection.reactor
+        if reactor.green:
+            reactor.offload(job)
+        else:
+            threads.submit(job, or_else=reactor.spawn)
+        return self
+
+    def _run(self, unfinished: set[Scope]) -> None:
+        current_scope.set(self._scope)
+        # Keeps the call from reopening a client that has been closed meanwhile.
+        callback_source.set(self.session.notifications)
+        try:
+            self._scope.check()
+            result = call(
+                self._connector,
+                self.method,
+                self._params,
+                self._given_timeout,
+                self._queue_progress if self._progress_callback else None,
+                on_task=self._on_task_created,
+            )
+            self._end(result)
+        except BaseException as error:
+            self._end(error)
+        finally:
+            unfinished.discard(self._scope)
+            cancellation = self._task_call.task_cancellation if self._task_call else None
+            self._finished.settle(None, cancellation.error if cancellation else None)
+
+    def _on_task_created(self, task_call: PendingCall[Any], task_id: str) -> None:
+        self._task_call = task_call
+        self._set_task_id(task_id)
+
+    def _stop(self, reason: str) -> None:
+        self._scope.mark_cancelled()
+        if self._task_id is not None:
+            self.task_cancellation = self._finished
 
 
 def _finite_number(given: Any) -> float | None:

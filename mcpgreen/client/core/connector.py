@@ -229,25 +229,21 @@ class Connector:
 
     def _recover(self, session: ClientSession, close_count: int) -> ClientSession:
         """Return a session that has not ended if a check shows it to be sound, or else another."""
-        failure = None
-        if session.health.state is Health.SUSPECT:
-            try:
+        try:
+            if session.health.state is Health.SUSPECT:
                 self._check(session)
                 session.subscriber.listen()
-            except MCPError as error:
-                failure = error
-        if not session.health.is_usable:
-            return self._reconnect(None, close_count)
-        if failure is None:
-            return session
-        if http_status_of(failure) == 429 or isinstance(failure, AuthorizationFailed):
-            raise failure
-        return self._replace_suspect(session, failure, close_count)
+        except MCPError as failure:
+            if session.health.is_usable:
+                return self._replace_suspect(session, failure, close_count)
+        return session if session.health.is_usable else self._reconnect(None, close_count)
 
     def _replace_suspect(
         self, session: ClientSession, failure: MCPError, close_count: int
     ) -> ClientSession:
         """Open another session, since a check ended in `failure`. Returns the better of the two."""
+        if http_status_of(failure) == 429 or isinstance(failure, AuthorizationFailed):
+            raise failure
         is_forbidden = http_status_of(failure) == 403
         try:
             # A connection that inherits nothing asks for its token afresh.
@@ -281,11 +277,10 @@ class Connector:
             self._error = error
             self.session = None
         if error is not None:
-            delay = self.retry_delay
-            self.consecutive_failures += 1
             line = "Connecting again to %r. Before: %s"
             self.options.warnings.log(logging.WARNING, line, self.name, error)
-            wait_safely(Event(), delay)
+            wait_safely(Event(), self.retry_delay)
+            self.consecutive_failures += 1
         new = self._open(None if old is None else old.connection, close_count)
         return self._adopt(new, close_count)
 

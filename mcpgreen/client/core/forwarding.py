@@ -22,9 +22,17 @@ from mcpgreen.errors import (
     RequestTimeout,
     RpcError,
 )
-from mcpgreen.protocol import messages
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import LOG_LEVELS, object_at
+from mcpgreen.protocol.messages import (
+    LOG_LEVELS,
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    META_LOG_LEVEL,
+    META_VERSION,
+    as_text,
+    drop_none,
+    object_at,
+)
 from mcpgreen.protocol.tasks import TASKS
 from mcpgreen.runtime.waiting import Event
 
@@ -34,10 +42,10 @@ _APPS = "io.modelcontextprotocol/ui"
 _UNFORWARDED_PARAMS = ("inputResponses", "requestState", "task", "_meta")
 _UNFORWARDED_META = (
     "progressToken",
-    messages.META_VERSION,
-    messages.META_CAPABILITIES,
-    messages.META_CLIENT_INFO,
-    messages.META_LOG_LEVEL,
+    META_VERSION,
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    META_LOG_LEVEL,
 )
 
 
@@ -138,7 +146,7 @@ class _ForwardedCall(ClientCall):
             self._refuse_unanswerable_questions()
 
     def on_log(self, params: Json) -> None:
-        severity = LOG_LEVELS.get(messages.as_text(params.get("level")), LOG_LEVELS["info"])
+        severity = LOG_LEVELS.get(as_text(params.get("level")), LOG_LEVELS["info"])
         if self._log_level is not None and severity >= LOG_LEVELS[self._log_level]:
             self._queue_unless_full(lambda: self._caller.log(params))
 
@@ -171,11 +179,11 @@ class _ForwardedCall(ClientCall):
 
     def _send(self, answers: Json) -> None:
         if self.session.stateless:
-            meta = {**self.session.request_meta, messages.META_LOG_LEVEL: self._log_level}
-            meta[messages.META_CAPABILITIES] = _merge_capabilities(
-                meta[messages.META_CAPABILITIES], self._caller.capabilities
+            meta = {**self.session.request_meta, META_LOG_LEVEL: self._log_level}
+            meta[META_CAPABILITIES] = _merge_capabilities(
+                meta[META_CAPABILITIES], self._caller.capabilities
             )
-            self.stateless_meta = messages.drop_none(**meta)
+            self.stateless_meta = drop_none(**meta)
         super()._send(answers)
 
     def _answer(self, questions: dict[str, Json]) -> dict[str, Json]:
@@ -184,15 +192,12 @@ class _ForwardedCall(ClientCall):
         own = {
             key: question
             for key, question in questions.items()
-            if callbacks.can_answer(
-                messages.as_text(question.get("method")), object_at(question, "params")
-            )
+            if callbacks.can_answer(as_text(question.get("method")), object_at(question, "params"))
         }
         results = super()._answer(own)
         others = {key: questions[key] for key in questions if key not in own}
         if others:
-            with self.session.set_if_lost(Event()) as withdrawn:
-                results.update(self._ask(others, withdrawn))
+            results.update(self._ask(others, Event()))
         return results
 
     def _relay(self, question: ServerRequest) -> None:
@@ -202,23 +207,28 @@ class _ForwardedCall(ClientCall):
         self._questions_asked += 1
         key = f"question-{self._questions_asked}"
         asked = {key: {"method": question.method, "params": question.params}}
-        outcome: Json | RpcError
         try:
-            with self.session.set_if_lost(question.withdrawn):
-                result = self._ask(asked, question.withdrawn).get(key)
-            unanswered = RpcError(INTERNAL_ERROR, "The caller gave no answer.")
-            outcome = result if isinstance(result, dict) else unanswered
+            result = self._ask(asked, question.withdrawn).get(key)
+            if not isinstance(result, dict):
+                raise RpcError(INTERNAL_ERROR, "The caller gave no answer.")
+            self.session.answer(question, result)
         except CapabilityError as error:
             # The server could not know what this caller lacks, and may manage without.
             self._capability_error = error
-            outcome = RpcError(INVALID_REQUEST, str(error))
+            self.session.answer(question, RpcError(INVALID_REQUEST, str(error)))
         except RpcError as error:
-            outcome = error
-        self.session.answer(question, outcome)
+            self.session.answer(question, error)
 
     def _ask(self, questions: dict[str, Json], withdrawn: Event) -> dict[str, Json]:
-        """Put questions to the caller. The time that it takes counts towards no timeout."""
+        """Put questions to the caller, and withdraw them if the session is lost meanwhile.
+
+        The time that the caller takes counts towards no timeout.
+        """
         began = monotonic()
+        health = self.session.health
+        health.loss_events.add(withdrawn)
+        if health.end_reason is not None:
+            withdrawn.set()
         try:
             return self._caller.ask(questions, withdrawn)
         except RequestTimeout:
@@ -227,6 +237,7 @@ class _ForwardedCall(ClientCall):
             # No answer is wanted now, so the lack of one must not hide how the call ends.
             return {}
         finally:
+            health.loss_events.discard(withdrawn)
             self._heard_at = monotonic()
             self._max_timeout += self._heard_at - began
 

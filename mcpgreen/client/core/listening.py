@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from functools import partial
 from typing import Callable
 
 from mcpgreen.client.core.requests import InternalRequest
@@ -34,7 +33,7 @@ _LISTEN_BACKOFF = Backoff(0.2, 30)
 # Once a stream has worked, the back-off restarts here, in case the server ends each one at once.
 _RETRIES_AFTER_SUCCESS = 2
 # The pauses in which a server may notice that a stream has closed.
-_REPLACE_PAUSES = [Backoff(0.1, 1).delay(retries) for retries in range(4)]
+_REPLACE_BACKOFF = Backoff(0.1, 1)
 _LISTEN = "subscriptions/listen"
 _STREAM_SECONDS = 2.0
 _PING_SECONDS = 5.0
@@ -93,15 +92,14 @@ class Subscriber:
     def restore(self) -> None:
         """Ask a new session for the log level and the subscriptions that the last one had."""
         session = self._session
-        options = self._options
         with self._warn_on_error():
-            if options.log_level is not None:
-                self.set_log_level(options.log_level)
-            elif session.stateless and options.callbacks.on_log is not None:
+            if self._options.log_level is not None:
+                self.set_log_level(self._options.log_level)
+            elif session.stateless and self._options.callbacks.on_log is not None:
                 session.log_level = "info"
                 session.redeclare()
         self.listen()
-        for uri in list(options.callbacks.subscriptions):
+        for uri in list(self._options.callbacks.subscriptions):
             with self._warn_on_error():
                 if session.stateless:
                     self._require_agreed(uri)
@@ -111,40 +109,34 @@ class Subscriber:
             if is_lost and not session.stateless:
                 # Going on would leave the client connected, with no notifications coming.
                 raise session.health.error or session.connection.failure("lost the session")
-        if options.callbacks.forwards and not session.stateless:
+        if self._options.callbacks.forwards and not session.stateless:
             # Questions that the handshake raised must come before any caller's call is in flight.
             with contextlib.suppress(MCPError):
-                session.request("ping", None, min(options.timeout, _PING_SECONDS))
+                session.request("ping", None, min(self._options.timeout, _PING_SECONDS))
 
     def listen(self) -> None:
         """Make sure that the client's callbacks and extensions hear what they wait for."""
         with self._warn_on_error():
             if self._session.stateless:
-                try:
-                    self._update()
-                except MCPError as error:
-                    self._retry_unless_refused(error)
-                    raise
+                self._update_or_retry_later()
             elif self._options.callbacks.are_listening:
                 self._session.connection.listen(_STREAM_SECONDS)
 
     def set_log_level(self, level: str) -> None:
         """Send the level to a handshake-era server, or put it in each later request."""
-        session = self._session
-        session.require("logging")
-        if not session.stateless:
-            session.request("logging/setLevel", {"level": level}, self._options.timeout)
-        session.log_level = level
-        if session.stateless:
-            session.redeclare()
+        self._session.require("logging")
+        if not self._session.stateless:
+            self._session.request("logging/setLevel", {"level": level}, self._options.timeout)
+        self._session.log_level = level
+        if self._session.stateless:
+            self._session.redeclare()
 
     def lower_log_level(self, level: str) -> None:
         """Have a handshake-era server send the logs of `level` too, if it can."""
-        session = self._session
-        if session.log_level is None and self._options.callbacks.on_log is not None:
+        if self._session.log_level is None and self._options.callbacks.on_log is not None:
             # The server's default is not known, and `on_log` must not get less than it did.
             level = min(level, "info", key=severity)
-        if session.stateless or self._sends_logs_of(level):
+        if self._session.stateless or self._sends_logs_of(level):
             return
         with self._mutex:
             try:
@@ -154,20 +146,21 @@ class Subscriber:
                 raise
             except MCPError:
                 # The call can do without its logs, and the next one need not try again.
-                session.log_level = level
+                self._session.log_level = level
 
     def subscribe(self, uri: str) -> None:
         """Start hearing of a URI that is already among the client's subscriptions."""
-        session = self._session
-        session.require("resources", "subscribe")
-        if session.stateless:
+        self._session.require("resources", "subscribe")
+        if self._session.stateless:
             self._update()
             self._require_agreed(uri)
         else:
-            has_stream = session.connection.listen(_STREAM_SECONDS)
-            session.request("resources/subscribe", {"uri": uri}, self._options.timeout)
+            has_stream = self._session.connection.listen(_STREAM_SECONDS)
+            self._session.request("resources/subscribe", {"uri": uri}, self._options.timeout)
             if not has_stream:
-                session.notifications.warn("has opened no stream, so changes may pass unheard.")
+                self._session.notifications.warn(
+                    "has opened no stream, so changes may pass unheard."
+                )
 
     def unsubscribe(self, uri: str) -> None:
         """Stop hearing of a URI that has left the client's subscriptions."""
@@ -178,11 +171,10 @@ class Subscriber:
 
     def watch_list(self, kind: str) -> bool:
         """Try to hear of changes to a list. Returns False if one could pass unheard."""
-        session = self._session
-        if not session.offers(kind, "listChanged"):
+        if not self._session.offers(kind, "listChanged"):
             return True
-        if not session.stateless:
-            return session.connection.listen(_STREAM_SECONDS)
+        if not self._session.stateless:
+            return self._session.connection.listen(_STREAM_SECONDS)
         self._wants_lists = True
         if not self._is_refused:
             try:
@@ -203,13 +195,15 @@ class Subscriber:
 
     def _subscribe_again(self, uri: str, retries: int = 0) -> None:
         """Subscribe in a new handshake-era session. If the server is busy, try again later."""
-        session = self._session
 
         def retry() -> None:
-            if session.health.end_reason is None and uri in self._options.callbacks.subscriptions:
+            if (
+                self._session.health.end_reason is None
+                and uri in self._options.callbacks.subscriptions
+            ):
                 with contextlib.suppress(MCPError):
                     self._subscribe_again(uri, retries + 1)
-                    session.on_missed_notifications()
+                    self._session.on_missed_notifications()
 
         try:
             self.subscribe(uri)
@@ -289,15 +283,15 @@ class Subscriber:
         self._current = None
         self._close(old)
         try:
-            for pause in _REPLACE_PAUSES[:-1]:
-                Event().wait(pause)
+            retries = 0
+            while True:
+                Event().wait(_REPLACE_BACKOFF.delay(retries))
+                retries += 1
                 try:
                     return self._open(wanted, timeout)
                 except ConnectionFailed as error:
-                    if error.http_status != 405:
+                    if error.http_status != 405 or retries == 4:
                         raise
-            Event().wait(_REPLACE_PAUSES[-1])
-            return self._open(wanted, timeout)
         except BaseException:
             self._retry_later()
             raise
@@ -306,19 +300,18 @@ class Subscriber:
 
     def _open(self, wanted: Json, timeout: float) -> _ListenRequest | None:
         """Send a `subscriptions/listen`, and return it once it is acknowledged."""
-        session = self._session
         # An extension may send the request any number of times. The last one is kept.
         opened: list[_ListenRequest] = []
 
         def send(params: Json | None) -> Json:
             opened.append(_ListenRequest(wanted, self._on_ended))
-            failures_before = session.health.failures
-            acknowledgement = session.send_and_wait(opened[-1], _LISTEN, params, timeout)
-            session.health.confirm(failures_before)
+            failures_before = self._session.health.failures
+            acknowledgement = self._session.send_and_wait(opened[-1], _LISTEN, params, timeout)
+            self._session.health.confirm(failures_before)
             return acknowledgement
 
         try:
-            session.through_extensions(_LISTEN, {"notifications": wanted}, send)
+            self._session.through_extensions(_LISTEN, {"notifications": wanted}, send)
             return opened.pop() if opened else None
         finally:
             for listen in opened:
@@ -328,8 +321,9 @@ class Subscriber:
         self._session.cancel(listen.id, "The subscription has changed.")
 
     def _call_after_backoff(self, retries: int, job: Callable[[], None]) -> None:
-        start = partial(self._session.run_off_reader, job)
-        self._session.connection.reactor.call_later(_LISTEN_BACKOFF.delay(retries), start)
+        self._session.connection.reactor.call_later(
+            _LISTEN_BACKOFF.delay(retries), lambda: self._session.run_off_reader(job)
+        )
 
     def _retry_later(self) -> None:
         if not self._is_retry_due:
@@ -340,14 +334,18 @@ class Subscriber:
     @background_work()
     def _retry(self) -> None:
         self._is_retry_due = False
-        if not self._session.health.is_usable:
-            return
+        if self._session.health.is_usable:
+            with contextlib.suppress(MCPError):
+                self._update_or_retry_later()
+                self._retries = min(self._retries, _RETRIES_AFTER_SUCCESS)
+
+    def _update_or_retry_later(self) -> None:
+        """Do `_update`. If it raises, try again later too, unless the server refuses for good."""
         try:
             self._update()
-            self._retries = min(self._retries, _RETRIES_AFTER_SUCCESS)
         except MCPError as error:
-            self._retry_unless_refused(error)
-
-    def _retry_unless_refused(self, error: MCPError) -> None:
-        if not (isinstance(error, RpcError) and error.code in (METHOD_NOT_FOUND, INVALID_PARAMS)):
-            self._retry_later()
+            if not (
+                isinstance(error, RpcError) and error.code in (METHOD_NOT_FOUND, INVALID_PARAMS)
+            ):
+                self._retry_later()
+            raise

@@ -1,20 +1,22 @@
-"""Fetches a server's lists of tools, prompts, resources and templates, and caches them.
+"""Fetches what a client caches: a server's four lists, and the contents of its resources.
 
-The session also keeps what calling a listed tool needs, such as its headers and output schema.
+The list of tools also says how each must be called, and what its results must look like. So this
+module keeps that in the session, and checks each result against its tool's output schema.
 """
 
 from __future__ import annotations
 
 import contextlib
 import logging
+import math
+from time import monotonic
 from typing import Any, NamedTuple
 
-from mcpgreen.client.core.cache import fresh_until
 from mcpgreen.client.core.calls import call
 from mcpgreen.client.core.connector import Connector
 from mcpgreen.client.core.session import MAX_LIST_ENTRIES, ClientSession
 from mcpgreen.errors import MCPError, ProtocolError
-from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.codec import Json, encoded_size
 from mcpgreen.protocol.headers import mirrors_in
 from mcpgreen.protocol.listings import (
     Page,
@@ -25,6 +27,7 @@ from mcpgreen.protocol.listings import (
 )
 from mcpgreen.protocol.messages import value_at
 from mcpgreen.protocol.record import Record
+from mcpgreen.protocol.results import ResourceResult, ToolResult
 from mcpgreen.runtime.waiting import FOREVER
 
 MAX_PAGES = 100_000
@@ -63,12 +66,11 @@ def all_pages(
 ) -> list[Any]:
     """Return every entry of a list, from the cache while that can be trusted."""
     session = connector.require(listing.capability)
-    kind = listing.capability
-    cached = session.cache.get(kind, listing.key)
+    cached = session.cache.get(listing.capability, listing.key)
     if isinstance(cached, list) and not refresh:
         return list(cached)
     # A handshake-era list is good until the server says otherwise, if we would hear of that.
-    until = FOREVER if session.stateless or session.subscriber.watch_list(kind) else 0
+    until = FOREVER if session.stateless or session.subscriber.watch_list(listing.capability) else 0
     epoch = session.cache.epoch
     cursor = None
     entries: list[Any] = []
@@ -77,7 +79,7 @@ def all_pages(
     while True:
         page, result = _fetch(connector, listing, cursor, timeout)
         if session.stateless:
-            until = min(until, fresh_until(result))
+            until = min(until, _fresh_until(result))
         # Pages overlap if the list changes meanwhile, or if the server ignores the cursor.
         new = [item for item in page.items if item.raw[listing.identity] not in identities]
         entries += new
@@ -94,9 +96,35 @@ def all_pages(
             raise ProtocolError(f"Server {connector.name!r} pages without end in {listing.method}.")
         cursors.add(cursor)
     if session.stateless and until:
-        session.subscriber.watch_list(kind)
-    session.cache.put(kind, listing.key, entries, until, epoch)
+        session.subscriber.watch_list(listing.capability)
+    session.cache.put(listing.capability, listing.key, entries, until, epoch)
     return list(entries)
+
+
+def read_resource(
+    connector: Connector, uri: str, refresh: bool, timeout: float | None
+) -> ResourceResult:
+    """Return a resource's contents, from the cache while a stateless server allows that."""
+    session = connector.require("resources")
+    epoch = session.cache.epoch
+    cached = session.cache.get("contents", uri)
+    if isinstance(cached, ResourceResult) and not refresh:
+        return cached
+    raw = call(connector, "resources/read", {"uri": uri}, timeout)
+    result = ResourceResult.from_wire(raw)
+    until = _fresh_until(raw) if session.stateless else 0
+    size = encoded_size(raw) if until else 0
+    if size < math.inf:
+        session.cache.put("contents", uri, result, until, epoch, int(size))
+    return result
+
+
+def _fresh_until(result: Json) -> float:
+    """Return the `monotonic` time at which a stateless result goes stale, or 0 if it has."""
+    ttl: Any = result.get("ttlMs")
+    if type(ttl) in (int, float) and ttl > 0:
+        return monotonic() + float(min(ttl, 1e12)) / 1000
+    return 0
 
 
 def _fetch(
@@ -147,3 +175,56 @@ def learn_task_support(connector: Connector, session: ClientSession, tool: str) 
     if session.has_older_tasks and tool not in session.output_schemas:
         with contextlib.suppress(MCPError):
             all_pages(connector, TOOLS, refresh=False)
+
+
+def checked_result(
+    connector: Connector, session: ClientSession, tool: str, raw: Json
+) -> ToolResult:
+    """Parse a tool's result, and log a warning if it breaks its schema.
+
+    With `validate_results`, that raises ProtocolError. `session` is the one that the call began on.
+    """
+    result = ToolResult.from_wire(raw)
+    session = connector.session or session
+    is_strict = connector.options.validate_results
+    is_checked = tool in session.output_schemas if is_strict is None else is_strict
+    if not is_checked or result.is_error or not session.revision.structured_content:
+        return result
+    problems = _problems(session, tool, result)
+    if is_strict and connector.session and (problems or tool not in session.output_schemas):
+        # The tool may have changed since it was listed. The call has run, so this must not fail it.
+        with contextlib.suppress(MCPError):
+            all_pages(connector, TOOLS, refresh=bool(problems))
+        problems = _problems(connector.session or session, tool, result)
+    if problems:
+        text = (
+            f"The result of {tool} breaks its output schema. {session.connection.redact(problems)}"
+        )
+        if is_strict:
+            raise ProtocolError(text)
+        connector.options.warnings.log(logging.WARNING, "Server %r: %s", connector.name, text)
+        # Once is enough, until the tool is listed again.
+        session.output_schemas.pop(tool)
+    return result
+
+
+def _problems(session: ClientSession, tool: str, result: ToolResult) -> str:
+    """Describe how a result breaks its tool's schema, or return "" if it does not."""
+    schema = session.output_schemas.get(tool)
+    if schema is None:
+        return ""
+    if "structuredContent" not in result.raw:
+        return "It has no structured content."
+    from mcpgreen.schema.validation.validator import Validator
+
+    try:
+        if not isinstance(schema, Validator):
+            schema = Validator(schema)
+            session.output_schemas.put(tool, schema)
+        return str(schema.problems(result.raw["structuredContent"], "field", show_values=False))
+    except Exception as error:
+        # A peer's schema may be wrong in any way, or refer to another that is never fetched.
+        session.output_schemas.put(tool, None)
+        fault = type(error).__name__
+        session.notifications.warn(f"gave {tool} an output schema that cannot be used ({fault}).")
+        return ""

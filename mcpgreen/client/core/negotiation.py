@@ -11,12 +11,21 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from mcpgreen import errors
 from mcpgreen.client.core.requests import InternalRequest
 from mcpgreen.client.core.session import ClientSession
 from mcpgreen.client.transports.connection import http_status_of, is_transient
-from mcpgreen.client.transports.health import Backoff
-from mcpgreen.errors import ConnectionFailed, MCPError, ProtocolError, RequestCancelled, RpcError
+from mcpgreen.client.transports.health import Backoff, HealthEvent
+from mcpgreen.errors import (
+    METHOD_NOT_FOUND,
+    STATELESS_ERRORS,
+    UNSUPPORTED_VERSION,
+    AuthorizationFailed,
+    ConnectionFailed,
+    MCPError,
+    ProtocolError,
+    RequestCancelled,
+    RpcError,
+)
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import Implementation
 from mcpgreen.protocol.messages import META_SERVER_INFO, as_text, object_at, value_at
@@ -31,9 +40,10 @@ _PROBE_SECONDS = 2.0
 # Once the probe has succeeded, how long an `initialize` sent beside it may still take.
 _LATE_HANDSHAKE_SECONDS = 1.0
 _UNAUTHORIZED_STATUSES = (401, 407)
-_NO_HANDSHAKE_CODES = (errors.METHOD_NOT_FOUND, *errors.STATELESS_ERRORS)
+_NO_HANDSHAKE_CODES = (METHOD_NOT_FOUND, *STATELESS_ERRORS)
 # Over HTTP, a probe that fails for a transient reason is sent again after each of these pauses.
 _PROBE_RETRY_SECONDS = [Backoff(0.2, 1).delay(retries) for retries in range(2)]
+_NOT_NEEDED = "The client no longer needs this request to connect."
 # Early servers give the date of the first revision's draft.
 _DRAFTS = {"2024-10-07": "2024-11-05"}
 
@@ -51,7 +61,6 @@ class Negotiation:
         self._time_left = partial(session.connection.time_left, began, timeout)
         self._any_response = Event()
         self._caller_jobs = CallerJobs(self._any_response)
-        self._sent: list[InternalRequest] = []
         self._is_over = False
 
     def run(self, probe: bool) -> None:
@@ -60,8 +69,7 @@ class Negotiation:
             self._negotiate(probe)
         finally:
             self._is_over = True
-            for request in self._sent:
-                self._session.fail(request.id, _no_longer_needed())
+            self._session.fail_all(RequestCancelled(_NOT_NEEDED))
 
     def check(self, update_capabilities: bool) -> None:
         """Confirm that a session in use still holds, or raise MCPError.
@@ -80,15 +88,14 @@ class Negotiation:
         elif update_capabilities and not session.connection.has_session:
             result = session.request("initialize", self._initialize_params(), self._time_left())
             if _version_in(result) != session.revision.version:
-                session.on_session_rejected()
+                session.health.report(HealthEvent.REJECTED)
             self._adopt(session.revision, result, result.get("serverInfo"))
             self._send_initialized()
         else:
-            timeout = self._time_left()
             if session.may_lack_initialized:
                 self._send_initialized()
             try:
-                session.request("ping", None, timeout)
+                session.request("ping", None, self._time_left())
             except RpcError:
                 # Some servers have no ping. Their error shows that they know the session.
                 if session.health.failures != failures_before:
@@ -149,23 +156,20 @@ class Negotiation:
 
     def _is_only_stateless(self, error: BaseException | None) -> bool:
         """Whether this answer to `initialize` shows that the server has no handshake for us."""
-        if not (isinstance(error, RpcError) and error.code in _NO_HANDSHAKE_CODES):
-            return False
-        return not (_supported_versions(error) and self._next_offer(error))
+        is_refusal = isinstance(error, RpcError) and error.code in _NO_HANDSHAKE_CODES
+        return is_refusal and not (_supported_versions(error) and self._next_offer(error))
 
     def _discover(self, revision: Revision) -> InternalRequest:
-        params = {"_meta": self._session.stateless_meta(revision)}
-        return self._start("server/discover", params)
+        return self._start("server/discover", {"_meta": self._session.stateless_meta(revision)})
 
     def _initialize(self, revision: Revision | None = None) -> InternalRequest:
         self._session.offered = revision or next(iter(self._options.versions.handshake.values()))
         return self._start("initialize", self._initialize_params())
 
     def _initialize_params(self) -> Json:
-        revision = self._session.offered
-        self._session.declared = self._options.callbacks.capabilities(revision)
+        self._session.declared = self._options.callbacks.capabilities(self._session.offered)
         return {
-            "protocolVersion": revision.version,
+            "protocolVersion": self._session.offered.version,
             "capabilities": self._session.declared,
             "clientInfo": self._options.client_info,
         }
@@ -176,10 +180,9 @@ class Negotiation:
         outcome.ready.when_set(self._any_response.set)
 
         def send(request: InternalRequest, params: Json | None) -> InternalRequest:
-            self._sent.append(request)
             request.caller_jobs = self._caller_jobs
             if self._is_over:
-                raise _no_longer_needed()
+                raise RequestCancelled(_NOT_NEEDED)
             self._session.send(request, method, params)
             return request
 
@@ -199,13 +202,10 @@ class Negotiation:
         error = discovery.error
         ours = self._options.versions
         # These come from signing in or from an extension, and say nothing about the server.
-        if error and (
-            isinstance(error, errors.AuthorizationFailed) or not isinstance(error, MCPError)
-        ):
+        if error and (isinstance(error, AuthorizationFailed) or not isinstance(error, MCPError)):
             raise error
         theirs = _supported_versions(error) if error else discovery.value.get("supportedVersions")
-        if not isinstance(theirs, list):
-            theirs = []
+        theirs = theirs if isinstance(theirs, list) else []
         if error is None and revision.version in theirs:
             return True
         if self._session.health.end_reason is not None:
@@ -216,7 +216,7 @@ class Negotiation:
             raise error
         if theirs and not any(version in theirs for version in ours.handshake):
             raise self._no_common_revision(theirs)
-        if not theirs and isinstance(error, RpcError) and error.code in errors.STATELESS_ERRORS:
+        if not theirs and isinstance(error, RpcError) and error.code in STATELESS_ERRORS:
             raise self._session.connection.failure(f"refused server/discover: {error}")
         if not ours.handshake:
             raise self._no_common_revision(theirs or ["only revisions with a handshake"])
@@ -246,11 +246,12 @@ class Negotiation:
 
     def _send_initialized(self) -> None:
         """End the handshake. Go on if that is lost twice: some gateways fail only notifications."""
-        session = self._session
         for _ in range(2):
-            session.notify("notifications/initialized")
-            session.may_lack_initialized = not session.connection.flush(self._time_left())
-            if not session.may_lack_initialized:
+            self._session.notify("notifications/initialized")
+            self._session.may_lack_initialized = not self._session.connection.flush(
+                self._time_left()
+            )
+            if not self._session.may_lack_initialized:
                 return
 
     def _next_offer(self, error: BaseException | None) -> Revision | None:
@@ -307,17 +308,13 @@ class Negotiation:
         )
 
 
-def _no_longer_needed() -> RequestCancelled:
-    return RequestCancelled("The client no longer needs this request to connect.")
-
-
 def _version_in(result: Json) -> str:
     version = as_text(result.get("protocolVersion"))
     return _DRAFTS.get(version, version)
 
 
 def _supported_versions(error: BaseException | None) -> list[Any]:
-    if not (isinstance(error, RpcError) and error.code == errors.UNSUPPORTED_VERSION):
+    if not (isinstance(error, RpcError) and error.code == UNSUPPORTED_VERSION):
         return []
     supported = value_at(error.data, ("supported",))
     return supported if isinstance(supported, list) else []

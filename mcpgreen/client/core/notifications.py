@@ -1,13 +1,17 @@
-"""Passes a server's notifications to logging and to callbacks, in order and off the reader."""
+"""Acts on a server's notifications.
+
+A change drops entries from the session's `Cache` at once. Logging and the user's callbacks follow,
+in order and off the reader.
+"""
 
 from __future__ import annotations
 
 import logging
 from contextvars import ContextVar
 from functools import partial
+from time import monotonic
 from typing import Any, Callable
 
-from mcpgreen.client.core.cache import Cache
 from mcpgreen.client.core.callbacks import OnNotice
 from mcpgreen.client.core.options import Options
 from mcpgreen.client.transports.connection import Connection
@@ -16,6 +20,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, LOG_LEVELS, as_text
 from mcpgreen.protocol.questions import LogMessage, Notice
 from mcpgreen.protocol.uris import normal_form
+from mcpgreen.runtime import native
 from mcpgreen.runtime.loglimit import LogLimit
 from mcpgreen.runtime.serialqueue import SerialQueue
 from mcpgreen.runtime.table import BoundedTable
@@ -31,12 +36,53 @@ _CATCH_UP_SECONDS = 0.25
 
 # Inside a callback, the notifications of the session that it runs for.
 callback_source: ContextVar[Notifications | None] = ContextVar("mcpgreen.callback", default=None)
+_MAX_CACHE_ENTRIES = 256
+_MAX_CACHE_BYTES = 32 << 20
+
+
+class Cache:
+    """Values by kind and key, each with a time at which it goes stale. Safe from any thread.
+
+    It belongs to one session, and so to one principal, whatever a result's `cacheScope`. A kind is
+    a list's capability, or "contents" for resources.
+    """
+
+    def __init__(self) -> None:
+        # Rises with each change, so that an answer already on its way is not kept.
+        self.epoch = 0
+        self._lock = native.allocate_lock()
+        self._entries: BoundedTable[tuple[str, str], tuple[float, object]] = BoundedTable(
+            _MAX_CACHE_ENTRIES, _MAX_CACHE_BYTES
+        )
+
+    def get(self, kind: str, key: str) -> object:
+        """Return a fresh entry, or None."""
+        expires_at, value = self._entries.get((kind, key)) or (0, None)
+        return value if monotonic() < expires_at else None
+
+    def put(
+        self, kind: str, key: str, value: object, until: float, epoch: int, size: int = 0
+    ) -> None:
+        """Keep `value` until a `monotonic` time, unless an entry was dropped since `epoch`."""
+        with self._lock:
+            if epoch == self.epoch and monotonic() < until:
+                self._entries.put((kind, key), (until, value), size)
+            else:
+                self._entries.pop((kind, key))
+
+    def drop(self, kind: str | None = None, key: str | None = None) -> None:
+        """Forget one entry, one kind, or everything."""
+        with self._lock:
+            self.epoch += 1
+            for name, _ in self._entries.items():
+                if kind in (None, name[0]) and key in (None, name[1]):
+                    self._entries.pop(name)
 
 
 class Notifications:
     """The notifications of one session, and its log lines, in one queue. Safe from any thread."""
 
-    def __init__(self, connection: Connection, options: Options, cache: Cache) -> None:
+    def __init__(self, connection: Connection, options: Options) -> None:
         # How many jobs have been queued, by which a caller sees if it need `catch_up`.
         self.count = 0
         # The Connector that closed this session on purpose. A callback must not reconnect it.
@@ -44,7 +90,7 @@ class Notifications:
         self._name = connection.name
         self._redact = connection.redact
         self._options = options
-        self._cache = cache
+        self.cache = Cache()
         self._dropped = 0
         self._url_questions: BoundedTable[str, bool] = BoundedTable(
             _MAX_URL_QUESTIONS, _MAX_URL_QUESTIONS * 256
@@ -59,11 +105,11 @@ class Notifications:
         if method == "notifications/message":
             self.enqueue(lambda: self._log(params, is_forwarded=is_handled))
         elif method in _LIST_CHANGES:
-            self._cache.drop(_LIST_CHANGES[method])
+            self.cache.drop(_LIST_CHANGES[method])
             self._notify(callbacks.on_list_changed, _LIST_CHANGES[method])
         elif method == "notifications/resources/updated":
             uri = self._as_subscribed(as_text(params.get("uri")))
-            self._cache.drop("contents", uri)
+            self.cache.drop("contents", uri)
             self._notify_subscribers(uri)
         elif method == "notifications/elicitation/complete":
             question_id = as_text(params.get("elicitationId"))
@@ -86,7 +132,7 @@ class Notifications:
             self._url_questions.put(question_id, True, len(question_id))
 
     def warn(self, text: str) -> None:
-        """Log what the server did wrong. `text` follows its name, as in "sent a bad id." does."""
+        """Log what the server did wrong. `text` is a sentence that lacks the server's name."""
         self._log_later(logging.WARNING, text, self._options.warnings)
 
     def debug(self, text: str) -> None:

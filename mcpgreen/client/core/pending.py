@@ -18,8 +18,6 @@ from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.waiting import FOREVER, Event, Outcome
 
-logger = logging.getLogger("mcpgreen")
-
 T = TypeVar("T")
 OnProgress = Callable[[float, "float | None", "str | None"], Any]
 
@@ -54,7 +52,8 @@ class PendingCall(Generic[T]):
         self._params = params
         self._given_timeout = timeout
         self._timeout = connector.options.timeout if timeout is None else parse_timeout(timeout)
-        self._progress_callback = on_progress
+        # The user's function, or None.
+        self._progress_callback: Any = on_progress
         self._generation = fork.generation
         self._notifications_seen = self.session.notifications.count
         self.ended = Event()
@@ -90,7 +89,9 @@ class PendingCall(Generic[T]):
             self.task_cancellation.ready.wait(_CANCEL_SECONDS)
             if self.task_cancellation.error is not None:
                 text = "The task was not cancelled, and may still be running. %s"
-                logger.warning(text, self.task_cancellation.error)
+                self.session.options.warnings.log(
+                    logging.WARNING, text, self.task_cancellation.error
+                )
         return True
 
     def raw_result(self, timeout: float | None = None) -> Json:
@@ -149,14 +150,11 @@ class PendingCall(Generic[T]):
         self.caller_jobs.add(lambda: self.on_task and self.on_task(self, task_id))
 
     def _queue_progress(self, done: float, total: float | None, message: str | None) -> None:
-        """Have the caller's `on_progress` called with a report, if it gave one."""
-        callback = self._progress_callback
-        if callback is None:
-            return
+        """Have the caller's `on_progress` called with a report."""
 
         def report() -> None:
             try:
-                callback(done, total, message)
+                self._progress_callback(done, total, message)
             except Exception as error:
                 failures = self.session.options.callbacks.failures
                 failures.log(logging.ERROR, "on_progress failed for %s.", self._label, error=error)

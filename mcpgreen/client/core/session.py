@@ -7,13 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
 from contextvars import Context, ContextVar
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.client.core.attribution import CallAttribution
-from mcpgreen.client.core.cache import Cache
 from mcpgreen.client.core.notifications import NOISE, Notifications, callback_source
 from mcpgreen.client.core.options import Options
 from mcpgreen.client.core.requests import ClientRequest, InternalRequest, ServerRequest
@@ -32,13 +30,29 @@ from mcpgreen.errors import (
     RequestTimeout,
     RpcError,
 )
-from mcpgreen.protocol import messages
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.headers import VERSION_HEADER, Mirrors, encode_value
 from mcpgreen.protocol.lifecycle import NAMED_BY
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.protocol.listings import Implementation
-from mcpgreen.protocol.messages import RequestId, object_at, value_at
+from mcpgreen.protocol.messages import (
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    META_LOG_LEVEL,
+    META_SUBSCRIPTION,
+    META_VERSION,
+    RequestId,
+    as_text,
+    drop_none,
+    error_frame,
+    error_from_wire,
+    is_id,
+    notification_frame,
+    object_at,
+    request_frame,
+    result_frame,
+    value_at,
+)
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.tasks import TASKS, has_tasks
 from mcpgreen.rpc.endpoint import Endpoint, as_our_id
@@ -113,8 +127,8 @@ class ClientSession(Endpoint):
         # The server's capabilities, and those that the client declared in a handshake.
         self.capabilities: Json = {}
         self.declared: Json = {}
-        self.cache = Cache()
-        self.notifications = Notifications(connection, options, self.cache)
+        self.notifications = Notifications(connection, options)
+        self.cache = self.notifications.cache
         # What each request of the stateless era carries.
         self.request_meta: Json = {}
         # By the name of a listed tool: the arguments that go in headers, and the output schema.
@@ -128,7 +142,6 @@ class ClientSession(Endpoint):
         self.unwanted_tasks: BoundedTable[int, bool] = BoundedTable(_MAX_UNWANTED_TASKS)
         self.open_questions: dict[RequestId, ServerRequest] = {}
         self._server_ids: BoundedTable[RequestId, None] = BoundedTable(_MAX_SERVER_IDS)
-        self._loss_events: set[Event] = set()
         self._attribution = CallAttribution(
             options, self.awaited, self.open_questions, self.notifications
         )
@@ -139,12 +152,12 @@ class ClientSession(Endpoint):
         if has_tasks(revision, self.capabilities):
             declared["extensions"] = {TASKS: {}, **object_at(declared, "extensions")}
         meta = {
-            messages.META_VERSION: revision.version,
-            messages.META_CAPABILITIES: declared,
-            messages.META_CLIENT_INFO: self.options.client_info,
-            messages.META_LOG_LEVEL: self.log_level,
+            META_VERSION: revision.version,
+            META_CAPABILITIES: declared,
+            META_CLIENT_INFO: self.options.client_info,
+            META_LOG_LEVEL: self.log_level,
         }
-        return messages.drop_none(**meta)
+        return drop_none(**meta)
 
     def redeclare(self) -> None:
         """Have later requests declare the client's present capabilities and log level."""
@@ -156,9 +169,11 @@ class ClientSession(Endpoint):
     @property
     def has_older_tasks(self) -> bool:
         """Whether the server can run a tool as a task of 2025-11-25."""
-        if self.stateless or "tasks" not in self.capabilities:
-            return False
-        return value_at(self.capabilities, ("tasks", "requests", "tools", "call")) is not None
+        return (
+            "tasks" in self.capabilities
+            and not self.stateless
+            and value_at(self.capabilities, ("tasks", "requests", "tools", "call")) is not None
+        )
 
     def offers(self, capability: str, part: str | None = None) -> bool:
         """Whether the server declared a capability, or a part of one such as `subscribe`."""
@@ -186,7 +201,7 @@ class ClientSession(Endpoint):
             if request.wants_progress:
                 meta["progressToken"] = request_id
             params = {**params, "_meta": meta}
-        frame = messages.request_frame(request_id, method, params)
+        frame = request_frame(request_id, method, params)
         headers = self._headers(method, params) if self.connection.per_request else None
         request.frame_bytes = len(frame)
         self.awaited[request_id] = request
@@ -236,7 +251,7 @@ class ClientSession(Endpoint):
     def notify(self, method: str, params: Json | None = None) -> None:
         """Send a notification, unless the session has ended."""
         if self.health.end_reason is None:
-            self.connection.send(messages.notification_frame(method, params))
+            self.connection.send(notification_frame(method, params))
 
     def cancel(self, request_id: int, reason: str) -> None:
         """Withdraw a request, unless it has ended."""
@@ -255,32 +270,21 @@ class ClientSession(Endpoint):
     def answer(self, question: ServerRequest, outcome: Json | RpcError) -> None:
         """Answer the server's request, unless it has been answered or withdrawn."""
         if isinstance(outcome, RpcError):
-            frame = messages.error_frame(question.id, outcome)
+            frame = error_frame(question.id, outcome)
         else:
-            frame = messages.result_frame(question.id, outcome)
+            frame = result_frame(question.id, outcome)
+        # Noted first, since the calls' timeouts run again once no question is open.
         self.last_answered_at = monotonic()
-        if (
-            self.open_questions.pop(question.id, None) is not None
-            and self.health.end_reason is None
-        ):
+        was_open = self.open_questions.pop(question.id, None) is not None
+        if was_open and self.health.end_reason is None:
             self._last_answer_bytes = len(frame)
             question.route.answer(frame)
 
-    @contextlib.contextmanager
-    def set_if_lost(self, event: Event) -> Iterator[Event]:
-        """Have `event` set if the session is lost before the block ends."""
-        self._loss_events.add(event)
-        try:
-            if self.health.end_reason is not None:
-                event.set()
-            yield event
-        finally:
-            self._loss_events.discard(event)
-
     def close(self) -> None:
         """Fail what is in flight, and begin to disconnect."""
-        error = ConnectionFailed(f"The client of {self.connection.name!r} was closed")
-        self.on_connection_lost(error)
+        self.on_connection_lost(
+            ConnectionFailed(f"The client of {self.connection.name!r} was closed")
+        )
         self.connection.close()
 
     def run_off_reader(self, job: Callable[[], object]) -> None:
@@ -312,16 +316,10 @@ class ClientSession(Endpoint):
         """End the session, and fail what is in flight with the first reason that was given."""
         self.health.report(HealthEvent.ENDED, error)
         self.fail_all(self.health.end_reason or error)
-        self._set_loss_events()
 
     def on_missed_notifications(self) -> None:
         """Empty the cache, since a change may have gone unheard."""
         self.cache.drop()
-
-    def on_session_rejected(self) -> None:
-        """Note that the server has forgotten us, so that the next use starts a new session."""
-        self.health.report(HealthEvent.REJECTED)
-        self._set_loss_events()
 
     def on_token_changed(self) -> None:
         """Forget what was learnt with the last token, which may have been another user's."""
@@ -329,10 +327,6 @@ class ClientSession(Endpoint):
         # A handshake may hold state at the server, which is the one to say if it is still ours.
         if self.stateless:
             self.health.report(HealthEvent.TOKEN_CHANGED)
-
-    def _set_loss_events(self) -> None:
-        for event in list(self._loss_events):
-            event.set()
 
     # What the server sends: see `Endpoint`.
 
@@ -344,12 +338,11 @@ class ClientSession(Endpoint):
         return Endpoint.receive_message(self, message, route)
 
     def read_error(self, error: Any) -> RpcError:
-        parsed = messages.error_from_wire(error)
-        if parsed.code == URL_ELICITATION_REQUIRED:
-            questions = value_at(parsed.data, ("elicitations",))
-            if type(questions) is list:
-                for question in questions:
-                    self.notifications.expect_completion(question)
+        parsed = error_from_wire(error)
+        questions = value_at(parsed.data, ("elicitations",))
+        if parsed.code == URL_ELICITATION_REQUIRED and type(questions) is list:
+            for question in questions:
+                self.notifications.expect_completion(question)
         is_http = self.connection.per_request or self.connection.has_session
         may_be_lost = self.may_lack_initialized or _SESSION_MAY_BE_LOST.search(parsed.message)
         if is_http and self.is_negotiated and may_be_lost:
@@ -358,21 +351,23 @@ class ClientSession(Endpoint):
 
     def on_request(self, request_id: RequestId, method: str, params: Json, route: Route) -> None:
         if self.stateless:
-            version = self.revision.version
-            self.notifications.warn(f"sent the request {method:.100}, which {version} forbids.")
+            self.notifications.warn(
+                f"sent the request {method:.100}, which {self.revision.version} forbids."
+            )
             return
         if method == "elicitation/create":
             self.notifications.expect_completion(params)
         if request_id in self._server_ids:
-            error = RpcError(INVALID_REQUEST, "That id was used before.")
-            self.on_invalid(request_id, error, route)
+            self.on_invalid(
+                request_id, RpcError(INVALID_REQUEST, "That id was used before."), route
+            )
             return
         self._server_ids.put(request_id, None)
         question = ServerRequest(request_id, method, params, route, Event())
         if method == "ping":
-            route.answer(messages.result_frame(request_id, {}))
+            route.answer(result_frame(request_id, {}))
         elif len(self.open_questions) >= _MAX_OPEN_QUESTIONS:
-            route.answer(messages.error_frame(request_id, RpcError(BUSY, "Too many questions.")))
+            route.answer(error_frame(request_id, RpcError(BUSY, "Too many questions.")))
         elif not self._attribution.forward_question(question):
             self.open_questions[request_id] = question
             self.run_off_reader(lambda: self._answer_by_callback(question))
@@ -384,8 +379,7 @@ class ClientSession(Endpoint):
             if request is not None:
                 request.on_progress(params)
         elif method == "notifications/subscriptions/acknowledged":
-            request_id = value_at(params, ("_meta", messages.META_SUBSCRIPTION))
-            request = self.awaited.get(as_our_id(request_id))
+            request = self.awaited.get(as_our_id(value_at(params, ("_meta", META_SUBSCRIPTION))))
             if request is not None:
                 request.on_acknowledged(params)
         elif method == "notifications/cancelled":
@@ -399,7 +393,7 @@ class ClientSession(Endpoint):
     def on_invalid(self, request_id: RequestId | None, error: RpcError, route: Route) -> None:
         self.notifications.warn(NOISE + error.message)
         if request_id is not None and not self.stateless:
-            route.answer(messages.error_frame(request_id, error))
+            route.answer(error_frame(request_id, error))
 
     def on_unreadable(self, frame: bytes, route: Route) -> None:
         if frame is OVERSIZE:
@@ -427,8 +421,7 @@ class ClientSession(Endpoint):
             if type(task_id) is str:
                 self.run_off_reader(lambda: self._cancel_task(task_id))
         self._attribution.note_answered(as_our_id(echoed_id))
-        text = f"answered {messages.as_text(echoed_id):.40}, which nothing waits for."
-        self.notifications.debug(text)
+        self.notifications.debug(f"answered {as_text(echoed_id):.40}, which nothing waits for.")
 
     def _on_error_without_id(self, error: MCPError) -> None:
         """End the request that an error with no id is about or, if that is not known, all of them.
@@ -462,7 +455,7 @@ class ClientSession(Endpoint):
         request = self.awaited.get(as_our_id(request_id))
         if request is not None and request.method == "subscriptions/listen":
             self.fail(request.id, self.connection.failure("ended the subscription"))
-        elif messages.is_id(request_id):
+        elif is_id(request_id):
             question = self.open_questions.pop(request_id, None)
             if question is not None:
                 question.withdrawn.set()
@@ -485,7 +478,7 @@ class ClientSession(Endpoint):
 
     def _headers(self, method: str, params: Json | None) -> dict[str, str]:
         """Return the headers in which a stateless request over HTTP repeats parts of its body."""
-        version = object_at(params or {}, "_meta").get(messages.META_VERSION)
+        version = object_at(params or {}, "_meta").get(META_VERSION)
         if params is None or version is None:
             return {}
         values = {VERSION_HEADER: version, "Mcp-Method": method}

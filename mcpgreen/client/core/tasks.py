@@ -56,16 +56,16 @@ class PolledCall(Protocol):
 class TaskPoller:
     """Polls one task, and ends `call` when the task ends.
 
-    `is_older` says that it is a task of 2025-11-25, and `is_ours` that this call began it. The
+    Unless `stateless`, it is a task of 2025-11-25. `is_ours` says that this call began it. The
     poller gives up once its polls have failed for `timeout` seconds.
     """
 
     def __init__(
-        self, call: PolledCall, task_id: str, is_older: bool, is_ours: bool, timeout: float
+        self, call: PolledCall, task_id: str, stateless: bool, is_ours: bool, timeout: float
     ) -> None:
         self._call = call
         self._task_id = task_id
-        self._is_older = is_older
+        self._is_older = not stateless
         self._is_ours = is_ours
         self._timeout = timeout
         self._heard_at = monotonic()

@@ -89,9 +89,6 @@ class Receiver(Protocol):
     def on_connection_lost(self, error: ConnectionFailed) -> None:
         """End the session, since the connection is dead."""
 
-    def on_session_rejected(self) -> None:
-        """Note that the server no longer knows the session."""
-
     def on_missed_notifications(self) -> None:
         """Note that the stream of notifications was interrupted."""
 

@@ -26,6 +26,7 @@ from typing import Callable, NamedTuple
 
 from mcpgreen.errors import MCPError, copy_of
 from mcpgreen.runtime import native
+from mcpgreen.runtime.waiting import Event
 
 
 class Health(enum.Enum):
@@ -96,6 +97,8 @@ class SessionHealth:
         # Why the session ended, once it has.
         self.end_reason: MCPError | None = None
         self.on_trouble: Callable[[], object] = lambda: None
+        # Each of these is set on REJECTED and on ENDED, after which no answer can reach the server.
+        self.loss_events: set[Event] = set()
         self._lock = native.allocate_lock()
 
     @property
@@ -119,6 +122,9 @@ class SessionHealth:
                 self.end_reason = self.error
             before = self.state
             after = self.state = TRANSITIONS[before].get(event, before)
+        if event in (HealthEvent.REJECTED, HealthEvent.ENDED):
+            for loss_event in list(self.loss_events):
+                loss_event.set()
         if after is not before and after in NEEDS_RECOVERY:
             self.on_trouble()
 

@@ -14,9 +14,10 @@ stateless era the status proves too little, so only a check or a `subscriptions/
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 from urllib.parse import urljoin
 
 from gevent import monkey
@@ -30,8 +31,8 @@ from mcpgreen.client.transports.connection import (
     is_transient,
 )
 from mcpgreen.client.transports.health import HealthEvent
-from mcpgreen.client.transports.refusals import ErrorResponse
 from mcpgreen.errors import (
+    UNSUPPORTED_VERSION,
     AuthorizationFailed,
     ConnectionFailed,
     MCPError,
@@ -41,10 +42,12 @@ from mcpgreen.errors import (
 from mcpgreen.net.pool import HttpPool, Transfer
 from mcpgreen.net.responses import cause_of, read_up_to
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, without_secrets
+from mcpgreen.protocol.codec import decode
 from mcpgreen.protocol.lines import OVERSIZE
-from mcpgreen.protocol.messages import RequestId
+from mcpgreen.protocol.messages import META_VERSION, RequestId, error_from_wire, value_at
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.sse import EventParser
+from mcpgreen.rpc.endpoint import as_our_id
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.callerjobs import CallerJobs
@@ -60,6 +63,65 @@ _MAX_SIDE_POSTS = 1000
 _SIDE_POST_SECONDS = 30.0
 _MAX_ERROR_BODY = 65_536
 _CALLER_POLL_SECONDS = 0.25
+# The specification has 404 for a forgotten session. Servers also use these statuses, which count
+# only with the wording of a known SDK. An application's own "Checkout session expired" must not
+# match, because that call has run and must not be sent again.
+_SDK_STATUSES = (400, 401, 403, 422)
+_SDK_WORDING = re.compile(
+    r"""(^|[:."]\ ?)(
+        (no\ valid|invalid|unknown|missing)(\ or\ \w+)?\ (mcp\ )?session
+      | (mcp\ )?session(\ id)?(\ is|\ has\ been)?
+            \ (not\ found|required|expired|terminated|user\ mismatch)
+      | could\ not\ find\ session
+      | server\ not\ initiali[sz]ed
+      | unsupported\ (mcp-)?protocol.version
+    ) | mcp-session-id""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+class _ErrorResponse(NamedTuple):
+    """An HTTP response with a status of 300 or more."""
+
+    status: int
+    # The JSON-RPC error in its body, if there is one.
+    error: RpcError | None
+    # That error's message, or else the body as text. It is empty for a page of HTML.
+    text: str
+    # The id of ours that the error names, or 0.
+    request_id: int
+
+    @classmethod
+    def parse(cls, status: int, body: bytes, redact: Callable[[str], str]) -> _ErrorResponse:
+        """Read a body of JSON-RPC or plain text. `redact` removes secrets from what it says."""
+        try:
+            message = decode(body, lenient=True)
+            error = error_from_wire(message["error"])
+        except (ValueError, TypeError, KeyError):
+            is_text = body is not OVERSIZE and not body.lstrip().startswith(b"<")
+            text = redact(body.decode("utf-8", "replace")) if is_text else ""
+            return cls(status, None, " ".join(text.split()), 0)
+        error = RpcError(error.code, redact(error.message), error.data)
+        return cls(status, error, error.message, as_our_id(message.get("id")))
+
+    def rejects_session(
+        self, request_id: RequestId | None, revision: Revision, has_session: bool
+    ) -> bool:
+        """Whether this shows that the session or the revision is gone, and that nothing was run."""
+        if self.status == 400 and self.error and self.error.code == UNSUPPORTED_VERSION:
+            supported = value_at(self.error.data, ("supported",))
+            if type(supported) is list and revision.version not in supported:
+                return True
+        is_not_found = has_session and self.status in (404, 410)
+        has_sdk_wording = _SDK_WORDING.search(self.text) is not None
+        if self.request_id != request_id:
+            has_sdk_status = self.status in _SDK_STATUSES and (has_session or self.status == 400)
+            return is_not_found or (has_sdk_status and has_sdk_wording)
+        # An error under the request's own id may come from its handler, so more proof is needed.
+        has_become_stateless = self.status == 400 and META_VERSION in self.text
+        return (is_not_found and has_sdk_wording) or (
+            has_become_stateless and not revision.stateless
+        )
 
 
 class HttpConnection(Connection):
@@ -281,7 +343,7 @@ class HttpConnection(Connection):
         if status < 300:
             return
         body = read_up_to(body_chunks(response), _MAX_ERROR_BODY)
-        refusal = ErrorResponse.parse(status, body, self.redact)
+        refusal = _ErrorResponse.parse(status, body, self.redact)
         reason = f"answered HTTP {status}"
         if status < 400 and response.headers.get("Location"):
             moved_to = without_secrets(urljoin(self._target.url, response.headers["Location"]))
@@ -298,7 +360,7 @@ class HttpConnection(Connection):
             and self._revision is not None
             and refusal.rejects_session(request_id, self._revision, self.has_session)
         ):
-            self._receiver.on_session_rejected()
+            self.health.report(HealthEvent.REJECTED)
             raise SessionExpired(reason, http_status=status)
         if refusal.error is not None and status in (400, 404):
             raise refusal.error

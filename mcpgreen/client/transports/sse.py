@@ -89,7 +89,7 @@ class SseConnection(HttpConnection):
         # A server may know the user by the stream, which cannot be opened again in a session.
         if self._revision is not None:
             self._is_for_an_old_token = True
-            self._receiver.on_session_rejected()
+            self.health.report(HealthEvent.REJECTED)
 
     def _make_request(
         self, request_id: RequestId, transfer: Transfer, frame: bytes, headers: dict[str, str]

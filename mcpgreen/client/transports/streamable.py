@@ -165,14 +165,15 @@ class StreamableConnection(HttpConnection):
             fruitless = fruitless + 1 if events.last_id == resumed_from else 0
         if not self._receiver.is_awaited(request_id):
             return None
-        if accepted is not None:
-            if accepted.status == 202:
-                return self._listen_for_answer()
-            # Checked last, because a proxy may decompress a body and leave the header in place.
-            encoding = accepted.headers.get("Content-Encoding", "").strip().lower()
-            if encoding in _URLLIB3_EXTRAS and encoding not in accepted.CONTENT_DECODERS:
-                advice = f"Install urllib3[{_URLLIB3_EXTRAS[encoding]}] to read it"
-                return self.failure(f"compressed its answer with {encoding}. {advice}")
+        if accepted is not None and accepted.status == 202:
+            return self._listen_for_answer()
+        # Checked last, because a proxy may decompress a body and leave the header in place.
+        encoding = "" if accepted is None else accepted.headers.get("Content-Encoding", "").lower()
+        if encoding in _URLLIB3_EXTRAS and encoding not in accepted.CONTENT_DECODERS:
+            extra = f"urllib3[{_URLLIB3_EXTRAS[encoding]}]"
+            return self.failure(
+                f"compressed its answer with {encoding}. Install {extra} to read it"
+            )
         return error or self.failure("ended its response unanswered")
 
     def _listen_for_answer(self) -> MCPError | None:
@@ -189,8 +190,7 @@ class StreamableConnection(HttpConnection):
     ) -> None:
         """Pass on what a body holds. Servers mislabel it, so its first byte says what it is."""
         chunks = body_chunks(response)
-        first = b""
-        for data in chunks:
+        for data in chain(chunks, [b""]):
             first = data.lstrip(_LEADING_BYTES)
             if first:
                 break
