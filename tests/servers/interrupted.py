@@ -1,6 +1,6 @@
 """A program whose signal handler closes its client. Arguments: a transport, how to close, a URL.
 
-The signal is first raised at each line of runtime/ and transports/ that the main thread runs while
+The signal is first raised at each line of FOLDERS that the main thread runs while
 it connects, calls and closes. Then it comes from a timer, which also finds the program waiting.
 """
 
@@ -22,7 +22,9 @@ from tests.support import HANDSHAKE, PATIENCE, SERVERS, eventually, size
 
 kind, how, url = sys.argv[1:]
 PATCHED = monkey.is_module_patched("socket")
-FOLDERS = tuple(f"mcpgreen{os.sep}{name}{os.sep}" for name in ("runtime", "transports"))
+FOLDERS = tuple(
+    f"mcpgreen{os.sep}{name}{os.sep}" for name in ("runtime", "client/transports", "net")
+)
 ODD = ["-S", str(SERVERS / "odd.py")]
 # Each try over stdio or HTTP starts a child or a session, so a usual run samples the lines.
 STRIDE = size(5, 1) if kind in ("stdio", "http") else 1
