@@ -341,7 +341,7 @@ class ClientCall(PendingCall[Any], ClientRequest):
         left = min(since + self._timeout, self._began_at + self._max_timeout) - now
         if left > 0:
             return left
-        # The connection's count is slower, and leaves out the time spent signing in.
+        # The connection takes longer to count, but leaves out the time spent signing in.
         left_in_all = session.connection.time_left(self._began_at, self._max_timeout)
         left = min(session.connection.time_left(since, self._timeout), left_in_all)
         if left > 0:

@@ -34,6 +34,7 @@ _LISTEN_BACKOFF = Backoff(0.2, 30)
 _RETRIES_AFTER_SUCCESS = 2
 # The pauses in which a server may notice that a stream has closed.
 _REPLACE_BACKOFF = Backoff(0.1, 1)
+_REPLACE_ATTEMPTS = 4
 _LISTEN = "subscriptions/listen"
 _STREAM_SECONDS = 2.0
 _PING_SECONDS = 5.0
@@ -128,8 +129,7 @@ class Subscriber:
         if not self._session.stateless:
             self._session.request("logging/setLevel", {"level": level}, self._options.timeout)
         self._session.log_level = level
-        if self._session.stateless:
-            self._session.redeclare()
+        self._session.redeclare()
 
     def lower_log_level(self, level: str) -> None:
         """Have a handshake-era server send the logs of `level` too, if it can."""
@@ -290,7 +290,7 @@ class Subscriber:
                 try:
                     return self._open(wanted, timeout)
                 except ConnectionFailed as error:
-                    if error.http_status != 405 or retries == 4:
+                    if error.http_status != 405 or retries == _REPLACE_ATTEMPTS:
                         raise
         except BaseException:
             self._retry_later()

@@ -83,7 +83,7 @@ class Notifications:
     """The notifications of one session, and its log lines, in one queue. Safe from any thread."""
 
     def __init__(self, connection: Connection, options: Options) -> None:
-        # How many jobs have been queued, by which a caller sees if it need `catch_up`.
+        # How many jobs have been queued, by which a caller sees whether to `catch_up`.
         self.count = 0
         # The Connector that closed this session on purpose. A callback must not reconnect it.
         self.closed_by: object = None

@@ -1,4 +1,5 @@
 import json
+import queue
 
 import pytest
 
@@ -60,3 +61,27 @@ def test_either_end_can_be_pinned(connect, version):
 def test_no_common_revision_is_a_clear_failure(connect, ours, theirs):
     with pytest.raises(ConnectionFailed, match="speaks"):
         connect(version=ours, flags=["--protocol-versions", theirs])
+
+
+def test_a_slow_server_may_refuse_the_probe_with_no_id():
+    class Slow:
+        """Says nothing until `initialize` has been sent beside the probe."""
+
+        frames = queue.SimpleQueue()
+        read = frames.get
+
+        def write(self, frame):
+            message = json.loads(frame)
+            if message["method"] == "initialize":
+                refusal = {"id": None, "error": {"code": -32601, "message": "Method not found"}}
+                for answer in (
+                    refusal,
+                    {"id": message["id"], "result": {"protocolVersion": HANDSHAKE}},
+                ):
+                    self.frames.put(json.dumps({"jsonrpc": "2.0", **answer}).encode())
+
+        def close(self):
+            self.frames.put(None)
+
+    with Client(Slow()) as client:
+        assert client.protocol_version == HANDSHAKE
