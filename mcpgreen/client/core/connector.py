@@ -39,9 +39,9 @@ from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event, Mutex
 
 # Before each reconnection but the first, until a call succeeds.
-_RECONNECT_BACKOFF = Backoff(0.1, 5)
+_RECONNECT_BACKOFF = Backoff(0.125, 5)
 # Between the attempts that a listening client makes in the background.
-_RECOVERY_BACKOFF = Backoff(0.2, 30)
+_RECOVERY_BACKOFF = Backoff(0.25, 30)
 # How long a server gets to show that a session still holds.
 _CHECK_SECONDS = 10.0
 
