@@ -1,4 +1,7 @@
-"""Reading and writing descriptors from a hub, without ever blocking it."""
+"""Reads and writes descriptors from a hub, without ever blocking it.
+
+Both ends of a stdio connection use these, and so does a server for its worker processes.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +22,13 @@ from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Event
 
 READ_SIZE = 65_536
-# Past this, senders that can wait do so.
+# With more than this queued, senders that can wait do so.
 _CONGESTED_BYTES = 4 << 20
-# Those that cannot wait send little. A peer that leaves this many frames unread is gone.
-_MAX_FRAMES = 200_000
-_GATHER_FRAMES = 512
+# Senders that cannot wait send little. A peer that leaves this many frames unread is gone.
+_MAX_QUEUED_FRAMES = 200_000
+_MAX_FRAMES_PER_WRITE = 512
 # A longer frame is not copied just to add its newline.
-_COPIED_BYTES = 1 << 20
+_MAX_COPIED_BYTES = 1 << 20
 _RETRY_CLOSE_SECONDS = 0.05
 _NO_WAIT = getattr(os, "RWF_NOWAIT", 0)
 
@@ -85,6 +88,7 @@ class PipeReader(Descriptor):
                 return
 
     def _read(self) -> bool:
+        """Read once, and hand on what came. Returns False if nothing was waiting."""
         try:
             data = native.read(self._fd, READ_SIZE)
         except BlockingIOError:
@@ -98,29 +102,33 @@ class PipeReader(Descriptor):
 
 
 class FrameWriter(Descriptor, Route):
-    """The one place where frames are written. Any thread may send, and writes there and then.
+    """Writes frames to a pipe, one a line. Any thread may send, and does the write itself.
 
     What the peer cannot take yet waits for the hub. While `corked`, frames gather for one write.
-    Closing drops what is unwritten.
+    Closing drops what is unwritten. The hub calls `on_broken` once the peer has gone, or has left
+    too many frames unread.
     """
 
-    def __init__(self, reactor: Reactor, fd: int, on_broken: Callable[[], Any]) -> None:
+    def __init__(self, reactor: Reactor, fd: int, on_broken: Callable[[], object]) -> None:
         super().__init__(reactor, fd, reactor.loop.io(fd, 2, ref=False))
         self.corked = False
         self.room = Event()
+        # Never set. It wakes its waiters when the queue becomes empty.
         self.emptied = Event()
-        self.on_room: Callable[[], Any] | None = None
+        # Called on the hub when the writer stops being congested.
+        self.on_room: Callable[[], object] | None = None
         self._on_broken = on_broken
         self._lock = native.allocate_lock()
-        # Each piece, with the counts of its bytes that have been written.
+        # The data to write, each with the sizes of the writes made of it so far: see `_flush`.
+        # Plain tuples, since one is made for every frame.
         self._queue: list[tuple[bytes, list[int]]] = []
         self._queued_bytes = 0
         self._watching = False
         self._broken = False
-        self._write: Callable[[Any], int] = partial(native.write, fd)
+        self._write: Callable[[bytes | memoryview], int] = partial(native.write, fd)
         # The descriptor may be shared with our parent, so its blocking mode is not ours to set.
         if os.get_blocking(fd) and not is_always_ready(fd):
-            self._write = self._write_without_waiting if _NO_WAIT else self._write_a_little
+            self._write = self._write_without_waiting if _NO_WAIT else self._write_pipe_buf
 
     @property
     def is_empty(self) -> bool:
@@ -137,7 +145,7 @@ class FrameWriter(Descriptor, Route):
             return
         try:
             with self._lock:
-                if len(frame) < _COPIED_BYTES:
+                if len(frame) < _MAX_COPIED_BYTES:
                     self._queue.append((frame + b"\n", []))
                 else:
                     self._queue += ((frame, []), (b"\n", []))
@@ -159,7 +167,7 @@ class FrameWriter(Descriptor, Route):
         if not is_held_here(self._lock) and self._lock.acquire(blocking=False):
             try:
                 native.close(self._fd)
-                self._discard()
+                self._discard_queue()
             finally:
                 self._lock.release()
             return
@@ -170,47 +178,59 @@ class FrameWriter(Descriptor, Route):
         self._reactor.call_later(_RETRY_CLOSE_SECONDS, self._release)
 
     def _flush(self, writable: bool = False) -> None:
+        """Write as much as the peer will take. The caller holds `_lock`.
+
+        Once a write would have blocked, only the hub tries again, with `writable`.
+        """
         queue = self._queue
         try:
-            if self.closed or len(queue) > _MAX_FRAMES:
+            if self.closed or len(queue) > _MAX_QUEUED_FRAMES:
                 raise BrokenPipeError
             while queue and (writable or not self._watching):
-                if len(queue) > 1 and not queue[0][1] and len(queue[0][0]) < READ_SIZE:
-                    pieces = (data for data, _ in queue[:_GATHER_FRAMES])
-                    small = list(takewhile(lambda data: len(data) < _COPIED_BYTES, pieces))
-                    queue[: len(small)] = [(b"".join(small), [])]
-                data, counts = queue[0]
-                done = sum(counts)
+                if len(queue) > 1:
+                    self._join_small_frames()
+                data, write_sizes = queue[0]
+                done = sum(write_sizes)
                 if done < len(data):
                     # Ctrl-C may land between any two bytecodes. There are none between this write
                     # and the record of it, so nothing is ever written twice.
-                    counts.extend(map(self._write, (memoryview(data)[done:] if done else data,)))
-                    done += counts[-1]
+                    write_sizes.extend(
+                        map(self._write, (memoryview(data)[done:] if done else data,))
+                    )
+                    done += write_sizes[-1]
                 if done < len(data):
-                    counts[:] = (done,)
+                    write_sizes[:] = (done,)
                 else:
                     del queue[0]
                     self._queued_bytes = self._queued_bytes - done if queue else 0
         except BlockingIOError:
             if not self._watching:
-                self._reactor.call_soon(self._watch)
+                self._reactor.call_soon(self._watch_for_writable)
                 self._watching = True
         except OSError:
             self._broken = True
-            self._discard()
+            self._discard_queue()
             self._reactor.call_soon(self._on_broken)
         if self._queued_bytes > _CONGESTED_BYTES:
             self.room.clear()
             self.congested = True
 
-    def _discard(self) -> None:
+    def _join_small_frames(self) -> None:
+        """Replace the small frames at the head of the queue by one piece, for one write."""
+        first, write_sizes = self._queue[0]
+        if not write_sizes and len(first) < READ_SIZE:
+            pieces = (data for data, _ in self._queue[:_MAX_FRAMES_PER_WRITE])
+            small = list(takewhile(lambda data: len(data) < _MAX_COPIED_BYTES, pieces))
+            self._queue[: len(small)] = [(b"".join(small), [])]
+
+    def _discard_queue(self) -> None:
         self._queue.clear()
         self._queued_bytes = 0
         self.congested = False
         self.room.set()
         self.emptied.wake()
 
-    def _watch(self) -> None:
+    def _watch_for_writable(self) -> None:
         if not self.closed:
             self._watcher.start(self._on_writable)
 
@@ -223,23 +243,25 @@ class FrameWriter(Descriptor, Route):
                 self._watching = False
                 self._watcher.stop()
                 self.emptied.wake()
-            relieved = self.congested and self._queued_bytes <= _CONGESTED_BYTES // 2
-            if relieved:
+            has_room_again = self.congested and self._queued_bytes <= _CONGESTED_BYTES // 2
+            if has_room_again:
                 self.congested = False
                 self.room.set()
-        if relieved and self.on_room is not None:
+        if has_room_again and self.on_room is not None:
             self.on_room()
 
-    def _write_without_waiting(self, data: Any) -> int:
+    def _write_without_waiting(self, data: bytes | memoryview) -> int:
+        """Write to a blocking descriptor with Linux's RWF_NOWAIT, if it takes that."""
         try:
             return os.pwritev(self._fd, (data,), -1, _NO_WAIT)
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL, errno.ENOSYS, errno.ESPIPE):
                 raise
-        self._write = self._write_a_little
+        self._write = self._write_pipe_buf
         return self._write(data)
 
-    def _write_a_little(self, data: Any) -> int:
+    def _write_pipe_buf(self, data: bytes | memoryview) -> int:
+        """Write to a blocking descriptor only as much as is sure not to block."""
         if not native.writable(self._fd):
             raise BlockingIOError
         return native.write(self._fd, memoryview(data)[: select.PIPE_BUF])

@@ -1,4 +1,8 @@
-"""Starts a child in a process group of its own, and ends that whole group."""
+"""Starts a child in a process group of its own, and ends that whole group.
+
+A stdio server, a worker and a config file's helper command are all started this way, so that
+whatever they start in turn ends with them.
+"""
 
 from __future__ import annotations
 
@@ -8,20 +12,30 @@ import re
 import signal
 import warnings
 from collections.abc import Mapping, Sequence
-from time import monotonic
 from typing import Any, Callable
-
-import gevent
 
 from mcpgreen.rpc.pipes import private_copy
 from mcpgreen.runtime import children, native
 from mcpgreen.runtime.internals import popen_class
+from mcpgreen.runtime.waiting import poll
 
-_SAFE_VARIABLES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ"}
-_SAFE_VARIABLES |= {"USER", "SSL_CERT_DIR", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"}
+_SAFE_VARIABLES = {
+    "HOME",
+    "LANG",
+    "LANGUAGE",
+    "LOGNAME",
+    "NODE_EXTRA_CA_CERTS",
+    "PATH",
+    "SHELL",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TERM",
+    "TMPDIR",
+    "TZ",
+    "USER",
+}
 # From Python 3.12, forking in a threaded process warns. This fork goes straight on to exec.
 _FORK_WARNING = ("ignore", re.compile(".*multi-threaded"), DeprecationWarning, None, 0)
-_GROUP_POLL_SECONDS = 0.02
 _REAP_SECONDS = 5
 _Popen = popen_class()
 
@@ -40,6 +54,7 @@ class ProcessGroup:
     """A child and whatever it starts. Use it in a hub's greenlet. `options` are Popen's."""
 
     def __init__(self, argv: Sequence[str], **options: Any) -> None:
+        # Not `catch_warnings`, which would undo what other threads change meanwhile.
         filters: Any = warnings.filters
         filters.insert(0, _FORK_WARNING)
         try:
@@ -48,7 +63,7 @@ class ProcessGroup:
             with contextlib.suppress(ValueError):
                 filters.remove(_FORK_WARNING)
         self.pid: int = self._popen.pid
-        children.groups.add(self.pid)
+        children.live_groups.add(self.pid)
 
     @property
     def exit_code(self) -> int | None:
@@ -70,37 +85,30 @@ class ProcessGroup:
         Returns the name of the signal that the child itself needed, if any.
         """
         try:
-            return self._escalate(grace)
+            needed = None if self.wait(grace) else "SIGTERM"
+            if not self._signal_group(signal.SIGTERM):
+                needed = None
+            elif not poll(lambda: not self._signal_group(0), grace):
+                if not self.wait(0):
+                    needed = "SIGKILL"
+                self._signal_group(signal.SIGKILL)
+            self.wait(_REAP_SECONDS)
+            return needed
         finally:
-            children.groups.discard(self.pid)
+            children.live_groups.discard(self.pid)
 
     def kill(self) -> None:
         """Send the group SIGKILL, from any thread, unless it has been ended."""
-        if self.pid in children.groups:
+        if self.pid in children.live_groups:
             self._signal_group(signal.SIGKILL)
 
     def forget(self) -> None:
         """Once the child has exited, kill what is left of its group."""
         self.kill()
-        children.groups.discard(self.pid)
-
-    def _escalate(self, grace: float) -> str | None:
-        needed = None if self.wait(grace) else "SIGTERM"
-        if not self._signal_group(signal.SIGTERM):
-            self.wait(_REAP_SECONDS)
-            return None
-        deadline = monotonic() + grace
-        while monotonic() < deadline:
-            gevent.sleep(_GROUP_POLL_SECONDS)
-            if not self._signal_group(0):
-                break
-        else:
-            needed = needed if self.wait(0) else "SIGKILL"
-            self._signal_group(signal.SIGKILL)
-        self.wait(_REAP_SECONDS)
-        return needed
+        children.live_groups.discard(self.pid)
 
     def _signal_group(self, number: int) -> bool:
+        """Send the group a signal. Returns False if no process of ours is left in it."""
         try:
             os.killpg(self.pid, number)
         except (ProcessLookupError, PermissionError):
@@ -109,23 +117,23 @@ class ProcessGroup:
 
 
 class Process(ProcessGroup):
-    """A child on three pipes, whose near ends the caller owns."""
+    """A child on three pipes. The caller must close our ends: `stdin`, `stdout` and `stderr`."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str], cwd: str | None) -> None:
-        (their_in, self.stdin), (self.stdout, their_out), (self.stderr, their_err) = open_pipes(3)
+        (child_in, self.stdin), (self.stdout, child_out), (self.stderr, child_err) = open_pipes(3)
         try:
             super().__init__(
-                argv, stdin=their_in, stdout=their_out, stderr=their_err, env=env, cwd=cwd
+                argv, stdin=child_in, stdout=child_out, stderr=child_err, env=env, cwd=cwd
             )
         except BaseException:
             close_all([self.stdin, self.stdout, self.stderr])
             raise
         finally:
-            close_all([their_in, their_out, their_err])
+            close_all([child_in, child_out, child_err])
 
 
 def open_pipes(count: int) -> list[tuple[int, int]]:
-    """Make pipes, each as its reading end and its writing end."""
+    """Make pipes, each as its reading end and its writing end. On OSError, none is left open."""
     ends: list[int] = []
     try:
         for _ in range(count):

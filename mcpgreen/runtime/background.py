@@ -1,9 +1,7 @@
-"""Starts blocking work beside the caller, in a patched program or not.
+"""Starts blocking work beside the caller, in a patched program or not, and gives its `Outcome`.
 
-The work runs in a greenlet where the program is patched, and otherwise on a helper thread. It
-belongs to no call, so cancelling the one that started it does not stop it. Any thread may call
-`in_background`, the hub's included, and it does not wait.
-Anything but a hub may call the other two.
+The work belongs to no call, so cancelling the one that started it does not stop it. Any thread may
+call `in_background`, the hub's included. Anything but a hub may call the other two.
 """
 
 from __future__ import annotations
@@ -22,19 +20,21 @@ from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import Outcome
 
 T = TypeVar("T")
+# By module name, each import that was handed to a thread.
 _imports: dict[str, Outcome[object]] = {}
 
 
 def in_background(job: Callable[[], T]) -> Outcome[T]:
-    """Start `job`, and return what will hold its value or its exception."""
+    """Start `job` in a greenlet where the program is patched, and otherwise on a helper thread."""
     outcome: Outcome[T] = Outcome()
     choose_reactor().offload(lambda: Context().run(outcome.capture, job))
     return outcome
 
 
 def on_a_thread(job: Callable[[], T]) -> Outcome[T]:
-    """Start `job` on a native thread, since it computes for long and would hold up a hub."""
+    """Start `job` on a new native thread. This is for work that would hold up a hub."""
     outcome: Outcome[T] = Outcome()
+    # A pool's thread destroys its hub when it ends.
     pool = ThreadPool(1, "mcpgreen-helper")
     pool.submit(lambda: Context().run(outcome.capture, job), or_else=lambda job: job())
     pool.close()

@@ -25,7 +25,10 @@ _reported_at: BoundedTable[Hashable, float] = BoundedTable(1000)
 def report(
     text: str, level: int = WARNING, error: BaseException | None = None, **extra: Any
 ) -> None:
-    """Tell the operator. With `error`, its traceback and message are shown too."""
+    """Log `text` for the operator, with `extra` as attributes of the record.
+
+    With `error`, its traceback and message are shown too.
+    """
     # A program that has not imported logging has not set it up, and need not wait for the import.
     if "logging" in sys.modules:
         from mcpgreen.runtime.loggers import log
@@ -53,8 +56,8 @@ def report_once(text: str, key: Hashable = None) -> None:
     Give a `key` if a peer can vary the text. Texts with one key count as the same.
     """
     key = key or text
-    then = _reported_at.get(key)
-    if then is None or monotonic() - then > _REPEAT_SECONDS:
+    last_time = _reported_at.get(key)
+    if last_time is None or monotonic() - last_time > _REPEAT_SECONDS:
         _reported_at.put(key, monotonic())
         report(text)
 
@@ -66,7 +69,10 @@ def give_reference(error: BaseException) -> str:
 
 
 def report_exception(what: str, error: BaseException, debug: bool) -> str:
-    """Report a failure without its message, which may hold a secret. Returns a reference."""
+    """Report that `what` failed, and return the reference that the client may be shown.
+
+    The exception's message may hold a secret, so it is left out unless `debug` is true.
+    """
     reference = give_reference(error)
     text = f"{what} failed (reference {reference})"
     if not debug:
@@ -79,11 +85,11 @@ def report_exception(what: str, error: BaseException, debug: bool) -> str:
 
 
 def _origin(error: BaseException) -> str:
-    places = []
-    trace = error.__traceback__
-    while trace is not None:
-        places.append(f"{trace.tb_frame.f_globals.get('__name__', '?')}:{trace.tb_lineno}")
-        trace = trace.tb_next
-    theirs = [place for place in places if not place.startswith("mcpgreen.")]
-    theirs = theirs or places or ["an unknown place"]
-    return theirs[-1] if len(theirs) == 1 else f"{theirs[-1]}, by way of {theirs[0]}"
+    """Give `module:line` for the innermost and outermost frames of `error` that are not ours."""
+    from traceback import walk_tb
+
+    frames = walk_tb(error.__traceback__)
+    places = [f"{frame.f_globals.get('__name__', '?')}:{line}" for frame, line in frames]
+    outside = [place for place in places if not place.startswith("mcpgreen.")]
+    shown = outside or places or ["an unknown place"]
+    return shown[0] if len(shown) == 1 else f"{shown[-1]}, by way of {shown[0]}"

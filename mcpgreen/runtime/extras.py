@@ -7,17 +7,18 @@ from typing import Any
 
 from mcpgreen.errors import MissingExtra
 
-_PACKAGES = {"jwt": "PyJWT", "opentelemetry": "opentelemetry-api"}
+# The packages whose name on PyPI is not that of their module.
+_PYPI_NAMES = {"dotenv": "python-dotenv", "jwt": "PyJWT", "opentelemetry": "opentelemetry-api"}
 
 
 def require(module: str, purpose: str, extra: str) -> Any:
-    """Import a module, or raise MissingExtra."""
+    """Import an optional dependency, or raise MissingExtra to say that `purpose` needs `extra`."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
         if error.name != module:
             raise
-        package = _PACKAGES.get(module, module)
+        package = _PYPI_NAMES.get(module, module)
         raise MissingExtra(
             f'{purpose} needs {package}. Install the "{extra}" extra: mcpgreen[{extra}].'
         ) from None

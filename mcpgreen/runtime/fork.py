@@ -25,7 +25,7 @@ from typing import Callable, NoReturn, Protocol
 
 from greenlet import getcurrent, greenlet
 
-_LONGEST_WAIT_SECONDS = 1.0
+_CHILD_WAIT_SECONDS = 1.0
 
 
 class Inherited(Protocol):
@@ -38,20 +38,20 @@ class Inherited(Protocol):
 # Rises in each forked child, so that what was made earlier can tell.
 generation = 0
 _inherited: weakref.WeakSet[Inherited] = weakref.WeakSet()
-_last_steps: list[Callable[[], None]] = []
+_child_callbacks: list[Callable[[], None]] = []
 _waits_for_children = False
-# For each greenlet that is now forking, the parent's end and the child's.
+# For each greenlet that is now forking, the parent's end and the child's of a socket pair.
 _socket_pairs: dict[greenlet, tuple[_socket.socket, _socket.socket]] = {}
 
 
-def release_in_child(thing: Inherited) -> None:
-    """Have `thing.after_fork()` called in any child, for as long as `thing` lives."""
-    _inherited.add(thing)
+def release_in_child(resource: Inherited) -> None:
+    """Have `resource.after_fork()` called in any child, for as long as `resource` lives."""
+    _inherited.add(resource)
 
 
-def run_in_child(step: Callable[[], None]) -> None:
-    """Have a module's `step` called in any child, after every object has let go."""
-    _last_steps.append(step)
+def run_in_child(callback: Callable[[], None]) -> None:
+    """Have a module's `callback` called in any child, after every object has let go."""
+    _child_callbacks.append(callback)
 
 
 def wait_for_each_child() -> None:
@@ -65,43 +65,47 @@ def end_child(error: BaseException | None) -> NoReturn:
 
     What lies further up the stack is the parent's: its transaction, its hooks and its answer.
     """
-    code = error.code if isinstance(error, SystemExit) else int(error is not None)
+    status = 1
     try:
-        if error is not None and not isinstance(error, SystemExit):
+        if error is None:
+            status = 0
+        elif not isinstance(error, SystemExit):
             sys.excepthook(type(error), error, error.__traceback__)
-        elif not isinstance(code, (int, type(None))):
-            sys.stderr.write(f"{code}\n")
+        elif error.code is None or isinstance(error.code, int):
+            status = (error.code or 0) & 0xFF
+        else:
+            sys.stderr.write(f"{error.code}\n")
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 stream.flush()
     finally:
-        os._exit(code & 0xFF if isinstance(code, int) else int(code is not None))
+        os._exit(status)
 
 
-def _before() -> None:
+def _before_fork() -> None:
     if _waits_for_children:
         with contextlib.suppress(OSError):
             _socket_pairs[getcurrent()] = _socket.socketpair()
 
 
-def _in_parent() -> None:
-    if pair := _socket_pairs.pop(getcurrent(), None):
-        parents_end, childs_end = pair
+def _after_fork_in_parent() -> None:
+    if getcurrent() in _socket_pairs:
+        parents_end, childs_end = _socket_pairs.pop(getcurrent())
         with contextlib.closing(parents_end), contextlib.suppress(OSError):
             childs_end.close()
-            parents_end.settimeout(_LONGEST_WAIT_SECONDS)
+            parents_end.settimeout(_CHILD_WAIT_SECONDS)
             parents_end.recv(1)
 
 
-def _in_child() -> None:
+def _after_fork_in_child() -> None:
     global generation, _waits_for_children
     generation += 1
     _waits_for_children = False
     try:
-        for thing in list(_inherited):
-            thing.after_fork()
-        for step in _last_steps:
-            step()
+        for resource in list(_inherited):
+            resource.after_fork()
+        for callback in _child_callbacks:
+            callback()
     finally:
         # Each parent goes on when the last copy of its child's end is closed.
         while _socket_pairs:
@@ -109,4 +113,6 @@ def _in_child() -> None:
                 end.close()
 
 
-os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)

@@ -2,7 +2,7 @@
 
 Such a name may go in any release, and an override of a method that has gone would fail silently.
 So each is checked at its first use, and one that is missing raises an error that says which
-version to blame. When either package is upgraded, this is the file to read.
+version lacks it. When either package is upgraded, this is the file to read.
 
 Nothing here waits. Each function may be called on whichever thread owns its arguments.
 """
@@ -18,6 +18,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from functools import cache, partial, partialmethod
+from types import FunctionType, SimpleNamespace
 from typing import Any, Callable
 
 import gevent
@@ -28,39 +29,44 @@ import gevent.os
 from mcpgreen.runtime import fork
 
 
-def _need(owner: Any, name: str, package: str = "gevent") -> Any:
+def _checked_getattr(owner: Any, name: str, package: str = "gevent") -> Any:
+    """Return an attribute, or raise a RuntimeError that names the version of `package`."""
     try:
         return getattr(owner, name)
     except AttributeError:
-        where = getattr(owner, "__name__", type(owner).__name__)
-        raise RuntimeError(
-            f"mcpgreen cannot work with {package} {__import__(package).__version__}, which has no "
-            f"{where}.{name}. Upgrade mcpgreen, or install another version of {package}."
-        ) from None
+        raise _unsupported_version(owner, name, package) from None
 
+
+def _unsupported_version(owner: Any, name: str, package: str) -> RuntimeError:
+    where = getattr(owner, "__name__", type(owner).__name__)
+    return RuntimeError(
+        f"mcpgreen cannot work with {package} {__import__(package).__version__}, which has no "
+        f"{where}.{name}. Upgrade mcpgreen, or install another version of {package}."
+    )
+
+
+# gevent: hubs, locks and children
 
 # Returns this thread's hub, or None. Unlike `get_hub`, it never makes one.
-existing_hub: Callable[[], Any] = _need(gevent.hub, "_get_hub")
+existing_hub: Callable[[], Any] = _checked_getattr(gevent.hub, "_get_hub")
 # The one thread on which gevent uses its default loop.
-MAIN_THREAD_IDENT: int = _need(gevent.hub, "MAIN_THREAD_IDENT")
-# Whether this thread holds an RLock. This one is CPython's: `threading.Condition` relies on it.
-is_held_here: Callable[[Any], bool] = _thread.RLock._is_owned  # type: ignore[attr-defined]
+MAIN_THREAD_IDENT: int = _checked_getattr(gevent.hub, "MAIN_THREAD_IDENT")
 
 
 def install_hub(watch_child: Callable[[Any, int], Any]) -> Any:
     """Give this thread a new hub, which uses `watch_child(loop, pid)` in place of SIGCHLD."""
-    _need(gevent.config.loop, "install_sigchld")
-    _need(gevent.config.loop, "child")
+    _checked_getattr(gevent.config.loop, "install_sigchld")
+    _checked_getattr(gevent.config.loop, "child")
 
     class Loop(gevent.config.loop):  # type: ignore[misc]
         def install_sigchld(self) -> None:
-            pass
+            """Leave SIGCHLD to the program."""
 
         def child(self, pid: int, trace: int = 0, ref: bool = True) -> Any:
             return watch_child(self, pid)
 
     hub = gevent.hub.Hub(Loop(flags=gevent.config.libev_backend, default=False))
-    _need(gevent.hub, "set_hub")(hub)
+    _checked_getattr(gevent.hub, "set_hub")(hub)
     return hub
 
 
@@ -68,11 +74,11 @@ def popen_class() -> Any:
     """Return gevent's Popen, with `exited`, an AsyncResult, and the watcher's `status_lost`."""
     from gevent.subprocess import Popen
 
-    on_child = _need(Popen, "_on_child")
+    on_child = _checked_getattr(Popen, "_on_child")
 
     class WatchedPopen(Popen):  # type: ignore[misc]
         status_lost = False
-        exited = property(lambda self: _need(self, "result"))
+        exited = property(lambda self: _checked_getattr(self, "result"))
 
         def _on_child(self, watcher: Any) -> None:
             self.status_lost = getattr(watcher, "status_lost", False)
@@ -85,30 +91,156 @@ def patched_lock_class() -> Any:
     """Return the class of a patched `threading.Lock`, which is built on BoundedSemaphore."""
     from gevent import thread
 
-    lock = _need(thread, "LockType")
+    lock = _checked_getattr(thread, "LockType")
     # Only a semaphore has this.
-    _need(lock, "counter")
+    _checked_getattr(lock, "counter")
     return lock
+
+
+# gevent: what `patching/` replaces
+
+
+def unpatch(module: Any) -> None:
+    """Give a module back everything that patching replaced. It still counts as patched."""
+    vars(module).update(_checked_getattr(gevent.monkey, "saved").get(module.__name__, {}))
+
+
+def prompt_close(close: Callable[[int], None]) -> Any:
+    """Return an `os.close` that closes at once, unless our hub is watching the descriptor.
+
+    From 25.8, gevent's always leaves it for the hub, which may not run before someone blocks on it.
+    """
+    close_later = os.close
+
+    def close_promptly(fd: int) -> None:
+        closing_fd = getattr(getattr(existing_hub(), "loop", None), "closing_fd", None)
+        if closing_fd is not None and isinstance(fd, int) and fd >= 0 and closing_fd(fd):
+            close_later(fd)
+        else:
+            close(fd)
+
+    return close_promptly
+
+
+def watch_each_child(watch_child: Callable[[Any, int], Any]) -> None:
+    """Have gevent's own Popen use `watch_child(loop, pid)`, for the children that it has too."""
+    from gevent.subprocess import Popen
+
+    def set_loop(popen: Any, loop: Any) -> None:
+        popen.mcpgreen_loop = SimpleNamespace(
+            run_callback=loop.run_callback,
+            install_sigchld=lambda: None,
+            child=lambda pid, *args, **options: watch_child(loop, pid),
+        )
+
+    # Popen keeps its hub's loop under this name, on each instance. So only its code can show it.
+    methods = [each for each in vars(Popen).values() if isinstance(each, FunctionType)]
+    if not any("_loop" in method.__code__.co_names for method in methods):
+        raise _unsupported_version(Popen, "_loop", "gevent")
+    Popen._loop = property(lambda popen: popen.mcpgreen_loop, set_loop)
+    watched = _checked_getattr(gevent.os, "_watched_children")
+    for pid, old in list(watched.items()):
+        if getattr(old, "callback", None) is not None and hasattr(old, "loop"):
+            watched[pid] = new = watch_child(old.loop, pid)
+            new.start(old.callback, new, *old.args[1:])
+            old.close()
+    if existing_hub() is not None:
+        _checked_getattr(existing_hub().loop, "reset_sigchld")()
+
+
+def already_reaped(pid: int) -> tuple[int, int] | None:
+    """Return, once, the pid and status of a child that one of gevent's watchers has reaped."""
+    watched = _checked_getattr(gevent.os, "_watched_children")
+    return watched.pop(pid)[:2] if isinstance(watched.get(pid), tuple) else None
+
+
+def share_sockets(wait: Callable[[Any, bool, Any], None]) -> None:
+    """Let a patched socket be used on another thread than its own.
+
+    There it waits by calling `wait(sock, is_reading, timeout_error)`, and leaves its hub alone.
+    """
+    from gevent.socket import cancel_wait_ex, socket
+
+    for name in ("_read_event", "_write_event", "_sock"):
+        _checked_getattr(socket, name)
+    gevent_wait = _checked_getattr(socket, "_wait")
+    gevent_close = _checked_getattr(socket, "_drop_events_and_close")
+    gevent_shutdown = socket.shutdown
+
+    def _wait(sock: Any, watcher: Any, timeout_exc: Any = None) -> None:
+        if sock.hub is existing_hub() or watcher is None:
+            gevent_wait(sock, watcher, timeout_exc)
+        else:
+            wait(sock, watcher is sock._read_event, timeout_exc)
+
+    def shutdown(sock: Any, how: int) -> None:
+        if sock.hub is existing_hub():
+            gevent_shutdown(sock, how)
+        else:
+            sock._sock.shutdown(how)
+
+    def close(sock: Any, closefd: bool = True) -> None:
+        if sock.hub is existing_hub():
+            gevent_close(sock, closefd)
+            return
+        watchers = (sock._read_event, sock._write_event)
+        sock._read_event = sock._write_event = None
+        finish = sock._sock.close if closefd else lambda: None
+        if any(watcher is not None and watcher.callback is not None for watcher in watchers):
+            # A greenlet is waiting on the socket, and only its own hub may wake it.
+            cancel = _checked_getattr(sock.hub, "cancel_waits_close_and_then")
+            sock.hub.loop.run_callback_threadsafe(cancel, watchers, cancel_wait_ex, finish)
+        else:
+            finish()
+
+    socket._wait, socket.shutdown, socket._drop_events_and_close = _wait, shutdown, close
+
+
+def share_thread_handles(wait: Callable[[Any, Any], None]) -> None:
+    """Have a join of another native thread's Thread call `wait(is_done, timeout)`. For 3.13 on."""
+    from gevent import thread
+
+    handle_class = _checked_getattr(thread, "_ThreadHandle")
+    greenlet_of = _checked_getattr(handle_class, "_get_greenlet")
+    gevent_join = handle_class.join
+
+    def join(handle: Any, timeout: float | None = None) -> None:
+        runner = greenlet_of(handle)
+        is_another = isinstance(runner, gevent.Greenlet) and runner is not gevent.getcurrent()
+        if not is_another or runner.parent is existing_hub():
+            gevent_join(handle, timeout)
+        else:
+            wait(handle.is_done, None if timeout == -1 else timeout)
+
+    handle_class.join = join
+
+
+# gevent: its WSGI server
 
 
 def request_body(handler: Any) -> Any:
     """Return the stream of a pywsgi handler that ends with its request's body."""
-    return _need(handler, "wsgi_input")
+    return _checked_getattr(handler, "wsgi_input")
 
 
 def unread_body_bytes(handler: Any) -> float:
     """Return how much of its request's body a pywsgi handler has not read: inf if it is chunked."""
     body = request_body(handler)
-    if _need(body, "chunked_input"):
+    if _checked_getattr(body, "chunked_input"):
         return float("inf")
-    return float((_need(body, "content_length") or 0) - _need(body, "position"))
+    return float(
+        (_checked_getattr(body, "content_length") or 0) - _checked_getattr(body, "position")
+    )
 
 
 def skip_unread_body(handler: Any) -> None:
     """Keep pywsgi from reading the rest of the request's body. Close the connection afterwards."""
     if unread_body_bytes(handler):
-        body = handler.wsgi_input
-        body.chunked_input, body.content_length = False, body.position
+        handler.wsgi_input.chunked_input = False
+        handler.wsgi_input.content_length = handler.wsgi_input.position
+
+
+# urllib3
 
 
 def adapt_connections(manager: Any, on_socket: Callable[[Any], None]) -> None:
@@ -117,7 +249,7 @@ def adapt_connections(manager: Any, on_socket: Callable[[Any], None]) -> None:
     It is called with None before that socket goes back to the pool. The manager's connections also
     pass over every informational response, such as 103, where `http.client` knows only 100.
     """
-    classes = _need(manager, "pool_classes_by_scheme", "urllib3")
+    classes = _checked_getattr(manager, "pool_classes_by_scheme", "urllib3")
     manager.pool_classes_by_scheme = {
         scheme: _reporting_pool(pool, on_socket) for scheme, pool in classes.items()
     }
@@ -125,9 +257,9 @@ def adapt_connections(manager: Any, on_socket: Callable[[Any], None]) -> None:
 
 @cache
 def _reporting_pool(pool: Any, on_socket: Callable[[Any], None]) -> Any:
-    put_conn = _need(pool, "_put_conn", "urllib3")
-    base = _need(pool, "ConnectionCls", "urllib3")
-    read_status = _need(base.response_class, "_read_status", "urllib3")
+    put_conn = _checked_getattr(pool, "_put_conn", "urllib3")
+    base = _checked_getattr(pool, "ConnectionCls", "urllib3")
+    read_status = _checked_getattr(base.response_class, "_read_status", "urllib3")
 
     class Response(base.response_class):  # type: ignore[misc,name-defined]
         def _read_status(self) -> tuple[str, int, str]:
@@ -138,7 +270,7 @@ def _reporting_pool(pool: Any, on_socket: Callable[[Any], None]) -> Any:
         response_class = Response
 
         def send(self, data: Any) -> None:
-            if _need(self, "sock", "urllib3") is None:
+            if _checked_getattr(self, "sock", "urllib3") is None:
                 self.connect()
             # TLS inside a proxy's TLS is not a socket, but holds one.
             on_socket(getattr(self.sock, "socket", self.sock))
@@ -156,13 +288,14 @@ def _reporting_pool(pool: Any, on_socket: Callable[[Any], None]) -> Any:
 
 def pools_of(manager: Any) -> Iterator[Any]:
     """Give a urllib3 PoolManager's pools, which its own `clear` does not close."""
-    pools = _need(manager, "pools", "urllib3")
+    pools = _checked_getattr(manager, "pools", "urllib3")
     return filter(None, map(pools.get, pools.keys()))
 
 
 def close_idle_connections(pool: Any) -> None:
     """Close what waits in a urllib3 pool, which stays usable."""
-    idle, taken = _need(pool, "pool", "urllib3"), []
+    idle = _checked_getattr(pool, "pool", "urllib3")
+    taken = []
     with contextlib.suppress(queue.Empty):
         for _ in range(0 if idle is None else idle.qsize()):
             taken.append(idle.get(block=False))
@@ -177,127 +310,31 @@ def body_chunks(response: Any, size: int = 65_536) -> Iterator[bytes]:
     """Give the body of a urllib3 response as it arrives. Before 2.2, it has no `read1`."""
     if "read1" in vars(type(response)):
         return iter(lambda: response.read1(size, decode_content=True) or b"", b"")
-    if response.chunked or _need(response, "length_remaining", "urllib3") is not None:
+    if response.chunked or _checked_getattr(response, "length_remaining", "urllib3") is not None:
         return (data for data in response.stream(size, decode_content=True))
 
     def read_some() -> Any:
-        with _need(response, "_error_catcher", "urllib3")():
-            return _need(response, "_fp", "urllib3").read1(size)
+        with _checked_getattr(response, "_error_catcher", "urllib3")():
+            return _checked_getattr(response, "_fp", "urllib3").read1(size)
 
     return iter(read_some, b"")
 
 
 def has_no_body_left(response: Any) -> bool:
     """Whether a urllib3 response is known to have nothing more to read."""
-    return bool(_need(response, "length_remaining", "urllib3") == 0)
+    return bool(_checked_getattr(response, "length_remaining", "urllib3") == 0)
 
 
-def unpatch(module: Any) -> None:
-    """Give a module back everything that patching replaced. It still counts as patched."""
-    vars(module).update(_need(gevent.monkey, "saved").get(module.__name__, {}))
+# The standard library
 
-
-def prompt_close(close: Callable[[int], None]) -> Any:
-    """Return an `os.close` that closes at once, unless our hub is watching the descriptor.
-
-    From 25.8, gevent's always leaves it for the hub, which may not run before someone blocks on it.
-    """
-    close_later = os.close
-
-    def close_promptly(fd: int) -> None:
-        closing_fd = getattr(getattr(existing_hub(), "loop", None), "closing_fd", None)
-        is_watched = closing_fd is not None and isinstance(fd, int) and fd >= 0 and closing_fd(fd)
-        (close_later if is_watched else close)(fd)
-
-    return close_promptly
-
-
-def watch_each_child(watch_child: Callable[[Any, int], Any]) -> None:
-    """Have gevent's own Popen use `watch_child(loop, pid)`, for the children that it has too."""
-    from gevent.subprocess import Popen
-
-    class Loop:
-        def __init__(self, loop: Any) -> None:
-            self.run_callback, self.install_sigchld = loop.run_callback, lambda: None
-            self.child = lambda pid, *args, **options: watch_child(loop, pid)
-
-    # Popen keeps its hub's loop under this name.
-    Popen._loop = property(
-        lambda self: self.mcpgreen_loop,
-        lambda self, loop: setattr(self, "mcpgreen_loop", Loop(loop)),
-    )
-    watched = _need(gevent.os, "_watched_children")
-    for pid, old in list(watched.items()):
-        if getattr(old, "callback", None) is not None and hasattr(old, "loop"):
-            watched[pid] = new = watch_child(old.loop, pid)
-            new.start(old.callback, new, *old.args[1:])
-            old.close()
-    if (hub := existing_hub()) is not None:
-        _need(hub.loop, "reset_sigchld")()
-
-
-def already_reaped(pid: int) -> tuple[int, int] | None:
-    """Return, once, the pid and status of a child that one of gevent's watchers has reaped."""
-    watched = _need(gevent.os, "_watched_children")
-    return watched.pop(pid)[:2] if isinstance(watched.get(pid), tuple) else None
-
-
-def share_sockets(wait: Callable[[Any, int, Any], None]) -> None:
-    """Have a patched socket, on another thread than its own, use `wait(sock, event, error)`."""
-    from gevent.socket import cancel_wait_ex, socket
-
-    own_wait, own_shutdown = _need(socket, "_wait"), socket.shutdown
-    own_close = _need(socket, "_drop_events_and_close")
-
-    def _wait(sock: Any, watcher: Any, timeout_exc: Any = None) -> None:
-        if sock.hub is existing_hub() or watcher is None:
-            own_wait(sock, watcher, timeout_exc)
-        else:
-            wait(sock, 1 if watcher is sock._read_event else 2, timeout_exc)
-
-    def shutdown(sock: Any, how: int) -> None:
-        own_shutdown(sock, how) if sock.hub is existing_hub() else sock._sock.shutdown(how)
-
-    def close(sock: Any, closefd: bool = True) -> None:
-        hub, watchers = sock.hub, (sock._read_event, sock._write_event)
-        if hub is existing_hub():
-            own_close(sock, closefd)
-            return
-        sock._read_event = sock._write_event = None
-        finish = sock._sock.close if closefd else bool
-        if any(watcher is not None and watcher.callback is not None for watcher in watchers):
-            cancel = _need(hub, "cancel_waits_close_and_then")
-            hub.loop.run_callback_threadsafe(cancel, watchers, cancel_wait_ex, finish)
-        else:
-            finish()
-
-    socket._wait, socket.shutdown, socket._drop_events_and_close = _wait, shutdown, close
-
-
-def share_thread_handles(wait: Callable[[Any, Any], None]) -> None:
-    """Have a join of another native thread's Thread call `wait(is_done, timeout)`. For 3.13 on."""
-    from gevent import thread
-
-    handle_class = _need(thread, "_ThreadHandle")
-    own_join, greenlet_of = handle_class.join, _need(handle_class, "_get_greenlet")
-
-    def join(handle: Any, timeout: float | None = None) -> None:
-        runner = greenlet_of(handle)
-        is_another = isinstance(runner, gevent.Greenlet) and runner is not gevent.getcurrent()
-        if not is_another or runner.parent is existing_hub():
-            own_join(handle, timeout)
-        else:
-            wait(handle.is_done, None if timeout == -1 else timeout)
-
-    handle_class.join = join
-
-
-# The rest are the standard library's own private names.
-
-
-def simple_queue_class() -> Any:
-    """Return the SimpleQueue that is built on locks, and not the one in C."""
-    return queue._PySimpleQueue  # type: ignore[attr-defined]
+# Whether this thread holds an RLock. `threading.Condition` relies on it too.
+is_held_here: Callable[[_thread.RLock], bool] = _thread.RLock._is_owned  # type: ignore[attr-defined]
+# Returns the frame that each native thread is running, by its ident.
+current_frames = sys._current_frames
+# Runs what is registered with `atexit`, for an exit that will skip it.
+run_exit_functions = atexit._run_exitfuncs
+# The SimpleQueue that is built on locks, and not the one in C.
+PySimpleQueue = queue._PySimpleQueue  # type: ignore[attr-defined]
 
 
 def tell_conditions_if_locked(lock_class: Any) -> None:
@@ -307,8 +344,8 @@ def tell_conditions_if_locked(lock_class: Any) -> None:
 
 def rebind_condition(condition: Any) -> None:
     """Have a Condition look up its lock's methods again. It keeps those that it was made with."""
-    if (lock := vars(condition).get("_lock")) is not None:
-        condition.acquire, condition.release = lock.acquire, lock.release
+    if vars(condition).get("_lock") is not None:
+        condition.acquire, condition.release = condition._lock.acquire, condition._lock.release
 
 
 def replace_idle_work_queue(executor: Any, work_queue: Any) -> None:
@@ -339,9 +376,8 @@ def renew_executor_lock() -> None:
     """Replace the lock of all ThreadPoolExecutors, whose old methods a fork hook has kept."""
     module: Any = sys.modules.get("concurrent.futures.thread")
     if hasattr(module, "_global_shutdown_lock"):
-        lock: Any = threading.Lock()
-        module._global_shutdown_lock = lock
-        fork.run_in_child(lock._at_fork_reinit)
+        module._global_shutdown_lock = threading.Lock()
+        fork.run_in_child(module._global_shutdown_lock._at_fork_reinit)
 
 
 def forget_process_executors() -> None:
@@ -351,8 +387,8 @@ def forget_process_executors() -> None:
 
 def running_loop_functions(events: Any) -> tuple[Any, Any] | None:
     """Return how to get and set asyncio's running loop, or None while it is being imported."""
-    is_whole = not getattr(events.__spec__, "_initializing", False)
-    return (events._get_running_loop, events._set_running_loop) if is_whole else None
+    is_imported = not getattr(events.__spec__, "_initializing", False)
+    return (events._get_running_loop, events._set_running_loop) if is_imported else None
 
 
 def before_a_loop_runs(events: Any, action: Callable[[], None]) -> None:
@@ -387,11 +423,6 @@ def before_joining_threads(action: Callable[[], Any]) -> None:
         threading._register_atexit(action)  # type: ignore[attr-defined]
 
 
-def run_exit_functions() -> None:
-    """Run what is registered with `atexit`, for an exit that will skip it."""
-    atexit._run_exitfuncs()
-
-
 def wait_until_started(thread: threading.Thread) -> None:
     """Wait as `Thread.start` does, until the thread is about to call `run`."""
     thread._started.wait()  # type: ignore[attr-defined]
@@ -405,11 +436,6 @@ def listed_threads() -> list[threading.Thread]:
 def module_of_target(thread: threading.Thread) -> str:
     """Name the module of the function that a thread runs."""
     return str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", ""))
-
-
-def current_frames() -> dict[int, Any]:
-    """Return the frame that each native thread is running, by its ident."""
-    return sys._current_frames()
 
 
 def calling_module() -> str:

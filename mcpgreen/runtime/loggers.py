@@ -1,7 +1,9 @@
-"""Gives lines to the standard loggers, from places that must not wait.
+"""Gives lines to the standard loggers, also from places that must not wait.
 
-A handler is the user's code: it takes a lock, and may send mail. So what a hub or the stall watch
-has to say is handled on a thread. Any thread may call `log`.
+A handler is the user's code: it takes a lock, and may send mail. So the records of a hub or of the
+stall watch are handled on a thread. Any thread may call `log`.
+
+This is apart from `diagnostics.py` so that a server starts without importing `logging`.
 """
 
 from __future__ import annotations
@@ -10,67 +12,75 @@ import contextlib
 import logging
 import sys
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from greenlet import getcurrent
 
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.internals import existing_hub
-from mcpgreen.runtime.stall import is_the_watch
+from mcpgreen.runtime.stall import is_stall_thread
 from mcpgreen.runtime.threads import ThreadPool
 
-_MAX_WAITING = 1000
-# Without a handler, logging would write to stderr what we write there ourselves.
-_QUIET = logging.NullHandler()
-# By `fork.generation`, the thread and the records that wait for it.
-_aside: dict[int, tuple[ThreadPool, set[logging.LogRecord]]] = {}
+_MAX_BACKLOG = 1000
 
 
 def log(
     name: str, level: int, text: str, error: BaseException | None, extra: dict[str, Any]
 ) -> bool:
-    """Log a line. Returns False if the caller should write it to stderr as well."""
+    """Give a line to the logger `name`. Returns False if the caller should write it to stderr too.
+
+    It should, unless the program has set a level or a handler on one of our loggers, or a handler
+    of the root logger writes to stderr already.
+    """
     logger = logging.getLogger(name)
     if not logger.isEnabledFor(level):
-        return any(each.level > level for each in _chain(logger) if each is not logging.root)
+        return any(each.level > level for each in _with_parents(logger) if each is not logging.root)
     if not logger.hasHandlers():
-        logger.addHandler(_QUIET)
-    details = None if error is None else (type(error), error, error.__traceback__)
-    record = logger.makeRecord(name, level, "", 0, text, (), details, extra=extra)
-    if is_the_watch.get() or getcurrent() is existing_hub():
-        if not _handle_aside(logger, record):
-            return False
-    elif not _handle(logger, record):
-        return False
+        # Without one, logging would write to stderr what we write there ourselves.
+        logger.addHandler(logging.NullHandler())
+    exc_info = None if error is None else (type(error), error, error.__traceback__)
+    record = logger.makeRecord(name, level, "", 0, text, (), exc_info, extra=extra)
+    must_not_wait = is_stall_thread.get() or getcurrent() is existing_hub()
+    handle = _handle_on_thread if must_not_wait else _handle
+    return handle(logger, record) and _replaces_stderr(logger, level)
+
+
+def _replaces_stderr(logger: logging.Logger, level: int) -> bool:
+    """Whether a handler that takes `level` is on one of our loggers, or writes to stderr."""
     return any(
         each is not logging.root or getattr(handler, "stream", 0) in (sys.stderr, sys.__stderr__)
-        for each in _chain(logger)
+        for each in _with_parents(logger)
         for handler in each.handlers
         if handler.level <= level and not isinstance(handler, logging.NullHandler)
     )
 
 
-def _chain(logger: logging.Logger | None) -> Iterator[logging.Logger]:
+def _with_parents(logger: logging.Logger | None) -> Iterator[logging.Logger]:
+    """Yield a logger, and each one that its records propagate to."""
     while logger is not None:
         yield logger
         logger = logger.parent if logger.propagate else None
 
 
 def _handle(logger: logging.Logger, record: logging.LogRecord) -> bool:
+    """Run the handlers of a record. Returns False if one raised."""
     with contextlib.suppress(Exception):
         logger.handle(record)
         return True
     return False
 
 
-def _handle_aside(logger: logging.Logger, record: logging.LogRecord) -> bool:
-    if fork.generation not in _aside:
-        _aside[fork.generation] = (ThreadPool(1, "mcpgreen-log"), set())
-    thread, waiting = _aside[fork.generation]
-    if len(waiting) >= _MAX_WAITING:
+def _handle_on_thread(logger: logging.Logger, record: logging.LogRecord) -> bool:
+    """Queue a record for the logging thread. Returns False if too many are waiting."""
+    pool = _logging_pool(fork.generation)
+    if pool.backlog >= _MAX_BACKLOG:
         return False
-    waiting.add(record)
-    thread.submit(partial(_handle, logger, record))
-    thread.submit(partial(waiting.discard, record))
+    pool.submit(partial(_handle, logger, record))
     return True
+
+
+@cache
+def _logging_pool(fork_generation: int) -> ThreadPool:
+    """Return the pool of one thread that handles records. A forked child needs a new one."""
+    return ThreadPool(1, "mcpgreen-log")

@@ -9,10 +9,13 @@ from mcpgreen.runtime import native
 
 
 class LogLimit:
-    """Lets `most` lines through in each period of `seconds`. Any thread may use it."""
+    """A bound on the log lines that a peer can cause: `max_lines` in each period of `seconds`.
 
-    def __init__(self, most: int = 20, seconds: float = 60.0) -> None:
-        self._most = most
+    Any thread may use it.
+    """
+
+    def __init__(self, max_lines: int = 20, seconds: float = 60.0) -> None:
+        self._max_lines = max_lines
         self._seconds = seconds
         self._lock = native.allocate_lock()
         self._period_ends_at = 0.0
@@ -24,13 +27,14 @@ class LogLimit:
         with self._lock:
             left_out = 0
             if now >= self._period_ends_at:
-                left_out = self._count - self._most
-                self._period_ends_at, self._count = now + self._seconds, 0
+                left_out = self._count - self._max_lines
+                self._period_ends_at = now + self._seconds
+                self._count = 0
             self._count += 1
             count = self._count
-        if count > self._most:
+        if count > self._max_lines:
             return None
-        if count == self._most:
+        if count == self._max_lines:
             return f" (Further lines like it are left out for up to {self._seconds:g} s.)"
         return f" ({left_out} earlier lines were left out.)" if left_out > 0 else ""
 
@@ -40,7 +44,8 @@ class LogLimit:
         import logging
 
         logger = logging.getLogger("mcpgreen")
-        if logger.isEnabledFor(level) and (note := self.admit()) is not None:
+        note = self.admit() if logger.isEnabledFor(level) else None
+        if note is not None:
             logger.log(level, text + note, *values, exc_info=error)
 
 

@@ -7,6 +7,9 @@ thread. The originals block the whole thread, and with it every greenlet there. 
 A signal handler can still find its own thread holding one. `holds_a_lock` lets it know that it
 must not wait for anything that may need that lock.
 
+Python may crash if it exits while a thread is starting, or is destroying its hub. So the exit waits
+up to a second for such threads, and a thread that ends later does not destroy its hub.
+
 Any thread may call anything here, but a hub's thread must not sleep.
 """
 
@@ -19,12 +22,12 @@ import posix
 import threading
 import weakref
 from time import monotonic
-from typing import Any, Callable
+from typing import Callable
 
 from gevent import monkey
 
 from mcpgreen.runtime import fork
-from mcpgreen.runtime.internals import MAIN_THREAD_IDENT, is_held_here
+from mcpgreen.runtime.internals import MAIN_THREAD_IDENT, existing_hub, is_held_here, listed_threads
 
 # A lock that one thread may release for another, or that may be held across a wait.
 plain_lock: Callable[[], _thread.LockType] = monkey.get_original("_thread", "allocate_lock")
@@ -41,13 +44,17 @@ write = posix.write
 waitpid = posix.waitpid
 
 _POLLIN, _POLLOUT = 1, 4
-_SELECT_LIMIT = 1024
-_LONGEST_WAIT_SECONDS = 1.0
+_SELECT_FD_LIMIT = 1024
+_EXIT_DELAY_SECONDS = 1.0
 # Not a WeakSet, which cannot be copied safely while another thread adds to it.
 _locks: set[weakref.ref[_thread.RLock]] = set()
 # A token for each thread that has been started, and has not yet begun to run.
 _starting: set[object] = set()
+# By native ident: the Thread after which the hub will be destroyed, or None once that has begun.
+_ending: dict[int, threading.Thread | None] = {}
+_is_exiting = False
 fork.run_in_child(_starting.clear)
+fork.run_in_child(_ending.clear)
 
 
 def allocate_lock() -> _thread.RLock:
@@ -59,21 +66,24 @@ def allocate_lock() -> _thread.RLock:
 
 def holds_a_lock() -> bool:
     """Whether this thread holds a lock from `allocate_lock`, as under a signal handler it may."""
-    return any(is_held_here(lock) for ref in _locks.copy() if (lock := ref()) is not None)
+    locks = (reference() for reference in _locks.copy())
+    return any(lock is not None and is_held_here(lock) for lock in locks)
 
 
 def new_alarm() -> _thread.LockType:
     """Make a lock that is already taken: one thread sleeps in `acquire`, and another releases."""
-    alarm = plain_lock()
-    alarm.acquire()
-    return alarm
+    lock = plain_lock()
+    lock.acquire()
+    return lock
 
 
-def start_thread(run: Callable[[], Any], name: str) -> None:
-    """Start a daemon thread that is a real one."""
+def start_thread(run: Callable[[], object], name: str) -> None:
+    """Start a native daemon thread. Raises RuntimeError if no thread can be started."""
     if not monkey.is_module_patched("threading"):
         threading.Thread(target=run, name=name, daemon=True).start()
         return
+    # `Thread.start` waits for the thread to begin, but that would hold up a hub while the GIL is
+    # busy. Only the exit has to wait for it.
     token = object()
 
     def begin() -> None:
@@ -88,20 +98,37 @@ def start_thread(run: Callable[[], Any], name: str) -> None:
         raise
 
 
-@atexit.register
-def _wait_for_starting_threads() -> None:
-    """Let each new thread begin. One that begins during the exit can crash an older Python.
+def expect_hub_to_end(thread: threading.Thread) -> None:
+    """Note that this native thread will call `destroy_hub` as soon as `thread` has ended."""
+    _ending[get_ident()] = thread
 
-    `Thread.start` waits for the same thing, but that would hold up a hub while the GIL is busy.
+
+def destroy_hub() -> None:
+    """Destroy the hub of this thread, which is ending and is not the main one.
+
+    Patched code makes a hub in any thread that it waits on, and a hub holds descriptors.
     """
-    delay_exit_while(lambda: bool(_starting))
+    _ending[get_ident()] = None
+    try:
+        hub = existing_hub()
+        if hub is not None and not _is_exiting:
+            hub.destroy(destroy_loop=True)
+    finally:
+        _ending.pop(get_ident(), None)
 
 
-def delay_exit_while(is_busy: Callable[[], bool]) -> None:
-    """Block this thread, in an exit function, for up to a second while `is_busy()`."""
-    deadline = monotonic() + _LONGEST_WAIT_SECONDS
-    while is_busy() and monotonic() < deadline:
+@atexit.register
+def _wait_for_starting_and_ending_threads() -> None:
+    global _is_exiting
+    _is_exiting = True
+    deadline = monotonic() + _EXIT_DELAY_SECONDS
+    while (_starting or _is_any_thread_ending()) and monotonic() < deadline:
         sleep(0.001)
+
+
+def _is_any_thread_ending() -> bool:
+    running = set(map(id, listed_threads()))
+    return any(id(thread) not in running for thread in _ending.copy().values())
 
 
 def is_main_thread() -> bool:
@@ -111,7 +138,7 @@ def is_main_thread() -> bool:
 
 
 def point_at_null(fd: int) -> None:
-    """Let go of what `fd` refers to, but keep its number from being reused."""
+    """Point `fd` at /dev/null, which closes its file but keeps its number from being reused."""
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, fd, inheritable=False)
     close(null)
@@ -119,18 +146,19 @@ def point_at_null(fd: int) -> None:
 
 def readable(fd: int, timeout: float | None = 0) -> bool:
     """Block this thread for up to `timeout` until a read of `fd` would not."""
-    return _ready(fd, _POLLIN, timeout)
+    return _is_ready(fd, _POLLIN, timeout)
 
 
 def writable(fd: int, timeout: float | None = 0) -> bool:
     """Block this thread for up to `timeout` until a small write to `fd` would not."""
-    return _ready(fd, _POLLOUT, timeout)
+    return _is_ready(fd, _POLLOUT, timeout)
 
 
-def _ready(fd: int, event: int, timeout: float | None) -> bool:
+def _is_ready(fd: int, event: int, timeout: float | None) -> bool:
     # select() cannot take a high descriptor, and the poll() of macOS cannot take a terminal.
-    if fd < _SELECT_LIMIT:
-        return any(_select([fd] * (event == _POLLIN), [fd] * (event == _POLLOUT), [], timeout))
+    if fd < _SELECT_FD_LIMIT:
+        readers, writers = ([fd], []) if event == _POLLIN else ([], [fd])
+        return any(_select(readers, writers, [], timeout))
     poll = monkey.get_original("select", "poll")()
     poll.register(fd, event)
     return bool(poll.poll(None if timeout is None else timeout * 1000))

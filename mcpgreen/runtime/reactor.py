@@ -14,6 +14,7 @@ Make a Reactor on its hub's thread. After that, any thread may call any method, 
 from __future__ import annotations
 
 import sys
+from _thread import LockType
 from collections import deque
 from typing import Any, Callable
 
@@ -22,8 +23,8 @@ from gevent import monkey
 from greenlet import getcurrent, greenlet
 
 from mcpgreen.runtime import fork, native
+from mcpgreen.runtime.children import PidWatcher
 from mcpgreen.runtime.internals import MAIN_THREAD_IDENT, existing_hub, install_hub
-from mcpgreen.runtime.pidwatch import PidWatcher
 from mcpgreen.runtime.threads import ThreadPool
 
 _MAX_HELPER_THREADS = 1024
@@ -32,9 +33,9 @@ _MAX_HELPER_THREADS = 1024
 class Timer:
     """A call that is due later. Any thread may cancel it."""
 
-    def __init__(self, reactor: Reactor, delay: float, action: Callable[[], Any]) -> None:
+    def __init__(self, reactor: Reactor, delay: float, action: Callable[[], object]) -> None:
         self._reactor = reactor
-        self._action: Callable[[], Any] | None = action
+        self._action: Callable[[], object] | None = action
         self._watcher: Any = None
         reactor.on_thread(self._start, delay)
 
@@ -62,23 +63,23 @@ class Timer:
 
 
 class Reactor:
-    """One hub. Nothing here keeps a program's own hub from exiting."""
+    """A thread-safe handle on one hub. Nothing here keeps a program's own hub from exiting."""
 
     def __init__(self, hub: Any) -> None:
         self.hub = hub
         self.loop = hub.loop
         self.generation = fork.generation
-        self._thread = native.get_ident()
-        # Whether other people's blocking code can run here, in greenlets.
+        self._thread_ident = native.get_ident()
+        # Whether the user's blocking code can run on this thread, in greenlets.
         self.green = _is_patched_main_thread()
-        self._helpers = ThreadPool(_MAX_HELPER_THREADS, "mcpgreen-helper")
-        self._inbox: deque[tuple[Callable[..., Any], tuple[Any, ...]]] = deque()
-        self._bell = self.loop.async_(ref=False)
-        self._bell.start(self._empty_inbox)
+        self._helper_threads = ThreadPool(_MAX_HELPER_THREADS, "mcpgreen-helper")
+        self._inbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._inbox_watcher = self.loop.async_(ref=False)
+        self._inbox_watcher.start(self._run_inbox)
 
     @classmethod
     def of(cls, hub: Any) -> Reactor:
-        """Return the reactor of this thread's hub."""
+        """Return the reactor of `hub`, which must be this thread's. It is made at first use."""
         reactor: Reactor | None = getattr(hub, "mcpgreen_reactor", None)
         if reactor is None or reactor.generation != fork.generation:
             reactor = hub.mcpgreen_reactor = cls(hub)
@@ -87,44 +88,44 @@ class Reactor:
     @property
     def is_here(self) -> bool:
         """Whether the caller is on the hub's thread."""
-        return native.get_ident() == self._thread
+        return native.get_ident() == self._thread_ident
 
-    def call_soon(self, action: Callable[..., Any], *args: Any) -> None:
+    def call_soon(self, action: Callable[..., object], *args: Any) -> None:
         """Run `action` on the hub. Takes no lock, so a finalizer may call it."""
-        if native.get_ident() == self._thread:
+        if native.get_ident() == self._thread_ident:
             self.loop.run_callback(action, *args)
         else:
             self._inbox.append((action, args))
-            self._bell.send()
+            self._inbox_watcher.send()
 
-    def on_thread(self, action: Callable[..., Any], *args: Any) -> None:
+    def on_thread(self, action: Callable[..., object], *args: Any) -> None:
         """Run `action` now if this is the hub's thread, and otherwise soon."""
-        if native.get_ident() == self._thread:
+        if native.get_ident() == self._thread_ident:
             action(*args)
         else:
             self.call_soon(action, *args)
 
-    def call_later(self, delay: float, action: Callable[[], Any]) -> Timer:
+    def call_later(self, delay: float, action: Callable[[], object]) -> Timer:
         """Run `action` on the hub after `delay` seconds."""
         return Timer(self, delay, action)
 
-    def spawn(self, job: Callable[[], Any]) -> None:
+    def spawn(self, job: Callable[[], object]) -> None:
         """Run `job` in a new greenlet on this hub: at once, if the hub itself is calling."""
         if getcurrent() is self.hub:
             greenlet(job).switch()
         else:
             self.call_soon(self.spawn, job)
 
-    def offload(self, job: Callable[[], Any]) -> None:
-        """Run code that may block where it blocks nothing else."""
+    def offload(self, job: Callable[[], object]) -> None:
+        """Run `job`, which may block: in a greenlet if `green`, and otherwise on a thread."""
         if self.green:
             self.call_soon(self.spawn, job)
         else:
-            self._helpers.submit(job, or_else=self.spawn)
+            self._helper_threads.submit(job, or_else=self.spawn)
 
-    def _empty_inbox(self) -> None:
+    def _run_inbox(self) -> None:
         if self.generation != fork.generation:
-            self._bell.close()
+            self._inbox_watcher.close()
             return
         for _ in range(len(self._inbox)):
             action, args = self._inbox.popleft()
@@ -135,16 +136,17 @@ class Reactor:
 
 
 class _PrivateHub:
-    """The hub on a daemon thread that serves every caller who has no turning hub."""
+    """The hub on a daemon thread that serves every caller whose own hub may not keep running."""
 
     def __init__(self) -> None:
         self._reactor: Reactor | None = None
         self._lock = native.allocate_lock()
         self._failure: Exception | None = None
-        self._parents: list[Reactor | None] = []
+        self._inherited_reactors: list[Reactor | None] = []
         fork.release_in_child(self)
 
     def reactor(self) -> Reactor:
+        """Return the hub's reactor, starting its thread if need be. Raises RuntimeError."""
         with self._lock:
             if self._reactor is None:
                 ready = native.new_alarm()
@@ -156,11 +158,11 @@ class _PrivateHub:
 
     def after_fork(self) -> None:
         # Kept, not freed: the parent's thread may have been half way through changing its loop.
-        self._parents.append(self._reactor)
+        self._inherited_reactors.append(self._reactor)
         self._reactor = None
         self._lock = native.allocate_lock()
 
-    def _run(self, ready: Any) -> None:
+    def _run(self, ready: LockType) -> None:
         try:
             hub = install_hub(PidWatcher)
             keeps_loop_running = hub.loop.async_()

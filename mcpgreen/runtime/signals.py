@@ -28,8 +28,8 @@ def interrupt(frame: FrameType | None, error: type[BaseException]) -> None:
     and some loops run handlers nowhere else. There it is raised just after the jump, by a trace
     function. Not so under a debugger or profiler: `frame` may be its own, where nothing is traced.
     """
-    is_observed = sys.gettrace() or sys.getprofile()
-    if frame is None or is_observed or _instruction_of(frame) != "JUMP_BACKWARD":
+    is_traced = sys.gettrace() or sys.getprofile()
+    if frame is None or is_traced or _instruction_of(frame) != "JUMP_BACKWARD":
         raise error
 
     def trace(frame: FrameType, event: str, argument: object) -> Any:
@@ -38,7 +38,8 @@ def interrupt(frame: FrameType | None, error: type[BaseException]) -> None:
             raise error
         return trace
 
-    frame.f_trace, frame.f_trace_opcodes = trace, True
+    frame.f_trace = trace
+    frame.f_trace_opcodes = True
     # A frame is traced only while its thread is. Python ends both once `trace` has raised.
     sys.settrace(lambda *event: None)
 
@@ -48,20 +49,27 @@ def _instruction_of(frame: FrameType) -> str:
 
 
 class StopSignals:
-    """Takes over both signals until `restore`. Off the main thread it does nothing."""
+    """Takes over SIGTERM and SIGINT until `restore`. Off the main thread it does nothing.
 
-    def __init__(self, handler: Callable[[Any], None]) -> None:
+    `fd` becomes readable when one arrives. `handler` then runs on the main thread, and is given
+    the frame that was interrupted.
+    """
+
+    def __init__(self, handler: Callable[[FrameType | None], None]) -> None:
         self.fd, self._write_end = os.pipe()
         os.set_blocking(self.fd, False)
         os.set_blocking(self._write_end, False)
         self._handler = handler
-        self._handlers: dict[int, Any] = {}
+        # It is empty if the signals are not ours.
+        self._previous_handlers: dict[int, Any] = {}
         try:
-            self._wakeup = signal.set_wakeup_fd(self._write_end, warn_on_full_buffer=False)
+            self._previous_wakeup_fd = signal.set_wakeup_fd(
+                self._write_end, warn_on_full_buffer=False
+            )
         except ValueError:
             return
         for number in STOP_SIGNALS:
-            self._handlers[number] = signal.signal(number, self._handle)
+            self._previous_handlers[number] = signal.signal(number, self._handle)
         fork.release_in_child(self)
         fork.wait_for_each_child()
 
@@ -80,13 +88,15 @@ class StopSignals:
 
     def repeat(self) -> None:
         """Make the handler run again."""
-        if self._handlers:
+        if self._previous_handlers:
             os.kill(os.getpid(), signal.SIGTERM)
 
     def repeat_while_busy(self, seconds: float) -> None:
         """From the handler: run it again after each `seconds` that the process spends computing."""
-        if self._handlers and signal.SIGVTALRM not in self._handlers:
-            self._handlers[signal.SIGVTALRM] = signal.signal(signal.SIGVTALRM, self._handle)
+        if self._previous_handlers and signal.SIGVTALRM not in self._previous_handlers:
+            self._previous_handlers[signal.SIGVTALRM] = signal.signal(
+                signal.SIGVTALRM, self._handle
+            )
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)
 
     def after_fork(self) -> None:
@@ -97,6 +107,7 @@ class StopSignals:
         """Put the program's own handlers back, and return whether a stop signal is unread."""
         self._restore_handlers()
         has_arrived = self.arrived()
+        # A late `wake` must not write to whatever takes the number next.
         write_end, self._write_end = self._write_end, -1
         native.close(self.fd)
         native.close(write_end)
@@ -114,10 +125,10 @@ class StopSignals:
         self._handler(interrupted)
 
     def _restore_handlers(self) -> None:
-        if self._handlers:
-            signal.set_wakeup_fd(self._wakeup)
-        if signal.SIGVTALRM in self._handlers:
+        if self._previous_handlers:
+            signal.set_wakeup_fd(self._previous_wakeup_fd)
+        if signal.SIGVTALRM in self._previous_handlers:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        while self._handlers:
-            number, handler = self._handlers.popitem()
+        while self._previous_handlers:
+            number, handler = self._previous_handlers.popitem()
             signal.signal(number, signal.SIG_DFL if handler is None else handler)

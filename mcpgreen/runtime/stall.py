@@ -2,11 +2,11 @@
 
 In a patched server, calls share the hub's thread. One that computes without yielding stops the
 hub, and pings and cancellations go unread. So while calls run, this thread asks the hub for a sign
-of life every tick. Until one comes it keeps calling `relieve`, in which the server does the hub's
+of life every tick. Until one comes it keeps calling `on_stall`, in which the server does the hub's
 most urgent work. When no call has run for a while, the thread sleeps until it is woken.
 
-The hub's thread sets `active` and calls `wake`. `busy` and `relieve` run on the watch's thread.
-Any other thread may call `stop`.
+The hub's thread sets `active` and calls `wake`. `is_busy` and `on_stall` run on the watch's thread.
+Any other thread may call `stop`. `SwitchInterval` sees to it that the watch gets the GIL.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from __future__ import annotations
 import contextlib
 from contextvars import ContextVar
 from time import monotonic
-from typing import Any, Callable
+from typing import Callable
 
 from mcpgreen.runtime import native
 from mcpgreen.runtime.reactor import Reactor
@@ -22,33 +22,34 @@ from mcpgreen.runtime.reactor import Reactor
 TICK = 0.01
 _STALL_SECONDS = 0.015
 # Waking the thread costs more than a call does, so it stays up for a while after the last one.
-_QUIET_TICKS = 50
-is_the_watch = ContextVar("mcpgreen.is_the_watch", default=False)
+_IDLE_TICKS = 50
+is_stall_thread = ContextVar("mcpgreen.is_stall_thread", default=False)
 
 
 class StallWatch:
-    """Calls `relieve(seconds)` on its own thread, over and over, while the hub is stuck.
+    """Calls `on_stall(seconds)` on its own thread, over and over, while the hub is stuck.
 
-    It sleeps while `busy()` is false. Whoever starts work sets `active`, then calls `wake()` if
+    It sleeps while `is_busy()` is false. Whoever starts work sets `active`, then calls `wake()` if
     `asleep` is true.
     """
 
     def __init__(
-        self, reactor: Reactor, busy: Callable[[], Any], relieve: Callable[[float], None]
+        self, reactor: Reactor, is_busy: Callable[[], object], on_stall: Callable[[float], None]
     ) -> None:
         self._reactor = reactor
-        self._busy = busy
-        self._relieve = relieve
-        self._alarm = native.new_alarm()
-        self._relieving = native.plain_lock()
+        self._is_busy = is_busy
+        self._on_stall = on_stall
+        self._wakeup = native.new_alarm()
+        self._on_stall_lock = native.plain_lock()
         self._started = False
         self._stopped = False
-        self._turned = True
+        self._hub_has_run = True
+        # Whether work has started since the last tick. An attribute, since each call sets it.
         self.active = False
         self.asleep = True
 
     def wake(self) -> None:
-        """Start watching."""
+        """Start the thread, or wake it if it is asleep."""
         self.asleep = False
         if not self._started:
             self._started = True
@@ -56,40 +57,42 @@ class StallWatch:
             return
         # It may be released already: the hub and `stop` can both get here, on different threads.
         with contextlib.suppress(RuntimeError):
-            self._alarm.release()
+            self._wakeup.release()
 
     def stop(self) -> None:
-        """End the watch. Once this returns, `relieve` is not running and will not run again."""
-        with self._relieving:
+        """End the watch. Once this returns, `on_stall` is not running and will not run again."""
+        with self._on_stall_lock:
             self._stopped = True
         if self._started:
             self.wake()
 
     def _run(self) -> None:
-        is_the_watch.set(True)
+        is_stall_thread.set(True)
         while not self._stopped:
-            self._watch_until_quiet()
+            self._watch_until_idle()
             self.asleep = True
+            # Work that started before `asleep` was set has not called `wake`.
             if not (self.active or self._stopped):
-                self._alarm.acquire()
+                self._wakeup.acquire()
             self.asleep = False
 
-    def _watch_until_quiet(self) -> None:
-        quiet_ticks = 0
-        while quiet_ticks < _QUIET_TICKS and not self._stopped:
-            quiet_ticks = 0 if self.active or self._busy() else quiet_ticks + 1
-            self.active = self._turned = False
+    def _watch_until_idle(self) -> None:
+        idle_ticks = 0
+        while idle_ticks < _IDLE_TICKS and not self._stopped:
+            idle_ticks = 0 if self.active or self._is_busy() else idle_ticks + 1
+            self.active = False
+            self._hub_has_run = False
             asked_at = monotonic()
-            self._reactor.call_soon(self._note_turn)
+            self._reactor.call_soon(self._note_hub_has_run)
             native.sleep(TICK)
-            while not (self._turned or self._stopped):
+            while not (self._hub_has_run or self._stopped):
                 stalled_for = monotonic() - asked_at
                 if stalled_for < _STALL_SECONDS:
                     native.sleep(_STALL_SECONDS - stalled_for)
                     continue
-                with self._relieving:
+                with self._on_stall_lock:
                     if not self._stopped:
-                        self._relieve(stalled_for)
+                        self._on_stall(stalled_for)
 
-    def _note_turn(self) -> None:
-        self._turned = True
+    def _note_hub_has_run(self) -> None:
+        self._hub_has_run = True

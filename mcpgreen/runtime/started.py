@@ -13,53 +13,62 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from gevent import monkey
 
 from mcpgreen.runtime.internals import listed_threads, module_of_target
 from mcpgreen.runtime.scope import Scope, current_scope
 
-_ORIGIN = "mcpgreen_origin"
+_ORIGIN_ATTRIBUTE = "mcpgreen_origin"
+
+
+class _Origin(NamedTuple):
+    """The call that made a thread. The thread may outlive it, and then only its label is left."""
+
+    label: str
+    call: weakref.ref[Scope]
 
 
 @functools.cache
 def track() -> None:
     """Note, from now on, which call makes each thread."""
-    base = monkey.get_original("threading", "Thread")
-    initialise = base.__init__
+    thread_class = monkey.get_original("threading", "Thread")
+    original_init = thread_class.__init__
 
-    @functools.wraps(initialise)
-    def tracking(thread: Any, *args: Any, **options: Any) -> None:
-        scope, asks_for_daemon = current_scope.get(), options.get("daemon")
-        if scope is not None and asks_for_daemon is None:
+    @functools.wraps(original_init)
+    def init(thread: threading.Thread, *args: Any, **options: Any) -> None:
+        call = current_scope.get()
+        inherits_daemon = options.get("daemon") is None
+        if call is not None and inherits_daemon:
             options["daemon"] = False
-        initialise(thread, *args, **options)
-        if scope is not None and not thread.name.startswith(("mcpgreen-", "Dummy-")):
-            setattr(thread, _ORIGIN, (scope.label, weakref.ref(scope)))
-        elif asks_for_daemon is None and not _is_of_a_pool(starter := threading.current_thread()):
-            setattr(thread, _ORIGIN, getattr(starter, _ORIGIN, None))
+        original_init(thread, *args, **options)
+        if call is not None and not thread.name.startswith(("mcpgreen-", "Dummy-")):
+            setattr(thread, _ORIGIN_ATTRIBUTE, _Origin(call.label, weakref.ref(call)))
+        # A Thread that `current_thread()` makes gives `daemon`, so this cannot recurse.
+        elif inherits_daemon and not _is_in_a_pool(threading.current_thread()):
+            setattr(thread, _ORIGIN_ATTRIBUTE, _origin(threading.current_thread()))
 
-    base.__init__ = tracking
+    thread_class.__init__ = init
 
 
 def origin_of(thread: threading.Thread) -> str | None:
-    """Name the call that made a thread, if one did."""
-    origin = getattr(thread, _ORIGIN, None)
-    return None if origin is None else str(origin[0])
+    """Return the label of the call that made a thread, if one did."""
+    origin = _origin(thread)
+    return None if origin is None else origin.label
 
 
 def describe(thread: threading.Thread) -> str:
     """Name a thread, and the call that made it, for the operator."""
-    origin = origin_of(thread)
-    return f"the thread {thread.name}" + (f" that {origin} started" if origin else "")
+    label = origin_of(thread)
+    return f"the thread {thread.name}" + (f" that {label} started" if label else "")
 
 
 def call_of_this_thread() -> Scope | None:
     """Return the call that this thread works for. A pool's thread may work for any."""
     thread = threading.current_thread()
-    origin = getattr(thread, _ORIGIN, None)
-    return None if origin is None or _is_of_a_pool(thread) else origin[1]()
+    origin = _origin(thread)
+    return None if origin is None or _is_in_a_pool(thread) else origin.call()
 
 
 def unfinished(daemons_too: bool = False) -> list[threading.Thread]:
@@ -67,7 +76,7 @@ def unfinished(daemons_too: bool = False) -> list[threading.Thread]:
     return [
         thread
         for thread in listed_threads()
-        if origin_of(thread) and (daemons_too or not thread.daemon) and not _is_of_a_pool(thread)
+        if origin_of(thread) and (daemons_too or not thread.daemon) and not _is_in_a_pool(thread)
     ]
 
 
@@ -81,5 +90,9 @@ def holding_up_exit() -> list[threading.Thread]:
     ]
 
 
-def _is_of_a_pool(thread: threading.Thread) -> bool:
+def _origin(thread: threading.Thread) -> _Origin | None:
+    return getattr(thread, _ORIGIN_ATTRIBUTE, None)
+
+
+def _is_in_a_pool(thread: threading.Thread) -> bool:
     return module_of_target(thread).startswith(("concurrent.futures", "multiprocessing"))

@@ -1,10 +1,10 @@
 """Gives each call its own `sys.stdout` and `sys.stderr`, which belong to the whole process.
 
-Each is replaced by a stand-in that looks up which call is writing. That call's text goes to the
+Each is replaced by a proxy that looks up which call is writing. That call's text goes to the
 target of its `contextlib.redirect_stdout`, or else to its captured output. All other text goes to
 the real stream.
 
-Each redirection puts a new stand-in in place, with a higher number, and a stand-in ignores the
+Each redirection puts a new proxy in place, with a higher number, and a proxy ignores the
 redirections made after it. So, as in plain Python, a stream that was saved before a redirection
 still leads where it did.
 """
@@ -16,30 +16,42 @@ import itertools
 import sys
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from mcpgreen.runtime import native, started
 from mcpgreen.runtime.internals import calling_module
 from mcpgreen.runtime.scope import Scope, current_scope
 
-_OUR_REPORTS = "mcpgreen.runtime.diagnostics"
-_numbers = itertools.count()
-_replacing = native.allocate_lock()
+_DIAGNOSTICS_MODULE = "mcpgreen.runtime.diagnostics"
+_proxy_numbers = itertools.count()
+_install_lock = native.allocate_lock()
 
 
-class _Redirection(NamedTuple):
-    manager: Any
-    name: str
+class CapturedOutput(Protocol):
+    """Where a call's prints go, while `is_open`, if they are captured."""
+
+    is_open: bool
+
+    def write(self, data: bytes) -> None:
+        """Keep `data`. Any thread may call it."""
+
+
+class Redirection(NamedTuple):
+    """One use of `redirect_stdout` or `redirect_stderr` that a call is inside."""
+
+    manager: object
+    stream_name: str
+    # The number of the first proxy that obeys it.
     number: int
     target: Any
 
 
 def replace_streams() -> None:
-    """Put the stand-ins in place, unless they are there."""
+    """Put the proxies in place, unless they are there."""
     started.track()
     for name in ("stdout", "stderr"):
-        if not isinstance(getattr(sys, name), _Stream):
-            _replace(name)
+        if not isinstance(getattr(sys, name), _StreamProxy):
+            _install_proxy(name)
 
 
 @cache
@@ -50,35 +62,36 @@ def make_redirections_local() -> None:
 
 
 def _make_local(redirect: Any, name: str) -> None:
-    plain_enter, plain_exit = redirect.__enter__, redirect.__exit__
+    original_enter, original_exit = redirect.__enter__, redirect.__exit__
 
-    def enter(manager: Any) -> Any:
+    def enter(manager: object) -> Any:
         call = _current_call()
         if call is None:
-            return plain_enter(manager)
+            return original_enter(manager)
         started.track()
         target = vars(manager)["_new_target"]
-        call.redirections += (_Redirection(manager, name, _replace(name), target),)
+        call.redirections += (Redirection(manager, name, _install_proxy(name), target),)
         return target
 
-    def leave(manager: Any, *exception: Any) -> None:
+    def leave(manager: object, *exc_info: object) -> None:
         call = _current_call()
-        made = () if call is None else call.redirections
-        own = [each for each in made if each.manager is manager]
-        if call is None or not own:
-            plain_exit(manager, *exception)
-        else:
-            call.redirections = tuple(each for each in made if each is not own[-1])
+        if call is not None:
+            for own in reversed(call.redirections):
+                if own.manager is manager:
+                    call.redirections = tuple(each for each in call.redirections if each is not own)
+                    return
+        original_exit(manager, *exc_info)
 
     redirect.__enter__, redirect.__exit__ = enter, leave
 
 
-def _replace(name: str) -> int:
-    """Put a new stand-in in place of a stream, and return its number."""
-    with _replacing:
-        stream, number = getattr(sys, name), next(_numbers)
-        real = stream.real if isinstance(stream, _Stream) else stream
-        setattr(sys, name, _Stream(real, name, number))
+def _install_proxy(name: str) -> int:
+    """Put a new proxy in place of a stream, and return its number."""
+    with _install_lock:
+        stream = getattr(sys, name)
+        number = next(_proxy_numbers)
+        real = stream.real if isinstance(stream, _StreamProxy) else stream
+        setattr(sys, name, _StreamProxy(real, name, number))
     return number
 
 
@@ -86,13 +99,13 @@ def _current_call() -> Scope | None:
     return current_scope.get() or started.call_of_this_thread()
 
 
-def _captured_output() -> Any:
+def _captured_output() -> CapturedOutput | None:
     call = _current_call()
     output = None if call is None else call.output
     return output if output is not None and output.is_open else None
 
 
-class _Stream:
+class _StreamProxy:
     """Stands in for a text stream or, if it has no `name`, for its buffer."""
 
     def __init__(self, real: Any, name: str = "", number: int = 0) -> None:
@@ -105,18 +118,19 @@ class _Stream:
         if redirection is not None:
             return getattr(redirection.target, name)
         found = getattr(self.real, name)
-        return _Stream(found) if name == "buffer" else found
+        return _StreamProxy(found) if name == "buffer" else found
 
     def write(self, data: Any) -> Any:
-        writer, redirection = calling_module(), self._redirection()
-        if redirection is not None and writer != _OUR_REPORTS:
+        writer = calling_module()
+        redirection = self._redirection()
+        if redirection is not None and writer != _DIAGNOSTICS_MODULE:
             return len(data) if redirection.target is None else redirection.target.write(data)
         if isinstance(data, str) != bool(self._name):
             # click tells the two kinds of stream apart by this error.
             raise TypeError(f"write() cannot take {type(data).__name__} on this stream")
         output = _captured_output()
         # Logs and our own reports are for the operator, and may hold secrets.
-        if output is None or writer.startswith(("logging", _OUR_REPORTS)):
+        if output is None or writer.startswith(("logging", _DIAGNOSTICS_MODULE)):
             return len(data) if self.real is None else self.real.write(data)
         output.write(data.encode("utf-8", "replace") if isinstance(data, str) else bytes(data))
         return len(data)
@@ -136,12 +150,11 @@ class _Stream:
         # A model has no use for colours.
         return self._redirection() is None and _captured_output() is None and self.real.isatty()
 
-    def _redirection(self) -> _Redirection | None:
+    def _redirection(self) -> Redirection | None:
+        """Return the innermost redirection of the writing call that applies to this proxy."""
         call = _current_call()
-        if call is None:
-            return None
-        redirections: tuple[_Redirection, ...] = call.redirections
-        mine = [
-            each for each in redirections if each.name == self._name and each.number <= self._number
-        ]
-        return mine[-1] if mine else None
+        redirections: tuple[Redirection, ...] = () if call is None else call.redirections
+        for each in redirections[::-1]:
+            if each.stream_name == self._name and each.number <= self._number:
+                return each
+        return None

@@ -33,6 +33,7 @@ class BoundedTable(Generic[K, V]):
         self._max_size = max_size
         self._in_use = in_use
         self._lock = native.allocate_lock()
+        # Each value with its size, oldest first.
         self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
         self._size = 0
 
@@ -51,17 +52,18 @@ class BoundedTable(Generic[K, V]):
 
     def put(self, key: K, value: V, size: int = 0) -> list[V]:
         """Store a value, and return the values dropped to make room. It may be among them."""
-        forgotten = []
+        dropped = []
         with self._lock:
             self._remove(key)
             self._entries[key] = (value, size)
             self._size += size
             while len(self._entries) > self._limit or self._size > self._max_size:
-                idle = (k for k, (v, _) in self._entries.items() if not self._in_use(v))
-                oldest = next(idle, key)
-                forgotten.append(self._entries[oldest][0])
+                unused = (k for k, (v, _) in self._entries.items() if not self._in_use(v))
+                # If every entry is in use, the new one goes.
+                oldest = next(unused, key)
+                dropped.append(self._entries[oldest][0])
                 self._remove(oldest)
-        return forgotten
+        return dropped
 
     def pop(self, key: K) -> V | None:
         """Forget `key`, and return what it held, or None."""

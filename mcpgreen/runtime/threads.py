@@ -16,14 +16,19 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
+from _thread import LockType
 from collections import deque
 from collections.abc import Iterator
-from time import monotonic
-from typing import Any, Callable
+from typing import Callable, NamedTuple
 
-from mcpgreen.runtime import hubs, native
+from mcpgreen.runtime import native
 
 _IDLE_SECONDS = 10
+
+
+class _QueuedJob(NamedTuple):
+    run: Callable[[], object]
+    owner: str
 
 
 class ThreadPool:
@@ -35,129 +40,155 @@ class ThreadPool:
         self._size = size
         self._name = name
         self._lock = native.allocate_lock()
-        self._jobs: deque[tuple[Callable[[], Any], str]] = deque()
-        # The alarm and the owner of each idle thread.
-        self._sleepers: list[tuple[Any, str | None]] = []
-        self._members: set[int] = set()
-        self._threads = 0
+        self._jobs: deque[_QueuedJob] = deque()
+        # By the lock that wakes it, the owner of each idle thread, or None if it has run no job.
+        # The thread that went to sleep last is last.
+        self._idle: dict[LockType, str | None] = {}
+        # A thread is counted from just before it starts until it takes no more jobs.
+        self._thread_count = 0
+        # A thread is listed from when it begins to run until it has destroyed its hub.
+        self._thread_idents: set[int] = set()
+        # How many threads are inside `not_counting_this_thread`.
         self._uncounted = 0
         self._reported_load = 0
         self._closed = False
 
+    @property
+    def backlog(self) -> int:
+        """How many jobs are waiting for a thread."""
+        return len(self._jobs)
+
     def submit(
-        self, job: Callable[[], Any], or_else: Callable[..., Any] | None = None, owner: str = ""
+        self,
+        job: Callable[[], object],
+        or_else: Callable[[Callable[[], object]], object] | None = None,
+        owner: str = "",
     ) -> None:
-        """Queue a job, from any thread. `or_else(job)` takes it if no thread can be started."""
+        """Queue `job` for `owner`. If no thread can be started, `or_else(job)` takes it."""
+        queued = _QueuedJob(job, owner)
         with self._lock:
-            self._jobs.append((job, owner))
-        if not self._find_worker(owner) and or_else is not None:
+            self._jobs.append(queued)
+        if not self._wake_or_start_thread(owner) and or_else is not None:
             with self._lock:
-                if (job, owner) not in self._jobs:
+                if queued not in self._jobs:
                     return
-                self._jobs.remove((job, owner))
+                self._jobs.remove(queued)
             or_else(job)
 
     @contextlib.contextmanager
-    def not_counting_this_thread(self, most: int) -> Iterator[None]:
-        """Let another thread work while this one waits for a person, up to `most` such threads."""
+    def not_counting_this_thread(self, limit: int) -> Iterator[None]:
+        """Let another thread work while this one waits for long, as for the user's answer.
+
+        It does nothing off the pool's threads, or if `limit` threads are uncounted already.
+        """
         with self._lock:
-            extra = int(native.get_ident() in self._members and self._uncounted < most)
-            self._uncounted += extra
+            is_uncounted = native.get_ident() in self._thread_idents and self._uncounted < limit
+            if is_uncounted:
+                self._uncounted += 1
         try:
-            if extra:
-                self._find_worker_for_next_job()
+            if is_uncounted:
+                self._find_thread_for_next_job()
             yield
         finally:
-            with self._lock:
-                self._uncounted -= extra
+            if is_uncounted:
+                with self._lock:
+                    self._uncounted -= 1
 
     def close(self) -> None:
         """Let each thread end as soon as it has nothing to do."""
         with self._lock:
             self._closed = True
-            while self._sleepers:
-                self._wake(-1)
+            while self._idle:
+                wakeup, _ = self._idle.popitem()
+                wakeup.release()
 
     def join(self, timeout: float) -> None:
-        """Do `close`, and wait a while for the threads to end.
+        """Do `close`, and wait up to `timeout` for the threads to end.
 
         A thread that is inside patched code when the interpreter exits may crash the process.
         """
         self.close()
-        deadline = monotonic() + timeout
-        while (self._threads or self._members) and monotonic() < deadline:
+        deadline = time.monotonic() + timeout
+        while (self._thread_count or self._thread_idents) and time.monotonic() < deadline:
             # It yields where the program is patched.
             time.sleep(0.005)
 
-    def _wake(self, index: int) -> None:
-        alarm, _ = self._sleepers.pop(index)
-        alarm.release()
+    def _wake(self, wakeup: LockType) -> None:
+        """Wake an idle thread. The caller holds `_lock`."""
+        del self._idle[wakeup]
+        wakeup.release()
 
-    def _find_worker_for_next_job(self) -> None:
+    def _find_thread_for_next_job(self) -> None:
         with self._lock:
             if not self._jobs:
                 return
-            _, owner = self._jobs[0]
-        self._find_worker(owner)
+            owner = self._jobs[0].owner
+        self._wake_or_start_thread(owner)
 
-    def _find_worker(self, owner: str) -> bool:
+    def _wake_or_start_thread(self, owner: str) -> bool:
+        """Have a thread come for a job of `owner`. Returns False if one failed to start."""
         with self._lock:
-            for index in range(len(self._sleepers) - 1, -1, -1):
-                if self._sleepers[index][1] in (owner, None):
-                    self._wake(index)
+            for wakeup in reversed(self._idle):
+                if self._idle[wakeup] in (owner, None):
+                    self._wake(wakeup)
                     return True
-            if self._threads - self._uncounted >= self._size:
-                if self._sleepers:
-                    # It is another's, and will make way.
-                    self._wake(0)
+            if self._thread_count - self._uncounted >= self._size:
+                if self._idle:
+                    # The longest idle thread is another owner's. It will end, and start a new one.
+                    self._wake(next(iter(self._idle)))
                 return True
-            self._threads += 1
+            self._thread_count += 1
         try:
             native.start_thread(self._work, self._name)
         except RuntimeError:
             # Out of threads, or the interpreter is exiting.
             with self._lock:
-                self._threads -= 1
+                self._thread_count -= 1
             return False
         return True
 
     def _work(self) -> None:
-        self._members.add(native.get_ident())
-        alarm = native.new_alarm()
+        self._thread_idents.add(native.get_ident())
+        wakeup = native.new_alarm()
         owner = None
-        while queued := self._next_job(alarm, owner):
-            job, owner = queued
+        while job := self._next_job(wakeup, owner):
+            owner = job.owner
             try:
-                job()
+                job.run()
             except BaseException:
                 sys.excepthook(*sys.exc_info())
-            del job, queued
-        self._find_worker_for_next_job()
+            # An idle thread must not keep its last job's objects alive.
+            del job
+        self._find_thread_for_next_job()
         try:
-            hubs.destroy_ours()
+            native.destroy_hub()
         finally:
-            self._members.discard(native.get_ident())
+            self._thread_idents.discard(native.get_ident())
 
-    def _next_job(self, alarm: Any, owner: str | None) -> tuple[Callable[[], Any], str] | None:
-        rested = False
+    def _next_job(self, wakeup: LockType, owner: str | None) -> _QueuedJob | None:
+        """Wait for a job of `owner`, and take it. Returns None if this thread should end."""
+        has_timed_out = False
         while True:
             with self._lock:
-                is_spare = self._threads - self._uncounted > self._size
-                if self._jobs and owner not in (None, self._jobs[0][1]):
-                    is_spare = True
-                has_work = bool(self._jobs) and not is_spare
-                load = self._threads - len(self._sleepers) - (not has_work)
-                if self.on_load is not None and load != self._reported_load:
-                    self._reported_load = load
-                    self.on_load(load)
-                if has_work:
+                must_end = self._thread_count - self._uncounted > self._size
+                if self._jobs and owner not in (None, self._jobs[0].owner):
+                    must_end = True
+                others_at_work = self._thread_count - len(self._idle) - 1
+                if self._jobs and not must_end:
+                    self._report_load(others_at_work + 1)
                     return self._jobs.popleft()
-                if rested or is_spare or self._closed:
-                    self._threads -= 1
+                self._report_load(others_at_work)
+                if must_end or has_timed_out or self._closed:
+                    self._thread_count -= 1
                     return None
-                self._sleepers.append((alarm, owner))
-            if not alarm.acquire(timeout=_IDLE_SECONDS):
+                self._idle[wakeup] = owner
+            if not wakeup.acquire(timeout=_IDLE_SECONDS):
                 with self._lock:
-                    rested = not alarm.acquire(blocking=False)
-                    if rested:
-                        self._sleepers.remove((alarm, owner))
+                    # It may have been woken just after the wait ended.
+                    has_timed_out = not wakeup.acquire(blocking=False)
+                    self._idle.pop(wakeup, None)
+
+    def _report_load(self, load: int) -> None:
+        if self.on_load is not None and load != self._reported_load:
+            self._reported_load = load
+            self.on_load(load)

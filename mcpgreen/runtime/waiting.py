@@ -6,8 +6,9 @@ its thread: by switching to the hub if the thread has one, and otherwise on a lo
 The waiter leaves that function before it looks at the flag, so no wake-up can be missed.
 
 `Outcome` is an Event with a result, and `Mutex` is a lock whose waiters sleep on an Event.
+`poll` is for what nobody can set an Event for.
 
-Setting and nudging take no lock and never wait: any thread, hub or signal handler may do them.
+`set` and `wake` take no lock and never wait: any thread, hub or signal handler may do them.
 Anything but a hub may wait.
 """
 
@@ -26,13 +27,15 @@ from mcpgreen.runtime.reactor import Reactor
 T = TypeVar("T")
 
 FOREVER = float("inf")
-_LONGEST_NAP = 3600.0
+_MAX_WAIT_SECONDS = 3600.0
 # A signal that lands just before the main thread blocks does not wake it.
-_LONGEST_MAIN_THREAD_NAP = 0.25
+_MAX_MAIN_THREAD_WAIT_SECONDS = 0.25
+_FIRST_PAUSE_SECONDS = 0.0004
+_MAX_PAUSE_SECONDS = 0.02
 
 
-def _call_each(actions: list[Callable[[], Any]]) -> None:
-    """Empty the list, which another thread may be emptying too."""
+def _pop_and_call_all(actions: list[Callable[[], object]]) -> None:
+    """Call and remove each of `actions`. Another thread may be emptying the same list."""
     while actions:
         try:
             action = actions.pop()
@@ -44,52 +47,56 @@ def _call_each(actions: list[Callable[[], Any]]) -> None:
 class Event:
     """A flag that any thread or greenlet can set, and any can wait for."""
 
-    __slots__ = ("_actions", "_wakers", "is_set")
+    __slots__ = ("_callbacks", "_wakers", "is_set")
 
     def __init__(self) -> None:
         self.is_set = False
-        self._wakers: list[Callable[[], Any]] = []
-        self._actions: list[Callable[[], Any]] = []
+        self._wakers: list[Callable[[], object]] = []
+        self._callbacks: list[Callable[[], object]] = []
 
     def set(self) -> None:
-        """Raise the flag and wake the waiters."""
+        """Set the flag and wake the waiters."""
         self.is_set = True
-        if self._actions:
-            _call_each(self._actions)
-        _call_each(self._wakers)
+        if self._callbacks:
+            _pop_and_call_all(self._callbacks)
+        _pop_and_call_all(self._wakers)
 
-    def when_set(self, action: Callable[[], Any]) -> None:
-        """Call `action`, which must not wait, once, when the flag is or becomes raised."""
-        self._actions.append(action)
+    def when_set(self, action: Callable[[], object]) -> None:
+        """Call `action`, which must not wait, once, when the flag is or becomes set."""
+        self._callbacks.append(action)
         if self.is_set:
-            _call_each(self._actions)
+            _pop_and_call_all(self._callbacks)
 
     def clear(self) -> None:
-        """Lower the flag."""
+        """Clear the flag."""
         self.is_set = False
 
     def wake(self) -> None:
-        """End every `wait_once` without raising the flag."""
-        _call_each(self._wakers)
+        """End every `wait_once` without setting the flag."""
+        _pop_and_call_all(self._wakers)
 
     def wait(self, timeout: float = FOREVER) -> bool:
-        """Wait for the flag, and return whether it rose in time."""
+        """Wait for the flag, and return whether it was set in time."""
         deadline = monotonic() + timeout
         while not self.is_set and timeout > 0:
             self.wait_once(timeout)
             timeout = deadline - monotonic()
         return self.is_set
 
-    def wait_once(self, timeout: float, unless: Callable[[], Any] | None = None) -> None:
-        """Wait until set or nudged, or a while. `unless` is asked when no nudge can be missed."""
-        timeout = min(max(timeout, 0), _LONGEST_NAP)
+    def wait_once(self, timeout: float, unless: Callable[[], object] | None = None) -> None:
+        """Wait until `set` or `wake` is called, for at most `timeout`. It may return sooner.
+
+        If `unless()` is true, do not wait. It is called once no later `wake` can be missed.
+        """
+        timeout = min(max(timeout, 0), _MAX_WAIT_SECONDS)
         hub = existing_hub()
-        wake: Callable[[], Any]
+        wake: Callable[[], object]
         if hub is None:
-            alarm = native.new_alarm()
-            wake = alarm.release
+            wakeup = native.new_alarm()
+            wake = wakeup.release
         else:
-            waiter, reactor = Waiter(hub), Reactor.of(hub)
+            waiter = Waiter(hub)
+            reactor = Reactor.of(hub)
 
             def wake() -> None:
                 reactor.call_soon(waiter.switch, None)
@@ -99,9 +106,9 @@ class Event:
             if self.is_set or (unless is not None and unless()):
                 return
             if hub is None:
-                if timeout > _LONGEST_MAIN_THREAD_NAP and native.is_main_thread():
-                    timeout = _LONGEST_MAIN_THREAD_NAP
-                alarm.acquire(True, timeout)
+                if timeout > _MAX_MAIN_THREAD_WAIT_SECONDS and native.is_main_thread():
+                    timeout = _MAX_MAIN_THREAD_WAIT_SECONDS
+                wakeup.acquire(True, timeout)
                 return
             with hub.loop.timer(timeout) as timer:
                 timer.start(waiter.switch, None, update=True)
@@ -112,8 +119,20 @@ class Event:
                     self._wakers.remove(wake)
 
 
+def poll(attempt: Callable[[], T], timeout: float | None = None) -> T:
+    """Repeat `attempt` until its result is true or time is up, and return the last result."""
+    deadline = monotonic() + (FOREVER if timeout is None else timeout)
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        result = attempt()
+        if result or monotonic() >= deadline:
+            return result
+        Event().wait(min(pause, deadline - monotonic()))
+        pause = min(2 * pause, _MAX_PAUSE_SECONDS)
+
+
 class Outcome(Generic[T]):
-    """A value or an error that is not there yet."""
+    """A future: the value or the error of work that may not have finished."""
 
     def __init__(self) -> None:
         self.ready = Event()
@@ -121,7 +140,7 @@ class Outcome(Generic[T]):
         self.error: BaseException | None = None
 
     def settle(self, value: T | None, error: BaseException | None = None) -> None:
-        """Record how it came out, and wake the waiters."""
+        """Record the value or the error, and wake the waiters."""
         self.value, self.error = value, error
         self.ready.set()
 

@@ -47,6 +47,25 @@ def test_a_missing_name_is_reported_with_the_version(package, name, removal, use
     assert done.stderr == ""
 
 
+@pytest.mark.parametrize(
+    ("name", "removal"),
+    [
+        ("_read_event", "del gevent.socket.socket.__base__._read_event"),
+        ("_loop", "gevent.subprocess.Popen = type('Popen', (), {})"),
+    ],
+)
+def test_patching_reports_a_missing_attribute_of_instances(name, removal):
+    program = f"""
+        import gevent.socket, gevent.subprocess, mcpgreen
+        {removal}
+        try:
+            mcpgreen.patch()
+        except RuntimeError as error:
+            print(error)
+    """
+    assert f".{name}. Upgrade" in run_python(program).stdout
+
+
 def test_only_the_http_client_imports_urllib3():
     program = """
         import sys

@@ -9,7 +9,8 @@ from tests.support import PATIENCE, eventually, is_gone
 from tests.support.wire import text
 
 TOOLS = """
-    import gevent.event, os, queue, signal, subprocess, sys, threading, time
+    import gevent.event, gevent.queue, gevent.subprocess
+    import os, signal, subprocess, sys, threading, time
 
     @server.around
     def transaction():
@@ -54,7 +55,7 @@ TOOLS = """
 
     @server.tool
     def use_gevent():
-        items, child = queue.LifoQueue(), subprocess.Popen(["true"])
+        items, child = gevent.queue.LifoQueue(), gevent.subprocess.Popen(["true"])
         threading.Timer(0.01, items.put, [1]).start()
         assert items.peek() == 1
         items.put(2)
@@ -126,7 +127,7 @@ def test_the_child_of_a_running_call_ends_with_the_server(serve, way):
     eventually(lambda: is_gone(child.pid))
 
 
-def test_what_gevent_adds_to_queues_and_children_works(serve):
+def test_gevents_own_queues_and_children_work(serve):
     assert text(serve(TOOLS).call("use_gevent")) == "[2,2,0]"
 
 

@@ -13,22 +13,25 @@ from __future__ import annotations
 import math
 import signal
 from time import monotonic
+from types import FrameType
 from typing import Any, NamedTuple
 
 import gevent
-from greenlet import getcurrent
+from greenlet import getcurrent, greenlet
 
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.scope import Scope, current_scope
 from mcpgreen.runtime.signals import STOP_SIGNALS
 
-_SOONEST = 1e-6
+_MIN_DELAY_SECONDS = 1e-6
 _signal, _getsignal = signal.signal, signal.getsignal
 _setitimer, _getitimer = signal.setitimer, signal.getitimer
 
 
 class _Alarm(NamedTuple):
+    """An alarm that is set. `due` is by `monotonic()`, and an `interval` of 0 means once."""
+
     due: float
     interval: float
     handler: Any
@@ -36,7 +39,7 @@ class _Alarm(NamedTuple):
 
 
 # By the greenlet of the call that set it, or None outside any call.
-_alarms: dict[Any, _Alarm] = {}
+_alarms: dict[greenlet | None, _Alarm] = {}
 # The handler that the program believes to be installed.
 _handler: Any = None
 
@@ -44,50 +47,54 @@ _handler: Any = None
 def patch() -> None:
     """Replace the functions of `signal` that deal with SIGALRM. Call it on the main thread."""
     global _signal, _getsignal, _handler
-    # Read again: `children.patch` has replaced gevent's versions since the import.
+    # Read again: `subprocesses.patch` has replaced gevent's versions since the import.
     _signal, _getsignal = signal.signal, signal.getsignal
     _handler = _getsignal(signal.SIGALRM)
     if callable(_handler):
-        _signal(signal.SIGALRM, _ring)
+        _signal(signal.SIGALRM, _on_sigalrm)
     _set_timer(signal.ITIMER_REAL, *_getitimer(signal.ITIMER_REAL))
     vars(signal).update(signal=_set_handler, getsignal=_get_handler, alarm=_set_alarm)
     vars(signal).update(setitimer=_set_timer, getitimer=_get_timer)
     fork.run_in_child(_alarms.clear)
 
 
-def _owner() -> Any:
+def _current_owner() -> greenlet | None:
+    """Return the running code's key in `_alarms`."""
     return None if current_scope.get() is None else getcurrent()
 
 
-def _has_ended(owner: Any, alarm: _Alarm) -> bool:
+def _has_ended(owner: greenlet, alarm: _Alarm) -> bool:
     # A thread's greenlet lives on, to run other calls.
     return alarm.call is not None and (owner.dead or alarm.call.has_ended)
 
 
-def _ignore(number: int, frame: Any) -> None:
+def _ignore(number: int, frame: FrameType | None) -> None:
     """Stands in for a call's SIG_IGN, under which the watchdog would not hear a stop signal."""
 
 
-def _as_set(handler: Any) -> Any:
+def _as_the_program_set_it(handler: Any) -> Any:
     return signal.SIG_IGN if handler is _ignore else handler
 
 
 def _get_handler(signalnum: int) -> Any:
-    return _handler if signalnum == signal.SIGALRM else _as_set(_getsignal(signalnum))
+    return (
+        _handler if signalnum == signal.SIGALRM else _as_the_program_set_it(_getsignal(signalnum))
+    )
 
 
 def _set_handler(signalnum: int, handler: Any) -> Any:
     global _handler
     if signalnum != signal.SIGALRM:
-        if handler == signal.SIG_IGN and signalnum in STOP_SIGNALS and _owner() is not None:
+        if handler == signal.SIG_IGN and signalnum in STOP_SIGNALS and _current_owner() is not None:
             handler = _ignore
-        return _as_set(_signal(signalnum, handler))
-    _signal(signalnum, _ring if callable(handler) or _alarms else handler)
-    earlier, _handler = _handler, handler
-    if (alarm := _alarms.get(_owner())) is not None:
-        _alarms[_owner()] = alarm._replace(handler=handler)
-        _set_the_real_alarm()
-    return earlier
+        return _as_the_program_set_it(_signal(signalnum, handler))
+    _signal(signalnum, _on_sigalrm if callable(handler) or _alarms else handler)
+    previous, _handler = _handler, handler
+    alarm = _alarms.get(_current_owner())
+    if alarm is not None:
+        _alarms[_current_owner()] = alarm._replace(handler=handler)
+        _reset_real_alarm()
+    return previous
 
 
 def _set_alarm(seconds: int, /) -> int:
@@ -97,41 +104,46 @@ def _set_alarm(seconds: int, /) -> int:
 def _get_timer(which: int, /) -> tuple[float, float]:
     if which != signal.ITIMER_REAL:
         return _getitimer(which)
-    alarm = _alarms.get(_owner())
-    if alarm is None or _has_ended(_owner(), alarm):
+    alarm = _alarms.get(_current_owner())
+    if alarm is None or _has_ended(_current_owner(), alarm):
         return 0.0, 0.0
-    return max(alarm.due - monotonic(), _SOONEST), alarm.interval
+    return max(alarm.due - monotonic(), _MIN_DELAY_SECONDS), alarm.interval
 
 
 def _set_timer(which: int, seconds: float, interval: float = 0.0, /) -> tuple[float, float]:
     if which != signal.ITIMER_REAL or min(seconds, interval) < 0:
         return _setitimer(which, seconds, interval)
-    earlier = _get_timer(which)
-    _alarms.pop(_owner(), None)
+    previous = _get_timer(which)
+    _alarms.pop(_current_owner(), None)
     if seconds:
         if callable(_handler) and native.is_main_thread():
-            _signal(signal.SIGALRM, _ring)
-        _alarms[_owner()] = _Alarm(monotonic() + seconds, interval, _handler, current_scope.get())
-    _set_the_real_alarm()
-    return earlier
+            _signal(signal.SIGALRM, _on_sigalrm)
+        _alarms[_current_owner()] = _Alarm(
+            monotonic() + seconds, interval, _handler, current_scope.get()
+        )
+    _reset_real_alarm()
+    return previous
 
 
-def _set_the_real_alarm() -> None:
+def _reset_real_alarm() -> None:
+    """Forget the alarms of calls that have ended, and set the real one for the earliest left."""
+    delays = []
+    for owner, alarm in _alarms.copy().items():
+        if _has_ended(owner, alarm):
+            _alarms.pop(owner, None)
+        # With no handler, the real alarm would end the whole server.
+        elif alarm.call is None or callable(alarm.handler):
+            delays.append(max(alarm.due - monotonic(), _MIN_DELAY_SECONDS))
+    _setitimer(signal.ITIMER_REAL, min(delays, default=0))
+
+
+def _on_sigalrm(number: int, frame: FrameType | None) -> None:
+    """Run the handler of the earliest alarm, if it is due."""
+    now = monotonic()
     alarms = _alarms.copy()
-    for owner in [owner for owner in alarms if _has_ended(owner, alarms[owner])]:
-        del alarms[owner]
-        _alarms.pop(owner, None)
-    # With no handler, the real alarm would end the whole server.
-    ringing = [alarm for alarm in alarms.values() if alarm.call is None or callable(alarm.handler)]
-    waits = [max(alarm.due - monotonic(), _SOONEST) for alarm in ringing]
-    _setitimer(signal.ITIMER_REAL, min(waits, default=0))
-
-
-def _ring(number: int, frame: Any) -> None:
-    now, alarms = monotonic(), _alarms.copy()
     if not alarms:
         # It was sent by `kill`, or by C code.
-        _handle(None, _handler, frame)
+        _run_handler(None, _handler, frame)
         return
     owner = min(alarms, key=lambda owner: alarms[owner].due)
     alarm = alarms[owner]
@@ -139,12 +151,13 @@ def _ring(number: int, frame: Any) -> None:
         _alarms.pop(owner, None)
         if alarm.interval:
             _alarms[owner] = alarm._replace(due=now + alarm.interval)
-    _set_the_real_alarm()
+    _reset_real_alarm()
     if alarm.due <= now and not _has_ended(owner, alarm):
-        _handle(owner, alarm.handler, frame)
+        _run_handler(owner, alarm.handler, frame)
 
 
-def _handle(owner: Any, handler: Any, frame: Any) -> None:
+def _run_handler(owner: greenlet | None, handler: Any, frame: FrameType | None) -> None:
+    """Run the program's handler, and send what it raises to the greenlet `owner`."""
     if not callable(handler):
         if owner is None and handler == signal.SIG_DFL:
             _signal(signal.SIGALRM, handler)
@@ -158,7 +171,7 @@ def _handle(owner: Any, handler: Any, frame: Any) -> None:
             gevent.get_hub().loop.run_callback_threadsafe(_throw, owner, error)
 
 
-def _throw(owner: Any, error: BaseException) -> None:
+def _throw(owner: greenlet, error: BaseException) -> None:
     if owner.parent is not getcurrent():
         report(f"An alarm's {type(error).__name__} cannot reach a thread. Use process=True.")
     elif not owner.dead:

@@ -23,20 +23,21 @@ from mcpgreen.runtime.patching.imports import after_import
 # Whether the swapping has started, or will with the first loop.
 is_patched = False
 _has_started = False
-# By the id of the greenlet, which is also what a patched loop knows as its thread's.
-_waiting: dict[int, tuple[Any, Any]] = {}
+# The running loop and task of each greenlet that is switched out. The key is the greenlet's id,
+# which is also what a patched loop knows as its thread's.
+_suspended: dict[int, tuple[Any, Any]] = {}
 
 
 def patch() -> None:
-    """Mend asyncio now, or else as soon as it has been imported."""
+    """Patch asyncio now, or else as soon as it has been imported."""
     if "asyncio.events" in sys.modules:
         # A loop may be running already, and uvloop keeps the functions that it found at its import.
         start_swapping()
     else:
-        after_import("asyncio.events", _wait_for_a_loop)
+        after_import("asyncio.events", _start_with_first_loop)
 
 
-def _wait_for_a_loop(events: Any) -> None:
+def _start_with_first_loop(events: Any) -> None:
     global is_patched
     is_patched = True
 
@@ -48,7 +49,10 @@ def _wait_for_a_loop(events: Any) -> None:
 
 
 def start_swapping() -> None:
-    """Do nothing if it has started, or if `asyncio.events` is still being imported."""
+    """Swap the running loop at each switch of greenlet, from now on.
+
+    It does nothing if that has started, or if `asyncio.events` is still being imported.
+    """
     global is_patched, _has_started
     # A profiler that was tracing when we started takes our tracer away with its own.
     if _has_started and greenlet.gettrace() is not None:
@@ -61,18 +65,16 @@ def start_swapping() -> None:
     swap_task = internals.running_task_swapper()
 
     def swap(event: str, greenlets: tuple[Any, Any]) -> None:
+        origin, target = greenlets
         loop = get_running()
         if loop is not None:
-            _waiting[internals.thread_of_loop(loop) or id(greenlets[0])] = (
-                loop,
-                swap_task(loop, None),
-            )
-        if _waiting:
-            loop, task = _waiting.pop(id(greenlets[1]), (None, None))
+            _suspended[internals.thread_of_loop(loop) or id(origin)] = (loop, swap_task(loop, None))
+        if _suspended:
+            loop, task = _suspended.pop(id(target), (None, None))
             set_running(loop)
             if task is not None:
                 swap_task(loop, task)
-        if earlier is not None:
-            earlier(event, greenlets)
+        if previous_tracer is not None:
+            previous_tracer(event, greenlets)
 
-    earlier = greenlet.settrace(swap)
+    previous_tracer = greenlet.settrace(swap)

@@ -1,37 +1,59 @@
-"""Mends a module once the program has imported it, so that we need not import it at start-up.
+"""Works with other people's libraries without importing them at start-up.
 
-Call `after_import` on the main thread. A mend runs on whichever thread imports its module.
+We hook into a library only once the program has imported it, and import an optional one only when
+a feature needs it.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Sequence
 from importlib.machinery import PathFinder
+from types import ModuleType
 from typing import Any, Callable
 
-_mends: dict[str, Callable[[Any], None]] = {}
+# By module name, what to call once it has been imported.
+_import_hooks: dict[str, Callable[[ModuleType], None]] = {}
 
 
-def after_import(name: str, patch: Callable[[Any], None]) -> None:
-    """Call `mend(module)` now if it is imported, and otherwise as soon as it is."""
-    if not _mends:
-        sys.meta_path.insert(0, _Finder())
-    _mends[name] = patch
+def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
+    """Call `hook(module)` now if the module is imported, and otherwise as soon as it is.
+
+    Call this on the main thread. The hook runs on whichever thread imports the module.
+    """
+    if not _import_hooks:
+        sys.meta_path.insert(0, _HookFinder())
+    _import_hooks[name] = hook
     if name in sys.modules:
-        patch(sys.modules[name])
+        hook(sys.modules[name])
 
 
-class _Finder:
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        spec: Any = PathFinder.find_spec(name, path) if name in _mends else None
+class _HookFinder:
+    """Finds a hooked module as Python would, and has its loader call the hook."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name in _import_hooks else None
         # A loader of one file has its name. Another, such as a zip file's, serves many modules.
         if spec is None or getattr(spec.loader, "name", None) != name:
             return None
-        execute = spec.loader.exec_module
+        original_exec_module = spec.loader.exec_module
 
-        def execute_and_mend(module: Any) -> None:
-            execute(module)
-            _mends[name](module)
+        def exec_module(module: ModuleType) -> None:
+            original_exec_module(module)
+            _import_hooks[name](module)
 
-        spec.loader.exec_module = execute_and_mend
+        spec.loader.exec_module = exec_module
         return spec
+
+
+def before_method(owner: type, name: str, hook: Callable[[Any], None]) -> None:
+    """Have `hook(instance)` called before each call of a method for which there is no event."""
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def hooked(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        hook(self)
+        return method(self, *args, **kwargs)
+
+    setattr(owner, name, hooked)
