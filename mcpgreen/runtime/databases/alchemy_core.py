@@ -6,16 +6,25 @@ import re
 from typing import Any
 
 from mcpgreen.runtime.databases.drivers import has_pending_writes, is_in_transaction
-from mcpgreen.runtime.databases.hooks import before_method
 from mcpgreen.runtime.databases.transactions import (
     Transaction,
-    note_end,
-    note_maker,
-    open_transactions,
+    forward_to,
+    note_creator,
 )
+from mcpgreen.runtime.patching.imports import before_method
 
 _FIRST_WORD = re.compile(r"(?:\s|--[^\n]*\n|/\*.*?\*/)*(\w*)", re.DOTALL)
-_WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "TRUNCATE", "CREATE", "ALTER", "DROP"}
+_WRITE_KEYWORDS = {
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "REPLACE",
+    "MERGE",
+    "TRUNCATE",
+    "CREATE",
+    "ALTER",
+    "DROP",
+}
 _WRITE_AFTER_WITH = re.compile(r"[()]\s*(INSERT|UPDATE|DELETE)\s", re.IGNORECASE)
 
 
@@ -50,8 +59,38 @@ class ConnectionTransaction(Transaction):
         """Leave that to its Session. No framework ends a bare Connection's transaction."""
 
     def roll_back(self, holder: Any, is_new: bool) -> None:
-        if (transaction := holder.get_transaction()) is not None:
+        transaction = holder.get_transaction()
+        if transaction is not None:
             transaction.rollback()
+
+    def on_savepoint(self, name: object) -> None:
+        self.savepoints.append(self.has_written)
+
+    def on_release_savepoint(self, name: object, context: object) -> None:
+        if self.savepoints:
+            self.savepoints.pop()
+
+    def on_rollback_savepoint(self, name: object, context: object) -> None:
+        if self.savepoints:
+            self.has_written = self.savepoints.pop()
+
+    def before_statement(self, *event_arguments: object) -> None:
+        self.use()
+        if self.session is not None:
+            self.session.use()
+
+    def after_statement(self, cursor: object, statement: str, *event_arguments: object) -> None:
+        keyword = _first_word(statement)
+        self.has_more_than_selects |= keyword != "SELECT"
+        if self.has_written:
+            # In SQLite, releasing a savepoint that began the transaction commits it.
+            may_change = statement.startswith("RELEASE")
+        elif keyword == "WITH":
+            may_change = _WRITE_AFTER_WITH.search(statement) is not None
+        else:
+            may_change = keyword in _WRITE_KEYWORDS
+        if may_change:
+            self.has_written = can_hold_writes(self.holder())
 
 
 def is_supported(sqlalchemy: Any) -> bool:
@@ -60,19 +99,19 @@ def is_supported(sqlalchemy: Any) -> bool:
 
 
 def watch(sqlalchemy: Any) -> None:
-    """Listen to every Engine."""
+    """Listen to the events of every Engine."""
     if not is_supported(sqlalchemy):
         return
-    before_method(sqlalchemy.engine.Connection, "__init__", note_maker)
+    before_method(sqlalchemy.engine.Connection, "__init__", note_creator)
     listeners = {
         "begin": _on_begin,
-        "commit": note_end,
-        "rollback": note_end,
-        "savepoint": _on_savepoint,
-        "release_savepoint": _on_release_savepoint,
-        "rollback_savepoint": _on_rollback_savepoint,
-        "before_cursor_execute": _before_statement,
-        "after_cursor_execute": _after_statement,
+        "commit": forward_to(Transaction.end),
+        "rollback": forward_to(Transaction.end),
+        "savepoint": forward_to(ConnectionTransaction.on_savepoint),
+        "release_savepoint": forward_to(ConnectionTransaction.on_release_savepoint),
+        "rollback_savepoint": forward_to(ConnectionTransaction.on_rollback_savepoint),
+        "before_cursor_execute": forward_to(ConnectionTransaction.before_statement),
+        "after_cursor_execute": forward_to(ConnectionTransaction.after_statement),
     }
     for name, listener in listeners.items():
         sqlalchemy.event.listen(sqlalchemy.engine.Engine, name, listener)
@@ -83,55 +122,11 @@ def can_hold_writes(connection: Any) -> bool:
     return is_in_transaction(connection.connection) is not False
 
 
-def _transaction_of(connection: Any) -> ConnectionTransaction | None:
-    transaction = open_transactions.get(connection)
-    return transaction if isinstance(transaction, ConnectionTransaction) else None
-
-
 def _on_begin(connection: Any) -> None:
     ConnectionTransaction(connection).begin()
 
 
-def _on_savepoint(connection: Any, name: Any) -> None:
-    if (transaction := _transaction_of(connection)) is not None:
-        transaction.savepoints.append(transaction.has_written)
-
-
-def _on_release_savepoint(connection: Any, name: Any, context: Any) -> None:
-    if (transaction := _transaction_of(connection)) is not None and transaction.savepoints:
-        transaction.savepoints.pop()
-
-
-def _on_rollback_savepoint(connection: Any, name: Any, context: Any) -> None:
-    if (transaction := _transaction_of(connection)) is not None and transaction.savepoints:
-        transaction.has_written = transaction.savepoints.pop()
-
-
-def _before_statement(connection: Any, *details: Any) -> None:
-    if (transaction := _transaction_of(connection)) is not None:
-        transaction.use()
-        if transaction.session is not None:
-            transaction.session.use()
-
-
-def _after_statement(connection: Any, cursor: Any, statement: str, *details: Any) -> None:
-    transaction = _transaction_of(connection)
-    if transaction is None:
-        return
-    transaction.has_more_than_selects |= _first_word(statement) != "SELECT"
-    # In SQLite, releasing a savepoint that began the transaction commits it.
-    may_change = (
-        statement.startswith("RELEASE") if transaction.has_written else _is_a_write(statement)
-    )
-    if may_change:
-        transaction.has_written = can_hold_writes(connection)
-
-
 def _first_word(statement: str) -> str:
+    """Return the first word of some SQL, after any comments, in upper case."""
     match = _FIRST_WORD.match(statement)
     return match[1].upper() if match else ""
-
-
-def _is_a_write(statement: str) -> bool:
-    word = _first_word(statement)
-    return word in _WRITES or (word == "WITH" and _WRITE_AFTER_WITH.search(statement) is not None)

@@ -10,20 +10,21 @@ from mcpgreen.runtime.databases.alchemy_core import (
     can_hold_writes,
     is_supported,
 )
-from mcpgreen.runtime.databases.hooks import before_method
 from mcpgreen.runtime.databases.transactions import (
     Transaction,
-    note_end,
-    note_maker,
-    note_use,
+    forward_to,
+    note_creator,
     open_transactions,
 )
 from mcpgreen.runtime.instances import instances_of
+from mcpgreen.runtime.patching.imports import before_method
 
 
 class _SessionTransaction(Transaction):
+    """The outermost transaction of a Session, with those of the Connections that it uses."""
+
     # Whether it has joined a Connection's transaction that no call began, as a test's fixture does.
-    has_joined_anothers = False
+    has_joined_outside_transaction = False
 
     def __init__(self, holder: Any) -> None:
         super().__init__(holder)
@@ -49,7 +50,7 @@ class _SessionTransaction(Transaction):
         return not self.has_writes()
 
     def is_part_of_another(self) -> bool:
-        return self.has_joined_anothers
+        return self.has_joined_outside_transaction
 
     def roll_back(self, holder: Any, is_new: bool) -> None:
         # A rollback expires every object. If the program has cached one, and its Session goes with
@@ -61,22 +62,36 @@ class _SessionTransaction(Transaction):
         for instance, name, value in loaded:
             sys.modules["sqlalchemy.orm"].attributes.set_committed_value(instance, name, value)
 
+    def on_connection(self, session_transaction: object, connection: Any) -> None:
+        part = open_transactions.get(connection)
+        if _is_bound_to_a_connection(self.holder()) and (part is None or not part.is_owned):
+            self.has_joined_outside_transaction = True
+        elif isinstance(part, ConnectionTransaction) and part.session is not self:
+            self.add(part)
+
+    def on_commit(self) -> None:
+        self.is_commit_expected = False
+
+    def on_end(self, session_transaction: Any) -> None:
+        if session_transaction.parent is None:
+            self.end()
+
 
 def watch(orm: Any) -> None:
-    """Listen to every Session."""
+    """Listen to the events of every Session, and note the transactions that are open already."""
     sqlalchemy = sys.modules["sqlalchemy"]
     if not is_supported(sqlalchemy):
         return
-    before_method(orm.Session, "__init__", note_maker)
+    before_method(orm.Session, "__init__", note_creator)
     # These may send no statement and fire no event.
     for name in ("get", "delete"):
-        before_method(orm.Session, name, note_use)
+        before_method(orm.Session, name, forward_to(Transaction.use))
     listeners = {
         "after_transaction_create": _on_create,
-        "after_begin": _on_connection,
-        "before_attach": note_use,
-        "after_commit": _on_commit,
-        "after_transaction_end": _on_end,
+        "after_begin": forward_to(_SessionTransaction.on_connection),
+        "before_attach": forward_to(Transaction.use),
+        "after_commit": forward_to(_SessionTransaction.on_commit),
+        "after_transaction_end": forward_to(_SessionTransaction.on_end),
     }
     for name, listener in listeners.items():
         sqlalchemy.event.listen(orm.Session, name, listener)
@@ -86,8 +101,9 @@ def watch(orm: Any) -> None:
 
 
 def _note_earlier_transaction(session: Any) -> None:
+    """Record a transaction that began before we listened. It may have written."""
     transaction = _SessionTransaction(session)
-    transaction.has_joined_anothers = _is_bound_to_a_connection(session)
+    transaction.has_joined_outside_transaction = _is_bound_to_a_connection(session)
     # SQLAlchemy has no public way to ask for these without opening one.
     for connection, *_ in set(getattr(session.get_transaction(), "_connections", {}).values()):
         if not (connection.closed or connection.invalidated):
@@ -103,26 +119,6 @@ def _is_bound_to_a_connection(session: Any) -> bool:
 def _on_create(session: Any, transaction: Any) -> None:
     if transaction.parent is None:
         _SessionTransaction(session).begin()
-
-
-def _on_connection(session: Any, _: Any, connection: Any) -> None:
-    transaction, part = open_transactions.get(session), open_transactions.get(connection)
-    if not isinstance(transaction, _SessionTransaction):
-        return
-    if _is_bound_to_a_connection(session) and not (part is not None and part.is_owned):
-        transaction.has_joined_anothers = True
-    elif isinstance(part, ConnectionTransaction) and part.session is not transaction:
-        transaction.add(part)
-
-
-def _on_commit(session: Any) -> None:
-    if (transaction := open_transactions.get(session)) is not None:
-        transaction.is_commit_expected = False
-
-
-def _on_end(session: Any, transaction: Any) -> None:
-    if transaction.parent is None:
-        note_end(session)
 
 
 def _loaded_values(session: Any) -> list[tuple[Any, str, Any]]:

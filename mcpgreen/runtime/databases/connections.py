@@ -13,7 +13,7 @@ import gc
 import sys
 import types
 from collections.abc import Iterator
-from typing import Any, Optional
+from typing import Any, NamedTuple
 
 from gevent import monkey
 
@@ -29,26 +29,41 @@ from mcpgreen.runtime.databases.ledger import Ledger, current_ledger
 from mcpgreen.runtime.instances import is_programs_own
 from mcpgreen.runtime.table import BoundedTable
 
-# An object and the name of one of its attributes, or a container and None.
-Place = tuple[Any, Optional[str]]
-
 _MAX_OBJECTS = 10_000
 # A longer container holds data, and no connection.
 _MAX_ITEMS = 100
-_COLLECTIONS = (dict, list, tuple, set)
-# A variable of a closure, and a function that caches its results.
-_OTHER_CONTAINERS = (types.CellType, type(functools.cache(print)))
-# By the id of a tool's function: it, and the places where a connection is or may come to be.
-_places: BoundedTable[int, tuple[Any, list[Place]]] = BoundedTable(1000)
+# The last two are a variable of a closure, and a function that caches its results.
+_CONTAINERS = (dict, list, tuple, set, types.CellType, type(functools.cache(print)))
 
 
-class _Globals:
-    """The connections within a function's reach, and how each was when the call began."""
+class _Place(NamedTuple):
+    """Where a connection is, or may come to be: an attribute, or anywhere in a container."""
 
-    def __init__(self, function: Any) -> None:
+    owner: Any
+    # None if `owner` is a container.
+    attribute: str | None
+
+
+class _ConnectionState(NamedTuple):
+    """What a driver says of a connection. None means that it does not say."""
+
+    in_transaction: bool | None = False
+    # For SQLite, how many rows the connection has ever changed.
+    total_changes: int | None = None
+
+
+# By the id of a tool's function: the function, which keeps that id its own, and its places.
+_places: BoundedTable[int, tuple[object, list[_Place]]] = BoundedTable(1000)
+
+
+class _ReachableConnections:
+    """The connections within a function's reach, as a `Holding` of a call's ledger."""
+
+    def __init__(self, function: object) -> None:
         self._function = function
         known = _places.get(id(function))
         self._places = self._find_places() if known is None else known[1]
+        # By its id, how each connection was when the call began.
         self._before = {id(each): _state_of(each) for each in self._connections()}
 
     def expect_commit(self) -> None:
@@ -63,21 +78,24 @@ class _Globals:
         if not succeeded:
             self._places = self._find_places()
         for connection in self._connections():
-            was_open, changes_before = self._before.get(id(connection), (False, None))
-            is_open, changes = _state_of(connection)
-            if is_open is False or (was_open and changes is not None and changes == changes_before):
+            before = self._before.get(id(connection), _ConnectionState())
+            now = _state_of(connection)
+            is_unchanged = (
+                now.total_changes is not None and now.total_changes == before.total_changes
+            )
+            if now.in_transaction is False or (before.in_transaction and is_unchanged):
                 continue
             if succeeded and not has_pending_writes(connection):
                 continue
             ledger.has_lost_writes = True
-            if was_open:
+            if before.in_transaction:
                 ledger.note_earlier_changes()
             _roll_back(connection)
 
-    def _find_places(self) -> list[Place]:
+    def _find_places(self) -> list[_Place]:
         if not has_a_driver():
             return []
-        places = list(_walk(self._function))
+        places = list(_places_within_reach(self._function))
         _places.put(id(self._function), (self._function, places))
         return places
 
@@ -91,8 +109,8 @@ def watch_connections(function: Any) -> None:
     """Have the running call roll back the connections that `function` can reach, if it fails."""
     ledger = current_ledger()
     # An inline client's connections are its caller's.
-    if ledger is not None and not ledger.is_inline and _Globals not in ledger.holdings:
-        ledger.holdings[_Globals] = _Globals(function)
+    if ledger is not None and not ledger.is_inline and _ReachableConnections not in ledger.holdings:
+        ledger.holdings[_ReachableConnections] = _ReachableConnections(function)
 
 
 def roll_back_thread_locals(ledger: Ledger) -> None:
@@ -102,17 +120,18 @@ def roll_back_thread_locals(ledger: Ledger) -> None:
         by_local.update(threadlocals.native_values())
     for values in by_local.values():
         for connection in map(_connection_in, list(values.values())):
-            if connection is not None and _state_of(connection)[0] is not False:
+            if connection is not None and _state_of(connection).in_transaction is not False:
                 ledger.note_earlier_changes()
                 _roll_back(connection)
 
 
-def _state_of(connection: Any) -> tuple[bool | None, int | None]:
-    """Return whether it is in a transaction and, for SQLite, how many rows it has ever changed."""
+def _state_of(connection: Any) -> _ConnectionState:
     try:
-        return is_in_transaction(connection), getattr(connection, "total_changes", None)
+        total_changes = getattr(connection, "total_changes", None)
+        return _ConnectionState(is_in_transaction(connection), total_changes)
     except Exception:
-        return False, None
+        # It is closed or broken, and so has no transaction.
+        return _ConnectionState()
 
 
 def _connection_in(value: Any) -> Any:
@@ -128,49 +147,50 @@ def _roll_back(connection: Any) -> None:
         connection.rollback()
 
 
-def _walk(function: Any) -> Iterator[Place]:
+def _places_within_reach(function: Any) -> Iterator[_Place]:
     """Yield the places that hold a connection, a cursor or None, in the program's own objects."""
-    own = _homes_of(function)
-    waiting, seen = list(own), set(map(id, own))
-    packages = {each.__name__.partition(".")[0] for each in own if type(each) is types.ModuleType}
-    for owner in waiting:
+    queue = _roots_of(function)
+    seen = set(map(id, queue))
+    packages = {each.__name__.partition(".")[0] for each in queue if type(each) is types.ModuleType}
+    # A breadth-first search: the queue grows as it is read.
+    for owner in queue:
         for name, value in _contents_of(owner):
             if (value is None and name is not None) or _connection_in(value) is not None:
-                yield owner, name
-            elif len(waiting) < _MAX_OBJECTS:
+                yield _Place(owner, name)
+            elif len(queue) < _MAX_OBJECTS:
                 for further in _owners_in(value, packages):
                     if id(further) not in seen:
                         seen.add(id(further))
-                        waiting.append(further)
+                        queue.append(further)
 
 
 def _is_a_container(value: Any) -> bool:
-    return issubclass(type(value), _COLLECTIONS + _OTHER_CONTAINERS)
+    return issubclass(type(value), _CONTAINERS)
 
 
 def _contents_of(owner: Any) -> list[tuple[str | None, Any]]:
+    """Return each value in an object, with the name of its attribute, or None in a container."""
     if _is_a_container(owner):
-        return [(None, value) for value in _values_at((owner, None))]
+        return [(None, value) for value in _values_at(_Place(owner, None))]
     return [each for each in list(vars(owner).items()) if not str(each[0]).startswith("__")]
 
 
-def _values_at(place: Place) -> list[Any]:
-    owner, name = place
-    if name is not None:
-        return [vars(owner).get(name)]
+def _values_at(place: _Place) -> list[Any]:
+    if place.attribute is not None:
+        return [vars(place.owner).get(place.attribute)]
     # This runs none of the container's code, and sees into a function's cache.
-    values = gc.get_referents(owner)
+    values = gc.get_referents(place.owner)
     return values if len(values) <= _MAX_ITEMS else []
 
 
-def _homes_of(function: Any) -> list[Any]:
+def _roots_of(function: Any) -> list[Any]:
     """Return the module that defines a function, the object whose method it is, and its closure."""
     while isinstance(function, functools.partial):
         function = function.func
     module = sys.modules.get(getattr(function, "__module__", None) or "")
-    homes = [module, getattr(function, "__self__", None), function]
+    roots = [module, getattr(function, "__self__", None), function]
     cells = getattr(function, "__closure__", None) or ()
-    return [*(each for each in homes if hasattr(each, "__dict__")), *cells]
+    return [*(each for each in roots if hasattr(each, "__dict__")), *cells]
 
 
 def _owners_in(value: Any, packages: set[str]) -> list[Any]:
@@ -179,14 +199,15 @@ def _owners_in(value: Any, packages: set[str]) -> list[Any]:
     if kind is types.SimpleNamespace or _is_a_container(value):
         return [value]
     if kind is types.ModuleType:
-        module, found = value.__name__, [value]
+        module = value.__name__
+        found = [value]
     elif kind is types.FunctionType:
-        module, found = value.__module__, [sys.modules.get(value.__module__)]
-        found += value.__closure__ or ()
-    elif issubclass(kind, type):
-        module, found = value.__module__, [value, sys.modules.get(value.__module__)]
+        module = value.__module__
+        found = [sys.modules.get(module), *(value.__closure__ or ())]
     else:
-        module, found = kind.__module__, [value, kind, sys.modules.get(kind.__module__)]
+        cls = value if issubclass(kind, type) else kind
+        module = cls.__module__
+        found = [value, cls, sys.modules.get(module)]
     if not isinstance(module, str):
         return []
     if module.partition(".")[0] not in packages and not is_programs_own(module):

@@ -1,4 +1,7 @@
-"""What a DB-API connection can say of its transaction."""
+"""Recognises the connections of DB-API drivers, and asks them about their transactions.
+
+DB-API has no standard way to ask, so each driver's own attribute is read. None is imported.
+"""
 
 from __future__ import annotations
 
@@ -34,20 +37,20 @@ def has_a_driver() -> bool:
     return any(name in sys.modules for name in _DRIVERS)
 
 
-def is_connection(value: Any) -> bool:
+def is_connection(value: object) -> bool:
     """Whether a value is a connection of a driver that we know."""
     kind: type = type(value)
-    return _is_a_drivers(kind, "rollback")
+    return _is_driver_class(kind, "rollback")
 
 
-def is_cursor(value: Any) -> bool:
+def is_cursor(value: object) -> bool:
     """Whether a value is a cursor of a driver that we know."""
     kind: type = type(value)
-    return _is_a_drivers(kind, "fetchone")
+    return _is_driver_class(kind, "fetchone")
 
 
 @functools.lru_cache(maxsize=1000)
-def _is_a_drivers(kind: type, method: str) -> bool:
+def _is_driver_class(kind: type, method: str) -> bool:
     packages = (str(base.__module__).partition(".")[0] for base in kind.__mro__)
     return not _DRIVERS.isdisjoint(packages) and hasattr(kind, method)
 
@@ -55,14 +58,15 @@ def _is_a_drivers(kind: type, method: str) -> bool:
 def is_in_transaction(connection: Any) -> bool | None:
     """Whether a connection is in a transaction, or None if its driver does not say."""
     # sqlite3 and MySQL's Connector.
-    if isinstance(status := getattr(connection, "in_transaction", None), bool):
-        return status
+    if isinstance(getattr(connection, "in_transaction", None), bool):
+        return bool(connection.in_transaction)
     # psycopg2 and psycopg 3.
-    if isinstance(status := getattr(_info(connection), "transaction_status", None), int):
-        return status != _POSTGRESQL_IDLE
+    info = _postgresql_info(connection)
+    if info is not None:
+        return bool(info.transaction_status != _POSTGRESQL_IDLE)
     # PyMySQL.
-    if isinstance(status := getattr(connection, "server_status", None), int):
-        return bool(status & _MYSQL_IN_TRANSACTION)
+    if isinstance(getattr(connection, "server_status", None), int):
+        return bool(connection.server_status & _MYSQL_IN_TRANSACTION)
     return None
 
 
@@ -73,20 +77,23 @@ def has_pending_writes(connection: Any) -> bool | None:
     """
     if is_in_transaction(connection) is False:
         return False
-    if hasattr(_info(connection), "transaction_status"):
-        if _info(connection).transaction_status == _POSTGRESQL_FAILED:
+    info = _postgresql_info(connection)
+    if info is not None:
+        if info.transaction_status == _POSTGRESQL_FAILED:
             return False
-        if _info(connection).server_version < _POSTGRESQL_10:
+        if info.server_version < _POSTGRESQL_10:
             return None
         with contextlib.closing(connection.cursor()) as cursor:
             cursor.execute("SELECT 1 WHERE txid_current_if_assigned() IS NOT NULL")
             return cursor.fetchone() is not None
-    # These two say that they are in a transaction only from its first write.
+    # sqlite3 and PyMySQL say that they are in a transaction only from its first write.
     is_sqlite = hasattr(connection, "total_changes")
     is_lazy_sqlite = is_sqlite and getattr(connection, "autocommit", None) is not False
     return True if is_lazy_sqlite or hasattr(connection, "server_status") else None
 
 
-def _info(connection: Any) -> Any:
+def _postgresql_info(connection: Any) -> Any:
+    """Return the `info` of a psycopg2 or psycopg 3 connection, and None for any other."""
     # SQLAlchemy's proxy has an `info` of its own.
-    return getattr(getattr(connection, "dbapi_connection", connection), "info", None)
+    info = getattr(getattr(connection, "dbapi_connection", connection), "info", None)
+    return info if isinstance(getattr(info, "transaction_status", None), int) else None

@@ -9,11 +9,13 @@ from __future__ import annotations
 from typing import Any
 
 from mcpgreen.runtime.databases.drivers import is_in_transaction
-from mcpgreen.runtime.databases.hooks import before_method
 from mcpgreen.runtime.databases.ledger import Ledger, current_ledger
+from mcpgreen.runtime.patching.imports import before_method
 
 
-class _Use:
+class _DatabaseUse:
+    """One call's use of a peewee Database, as a `Holding` of its ledger."""
+
     def __init__(self, database: Any) -> None:
         self._database = database
         self._was_closed = database.is_closed()
@@ -33,7 +35,8 @@ class _Use:
         if self._is_in_transaction():
             ledger.has_lost_writes = True
             database.rollback()
-        # Another kind goes with its greenlet, or serves the next call on its thread.
+        # Only a pool has `close_idle`. Any other connection goes with its greenlet, or serves
+        # the next call on its thread.
         if self._was_closed and hasattr(database, "close_idle"):
             database.close()
 
@@ -44,7 +47,7 @@ class _Use:
 
 
 def watch(peewee: Any) -> None:
-    """Hear of each use of a Database."""
+    """Note each use of a Database in the running call's ledger."""
     # peewee 2 has other methods.
     if hasattr(peewee.Database, "connection_context"):
         for name in ("connect", "cursor", "execute_sql"):
@@ -55,4 +58,4 @@ def _note_use(database: Any) -> None:
     ledger = current_ledger()
     # Without `thread_safe`, all calls share one connection.
     if ledger is not None and database.thread_safe and id(database) not in ledger.holdings:
-        ledger.holdings[id(database)] = _Use(database)
+        ledger.holdings[id(database)] = _DatabaseUse(database)

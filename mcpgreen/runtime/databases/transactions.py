@@ -16,37 +16,43 @@ to it, as after a query at import, that call's writes make it the call's.
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, Callable
 
 from mcpgreen.runtime.databases.ledger import Ledger, current_ledger
 
 # By holder, each open transaction that we know of.
 open_transactions: weakref.WeakKeyDictionary[Any, Transaction] = weakref.WeakKeyDictionary()
 # By holder, the ledger of the call that made it.
-_makers: weakref.WeakKeyDictionary[Any, weakref.ref[Ledger]] = weakref.WeakKeyDictionary()
+_creators: weakref.WeakKeyDictionary[Any, weakref.ref[Ledger]] = weakref.WeakKeyDictionary()
 
 
-class Transaction:
+class Transaction(ABC):
     """One transaction of a holder. Subclasses say how to look at it and how to end it."""
 
     def __init__(self, holder: Any) -> None:
         self.holder = weakref.ref(holder)
         self.has_ended = False
+        # Whether its writes count as lost if anything but a commit ends it.
         self.is_commit_expected = False
+        # Whether it belongs to calls, and so is settled when the last of them ends.
         self.is_owned = False
+        # Whether it began outside every call, and a call's writes would make it that call's.
         self._is_borrowed = False
+        # Whether a call that succeeded left writes in it, for a later call to commit.
         self._is_kept = False
         self._has_failed_writes = False
+        # The ledgers of the running calls that have used it.
         self._users: set[Ledger] = set()
         open_transactions[holder] = self
 
     def begin(self) -> None:
-        """Note that it begins now, and so belongs to the running call if there is one."""
+        """Note that the transaction begins now, and so belongs to the running call, if any."""
         self.is_owned = current_ledger() is not None
         self.use()
 
-    def use(self) -> None:
-        """Note that the running code is about to use it."""
+    def use(self, *event_arguments: object) -> None:
+        """Note that the running code is about to use the transaction."""
         ledger = current_ledger()
         if ledger is None:
             # The call has handed it to a thread, which may outlive the call.
@@ -58,21 +64,22 @@ class Transaction:
             self._join(ledger)
 
     def end(self) -> None:
-        """Note that it has been committed or rolled back."""
+        """Note that the transaction has been committed or rolled back."""
         self.has_ended = True
-        if (holder := self.holder()) is not None:
+        holder = self.holder()
+        if holder is not None:
             open_transactions.pop(holder, None)
         if not self.is_commit_expected:
             for ledger in list(self._users):
                 ledger.holdings.pop(self, None)
 
+    @abstractmethod
     def has_writes(self) -> bool:
         """Whether a rollback would lose anything."""
-        raise NotImplementedError
 
+    @abstractmethod
     def may_have_writes(self) -> bool:
         """Whether it could have a write that was not seen, as by a procedure or a raw cursor."""
-        raise NotImplementedError
 
     def is_only_reading(self) -> bool:
         holder = self.holder()
@@ -84,12 +91,12 @@ class Transaction:
         """Whether a rollback would take nothing from the code that began it."""
         return False
 
+    @abstractmethod
     def is_part_of_another(self) -> bool:
         """Whether it ends only with another holder's transaction."""
-        raise NotImplementedError
 
     def roll_back(self, holder: Any, is_new: bool) -> None:
-        """End it. `is_new` says that the call which is ending made the holder."""
+        """End the transaction. `is_new` says that the call which is ending made the holder."""
         holder.rollback()
 
     def expect_commit(self) -> None:
@@ -108,11 +115,13 @@ class Transaction:
         if not self.is_owned or self._users:
             return
         holder = self.holder()
-        maker = None if holder is None else _makers.get(holder)
-        outlives_calls = holder is not None and maker is None
-        is_a_hooks = ledger.outer is not None and maker is not None and maker() is ledger.outer
-        may_go_on = outlives_calls or is_a_hooks
-        if succeeded and may_go_on and not self._has_failed_writes and self.may_have_writes():
+        creator = None if holder is None else _creators.get(holder)
+        outlives_calls = holder is not None and creator is None
+        was_made_by_a_hook = (
+            ledger.outer is not None and creator is not None and creator() is ledger.outer
+        )
+        can_stay_open = outlives_calls or was_made_by_a_hook
+        if succeeded and can_stay_open and not self._has_failed_writes and self.may_have_writes():
             if ledger.outer is not None:
                 # A hook in the call's greenlet may yet commit it, or fail.
                 self._join(ledger.outer)
@@ -124,26 +133,29 @@ class Transaction:
         if self._is_kept:
             ledger.note_earlier_changes()
         if holder is not None:
-            self.roll_back(holder, maker is not None and maker() is ledger)
+            self.roll_back(holder, creator is not None and creator() is ledger)
 
     def _join(self, ledger: Ledger) -> None:
         self._users.add(ledger)
         ledger.holdings[self] = self
 
 
-def note_maker(holder: Any) -> None:
+def note_creator(holder: Any) -> None:
     """Note which call, if any, is making a holder."""
-    if (ledger := current_ledger()) is not None:
-        _makers[holder] = weakref.ref(ledger)
+    ledger = current_ledger()
+    if ledger is not None:
+        _creators[holder] = weakref.ref(ledger)
 
 
-def note_use(holder: Any, *details: Any) -> None:
-    """Note that the running code is about to use a holder's transaction, if it has one."""
-    if (transaction := open_transactions.get(holder)) is not None:
-        transaction.use()
+def forward_to(method: Callable[..., None]) -> Callable[..., None]:
+    """Make an event listener that calls `method` on its holder's open transaction, if any.
 
+    SQLAlchemy gives a listener the holder first. The other arguments are passed on.
+    """
 
-def note_end(holder: Any) -> None:
-    """Note that a holder's transaction has been committed or rolled back."""
-    if (transaction := open_transactions.get(holder)) is not None:
-        transaction.end()
+    def listener(holder: Any, *event_arguments: object) -> None:
+        transaction = open_transactions.get(holder)
+        if transaction is not None:
+            method(transaction, *event_arguments)
+
+    return listener
