@@ -1,17 +1,17 @@
-"""What a client is told when a handler raises."""
+"""What a client is told when a handler raises.
+
+An exception that is meant for the client, such as ToolError, becomes its response. Any other may
+hold a secret, so it is reported to the operator, and the client gets only a reference to that.
+"""
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
 from mcpgreen import errors
 from mcpgreen.errors import CapabilityError, RpcError, ToolError, UrlElicitationRequired
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.downgrade import fit_question
 from mcpgreen.protocol.headers import HeaderMismatch
-from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
-from mcpgreen.protocol.messages import object_at
 from mcpgreen.runtime.diagnostics import REFERENCE, report_once
 from mcpgreen.schema.arguments.signature import BadArguments
 from mcpgreen.schema.encoders import with_encoders
@@ -20,28 +20,18 @@ from mcpgreen.schema.results.returns import error_text
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
+from mcpgreen.server.questions.retries import ask_to_open_urls
 
-# How long an answer waits for its failure to be logged and tracked.
+# How long a response waits for its failure to be logged and tracked.
 _REPORT_SECONDS = 0.25
-_URL_KEY = "visit"
 # The stateless era keeps -32099 to -32020 for itself, and defines only the last three.
 _UNDEFINED_CODES = range(-32099, errors.UNSUPPORTED_VERSION)
 # These tell a client that nothing ran, so that it may send the request again.
-_NOT_RUN = (errors.HEADER_MISMATCH, errors.UNSUPPORTED_VERSION)
-_USE_A_PROCESS = "The server's author can register it with process=True."
-_ANOTHER_LOOP = f"ran into another call's asyncio loop. {_USE_A_PROCESS}"
-# Advice for code that works only in a plain script, by the words of the error that Python raises.
-_NEEDS_ANOTHER_WAY = {
-    "only works in main thread": f"needs the main thread, for signals. {_USE_A_PROCESS}",
-    "from a running event loop": _ANOTHER_LOOP,
-    "event loop is already running": _ANOTHER_LOOP,
-    "while another loop is running": _ANOTHER_LOOP,
-    "no current event loop in thread": f"needs the main thread's asyncio loop. {_USE_A_PROCESS}",
-}
+_NOT_RUN_CODES = (errors.HEADER_MISMATCH, errors.UNSUPPORTED_VERSION)
 
 
 class ExplainedError(NamedTuple):
-    """An exception of a call, and the one that the client sees in its place."""
+    """A call's state: an exception of its handler, and the one that the client sees instead."""
 
     error: BaseException
     shown: BaseException
@@ -55,18 +45,23 @@ def answer_exception(call: Call, error: BaseException) -> None:
             shown = explained.shown
         else:
             shown = _shown_as(error, call, call.failing_service)
-        response = _expected(shown, call.request, call.failing_service)
+        response = _response_for(shown, call.request, call.failing_service)
         if response is None:
-            _answer_unexpected(call, shown)
+            # This may fail, as when no descriptor is free, so the `except` below imports nothing.
+            from mcpgreen.schema.arguments.untyped import advice_on
+
+            # We write both of these ourselves, so neither holds a secret.
+            advice = str(shown) if isinstance(shown, Unencodable) else advice_on(shown)
+            _report_and_answer(call, shown, advice, is_from_handler=True)
         else:
             call.answer_failure(response)
     except Exception as unsendable:
         call.error = unsendable
-        _report_and_answer(call, unsendable, partial(_answer_crash, call, None, None))
+        _report_and_answer(call, unsendable, None, is_from_handler=False)
 
 
 def explain_now(call: Call, error: BaseException) -> None:
-    """Work out what the client will see of `error`, should no hook catch it."""
+    """Work out what the client will see of `error`, in case no hook catches it."""
     call.set_state(ExplainedError, ExplainedError(error, _shown_as(error, call, call.service)))
 
 
@@ -76,12 +71,12 @@ def is_user_error(error: BaseException, service: Service) -> bool:
 
 
 def _shown_as(error: BaseException, call: Call, service: Service) -> BaseException:
-    """Return the ToolError or RpcError that stands for a user's mistake. Others stay as they are.
+    """Return the ToolError or RpcError that stands for a user's mistake, or else `error` itself.
 
     A user's mistake is one of the server's `user_errors`, or what its frameworks would show.
     """
     is_ours = isinstance(error, (ToolError, RpcError, CapabilityError, BadArguments, Unencodable))
-    if is_ours or not isinstance(error, Exception) or _advice_for(error):
+    if is_ours or not isinstance(error, Exception):
         return error
     try:
         if is_user_error(error, service):
@@ -97,59 +92,24 @@ def _shown_as(error: BaseException, call: Call, service: Service) -> BaseExcepti
     return error
 
 
-def _answer_unexpected(call: Call, error: BaseException) -> None:
-    """Report an exception, and give the client its reference and any advice that we have."""
-    from mcpgreen.schema.arguments.untyped import advice_on
-
-    advice = _advice_for(error)
-    if advice:
-        words: str | None = f"This {advice}"
-    elif isinstance(error, Unencodable):
-        words = str(error)
-    else:
-        words = advice_on(error)
-    _report_and_answer(call, error, partial(_answer_crash, call, error, words))
-    if advice:
-        report_once(f"{call.label} {advice}")
+def _message_of(error: Exception) -> str:
+    name, message = type(error).__name__, str(error)
+    if message and isinstance(error, KeyError):
+        # A KeyError's message is only the key.
+        return f"{name}: {message}"
+    return message or name
 
 
-def _answer_crash(
-    call: Call, error: BaseException | None, words: str | None, reference: str
-) -> None:
-    request = call.request
-    if error is not None:
-        request.route.report_crash(request.id, error)
-    if words:
-        call.answer_failure(request.failure(f"{words} (reference {reference})"))
-    else:
-        call.answer_failure(request.failure(f"Internal error (reference {reference})."))
-
-
-def _report_and_answer(call: Call, error: BaseException, answer: Callable[[str], None]) -> None:
-    """Report a failure, then do `answer(reference)`, which must be safe to call twice.
-
-    The report goes first, so that a test which has the answer can look in the log. But a log
-    handler or a tracker may be slow, as one that sends mail is, and then the hub answers.
-    """
-
-    def answer_early() -> None:
-        reference = getattr(error, REFERENCE, None)
-        if reference:
-            answer(reference)
-
-    service = call.failing_service
-    timer = service.reactor.call_later(_REPORT_SECONDS, answer_early)
-    reference = service.report_failure(call.label, error)
-    timer.cancel()
-    answer(reference)
-
-
-def _expected(error: BaseException, request: Request, service: Service) -> Json | RpcError | None:
-    """Return the answer for an exception that is meant for the client, and None for any other."""
+def _response_for(
+    error: BaseException, request: Request, service: Service
+) -> Json | RpcError | None:
+    """Return the response for an exception that is meant for the client, and None for any other."""
     revision = request.peer.revision
-    if isinstance(error, RpcError) and revision.stateless and (visits := _visits(request, error)):
+    if isinstance(error, RpcError) and revision.stateless:
         try:
-            return _send_to_urls(request, visits)
+            input_required = ask_to_open_urls(request, error)
+            if input_required is not None:
+                return input_required
         except (CapabilityError, ToolError) as refusal:
             error = refusal
     if isinstance(error, BadArguments):
@@ -170,31 +130,21 @@ def _expected(error: BaseException, request: Request, service: Service) -> Json 
     return None
 
 
-def _advice_for(error: BaseException) -> str | None:
-    if type(error) not in (RuntimeError, ValueError):
-        return None
-    return next((v for words, v in _NEEDS_ANOTHER_WAY.items() if words in str(error)), None)
-
-
-def _message_of(error: Exception) -> str:
-    name, message = type(error).__name__, str(error)
-    # A KeyError's message is only the key.
-    return f"{name}: {message}" if message and isinstance(error, KeyError) else message or name
-
-
 def _for_revision(request: Request, error: RpcError) -> RpcError:
     """Return a handler's error, with a code that is right for the client's revision."""
-    code, data, revision = int(error.code), to_plain(error.data), request.peer.revision
+    revision = request.peer.revision
+    code, data = int(error.code), to_plain(error.data)
     if code == errors.RESOURCE_NOT_FOUND:
         if data is None and request.method == "resources/read":
             data = {"uri": request.params.get("uri")}
         if revision.stateless:
             code = errors.INVALID_PARAMS
     elif revision.stateless and code in _UNDEFINED_CODES:
-        version = revision.version
-        report_once(f"MCP {version} forbids the error code {code}, so -32603 is sent in its place.")
+        report_once(
+            f"MCP {revision.version} forbids the error code {code}, so -32603 is sent in its place."
+        )
         code = errors.INTERNAL_ERROR
-    elif revision.stateless and code in _NOT_RUN and type(error) is not HeaderMismatch:
+    elif revision.stateless and code in _NOT_RUN_CODES and type(error) is not HeaderMismatch:
         # The handler did run. It may be passing on another server's error.
         code = errors.INTERNAL_ERROR
     elif code == errors.MISSING_SCOPE and type(error) is not errors.MissingScope:
@@ -203,25 +153,29 @@ def _for_revision(request: Request, error: RpcError) -> RpcError:
     return RpcError(code, str(error.message), data)
 
 
-def _visits(request: Request, error: RpcError) -> list[Json]:
-    """Return the pages that an error -32042 sends the user to, as the params of questions."""
-    may_ask = request.method in TARGET_PARAMETER or isinstance(error, UrlElicitationRequired)
-    listed = error.data.get("elicitations") if isinstance(error.data, dict) else None
-    if not (error.code == errors.URL_ELICITATION_REQUIRED and may_ask and isinstance(listed, list)):
-        return []
-    return [
-        {"mode": "url", "message": str(each.get("message") or error.message), "url": each["url"]}
-        for each in listed
-        if isinstance(each, dict) and isinstance(each.get("url"), str)
-    ]
+def _report_and_answer(
+    call: Call, error: BaseException, advice: str | None, is_from_handler: bool
+) -> None:
+    """Report an unexpected exception, and give the client its reference and any `advice`.
 
+    The report goes first, so that a test which has the response can look in the log. But a log
+    handler or a tracker may be slow, as one that sends mail is, and then the hub answers.
+    """
 
-def _send_to_urls(request: Request, visits: list[Json]) -> Json:
-    """Say "visit these pages, then retry" as the stateless era does."""
-    peer, earlier, asked = request.peer, object_at(request.params, "inputResponses"), {}
-    for number, visit in enumerate(visits, 1):
-        key = _URL_KEY if number == 1 else f"{_URL_KEY}_{number}"
-        if object_at(earlier, key).get("action") in ("decline", "cancel"):
-            raise ToolError(f"The user did not open the page that this needs: {visit['message']}")
-        asked[key] = fit_question("elicitation/create", visit, peer.revision, peer.capabilities)
-    return {"resultType": "input_required", "inputRequests": asked}
+    def answer(reference: str | None) -> None:
+        if reference is None:
+            return
+        if is_from_handler:
+            call.request.route.report_crash(call.request.id, error)
+        text = (
+            f"{advice} (reference {reference})"
+            if advice
+            else f"Internal error (reference {reference})."
+        )
+        call.answer_failure(call.request.failure(text))
+
+    service = call.failing_service
+    timer = service.reactor.call_later(_REPORT_SECONDS, lambda: answer(vars(error).get(REFERENCE)))
+    reference = service.report_failure(call.label, error)
+    timer.cancel()
+    answer(reference)
