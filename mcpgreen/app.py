@@ -1,4 +1,8 @@
-"""The Server: what is offered, and the ways to serve it."""
+"""The Server, which users register their functions with, and its `internals`.
+
+This module only assembles. Each method hands its work to a folder below, and imports that folder at
+first use unless every server needs it.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ import inspect
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Callable, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast, overload
 
 from mcpgreen.mounts.sharing import SharedUpstreams
 from mcpgreen.protocol.codec import Json
@@ -31,12 +35,9 @@ from mcpgreen.server.features.definition import (
     checked_text,
     checked_timeout,
 )
-from mcpgreen.server.features.discovery import Discovery
 from mcpgreen.server.features.errors import answer_exception
-from mcpgreen.server.features.extensions import (
-    JsonHandler,
-    add_extension,
-)
+from mcpgreen.server.features.extensions import JsonHandler, UserMethod, add_extension
+from mcpgreen.server.features.lifecycle import Lifecycle
 from mcpgreen.server.features.prompts import Prompt, Prompts
 from mcpgreen.server.features.resources import Resource, Resources, ResourceTemplate
 from mcpgreen.server.features.sources import KINDS, NAMED_KINDS, Source
@@ -71,10 +72,10 @@ if TYPE_CHECKING:
         visibility: Visibility | None
 
 
-D = TypeVar("D", bound=Definition)
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_APPS_EXTENSION = "io.modelcontextprotocol/ui"
 _adding_tasks = native.allocate_lock()
 
 
@@ -110,23 +111,22 @@ class Server:
         self.settings = settings or Settings()
         self.capabilities = checked_object("capabilities", capabilities) or {}
         self.registry = Registry(self, answer_exception)
-        self.registry.before_start.append(self._join_cluster)
-        self.shared_upstreams = SharedUpstreams()
-        # Whether this is a worker process's copy. The real server tells the other processes.
+        self.internals = ServerInternals(self)
+        self.shared_upstreams = self.internals.shared_upstreams
         self.is_worker_copy = False
-        # Loads this server afresh in a worker process, where importing a module would not.
         self.load_again: Callable[[], Server] | None = None
-        self._tasks: Tasks | None = None
-        self._parents: list[Server] = []
         self._sources: list[Source] = []
         self._mounts: Mounts | None = None
-        self.tools = self._catalog(Tool, "tools")
-        self.resources = self._catalog(Resource, "resources")
-        self.resource_templates = self._catalog(ResourceTemplate, "resourceTemplates")
-        self.prompts = self._catalog(Prompt, "prompts")
+        on_change = self.internals.list_changed
+        self.tools = Catalog(Tool, "tools", on_change, self._sources)
+        self.resources = Catalog(Resource, "resources", on_change, self._sources)
+        self.resource_templates = Catalog(
+            ResourceTemplate, "resourceTemplates", on_change, self._sources
+        )
+        self.prompts = Catalog(Prompt, "prompts", on_change, self._sources)
         resources = Resources(self.resources, self.resource_templates)
         for feature in (
-            Discovery(),
+            Lifecycle(),
             Tools(self.tools, self._make_search),
             resources,
             Subscriptions(resources),
@@ -162,7 +162,10 @@ class Server:
         """Register a tool, and return the function unchanged. `app` is the page that shows it."""
         app, visibility = options.pop("app", None), options.pop("visibility", None)
         if app is not None or visibility is not None:
-            options["meta"] = self._apps().tool_meta(options.get("meta"), app, visibility)
+            from mcpgreen.server.features.apps import tool_meta
+
+            options["meta"] = tool_meta(options.get("meta"), app, visibility)
+            self._declare_apps()
         rest: ToolOptions = options
         return _register(fn, lambda fn: self.tools.add(Tool(fn, **rest)))
 
@@ -178,6 +181,7 @@ class Server:
         self, target: Any = None, /, uri: Any = None, **options: Unpack[ResourceOptions]
     ) -> Any:
         """Register a resource at a URI, or a template if that has `{variables}`."""
+        # The function may come before the URI or after it.
         fn, uri = (uri, target) if isinstance(target, str) else (target, uri)
         if not isinstance(uri, str):
             raise TypeError('A resource needs a URI: @server.resource("app://name").')
@@ -197,10 +201,12 @@ class Server:
 
     def app(self, uri: str, **options: Unpack[AppOptions]) -> Callable[[F], F]:
         """Register a function that returns the HTML of an MCP App, at a `ui://` URI."""
-        apps = self._apps()
-        page = apps.page_options(uri, options)
+        from mcpgreen.server.features.apps import as_page, page_options
+
+        page = page_options(uri, options)
         register = self.resource(uri, **page)
-        return _register(None, lambda fn: register(apps.as_page(fn, page["meta"])))
+        self._declare_apps()
+        return _decorator(lambda fn: register(as_page(_checked(fn), page["meta"])))
 
     def method(
         self,
@@ -213,24 +219,23 @@ class Server:
         allow: Allow | None = None,
     ) -> Callable[[F], F]:
         """Serve another request method with `fn(params, ctx)`, which returns a dict."""
-        from mcpgreen.server.features.custom import CustomMethod
-
         if not isinstance(name, str) or not name or name.startswith(("notifications/", "rpc.")):
             raise ValueError('A method needs a request\'s name: @server.method("acme/reindex").')
 
         def add(fn: F) -> None:
             if name in self.registry.methods:
                 raise ValueError(f"The method {name} is already served.")
-            handler = CustomMethod(
-                _plain(fn, "params", "ctx"),
+            method = UserMethod(
+                name,
+                _checked(fn, "params", "ctx"),
                 checked_timeout(timeout),
                 thread,
                 interrupt,
                 Access.of(scopes, allow),
             )
-            self.add_extension(Extension(methods={name: JsonHandler(handler)}))
+            self.add_extension(Extension(methods={name: JsonHandler(method.handle)}))
 
-        return _register(None, add)
+        return _decorator(add)
 
     def add_extension(self, extension: Extension) -> None:
         """Add an extension. The `wrap` of the first added is the outermost."""
@@ -240,12 +245,12 @@ class Server:
         """Offer a source's entries after the server's own."""
         if not isinstance(source, Source) or not set(source.kinds) <= set(KINDS):
             raise TypeError(f"Expected a Source, whose kinds are some of {', '.join(KINDS)}.")
-        source.watchers += (lambda kind: self._changed(kind, is_news=True),)
+        source.watchers += (lambda kind: self.internals.list_changed(kind, tells_others=True),)
         self._sources.append(source)
         # Mounted clients go last, since they offer to try even what they do not list.
         self._sources[:] = sorted(self._sources, key=lambda each: each is self._mounts)
         for kind in source.kinds:
-            self._changed(kind)
+            self.internals.list_changed(kind)
 
     def add_framework(self, framework: Framework) -> None:
         """Run every function, those of mounted Servers too, as a web framework runs a view."""
@@ -279,7 +284,7 @@ class Server:
         from mcpgreen.mounts.clients import Mounts, with_one_connection
 
         if not shared:
-            self.shared_upstreams.add_clients(with_one_connection(other))
+            self.internals.shared_upstreams.add_clients(with_one_connection(other))
         mounts = self._mounts or Mounts(self)
         mounts.add(other, prefix, access)
         if self._mounts is None:
@@ -287,9 +292,9 @@ class Server:
             self.add_source(mounts)
             self.lifespan(mounts.warm_up)
             # Any of them may answer with a task, which then becomes one of ours.
-            self.use_tasks(lists_tools=False)
+            self.internals.use_tasks(lists_tools=False)
         for kind in KINDS:
-            self._changed(kind)
+            self.internals.list_changed(kind)
 
     def expose(
         self,
@@ -329,7 +334,7 @@ class Server:
         from mcpgreen.expose.openapi.senders import to_wsgi
         from mcpgreen.expose.openapi.source import Api
 
-        api = Api(app and to_wsgi(app), **options)
+        api = Api(None if app is None else to_wsgi(app), **options)
         api.read(document)
         api.add_to(self)
         return api.title
@@ -368,13 +373,13 @@ class Server:
         It applies at any depth, and in mounted Servers that have no encoder of their own for it.
         """
         check_encoder(kind, fn)
-        self.registry.encoders[kind] = _plain(fn)
+        self.registry.encoders[kind] = _checked(fn)
         if self.tools.in_use:
-            self._changed("tools")
+            self.internals.list_changed("tools")
 
     def middleware(self, fn: F) -> F:
         """Wrap every tool, resource, prompt and completion call in `fn(call, proceed)`."""
-        self.registry.middleware.append(_plain(fn))
+        self.registry.middleware.append(_checked(fn))
         return fn
 
     def around(self, fn: F) -> F:
@@ -389,21 +394,13 @@ class Server:
 
     def on_error(self, fn: F) -> F:
         """Give `fn(exception)` each unexpected exception, with its `mcpgreen_reference`."""
-        self.registry.error_trackers.append(_plain(fn))
+        self.registry.error_trackers.append(_checked(fn))
         return fn
 
     def on_call(self, fn: F) -> F:
         """Give `fn(record)` a CallRecord for each request, once its client has been answered."""
-        from mcpgreen.server.records.record import add_reader
-
-        add_reader(self.registry, _plain(fn, "record"), is_users=True)
+        self.internals.add_record_reader(_checked(fn, "record"), is_users=True)
         return fn
-
-    def add_record_reader(self, read: Callable[[CallRecord], Any]) -> None:
-        """Do as `on_call`, outside the `around` hooks. Only mcpgreen calls this."""
-        from mcpgreen.server.records.record import add_reader
-
-        add_reader(self.registry, read, is_users=False)
 
     def user_errors(self, *kinds: type[Exception]) -> None:
         """Let the model read the messages of these exceptions, and of their subclasses."""
@@ -414,24 +411,24 @@ class Server:
 
     def on_notification(self, method: str) -> Callable[[F], F]:
         """Register `fn(params)` for a notification from clients."""
-        return _register(
-            None, lambda fn: self.add_extension(Extension(notifications={method: _plain(fn)}))
+        return _decorator(
+            lambda fn: self.add_extension(Extension(notifications={method: _checked(fn)}))
         )
 
     def resource_updated(self, uri: str, *, to: Any = None) -> None:
         """Tell the subscribers of `uri` that it changed: all, or those of the principal `to`."""
-        self._announce("resource_updated", uri, to)
+        self.internals.announce("resource_updated", uri, to)
 
     def log(self, level: str, data: Any, *, logger: str | None = None, to: Any = None) -> None:
         """Send a log entry to every handshake-era client, or those of the principal `to`."""
         severity(level)
         params = log_params(level, data, logger, (self.registry.encoders,))
         # Through a guarded mount only `to` is told: we cannot know here who else may hear it.
-        self._announce("log", params, to, unguarded=to is None)
+        self.internals.announce("log", params, to, skip_restricted=to is None)
 
     def elicitation_complete(self, elicitation_id: str) -> None:
         """Tell the client that was sent to a URL that the visit is done."""
-        self._announce("elicitation_complete", elicitation_id)
+        self.internals.announce("elicitation_complete", elicitation_id)
 
     def run(self, *, principal: Any = None) -> None:
         """Serve stdio until input ends. `principal` is who is calling, for `scopes` and `allow`.
@@ -456,103 +453,40 @@ class Server:
 
         return WsgiApp(self, **options)
 
+    # Other folders still call these here, and not on `internals`.
+
+    def add_record_reader(self, read: Callable[[CallRecord], Any]) -> None:
+        """Do `internals.add_record_reader`."""
+        self.internals.add_record_reader(read)
+
     def accept(
         self, reactor: Reactor, outlet: Route, principal: Any = None, inline: bool = False
     ) -> Served:
-        """Start a run of the server for one in-process client. Only `Client` calls this."""
-        from mcpgreen.server.inprocess import InProcessSession
-
-        return InProcessSession(self.registry, reactor, outlet, principal, inline)
+        """Do `internals.accept`."""
+        return self.internals.accept(reactor, outlet, principal, inline)
 
     def use_tasks(
         self, declares: bool = True, lists_tools: bool = True, runners: Iterable[Runner] = ()
     ) -> Tasks:
-        """Give tasks to this server and those it is mounted on. Only mcpgreen calls this."""
-        from mcpgreen.server.tasks.extension import Tasks
-
-        with _adding_tasks:
-            tasks = self._tasks
-            if tasks is None:
-                tasks = Tasks()
-                self.add_extension(tasks)
-                self.add_source(tasks.tools)
-                self._tasks = tasks
-            tasks.add_runners(runners, self.registry)
-        tasks.is_declared |= declares
-        if lists_tools and not tasks.tools.is_listed:
-            tasks.tools.is_listed = True
-            self._changed("tools")
-        for parent in self._parents:
-            parent.use_tasks(declares, lists_tools, list(tasks.runners.values()))
-        return tasks
+        """Do `internals.use_tasks`."""
+        return self.internals.use_tasks(declares, lists_tools, runners)
 
     def expect_users(self) -> None:
-        """Raise ConfigError if callers could not be kept apart. Only mcpgreen calls this."""
-        self.shared_upstreams.expect_users()
+        """Do `internals.expect_users`."""
+        self.internals.expect_users()
 
     def check_store(self) -> None:
-        """Raise ConfigError if the store could never be used. Only mcpgreen calls this."""
-        if self.settings.store != "memory":
-            from mcpgreen.server.cluster.broadcasts import store_for
-
-            store_for(self.settings.store, self.name)
-
-    def add_parent(self, parent: Server) -> None:
-        """Note a server that this one is mounted on. Only mcpgreen calls this."""
-        self._parents.append(parent)
-        if self._tasks is not None:
-            self.use_tasks(self._tasks.is_declared, self._tasks.tools.is_listed)
-
-    def _join_cluster(self, service: Service) -> None:
-        if service.settings.store == "memory":
-            return
-        from mcpgreen.server.cluster.joining import join
-
-        if "tasks/get" not in self.registry.methods:
-            self.use_tasks(declares=False, lists_tools=False)
-        join(service)
-
-    def _catalog(self, entry_type: type[D], kind: str) -> Catalog[D]:
-        return Catalog(entry_type, kind, self._changed, self._sources)
+        """Do `internals.check_store`."""
+        self.internals.check_store()
 
     def _make_search(self) -> ToolSearch:
         from mcpgreen.server.search.tools import Search
 
         return Search(self.tools)
 
-    def _changed(self, kind: str, added: Definition | None = None, is_news: bool = False) -> None:
-        """Tell listeners that a list has changed.
-
-        A run of the server passes that on to other processes. With no run here, only `is_news`
-        is passed on, since the others have also loaded whatever this process registers.
-        """
-        kind = kind if kind in NAMED_KINDS else "resources"
-        if added is not None and added.task:
-            self.use_tasks()
-        for listeners in (running := self.registry.listeners()):
-            listeners.list_changed(kind)
-        if is_news and not running:
-            self._tell_others("list_changed", kind)
-
-    def _announce(self, method: str, *arguments: Any, unguarded: bool = False) -> None:
-        """Call a method of `Listeners` in each run of this server, in every process."""
-        for listeners in self.registry.listeners(unguarded):
-            getattr(listeners, method)(*arguments)
-        self._tell_others(method, *arguments, unguarded=unguarded)
-
-    def _tell_others(self, method: str, *arguments: Any, unguarded: bool = False) -> None:
-        for root in () if self.is_worker_copy else self.registry.roots(unguarded):
-            if root.server.settings.store != "memory":
-                from mcpgreen.server.cluster.broadcasts import tell_others
-
-                tell_others(root, method, *arguments)
-
-    def _apps(self) -> Any:
-        from mcpgreen.server.features import apps
-
-        if apps.APPS not in self.registry.extensions:
-            self.add_extension(apps.APPS)
-        return apps
+    def _declare_apps(self) -> None:
+        if all(each.identifier != _APPS_EXTENSION for each in self.registry.extensions):
+            self.add_extension(Extension(_APPS_EXTENSION))
 
     def _mount_server(
         self, other: Server, prefix: str, access: Access | None, shared: bool
@@ -562,12 +496,128 @@ class Server:
         nested = NestedServer(other, prefix, access)
         nested.check_beside(self)
         if not shared:
-            self.shared_upstreams.add_server(other.shared_upstreams)
+            self.internals.shared_upstreams.add_server(other.internals.shared_upstreams)
         self.registry.add_child(other.registry, is_restricted=access is not None)
-        other.add_parent(self)
+        other.internals.share_tasks_with_parents()
         self.add_source(nested)
-        if "io.modelcontextprotocol/ui" in other.registry.capabilities().get("extensions", ()):
-            self._apps()
+        if _APPS_EXTENSION in other.registry.capabilities().get("extensions", ()):
+            self._declare_apps()
+
+
+class ServerInternals:
+    """What the rest of mcpgreen needs of a Server, and users do not.
+
+    It connects the server to the parts that are loaded only when used: tasks, the cluster, records
+    and in-process clients.
+    """
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._tasks: Tasks | None = None
+        self.shared_upstreams = SharedUpstreams()
+        server.registry.before_start.append(self._join_cluster)
+
+    def accept(self, reactor: Reactor, outlet: Route, principal: Any, inline: bool) -> Served:
+        """Start a run of the server for one in-process client."""
+        from mcpgreen.server.inprocess import InProcessSession
+
+        return InProcessSession(self._server.registry, reactor, outlet, principal, inline)
+
+    def add_record_reader(self, read: Callable[[CallRecord], Any], is_users: bool = False) -> None:
+        """Have `read(record)` called for each request. A user's runs inside the `around` hooks."""
+        from mcpgreen.server.records.record import add_reader
+
+        add_reader(self._server.registry, read, is_users)
+
+    def expect_users(self) -> None:
+        """Note that the server verifies tokens. Raises ConfigError if a mount would mix users."""
+        self.shared_upstreams.expect_users()
+
+    # Tasks
+
+    def use_tasks(
+        self, declares: bool = True, lists_tools: bool = True, runners: Iterable[Runner] = ()
+    ) -> Tasks:
+        """Return the server's tasks extension, adding it here and to its parents if need be.
+
+        `declares` advertises the extension, and `lists_tools` lists `wait_for_task` and
+        `cancel_task`. Neither is ever turned off again.
+        """
+        from mcpgreen.server.tasks.extension import Tasks
+
+        with _adding_tasks:
+            tasks = self._tasks
+            if tasks is None:
+                tasks = Tasks()
+                self._server.add_extension(tasks)
+                self._server.add_source(tasks.tools)
+                self._tasks = tasks
+            tasks.add_runners(runners, self._server.registry)
+        tasks.is_declared |= declares
+        if lists_tools and not tasks.tools.is_listed:
+            tasks.tools.is_listed = True
+            self.list_changed("tools")
+        self.share_tasks_with_parents()
+        return tasks
+
+    def share_tasks_with_parents(self) -> None:
+        """If this server has tasks, give them to those that mount it, which its clients call."""
+        tasks = self._tasks
+        if tasks is not None:
+            for parent in self._server.registry.parents:
+                cast(Server, parent.server).internals.use_tasks(
+                    tasks.is_declared, tasks.tools.is_listed, list(tasks.runners.values())
+                )
+
+    # Telling clients, in this process and in the others of a cluster
+
+    def list_changed(
+        self, kind: str, added: Definition | None = None, tells_others: bool = False
+    ) -> None:
+        """Tell clients that a list has changed. `added` is its new entry, if it has one.
+
+        A run of the server passes that on to other processes. With no run here, they are told only
+        with `tells_others`, since they have also loaded whatever this process registers.
+        """
+        kind = kind if kind in NAMED_KINDS else "resources"
+        if added is not None and added.task:
+            self.use_tasks()
+        running = self._server.registry.listeners()
+        for listeners in running:
+            listeners.list_changed(kind)
+        if tells_others and not running:
+            self._tell_other_processes("list_changed", kind)
+
+    def announce(self, method: str, *arguments: Any, skip_restricted: bool = False) -> None:
+        """Call a method of `Listeners` in each run of this server, in every process."""
+        for listeners in self._server.registry.listeners(skip_restricted):
+            getattr(listeners, method)(*arguments)
+        self._tell_other_processes(method, *arguments, skip_restricted=skip_restricted)
+
+    def check_store(self) -> None:
+        """Raise ConfigError if the server's store could never be used."""
+        if self._server.settings.store != "memory":
+            from mcpgreen.server.cluster.broadcasts import store_for
+
+            store_for(self._server.settings.store, self._server.name)
+
+    def _tell_other_processes(
+        self, method: str, *arguments: Any, skip_restricted: bool = False
+    ) -> None:
+        for root in self._server.registry.roots(skip_restricted):
+            if root.server.settings.store != "memory" and not self._server.is_worker_copy:
+                from mcpgreen.server.cluster.broadcasts import tell_others
+
+                tell_others(root, method, *arguments)
+
+    def _join_cluster(self, service: Service) -> None:
+        if service.settings.store != "memory":
+            from mcpgreen.server.cluster.joining import join
+
+            # Another process may have made a task that a client asks this one about.
+            if "tasks/get" not in self._server.registry.methods:
+                self.use_tasks(declares=False, lists_tools=False)
+            join(service)
 
 
 def _make_process_runner(fn: Callable[..., Any], name: str, options: Json) -> ProcessRunner:
@@ -579,20 +629,24 @@ def _make_process_runner(fn: Callable[..., Any], name: str, options: Json) -> Pr
 Tool.make_process_runner = _make_process_runner
 
 
-@overload
-def _register(fn: None, add: Callable[[Any], Any]) -> Callable[[F], F]: ...
-@overload
-def _register(fn: F, add: Callable[[Any], Any]) -> F: ...
-def _register(fn: Any, add: Callable[[Any], Any]) -> Any:
+def _decorator(add: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Make a decorator that gives a function to `add`, and returns it unchanged."""
+
     def decorate(fn: F) -> F:
         add(fn)
         return fn
 
-    return decorate if fn is None else decorate(fn)
+    return decorate
 
 
-def _plain(fn: F, *parameters: str) -> F:
-    """Return `fn`, unless it is `async def` or cannot take the `parameters`."""
+def _register(fn: Any, add: Callable[[Any], Any]) -> Any:
+    """Give `fn` to `add` or, for a decorator that was called with only options, return one."""
+    return _decorator(add) if fn is None else _decorator(add)(fn)
+
+
+def _checked(fn: F, *parameters: str) -> F:
+    """Return `fn`, or raise TypeError if it is `async def` or cannot take the `parameters`."""
+    # Some built-in functions have no signature.
     with contextlib.suppress(ValueError):
         signature = signature_of(fn)
         try:
@@ -603,7 +657,8 @@ def _plain(fn: F, *parameters: str) -> F:
 
 
 def _as_context(fn: Callable[[], Any]) -> ContextFactory:
-    if inspect.isgeneratorfunction(_plain(fn)):
+    """Make a context manager's factory of a generator function. A factory is returned as it is."""
+    if inspect.isgeneratorfunction(_checked(fn)):
         return contextlib.contextmanager(fn)
     if inspect.isfunction(fn) and not hasattr(fn, "__wrapped__") and fn.__name__ != "<lambda>":
         raise TypeError(f"{fn.__name__} must `yield` once, between its set-up and its clean-up.")

@@ -1,10 +1,10 @@
-"""What a handler can know and do about its call."""
+"""The Context: what a handler can know and do about its call. It is a view of a core Call."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import Implementation
@@ -19,11 +19,11 @@ from mcpgreen.server.core.service import Service
 from mcpgreen.server.settings import Settings
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
     from mcpgreen.app import Server
     from mcpgreen.protocol.questions import ElicitAnswer, Root, SampleResult
-    from mcpgreen.server.questions.question import Question, SampleOptions
+    from mcpgreen.server.questions.question import Question
+
+T = TypeVar("T")
 
 
 class Context:
@@ -174,8 +174,10 @@ class Context:
             raise RuntimeError("Only a tool's call can become a task.")
         # An inline client could not ask about it, since this runs in its own thread.
         if not call.is_inline:
-            has_them = has_tasks(self.revision, self.client_capabilities)
-            server_of(call.service.root).use_tasks(lists_tools=not has_them).adopt(self)
+            client_has_tasks = has_tasks(self.revision, self.client_capabilities)
+            server_of(call.service.root).internals.use_tasks(
+                lists_tools=not client_has_tasks
+            ).adopt(self)
 
     def waiting(self) -> contextlib.AbstractContextManager[None]:
         """Mark a long wait for someone else, during which a thread is not among `max_threads`."""
@@ -207,33 +209,50 @@ class Context:
 
     def elicit(self, message: str, fields: Any = None, *, key: str | None = None) -> ElicitAnswer:
         """Ask the user to fill in a form: a dict of types, a dataclass or a JSON Schema."""
-        return self._ask_one(key, "elicit", message, fields)  # type: ignore[no-any-return]
+        return self._ask_one(_question_class().elicit(message, fields), key)
 
     def elicit_url(
         self, message: str, url: str, *, elicitation_id: str | None = None, key: str | None = None
     ) -> ElicitAnswer:
         """Ask the user to open a page. Accepting means that they agreed to, not that it is done."""
-        return self._ask_one(key, "elicit_url", message, url, elicitation_id=elicitation_id)  # type: ignore[no-any-return]
+        return self._ask_one(
+            _question_class().elicit_url(message, url, elicitation_id=elicitation_id), key
+        )
 
     def sample(
-        self, messages: Any, *, key: str | None = None, **options: Unpack[SampleOptions]
+        self,
+        messages: Any,
+        *,
+        max_tokens: int = 1024,
+        system_prompt: str | None = None,
+        temperature: float | None = None,
+        stop_sequences: Iterable[str] | None = None,
+        model_preferences: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        key: str | None = None,
     ) -> SampleResult:
         """Ask the client's model. `messages` is a string, or a list as a prompt returns."""
-        return self._ask_one(key, "sample", messages, **options)  # type: ignore[no-any-return]
+        question = _question_class().sample(
+            messages,
+            max_tokens=max_tokens,
+            system_prompt=system_prompt,
+            temperature=temperature,
+            stop_sequences=stop_sequences,
+            model_preferences=model_preferences,
+            metadata=metadata,
+        )
+        return self._ask_one(question, key)
 
     def roots(self, *, key: str | None = None) -> list[Root]:
         """Ask which folders the client wants this server to work in."""
-        return self._ask_one(key, "roots")  # type: ignore[no-any-return]
+        return self._ask_one(_question_class().roots(), key)
 
     def ask(self, questions: Mapping[str, Question[Any]]) -> dict[str, Any]:
         """Ask several questions in one round, and return the answers under the same keys."""
         return dict(zip(questions, self._ask(list(questions.values()), list(questions))))
 
-    def _ask_one(self, key: str | None, kind: str, /, *args: Any, **options: Any) -> Any:
-        # Most servers never ask, and need not load any of this.
-        from mcpgreen.server.questions.question import Question
-
-        return self._ask([getattr(Question, kind)(*args, **options)], [key])[0]
+    def _ask_one(self, question: Question[T], key: str | None) -> T:
+        return cast(T, self._ask([question], [key])[0])
 
     def _ask(self, questions: list[Question[Any]], keys: list[str | None]) -> list[Any]:
         from mcpgreen.server.questions.ask import ask
@@ -241,6 +260,13 @@ class Context:
         # Nobody will answer the question of a call that is cancelled.
         with self.call.may_stop():
             return ask(self.call, questions, keys)
+
+
+def _question_class() -> type[Question[Any]]:
+    """Import Question at its first use, since most servers never ask."""
+    from mcpgreen.server.questions.question import Question
+
+    return Question
 
 
 def server_of(service: Service) -> Server:

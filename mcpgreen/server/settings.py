@@ -1,4 +1,4 @@
-"""A server's limits and timers."""
+"""A server's limits and timers. docs/settings.md describes each."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 
 def _setting(default: Any, help: str) -> Any:
+    """Declare a field, with the help of its flag."""
     return field(default=default, metadata={"help": help})
 
 
@@ -83,8 +84,15 @@ class Settings:
         if self.store != "memory" and not str(self.store).startswith(("redis://", "rediss://")):
             raise ValueError(f'store, or ${STORE_VARIABLE}, is "memory" or a redis:// URL.')
         for setting in fields(self):
-            kinds = {"int": (int,), "float": (int, float)}.get(str(setting.type))
-            value, least = getattr(self, setting.name), int(setting.name in _AT_LEAST_ONE)
-            if kinds and not (type(value) in kinds and least <= value < float("inf")):
-                what = "a whole number" if kinds == (int,) else "a number"
-                raise ValueError(f"{setting.name} must be {what}, {least} or more; got {value!r}.")
+            value = getattr(self, setting.name)
+            least = 1 if setting.name in _AT_LEAST_ONE else 0
+            is_in_range = type(value) in (int, float) and least <= value < float("inf")
+            # Annotations are not evaluated in this module, so each type is a string.
+            if setting.type == "int" and not (is_in_range and type(value) is int):
+                raise ValueError(
+                    f"{setting.name} must be a whole number, {least} or more; got {value!r}."
+                )
+            if setting.type == "float" and not is_in_range:
+                raise ValueError(
+                    f"{setting.name} must be a number, {least} or more; got {value!r}."
+                )

@@ -7,18 +7,16 @@ extension ignores both, and shows the tool's result as usual.
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Iterable, Mapping
-from typing import Any, Callable, Literal, TypedDict
+from typing import Any, Callable, Literal, get_args
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.content import ResourceContents
 from mcpgreen.protocol.messages import as_list, drop_none, object_at
-from mcpgreen.rpc.extension import Extension
 from mcpgreen.server.context import current_context
+from mcpgreen.server.features.options import NamedOptions
 
 MIME_TYPE = "text/html;profile=mcp-app"
-APPS = Extension("io.modelcontextprotocol/ui")
 
 Visibility = Iterable[Literal["model", "app"]]
 Permission = Literal["camera", "microphone", "geolocation", "clipboardWrite"]
@@ -31,17 +29,10 @@ _DOMAIN_LISTS = {
 }
 
 
-class AppOptions(TypedDict, total=False):
+class AppOptions(NamedOptions, total=False):
     """The options of `Server.app`."""
 
-    name: str | None
-    title: str | None
-    description: str | None
-    meta: Mapping[str, Any] | None
-    thread: bool
     cache_ttl: float | None
-    scopes: Iterable[str] | None
-    allow: Callable[[Any], Any] | None
     connect_domains: Iterable[str]
     resource_domains: Iterable[str]
     frame_domains: Iterable[str]
@@ -55,8 +46,11 @@ def tool_meta(
     meta: Mapping[str, Any] | None, app: str | None, visibility: Visibility | None
 ) -> Json:
     """Return a tool's `_meta`, with the page that shows it and who may call it."""
-    seen_by = None if visibility is None else _chosen("visibility", visibility, ("model", "app"))
-    ui = drop_none(resourceUri=None if app is None else _checked_uri(app), visibility=seen_by)
+    ui: Json = {}
+    if app is not None:
+        ui["resourceUri"] = _checked_uri(app)
+    if visibility is not None:
+        ui["visibility"] = _checked_choices("visibility", visibility, ("model", "app"))
     # Hosts from before the extension was final read the flat key.
     return {**_with_ui(meta, ui), **drop_none(**{"ui/resourceUri": app})}
 
@@ -66,8 +60,7 @@ def page_options(uri: str, options: Mapping[str, Any]) -> Json:
     _checked_uri(uri)
     rest = dict(options)
     csp = {key: as_list(rest.pop(name)) for name, key in _DOMAIN_LISTS.items() if name in rest}
-    known = ("camera", "microphone", "geolocation", "clipboardWrite")
-    permissions = _chosen("permissions", rest.pop("permissions", ()), known)
+    permissions = _checked_choices("permissions", rest.pop("permissions", ()), get_args(Permission))
     ui = drop_none(
         csp=csp or None,
         permissions={name: {} for name in permissions} or None,
@@ -79,8 +72,6 @@ def page_options(uri: str, options: Mapping[str, Any]) -> Json:
 
 def as_page(fn: Callable[..., Any], meta: Json | None) -> Callable[..., ResourceContents]:
     """Make a resource's function of one that returns HTML. Hosts read `meta` from the contents."""
-    if inspect.iscoroutinefunction(fn) or not callable(fn):
-        raise TypeError("An app is a plain function that returns HTML, and not `async def`.")
 
     @functools.wraps(fn)
     def page(*args: Any, **kwargs: Any) -> Any:
@@ -95,6 +86,7 @@ def as_page(fn: Callable[..., Any], meta: Json | None) -> Callable[..., Resource
 
 
 def _with_ui(meta: Mapping[str, Any] | None, ui: Json) -> Json:
+    """Return a copy of `meta`, with `ui` merged into its key of that name."""
     given = dict(meta or {})
     return {**given, "ui": {**object_at(given, "ui"), **ui}} if ui else given
 
@@ -105,7 +97,8 @@ def _checked_uri(uri: str) -> str:
     return uri
 
 
-def _chosen(label: str, given: Iterable[str], known: tuple[str, ...]) -> list[str]:
+def _checked_choices(label: str, given: Iterable[str], known: tuple[str, ...]) -> list[str]:
+    """Return an option's values as a list, or raise ValueError if one is not `known`."""
     chosen = as_list(given)
     if not set(chosen) <= set(known):
         raise ValueError(f"{label} takes some of {', '.join(known)}; got {chosen}.")

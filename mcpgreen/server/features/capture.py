@@ -15,22 +15,26 @@ class Output:
     def __init__(self) -> None:
         self.is_open = True
         self._data = bytearray()
-        self._left_out = 0
+        self._dropped_bytes = 0
 
     def write(self, data: bytes) -> None:
         """Keep `data`, as far as there is room."""
         room = max(MAX_BYTES - len(self._data), 0)
         self._data += data[:room]
-        self._left_out += len(data[room:])
+        self._dropped_bytes += len(data[room:])
 
     def added_to(self, result: Json, is_whole_result: bool = False) -> Json:
-        """Return a tool's result with the output before its content, or in place of it."""
+        """Return a tool's result with the output before its content, or in place of it.
+
+        The output is given only once, and nothing more is collected.
+        """
         self.is_open = False
-        text, self._data = self._data.decode("utf-8", "replace"), bytearray()
+        data, self._data = self._data, bytearray()
+        text = data.decode("utf-8", "replace")
         if not text:
             return result
-        if self._left_out:
-            text += f"\n[{self._left_out:,} more bytes were printed, and are left out.]"
+        if self._dropped_bytes:
+            text += f"\n[{self._dropped_bytes:,} more bytes were printed, and are left out.]"
         content = [] if is_whole_result else result["content"]
         return {**result, "content": [{"type": "text", "text": text}, *content]}
 

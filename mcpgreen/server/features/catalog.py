@@ -1,20 +1,31 @@
-"""The tools, resources, templates or prompts of a server."""
+"""The Catalog: a server's tools, resources, templates or prompts. It finds and lists them.
+
+Entries come from three places, and an earlier one wins: what is registered, what a provider returns
+for this request, and what a Source offers. The first two are the server's own.
+
+A provider or a source gives its whole list each time that it is asked. Asking again for every page
+would take quadratic time, so that list is cached, and the cursor names it. A process that does not
+have it asks again.
+"""
 
 from __future__ import annotations
 
 import itertools
+import os
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
-from typing import Any, Callable, TypeVar
+from time import monotonic
+from typing import Any, Callable, NamedTuple, TypeVar
 
+from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.downgrade import fit_listing
 from mcpgreen.runtime import native
 from mcpgreen.runtime.diagnostics import report_once
+from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.definition import Definition
-from mcpgreen.server.features.discovery import cache_hints
-from mcpgreen.server.features.paging import Cursor, KeptLists
 from mcpgreen.server.features.sources import NAMED_KINDS, Clash, Entry, Source, resource_at
 
 D = TypeVar("D", bound=Definition)
@@ -22,6 +33,9 @@ Provider = TypeVar("Provider", bound=Callable[[Context], Iterable[Any]])
 
 # In cursors, the entries of providers and sources are numbered from here, after every other.
 _FIRST_UNREGISTERED = 1 << 48
+_CACHE_SECONDS = 30.0
+_MAX_CACHED_LISTS = 64
+_MAX_CACHED_ENTRIES = 250_000
 
 
 class Catalog(MutableMapping[str, D]):
@@ -48,9 +62,10 @@ class Catalog(MutableMapping[str, D]):
         # A cursor holds a serial number, so adding or deleting never shifts a page.
         self._serials: dict[str, int] = {}
         self._next_serial = itertools.count()
+        # The serial numbers and the entries, as lists. None after a change.
         self._snapshot: tuple[list[int], list[D]] | None = None
         self._was_added_to = self._was_guarded = False
-        self._kept = KeptLists()
+        self._list_cache = _ListCache()
 
     @property
     def in_use(self) -> bool:
@@ -100,47 +115,59 @@ class Catalog(MutableMapping[str, D]):
         return f"<Catalog of {len(self)} {self.kind}>"
 
     def find(self, key: str, ctx: Context, fall_back: bool = True) -> Entry | None:
-        """Return what a key means to this caller. The server's own entries come first."""
+        """Return the entry that this caller reaches by a name or URI, or None. Raises Clash.
+
+        With `fall_back`, a source may also offer to try a key that none lists.
+        """
         entry = self._entries.get(key) or self.owner_of(key, ctx, fall_back)
-        return entry if entry is None or entry.access is None or entry.exists_for(ctx) else None
+        if entry is not None and entry.access is not None and not entry.exists_for(ctx):
+            return None
+        return entry
 
     def owner_of(self, key: str, ctx: Context, fall_back: bool = True) -> Entry | None:
         """Do as `find`, but return the server's own entry even if it is hidden from the caller.
 
         Otherwise a caller whom a guard refuses would reach a source's entry with the same key.
         """
-        if entry := self._entries.get(key) or (provided := self._provided(ctx)).get(key):
+        entry: Entry | None = self._entries.get(key)
+        if entry is not None:
             return entry
-        offers = ((source.get(self.kind, key, ctx), source) for source in self.sources())
-        found = [(e, source) for e, source in offers if e is not None and e.exists_for(ctx)]
+        provided = self._provided(ctx)
+        if key in provided:
+            return provided[key]
+        offers = _offers(self.sources(), lambda source: source.get(self.kind, key, ctx), ctx)
         if self.kind == "resources":
             # A resource with exactly this URI beats one with another spelling of it.
-            if exact := [pair for pair in found if pair[0].respell(key) == key]:
-                found = exact
-            elif own := resource_at(key, [*self._numbered()[1], *provided.values()]):
-                return own
-        if not found and fall_back:
+            exact = [(each, source) for each, source in offers if each.respell(key) == key]
+            if exact:
+                return _only(key, exact)
+            entry = resource_at(key, [*self._numbered()[1], *provided.values()])
+        entry = entry or _only(key, offers)
+        if entry is None and fall_back:
             return self.fallback(key, ctx)
-        return _only(key, found)
+        return entry
 
     def template_at(self, uri: str, ctx: Context) -> Entry | None:
         """Return the template of a source that fits a URI. Raises Clash if two sources have one."""
-        offers = ((source.template_at(uri, ctx), source) for source in self._all_sources)
-        return _only(uri, [(e, source) for e, source in offers if e and e.exists_for(ctx)])
+        return _only(uri, _offers(self._all_sources, lambda each: each.template_at(uri, ctx), ctx))
 
     def fallback(self, key: str, ctx: Context) -> Entry | None:
         """Return the first entry that a source has for a key that none lists."""
-        offers = (source.fallback(self.kind, key, ctx) for source in self._all_sources)
-        return next((each for each in offers if each is not None and each.exists_for(ctx)), None)
+        for source in self._all_sources:
+            entry = source.fallback(self.kind, key, ctx)
+            if entry is not None and entry.exists_for(ctx):
+                return entry
+        return None
 
     def own_entries(self, ctx: Context) -> Iterator[D]:
-        """Give what is registered and then what is provided, before any guard."""
+        """Yield what is registered and then what is provided, before any guard."""
         yield from self._numbered()[1]
         yield from self._provided(ctx).values()
 
     def every_entry(self, ctx: Context) -> list[Entry]:
         """Return all that this caller sees, the sources' entries included."""
-        return [*(e for e in self._numbered()[1] if e.lists_for(ctx)), *self._unregistered(ctx)]
+        registered = [entry for entry in self._numbered()[1] if entry.lists_for(ctx)]
+        return [*registered, *self._unregistered(ctx)]
 
     def count(self, ctx: Context, enough: int) -> int:
         """Count the tools before any guard. Any number past `enough` will do."""
@@ -155,33 +182,38 @@ class Catalog(MutableMapping[str, D]):
         """
         # The server that mounts this one does the paging.
         size = _FIRST_UNREGISTERED if ctx.is_mounted else ctx.settings.page_size
-        start, token = Cursor.read(self.kind, params.get("cursor"))
+        start, token = _Cursor.read(self.kind, params.get("cursor"))
         serials, entries = self._numbered() if instead is None else ([], [])
         numbers = range(bisect_left(serials, start), len(serials))
         seen = ((serials[n], entries[n]) for n in numbers if entries[n].lists_for(ctx))
         # One more than a page, to learn whether another follows.
         page: list[tuple[int, Entry]] = list(itertools.islice(seen, size + 1))
         if len(page) <= size:
-            rest = self._kept.get(token, ctx)
+            rest = self._list_cache.get(token, ctx)
             if rest is None:
-                rest, token = self._unregistered(ctx) if instead is None else instead, ""
+                rest = self._unregistered(ctx) if instead is None else instead
+                token = ""
             first = max(start - _FIRST_UNREGISTERED, 0)
             page += enumerate(rest[first : first + size + 1], _FIRST_UNREGISTERED + first)
             if len(page) > size:
-                token = self._kept.keep(rest, token, ctx)
+                token = self._list_cache.put(rest, token, ctx)
             else:
-                self._kept.forget(token)
-        if any(encoders := ctx.call.service.encoders):
+                self._list_cache.discard(token)
+        encoders = ctx.call.service.encoders
+        if any(encoders):
             page = [(serial, entry.for_encoders(encoders)) for serial, entry in page]
         listings = [fit_listing(entry.listing, ctx.revision) for _, entry in page[:size]]
         result = {self.kind: listings, **cache_hints(ctx, private=self.varies)}
         if len(page) > size:
-            result["nextCursor"] = Cursor(page[size][0], token).write(self.kind)
+            result["nextCursor"] = _Cursor(page[size][0], token).write(self.kind)
         return result
 
     def is_paging(self, params: Json, ctx: Context) -> bool:
-        """Whether a list request asks for a later page of a list that has been kept."""
-        return self._kept.get(Cursor.read(self.kind, params.get("cursor")).token, ctx) is not None
+        """Whether a list request asks for a later page of a list that has been cached."""
+        return (
+            self._list_cache.get(_Cursor.read(self.kind, params.get("cursor")).token, ctx)
+            is not None
+        )
 
     def sources(self) -> list[Source]:
         """Return the server's sources that have entries of this kind."""
@@ -196,7 +228,8 @@ class Catalog(MutableMapping[str, D]):
                 raise ValueError(f"{self._entry_type.__name__} {key!r} is already registered.")
             self._was_guarded |= definition.access is not None
             self._entries[key] = definition
-            self._snapshot, self._was_added_to = None, True
+            self._was_added_to = True
+            self._snapshot = None
         self._on_change(self.kind, definition, False)
 
     def _checked(self, definition: Any) -> D:
@@ -206,12 +239,14 @@ class Catalog(MutableMapping[str, D]):
         return definition
 
     def _numbered(self) -> tuple[list[int], list[D]]:
+        """Return the serial numbers of what is registered, and those entries, in order."""
         with self._lock:
             if self._snapshot is None:
                 self._snapshot = (list(self._serials.values()), list(self._entries.values()))
             return self._snapshot
 
     def _provided(self, ctx: Context) -> dict[str, D]:
+        """Run the providers, and return by key what they give that is not registered."""
         provided: dict[str, D] = {}
         for provider in self._providers:
             for definition in provider(ctx) or ():
@@ -223,28 +258,115 @@ class Catalog(MutableMapping[str, D]):
         """Return what the providers and sources offer this caller, or raise Clash."""
         provided = self._provided(ctx)
         entries: list[Entry] = [each for each in provided.values() if each.lists_for(ctx)]
-        ours = f"server {ctx.server.name!r}"
-        origins: dict[str, object] = dict.fromkeys(provided, ours)
+        # Who offered each key first.
+        origins: dict[str, object] = {}
         for source in self.sources():
             for entry in source.entries(self.kind, ctx):
                 if not entry.lists_for(ctx):
                     continue
-                key, origin = entry.key_as(self.kind), entry.origin or source
-                if (own := self._entries.get(key) or provided.get(key)) and not own.lists_for(ctx):
+                key = entry.key_as(self.kind)
+                origin = entry.origin or source
+                own = self._entries.get(key) or provided.get(key)
+                # An entry that is hidden from the caller hides a source's too, as in `owner_of`.
+                if own is not None and not own.lists_for(ctx):
                     continue
-                first = ours if own else origins.get(key)
+                first = f"server {ctx.server.name!r}" if own else origins.get(key)
                 if first is None:
                     origins[key] = origin
                     entries.append(entry)
                 elif self.kind in NAMED_KINDS:
                     raise Clash(key, first, origin)
                 else:
-                    # No prefix can mend a clash of URIs, so it must not cost the whole list.
+                    # No prefix can resolve a clash of URIs, so it must not cost the whole list.
                     report_once(Clash(key, first, origin).message, (id(self), str(origin)))
         return entries
 
 
-def _only(key: str, found: list[tuple[Entry, Source]]) -> Entry | None:
-    if len(found) > 1:
-        raise Clash(key, *(entry.origin or source for entry, source in found[:2]))
-    return found[0][0] if found else None
+class _Cursor(NamedTuple):
+    """The number of a page's first entry, and the token of a cached list, or ""."""
+
+    start: int
+    token: str
+
+    @classmethod
+    def read(cls, kind: str, given: Any) -> _Cursor:
+        """Parse the cursor that a client sent for a list of this kind, or raise RpcError."""
+        if given is None:
+            return cls(0, "")
+        pattern = rf"{kind}:([0-9]{{1,18}})(?::([0-9a-f]{{32}}))?"
+        try:
+            found = re.fullmatch(pattern, bytes.fromhex(given).decode())
+        except (TypeError, ValueError):
+            found = None
+        if found is None:
+            raise RpcError(INVALID_PARAMS, "Invalid params: this server did not issue that cursor.")
+        return cls(int(found[1]), found[2] or "")
+
+    def write(self, kind: str) -> str:
+        """Return the opaque text that a client is sent."""
+        return f"{kind}:{self.start}:{self.token}".rstrip(":").encode().hex()
+
+
+class _CachedList(NamedTuple):
+    entries: list[Entry]
+    identity: str
+    scopes: set[str]
+    expires_at: float
+
+
+class _ListCache:
+    """One catalog's lists. Each is only for the caller, and the scopes, that it was made for."""
+
+    def __init__(self) -> None:
+        self._lists: BoundedTable[str, _CachedList] = BoundedTable(
+            _MAX_CACHED_LISTS, _MAX_CACHED_ENTRIES
+        )
+
+    def get(self, token: str, ctx: Context) -> list[Entry] | None:
+        """Return the list that a cursor names, if it is still cached and is this caller's."""
+        cached = self._lists.get(token)
+        if cached is None or cached.expires_at < monotonic():
+            return None
+        if cached.identity != ctx.call.request.identity or cached.scopes != ctx.scopes:
+            return None
+        return cached.entries
+
+    def put(self, entries: list[Entry], token: str, ctx: Context) -> str:
+        """Cache a list for its next page, under its `token` or a new one. Returns the token."""
+        now = monotonic()
+        for other, cached in self._lists.items():
+            if cached.expires_at < now:
+                self.discard(other)
+        token = token or os.urandom(16).hex()
+        cached = _CachedList(entries, ctx.call.request.identity, ctx.scopes, now + _CACHE_SECONDS)
+        self._lists.put(token, cached, len(entries))
+        return token
+
+    def discard(self, token: str) -> None:
+        """Drop a list, as when its last page has been given."""
+        self._lists.pop(token)
+
+
+def cache_hints(ctx: Context, ttl: float | None = None, private: bool = False) -> Json:
+    """Return the fields that tell a stateless client how it may cache a list or a resource."""
+    if not ctx.revision.stateless:
+        return {}
+    return {
+        "ttlMs": round(1000 * (ctx.settings.cache_ttl if ttl is None else ttl)),
+        "cacheScope": "private" if private else ctx.settings.cache_scope,
+    }
+
+
+def _offers(
+    sources: Iterable[Source], look_up: Callable[[Source], Entry | None], ctx: Context
+) -> list[tuple[Entry, Source]]:
+    """Ask each source, and return the entries that exist for this caller, with their sources."""
+    found = ((look_up(source), source) for source in sources)
+    return [(entry, source) for entry, source in found if entry and entry.exists_for(ctx)]
+
+
+def _only(key: str, offers: list[tuple[Entry, Source]]) -> Entry | None:
+    """Return the one entry that is offered for a key, or None. Raises Clash if there are more."""
+    if len(offers) > 1:
+        raise Clash(key, *(entry.origin or source for entry, source in offers[:2]))
+    return offers[0][0] if offers else None

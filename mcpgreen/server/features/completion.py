@@ -1,4 +1,4 @@
-"""Suggestions for the arguments of prompts and resource templates."""
+"""`completion/complete`: suggestions for the arguments of prompts and resource templates."""
 
 from __future__ import annotations
 
@@ -17,16 +17,23 @@ from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.extensions import JsonHandler
 from mcpgreen.server.features.invoke import invoke
+from mcpgreen.server.features.prompts import Prompt
+from mcpgreen.server.features.resources import Resource, ResourceTemplate
 from mcpgreen.server.features.sources import Entry, Invocation
 
-_MOST_VALUES = 100
+_MAX_VALUES = 100
 _MAX_CLIENTS = 10_000
 
 
 class Completions(Extension):
-    """`completion/complete`."""
+    """Serves `completion/complete`, within each client's `completion_rate`."""
 
-    def __init__(self, prompts: Catalog[Any], templates: Catalog[Any], resources: Catalog[Any]):
+    def __init__(
+        self,
+        prompts: Catalog[Prompt],
+        templates: Catalog[ResourceTemplate],
+        resources: Catalog[Resource],
+    ) -> None:
         self.methods = {"completion/complete": JsonHandler(self._complete)}
         self._prompts, self._templates, self._resources = prompts, templates, resources
         self._lock = native.allocate_lock()
@@ -38,11 +45,10 @@ class Completions(Extension):
             capabilities["completions"] = {}
 
     def _complete(self, params: Json, ctx: Context) -> Json:
-        reference, argument = parameter(params, "ref", dict), parameter(params, "argument", dict)
+        reference = parameter(params, "ref", dict)
+        argument = parameter(params, "argument", dict)
         name, typed = parameter(argument, "name", str), parameter(argument, "value", str, "")
-        request, rate = ctx.call.request, ctx.settings.completion_rate
-        if not self._allows(request.identity or request.session.key, rate):
-            raise RpcError(BUSY, "Too many completion requests: the rate limit is exceeded.")
+        self._check_rate(ctx)
         if reference.get("type") == "ref/prompt":
             key = parameter(reference, "name", str)
             entry = self._prompts.find(key, ctx)
@@ -62,20 +68,25 @@ class Completions(Extension):
 
         def suggest(invocation: Invocation) -> Any:
             values = entry.complete(invocation, name)
-            siblings.update(getattr(values, "siblings", None) or {})
+            if isinstance(values, Completion):
+                siblings.update(values.siblings or {})
             return values
 
         completion = invoke(entry, invocation, suggest, _convert, Completion)
         return {**siblings, "completion": completion}
 
-    def _allows(self, client: str, rate: float) -> bool:
-        """Count a request against `rate` a second, and as many in one burst. 0 is no limit."""
+    def _check_rate(self, ctx: Context) -> None:
+        """Count a request, or raise RpcError. A client may use a second's worth in one burst."""
+        rate = ctx.settings.completion_rate
+        client = ctx.call.request.identity or ctx.call.request.session.key
+        burst = max(rate, 1)
         with self._lock:
-            now, burst = monotonic(), max(rate, 1)
+            now = monotonic()
             tokens, then = self._buckets.get(client) or (burst, now)
             tokens = min(burst, tokens + (now - then) * rate)
-            self._buckets.put(client, (tokens - 1 if tokens >= 1 else tokens, now))
-            return tokens >= 1 or not rate
+            if rate and tokens < 1:
+                raise RpcError(BUSY, "Too many completion requests: the rate limit is exceeded.")
+            self._buckets.put(client, (max(tokens - 1, 0), now))
 
 
 def _convert(values: Any, entry: Entry, invocation: Invocation) -> Json:
@@ -83,4 +94,4 @@ def _convert(values: Any, entry: Entry, invocation: Invocation) -> Json:
         return values.raw
     texts = texts_of(() if values is None else values)
     total = len(texts)
-    return {"values": texts[:_MOST_VALUES], "total": total, "hasMore": total > _MOST_VALUES}
+    return {"values": texts[:_MAX_VALUES], "total": total, "hasMore": total > _MAX_VALUES}

@@ -1,10 +1,13 @@
-"""The Entry that is made from a function, and the checks of its options."""
+"""The base of Tool, Resource and Prompt, and the checks of their options.
+
+A bad option raises where the function is registered, since a host may refuse a whole list for it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, cast
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
@@ -19,15 +22,14 @@ from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 
 if TYPE_CHECKING:
-    from mcpgreen.server.features.options import Completers
+    from mcpgreen.server.features.options import Completer, Completers
 
+# What a function may raise when an argument with no annotation has the wrong type.
 _MAY_BE_A_WRONG_TYPE = (TypeError, AttributeError, ValueError, LookupError)
 
 
 class Definition(Entry):
-    """A function, and how it is presented to clients."""
-
-    _completers: Completers | None = None
+    """An Entry that is made of a function, whose signature checks and converts the arguments."""
 
     def __init__(
         self,
@@ -58,6 +60,7 @@ class Definition(Entry):
         self.replay = replay
         self.access = Access.of(scopes, allow)
         self._description = checked_text("description", description)
+        self._completers: dict[str, Completer] = {}
         self.signature = Signature(fn, Context, input_schema)
         if not checked_text("name", self.name):
             raise ValueError("A name cannot be empty.")
@@ -69,12 +72,12 @@ class Definition(Entry):
 
     @cached_property
     def listing(self) -> Json:  # type: ignore[override]
-        """Its JSON in a list. Made late, since reading a docstring may load the parser."""
+        """The entry's JSON in a list. It is made late, since that may load the docstring parser."""
         return drop_none(
             name=self.name,
             title=self.title,
             description=self.description,
-            **self._own_listing(),
+            **self._listing_fields(),
             icons=self.icons,
             _meta=self.meta,
         )
@@ -86,46 +89,61 @@ class Definition(Entry):
     def run(self, invocation: Invocation) -> Any:
         signature = self.signature
         values = signature.bind(invocation.arguments)
-        generation = fork.generation
         try:
-            result = signature.call(values, invocation.context)
-        except BaseException as error:
-            if fork.generation != generation:
-                fork.end_child(error)
-            if isinstance(error, _MAY_BE_A_WRONG_TYPE) and invocation.method == "tools/call":
+            return call_user_code(signature.call, values, invocation.context)
+        except _MAY_BE_A_WRONG_TYPE as error:
+            if invocation.method == "tools/call":
                 from mcpgreen.schema.arguments.untyped import attach_advice
 
                 attach_advice(error, invocation.arguments, signature.schema)
             raise
-        if fork.generation != generation:
-            fork.end_child(None)
-        return result
 
     def complete(self, invocation: Invocation, argument: str) -> Any:
         others = dict(invocation.arguments)
-        typed, source = others.pop(argument, ""), (self._completers or {}).get(argument)
-        if source is None:
+        typed = others.pop(argument, "")
+        completer = self._completers.get(argument)
+        if completer is None:
             choices = self.signature.schema["properties"].get(argument, {}).get("enum", ())
-            source = [choice for choice in choices if choice is not None]
-        if not isinstance(source, Iterable):
-            return source(typed, others)
-        return [text for text in texts_of(source) if text.casefold().startswith(typed.casefold())]
+            completer = [choice for choice in choices if choice is not None]
+        if not isinstance(completer, Iterable):
+            return completer(typed, others)
+        prefix = typed.casefold()
+        return [text for text in texts_of(completer) if text.casefold().startswith(prefix)]
 
     def _set_completers(self, completers: Completers | None, arguments: Collection[str]) -> None:
-        self._completers = checked = {}
-        for name, source in (completers or {}).items():
+        """Check and keep the option `complete`, whose keys must be among `arguments`."""
+        for name, completer in (completers or {}).items():
             if name not in arguments:
                 raise ValueError(f"complete names {name!r}; the arguments are {list(arguments)}.")
-            if isinstance(source, str) or not (callable(source) or isinstance(source, Iterable)):
+            is_usable = callable(completer) or isinstance(completer, Iterable)
+            if isinstance(completer, str) or not is_usable:
                 raise TypeError(
                     f"complete[{name!r}] is a list, or fn(typed_so_far, other_arguments)."
                 )
-            checked[name] = (
-                source if isinstance(source, Collection) or callable(source) else [*source]
+            # A generator could be read only once.
+            self._completers[name] = (
+                completer
+                if isinstance(completer, Collection) or callable(completer)
+                else list(completer)
             )
 
-    def _own_listing(self) -> Json:
+    def _listing_fields(self) -> Json:
+        """Return the fields of the listing that only this kind of entry has."""
         raise NotImplementedError
+
+
+def call_user_code(fn: Callable[[Json, Context], Any], arguments: Json, ctx: Context) -> Any:
+    """Return `fn(arguments, ctx)`. A child process that it forks exits here, and never answers."""
+    generation = fork.generation
+    try:
+        result = fn(arguments, ctx)
+    except BaseException as error:
+        if fork.generation != generation:
+            fork.end_child(error)
+        raise
+    if fork.generation != generation:
+        fork.end_child(None)
+    return result
 
 
 def checked_timeout(timeout: float | None) -> float | None:
@@ -146,7 +164,7 @@ def checked_object(label: str, mapping: Mapping[str, Any] | None) -> Json | None
     """Return a mapping as JSON, or raise TypeError."""
     if mapping is not None and not isinstance(mapping, Mapping):
         raise TypeError(f"{label} must be a dict, not {type(mapping).__name__}.")
-    return to_plain(mapping)  # type: ignore[no-any-return]
+    return cast("Json | None", to_plain(mapping))
 
 
 def checked_icons(icons: Iterable[Mapping[str, Any]] | None) -> list[Json] | None:

@@ -1,7 +1,7 @@
 """The one path by which a tool, a resource, a prompt or a completion is run.
 
-From the outside in: the entry's scopes and rate limit, its timeout and thread, the middleware, the
-frameworks, and the entry's own code.
+From the outside in: the entry's scopes and rate limit, its task, its timeout and thread, the
+middleware, the frameworks, and the entry's own code. `invoke` shows the order.
 """
 
 from __future__ import annotations
@@ -9,16 +9,16 @@ from __future__ import annotations
 import contextlib
 from contextvars import copy_context
 from functools import partial
-from typing import TYPE_CHECKING, Any, Callable, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.record import Record
+from mcpgreen.protocol.tasks import require_tasks
 from mcpgreen.rpc.extension import run_layers
 from mcpgreen.runtime.databases.ledger import run_with_ledger
 from mcpgreen.runtime.waiting import Outcome
 from mcpgreen.schema.encoders import with_encoders
 from mcpgreen.schema.results.plain import encoded
-from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.features.errors import explain_now
 from mcpgreen.server.features.sources import Entry, ForwardedEntry, Invocation
@@ -34,54 +34,45 @@ Run = Callable[[Invocation], Any]
 # Makes the method's result of what `Run` gave.
 Convert = Callable[[Any, Entry, Invocation], Json]
 
-# A tool is counted earlier, before it can become a task.
-_COUNTED_HERE = ("resources/read", "prompts/get")
-
-
-class RunOptions(Protocol):
-    """The options of an entry or a method that say how it is run."""
-
-    timeout: float | None
-    thread: bool
-    interrupt: bool
-    replay: bool
-
 
 def invoke(
     entry: Entry, invocation: Invocation, run: Run, convert: Convert, result_type: type[Record]
 ) -> Json:
-    """Admit the caller, and do `run_in_middleware` as the entry's options ask."""
+    """Admit the caller, and do `run_in_middleware` as the entry's options ask.
+
+    Raises MissingScope or RateLimited before any of the user's code has run.
+    """
     ctx = invocation.context
     call = ctx.call
-    call.name = entry.name
     if entry.access is not None:
         entry.access.require_scopes(ctx)
-    if invocation.method in _COUNTED_HERE and ctx.server.settings.rate_limit:
+    if entry.rate_limit or call.service.registry.server.settings.rate_limit:
+        from mcpgreen.server.features.ratelimits import check_rate_limits
+
         check_rate_limits(entry, ctx)
+    if entry.task in (True, "required") and invocation.method == "tools/call":
+        if entry.task == "required" and not call.is_inline:
+            require_tasks(ctx.revision, ctx.client_capabilities)
+        ctx.become_task()
+    # Not earlier, since a call that fails with no name is recorded as refused.
+    call.name = entry.name
     if not (entry.timeout or entry.thread or entry.interrupt or entry.replay):
         return run_in_middleware(entry, invocation, run, convert, result_type)
     job = partial(run_in_middleware, entry, invocation, run, convert, result_type)
     return run_with_options(call, entry, job)
 
 
-def check_rate_limits(entry: Entry, ctx: Context) -> None:
-    """Count a use of an entry, or raise RateLimited. Few servers need what this imports."""
-    from mcpgreen.server.features.ratelimits import spend
-
-    spend(entry, ctx)
-
-
-def run_with_options(call: Call, options: RunOptions, job: Callable[[], T]) -> T:
-    """Run `job` with the timeout that `options` ask for, and on a thread if they ask for one."""
+def run_with_options(call: Call, entry: Entry, job: Callable[[], T]) -> T:
+    """Run `job` as the entry's `replay`, `timeout`, `thread` and `interrupt` ask."""
     retries = call.get_state(Retries)
     if retries is not None:
-        retries.replays = options.replay
-    if options.timeout:
-        call.set_timeout(options.timeout)
-    if options.thread and call.service.reactor.green and not call.is_inline:
+        retries.replays = entry.replay
+    if entry.timeout:
+        call.set_timeout(entry.timeout)
+    if entry.thread and call.service.reactor.green and not call.is_inline:
         call.interrupt = False
         return _run_on_a_thread(call, job)
-    call.interrupt = options.interrupt
+    call.interrupt = entry.interrupt
     return job()
 
 
@@ -92,46 +83,13 @@ def run_in_middleware(
 
     Middleware gets a `result_type` from `proceed()`, and may return whatever `run` could.
     """
-    call = invocation.context.call
-    service = call.service
+    service = invocation.context.call.service
     if any(service.encoders):
-        convert = partial(with_encoders, service.encoders, _encode_first, convert)
-    middleware = service.registry.middleware
-    is_framed = False
-    if service.registry.frameworks or service.parent:
-        is_framed = _has_frameworks(entry, invocation)
-    if not (middleware or is_framed):
-        return convert(run(invocation), entry, invocation)
-
-    def to_json(value: Any) -> Json:
-        return convert(value, entry, invocation)
-
-    def run_entry(invocation: Invocation) -> Any:
-        if not is_framed:
-            return run(invocation)
-        job = partial(run, invocation)
-        result = run_in_frameworks(call, entry.function, invocation.arguments, job, to_json)
-        return result_type.wrap(result) if middleware else result
-
-    if not middleware:
-        framed: Json = run_entry(invocation)
-        return framed
-
-    def middleware_layer(hook: Callable[..., Any], _: object, proceed: Callable[[], Any]) -> Any:
-        def proceed_with(changed: Invocation = invocation) -> Any:
-            invocation.arguments = changed.arguments
-            value = proceed()
-            return value if type(value) is result_type else result_type.wrap(to_json(value))
-
-        return hook(invocation, proceed_with)
-
-    innermost: Run = run_entry
-    if entry.process or isinstance(entry, ForwardedEntry):
-        from mcpgreen.runtime.hookvariables import noting_changes
-
-        innermost = noting_changes(call, run_entry)
-    layers = [partial(middleware_layer, hook) for hook in middleware]
-    return to_json(run_layers(layers, None, partial(innermost, invocation)))
+        convert = partial(with_encoders, service.encoders, _encode_and_convert, convert)
+    # A mounted server has the frameworks of its parents too.
+    if service.registry.middleware or service.registry.frameworks or service.parent:
+        return _run_in_layers(entry, invocation, run, convert, result_type)
+    return convert(run(invocation), entry, invocation)
 
 
 def run_in_frameworks(
@@ -145,7 +103,7 @@ def run_in_frameworks(
     frameworks = call.service.frameworks()
     result: Json = {}
 
-    def framework_layer(framework: Framework, _: object, proceed: Callable[[], None]) -> None:
+    def framework_layer(framework: Framework, _: None, proceed: Callable[[], None]) -> None:
         with framework.enclose(function, arguments):
             proceed()
 
@@ -162,9 +120,9 @@ def run_in_frameworks(
             explain_now(call, error)
             raise
         if not call.is_success(result):
-            raise _Unsuccessful
+            raise _Rollback
 
-    with contextlib.suppress(_Unsuccessful):
+    with contextlib.suppress(_Rollback):
         run_layers([partial(framework_layer, each) for each in frameworks], None, run_view)
     return result
 
@@ -184,8 +142,44 @@ def run_in_arounds_again(call: Call, values: Values, job: Callable[[], T]) -> T:
     return job()
 
 
-class _Unsuccessful(Exception):
-    """Rolls a framework back: the function returned, but an error, or too late."""
+class _Rollback(Exception):
+    """Makes the frameworks roll back when a function has returned an error, or returned late."""
+
+
+def _run_in_layers(
+    entry: Entry, invocation: Invocation, run: Run, convert: Convert, result_type: type[Record]
+) -> Json:
+    """Do `run_in_middleware` for a server that may have middleware or frameworks."""
+    call = invocation.context.call
+    service = call.service
+    middleware = service.registry.middleware
+
+    def to_json(value: Any) -> Json:
+        return convert(value, entry, invocation)
+
+    def run_as_view() -> Json:
+        job = partial(run, invocation)
+        return run_in_frameworks(call, entry.function, invocation.arguments, job, to_json)
+
+    def middleware_layer(hook: Callable[..., Any], _: None, proceed: Callable[[], Any]) -> Any:
+        def proceed_with(changed: Invocation = invocation) -> Any:
+            invocation.arguments = changed.arguments
+            value = proceed()
+            return value if type(value) is result_type else result_type.wrap(to_json(value))
+
+        return hook(invocation, proceed_with)
+
+    is_view = (service.registry.frameworks or service.parent) and _has_frameworks(entry, invocation)
+    if not middleware:
+        return run_as_view() if is_view else to_json(run(invocation))
+    innermost: Run = (lambda _: result_type.wrap(run_as_view())) if is_view else run
+    if entry.process or isinstance(entry, ForwardedEntry):
+        # The function may run on a thread or in a worker, which needs what the middleware has set.
+        from mcpgreen.runtime.hookvariables import noting_changes
+
+        innermost = noting_changes(call, innermost)
+    layers = [partial(middleware_layer, hook) for hook in middleware]
+    return to_json(run_layers(layers, None, partial(innermost, invocation)))
 
 
 def _run_on_a_thread(call: Call, job: Callable[[], T]) -> T:
@@ -206,7 +200,7 @@ def _run_on_a_thread(call: Call, job: Callable[[], T]) -> T:
 
 
 def _has_frameworks(entry: Entry, invocation: Invocation) -> bool:
-    """Whether a framework applies to this use of an entry, here."""
+    """Whether this server is to run this use of an entry as a framework's view."""
     call = invocation.context.call
     if not entry.in_frameworks or invocation.method == "completion/complete":
         return False
@@ -216,6 +210,6 @@ def _has_frameworks(entry: Entry, invocation: Invocation) -> bool:
     return bool(call.service.frameworks())
 
 
-def _encode_first(convert: Convert, value: Any, entry: Entry, invocation: Invocation) -> Json:
+def _encode_and_convert(convert: Convert, value: Any, entry: Entry, invocation: Invocation) -> Json:
     # An encoder may give text, bytes or a block, each of which has its own kind of result.
     return convert(encoded(value), entry, invocation)

@@ -7,11 +7,13 @@ from typing import Any, Callable, Literal, TypedDict, Union
 
 from mcpgreen.protocol.codec import Json
 
-Completers = Mapping[str, Union[Iterable[Any], Callable[[str, Json], Iterable[Any]]]]
+# The values of an argument, or `fn(typed_so_far, other_arguments)`, which suggests some.
+Completer = Union[Iterable[Any], Callable[[str, Json], Iterable[Any]]]
+Completers = Mapping[str, Completer]
 
 
 class CommonOptions(TypedDict, total=False):
-    """What a tool, a resource and a prompt all take, but for a name."""
+    """The options of every function, less its name, which `Server.expose` chooses."""
 
     title: str | None
     description: str | None
@@ -24,7 +26,7 @@ class CommonOptions(TypedDict, total=False):
 
 
 class NamedOptions(CommonOptions, total=False):
-    """The same, with a name."""
+    """The options that a tool, a resource and a prompt all take."""
 
     name: str | None
 
@@ -46,7 +48,7 @@ class ExposeOptions(CommonOptions, total=False):
 
 
 class ToolOptions(ExposeOptions, NamedOptions, total=False):
-    """The options of `Server.tool`."""
+    """The options of `Tool`, and of `Server.tool`."""
 
 
 class PromptOptions(NamedOptions, total=False):

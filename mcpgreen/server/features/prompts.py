@@ -1,8 +1,8 @@
-"""Prompts."""
+"""Prompts: the Prompt that is made of a function, and the requests that list and get one."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, cast
 
 from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
@@ -44,21 +44,18 @@ class Prompt(Definition):
         """Make a prompt without registering it, as a provider does."""
         return cls(fn, **options)
 
-    def _own_listing(self) -> Json:
+    def _listing_fields(self) -> Json:
         schema = self.signature.described_schema()
         required = schema.get("required", ())
-        return {
-            "arguments": [
-                drop_none(
-                    name=name, description=field.get("description"), required=name in required
-                )
-                for name, field in schema["properties"].items()
-            ]
-        }
+        arguments = [
+            drop_none(name=name, description=field.get("description"), required=name in required)
+            for name, field in schema["properties"].items()
+        ]
+        return {"arguments": arguments}
 
 
 class Prompts(Extension):
-    """`prompts/list` and `prompts/get`."""
+    """Serves `prompts/list` and `prompts/get`."""
 
     def __init__(self, catalog: Catalog[Prompt]) -> None:
         self.methods = {
@@ -85,7 +82,7 @@ class Prompts(Extension):
 
 def _convert(value: Any, prompt: Entry, invocation: Invocation) -> Json:
     if isinstance(value, PromptResult):
-        return to_plain(value)  # type: ignore[no-any-return]
+        return cast(Json, to_plain(value))
     value = body_of(value)
     messages = list(map(message_json, items_of(value) if is_collection(value) else [value]))
     return drop_none(description=prompt.listing.get("description"), messages=messages)

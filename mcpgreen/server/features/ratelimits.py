@@ -1,4 +1,7 @@
-"""Counts each caller's calls against the rate limits. A period begins with its first call."""
+"""Counts each caller's calls against the rate limits. A period begins with its first call.
+
+The counts are in Redis if the server has one. `invoke` imports this only where a limit is set.
+"""
 
 from __future__ import annotations
 
@@ -16,29 +19,28 @@ from mcpgreen.server.store import ClusterNode, MemoryStore, StoreUnavailable
 _MAX_COUNTS = 100_000
 
 
-class _OwnCounts(MemoryStore):
+class _LocalCounts(MemoryStore):
     """The counts of one running server, in this process."""
 
 
-def spend(entry: Entry, ctx: Context) -> None:
-    """Count a use of an entry, or raise RateLimited."""
-    if not entry.counts_for_rates or ctx.call.is_repeat:
+def check_rate_limits(entry: Entry, ctx: Context) -> None:
+    """Count a use of an entry against its own limit and its server's, or raise RateLimited."""
+    # Completion has a limit of its own, `completion_rate`.
+    if not entry.counts_for_rates or ctx.call.is_repeat or ctx.method == "completion/complete":
         return
-    if entry.access is not None:
-        # A call that is about to be refused must not use up the limit.
-        entry.access.require_scopes(ctx)
-    caller, server = _counted_as(ctx), ctx.server
-    for limit, name in ((entry.rate_limit, entry.name), (server.settings.rate_limit, "")):
+    for limit, name in ((entry.rate_limit, entry.name), (ctx.server.settings.rate_limit, "")):
         if limit:
             calls, seconds = read_rate(limit)
-            about = ascii([_place(ctx.call.service), name, limit, caller]).encode()
-            # A count is a bare number, so its version is in its key.
-            count, left = _count(f"rate1:{hashlib.sha256(about).hexdigest()[:32]}", seconds, ctx)
+            subject = ascii([_server_path(ctx.call.service), name, limit, _caller_id(ctx)])
+            # A count is a bare number, so the version of its format is in its key.
+            key = "rate1:" + hashlib.sha256(subject.encode()).hexdigest()[:32]
+            count, seconds_left = _count(key, seconds, ctx.call.service.root)
             if count > calls:
-                raise RateLimited(limit, max(math.ceil(left), 1))
+                raise RateLimited(limit, max(math.ceil(seconds_left), 1))
 
 
-def _counted_as(ctx: Context) -> str:
+def _caller_id(ctx: Context) -> str:
+    """Say whose count a call adds to: its account's, its token's or its address's."""
     caller = ctx.call.request.caller
     if caller is None:
         return ""
@@ -47,19 +49,19 @@ def _counted_as(ctx: Context) -> str:
     return caller.identity or caller.address or ""
 
 
-def _place(service: Service) -> list[str | int]:
+def _server_path(service: Service) -> list[str | int]:
     """Identify a server alike in every process. Mounts go by position, since names may repeat."""
-    parent, registry = service.parent, service.registry
+    parent = service.parent
     if parent is None:
-        return [registry.server.name]
-    return [*_place(parent), parent.registry.children.index(registry)]
+        return [service.registry.server.name]
+    return [*_server_path(parent), parent.registry.children.index(service.registry)]
 
 
-def _count(key: str, seconds: float, ctx: Context) -> tuple[int, float]:
-    service = ctx.call.service.root
+def _count(key: str, seconds: float, service: Service) -> tuple[int, float]:
+    """Add one to a count. Returns the count, and the seconds that are left of its period."""
     cluster = service.get_state(ClusterNode)
     if cluster is not None:
         # While Redis is down, each process keeps to the limit by itself.
         with contextlib.suppress(StoreUnavailable):
             return cluster.store.count(key, seconds)
-    return service.ensure_state(_OwnCounts, _MAX_COUNTS).count(key, seconds)
+    return service.ensure_state(_LocalCounts, _MAX_COUNTS).count(key, seconds)

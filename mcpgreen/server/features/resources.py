@@ -1,4 +1,8 @@
-"""Resources and resource templates."""
+"""Resources and templates: those that are made of functions, and the requests that use them.
+
+One URI has several spellings, such as with and without percent-encoding. Hooks always see the
+server's own spelling, and the client gets back the one that it sent.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +19,8 @@ from mcpgreen.protocol.uris import normal_form
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.schema.results.returns import resource_result
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.catalog import Catalog
+from mcpgreen.server.features.catalog import Catalog, cache_hints
 from mcpgreen.server.features.definition import Definition, checked_object, checked_text
-from mcpgreen.server.features.discovery import cache_hints
 from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
 from mcpgreen.server.features.invoke import invoke
 from mcpgreen.server.features.sources import Entry, Invocation, template_for
@@ -28,12 +31,15 @@ if TYPE_CHECKING:
 
     from mcpgreen.server.features.options import Completers, NamedOptions, ResourceOptions
 
-R = TypeVar("R", bound="_Readable")
+R = TypeVar("R", bound="_ResourceBase")
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|\{")
 
 
-class _Readable(Definition):
+class _ResourceBase(Definition):
+    """What a fixed resource and a template share."""
+
+    # The field of the listing that holds the URI.
     _key_field: str
 
     def __init__(
@@ -60,15 +66,15 @@ class _Readable(Definition):
         self.annotations = checked_object("annotations", annotations)
         self.size = size
         self.cache_ttl = cache_ttl
-        always, sometimes = self._variables(complete)
+        required, optional = self._parse_uri()
         schema = self.signature.schema
         for name in schema.get("required", ()):
-            if name not in always:
+            if name not in required:
                 raise ValueError(f"{uri} does not always give {name}, so it needs a default.")
-        for name in always + sometimes:
+        for name in required + optional:
             if name not in schema["properties"] and not schema["additionalProperties"]:
                 raise ValueError(f"{uri} has {name}, and {self.name}() takes no such thing.")
-        self._set_completers(complete, always + sometimes)
+        self._set_completers(complete, required + optional)
 
     @classmethod
     def from_function(
@@ -77,45 +83,49 @@ class _Readable(Definition):
         """Make one without registering it, as a provider does."""
         return cls(fn, uri, **options)
 
-    def _variables(self, complete: Completers | None) -> tuple[list[str], list[str]]:
+    def _parse_uri(self) -> tuple[list[str], list[str]]:
         """Check and parse the URI. Returns the names of its required and optional variables."""
         raise NotImplementedError
 
-    def _own_listing(self) -> Json:
-        described = {"mimeType": self.mime_type, "size": self.size, "annotations": self.annotations}
-        return {self._key_field: self.uri, **described}
+    def _listing_fields(self) -> Json:
+        return {
+            self._key_field: self.uri,
+            "mimeType": self.mime_type,
+            "size": self.size,
+            "annotations": self.annotations,
+        }
 
 
-class Resource(_Readable):
+class Resource(_ResourceBase):
     """A function behind one fixed URI. It takes the options of `Server.resource`."""
 
     _key_field = "uri"
 
-    def _variables(self, complete: Completers | None) -> tuple[list[str], list[str]]:
-        if complete is not None:
-            raise ValueError(f"{self.uri} has no {{variables}} to complete.")
+    def _parse_uri(self) -> tuple[list[str], list[str]]:
+        # The inherited property would make the listing, which may load the docstring parser.
         self.normal_uri = normal_form(self.uri)
         return [], []
 
 
-class ResourceTemplate(_Readable):
+class ResourceTemplate(_ResourceBase):
     """A function behind every URI that fits a template."""
 
     _key_field = "uriTemplate"
 
-    def _variables(self, complete: Completers | None) -> tuple[list[str], list[str]]:
+    def _parse_uri(self) -> tuple[list[str], list[str]]:
         from mcpgreen.protocol.uritemplate import UriTemplate
 
         if self.size is not None:
             raise ValueError(f"{self.uri} is a template, which has no one size.")
         self.parsed_template = template = UriTemplate(self.uri)
         fields = self.signature.schema["properties"]
-        self._joined = {
+        # The lists that the function takes as one string, and what each is joined with.
+        self._separators = {
             name: separator
             for name, separator in template.lists.items()
             if fields.get(name, {}).get("type") in ("string", ["string", "null"])
         }
-        for name in self._joined:
+        for name in self._separators:
             if f"{{{name}*}}" in self.uri:
                 raise ValueError(
                     f"In {self.uri}, {name} is a list with commas, and {self.name}() takes a "
@@ -126,13 +136,13 @@ class ResourceTemplate(_Readable):
     def match(self, uri: str) -> dict[str, Any] | None:
         values = super().match(uri)
         return values and {
-            name: self._joined[name].join(value) if name in self._joined else value
+            name: self._separators[name].join(value) if name in self._separators else value
             for name, value in values.items()
         }
 
 
 class Resources(Extension):
-    """The two lists of resources, and `resources/read`."""
+    """Serves the two lists of resources, and `resources/read`."""
 
     def __init__(self, fixed: Catalog[Resource], templates: Catalog[ResourceTemplate]) -> None:
         self.methods = {
@@ -143,7 +153,7 @@ class Resources(Extension):
         self._fixed, self._templates = fixed, templates
 
     @property
-    def vary(self) -> bool:
+    def varies(self) -> bool:
         """Whether different callers may see different resources."""
         return self._fixed.varies or self._templates.varies
 
@@ -168,41 +178,54 @@ class Resources(Extension):
     def _read(self, params: Json, ctx: Context) -> Json:
         uri = parameter(params, "uri", str)
         entry = self._require(uri, ctx)
-        if (own := entry.respell(uri)) == uri:
+        own_uri = entry.respell(uri)
+        if own_uri == uri:
             return self._run(entry, uri, ctx)
         # An extension or a middleware that guards a URI knows only the server's spelling of it.
-        result = run_in_extensions(self._read_as_spelt, {**params, "uri": own}, ctx)
+        result = run_in_extensions(self._read_exactly, {**params, "uri": own_uri}, ctx)
         if "contents" in result:
-            parts = result["contents"]
-            result["contents"] = [{**p, "uri": uri} if p.get("uri") == own else p for p in parts]
+            result["contents"] = [
+                {**part, "uri": uri} if part.get("uri") == own_uri else part
+                for part in result["contents"]
+            ]
         return result
 
-    def _read_as_spelt(self, params: Json, ctx: Context) -> Json:
+    def _read_exactly(self, params: Json, ctx: Context) -> Json:
+        """Do `_read`, without changing the spelling of the URI."""
         uri = parameter(params, "uri", str)
         return self._run(self._require(uri, ctx), uri, ctx)
 
     def _require(self, uri: str, ctx: Context) -> Entry:
-        if (entry := self.locate(uri, ctx)) is None:
+        entry = self.locate(uri, ctx)
+        if entry is None:
+            # A very long URI is not sent back.
             raise ResourceNotFound(uri if len(uri) <= 2048 else None)
         return entry
 
     def _run(self, entry: Entry, uri: str, ctx: Context) -> Json:
-        call = ctx.call
         invocation = Invocation("resources/read", uri, entry.match(uri) or {}, ctx)
         result = invoke(entry, invocation, entry.run, _convert, ResourceResult)
         result["contents"] = [fit_listing(part, ctx.revision) for part in result["contents"]]
-        # A result that may depend on the caller must stay out of shared caches.
-        key = getattr(entry, "uri", "")
-        is_registered = entry in (self._fixed.get(key), self._templates.get(key))
-        private = not is_registered or bool(call.request.identity)
-        # A mounted server's result brings its own time to live.
-        ttl_ms = result.pop("ttlMs", None)
         result.pop("cacheScope", None)
-        has_own_ttl = not isinstance(entry, Definition) and type(ttl_ms) is int and ttl_ms >= 0
-        ttl = ttl_ms / 1000 if has_own_ttl else entry.cache_ttl
-        retries = call.get_state(Retries)
-        has_asked = retries is not None and retries.asked
-        return {**result, **cache_hints(ctx, 0 if has_asked else ttl, private)}
+        ttl = _cache_ttl(entry, result.pop("ttlMs", None), ctx)
+        # A result that may depend on the caller must stay out of shared caches.
+        is_registered = isinstance(entry, _ResourceBase) and (
+            entry is self._fixed.get(entry.uri) or entry is self._templates.get(entry.uri)
+        )
+        private = not is_registered or bool(ctx.call.request.identity)
+        return {**result, **cache_hints(ctx, ttl, private)}
+
+
+def _cache_ttl(entry: Entry, ttl_ms: object, ctx: Context) -> float | None:
+    """Return how long a read may be cached, or None for the setting. `ttl_ms` is the result's."""
+    retries = ctx.call.get_state(Retries)
+    if retries is not None and retries.asked:
+        # The result depends on the user's answers.
+        return 0
+    if not isinstance(entry, Definition) and type(ttl_ms) is int and ttl_ms >= 0:
+        # A mounted server's result brings its own time to live.
+        return ttl_ms / 1000
+    return entry.cache_ttl
 
 
 def _convert(value: Any, entry: Entry, invocation: Invocation) -> Json:

@@ -1,4 +1,8 @@
-"""The Source and its Entries: how anything becomes a tool, a resource or a prompt."""
+"""The interface by which anything becomes a tool, a resource or a prompt.
+
+A Source offers Entries, and each use of an Entry is an Invocation. Registered functions are entries
+too. `expose/`, `mounts/` and `contrib/` are built on this module, as a user's own source is.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,7 @@ KINDS = (*NAMED_KINDS, "resources", "resourceTemplates")
 # The most bytes of a result, for the tools that we make of other people's code.
 RESULT_FOR_A_MODEL = 50_000
 
+# As `Entry.subscribe`.
 Subscribe = Callable[[str, Callable[[str], None]], "Callable[[], Any] | None"]
 
 
@@ -74,7 +79,7 @@ class Entry:
     counts_for_rates = True
     # Whether the server's frameworks apply, as to a view.
     in_frameworks = True
-    # Whether its code has never heard of us, so that no wait in it is a safe point to stop.
+    # Whether its code was not written to be cancelled, so that no wait in it is a safe point.
     runs_to_its_end = False
     # Whether its code is not known to be safe to overlap with other such code.
     takes_turns = False
@@ -93,24 +98,24 @@ class Entry:
 
     @property
     def outline(self) -> Json:
-        """Its listing, for a search. It may lack the schemas, if those are slow to make."""
+        """The listing that a search reads. It may lack the schemas, if those are slow to make."""
         return self.listing
 
     @property
     def function(self) -> Callable[..., Any]:
-        """The function that it runs, in which a framework may look for a view's marks."""
+        """The function that the entry runs, in which a framework may look for a view's marks."""
         return self.run
 
     def exists_for(self, ctx: Context) -> bool:
-        """Whether the caller can find it by its name."""
+        """Whether the caller can find the entry by its name."""
         return self.access is None or self.access.exists_for(ctx)
 
     def lists_for(self, ctx: Context) -> bool:
-        """Whether the caller sees it in a list."""
+        """Whether the caller sees the entry in a list."""
         return self.access is None or self.access.lists_for(ctx)
 
     def key_as(self, kind: str) -> str:
-        """Return what identifies it in a list of that kind: its name, URI or URI template."""
+        """Return what identifies the entry in a list of that kind: a name, URI or template."""
         field = {"resources": "uri", "resourceTemplates": "uriTemplate"}.get(kind)
         return self.name if field is None else self.listing[field]
 
@@ -135,9 +140,6 @@ class Entry:
         """Return this entry, with an output schema that allows what `encoders` may send."""
         return self
 
-    def check_result(self, result: Json) -> None:
-        """Raise ToolError if a tool's result may not go out."""
-
     def match(self, uri: str) -> dict[str, Any] | None:
         """Return the values that `uri` gives a template's variables, or None if it does not fit."""
         return None if self.parsed_template is None else self.parsed_template.match(uri)
@@ -151,7 +153,7 @@ class Entry:
 
     @cached_property
     def normal_uri(self) -> str | None:
-        """What all spellings of a fixed resource's URI share."""
+        """The normal form of a fixed resource's URI, which all its spellings share."""
         uri = self.listing.get("uri")
         return normal_form(uri) if isinstance(uri, str) else None
 
@@ -165,7 +167,7 @@ class Entry:
 
     @cached_property
     def parsed_template(self) -> UriTemplate | None:
-        """Its URI template, if it has one that can be read."""
+        """The entry's URI template, if it has one that can be read."""
         from mcpgreen.protocol.uritemplate import UriTemplate
 
         try:
@@ -188,15 +190,17 @@ def template_for(uri: str, templates: Iterable[Entry]) -> Entry | None:
     """
     first = first_values = last_resort = None
     for entry in templates:
-        if (values := entry.match(uri)) is None:
+        values = entry.match(uri)
+        if values is None:
             continue
-        names = entry.parsed_template.required if entry.parsed_template else ()
-        if any(values.get(name) == "" for name in names):
+        required = entry.parsed_template.required if entry.parsed_template else ()
+        if any(values.get(name) == "" for name in required):
             last_resort = last_resort or entry
-        elif first_values in (None, list(values.values())):
+        elif first is None or first_values == list(values.values()):
             if entry.respell(uri) == uri:
                 return entry
-            first, first_values = first or entry, list(values.values())
+            if first is None:
+                first, first_values = entry, list(values.values())
     return first or last_resort
 
 
@@ -216,14 +220,16 @@ class ForwardedEntry(Entry):
         self._subscribe = subscribe
 
     def run(self, invocation: Invocation) -> Any:
-        ctx, is_tool = invocation.context, invocation.method == "tools/call"
+        ctx = invocation.context
         if invocation.method == "resources/read":
             return self._read(ResourceResult, self._forward(ctx.params, ctx))
         params = {**ctx.params, "name": self._own_name, "arguments": invocation.arguments}
-        return self._read(ToolResult if is_tool else PromptResult, self._forward(params, ctx))
+        result_type = ToolResult if invocation.method == "tools/call" else PromptResult
+        return self._read(result_type, self._forward(params, ctx))
 
     def complete(self, invocation: Invocation, argument: str) -> Any:
-        ctx, others = invocation.context, dict(invocation.arguments)
+        ctx = invocation.context
+        others = dict(invocation.arguments)
         params = {**ctx.params, "argument": {"name": argument, "value": others.pop(argument, "")}}
         if params["ref"]["type"] == "ref/prompt":
             params["ref"] = {**params["ref"], "name": self._own_name}
@@ -238,6 +244,7 @@ class ForwardedEntry(Entry):
         return None if self._subscribe is None else self._subscribe(uri, notify)
 
     def _read(self, result_type: type[R], result: Any) -> R:
+        """Check the other server's result, or raise ToolError."""
         try:
             return result_type.from_wire(result)
         except ProtocolError as error:
@@ -267,19 +274,22 @@ class Source:
         """Return the entry with this name, URI or URI template, or None."""
         if kind == "resources":
             return resource_at(key, self.entries(kind, ctx))
-        return next((each for each in self.entries(kind, ctx) if each.key_as(kind) == key), None)
+        for entry in self.entries(kind, ctx):
+            if entry.key_as(kind) == key:
+                return entry
+        return None
 
     def count(self, ctx: Context, enough: int) -> int:
-        """Return how many tools it has before any guard. Any number past `enough` will do."""
+        """Count the source's tools before any guard. Any number past `enough` will do."""
         return sum(1 for _ in self.entries("tools", ctx))
 
     def at_hand(self, ctx: Context) -> Iterable[Entry]:
-        """Return its tools, less any that are slow to come by and are not pinned."""
+        """Return the source's tools, less any that are slow to load and are not pinned."""
         return self.entries("tools", ctx)
 
     def fallback(self, kind: str, key: str, ctx: Context) -> Entry | None:
-        """Return an entry for a key that no source has: by default, a template that fits a URI."""
-        return self.template_at(key, ctx) if kind == "resources" else None
+        """Return an entry that will try a key which no source lists and no template fits."""
+        return None
 
     def template_at(self, uri: str, ctx: Context) -> Entry | None:
         """Return the template that fits a URI, or None."""
@@ -298,7 +308,7 @@ class Source:
 
 
 class Clash(RpcError):
-    """Two entries have the same key."""
+    """Two entries have the same name or URI. `first` and `second` say where each comes from."""
 
     def __init__(self, key: str, first: object, second: object) -> None:
         remedy = "Only one may." if ":" in key else "Give one of them a prefix."

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.runtime.diagnostics import report
-from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.core.call import Call, CallHooks
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.sources import Entry
@@ -59,25 +58,14 @@ class ToolCall(CallHooks):
 
     def on_result_frame(self, call: Call, frame: bytes) -> None:
         if len(frame) > _LONG_RESULT and not self.result_limit:
-            call.service.root.ensure_state(_LongResults).report(self.name, len(frame))
+            report_once(
+                f"The tool {self.name} gave a result of {len(frame) / 1e6:.1f} MB, more than a "
+                "model can read. Set max_result_bytes, or --max-result-bytes, to cut it.",
+                key=(ToolCall, self.name),
+            )
 
 
 def tool_name_of(call: Call) -> str:
     """Return the name of the tool that a call has reached, or "" if it has reached none."""
     state = call.get_state(ToolCall)
     return "" if state is None else state.name
-
-
-class _LongResults:
-    """Tells the operator, once for each tool, of a result that is too long for a model."""
-
-    def __init__(self) -> None:
-        self._reported: BoundedTable[str, bool] = BoundedTable(1000)
-
-    def report(self, tool: str, size: int) -> None:
-        if not self._reported.get(tool):
-            self._reported.put(tool, True)
-            report(
-                f"The tool {tool} gave a result of {size / 1e6:.1f} MB, more than a model can "
-                "read. Set max_result_bytes, or --max-result-bytes, to cut it."
-            )

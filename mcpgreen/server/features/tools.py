@@ -1,4 +1,8 @@
-"""Tools."""
+"""Tools: the Tool that is made of a function, and the requests that list and call one.
+
+`tools/call` is the most frequent request, so a plain call takes few steps: `Tools._call` finds the
+entry, `Tools._run` hands it to `invoke`, and `_convert_to_send` writes its result.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,6 @@ from mcpgreen.protocol.downgrade import fit_tool_result
 from mcpgreen.protocol.headers import DROPPED_HEADER, check_mirror, is_often_dropped, mirrors_in
 from mcpgreen.protocol.messages import parameter, value_at
 from mcpgreen.protocol.results import ToolResult
-from mcpgreen.protocol.tasks import require_tasks
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report_once
@@ -33,7 +36,7 @@ from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.definition import Definition, checked_object, checked_timeout
 from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
-from mcpgreen.server.features.invoke import Run, check_rate_limits, invoke, run_in_middleware
+from mcpgreen.server.features.invoke import Run, invoke, run_in_middleware
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation
 from mcpgreen.server.features.toolcall import ToolCall
 from mcpgreen.server.questions.retries import find_parked
@@ -79,6 +82,8 @@ class Tool(Definition):
     # app.py sets it, since workers/ is above this folder.
     make_process_runner: ClassVar[Callable[[Callable[..., Any], str, Json], ProcessRunner]]
     process_runner: ProcessRunner | None = None
+    # The classes whose encoders `for_encoders` last saw, and what it returned.
+    _for_encoders: tuple[list[type], Tool] | None = None
 
     def __init__(
         self,
@@ -126,6 +131,7 @@ class Tool(Definition):
         names = getattr(getattr(innermost(fn), "__code__", None), "co_names", ())
         self.task = task or ("become_task" in names and "later")
         self.capture_output = capture_output
+        # `run` is chosen here, so that a tool with neither option pays nothing for them.
         if capture_output:
             self.run = self._run_capturing  # type: ignore[method-assign]
         self.mirrors = mirrors_in(self.signature.schema)
@@ -138,7 +144,6 @@ class Tool(Definition):
                 f"max_result_bytes is a whole number, 0 or more; got {max_result_bytes!r}."
             )
         self.max_result_bytes = max_result_bytes
-        self._encoded: tuple[list[type], Tool] | None = None
         self.process = process
         if process:
             if self.thread:
@@ -177,9 +182,9 @@ class Tool(Definition):
             ctx.call.output = Output()
         result = self.process_runner.run(self, invocation)
         # What was printed is added in the server, so `max_result_bytes` has yet to count it.
-        return (ToolResult if self.capture_output else _Converted).wrap(result)
+        return (ToolResult if self.capture_output else _WorkerResult).wrap(result)
 
-    def _own_listing(self) -> Json:
+    def _listing_fields(self) -> Json:
         return {
             "inputSchema": self.input_schema,
             "outputSchema": self.output_schema,
@@ -193,18 +198,19 @@ class Tool(Definition):
     def for_encoders(self, encoders: Encoders) -> Tool:
         if not self._infers_output:
             return self
-        kinds, known = [kind for table in encoders for kind in table], self._encoded
-        if known is None or known[0] != kinds:
+        kinds = [kind for table in encoders for kind in table]
+        cached = self._for_encoders
+        if cached is not None and cached[0] == kinds:
+            return cached[1]
+        tool = self
+        schema = self.signature.result_schema(encoders)
+        if schema != self.output_schema:
             tool = copy.copy(self)
-            tool.output_schema = self.signature.result_schema(encoders)
-            for cached in ("listing", "_output"):
-                vars(tool).pop(cached, None)
-            vars(tool).update(_encoded=None)
-            known = self._encoded = (
-                kinds,
-                self if tool.output_schema == self.output_schema else tool,
-            )
-        return known[1]
+            tool.output_schema = schema
+            for stale in ("listing", "_output", "_for_encoders"):
+                vars(tool).pop(stale, None)
+        self._for_encoders = (kinds, tool)
+        return tool
 
     def written_result(self, value: Any) -> Json:
         """Convert and check a dict or a dataclass. Its `structuredContent` is already encoded."""
@@ -217,20 +223,23 @@ class Tool(Definition):
         return {"content": [{"type": "text", "text": text}], "structuredContent": Fragment(text)}
 
     def check_result(self, result: Json) -> None:
-        if self.output_schema is not None and not result.get("isError"):
-            if "structuredContent" not in result:
-                wanted = "data" if self.structures_any_result else "an object"
-                raise ToolError(f"The tool's result breaks its output schema: it is not {wanted}.")
-            if problems := self._output.problems(result["structuredContent"], "field", False):
-                raise ToolError(f"The tool's result breaks its output schema. {problems}")
+        """Raise ToolError if a result breaks the tool's output schema."""
+        if self.output_schema is None or result.get("isError"):
+            return
+        if "structuredContent" not in result:
+            wanted = "data" if self.structures_any_result else "an object"
+            raise ToolError(f"The tool's result breaks its output schema: it is not {wanted}.")
+        problems = self._output.problems(result["structuredContent"], "field", False)
+        if problems:
+            raise ToolError(f"The tool's result breaks its output schema. {problems}")
 
 
-class _Converted(ToolResult):
+class _WorkerResult(ToolResult):
     """A result that a worker process has converted, cut and checked."""
 
 
 class Tools(Extension):
-    """`tools/list` and `tools/call`. `make_search()` gives what stands in for a long list."""
+    """Serves `tools/list` and `tools/call`. `make_search()` gives what replaces a long list."""
 
     def __init__(self, catalog: Catalog[Tool], make_search: Callable[[], ToolSearch]) -> None:
         self.methods = {
@@ -255,18 +264,20 @@ class Tools(Extension):
         name, arguments = parameter(params, "name", str), parameter(params, "arguments", dict, {})
         if name in _SEARCH_TOOLS and name not in self._catalog and _search_above(ctx):
             return self._call_search(name, arguments, ctx)
-        tool = self._catalog.find(name, ctx) or _unknown(name)
-        if ctx.revision.stateless and tool.mirrors and ctx.headers and not ctx.is_mounted:
+        tool = self._catalog.find(name, ctx) or _raise_unknown(name)
+        if ctx.revision.stateless and tool.mirrors:
             _check_mirrors(tool, arguments, ctx)
         return self._run(tool, name, arguments, ctx)
 
     def _call_search(self, name: str, arguments: Json, ctx: Context) -> Json:
+        """Run a search tool or, for `run_tool` and `run_write_tool`, the tool that it names."""
         search = self._search()
-        if (redirected := search.redirected(name, arguments, ctx)) is None:
+        redirected = search.redirected(name, arguments, ctx)
+        if redirected is None:
             return self._run(search.tools[name], name, arguments, ctx)
 
         def run(params: Json, ctx: Context) -> Json:
-            tool = self._catalog.find(params["name"], ctx) or _unknown(params["name"])
+            tool = self._catalog.find(params["name"], ctx) or _raise_unknown(params["name"])
             if name == "run_tool":
                 search.require_read_only(tool)
             return self._run(tool, params["name"], params["arguments"], ctx)
@@ -276,34 +287,35 @@ class Tools(Extension):
         return run_in_extensions(run, redirected, ctx)
 
     def _run(self, tool: Entry, name: str, arguments: Json, ctx: Context) -> Json:
-        service = ctx.call.service
-        if ctx.call.is_repeat and not tool.follows_jobs:
+        call = ctx.call
+        service = call.service
+        if call.is_repeat and not tool.follows_jobs:
             # Since the job was queued, its tool's name has passed to code that would run here.
-            _unknown(name)
-        state = ToolCall.of(ctx.call)
+            _raise_unknown(name)
+        state = ToolCall.of(call)
         state.limit_result_of(tool, service)
-        if any(encoders := service.encoders):
-            tool = tool.for_encoders(encoders)
-        invocation = Invocation("tools/call", name, arguments, ctx)
+        if any(service.encoders):
+            tool = tool.for_encoders(service.encoders)
         if service.parent is None:
             state.name = name
             state.tool = tool
         if tool.needs_write_scope:
             require_write_scope(ctx)
-        if tool.rate_limit or service.registry.server.settings.rate_limit:
-            check_rate_limits(tool, ctx)
-        if tool.task in (True, "required"):
-            _begin_as_a_task(tool, ctx)
         registry = service.registry
         is_read_later = (
             service.parent or registry.wrappers or registry.middleware or state.result_limit
         )
         convert = _convert if is_read_later else _convert_to_send
-        run = partial(_run_old_code, tool) if tool.runs_to_its_end or tool.takes_turns else tool.run
-        return fit_tool_result(invoke(tool, invocation, run, convert, ToolResult), ctx.revision)
+        run: Run = tool.run
+        if tool.runs_to_its_end or tool.takes_turns:
+            run = partial(_run_exposed_code, tool)
+        result = invoke(
+            tool, Invocation("tools/call", name, arguments, ctx), run, convert, ToolResult
+        )
+        return fit_tool_result(result, ctx.revision)
 
 
-def _run_old_code(tool: Entry, invocation: Invocation) -> Any:
+def _run_exposed_code(tool: Entry, invocation: Invocation) -> Any:
     """Run a tool as its own program would have: by itself, and to its end."""
     ctx = invocation.context
     # A worker process has its own globals, and is still to be waited for.
@@ -324,22 +336,15 @@ def _run_old_code(tool: Entry, invocation: Invocation) -> Any:
     return tool.run(invocation)
 
 
-def _begin_as_a_task(tool: Entry, ctx: Context) -> None:
-    if tool.access is not None:
-        tool.access.require_scopes(ctx)
-    if tool.task == "required" and not ctx.call.is_inline:
-        require_tasks(ctx.revision, ctx.client_capabilities)
-    ctx.become_task()
-
-
 def _check_mirrors(tool: Entry, arguments: Json, ctx: Context) -> None:
-    # Such a call has the headers of a request about its task.
-    if not ctx.call.is_repeat:
+    """Raise HeaderMismatch unless the HTTP headers that repeat arguments agree with them."""
+    # A repeated call has the headers of a request about its task.
+    if ctx.headers and not ctx.is_mounted and not ctx.call.is_repeat:
         for header, path in tool.mirrors.items():
             check_mirror(header, ctx.headers.get(header), value_at(arguments, path))
 
 
-def _unknown(name: str) -> NoReturn:
+def _raise_unknown(name: str) -> NoReturn:
     raise RpcError(INVALID_PARAMS, f"Unknown tool: {name:.200}")
 
 
@@ -363,12 +368,16 @@ def _search_above(ctx: Context) -> int:
 
 
 def _least_search_above(registries: list[Registry]) -> int:
-    found = (r.server.settings.search_above or _least_search_above(r.children) for r in registries)
-    return min(filter(None, found), default=0)
+    limits = [
+        registry.server.settings.search_above or _least_search_above(registry.children)
+        for registry in registries
+    ]
+    return min((limit for limit in limits if limit), default=0)
 
 
 def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
-    if type(value) is _Converted:
+    """Make a result of what a tool returned, cut it to its limit, and check it."""
+    if type(value) is _WorkerResult:
         return value.raw
     call = invocation.context.call
     limit = ToolCall.of(call).result_limit
@@ -377,11 +386,9 @@ def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
 
         schema = tool.output_schema if isinstance(tool, Tool) else tool.listing.get("outputSchema")
         result = limited_result(value, lambda read: _with_output(read, tool, call), limit, schema)
-    elif call.output is None:
-        result = tool_result(value, tool.name, tool.structures_any_result)
     else:
         result = _with_output(value, tool, call)
-    if "structuredContent" in result or tool.output_schema is not None:
+    if tool.output_schema is not None and isinstance(tool, Tool):
         tool.check_result(result)
     return result
 
@@ -397,5 +404,6 @@ def _convert_to_send(value: Any, tool: Entry, invocation: Invocation) -> Json:
 
 
 def _with_output(value: Any, tool: Entry, call: Call) -> Json:
+    """Make a result of `value`, with whatever the call has printed."""
     result = tool_result(value, tool.name, tool.structures_any_result)
     return result if call.output is None else call.output.added_to(result, value is None)

@@ -1,4 +1,4 @@
-"""Turns: calls of old code run one at a time, in the order in which they came.
+"""Turns: calls of exposed code run one at a time, in the order in which they came.
 
 Such code shares connections and globals as it did in its own program, and any two modules may share
 them. So there is one turn for the whole process, whichever server or thread a call belongs to.
@@ -18,7 +18,9 @@ from mcpgreen.server.core.call import Call
 from mcpgreen.server.features.toolcall import tool_name_of
 
 
-class _Turns:
+class _TurnQueue:
+    """The call that has the turn, and those that wait for it. Any thread may use it."""
+
     def __init__(self) -> None:
         self.after_fork()
         fork.run_in_child(self.after_fork)
@@ -41,7 +43,9 @@ class _Turns:
             self._wait(ctx, is_first)
 
     def _wait(self, ctx: Context, is_first: Event) -> None:
-        call, limit = ctx.call, ctx.settings.turn_timeout
+        """Wait for the turn, or raise ToolError after `turn_timeout`."""
+        call = ctx.call
+        limit = ctx.settings.turn_timeout
         with ctx.waiting():
             call.without_timeout(partial(call.wait, is_first, limit or FOREVER))
         with self._lock:
@@ -59,6 +63,7 @@ class _Turns:
         )
 
     def _leave(self, call: Call) -> None:
+        """Take a call out of the queue, and wake the one that then has the turn."""
         with self._lock:
             self._queue.pop(call, None)
             following = next(iter(self._queue.values()), None)
@@ -66,4 +71,4 @@ class _Turns:
             following.set()
 
 
-take_turn = _Turns().take
+take_turn = _TurnQueue().take

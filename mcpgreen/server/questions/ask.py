@@ -37,15 +37,16 @@ class TaskQuestions:
 def ask(call: Call, questions: Sequence[Question[Any]], keys: Sequence[str | None]) -> list[Any]:
     """Return the answer to each question, in order. A key names its question on the wire."""
     call.check()
-    peer, service = call.request.peer, call.service
+    peer = call.request.peer
     requests = [
-        fit_question(q.method, q.params, peer.revision, peer.capabilities) for q in questions
+        fit_question(question.method, question.params, peer.revision, peer.capabilities)
+        for question in questions
     ]
     task = call.get_state(TaskQuestions)
     retries = call.get_state(Retries)
     asking = nullcontext(False) if task is None else task.asking()
     try:
-        with service.scheduler.not_counting_this_thread(), asking as is_detached:
+        with call.service.scheduler.not_counting_this_thread(), asking as is_detached:
             if not requests:
                 answers = []
             elif task is not None and is_detached:
@@ -62,7 +63,7 @@ def ask(call: Call, questions: Sequence[Question[Any]], keys: Sequence[str | Non
         raise ToolError(f"The client's answer is malformed: {error}") from None
 
 
-class Answer(Outcome[Json]):
+class _PendingAnswer(Outcome[Json]):
     """The awaited answer to one question, and the route by which the question went."""
 
     def __init__(self, route: Route) -> None:
@@ -71,6 +72,7 @@ class Answer(Outcome[Json]):
 
 
 def _read(question: Question[Any], answer: Json | None) -> Any:
+    """Read an answer. A form or a page that got none counts as cancelled."""
     if answer is None and question.method != ELICIT:
         raise RequestTimeout(f"The client did not answer {question.method}.")
     return question.read({"action": "cancel"} if answer is None else answer)
@@ -79,25 +81,30 @@ def _read(question: Question[Any], answer: Json | None) -> Any:
 def _send_requests(
     call: Call, questions: Sequence[Question[Any]], requests: list[Json]
 ) -> list[Json | None]:
-    session, route, service = call.request.session, call.request.route, call.service
-    deadline = monotonic() + (service.settings.elicitation_timeout or FOREVER)
-    answers = {session.expect(answer): answer for answer in [Answer(route) for _ in requests]}
+    """Send each question as a request, and wait for the answers. One that never comes is None."""
+    session, route = call.request.session, call.request.route
+    deadline = monotonic() + (call.service.settings.elicitation_timeout or FOREVER)
+    pending = [_PendingAnswer(route) for _ in requests]
+    answers = {session.expect(answer): answer for answer in pending}
     try:
         if session.can_hear and route.is_open and call.is_pending:
             for request_id, question, request in zip(answers, questions, requests):
-                if elicitation_id := request["params"].get("elicitationId"):
-                    service.listeners.expect_completion(elicitation_id, call.request.notify_sender)
+                elicitation_id = request["params"].get("elicitationId")
+                if elicitation_id:
+                    call.service.listeners.expect_completion(
+                        elicitation_id, call.request.notify_sender
+                    )
                 if question.withdrawn is not None:
                     question.withdrawn.when_set(answers[request_id].ready.set)
                 call.notify(request_frame(request_id, request["method"], request["params"]))
-            for answer in answers.values():
+            for answer in pending:
                 call.wait(answer.ready, deadline - monotonic())
     finally:
         for request_id in answers:
             if session.forget(request_id) and session.can_hear:
                 params = {"requestId": request_id, "reason": "The question was withdrawn."}
                 route.send(notification_frame("notifications/cancelled", params))
-    for answer in answers.values():
+    for answer in pending:
         if answer.error is not None and not isinstance(answer.error, ConnectionFailed):
             raise answer.error
-    return [answer.value for answer in answers.values()]
+    return [answer.value for answer in pending]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, Callable, Generic, TypedDict, TypeVar
+from typing import Any, Callable, Generic, TypeVar
 
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
@@ -21,19 +21,8 @@ T = TypeVar("T")
 ELICIT = "elicitation/create"
 
 
-class SampleOptions(TypedDict, total=False):
-    """The options of `Context.sample`."""
-
-    max_tokens: int
-    system_prompt: str | None
-    temperature: float | None
-    stop_sequences: Iterable[str] | None
-    model_preferences: Mapping[str, Any] | None
-    metadata: Mapping[str, Any] | None
-
-
 class Question(Generic[T]):
-    """One of several questions for `Context.ask`. Each maker mirrors a method of Context."""
+    """One of several questions for `Context.ask`. Each static method mirrors one of Context."""
 
     def __init__(
         self, method: str, params: Json, read: Callable[[Json], T], withdrawn: Event | None = None
@@ -43,7 +32,7 @@ class Question(Generic[T]):
         self.method = method
         self.params = params
         self.read = read
-        # Set by whoever asked on another's behalf, when the answer is no longer wanted.
+        # A gateway sets this when the mounted server that asked no longer wants the answer.
         self.withdrawn = withdrawn
 
     @staticmethod
@@ -82,10 +71,9 @@ class Question(Generic[T]):
         metadata: Mapping[str, Any] | None = None,
     ) -> Question[SampleResult]:
         """A request to the client's model, as for `Context.sample`."""
+        listed = messages if is_collection(messages) else [messages]
         params = drop_none(
-            messages=[
-                _turn(each) for each in (messages if is_collection(messages) else [messages])
-            ],
+            messages=[_sampling_message(each) for each in listed],
             maxTokens=max_tokens,
             systemPrompt=system_prompt,
             temperature=temperature,
@@ -114,7 +102,7 @@ def _read_form(form: Form, answer: Json) -> ElicitAnswer:
     return accepted
 
 
-def _turn(given: Any) -> Json:
+def _sampling_message(given: Any) -> Json:
     """Write one message for a model, which takes no resources or links but as text."""
     message = message_json(given)
     block = message["content"]

@@ -1,4 +1,7 @@
-"""How a server presents itself, and the other requests that need none of the user's code."""
+"""The requests that open a session and keep it up. They run none of the user's code.
+
+The session's own states are in core/session.py. These handlers only write the results.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,11 @@ from mcpgreen.protocol.downgrade import fit_implementation
 from mcpgreen.protocol.messages import META_SERVER_INFO, drop_none
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.server.context import Context
+from mcpgreen.server.features.catalog import cache_hints
 from mcpgreen.server.features.extensions import JsonHandler
 
 
-class Discovery(Extension):
+class Lifecycle(Extension):
     """`initialize`, `server/discover`, `ping` and `logging/setLevel`."""
 
     def __init__(self) -> None:
@@ -23,16 +27,6 @@ class Discovery(Extension):
 
     def declare(self, capabilities: Json) -> None:
         capabilities["logging"] = {}
-
-
-def cache_hints(ctx: Context, ttl: float | None = None, private: bool = False) -> Json:
-    """Return the caching fields that a stateless result carries."""
-    if not ctx.revision.stateless:
-        return {}
-    return {
-        "ttlMs": round(1000 * (ctx.settings.cache_ttl if ttl is None else ttl)),
-        "cacheScope": "private" if private else ctx.settings.cache_scope,
-    }
 
 
 def _initialize(params: Json, ctx: Context) -> Json:
