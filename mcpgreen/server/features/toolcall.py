@@ -26,10 +26,8 @@ class ToolCall(CallHooks):
     @classmethod
     def of(cls, call: Call) -> ToolCall:
         """Return a call's state, making it if need be. Call it from the call's own code."""
-        state = call.get_state(cls)
-        if state is None:
-            state = cls()
-            call.set_state(cls, state)
+        state = call.ensure_state(cls)
+        if state not in call.hooks:
             call.add_hooks(state)
         return state
 
