@@ -122,7 +122,7 @@ def _uncompressed(body: bytes, encoding: str, limit: int) -> bytes:
 def decode_body(body: bytes, content_type: str, default_charset: str = "utf-8") -> Any:
     """Return a body as data or text, as its Content-Type says, or else as its bytes.
 
-    Raises ToolError for an unknown charset, and for JSON that is malformed or not in its charset.
+    Raises ToolError for JSON that is malformed or not in its charset.
     """
     if not body:
         return ""
@@ -143,13 +143,17 @@ def parse_content_type(content_type: str) -> Message:
     return header
 
 
-def _decode_text(body: bytes, header: Message, default_charset: str, errors: str) -> str:
-    charset = "text"
+def _decode_text(body: bytes, header: Message, charset: str, errors: str) -> str:
+    # As in a browser, a label that names no charset, such as "utf8mb4", counts as no label.
     with contextlib.suppress(LookupError, TypeError, ValueError):
-        charset = codecs.lookup(header.get_content_charset() or default_charset).name
+        named = codecs.lookup(header.get_content_charset() or charset).name
         # These two are no charsets, and their time grows with the square of the length.
-        if charset not in ("punycode", "idna"):
-            return body.decode(charset, errors)
+        if named not in ("punycode", "idna"):
+            # This raises for a codec that gives no text, such as "hex".
+            b"a".decode(named, "replace")
+            charset = named
+    with contextlib.suppress(UnicodeError):
+        return body.decode(charset, errors)
     raise ToolError(f"The response is not valid {charset}. Its Content-Type must name its charset.")
 
 

@@ -337,7 +337,7 @@ def test_a_206_that_is_a_page_of_rows_is_data(call):
         (zlib.compress('["é"]'.encode()), [JSON, ("Content-Encoding", "deflate")]),
         ('["é"]'.encode(), [JSON, ("Content-Encoding", "UTF-8")]),
         ('["é"]'.encode("latin-1"), [("Content-Type", "application/json; charset=ISO-8859-1")]),
-        ('["é"]'.encode("utf-16"), [JSON]),
+        ('["é"]'.encode("utf-16"), [("Content-Type", "application/json; charset=utf-16")]),
         ('["é"]'.encode("utf-8-sig"), [("Content-Type", "application/json; charset=utf-8")]),
     ],
 )
