@@ -1,4 +1,4 @@
-"""The server's end of `Client.in_process`."""
+"""The server's end of `Client.in_process`, whose frames pass through memory."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from mcpgreen.server.settings import Settings
 
 
 class InProcessSession(Session):
-    """Each connection is a run of the server, lifespan included, as a child process would be."""
+    """A connection, which is a run of the server, lifespan included, as a child would be.
+
+    `principal` is who is calling, if anyone. With `inline`, handlers run in the client's caller.
+    """
 
     def __init__(
         self, registry: Registry, reactor: Reactor, outlet: Route, principal: Any, inline: bool
@@ -50,14 +53,15 @@ class _InlineScheduler(Scheduler):
         self._outlet = outlet
 
     def _start(self, job: Job, skip_queue: bool = False) -> None:
-        context, request_id = self.context.copy(), None
+        context = self.context.copy()
+        request_id = None
         if isinstance(job, Call):
-            job.is_inline, request_id = True, job.request.id
+            job.is_inline = True
+            request_id = job.request.id
+        self._outlet.run_in_caller(request_id, lambda: context.run(job.run), lambda: _abandon(job))
 
-        def abandon() -> None:
-            # A handler that is parked for a retry holds a thread, and the retry will not come now.
-            is_elsewhere = isinstance(job, Call) and job.greenlet not in (None, getcurrent())
-            if isinstance(job, Call) and is_elsewhere and not job.is_pending:
-                job.stop()
 
-        self._outlet.run_in_caller(request_id, lambda: context.run(job.run), abandon)
+def _abandon(job: Job) -> None:
+    """Stop a handler that is parked on another thread, for a retry that will not come now."""
+    if isinstance(job, Call) and job.greenlet not in (None, getcurrent()) and not job.is_pending:
+        job.stop()

@@ -18,13 +18,13 @@ class Expired(ValueError):
 
 
 def seal(secret: bytes, payload: Any, binding: bytes, lifetime: float) -> str:
-    """Make a token. A lifetime of 0 has no end."""
-    body = _text(encode([time.time() + lifetime if lifetime else None, payload]))
+    """Make a token that holds `payload` for `lifetime` seconds. A lifetime of 0 has no end."""
+    body = _base64(encode([time.time() + lifetime if lifetime else None, payload]))
     return f"{body}.{_signature(secret, body, binding)}"
 
 
 def unseal(secret: bytes, token: str, binding: bytes) -> Any:
-    """Return a token's payload, or raise ValueError."""
+    """Return a token's payload, or raise ValueError: Expired, if only its time is up."""
     body, _, signature = token.rpartition(".")
     if not (token.isascii() and hmac.compare_digest(signature, _signature(secret, body, binding))):
         raise ValueError("the signature is wrong")
@@ -35,8 +35,8 @@ def unseal(secret: bytes, token: str, binding: bytes) -> Any:
 
 
 def _signature(secret: bytes, body: str, binding: bytes) -> str:
-    return _text(hmac.digest(secret, b"%b.%b" % (body.encode(), binding), "sha256"))
+    return _base64(hmac.digest(secret, b"%b.%b" % (body.encode(), binding), "sha256"))
 
 
-def _text(data: bytes) -> str:
+def _base64(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()

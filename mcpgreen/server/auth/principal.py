@@ -1,4 +1,12 @@
-"""Who is calling."""
+"""Reads a principal: whatever `verify_token` has returned, or the operator has named.
+
+It may be a Principal, a string, a dict of claims, a site's user, a token that has a `user`, or a
+pair of a user and a token. From any of them, these functions find:
+
+    its identity    which binds sessions and tasks to it
+    its account     the user behind it, for rate limits and the access log
+    its scopes
+"""
 
 from __future__ import annotations
 
@@ -45,7 +53,14 @@ class Identity(NamedTuple):
 
 
 class CallerWithPrincipal(Caller):
-    """A caller that can be compared with a principal, as for `to=`."""
+    """A caller that can be given a principal, and compared with one, as for `to=`."""
+
+    def set_principal(self, principal: Any, token_hash: str = "") -> None:
+        """Say who is calling. A principal that has no identity of its own goes by its token."""
+        identity = identity_of(principal)
+        self.principal = principal
+        self.identity = identity or f"#{token_hash}"
+        self.account = _account_of(principal, identity)
 
     def is_principal(self, principal: Any) -> bool:
         """Whether `principal` is this caller's, or has its identity or its user's."""
@@ -61,36 +76,39 @@ class NamedCaller(CallerWithPrincipal):
     """Stands in for the sender of an HTTP request, where a test or the operator says who calls."""
 
     def __init__(self, principal: Any, is_remote: bool) -> None:
-        self.principal = principal
         self.is_remote = is_remote
-        identity = identity_of(principal)
-        self.identity = identity or "#"
-        self.account = account_of(principal, identity)
+        self.set_principal(principal)
 
 
 def identity_of(principal: Any) -> str | None:
-    """Return a principal's name, which is the same for every token and process, or None."""
+    """Return a principal's name, which is the same for every token and process, or None.
+
+    Its first character keeps the kinds apart: "/" for a subject, "@" for a subject with its issuer,
+    and ":" for a model's row.
+    """
     if isinstance(principal, Identity):
         return principal.text
     if isinstance(principal, (str, int)) and not isinstance(principal, bool):
         return f"/{principal}"
-    if (subject := _first(principal, "subject", "sub")) is not None:
-        issuer = _first(principal, "iss")
+    subject = _field(principal, "subject", "sub")
+    if subject is not None:
+        issuer = _field(principal, "iss")
         return f"/{subject}" if issuer is None else f"@{issuer!r}/{subject}"
-    if (key := getattr(principal, "pk", None)) is not None:
-        return _keyed(principal, key)
-    return None
+    key = getattr(principal, "pk", None)
+    return None if key is None else _identity_of_row(principal, key)
 
 
-def account_of(principal: Any, identity: str | None) -> Account | None:
+def _account_of(principal: Any, identity: str | None) -> Account | None:
     """Return who is behind a principal, given its `identity_of`. It may query the database."""
-    has_subject = _first(principal, "subject", "sub") is not None
+    user = user_of(principal) if _field(principal, "subject", "sub") is None else None
     name = ""
-    if not has_subject and (user := user_of(principal)) is not None:
+    if user is not None:
         # Flask-Login's users have `get_id`, and Django's `get_username`.
-        if key := _ask(user, "get_id"):
-            return Account(identity_of(user) or _keyed(user, key), key)
-        identity, name = identity_of(user) or identity, _ask(user, "get_username")
+        key = _text_from(user, "get_id")
+        if key:
+            return Account(identity_of(user) or _identity_of_row(user, key), key)
+        identity = identity_of(user) or identity
+        name = _text_from(user, "get_username")
     if identity is None:
         return None
     return Account(identity, name or (identity[1:] if identity[:1] in "/:" else identity))
@@ -99,8 +117,9 @@ def account_of(principal: Any, identity: str | None) -> Account | None:
 def user_of(principal: Any) -> Any:
     """Return the site's user that a principal is or holds, or None if it is nobody's."""
     user = split(principal)[0]
-    is_a_user = hasattr(user, "is_authenticated") and getattr(user, "is_anonymous", 0) is not True
-    return user if is_a_user else None
+    # Not by truth: a method of that name would be true for everyone.
+    is_anonymous = getattr(user, "is_anonymous", False) is True
+    return user if hasattr(user, "is_authenticated") and not is_anonymous else None
 
 
 def split(principal: Any) -> tuple[Any, Any]:
@@ -117,7 +136,7 @@ def scopes_of(principal: Any) -> set[str]:
     """Return what a principal's `scopes`, `scope` or `scp` holds. A pair's are its token's."""
     if type(principal) is tuple and len(principal) == 2:
         principal = principal[1]
-    scopes = _first(credential_of(principal) or principal, "scopes", "scope", "scp") or ()
+    scopes = _field(credential_of(principal) or principal, "scopes", "scope", "scp") or ()
     return set(scopes.split() if isinstance(scopes, str) else scopes)
 
 
@@ -132,7 +151,7 @@ def authorization_in(caller: Caller | None) -> str:
     return "" if caller is None else caller.headers.get("Authorization", "")
 
 
-def _ask(user: Any, method: str) -> str:
+def _text_from(user: Any, method: str) -> str:
     """Return what a user's method gives. A user who cannot say its name may still call."""
     try:
         return str(getattr(user, method)() or "")
@@ -140,12 +159,13 @@ def _ask(user: Any, method: str) -> str:
         return ""
 
 
-def _keyed(model: Any, key: Any) -> str:
+def _identity_of_row(model: Any, key: Any) -> str:
     # A key is unique only within its model. `__class__` sees through Django's lazy user.
     return f":{model.__class__.__module__}.{model.__class__.__qualname__}/{key}"
 
 
-def _first(principal: Any, *names: str) -> Any:
+def _field(principal: Any, *names: str) -> Any:
+    """Return the first of these keys or attributes that the principal has, or None."""
     is_mapping = type(principal) is not Principal and isinstance(principal, Mapping)
     for name in names:
         value = principal.get(name) if is_mapping else getattr(principal, name, None)

@@ -1,4 +1,4 @@
-"""Which of a site's users is behind a remote call, as far as that needs no framework."""
+"""Which of a site's users is behind a remote call. Every framework in `contrib/` asks here."""
 
 from __future__ import annotations
 
@@ -21,15 +21,17 @@ def user_and_token(ctx: Context, user_from: UserFrom | None) -> tuple[Any, Any]:
     if not (getattr(user, "is_authenticated", False) and getattr(user, "is_active", False)):
         raise ToolError(NO_ACTIVE_USER)
     if token is None:
-        # What `user_from` was given is the verified token, unless that was itself a user.
         own_user, token = split(principal)
-        token = principal if token is None and not hasattr(own_user, "is_authenticated") else token
+        # What `user_from` was given is the verified token, unless that was itself a user.
+        if token is None and not hasattr(own_user, "is_authenticated"):
+            token = principal
     return user, token
 
 
 def require_all_rights(ctx: Context) -> None:
     """Raise ToolError for a token that must not stand for all that its user may do."""
-    credential, caller = credential_of(ctx.principal), ctx.call.request.caller
+    credential = credential_of(ctx.principal)
+    caller = ctx.call.request.caller
     if credential and credential.lacks_audience and not (caller and caller.has_required_scopes):
         raise ToolError(
             "This token was not issued for this server. Sign in through an MCP client, or have the "

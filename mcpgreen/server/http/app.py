@@ -1,4 +1,8 @@
-"""The WSGI application."""
+"""The WSGI application: the checks that every request passes, and the server's run in each process.
+
+The application is made before a WSGI server forks its workers, so each process starts a Service and
+an HttpHandler of its own. Its first request also shows which WSGI server is running it.
+"""
 
 from __future__ import annotations
 
@@ -7,29 +11,26 @@ import os
 from collections.abc import Iterable
 from http import HTTPStatus
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Callable, Protocol, TypedDict
-from urllib.parse import unquote, urlsplit
+from typing import Any, Callable, Protocol, TypedDict
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.protocol.messages import error_frame
 from mcpgreen.protocol.revisions import REVISIONS
 from mcpgreen.runtime import fork
-from mcpgreen.runtime.diagnostics import report, report_once
+from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import FOREVER, Mutex
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import drain
-from mcpgreen.server.http.auth import METADATA_PATH, Auth, HttpCaller
-from mcpgreen.server.http.environ import ClientSocket, Environ, discard_body
-from mcpgreen.server.http.guard import Guard
-from mcpgreen.server.http.handler import HttpHandler, Response, json_response
-from mcpgreen.server.http.hosts import find_host
-from mcpgreen.server.http.inherited import ServerSockets
-from mcpgreen.server.http.refusal import Refusal
-
-if TYPE_CHECKING:
-    from mcpgreen.server.http.stopping import StopWatch
+from mcpgreen.server.http.auth import HttpCaller, ProtectedResource
+from mcpgreen.server.http.environ import Environ, discard_request_body
+from mcpgreen.server.http.handler import HttpHandler
+from mcpgreen.server.http.origins import OriginPolicy
+from mcpgreen.server.http.refusal import Refusal, WsgiResponse, json_response
+from mcpgreen.server.http.sockets import ClientSocket, ServerSockets
+from mcpgreen.server.http.stopping import ShutdownWatcher
+from mcpgreen.server.http.wsgi_servers import detect_wsgi_server
 
 Wsgi = Callable[[Environ, Callable[..., Any]], Iterable[bytes]]
 
@@ -96,59 +97,49 @@ class WsgiApp:
     ) -> None:
         if health_path is not None and not str(health_path).startswith("/"):
             raise ValueError(f'health_path is a path, such as "/healthz"; got {health_path!r}.')
-        self.health_path = health_path
         if max_streams is not None and (type(max_streams) is not int or max_streams < 0):
             raise ValueError("max_streams must be a whole number from 0 up, or None.")
-        self._registry = server.registry
         server.check_store()
-        self._guard = Guard(allowed_hosts, allowed_origins)
-        self._auth = Auth(
+        self.health_path = health_path
+        self.io_timeout = io_timeout
+        self.sockets = ServerSockets()
+        self._registry = server.registry
+        self._origins = OriginPolicy(allowed_hosts, allowed_origins)
+        self._resource = ProtectedResource(
             verify_token,
             required_scopes,
             authorization_servers,
             resource_url,
             allow_unauthenticated,
         )
-        given = secret or os.environ.get(SECRET_VARIABLE)
-        self._secret = os.fsencode(given) if given else os.urandom(32)
-        self._secret_is_shared = bool(given)
+        secret = secret or os.environ.get(SECRET_VARIABLE)
+        self._secret = os.fsencode(secret) if secret else os.urandom(32)
+        self._secret_is_shared = bool(secret)
         self._keep_alive = keep_alive
-        self.io_timeout = io_timeout
         self._max_streams = max_streams
-        self.sockets = ServerSockets()
         self._handler: HttpHandler | None = None
-        # The `fork.generation` of the process whose WSGI server is known.
-        self._hosted_in = -1
+        # The `fork.generation` of the process whose WSGI server has been detected.
+        self._detected_in = -1
         self._announces_close = False
-        self._watch: StopWatch | None = None
-        self._starting, self._stopping = Mutex(), Mutex()
+        self._watcher: ShutdownWatcher | None = None
+        self._starting = Mutex()
+        self._stopping = Mutex()
         fork.release_in_child(self._starting)
         fork.release_in_child(self._stopping)
         if verify_token is not None:
             server.expect_users()
         elif not allow_unauthenticated:
-            self._guard.require_local()
+            self._origins.require_local()
 
     def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
         try:
             status, headers, body = self._respond(environ)
         except Refusal as refusal:
-            revision = REVISIONS.get(environ.get("HTTP_MCP_PROTOCOL_VERSION", ""))
-            frame = error_frame(None, refusal, null_id=not (revision and revision.stateless))
-            status, headers, body = json_response(refusal.status, frame)
-            headers.update(refusal.headers)
-            self._record(environ, refusal)
-            # PEP 3333 forbids this header, but gevent's server needs it in order to close.
-            may_have_more = status == 413 or "HTTP_TRANSFER_ENCODING" in environ
-            if may_have_more and environ.get("SERVER_SOFTWARE", "").startswith("gevent"):
-                headers["Connection"] = "close"
-            if "uwsgi.version" in environ:
-                # It closes on unread data, which resets the connection and loses our answer.
-                discard_body(environ)
+            status, headers, body = self._refuse(refusal, HttpCaller(environ))
         if self._announces_close:
             headers["Connection"] = "close"
         origin = environ.get("HTTP_ORIGIN")
-        if origin is not None and self._guard.shares_with(origin):
+        if origin is not None and self._origins.lists_origin(origin):
             headers["Access-Control-Allow-Origin"] = origin
             headers["Access-Control-Expose-Headers"] = "Mcp-Session-Id, WWW-Authenticate"
             headers["Vary"] = "Origin"
@@ -158,12 +149,7 @@ class WsgiApp:
     def mount(self, application: Wsgi, path: str = "/mcp") -> Wsgi:
         """Return a WSGI application that serves MCP at `path` and leaves the rest to yours."""
         path = "/" + path.strip("/")
-        ours = {path, path + "/", path + METADATA_PATH, self.health_path or path}
-        if self._auth.verify_token is not None:
-            ours.add(METADATA_PATH + path.rstrip("/"))
-        if self._auth.has_metadata and self._auth.resource_url:
-            public = unquote(urlsplit(self._auth.resource_url).path).rstrip("/")
-            ours.update((METADATA_PATH + public, public + METADATA_PATH))
+        ours = {path, path + "/", self.health_path or path} | self._resource.metadata_paths(path)
 
         def dispatch(environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
             app = self if environ.get("PATH_INFO") in ours else application
@@ -173,138 +159,131 @@ class WsgiApp:
 
     def start(self) -> None:
         """Run the lifespans now. Otherwise each process runs them on its first request."""
-        self._running()
-
-    def start_service(self) -> Service:
-        """Do as `start`, and return the run of the server that this process has."""
-        return self._running().service
+        self.ensure_handler()
 
     def close(self, timeout: float | None = None) -> None:
         """End streams, let calls finish for `timeout` or `drain_timeout`, and clean up."""
         handler = self._handler
         if handler is None or handler.service.reactor.generation != fork.generation:
             return
-        service = handler.service
-        patience = (service.settings.drain_timeout or FOREVER) if timeout is None else timeout
-        deadline = monotonic() + patience
+        if timeout is None:
+            timeout = handler.service.settings.drain_timeout or FOREVER
+        deadline = monotonic() + timeout
         atexit.unregister(self._close_at_exit)
         try:
-            drain(service, lambda: deadline)
+            drain(handler.service, lambda: deadline)
             handler.sessions.end_all()
         finally:
-            self._clean_up(service)
+            self._clean_up(handler.service)
 
-    def _close_at_exit(self) -> None:
-        """A WSGI server that is stopping has waited for its requests, but a task has none."""
-        handler = self._handler
-        host = handler and handler.capacity.host
-        has_work = handler is not None and handler.service.has_background_work()
-        self.close(None if has_work and host and host.is_stopping() else 0)
+    # The way through a request
 
-    def _clean_up(self, service: Service) -> None:
-        # The exit and the watch may both get here, and neither may go on before it is done.
-        with self._stopping:
-            if self._watch is not None:
-                self._watch.end()
-            self.sockets.clear()
-            service.stop()
-
-    def _respond(self, environ: Environ) -> Response:
-        if self.health_path is not None and environ.get("PATH_INFO") == self.health_path:
-            return self._health(environ)
-        self._guard.check(environ)
-        if environ["REQUEST_METHOD"] == "OPTIONS":
-            allowed = environ.get("HTTP_ACCESS_CONTROL_REQUEST_HEADERS", "")
-            methods = {"Access-Control-Allow-Methods": "GET, POST, DELETE"}
-            return Response(204, {**methods, "Access-Control-Allow-Headers": allowed})
+    def _respond(self, environ: Environ) -> WsgiResponse:
         path = environ.get("PATH_INFO", "")
+        # Before any check, since a balancer's has no token and may have any Host.
+        if path == self.health_path:
+            return self._handler_for(environ).health(environ)
+        self._origins.check(environ)
+        if environ["REQUEST_METHOD"] == "OPTIONS":
+            requested = environ.get("HTTP_ACCESS_CONTROL_REQUEST_HEADERS", "")
+            headers = {
+                "Access-Control-Allow-Methods": "GET, POST, DELETE",
+                "Access-Control-Allow-Headers": requested,
+            }
+            return WsgiResponse(204, headers)
         if "/.well-known/" in path:
-            if METADATA_PATH not in path or not self._auth.has_metadata:
-                if METADATA_PATH in path and self._auth.verify_token is not None:
-                    report_once(
-                        "A client cannot find where to sign in. Give authorization_servers."
-                    )
-                raise Refusal(404, "There is no such document.")
-            resource = environ.get("SCRIPT_NAME", "") + path.replace(METADATA_PATH, "")
-            return json_response(200, encode(self._auth.metadata(environ, resource)))
+            return json_response(200, encode(self._resource.metadata(environ)))
         handler = self._handler_for(environ)
-        caller = self._auth.identify(environ, handler.service)
+        caller = HttpCaller(environ)
+        self._resource.admit(caller, handler.service)
         try:
-            return handler.handle(environ, caller)
+            return handler.handle(caller)
         except Refusal as refusal:
-            refusal.caller = caller
-            raise
+            # Only a caller who has been admitted is named in the record.
+            return self._refuse(refusal, caller)
 
-    def _record(self, environ: Environ, refusal: Refusal) -> None:
-        is_observed = self._registry.make_observer is not None
+    def _refuse(self, refusal: Refusal, caller: HttpCaller) -> WsgiResponse:
+        environ = caller.environ
+        revision = REVISIONS.get(environ.get("HTTP_MCP_PROTOCOL_VERSION", ""))
+        frame = error_frame(None, refusal, null_id=not (revision and revision.stateless))
+        response = json_response(refusal.status, frame)
+        response.headers.update(refusal.headers)
         # A GET that is refused a stream, or a document, has asked for nothing that MCP names.
-        if is_observed and (environ["REQUEST_METHOD"] == "POST" or refusal.status in (401, 403)):
-            try:
-                service = self._handler_for(environ).service
-            except Exception:
-                # The refusal must stand. A request that is let in reports why nothing can start.
-                return
-            from mcpgreen.server.records.record import CallRecord
+        is_of_note = environ["REQUEST_METHOD"] == "POST" or refusal.status in (401, 403)
+        if is_of_note and self._registry.make_observer is not None:
+            self._record(refusal, caller)
+        # PEP 3333 forbids this header, but gevent's server needs it in order to close.
+        may_have_more = refusal.status == 413 or "HTTP_TRANSFER_ENCODING" in environ
+        if may_have_more and environ.get("SERVER_SOFTWARE", "").startswith("gevent"):
+            response.headers["Connection"] = "close"
+        if "uwsgi.version" in environ:
+            # It closes on unread data, which resets the connection and loses our answer.
+            discard_request_body(environ)
+        return response
 
-            caller = refusal.caller or HttpCaller(environ)
-            record = CallRecord(service, caller, None, environ.get("HTTP_MCP_METHOD", ""), {})
-            record.name = environ.get("HTTP_MCP_NAME")
-            record.http_status = refusal.status
-            record.on_refusal(refusal)
+    def _record(self, refusal: Refusal, caller: HttpCaller) -> None:
+        from mcpgreen.server.records.record import CallRecord
 
-    def _health(self, environ: Environ) -> Response:
-        """It needs no token and takes any Host, since a balancer's check has neither."""
-        handler = self._handler_for(environ)
-        host = handler.capacity.host
-        is_draining = handler.service.scheduler.closing or (
-            host is not None and host.is_stopping() and not host.is_recycling
-        )
-        state = {
-            "status": "draining" if is_draining else "ready",
-            "store": "ok" if handler.sessions.is_store_reachable else "unreachable",
-        }
-        response = json_response(503 if is_draining else 200, encode(state))
-        response.headers["Cache-Control"] = "no-store"
-        return response._replace(body=()) if environ["REQUEST_METHOD"] == "HEAD" else response
+        environ = caller.environ
+        try:
+            service = self._handler_for(environ).service
+        except Exception:
+            # The refusal must stand. A request that is let in reports why nothing can start.
+            return
+        record = CallRecord(service, caller, None, environ.get("HTTP_MCP_METHOD", ""), {})
+        record.name = environ.get("HTTP_MCP_NAME")
+        record.http_status = refusal.status
+        record.on_refusal(refusal)
 
-    def _handler_for(self, environ: Environ) -> HttpHandler:
-        handler = self._handler
-        if handler is None or self._hosted_in != fork.generation:
-            return self._on_first_request(environ)
-        return handler
+    # Starting and stopping in each process
 
-    def _on_first_request(self, environ: Environ) -> HttpHandler:
-        host = find_host(environ)
-        # Before the lifespans run, since one may start a process pool.
-        self.sockets.add([*host.listening_sockets(), ClientSocket(environ, 0).fileno() or -1])
-        handler = self._running()
+    def ensure_handler(self) -> HttpHandler:
+        """Do as `start`, and return this process's handler. Only mcpgreen calls this."""
         with self._starting:
-            if self._hosted_in == fork.generation:
-                return handler
-            handler.capacity.host, self._announces_close = host, host.closes_silently
-            if host.tells_of_stopping:
-                from mcpgreen.server.http.stopping import StopWatch
-
-                service = handler.service
-                self._watch = StopWatch(host, service, lambda: self._clean_up(service))
-            has_one_secret = self._secret_is_shared or handler.sessions.is_shared
-            if not has_one_secret and environ.get("wsgi.multiprocess"):
-                report(f"Several workers need one secret. Pass secret=, or set {SECRET_VARIABLE}.")
-            self._hosted_in = fork.generation
-        return handler
-
-    def _running(self) -> HttpHandler:
-        handler = self._handler
-        if handler is not None and handler.service.reactor.generation == fork.generation:
-            return handler
-        with self._starting:
-            if self._handler is None or self._handler is handler:
+            handler = self._handler
+            if handler is None or handler.service.reactor.generation != fork.generation:
                 service = Service(self._registry, choose_reactor())
                 service.secret = self._secret
                 service.needs_shared_secret = not self._secret_is_shared
                 service.start(inherit_context=False)
-                self._handler = HttpHandler(
-                    service, self._auth, self._keep_alive, self.io_timeout, self._max_streams
-                )
-                atexit.register(self._close_at_exit)
+                handler = HttpHandler(service, self._resource, self._keep_alive, self.io_timeout)
+                self._handler = handler
+                atexit.register(self._close_at_exit, handler)
+            return handler
+
+    def _handler_for(self, environ: Environ) -> HttpHandler:
+        """Return this process's handler. At its first request, fit that to the WSGI server."""
+        if self._detected_in == fork.generation and self._handler is not None:
             return self._handler
+        wsgi_server = detect_wsgi_server(environ)
+        # Before the lifespans run, since one may start a process pool.
+        self.sockets.add([*wsgi_server.listening_sockets(), ClientSocket(environ).fileno() or -1])
+        handler = self.ensure_handler()
+        with self._starting:
+            if self._detected_in == fork.generation:
+                return handler
+            handler.capacity.wsgi_server = wsgi_server
+            handler.capacity.max_streams = self._max_streams
+            self._announces_close = wsgi_server.closes_silently
+            if wsgi_server.shows_its_stop:
+                self._watcher = ShutdownWatcher(
+                    wsgi_server, handler.service, lambda: self._clean_up(handler.service)
+                )
+            has_one_secret = self._secret_is_shared or handler.sessions.is_shared
+            if not has_one_secret and environ.get("wsgi.multiprocess"):
+                report(f"Several workers need one secret. Pass secret=, or set {SECRET_VARIABLE}.")
+            self._detected_in = fork.generation
+        return handler
+
+    def _close_at_exit(self, handler: HttpHandler) -> None:
+        # A WSGI server that is stopping has waited for its requests, but a task has none.
+        has_work = handler.service.has_background_work()
+        self.close(None if has_work and handler.capacity.wsgi_server.stop_in_progress() else 0)
+
+    def _clean_up(self, service: Service) -> None:
+        # The exit and the watcher may both get here, and neither may go on before it is done.
+        with self._stopping:
+            if self._watcher is not None:
+                self._watcher.end()
+            self.sockets.ports.clear()
+            service.stop()

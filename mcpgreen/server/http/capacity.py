@@ -16,11 +16,12 @@ from mcpgreen.errors import ToolError
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.server.http.hosts import Host, UnknownPool
+from mcpgreen.runtime.waiting import FOREVER
 from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.http.wsgi_servers import WsgiServer
 
 
-class _Held:
+class _WaitingResponses:
     """The responses that wait. A process has one record, since its applications share threads."""
 
     def __init__(self) -> None:
@@ -30,69 +31,71 @@ class _Held:
     def after_fork(self) -> None:
         self.lock = native.allocate_lock()
         self.streams: set[Route] = set()
-        # How many questions are open on each.
-        self.asking: dict[Route, int] = {}
+        # How many questions are open on each response that has any.
+        self.questions: dict[Route, int] = {}
 
 
-_held = _Held()
+_waiting = _WaitingResponses()
 
 
 class Capacity:
     """Admits the streams and questions of one application."""
 
-    def __init__(self, max_streams: int | None) -> None:
-        # Known from the first request on.
-        self.host: Host | None = None
-        self._max_streams = max_streams
+    def __init__(self) -> None:
+        # The application sets these two at the process's first request, which shows the server.
+        self.wsgi_server = WsgiServer()
+        # The application's own limit, in place of the WSGI server's share.
+        self.max_streams: int | None = None
         self._streams: set[Route] = set()
 
     def admit_stream(self, stream: Route, in_place_of: Route | None = None) -> None:
         """Count a listening stream until `release_stream`, or raise Refusal."""
-        assert self.host is not None
-        host = self.host
-        with _held.lock:
-            if self._max_streams is None:
-                has_room = len(_held.streams) < host.streams
+        server = self.wsgi_server
+        with _waiting.lock:
+            if self.max_streams is None:
+                has_room = len(_waiting.streams) < server.max_streams
             else:
-                has_room = len(self._streams) < self._max_streams
+                has_room = len(self._streams) < self.max_streams
             if in_place_of in self._streams or (has_room and self._leaves_a_thread()):
                 self.release_stream(in_place_of)
                 self._streams.add(stream)
-                _held.streams.add(stream)
+                _waiting.streams.add(stream)
                 return
-        if self._max_streams is None and (host.capacity == 1 or not host.streams):
+        reason = "This worker has no room for another listening stream."
+        if self.max_streams is None and (server.max_requests == 1 or not server.max_streams):
             reason = (
                 "This worker serves one request at a time, so it cannot hold a stream open. "
                 "Use gevent or gthread workers."
             )
-        else:
-            reason = "This worker has no room for another listening stream."
-            if self._max_streams is None:
-                remedy = "Set" if isinstance(host, UnknownPool) else "Give it more threads, or set"
-                report_once(f"{reason} {remedy} max_streams in wsgi_app().")
+        elif self.max_streams is None:
+            # More threads do not help where we cannot count them.
+            remedy = "Set" if server.max_requests == FOREVER else "Give it more threads, or set"
+            report_once(f"{reason} {remedy} max_streams in wsgi_app().")
         raise Refusal(405, reason, {"Allow": "POST"})
 
     def release_stream(self, stream: Route | None) -> None:
         """Stop counting a stream, if it is counted."""
         self._streams.discard(stream)
-        _held.streams.discard(stream)
+        _waiting.streams.discard(stream)
 
     @contextlib.contextmanager
     def waiting_for_answer(self, response: Route) -> Iterator[None]:
         """Count a response while a question is open on it, or raise ToolError."""
-        with _held.lock:
-            if response not in _held.asking and not self._leaves_a_thread():
+        with _waiting.lock:
+            if response not in _waiting.questions and not self._leaves_a_thread():
                 raise ToolError(
                     "The server cannot ask a question now: it would have no thread free to "
                     "receive the answer. Try again later, or give its WSGI server more threads."
                 )
-            _held.asking[response] = _held.asking.get(response, 0) + 1
+            _waiting.questions[response] = _waiting.questions.get(response, 0) + 1
         try:
             yield
         finally:
-            with _held.lock:
-                if others := _held.asking.pop(response, 1) - 1:
-                    _held.asking[response] = others
+            with _waiting.lock:
+                still_open = _waiting.questions.pop(response, 1) - 1
+                if still_open:
+                    _waiting.questions[response] = still_open
 
     def _leaves_a_thread(self) -> bool:
-        return self.host is None or len(_held.streams) + len(_held.asking) + 1 < self.host.capacity
+        """Whether a thread would be free if one more response were to wait."""
+        return len(_waiting.streams) + len(_waiting.questions) + 1 < self.wsgi_server.max_requests

@@ -1,12 +1,17 @@
-"""One connection to gevent's WSGI server: a time limit on each wait, and strict request heads."""
+"""One connection to gevent's WSGI server, as `mcpgreen-serve --http` runs it.
+
+It may face the internet with no proxy, or be behind one that reads a request differently. So this
+adds a time limit on each wait, and refuses any head that could be read in two ways. The other
+overrides save time on each request.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import io
+import re
 import socket
 from functools import lru_cache
-from http.client import HTTPException, HTTPMessage, parse_headers
 from time import monotonic, time
 from types import SimpleNamespace
 from typing import Any
@@ -15,20 +20,26 @@ import gevent
 from gevent import pywsgi
 
 from mcpgreen.runtime.internals import request_body, skip_unread_body, unread_body_bytes
-from mcpgreen.server.http.environ import SOCKET_KEY, Environ
+from mcpgreen.server.http.environ import Environ
+from mcpgreen.server.http.sockets import SOCKET_KEY
 
 _IDLE_SECONDS = 75
 _SMALL_BODY = 65_536
 _LINGER_SECONDS = 1.0
-_BODY_LENGTHS = ("content-length", "transfer-encoding")
+_LENGTH_HEADERS = ("content-length", "transfer-encoding")
+_MAX_HEADERS = 99
+_MAX_HEADER_BYTES = 65_536
+# The standard parser is made for email. It forgives what a proxy may have read another way, such
+# as a folded line, a lone carriage return, or a space before the colon.
+_HEADER_LINE = re.compile(r"([!-9;-~]+):([^\r\n]*)\r?\n")
 _http_date = lru_cache(1)(pywsgi.format_date_time)
 
 
-class _Input(io.RawIOBase):
+class _TimedInput(io.RawIOBase):
     """What the client sends. A request that has arrived whole is read with no timer."""
 
     # The seconds that reads may still wait, all together. None leaves only the idle limit.
-    patience: float | None = None
+    seconds_left: float | None = None
     _has_timed_out = False
 
     def __init__(self, connected: Any) -> None:
@@ -42,37 +53,17 @@ class _Input(io.RawIOBase):
             # What comes now is the rest of a request, and must not be taken for another.
             return 0
         try:
-            if self.patience is None:
+            if self.seconds_left is None:
                 return self._socket.recv_into(buffer)
             began = monotonic()
-            with gevent.Timeout(max(self.patience, 0), False):
+            timeout = socket.timeout("the client is too slow")
+            with gevent.Timeout(max(self.seconds_left, 0), timeout):
                 size = self._socket.recv_into(buffer)
-                self.patience -= monotonic() - began
-                return size
+            self.seconds_left -= monotonic() - began
+            return size
         except socket.timeout:
             self._has_timed_out = True
             raise
-        self._has_timed_out = True
-        raise TimeoutError("the client is too slow")
-
-
-class _Lines:
-    """The lines of a head. The standard parser would take a lone CR for the end of one."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    def readline(self, limit: int = -1, /) -> bytes:
-        line: bytes = self._stream.readline(limit)
-        if b"\r" in line.removesuffix(b"\r\n"):
-            raise ValueError("A header has a carriage return in it.")
-        return line
-
-
-class _Head(HTTPMessage):
-    def get_content_type(self) -> str:
-        """The standard parser is made for email, and would look for the parts of a body here."""
-        return "text/plain"
 
 
 class _Headers:
@@ -81,22 +72,25 @@ class _Headers:
     status = ""
 
     def __init__(self, stream: Any, http_version: str) -> None:
-        head = parse_headers(_Lines(stream), _Head)
-        fields = list(head.raw_items())
-        self.headers = list(map(":".join, fields))
-        # The parser's own `get` searches every header, and is asked eight times a request.
-        self._by_name = {name.lower(): value for name, value in reversed(fields)}
+        self.headers: list[str] = []
+        self._by_name: dict[str, str] = {}
+        while (line := stream.readline(_MAX_HEADER_BYTES)) not in (b"\r\n", b"\n", b""):
+            found = _HEADER_LINE.fullmatch(line.decode("latin-1"))
+            if found is None or len(self.headers) == _MAX_HEADERS:
+                raise ValueError("A header is malformed or too long, or there are too many.")
+            name = found[1].lower()
+            if name in _LENGTH_HEADERS and not self._by_name.keys().isdisjoint(_LENGTH_HEADERS):
+                raise ValueError("The length of the body is given twice.")
+            value = found[2].lstrip(" \t")
+            self.headers.append(f"{found[1]}:{value}")
+            self._by_name.setdefault(name, value)
         self.typeheader = self._by_name.get("content-type")
-        # The parser forgives what a proxy may have read another way.
-        is_whole = not (head.defects or head.get_payload() or head.get_unixfrom())
-        lengths = [name for name, _ in fields if name.lower() in _BODY_LENGTHS]
-        if not is_whole or len(lengths) > 1 or "\n" in "".join(self.headers):
-            raise ValueError("A header is malformed, or the length of the body is given twice.")
         # If the server cannot tell where the body ends, it takes the rest for another request.
-        if (coding := self._by_name.get("transfer-encoding")) is not None:
+        coding = self._by_name.get("transfer-encoding")
+        if coding is not None:
             if coding.strip(" \t").lower() != "chunked" or http_version != "HTTP/1.1":
                 raise ValueError("The only Transfer-Encoding supported is HTTP/1.1's chunked.")
-        elif lengths and not self._by_name["content-length"].strip(" \t").isdecimal():
+        elif not self._by_name.get("content-length", "0").strip(" \t").isdecimal():
             raise ValueError("Content-Length is not a number.")
 
     def get(self, name: str, default: str | None = None) -> str | None:
@@ -116,7 +110,7 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
     _has_answered = False
 
     def __init__(self, connected: Any, address: Any, server: Any) -> None:
-        self._input = _Input(connected)
+        self._input = _TimedInput(connected)
         super().__init__(connected, address, server, io.BufferedReader(self._input))
 
     def handle(self) -> None:
@@ -127,26 +121,26 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
             super().handle()
 
     def read_requestline(self) -> Any:
-        self._input.patience = None
+        self._input.seconds_left = None
         return super().read_requestline()
 
     def MessageClass(self, stream: Any, *_: Any) -> _Headers:
-        """Read the headers."""
+        """Read the headers. The name is that of gevent's hook."""
         return _Headers(stream, self.request_version)
 
     def read_request(self, raw_requestline: str) -> Any:
-        self._input.patience = self.server.io_timeout or None
+        self._input.seconds_left = self.server.io_timeout or None
         try:
             return super().read_request(raw_requestline)
         except ConnectionError:
             return False
-        except (OSError, LookupError, HTTPException) as error:
+        except (OSError, LookupError) as error:
             # The server writes one line for a ValueError, and a traceback for anything else.
             raise ValueError(f"The request's head cannot be read ({error}).") from None
 
     def get_environ(self) -> Environ:
         # The body gets as long as the head did.
-        self._input.patience = self.server.io_timeout or None
+        self._input.seconds_left = self.server.io_timeout or None
         environ: Environ = super().get_environ()
         environ[SOCKET_KEY] = self.socket
         if not environ["wsgi.input_terminated"]:
@@ -155,7 +149,7 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
         return environ
 
     def finalize_headers(self) -> None:
-        """The server would format the date afresh for every response."""
+        """Add a cached Date. The server would format it afresh for every response."""
         if self.provided_date is None:
             self.provided_date = _http_date(int(time()))
             self.response_headers.append((b"Date", self.provided_date))
@@ -173,11 +167,12 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
         finally:
             self.socket = connected
         response = b"".join(parts)
-        if (sent := connected.send(response)) < len(response):
+        sent = connected.send(response)
+        if sent < len(response):
             connected.sendall(response[sent:])
 
     def log_request(self) -> None:
-        """There is no access log, and the server would format its line all the same."""
+        """Do nothing. The server would format a line even for a log that it does not have."""
 
     def run_application(self) -> None:
         self.server.answering += 1
@@ -196,14 +191,14 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
             self._linger()
 
     def handle_error(self, *details: Any) -> None:
-        """After the answer, only the skipping of a malformed body that nobody read can fail."""
+        """Send no second response. After the first, only skipping a malformed body can fail."""
         if self._has_answered:
             self.close_connection = True
         else:
             super().handle_error(*details)
 
     def _linger(self) -> None:
-        """Closing on unread data resets the connection, which could lose the client our answer."""
+        """Read on for a moment. Closing on unread data is a reset, which could lose our answer."""
         with gevent.Timeout(_LINGER_SECONDS, False), contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
             while self.socket.recv(_SMALL_BODY):

@@ -1,20 +1,25 @@
-"""One HTTP response, filled by handlers and emptied by the WSGI server."""
+"""One HTTP response. Handlers fill it, from any thread, and the WSGI server's request empties it.
+
+The request waits for the first frame. If that is its only answer, the response is plain JSON.
+Otherwise the Exchange itself is the WSGI body, and streams each frame as an event.
+"""
 
 from __future__ import annotations
 
-import weakref
+import contextlib
 from collections import deque
 from collections.abc import Iterator
 from time import monotonic
-from typing import Any, Callable
+from typing import Callable
 
 from mcpgreen.protocol import sse
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.http.auth import HttpCaller
-from mcpgreen.server.http.environ import ClientSocket
+from mcpgreen.server.http.environ import accepts
 from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.http.sockets import ClientSocket
 
 _CONGESTED_BYTES = 1 << 20
 # Senders that cannot wait, such as broadcasts, may add this many frames before the stream is cut.
@@ -24,88 +29,97 @@ _HANG_UP_POLL_SECONDS = 0.25
 
 
 class Exchange(Route):
-    """Plain JSON if the one answer is all there is to say, and otherwise a stream of events."""
+    """The route back to the sender of one HTTP request.
 
-    # What the client accepts.
-    may_be_json = may_stream = True
+    `keep_alive` and `io_timeout` are the options of `WsgiApp`.
+    """
 
-    def __init__(self, caller: HttpCaller, client_socket: ClientSocket, keep_alive: float) -> None:
-        self.caller = caller
+    def __init__(self, caller: HttpCaller, keep_alive: float, io_timeout: float) -> None:
+        self.caller: HttpCaller = caller
         self.room = Event()
+        self.socket = ClientSocket(caller.environ, io_timeout)
+        accept = caller.environ.get("HTTP_ACCEPT", "")
+        self.may_be_json = accepts(accept, "application/json")
+        # If not, notifications are dropped, and the answer is waited for however long it takes.
+        self.may_stream = accepts(accept, "text/event-stream")
+        # How many answers complete the response.
         self.expected: float = 1
+        # The code of the last answer, if that was an error.
         self.error_code = 0
-        self.on_close: Callable[[Exchange], Any] | None = None
-        self._socket = client_socket
+        # Each is called once, as the response closes. None is if it was a single answer.
+        self.on_close: list[Callable[[Exchange], None]] = []
         self._keep_alive = keep_alive or FOREVER
         self._lock = native.allocate_lock()
-        self._news = Event()
+        self._changed = Event()
         self._frames: deque[bytes] = deque()
         self._queued_bytes = 0
         self._answered = 0
         self._has_more_than_answers = False
-        self._chunks: Any = None
 
     @property
     def is_complete(self) -> bool:
-        """Whether every request in the body has been concluded."""
+        """Whether every request in the body has been answered or cancelled."""
         return self._answered >= self.expected
 
-    def send_only_the_answer(self) -> None:
-        """Never become a stream: drop notifications, and wait for the answer however long."""
-        self._keep_alive, self.may_stream = FOREVER, False
-
     def send(self, frame: bytes) -> None:
-        if not self.may_stream:
-            return
-        self._has_more_than_answers = True
-        self._put(frame, 0)
+        if self.may_stream:
+            self._has_more_than_answers = True
+            self._put(frame, is_answer=False)
 
     def answer(self, frame: bytes | None, error_code: int = 0) -> None:
         self.error_code = error_code
-        self._put(frame, 1)
+        self._put(frame, is_answer=True)
 
     def end(self) -> None:
         """Let a stream that waits for no answer finish."""
         self.expected = 0
-        self._news.set()
+        self._changed.set()
 
-    def lone_answer(self) -> bytes | None:
-        """Wait for something to say. Returns it if it is the whole response."""
+    def wait_for_only_answer(self) -> bytes | None:
+        """Wait for a frame or the first keep-alive. Returns the frame if it is all there is."""
+        timeout = self._keep_alive if self.may_stream else FOREVER
         # Most answers come too soon to be worth watching the socket for.
-        if not self._news.wait(first := min(_HANG_UP_POLL_SECONDS, self._keep_alive)):
-            self._wait(monotonic() + self._keep_alive - first)
+        unwatched = min(_HANG_UP_POLL_SECONDS, timeout)
+        if not self._changed.wait(unwatched):
+            self._wait(timeout - unwatched)
         if self.expected == 1 and self.is_complete and not self._has_more_than_answers:
             return self._frames.popleft() if self._frames else None
         return None
 
-    def every_answer(self) -> list[bytes]:
-        """Wait for all that a stream would have carried, or raise Refusal if it is too much."""
+    def wait_for_all_answers(self) -> list[bytes]:
+        """Return all that a stream would have carried, or raise Refusal if that is too much."""
         answers: list[bytes] = []
         size = 0
-        while True:
-            frames, is_last = self._take()
+        for frames in self._batches(FOREVER):
             answers += frames
-            if (size := size + sum(map(len, frames))) > _MAX_BATCH_BYTES:
+            size += sum(map(len, frames))
+            if size > _MAX_BATCH_BYTES:
                 raise Refusal(406, "These answers need a stream. Accept text/event-stream.")
-            if is_last:
-                return answers
-            self._wait(monotonic() + FOREVER)
+        return answers
 
     def __iter__(self) -> Iterator[bytes]:
-        chunks = self._stream()
-        # Weak, so that it ends when dropped: after a reset, werkzeug may never call `close`.
-        self._chunks = weakref.ref(chunks)
-        return chunks
+        try:
+            with self.socket.with_write_timeout():
+                for frames in self._batches(self._keep_alive):
+                    yield b"".join(map(sse.event, frames)) or sse.KEEP_ALIVE
+        finally:
+            # After a reset, werkzeug may only drop this iterator, and never call `close`.
+            self.close()
 
     def close(self) -> None:
         """Free what the response holds. The WSGI server calls this, however the response ends."""
-        if self._chunks is not None and (chunks := self._chunks()) is not None:
-            chunks.close()
-        self._release()
-
-    def _put(self, frame: bytes | None, answers: int) -> None:
         with self._lock:
-            self._answered += answers
+            self.is_open = self.congested = False
+            self._frames.clear()
+            callbacks, self.on_close = self.on_close, []
+        self.room.set()
+        for callback in callbacks:
+            callback(self)
+
+    def _put(self, frame: bytes | None, is_answer: bool) -> None:
+        with self._lock:
+            if is_answer:
+                self._answered += 1
             if frame is not None and self.is_open:
                 self._frames.append(frame)
                 self._queued_bytes += len(frame)
@@ -113,47 +127,33 @@ class Exchange(Route):
                 if self._queued_bytes > _CONGESTED_BYTES:
                     self.room.clear()
                     self.congested = True
-        self._news.set()
+        self._changed.set()
 
-    def _take(self) -> tuple[deque[bytes], bool]:
-        """Return the frames that wait, and whether they are the last."""
-        with self._lock:
-            self._news.clear()
-            frames, self._frames = self._frames, deque()
-            self._queued_bytes, self.congested = 0, False
-            is_last = self.is_complete or not self.is_open
-        self.room.set()
-        return frames, is_last
+    def _batches(self, longest_wait: float) -> Iterator[deque[bytes]]:
+        """Yield the frames that have gathered, or none after a wait, until the response ends."""
+        while True:
+            with self._lock:
+                self._changed.clear()
+                frames, self._frames = self._frames, deque()
+                self._queued_bytes = 0
+                self.congested = False
+                is_last = self.is_complete or not self.is_open
+            self.room.set()
+            yield frames
+            if is_last:
+                return
+            self._wait(longest_wait)
 
-    def _release(self) -> None:
-        with self._lock:
-            self.is_open = self.congested = False
-            self._frames.clear()
-        self.room.set()
-        on_close, self.on_close = self.on_close, None
-        if on_close is not None:
-            on_close(self)
-
-    def _wait(self, deadline: float) -> None:
-        """Wait for news, a hang-up or the deadline."""
-        while not self._news.is_set and self.is_open and (left := deadline - monotonic()) > 0:
-            watcher = self._socket.watch(self._news.wake)
-            try:
-                self._news.wait_once(min(left, _HANG_UP_POLL_SECONDS) if watcher is None else left)
-            finally:
-                if watcher is not None:
-                    watcher.close()
-            if not self._news.is_set and self._socket.has_closed():
+    def _wait(self, seconds: float) -> None:
+        """Wait that long for a frame, the end of the stream, or a hang-up."""
+        deadline = monotonic() + seconds
+        while seconds > 0 and self.is_open and not self._changed.is_set:
+            watcher = self.socket.watch(self._changed.wake)
+            if watcher is None:
+                self._changed.wait_once(min(seconds, _HANG_UP_POLL_SECONDS))
+            else:
+                with contextlib.closing(watcher):
+                    self._changed.wait_once(seconds)
+            if not self._changed.is_set and self.socket.has_closed():
                 self.is_open = False
-
-    def _stream(self) -> Iterator[bytes]:
-        try:
-            with self._socket.with_write_timeout():
-                while True:
-                    frames, is_last = self._take()
-                    yield b"".join(map(sse.event, frames)) or sse.KEEP_ALIVE
-                    if is_last:
-                        return
-                    self._wait(monotonic() + self._keep_alive)
-        finally:
-            self._release()
+            seconds = deadline - monotonic()

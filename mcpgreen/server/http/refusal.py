@@ -1,16 +1,23 @@
-"""An HTTP request that is turned away."""
+"""What the application gives the WSGI server: a response, or an error that becomes one."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from mcpgreen.errors import INVALID_REQUEST, RpcError
-from mcpgreen.rpc.caller import Caller
+
+
+class WsgiResponse(NamedTuple):
+    """A response whose headers may still be changed."""
+
+    status: int
+    headers: dict[str, str]
+    body: Iterable[bytes] = ()
 
 
 class Refusal(RpcError):
-    """Sent as a JSON-RPC error, under an HTTP status."""
-
-    # Who sent the request, if that was found first.
-    caller: Caller | None = None
+    """Turns a request away. It is sent as a JSON-RPC error, under an HTTP status."""
 
     def __init__(
         self,
@@ -22,3 +29,14 @@ class Refusal(RpcError):
         super().__init__(code, message)
         self.status = status
         self.headers = headers or {}
+
+
+def json_response(status: int, body: bytes) -> WsgiResponse:
+    """Make a response of one JSON text."""
+    headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+    return WsgiResponse(status, headers, [body])
+
+
+def empty_response(status: int) -> WsgiResponse:
+    """Make a response with no body."""
+    return WsgiResponse(status, {"Content-Length": "0"})

@@ -1,4 +1,9 @@
-"""Handshake-era sessions. The id is a signed token, so any worker can rebuild one from it."""
+"""Handshake-era sessions over HTTP.
+
+A session's id is a signed token that holds what the client declared, so any worker can rebuild the
+session from it. It opens only for the principal that it was issued to. `server/cluster/` subclasses
+both classes, to share the rest of a session among processes.
+"""
 
 from __future__ import annotations
 
@@ -27,27 +32,30 @@ from mcpgreen.server.signing import seal, unseal
 MAX_SESSIONS = 10_000
 LIFETIME_SECONDS = 24 * 3600
 # How much of what a client declares goes into its id, which must fit a proxy's 4 KiB of headers.
-_CAPABILITY_BYTES, _INFO_BYTES = 1536, 384
+_CAPABILITY_BYTES = 1536
+_INFO_BYTES = 384
 # How much of the rest the worker that made the session remembers.
 _MAX_REMEMBERED_BYTES = 16_384
-_ONE_WORKER = (
-    "Before 2026-07-28, that needs one worker, a Redis store, or routing by Mcp-Session-Id."
+_NO_SUCH_SESSION = (
+    "No such session: send initialize again. If this keeps happening, the server's workers do not "
+    "share one secret."
 )
+_ONE_WORKER = "needs one worker, a Redis store, or routing by Mcp-Session-Id."
 
 
 class HttpSession(Session):
-    """A session whose requests each come with their own way back."""
+    """A session whose requests each come with their own route. `key` is the same in any worker."""
 
     def __init__(self, service: Service, key: str, capacity: Capacity) -> None:
         # Workers share a session, and must not give two questions the same id.
         super().__init__(service, None, first_id=int.from_bytes(os.urandom(6), "big") + 1)
         self.key = key
         self._capacity = capacity
-        self._listening = native.allocate_lock()
+        self._stream_lock = native.allocate_lock()
 
     @property
     def is_active(self) -> bool:
-        """Whether it has a call in flight or a stream open."""
+        """Whether the session has a call in flight or a stream open."""
         return bool(self._calls) or self.listener.route is not None
 
     def waiting_for_answer(self, route: Route) -> AbstractContextManager[None]:
@@ -64,19 +72,20 @@ class HttpSession(Session):
             raise RpcError(
                 INVALID_REQUEST,
                 "This worker does not hold the session's listening stream. Before 2026-07-28, "
-                "a subscription needs one worker, a Redis store, or routing by Mcp-Session-Id.",
+                f"a subscription {_ONE_WORKER}",
             )
 
     def listen(self, stream: Exchange) -> None:
         """Send unprompted notifications on `stream`, in place of any earlier one."""
-        with self._listening:
+        with self._stream_lock:
             self._end_stream()
-            self.listener.route, self.listener.end_stream = stream, stream.end
+            self.listener.route = stream
+            self.listener.end_stream = stream.end
             self.service.listeners.add(self.listener)
 
     def stream_closed(self, stream: Exchange) -> None:
         """Free what a response held, now that it has ended or its client has gone."""
-        with self._listening:
+        with self._stream_lock:
             if self.listener.route is stream:
                 self.listener.route = self.listener.end_stream = None
                 self.service.listeners.discard(self.listener)
@@ -86,29 +95,30 @@ class HttpSession(Session):
             if getattr(answer, "route", None) is stream:
                 self.fail(request_id, ConnectionFailed("The client went away."))
         # In this era a disconnect is no cancellation, so a call gets the time that a drain gives.
-        if patience := self.service.settings.drain_timeout:
-            for call in list(self._calls.values()):
-                if call.request.route is stream:
-                    self.service.reactor.call_later(patience, call.stop)
+        drain_timeout = self.service.settings.drain_timeout
+        for call in list(self._calls.values()):
+            if drain_timeout and call.request.route is stream:
+                self.service.reactor.call_later(drain_timeout, call.stop)
 
     def end(self) -> None:
         super().end()
         self._end_stream()
 
     def _end_stream(self) -> None:
-        if (end_stream := self.listener.end_stream) is not None:
+        # Read once, since another thread may be closing the stream.
+        end_stream = self.listener.end_stream
+        if end_stream is not None:
             end_stream()
 
 
 class Sessions:
     """What this worker remembers of recent sessions. A forgotten one is rebuilt on sight."""
 
-    # The handler sets it, before the first request.
-    capacity: Capacity
     # Whether other processes serve the same sessions, through a store.
     is_shared = False
 
     def __init__(self, service: Service) -> None:
+        self.capacity = Capacity()
         self._service = service
         self._lock = native.allocate_lock()
         self._known: BoundedTable[str, HttpSession] = BoundedTable(
@@ -123,9 +133,10 @@ class Sessions:
 
     def issue(self, peer: Peer, caller: HttpCaller) -> str:
         """Make the id of a session that has just been initialised."""
-        key, info = os.urandom(16).hex(), peer.info if type(peer.info) is dict else {}
+        key = os.urandom(16).hex()
+        info = peer.info if type(peer.info) is dict else {}
         declared = [peer.capabilities, info]
-        carried = [_within(peer.capabilities, _CAPABILITY_BYTES), _within(info, _INFO_BYTES)]
+        carried = [_trim(peer.capabilities, _CAPABILITY_BYTES), _trim(info, _INFO_BYTES)]
         if carried[0] != peer.capabilities:
             report_once("A client's capabilities do not all fit in its session id.")
         if carried != declared and encoded_size(declared) <= _MAX_REMEMBERED_BYTES:
@@ -134,15 +145,14 @@ class Sessions:
         return seal(self._service.secret, payload, _binding(caller), LIFETIME_SECONDS)
 
     def find(self, token: str | None, caller: HttpCaller) -> HttpSession:
-        """Return the caller's session, or raise Refusal."""
+        """Return the caller's session whose id is `token`, or raise Refusal."""
         if not token:
             raise Refusal(400, "Mcp-Session-Id is missing. Send initialize first.")
         try:
             key, version, capabilities, info = unseal(self._service.secret, token, _binding(caller))
-        except ValueError:
-            raise _unknown_session() from None
-        if (revision := self._service.versions.handshake.get(version)) is None:
-            raise _unknown_session()
+            revision = self._service.versions.handshake[version]
+        except (ValueError, KeyError):
+            raise Refusal(404, _NO_SUCH_SESSION) from None
         level = self._service.settings.log_level
         return self._remember(key, Peer(revision, capabilities, info or None, level))
 
@@ -161,23 +171,24 @@ class Sessions:
     def pass_on(self, session: Session, message: Json, among_workers: bool) -> bool:
         """Send an answer or a cancellation to the process that has its call, if that is another.
 
-        Returns whether it did. With no way to, it raises Refusal.
+        Returns whether it did. With no store there is no way to, so it raises Refusal instead,
+        if `among_workers` says that there are other processes.
         """
-        if among_workers and is_for_another(session, message):
-            lacks = (
-                "running the call to cancel" if "method" in message else "waiting for that answer"
-            )
-            raise Refusal(409, f"This worker is not {lacks}. {_ONE_WORKER}")
-        return False
+        if not (among_workers and is_for_another(session, message)):
+            return False
+        doing = "running the call to cancel" if "method" in message else "waiting for that answer"
+        raise Refusal(409, f"This worker is not {doing}. Before 2026-07-28, that {_ONE_WORKER}")
 
     def _make(self, key: str) -> HttpSession:
         return HttpSession(self._service, key, self.capacity)
 
     def _remember(self, key: str, peer: Peer) -> HttpSession:
+        """Return the session of that key, first making it if need be. Raises Refusal."""
         with self._lock:
             if key in self._ended:
-                raise _unknown_session()
-            if (session := self._known.get(key)) is None:
+                raise Refusal(404, _NO_SUCH_SESSION)
+            session = self._known.get(key)
+            if session is None:
                 session = self._make(key)
                 session.adopt(peer)
                 # Another worker may have heard notifications/initialized.
@@ -194,31 +205,27 @@ def is_for_another(session: Session, message: Json) -> bool:
     """Whether a message is an answer or a cancellation, for a call that this process lacks."""
     if "method" not in message and "id" in message and ("result" in message or "error" in message):
         return as_our_id(message["id"]) not in session.awaited
-    is_cancellation = message.get("method") == "notifications/cancelled" and "id" not in message
-    return is_cancellation and not session.is_in_flight(
-        object_at(message, "params").get("requestId")
-    )
-
-
-def _unknown_session() -> Refusal:
-    return Refusal(
-        404,
-        "No such session: send initialize again. If this keeps happening, the server's "
-        "workers do not share one secret.",
-    )
+    if message.get("method") == "notifications/cancelled" and "id" not in message:
+        return not session.is_in_flight(object_at(message, "params").get("requestId"))
+    return False
 
 
 def _binding(caller: HttpCaller) -> bytes:
     return f"session {caller.identity}".encode("utf-8", "surrogatepass")
 
 
-def _within(members: Json, room: float, depth: int = 2) -> Json:
-    """Keep as much of an object as fits in `room` bytes, its smallest members first."""
+def _trim(members: Json, room: float, depth: int = 2) -> Json:
+    """Keep as much of an object as fits in `room` bytes, its smallest members first.
+
+    A member that is an object and does not fit is trimmed in turn, down to `depth` more levels.
+    """
     kept: Json = {}
     for name, value in sorted(members.items(), key=encoded_size):
         if encoded_size({name: value}) > room and type(value) is dict:
-            value = _within(value, room - encoded_size({name: {}}), depth - 1) if depth else {}
+            value = _trim(value, room - encoded_size({name: {}}), depth - 1) if depth else {}
         # Measured as deep inside the id as it may lie, since nesting has a limit too.
-        if (size := encoded_size([[[[{name: value}]]]]) - 8) <= room:
-            kept[name], room = value, room - size
+        size = encoded_size([[[[{name: value}]]]]) - len("[[[[]]]]")
+        if size <= room:
+            kept[name] = value
+            room -= size
     return kept

@@ -10,7 +10,6 @@ from gevent import pywsgi
 from gevent.pool import Pool
 
 from mcpgreen.runtime.diagnostics import INFO, report
-from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.core.shutdown import drain
 from mcpgreen.server.http.app import WsgiApp
 from mcpgreen.server.http.connection import ConnectionHandler
@@ -21,7 +20,7 @@ PATH = "/mcp"
 _MAX_CONNECTIONS = 20_000
 _BACKLOG = 1024
 # Time for the last answers to be written once their calls have ended.
-_FAREWELL_SECONDS = 1.0
+_FLUSH_SECONDS = 1.0
 
 
 class CannotListen(Exception):
@@ -34,7 +33,7 @@ def _not_found(environ: Environ, start_response: Callable[..., Any]) -> Iterable
 
 
 def serve_http(app: WsgiApp, host: str, port: int) -> None:
-    """Serve until SIGTERM or SIGINT, then drain."""
+    """Serve until SIGTERM or SIGINT, then drain. Raises CannotListen."""
     server = pywsgi.WSGIServer(
         (host, port),
         app.mount(_not_found, PATH),
@@ -43,25 +42,22 @@ def serve_http(app: WsgiApp, host: str, port: int) -> None:
         log=None,
         handler_class=ConnectionHandler,
     )
-    server.io_timeout, server.answering = app.io_timeout, 0
+    # ConnectionHandler reads the first, and counts in the second the requests being answered.
+    server.io_timeout = app.io_timeout
+    server.answering = 0
     try:
         server.init_socket()
     except OSError as error:
         raise CannotListen(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
     app.sockets.add([server.socket.fileno()])
-    service, stopping = app.start_service(), Event()
-
-    def on_signal() -> None:
-        watchdog.stop_within(service.settings.drain_timeout or FOREVER)
-        stopping.set()
-
-    with Watchdog(service, on_signal) as watchdog:
+    service = app.ensure_handler().service
+    with Watchdog(service, drains_on_signal=True) as watchdog:
         watchdog.is_serving = True
         try:
             server.start()
             shown = f"[{host}]" if ":" in host else host
             report(f"Serving on http://{shown}:{server.server_port}{PATH}", INFO)
-            stopping.wait()
+            watchdog.stopping.wait()
             # A health check must be able to connect, to be told of the drain.
             if app.health_path is None:
                 server.close()
@@ -69,6 +65,6 @@ def serve_http(app: WsgiApp, host: str, port: int) -> None:
             server.close()
         finally:
             app.close(0)
-    with gevent.Timeout(_FAREWELL_SECONDS, False):
+    with gevent.Timeout(_FLUSH_SECONDS, False):
         while server.answering:
             gevent.sleep(0.01)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
+from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol import lifecycle
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import request_frame
@@ -17,12 +18,13 @@ _PINGS_REMEMBERED = 16
 
 
 class WatchedSession(Session):
-    """A session on a stream of its own, which calls `give_up(reason)` if the client is gone."""
+    """A session that pings its client, and calls `give_up(reason)` if the client is gone."""
 
     def __init__(self, service: Service, outlet: Route, give_up: Callable[[str], None]) -> None:
         super().__init__(service, outlet)
         self._outlet = outlet
         self._give_up = give_up
+        # The pings that have been sent since the client last sent anything.
         self._misses = 0
         self._pings: list[int] = []
         self._ping_timer: Timer | None = None
@@ -43,22 +45,21 @@ class WatchedSession(Session):
         """Note that nothing more will arrive: timers stop, and open questions are withdrawn."""
         self.can_hear = False
         self._set_timers()
-        for request_id in list(self.awaited):
-            if (asker := self.awaited.pop(request_id, None)) is not None:
-                asker.settle(None)
+        self.fail_all(ConnectionFailed("The client has closed its end."))
 
     def _set_timers(self) -> None:
-        settings, reactor = self.service.settings, self.service.reactor
+        settings = self.service.settings
+        call_later = self.service.reactor.call_later
         for timer in filter(None, (self._ping_timer, self._handshake_timer)):
             timer.cancel()
         if not self.can_hear or self.state == lifecycle.IDLE:
             return
         if self.state == lifecycle.HANDSHAKE and settings.handshake_timeout:
-            self._handshake_timer = reactor.call_later(settings.handshake_timeout, self._too_slow)
+            self._handshake_timer = call_later(settings.handshake_timeout, self._handshake_is_late)
         if settings.ping_interval:
-            self._ping_timer = reactor.call_later(settings.ping_interval, self._ping)
+            self._ping_timer = call_later(settings.ping_interval, self._ping)
 
-    def _too_slow(self) -> None:
+    def _handshake_is_late(self) -> None:
         self._give_up(
             "The client did not send notifications/initialized within "
             f"{self.service.settings.handshake_timeout:g} s. --handshake-timeout 0 waits for ever."
@@ -67,14 +68,16 @@ class WatchedSession(Session):
     def _ping(self) -> None:
         settings = self.service.settings
         if self.service.scheduler.running:
-            self._misses = -1
+            # A client that is waiting for a call may not be reading.
+            self._misses = 0
         elif 0 < settings.ping_misses <= self._misses:
             self._give_up(
                 f"The client did not answer {settings.ping_misses} pings. "
                 "If it is only slow or does not answer pings, use --ping-interval 0."
             )
             return
-        self._misses += 1
+        else:
+            self._misses += 1
         self._pings.append(self.expect(self))
         if len(self._pings) > _PINGS_REMEMBERED:
             self.forget(self._pings.pop(0))

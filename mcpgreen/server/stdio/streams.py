@@ -1,4 +1,4 @@
-"""This process's own stdin and stdout, kept out of reach of the code that it serves."""
+"""This process's own stdin and stdout: kept from the code that it serves, and read as lines."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _MAX_READ_AHEAD = 16 << 20
 # After this many the hub gets a turn. A long burst of quick calls would otherwise hold up its
 # timers, and be taken for a stall.
 _LINES_AT_ONCE = 128
+# What a deque raises if the hub takes from it while the other thread searches it.
+_BACKLOG_CHANGED = (ValueError, IndexError, RuntimeError)
 
 
 class PrivateStdio:
@@ -33,8 +35,9 @@ class PrivateStdio:
             # A standard descriptor was closed. It is /dev/null from now on.
             os.set_inheritable(null, True)
             null = os.open(os.devnull, os.O_RDWR)
-        self.input, self.output = private_copy(0), private_copy(1)
-        self._held = True
+        self.input = private_copy(0)
+        self.output = private_copy(1)
+        self._is_open = True
         os.dup2(null, 0)
         os.dup2(2, 1)
         native.close(null)
@@ -44,7 +47,7 @@ class PrivateStdio:
 
     def restore(self) -> None:
         """Put stdin and stdout back."""
-        if self._held:
+        if self._is_open:
             flush_standard_output()
             os.dup2(self.input, 0)
             os.dup2(self.output, 1)
@@ -52,8 +55,8 @@ class PrivateStdio:
 
     def after_fork(self) -> None:
         """Close the private descriptors."""
-        if self._held:
-            self._held = False
+        if self._is_open:
+            self._is_open = False
             native.close(self.input)
             native.close(self.output)
 
@@ -72,6 +75,7 @@ class FrameReader(Descriptor):
     """Reads lines on the hub, and lets one other thread read ahead while the hub is stuck.
 
     It stops reading while `writer` is congested, so a peer that does not read is not served.
+    `limit` is the most bytes in a line. `on_end` is called once the last line has been delivered.
     """
 
     def __init__(
@@ -84,9 +88,9 @@ class FrameReader(Descriptor):
         on_end: Callable[[], Any],
     ) -> None:
         loop = reactor.loop
-        super().__init__(
-            reactor, fd, loop.timer(0, 0.0001) if is_always_ready(fd) else loop.io(fd, 1)
-        )
+        # A hub cannot watch a regular file, so that is polled.
+        watcher = loop.timer(0, 0.0001) if is_always_ready(fd) else loop.io(fd, 1)
+        super().__init__(reactor, fd, watcher)
         self.ended = False
         self._splitter = LineSplitter(limit)
         self._writer = writer
@@ -94,7 +98,10 @@ class FrameReader(Descriptor):
         self._on_end = on_end
         self._lock = native.allocate_lock()
         self._backlog: deque[bytes] = deque()
-        self._read_ahead = self._delivered = self._reviewed = 0
+        self._bytes_ahead = 0
+        # How many lines the hub has taken, and how many it had when the backlog was last offered.
+        self._delivered = self._reviewed = 0
+        # Whether the other thread has read since the hub last did.
         self._may_be_empty = False
         self._next_turn = loop.timer(0)
         writer.on_room = self._deliver
@@ -110,10 +117,10 @@ class FrameReader(Descriptor):
         if self._reviewed != self._delivered:
             self._reviewed = self._delivered
             for line in filter(triage, self._backlog.copy()):
-                with contextlib.suppress(ValueError, IndexError, RuntimeError):
+                with contextlib.suppress(*_BACKLOG_CHANGED):
                     self._backlog.remove(line)
                     urgent.append(line)
-        if self.ended or self._writer.congested or self._read_ahead > _MAX_READ_AHEAD:
+        if self.ended or self._writer.congested or self._bytes_ahead > _MAX_READ_AHEAD:
             native.sleep(0 if urgent else timeout)
         elif native.readable(self._fd, 0 if urgent else timeout):
             with self._lock:
@@ -124,16 +131,18 @@ class FrameReader(Descriptor):
                             urgent.append(line)
                         else:
                             self._backlog.append(line)
-                            self._read_ahead += len(line) + 64
+                            # An empty line takes memory too.
+                            self._bytes_ahead += len(line) + 64
                     self._reactor.call_soon(self._deliver)
         for line in urgent:
             self._receive(line, self._writer)
 
     def withdraw(self, is_wanted: Callable[[bytes], bool]) -> bool:
         """Drop the first such line that still waits for the hub, and return whether one did."""
-        with contextlib.suppress(StopIteration, ValueError, IndexError, RuntimeError):
-            self._backlog.remove(next(filter(is_wanted, self._backlog.copy())))
-            return True
+        with contextlib.suppress(*_BACKLOG_CHANGED):
+            for line in filter(is_wanted, self._backlog.copy()):
+                self._backlog.remove(line)
+                return True
         return False
 
     def _release(self) -> None:
@@ -161,6 +170,7 @@ class FrameReader(Descriptor):
         return self._splitter.finish()
 
     def _deliver(self) -> None:
+        """Give the session some lines, then see to the next turn, the next read or the end."""
         backlog, writer, receive = self._backlog, self._writer, self._receive
         writer.corked = corked = len(backlog) > 1
         last = self._delivered + _LINES_AT_ONCE
@@ -168,6 +178,7 @@ class FrameReader(Descriptor):
             try:
                 line = backlog.popleft()
             except IndexError:
+                # The other thread has taken the last.
                 break
             self._delivered += 1
             receive(line, writer)
@@ -185,6 +196,6 @@ class FrameReader(Descriptor):
             if finished:
                 self._on_end()
             return
-        self._read_ahead = 0
+        self._bytes_ahead = 0
         if not self._watcher.active:
             self._watcher.start(self._on_readable)

@@ -305,6 +305,24 @@ def test_nor_is_it_under_gevents_own_server(plain):
     assert statuses(plain, f"{HEAD}Transfer-Encoding: gzip, chunked\r\n\r\n{REQUEST}") == [400]
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "Content-Length: 0\r\ncontent-length: 0",
+        "Content-Length: 0\r\nTransfer-Encoding: chunked",
+        "Content-Length : 0",
+        "Folded: a\r\n Content-Length: 0",
+        "Cut: a\rContent-Length: 0",
+        "No colon",
+        ": no name",
+        "\r\n".join(["Many: a"] * 98),
+    ],
+    ids=["twice", "both", "space", "folded", "lone CR", "no colon", "no name", "too many"],
+)
+def test_a_head_that_a_proxy_may_read_another_way_is_refused(site, fields):
+    assert statuses(site, f"{HEAD}{fields}\r\n\r\n{REQUEST}") == [400]
+
+
 def test_bodies_of_known_length_share_a_connection(site):
     chunks = f"{len(INITIALIZE):x}\r\n{INITIALIZE}\r\n0\r\n\r\n"
     chunked = f"{HEAD}Transfer-Encoding: Chunked\r\n\r\n{chunks}"
