@@ -10,8 +10,7 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from time import monotonic
-from typing import Any, Callable
+from typing import Callable
 
 from mcpgreen.client.client import Client
 from mcpgreen.client.core.connector import Status
@@ -30,7 +29,6 @@ from mcpgreen.protocol.messages import object_at
 from mcpgreen.protocol.tasks import META_TASK_TOOL
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.scope import wait_safely
-from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import (
@@ -44,8 +42,6 @@ from mcpgreen.server.features.sources import (
     template_for,
 )
 
-# The later pages of a list come from the same fetch as the first, if they follow this soon.
-_PAGING_SECONDS = 30.0
 _NOT_FOUND = (RESOURCE_NOT_FOUND, INVALID_PARAMS)
 
 
@@ -59,16 +55,14 @@ def prefix_for(pattern: str, server: str) -> str:
 def _clients_in(other: Client | ClientManager, prefix: str) -> list[tuple[str, Client]]:
     """Return the prefix and the client of each server to mount. A manager's get their names."""
     if isinstance(other, ClientManager):
-        clients = [
-            (prefix + prefix_for("{server}__", name), other.client(name)) for name in other.names
-        ]
+        clients = [(prefix_for("{server}__", name), other.client(name)) for name in other.names]
     elif isinstance(other, Client):
-        clients = [(prefix, other)]
+        clients = [("", other)]
     else:
         raise TypeError(
             f"mount takes a Server, a Client or a ClientManager, not {type(other).__name__}."
         )
-    return [(prefix, client) for prefix, client in clients if client.status is not Status.DISABLED]
+    return [(prefix + own, each) for own, each in clients if each.status is not Status.DISABLED]
 
 
 def with_one_connection(other: Client | ClientManager) -> list[str]:
@@ -108,15 +102,14 @@ class Mounts(Source):
 
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
         lists = self._lists(kind, ctx)
-        recently = monotonic() - _PAGING_SECONDS
-        is_paging = ctx.params.get("cursor") is not None
-        _fetch([each for each in lists if not is_paging or each.asked_at < recently], ctx)
+        _fetch(lists, ctx)
         offered = [entry for each in lists for entry in each.offered()]
         entries = [entry for entry in offered if not _is_for_tasks(entry)]
         if len(entries) < len(offered):
             # Their tasks become ours, so our own tools stand in for those of all of them.
             ours = ctx.server.use_tasks(lists_tools=ctx.is_mounted).tools
-            entries += () if ours.is_listed else ours.entries(kind, ctx)
+            if not ours.is_listed:
+                entries += ours.entries(kind, ctx)
         return entries
 
     def count(self, ctx: Context, enough: int) -> int:
@@ -126,13 +119,13 @@ class Mounts(Source):
 
     def get(self, kind: str, key: str, ctx: Context) -> Entry | None:
         lists = self._lists(kind, ctx, key)
-        _catch_up(lists, ctx)
-        return _listed(lists, key)
+        _fetch_stale(lists, ctx)
+        return _find_listed(lists, key)
 
     def template_at(self, uri: str, ctx: Context) -> Entry | None:
         lists = self._lists("resourceTemplates", ctx)
-        _catch_up(lists, ctx)
-        return _matching(lists, uri)
+        _fetch_stale(lists, ctx)
+        return _find(lists, uri)
 
     def fallback(self, kind: str, key: str, ctx: Context) -> Entry | None:
         lists = self._lists(kind, ctx, key)
@@ -142,66 +135,66 @@ class Mounts(Source):
             return upstream.entry({"name": key.removeprefix(upstream.prefix)})
         if kind == "resources":
             lists += self._lists("resourceTemplates", ctx)
-        if found := _matching(lists, key):
-            return found
-        _fetch([each for each in lists if each.is_stale or kind != "resources"], ctx)
-        if found := _matching(lists, key):
-            return found
-        return self._unlisted_resource(key, ctx) if kind == "resources" else None
+        found = _find(lists, key)
+        if found is None:
+            _fetch([each for each in lists if each.is_stale or kind != "resources"], ctx)
+            found = _find(lists, key)
+        if found is None and kind == "resources":
+            return self._unlisted_resource(key, ctx)
+        return found
 
     def _lists(self, kind: str, ctx: Context, key: str | None = None) -> list[UpstreamList]:
         """Return the list of each server that exists for the caller, and may have `key`."""
-        any_may = key is None or kind not in NAMED_KINDS
-        return [
-            upstream.lists[kind]
-            for upstream in self._upstreams
-            if (any_may or str(key).startswith(upstream.prefix))
-            and (upstream.access is None or upstream.access.exists_for(ctx))
-        ]
+        upstreams = self._upstreams
+        if key is not None and kind in NAMED_KINDS:
+            upstreams = [each for each in upstreams if key.startswith(each.prefix)]
+        return [u.lists[kind] for u in upstreams if u.access is None or u.access.exists_for(ctx)]
 
     def _unlisted_resource(self, uri: str, ctx: Context) -> Entry | None:
-        """A link in a result need not be in any list, so each server that is up is tried."""
+        """Make an entry that tries each server that is up. A link need not be in any list."""
         upstreams = [each.upstream for each in self._lists("resources", ctx) if each.is_answering]
         upstreams = [u for u in upstreams if u.access is None or u.access.has_scopes(ctx)]
         if len(upstreams) > 1:
             # One that has hung since it was listed must not keep the others from being tried.
-            pings = [
-                in_background(partial(each.client.ping, timeout=each.patience))
-                for each in upstreams
-            ]
-            upstreams = [
-                u
-                for u, ping in zip(upstreams, pings)
-                if wait_safely(ping.ready, u.patience) and ping.error is None
-            ]
-
-        def forward(params: Json, ctx: Context) -> Json:
-            refusal: MCPError = ResourceNotFound(uri)
-            for upstream in upstreams:
-                try:
-                    return upstream.forward(params, ctx)
-                except (RpcError, ToolError) as error:
-                    # An error other than "not found" may well be the owner's, and says more.
-                    if len(upstreams) == 1 or getattr(error, "code", 0) not in _NOT_FOUND:
-                        refusal = error
-            raise refusal
-
-        def subscribe(uri: str, notify: Callable[[str], None]) -> Callable[[], Any]:
-            with contextlib.ExitStack() as stops:
-                accepted = False
-                for upstream in upstreams:
-                    with contextlib.suppress(RpcError):
-                        stops.callback(upstream.subscribe(uri, notify))
-                        accepted = True
-                if not accepted:
-                    raise ResourceNotFound(uri)
-                return stops.pop_all().close
-
-        listing = {"name": "resource", "uri": uri}
-        return ForwardedEntry(listing, "", forward, subscribe) if upstreams else None
+            pings = {u: in_background(partial(u.client.ping, timeout=u.timeout)) for u in upstreams}
+            upstreams = [u for u, ping in pings.items() if u.succeeds_in_time(ping)]
+        if not upstreams:
+            return None
+        read = partial(_read_from_any, upstreams, uri)
+        subscribe = partial(_subscribe_at_all, upstreams)
+        return ForwardedEntry({"name": "resource", "uri": uri}, "", read, subscribe)
 
 
-def _catch_up(lists: list[UpstreamList], ctx: Context) -> None:
+def _read_from_any(upstreams: list[Upstream], uri: str, params: Json, ctx: Context) -> Json:
+    """Return the result of the first server that can read a URI."""
+    failure: MCPError = ResourceNotFound(uri)
+    for upstream in upstreams:
+        try:
+            return upstream.forward(params, ctx)
+        except (RpcError, ToolError) as error:
+            # An error other than "not found" may well be the owner's, and says more.
+            is_not_found = isinstance(error, RpcError) and error.code in _NOT_FOUND
+            if len(upstreams) == 1 or not is_not_found:
+                failure = error
+    raise failure
+
+
+def _subscribe_at_all(
+    upstreams: list[Upstream], uri: str, notify: Callable[[str], None]
+) -> Callable[[], None]:
+    """Subscribe at each server that accepts a URI. Returns the way to stop."""
+    with contextlib.ExitStack() as stops:
+        is_accepted = False
+        for upstream in upstreams:
+            with contextlib.suppress(RpcError):
+                stops.callback(upstream.subscribe(uri, notify))
+                is_accepted = True
+        if not is_accepted:
+            raise ResourceNotFound(uri)
+        return stops.pop_all().close
+
+
+def _fetch_stale(lists: list[UpstreamList], ctx: Context) -> None:
     """Fetch the lists that are out of date, since any may clash. Do not wait for a broken one."""
     _fetch([each for each in lists if each.is_stale and not each.has_failed], ctx)
 
@@ -210,41 +203,34 @@ def _fetch(lists: list[UpstreamList], ctx: Context) -> None:
     """Fetch side by side, and wait for each until its own deadline."""
     if not lists:
         return
-    news = Event()
-    for each in lists:
-        each.refresh().when_set(news.set)
+    fetches = {each: each.refresh() for each in lists}
     with ctx.waiting():
-        while True:
-            news.clear()
-            left = max(each.time_left() for each in lists)
-            if left <= 0:
-                return
-            wait_safely(news, left)
+        for each, fetched in fetches.items():
+            wait_safely(fetched, each.time_left())
 
 
-def _matching(lists: list[UpstreamList], key: str) -> Entry | None:
-    """Find an entry with this key, or else the first template of each server that fits it."""
-    if listed := _listed(lists, key):
-        return listed
-    templates = [each.known.values() for each in lists if each.kind == "resourceTemplates"]
-    return _only(key, list(filter(None, (template_for(key, each) for each in templates))))
+def _find(lists: list[UpstreamList], key: str) -> Entry | None:
+    """Find an entry with this key, or else a template that fits it. Raises Clash."""
+    templates = (each.known.values() for each in lists if each.kind == "resourceTemplates")
+    return _find_listed(lists, key) or _only(key, (template_for(key, each) for each in templates))
 
 
-def _listed(lists: list[UpstreamList], key: str) -> Entry | None:
+def _find_listed(lists: list[UpstreamList], key: str) -> Entry | None:
     """Find an entry with this key, or else a resource with another spelling of it."""
     known = [each.known[key] for each in lists if key in each.known]
-    if exact := [entry for entry in known if not _is_for_tasks(entry)]:
-        return _only(key, exact)
-    resources = [each.known.values() for each in lists if each.kind == "resources"]
-    return _only(key, list(filter(None, (resource_at(key, each) for each in resources))))
+    exact = _only(key, (entry for entry in known if not _is_for_tasks(entry)))
+    resources = (each.known.values() for each in lists if each.kind == "resources")
+    return exact or _only(key, (resource_at(key, each) for each in resources))
 
 
 def _is_for_tasks(entry: Entry) -> bool:
-    """Whether it is a tool for following tasks, such as `wait_for_task`."""
+    """Whether an entry is a tool for following tasks, such as `wait_for_task`."""
     return META_TASK_TOOL in object_at(entry.listing, "_meta")
 
 
-def _only(key: str, entries: list[Entry]) -> Entry | None:
+def _only(key: str, offers: Iterable[Entry | None]) -> Entry | None:
+    """Return the one entry that the servers offer for a key, if any. Raises Clash for two."""
+    entries = [entry for entry in offers if entry is not None]
     if len(entries) > 1:
         raise Clash(key, entries[0].origin, entries[1].origin)
     return entries[0] if entries else None

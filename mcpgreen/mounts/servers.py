@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Callable, Protocol, TypeVar
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.server.auth.access import Access, combined
+from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.features.catalog import Catalog
@@ -23,7 +23,7 @@ from mcpgreen.server.features.tools import Tool
 T = TypeVar("T")
 
 
-class Offering(Protocol):
+class Mountable(Protocol):
     """What this module needs of a Server."""
 
     name: str
@@ -37,16 +37,16 @@ class Offering(Protocol):
 class NestedServer(Source):
     """What the mounted server offers, with the prefix on its names."""
 
-    def __init__(self, server: Offering, prefix: str, access: Access | None) -> None:
-        self.registry = server.registry
+    def __init__(self, server: Mountable, prefix: str, access: Access | None) -> None:
+        self._registry = server.registry
+        self._prefix = prefix
         self._access = access
-        self.prefix = prefix
         self._catalogs = _catalogs_of(server)
         self._resources = Resources(server.resources, server.resource_templates)
 
-    def check_beside(self, outer: Offering) -> None:
+    def check_beside(self, outer: Mountable) -> None:
         """Raise ValueError if mounting on `outer` would make a circle or a clash of names."""
-        if _reaches(self.registry, outer.registry):
+        if _reaches(self._registry, outer.registry):
             raise ValueError(f"Server {outer.name!r} cannot be mounted inside itself.")
         for kind in NAMED_KINDS:
             taken = _names_in(_catalogs_of(outer)[kind], f"server {outer.name!r}")
@@ -56,10 +56,10 @@ class NestedServer(Source):
 
     def names(self, kind: str) -> list[str]:
         """Return the names that every caller is offered, without running a provider."""
-        return [self.prefix + name for name in _names_in(self._catalogs[kind], self)]
+        return [self._prefix + name for name in _names_in(self._catalogs[kind], self)]
 
     def __str__(self) -> str:
-        return f"mounted server {self.registry.server.name!r}"
+        return f"mounted server {self._registry.server.name!r}"
 
     @property
     def kinds(self) -> Collection[str]:  # type: ignore[override]
@@ -68,13 +68,16 @@ class NestedServer(Source):
     def entries(self, kind: str, ctx: Context) -> Iterator[Entry]:
         if self._access is not None and not self._access.lists_for(ctx):
             return
-        params = {key: value for key, value in ctx.params.items() if key != "cursor"}
-        # A search lists the tools in the course of a call.
-        params, method = ({}, "tools/list") if ctx.method == "tools/call" else (params, None)
-        listings = self._forward(params, ctx, method)[kind]
-        for listing in listings:
-            entry = ForwardedEntry(listing, self.prefix, self._forward)
-            entry.pinned = getattr(self._catalogs[kind].get(listing["name"]), "pinned", False)
+        if ctx.method == "tools/call":
+            # A search lists the tools in the course of a call.
+            result = self._forward({}, ctx, "tools/list")
+        else:
+            # The gateway does the paging.
+            result = self._forward({k: v for k, v in ctx.params.items() if k != "cursor"}, ctx)
+        for listing in result[kind]:
+            entry = ForwardedEntry(listing, self._prefix, self._forward)
+            own = self._catalogs[kind].get(listing["name"])
+            entry.pinned = own is not None and own.pinned
             yield entry
 
     def count(self, ctx: Context, enough: int) -> int:
@@ -95,50 +98,60 @@ class NestedServer(Source):
     def _look_up(
         self, kind: str, key: str, ctx: Context, find: Callable[[str], Entry | None]
     ) -> Entry | None:
-        prefix = self.prefix if kind in NAMED_KINDS else ""
+        """Make the gateway's entry for a key. `find(own_key)` looks in the mounted server."""
+        prefix = self._prefix if kind in NAMED_KINDS else ""
         if not key.startswith(prefix) or not (self._access is None or self._access.exists_for(ctx)):
             return None
         own_key = key.removeprefix(prefix)
+        # A registered entry that has no guard runs no code, so it needs no hooks.
         found: Entry | None = self._catalogs[kind].get(own_key)
         if found is None or found.access is not None:
             found = self._inside(ctx, lambda: find(own_key))
         if found is None:
             return None
-        entry = ForwardedEntry(found.listing, self.prefix, self._forward, found.subscribe)
-        entry.mirrors, entry.access = found.mirrors, combined(self._access, found.access)
+        entry = ForwardedEntry(found.listing, self._prefix, self._forward, found.subscribe)
+        entry.mirrors = found.mirrors
+        entry.access = _scopes_of_both(self._access, found.access)
         # The mounted server knows the limit that is right for that tool, and sets it on the call.
         entry.max_result_bytes = 0
         entry.follows_jobs = found.follows_jobs
         return entry
 
     def _inside(self, ctx: Context, job: Callable[[], T]) -> T:
-        """Only providers, sources and `allow` can need what the `around` hooks set up."""
-        service = ctx.call.service.child(self.registry)
+        """Run `job` as the mounted server, in its `around` hooks, which a provider may need."""
+        service = ctx.call.service.child(self._registry)
         return ctx.call.run_in_service(service, lambda: service.run_in_arounds(job))
 
     def _forward(self, params: Json, ctx: Context, method: str | None = None) -> Json:
         """Have the mounted server handle this request, with other params or as another method."""
         call = ctx.call
         request = call.request
-        service = call.service.child(self.registry)
+        service = call.service.child(self._registry)
         if call.observer is not None:
             call.observer.on_child(service)
         own_params, own_method = request.params, request.method
         request.params = params
         request.method = method or own_method
         try:
-            served_by = self.registry.methods[request.method]
+            served_by = self._registry.methods[request.method]
             return call.run_in_service(service, partial(call.dispatch, served_by))
         finally:
             request.params, request.method = own_params, own_method
 
 
-def _catalogs_of(server: Offering) -> dict[str, Catalog[Any]]:
+def _scopes_of_both(mount: Access | None, entry: Access | None) -> Access | None:
+    """Join the scopes of a mount and of its entry, so that a caller is asked for all at once."""
+    scopes = [scope for each in (mount, entry) if each is not None for scope in each.scopes]
+    return Access(tuple(dict.fromkeys(scopes)), None) if scopes else None
+
+
+def _catalogs_of(server: Mountable) -> dict[str, Catalog[Any]]:
     catalogs = (server.tools, server.prompts, server.resources, server.resource_templates)
     return {catalog.kind: catalog for catalog in catalogs}
 
 
 def _names_in(catalog: Catalog[Any], owner: object) -> dict[str, object]:
+    """Map each name that a catalog has, or a Server mounted beside it, to its owner."""
     nested = [source for source in catalog.sources() if isinstance(source, NestedServer)]
     return {
         **{name: each for each in nested for name in each.names(catalog.kind)},
@@ -147,4 +160,5 @@ def _names_in(catalog: Catalog[Any], owner: object) -> dict[str, object]:
 
 
 def _reaches(registry: Registry, other: Registry) -> bool:
+    """Whether `other` is that server, or is mounted anywhere inside it."""
     return registry is other or any(_reaches(each, other) for each in registry.children)

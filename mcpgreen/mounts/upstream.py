@@ -1,4 +1,4 @@
-"""One mounted server: its Client, its four lists, and what it says unprompted."""
+"""One mounted Client: its four lists, its users' sessions, and what its server says unprompted."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.table import BoundedTable
-from mcpgreen.runtime.waiting import Event, Mutex
+from mcpgreen.runtime.waiting import FOREVER, Event, Mutex, Outcome
 from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context, current_context
 from mcpgreen.server.features.sources import KINDS, Entry, ForwardedEntry
@@ -53,7 +53,10 @@ class Gateway(Protocol):
 
 
 class Upstream:
-    """Safe from any thread. `on_change(kind)` tells the gateway's clients to list again."""
+    """A server that the gateway reaches through a Client. Any thread may call any method.
+
+    `on_change(kind)` tells the gateway's clients to list again.
+    """
 
     def __init__(
         self,
@@ -73,21 +76,26 @@ class Upstream:
         # Over HTTP, each user's own client, by identity. One that is dropped closes itself.
         self._sessions: BoundedTable[str, Client] = BoundedTable(_MAX_SESSIONS)
         self._adding_a_session = Mutex()
-        # The end of a subscription that was too slow. Until then, no other is tried.
-        self._overdue = Event()
-        self._overdue.set()
+        # The last attempt to subscribe that failed or was too slow. No other is made until it ends.
+        self._failed_subscribe: Outcome[None] | None = None
         handlers: dict[str, Callable[[Json], Any]] = {
             f"notifications/{kind}/list_changed": partial(self._list_changed, kind)
             for kind in LIST_KINDS
         }
-        handlers["notifications/elicitation/complete"] = self._visit_ended
+        handlers["notifications/elicitation/complete"] = lambda params: (
+            gateway.elicitation_complete(str(params.get("elicitationId")))
+        )
         client.prepare_forwarding(self._log_to_everyone)
         client.add_extension(Extension(notifications=handlers))
 
     @property
-    def patience(self) -> float:
+    def timeout(self) -> float:
         """How long a caller who may not even want this server is kept waiting for it."""
-        return self._gateway.settings.mount_timeout or float("inf")
+        return self._gateway.settings.mount_timeout or FOREVER
+
+    def succeeds_in_time(self, request: Outcome[Any]) -> bool:
+        """Wait up to `timeout` for a request made in the background, and say if it succeeded."""
+        return wait_safely(request.ready, self.timeout) and request.error is None
 
     def entry(self, listing: Json) -> Entry:
         """Make the gateway's entry for one of this server's."""
@@ -98,7 +106,8 @@ class Upstream:
 
     def forward(self, params: Json, ctx: Context) -> Json:
         """Have this server answer the caller's request."""
-        self._has_served_a_principal |= ctx.principal is not None
+        if ctx.principal is not None:
+            self._has_served_a_principal = True
         try:
             return relay(self._client_for(ctx), params, ctx)
         except RpcError as error:
@@ -107,37 +116,32 @@ class Upstream:
         # The gateway declares what any of its servers might have, and this one lacks it.
         if ctx.method == "completion/complete":
             return {"completion": {"values": []}}
-        raise RpcError(
-            INVALID_PARAMS, f"The mounted server {self.client.name!r} has no such thing."
-        )
+        raise self._error(INVALID_PARAMS, "has no such thing")
 
     def subscribe(self, uri: str, notify: Callable[[str], None]) -> Callable[[], Any]:
         """Subscribe for one listener, or raise RpcError. Returns the way to stop."""
-        if not self._overdue.is_set:
-            raise RpcError(
-                INTERNAL_ERROR, f"The mounted server {self.client.name!r} is not answering."
-            )
-        client, owner = self._client_for(current_context()), object()
+        if self._failed_subscribe is not None and not self._failed_subscribe.ready.is_set:
+            raise self._error(INTERNAL_ERROR, "is not answering")
+        client = self._client_for(current_context())
+        owner = object()
         subscribed = in_background(lambda: client.subscribe(uri, notify, owner=owner))
 
         def unsubscribe() -> None:
             stop = partial(client.unsubscribe, uri, owner=owner)
             subscribed.ready.when_set(lambda: in_background(stop))
 
+        # The wait may also end in a cancellation, and the server may yet accept.
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(unsubscribe)
-            if wait_safely(subscribed.ready, self.patience) and subscribed.error is None:
+            if self.succeeds_in_time(subscribed):
                 on_failure.pop_all()
                 return unsubscribe
-        self._overdue = subscribed.ready
+        self._failed_subscribe = subscribed
         if isinstance(subscribed.error, RpcError):
             raise subscribed.error
-        reason = (
-            "has no subscriptions"
-            if isinstance(subscribed.error, CapabilityError)
-            else "is unavailable"
-        )
-        raise RpcError(INTERNAL_ERROR, f"The mounted server {self.client.name!r} {reason}.")
+        is_unsupported = isinstance(subscribed.error, CapabilityError)
+        reason = "has no subscriptions" if is_unsupported else "is unavailable"
+        raise self._error(INTERNAL_ERROR, reason)
 
     def end_sessions(self) -> None:
         """Close the clients of the gateway's users, side by side."""
@@ -155,14 +159,14 @@ class Upstream:
             self._sessions.put(identity, client)
         return client
 
-    def _list_changed(self, kind: str, params: Json) -> None:
-        self.lists[kind].note_change()
-        if kind == "resources":
-            self.lists["resourceTemplates"].note_change()
-        self.on_change(kind)
+    def _error(self, code: int, reason: str) -> RpcError:
+        return RpcError(code, f"The mounted server {self.client.name!r} {reason}.")
 
-    def _visit_ended(self, params: Json) -> None:
-        self._gateway.elicitation_complete(str(params.get("elicitationId")))
+    def _list_changed(self, kind: str, params: Json) -> None:
+        self.lists[kind].changes += 1
+        if kind == "resources":
+            self.lists["resourceTemplates"].changes += 1
+        self.on_change(kind)
 
     def _log_to_everyone(self, params: Json) -> None:
         # The entry may result from one user's earlier call, which others must not see.
@@ -179,14 +183,17 @@ class UpstreamList:
         # The last list that came. It outlives a failure, so that calls still find their way.
         self.known: dict[str, Entry] = {}
         self.has_failed = False
-        self.asked_at = float("-inf")
+        # How many changes the server has announced. It begins ahead, so that the list is stale.
+        self.changes = 1
+        # How many of them `known` reflects.
+        self._changes_seen = 0
         self._mutex = Mutex()
+        # Clear while a fetch is under way.
         self._fetched = Event()
         self._fetched.set()
         self._deadline = 0.0
-        # How many changes the server has announced, and how many of them `known` reflects.
-        self._changes, self._changes_seen = 1, 0
-        self._has_come = False
+        # Whether the server has ever given such a list.
+        self._is_supported = False
         self._was_slow_to_fail = False
         # Whether a client was given this list while it was failing or still being fetched.
         self._was_missed = False
@@ -194,82 +201,75 @@ class UpstreamList:
     @property
     def is_stale(self) -> bool:
         """Whether `known` may be out of date."""
-        return self.has_failed or self._changes != self._changes_seen
+        return self.has_failed or self.changes != self._changes_seen
 
     @property
     def is_answering(self) -> bool:
         """Whether the server has such a list, and gave it promptly when last asked."""
         is_late = not self._fetched.is_set and self.time_left() <= 0
-        return self._has_come and not (self.has_failed or is_late)
-
-    def note_change(self) -> None:
-        """Note that the server says that the list has changed."""
-        self._changes += 1
+        return self._is_supported and not (self.has_failed or is_late)
 
     def offered(self) -> list[Entry]:
         """Return the entries to show. If that is not the latest, a list change will follow."""
-        self._was_missed |= self.has_failed or not self._fetched.is_set
+        if self.has_failed or not self._fetched.is_set:
+            self._was_missed = True
         return [] if self.has_failed else list(self.known.values())
 
     def refresh(self) -> Event:
         """Start a fetch, unless one is under way. Returns the event of its end."""
         with self._mutex:
             if self._fetched.is_set and self.upstream.client.retry_delay <= 0:
-                self.asked_at, self._fetched = monotonic(), Event()
+                now = monotonic()
+                self._fetched = Event()
                 # A server that hung the last time is not waited for again until it has answered.
-                self._deadline = self.asked_at + (
-                    0 if self._was_slow_to_fail else self.upstream.patience
-                )
-                in_background(partial(self._fetch, self._fetched))
+                self._deadline = now if self._was_slow_to_fail else now + self.upstream.timeout
+                in_background(partial(self._fetch, self._fetched, now))
             return self._fetched
 
     def time_left(self) -> float:
         """Return how much longer the fetch under way is worth waiting for."""
         return 0 if self._fetched.is_set else self._deadline - monotonic()
 
-    def _fetch(self, fetched: Event) -> None:
-        had = (self.has_failed, [entry.listing for entry in self.known.values()])
+    def _fetch(self, fetched: Event, asked_at: float) -> None:
+        upstream = self.upstream
+        had = None if self.has_failed else [entry.listing for entry in self.known.values()]
         try:
-            changes = self._changes
-            entries = map(self.upstream.entry, filter(self._can_be_sent, self._listings()))
+            changes = self.changes
+            entries = [upstream.entry(each) for each in self._listings() if self._can_be_sent(each)]
             self.known = {entry.key_as(self.kind): entry for entry in entries}
             self._changes_seen = changes
             self.has_failed = self._was_slow_to_fail = False
         except Exception as error:
             self.has_failed = True
-            self._was_slow_to_fail = monotonic() - self.asked_at > self.upstream.patience
-            text = f"Going on without {self.upstream.client.name!r}: {error}"
-            report_once(text, (self.upstream.client.connector, "list", type(error).__name__))
+            self._was_slow_to_fail = monotonic() - asked_at > upstream.timeout
+            text = f"Going on without {upstream.client.name!r}: {error}"
+            report_once(text, (upstream.client.connector, "list", type(error).__name__))
+            return
         finally:
             fetched.set()
-        if not self.has_failed:
-            was_missed, self._was_missed = self._was_missed, False
-            is_new = had != (False, [entry.listing for entry in self.known.values()])
-            if self.is_stale or (was_missed and is_new):
-                self.upstream.on_change(self.kind)
+        was_missed, self._was_missed = self._was_missed, False
+        is_new = had != [entry.listing for entry in self.known.values()]
+        if self.is_stale or (was_missed and is_new):
+            upstream.on_change(self.kind)
 
     def _can_be_sent(self, listing: Json) -> bool:
         try:
             result_frame(0, {self.kind: [listing]})
-        except (TypeError, RecursionError):
+        except TypeError:
             report_once(f"{self.upstream.client.name!r} lists something that is nested too deeply.")
             return False
         return True
 
     def _listings(self) -> list[Json]:
+        """Ask the server for the list. One that has no such list gives an empty one."""
         try:
             listed = _FETCH[self.kind](self.upstream.client, timeout=_LIST_SECONDS)
-        except CapabilityError:
-            return []
-        except RpcError as error:
-            if error.code != METHOD_NOT_FOUND:
+        except (CapabilityError, RpcError) as error:
+            if isinstance(error, RpcError) and error.code != METHOD_NOT_FOUND:
                 raise
             return []
-        self._has_come = True
+        self._is_supported = True
+        if self.kind != "tools":
+            return [each.raw for each in listed]
         # Some clients would refuse the whole list for one tool that has no schema.
-        return [
-            {**each.raw, "inputSchema": {"type": "object", **each.input_schema}}
-            if self.kind == "tools"
-            else each.raw
-            for each in listed
-        ]
+        return [{**t.raw, "inputSchema": {"type": "object", **t.input_schema}} for t in listed]

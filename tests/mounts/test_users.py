@@ -63,6 +63,16 @@ def test_the_rule_holds_for_later_and_deeper_mounts(server, stack):
     server.mount(inner, shared=True)
 
 
+def test_the_rule_holds_for_what_a_mounted_server_mounts_later(server, stack):
+    middle, inner = Server("middle"), Server("inner")
+    middle.mount(inner)
+    server.mount(middle)
+    stack.callback(server.wsgi_app(verify_token=str).close)
+    with pytest.raises(ConfigError, match="never-started"):
+        inner.mount(Client.stdio("never-started"))
+    inner.mount(Client.stdio("never-started"), shared=True)
+
+
 @pytest.mark.parametrize("version", ERAS)
 def test_each_user_has_a_session_of_their_own_at_an_http_upstream(notes, tmp_path, version):
     with Site.serve(notes, "--protocol-versions", HANDSHAKE) as upstream:

@@ -19,7 +19,7 @@ from mcpgreen.server.settings import SCOPE
 
 Allow = Callable[[Context], Any]
 
-_NOBODY = (
+_NO_PRINCIPAL = (
     "What has scopes= or allow= is left out, since nobody is calling. Over HTTP, verify tokens. "
     "Over stdio, name the caller with --principal, or run(principal=)."
 )
@@ -35,14 +35,14 @@ class AccessChecks:
 
 
 class Access(NamedTuple):
-    """What an entry asks of a caller."""
+    """The `scopes` and `allow` of an entry or a mount: what it asks of a caller."""
 
     scopes: tuple[str, ...]
     allow: Allow | None
 
     @classmethod
     def of(cls, scopes: Iterable[str] | None, allow: Allow | None) -> Access | None:
-        """Check the two options. Returns None if they ask nothing."""
+        """Read the two options, or raise TypeError or ValueError. None if they ask nothing."""
         is_lazy = inspect.iscoroutinefunction(allow) or inspect.isgeneratorfunction(allow)
         if allow is not None and (is_lazy or not callable(allow)):
             raise TypeError("allow is a plain function: allow(ctx) says if the caller may come in.")
@@ -57,12 +57,13 @@ class Access(NamedTuple):
     def lists_for(self, ctx: Context) -> bool:
         """Whether the caller sees the entry in a list."""
         if ctx.principal is None:
-            report_once(_NOBODY)
+            report_once(_NO_PRINCIPAL)
             return False
         return self.exists_for(ctx)
 
     def exists_for(self, ctx: Context) -> bool:
         """Whether the caller can find the entry by name. `allow` is asked once for a request."""
+        # Made even with no `allow`, since its presence tells others that the call was guarded.
         verdicts = ctx.call.ensure_state(AccessChecks).verdicts
         if self.allow is None:
             return True
@@ -91,9 +92,3 @@ def require_write_scope(ctx: Context) -> None:
     scopes = ctx.scopes
     if scopes and ctx.settings.write_scope not in scopes and not ctx.call.is_repeat:
         raise MissingScope((ctx.settings.write_scope,))
-
-
-def combined(outer: Access | None, inner: Access | None) -> Access | None:
-    """Return the scopes of a mount and of its entry, so that a caller is asked for all at once."""
-    scopes = tuple(dict.fromkeys(s for each in (outer, inner) if each for s in each.scopes))
-    return Access(scopes, None) if scopes else None
