@@ -1,9 +1,12 @@
-"""The Store seam, and the store that needs no set-up."""
+"""Where a server keeps tasks and counts, and what features see of the processes that share that.
+
+`MemoryStore` is for one process. `cluster/` has the store in Redis, and the real `ClusterNode`.
+"""
 
 from __future__ import annotations
 
 from time import monotonic
-from typing import Callable, NamedTuple
+from typing import Callable, NamedTuple, Protocol, cast
 
 from mcpgreen.errors import BUSY, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
@@ -32,85 +35,88 @@ class ExpiringValue(NamedTuple):
     is_in_use: bool = False
 
 
+# Takes the stored value, if any, and returns what to store, or None to leave it.
 Change = Callable[["Json | None"], "ExpiringValue | None"]
 
 
-class Store:
+class Store(Protocol):
     """JSON objects by key, each with an expiry. Any thread may call any method.
 
     Only if it `is_shared` do its methods wait, or raise StoreUnavailable.
     """
 
-    is_shared = False
+    is_shared: bool
 
     def get(self, key: str) -> Json | None:
         """Return the value under `key`, or None."""
-        raise NotImplementedError
 
-    def put(self, key: str, kept: ExpiringValue) -> None:
-        """Keep a value, in place of any other."""
-        raise NotImplementedError
+    def put(self, key: str, item: ExpiringValue) -> None:
+        """Store a value, in place of any other."""
 
     def update(self, key: str, change: Change) -> Json | None:
-        """Keep what `change(value)` gives, unless that is None, with no other write between.
+        """Store what `change(value)` gives, with no other write between.
 
-        Returns the value that is then kept. `change` may be called again, and must not wait.
+        Returns the value that is then stored. `change` may be called again, and must not wait.
         """
-        raise NotImplementedError
 
     def count(self, key: str, seconds: float) -> tuple[int, float]:
         """Add one to a count that lasts `seconds` from its first. Returns it, and its time left."""
-        raise NotImplementedError
 
 
 class MemoryStore(Store):
-    """Forgets its oldest values when it holds `limit` of them, or 256 MiB."""
+    """Of the values that are not in use, it forgets the oldest beyond `limit`, or 256 MiB."""
+
+    is_shared = False
 
     def __init__(self, limit: int) -> None:
         self._lock = native.allocate_lock()
         self._in_use: dict[str, bytes] = {}
+        # Each with the time at which it expires.
         self._others: BoundedTable[str, tuple[bytes, float]] = BoundedTable(limit, _MAX_BYTES)
 
     def get(self, key: str) -> Json | None:
         with self._lock:
-            if (data := self._in_use.get(key)) is None:
-                data, expires_at = self._others.get(key) or (None, 0)
+            data = self._in_use.get(key)
+            if data is None:
+                data, expires_at = self._others.get(key) or (b"", 0)
                 if expires_at <= monotonic():
                     self._others.pop(key)
                     return None
-        return decode(data)  # type: ignore[arg-type, no-any-return]
+        return cast(Json, decode(data))
 
-    def put(self, key: str, kept: ExpiringValue) -> None:
+    def put(self, key: str, item: ExpiringValue) -> None:
         # A copy, since the encoder's own buffer takes 4 KiB however little is in it.
-        data = bytes(memoryview(encode(kept.value)))
+        data = bytes(memoryview(encode(item.value)))
         with self._lock:
-            if kept.is_in_use:
+            if item.is_in_use:
                 self._in_use[key] = data
                 self._others.pop(key)
             else:
-                self._others.put(key, (data, monotonic() + kept.seconds), len(data))
+                self._others.put(key, (data, monotonic() + item.seconds), len(data))
                 self._in_use.pop(key, None)
 
     def update(self, key: str, change: Change) -> Json | None:
         with self._lock:
-            if (kept := change(value := self.get(key))) is None:
+            value = self.get(key)
+            item = change(value)
+            if item is None:
                 return value
-            self.put(key, kept)
-        return kept.value
+            self.put(key, item)
+        return item.value
 
     def count(self, key: str, seconds: float) -> tuple[int, float]:
         with self._lock:
             now = monotonic()
             count = self.get(key) or {"count": 0, "until": now + seconds}
             count["count"] += 1
-            self.put(key, ExpiringValue(count, left := count["until"] - now))
-        return count["count"], left
+            self.put(key, ExpiringValue(count, count["until"] - now))
+        return count["count"], count["until"] - now
 
 
 class ClusterNode:
     """This process's place among those that share a store, as features need it.
 
-    A root service has one as its state if its store is shared. `cluster/node.py` has the real one.
+    A root service has one as its state if its store is shared.
     """
 
     store: Store
@@ -120,11 +126,6 @@ class ClusterNode:
     handlers: dict[str, Callable[[Json], object]]
     # Called when the store is back or emptied, since messages and values may have been lost.
     on_reconnect: list[Callable[[], object]]
-
-    @property
-    def is_connected(self) -> bool:
-        """Whether this node hears the others."""
-        raise NotImplementedError
 
     def send(self, to: str, kind: str, **fields: object) -> bool:
         """Send a message to a node or to EVERYONE, and return whether any heard it."""

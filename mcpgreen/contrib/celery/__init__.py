@@ -1,4 +1,7 @@
-"""Serves Celery tasks as tools. Celery's own workers run them."""
+"""Serves Celery tasks as tools. Celery's own workers run them.
+
+A call of such a tool queues a job, and becomes an MCP task that polls for the job's result.
+"""
 
 from __future__ import annotations
 
@@ -46,27 +49,31 @@ def expose(
     """
     new = CeleryRunner(app)
     known = server.use_tasks(declares=False, lists_tools=False).runners
-    runner = _same_app(known.get(new.name, new), app)
+    runner = _require_same_app(known.get(new.name, new), app)
     app.loader.import_default_modules()
-    tools = [_tool(runner, _task_named(app, name), name, scopes) for name in as_list(names)]
+    tools = [_make_tool(runner, _find_task(app, name), name, scopes) for name in as_list(names)]
     if not tools:
         raise ConfigError("Name the Celery tasks to serve.")
     if runner is new:
-        server.lifespan(runner.closing)
+        server.lifespan(runner.lifespan)
     server.use_tasks(runners=[runner])
     allow = allow or functools.partial(is_superuser, user_from=user_from)
     server.add_source(PrivilegedTools("the Celery tasks", tools, allow))
     return [tool.name for tool in tools]
 
 
-def _same_app(runner: Runner, app: Any) -> CeleryRunner:
-    """A stored task knows its app by name, and another app's backend would know nothing of it."""
+def _require_same_app(runner: Runner, app: Any) -> CeleryRunner:
+    """Return a runner, or raise ConfigError if it is that of another app with the same name.
+
+    A stored job knows its app only by name, and another app's backend would know nothing of it.
+    """
     if not isinstance(runner, CeleryRunner) or runner.app is not app:
         raise ConfigError(f"Two Celery apps are called {app.main!r}. Give each its own name.")
     return runner
 
 
-def _task_named(app: Any, name: str) -> Any:
+def _find_task(app: Any, name: str) -> Any:
+    """Return the task with this whole name or last part. Raises ConfigError unless there is one."""
     known = [each for each in app.tasks if not each.startswith("celery.")]
     found = [name] if name in known else [each for each in known if each.endswith(f".{name}")]
     if len(found) > 1:
@@ -77,37 +84,40 @@ def _task_named(app: Any, name: str) -> Any:
     return app.tasks[found[0]]
 
 
-def _tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str] | None) -> Entry:
-    runner.check(task)
+def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str] | None) -> Entry:
+    runner.check_task(task)
 
     # `run` is bound already if the task takes itself, so its signature is the caller's.
     @functools.wraps(task.run)
     def arguments_of(*args: Any, **kwargs: Any) -> Any:
-        return _sendable(args, task.serializer), _sendable(kwargs, task.serializer)
+        return _serializable(args, task.serializer), _serializable(kwargs, task.serializer)
 
     try:
-        reader = Tool(arguments_of, name=name, scopes=scopes)
+        # This tool is never served. It gives the schema, and checks and converts the arguments.
+        validator = Tool(arguments_of, name=name, scopes=scopes)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"Cannot serve the task {task.name}: {error}") from None
-    if reader.signature.context_names:
+    if validator.signature.context_names:
         raise ConfigError(f"The task {task.name} takes a Context, which Celery cannot carry.")
 
     def run(invocation: Invocation) -> Any:
         ctx = invocation.context
         tasks = tasks_of(ctx)
-        _same_app(tasks.runners[runner.name], runner.app)
+        # A server that this one is mounted on may have another app of the same name.
+        _require_same_app(tasks.runners[runner.name], runner.app)
         _give_back_connections(ctx)
 
         def prepare() -> tuple[Json, Callable[[], None]]:
-            args, kwargs = reader.run(invocation)
+            args, kwargs = validator.run(invocation)
             job = runner.new_job(task)
-            return job, functools.partial(runner.start, job, task, args, kwargs)
+            return job, functools.partial(runner.enqueue, job, task, args, kwargs)
 
         return tasks.delegate(ctx, prepare)
 
     # What comes back has been through Celery's serializer, and need not fit the annotation.
-    tool = Entry({k: v for k, v in reader.listing.items() if k != "outputSchema"}, run)
-    tool.access, tool.in_frameworks = reader.access, False
+    tool = Entry({k: v for k, v in validator.listing.items() if k != "outputSchema"}, run)
+    tool.access = validator.access
+    tool.in_frameworks = False
     tool.follows_jobs = True
     return tool
 
@@ -120,13 +130,13 @@ def _give_back_connections(ctx: Context) -> None:
         connections.give_back()
 
 
-def _sendable(value: Any, serializer: str) -> Any:
+def _serializable(value: Any, serializer: str) -> Any:
     """Return a value as `delay` would send it or, where the serializer cannot, as plain JSON."""
     with contextlib.suppress(EncodeError):
         dumps(value, serializer)
         return value
     if type(value) in (list, tuple):
-        return [_sendable(item, serializer) for item in value]
+        return [_serializable(item, serializer) for item in value]
     if type(value) is dict and all(type(key) is str for key in value):
-        return {key: _sendable(item, serializer) for key, item in value.items()}
+        return {key: _serializable(item, serializer) for key, item in value.items()}
     return to_plain(value)

@@ -1,4 +1,7 @@
-"""Sends a task to Celery, reads its state from the result backend, and revokes it."""
+"""The CeleryRunner: queues a job, reads its state from the result backend, and revokes it.
+
+Here a `task` is Celery's: the function. A `job` is one run of it.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import math
 import time
 import uuid
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 from celery import states
 from celery.app.task import Context as TaskRequest
@@ -22,10 +25,12 @@ from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import Event, Outcome
-from mcpgreen.server.tasks.runners import Job, Runner
+from mcpgreen.server.tasks.runners import JobStatus, Runner
+
+T = TypeVar("T")
 
 _THREADS = 4
-_PATIENCE_SECONDS = 10.0
+_TIMEOUT_SECONDS = 10.0
 _JOIN_SECONDS = 2.0
 _LOST = "The Celery worker that had this task has stopped. Part of the work may have been done."
 _IGNORED = "The task has marked itself as ignored, and has no result."
@@ -35,8 +40,13 @@ _SEE_THE_WORKER = (
     "the worker's log, under the job's id."
 )
 # The names under which tasks commonly give their progress to `update_state`.
-_DONE = ("current", "done", "progress")
-_MESSAGE = ("message", "description", "status")
+_DONE_FIELDS = ("current", "done", "progress")
+_MESSAGE_FIELDS = ("message", "description", "status")
+_STATE_MESSAGES = {
+    states.PENDING: None,
+    states.STARTED: "Started",
+    states.RETRY: "Waiting to try again",
+}
 
 
 class CeleryRunner(Runner):
@@ -58,9 +68,10 @@ class CeleryRunner(Runner):
             ) from None
         self.name = f"celery:{app.main or ''}"
         self.app = app
-        self._broker, self._backend = _Threads("broker"), _Threads("result backend")
+        self._broker = _Executor("broker")
+        self._backend = _Executor("result backend")
 
-    def check(self, task: Any) -> None:
+    def check_task(self, task: Any) -> None:
         """Raise ConfigError if Celery would store no result of this task for us to read."""
         backend = task.backend
         is_readable = hasattr(backend, "get_task_meta")
@@ -75,8 +86,8 @@ class CeleryRunner(Runner):
                 "ignore_result=False on it, or upgrade Celery."
             )
 
-    def closing(self) -> Iterator[None]:
-        """As a lifespan, wait at the end for the threads that use Celery."""
+    def lifespan(self) -> Iterator[None]:
+        """When the server stops, wait for the threads that use Celery."""
         try:
             yield
         finally:
@@ -90,12 +101,12 @@ class CeleryRunner(Runner):
             "id": str(uuid.uuid4()),
             "task": task.name,
             "sentAt": time.time(),
-            # An earlier release that shares the store fails without it.
+            # The stored format has it, and the last release fails without it.
             "queue": None,
         }
 
-    def start(self, job: Json, task: Any, args: Any, kwargs: Json) -> None:
-        """Put a job on the queue."""
+    def enqueue(self, job: Json, task: Any, args: Any, kwargs: Json) -> None:
+        """Put a job on the queue. Raises ToolError, which says whether it may have been queued."""
         options = {"task_id": job["id"], "retry": False}
         if self.app.conf.task_protocol == 1:
             options["ignore_result"] = False
@@ -103,7 +114,8 @@ class CeleryRunner(Runner):
             # The worker is to store the result, but we are not to subscribe to it, which would
             # fill a connection that nobody reads.
             options.update(ignore_result=True, headers={"ignore_result": False})
-        may_be_sent, deadline = Event(), time.monotonic() + _PATIENCE_SECONDS
+        may_be_sent = Event()
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
 
         def send(connection: Any) -> None:
             # In this order, so that nothing is sent after the caller was told that nothing was.
@@ -114,7 +126,7 @@ class CeleryRunner(Runner):
             task.apply_async(args, kwargs, connection=connection, **options)
 
         try:
-            self._with_the_broker(send)
+            self._with_broker(send)
         except RpcError:
             if may_be_sent.is_set:
                 raise ToolError(
@@ -122,47 +134,50 @@ class CeleryRunner(Runner):
                 ) from None
             raise ToolError("Celery cannot be reached. The job has not been queued.") from None
 
-    def look_at(self, job: Json) -> Job:
-        return self._backend.run(lambda: self._read(job), wait_safely)  # type: ignore[no-any-return]
+    def poll(self, job: Json) -> JobStatus:
+        return self._backend.run(lambda: self._read_status(job), wait_safely)
 
     def cancel(self, job: Json) -> None:
-        self._with_the_broker(lambda to: self.app.control.revoke(job["id"], connection=to))
+        self._with_broker(
+            lambda connection: self.app.control.revoke(job["id"], connection=connection)
+        )
 
-    def _read(self, job: Json) -> Job:
-        # A task may have a backend of its own. A record of an earlier release names no task.
+    def _read_status(self, job: Json) -> JobStatus:
+        # A task may have a backend of its own. Its name is optional in the stored format.
         backend = self.app.tasks.get(job.get("task"), self.app).backend
         try:
-            meta = _meta_of(backend, job["id"])
+            meta = _task_meta(backend, job["id"])
         except (DecodeError, ContentDisallowed) as cause:
             report_once(f"{_UNREADABLE}: {type(cause).__name__}. See result_accept_content.")
-            return Job("working", (None, None, _UNREADABLE))
+            return JobStatus("working", message=_UNREADABLE)
         state, value = meta["status"], meta.get("result")
         if state == states.SUCCESS:
-            return Job("completed", value=value)
+            return JobStatus("completed", value=value)
         if state == states.REVOKED:
-            return Job("cancelled")
+            return JobStatus("cancelled")
         if state == states.IGNORED:
-            return Job("failed", value=_IGNORED)
+            return JobStatus("failed", message=_IGNORED)
         if state != states.FAILURE:
-            return Job("working", _progress(state, value), hash((state, repr(value))))
+            return _working_status(state, value)
         if isinstance(value, WorkerLostError):
-            return Job("failed", value=_LOST)
+            return JobStatus("failed", message=_LOST)
         report_once(_SEE_THE_WORKER)
         error = value if isinstance(value, Exception) else RuntimeError("The task has failed.")
-        return Job("completed", error=error)
+        return JobStatus("completed", error=error)
 
-    def _with_the_broker(self, job: Callable[[Any], Any]) -> None:
-        """Do `job` on a new connection. Celery's pooled ones may be stale, and retry for long."""
+    def _with_broker(self, action: Callable[[Any], object]) -> None:
+        """Call `action` with a new connection. Pooled ones may be stale, or slow to fail."""
 
         def run() -> None:
             with self.app.connection_for_write() as connection:
-                job(connection.ensure_connection(max_retries=0))
+                action(connection.ensure_connection(max_retries=0))
 
+        # Not a safe point, since a cancellation must learn whether there is a job to revoke.
         self._broker.run(run, Event.wait)
 
 
-class _Threads:
-    """Celery keeps connections for each thread, so it is used from a few threads of its own."""
+class _Executor:
+    """A few threads that use Celery's broker or backend. Celery keeps connections for each."""
 
     def __init__(self, peer: str) -> None:
         self._peer = peer
@@ -170,20 +185,21 @@ class _Threads:
         # Whether every thread is held by a peer that does not answer. It bounds the backlog.
         self._is_stuck = False
 
-    def run(self, job: Callable[[], Any], wait: Callable[[Event, float], bool]) -> Any:
-        """Wait a while for `job`, and raise RpcError if Celery cannot do it."""
-        outcome: Outcome[Any] = Outcome()
-        has_begun, deadline = Event(), time.monotonic() + _PATIENCE_SECONDS
+    def run(self, action: Callable[[], T], wait: Callable[[Event, float], bool]) -> T:
+        """Run `action` on a thread, and `wait` for it. Raises RpcError if it fails or is slow."""
+        outcome: Outcome[T] = Outcome()
+        has_begun = Event()
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
 
         def run() -> None:
             has_begun.set()
             if time.monotonic() < deadline:
-                outcome.capture(job)
+                outcome.capture(action)
 
         if not self._is_stuck:
             self._pool.submit(run)
-            if wait(outcome.ready, _PATIENCE_SECONDS) and outcome.error is None:
-                return outcome.value
+            if wait(outcome.ready, _TIMEOUT_SECONDS) and outcome.error is None:
+                return outcome.get()
             if not has_begun.is_set:
                 self._is_stuck = True
                 has_begun.when_set(lambda: setattr(self, "_is_stuck", False))
@@ -208,7 +224,8 @@ def can_ask_for_result(task: Any) -> bool:
     return task.signature_from_request(request).options.get("ignore_result") is False
 
 
-def _meta_of(backend: Any, job_id: str) -> Any:
+def _task_meta(backend: Any, job_id: str) -> Any:
+    """Return what a result backend has stored for a job."""
     with contextlib.suppress(ValueError, KeyError, TypeError):
         return backend.get_task_meta(job_id, cache=False)
     # After `update_state(state="RETRY")` or "FAILURE", what Celery takes for an exception is none.
@@ -218,20 +235,21 @@ def _meta_of(backend: Any, job_id: str) -> Any:
     return lenient.get_task_meta(job_id, cache=False)
 
 
-def _progress(state: str, meta: Any) -> tuple[Any, Any, Any]:
-    """Return how much is done, the total and a message, each of which may be None."""
-    words = {states.PENDING: None, states.STARTED: "Started", states.RETRY: "Waiting to try again"}
-    if state in words:
-        return None, None, words[state]
+def _working_status(state: str, meta: Any) -> JobStatus:
+    """Return the status of a job that has not ended, from what it gave to `update_state`."""
+    fingerprint = hash((state, repr(meta)))
+    if state in _STATE_MESSAGES:
+        return JobStatus("working", message=_STATE_MESSAGES[state], fingerprint=fingerprint)
     fields = meta if isinstance(meta, dict) else {}
-    done = next(filter(_is_a_number, map(fields.get, _DONE)), None)
-    total = fields["total"] if _is_a_number(fields.get("total")) else None
-    message = next((each for each in map(fields.get, _MESSAGE) if isinstance(each, str)), "")
-    if not message and done is None:
-        # The name of the task's own state is then all that there is to tell.
-        return None, total, str(state)
-    return done, total, message[:1000] or None
+    counts = [fields[name] for name in _DONE_FIELDS if _is_number(fields.get(name))]
+    texts = [fields[name] for name in _MESSAGE_FIELDS if isinstance(fields.get(name), str)]
+    total = fields["total"] if _is_number(fields.get("total")) else None
+    message = texts[0][:1000] if texts else None
+    if not counts:
+        # With no message either, the name of the task's own state is all that there is to tell.
+        return JobStatus("working", None, total, message or str(state), fingerprint)
+    return JobStatus("working", counts[0], total, message or None, fingerprint)
 
 
-def _is_a_number(value: Any) -> bool:
+def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)

@@ -1,4 +1,7 @@
-"""Carries notifications that belong to no request to the clients of a server's other processes."""
+"""Carries notifications that belong to no request to the clients of a server's other processes.
+
+A message's `kind` is the name of the method of `Listeners` that sends its notification.
+"""
 
 from __future__ import annotations
 
@@ -22,49 +25,45 @@ _running_stores: WeakKeyDictionary[Listeners, RedisStore] = WeakKeyDictionary()
 
 @lru_cache(maxsize=64)
 def store_for(url: str, name: str) -> RedisStore:
-    """Return this process's store for a server."""
+    """Return a store for a server that need not be running. Raises ConfigError."""
     return RedisStore(url, name)
 
 
-def tell_others(root: Registry, method: str, *arguments: Any) -> None:
-    """Pass on what a server has said to its own listeners, whether or not it runs here."""
-    running = [_running_stores[each] for each in root.listeners() if each in _running_stores]
-    store = running[0] if running else store_for(root.server.settings.store, root.server.name)
-    _broadcast(store, method, *arguments)
+def tell_others(root: Registry, kind: str, subject: str | Json, principal: Any = None) -> None:
+    """Pass on what a server has told its own listeners, whether or not it runs here.
 
-
-def _broadcast(store: RedisStore, method: str, subject: Any, principal: Any = None) -> None:
-    """Have every other process call a method of its `Listeners`. A failure is only reported."""
+    With a `principal`, only that caller's clients are told. A failure is only reported.
+    """
     identity = None if principal is None else identity_of(principal)
     if principal is not None and identity is None:
-        report_once(
-            f"{method}(to=) reaches this process alone: the principal has no subject or pk."
-        )
+        report_once(f"{kind}(to=) reaches this process alone: the principal has no subject or pk.")
         return
     # An identity may be a token, as a REST framework `Token`'s is.
     to = None if identity is None else hashed(identity)
-    message = {"kind": method, "subject": subject, "to": to, "process": process_id()}
+    message = {"kind": kind, "subject": subject, "to": to, "process": process_id()}
+    running = [_running_stores[each] for each in root.listeners() if each in _running_stores]
+    store = running[0] if running else store_for(root.server.settings.store, root.server.name)
     try:
         store.publish([(EVERYONE, message)])
     except StoreUnavailable:
-        report_once(f"Other processes did not hear of {method}(), since Redis cannot be used.")
+        report_once(f"Other processes did not hear of {kind}(), since Redis cannot be used.")
 
 
-def hear_broadcasts(cluster: Cluster, listeners: Listeners) -> None:
+def connect_listeners(cluster: Cluster, listeners: Listeners) -> None:
     """Pass the other processes' broadcasts to these listeners, and our list changes to theirs."""
-    methods: dict[str, Callable[[Any, Any], None]] = {
+    by_kind: dict[str, Callable[[Any, Any], None]] = {
         "resource_updated": listeners.resource_updated,
         "log": listeners.log,
         "elicitation_complete": lambda subject, _: listeners.elicitation_complete(subject),
         "list_changed": lambda subject, _: listeners.list_changed(subject, is_ours=False),
     }
 
-    def hear(message: Json) -> None:
+    def receive(message: Json) -> None:
         if message["process"] != process_id():
-            identity = message.get("to")
-            methods[message["kind"]](message["subject"], identity and Identity(identity))
+            principal = Identity(message["to"]) if message.get("to") else None
+            by_kind[message["kind"]](message["subject"], principal)
 
-    cluster.handlers.update(dict.fromkeys(methods, hear))
+    cluster.handlers.update(dict.fromkeys(by_kind, receive))
     cluster.on_reconnect.append(listeners.assume_changes)
     _running_stores[listeners] = cluster.store
     listeners.share_change = lambda kind: cluster.post(EVERYONE, "list_changed", subject=kind)

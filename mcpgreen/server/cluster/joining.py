@@ -6,27 +6,26 @@ and `join` has put the cluster's version there.
 
 from __future__ import annotations
 
-from mcpgreen.server.cluster.broadcasts import hear_broadcasts
+from mcpgreen.server.cluster.broadcasts import connect_listeners
 from mcpgreen.server.cluster.node import Cluster
-from mcpgreen.server.cluster.redis import RedisStore
-from mcpgreen.server.cluster.retries import Forwarder
+from mcpgreen.server.cluster.retries import RetryForwarder
 from mcpgreen.server.cluster.sessions import SharedSessions
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.http.sessions import Sessions
 from mcpgreen.server.questions.retries import ParkedCalls
 from mcpgreen.server.store import ClusterNode
-from mcpgreen.server.tasks.owner import owner_of
+from mcpgreen.server.tasks.manager import task_manager
 
 
 def join(service: Service) -> None:
     """Make a running server a node of its cluster."""
-    cluster = Cluster(RedisStore(service.settings.store, service.registry.server.name), service)
-    forwarder = Forwarder(service, cluster)
+    cluster = Cluster(service)
+    forwarder = RetryForwarder(service, cluster)
     service.hooks += [cluster, forwarder]
     service.set_state(ClusterNode, cluster)
     service.set_state(ParkedCalls, forwarder)
     service.set_state(Sessions, SharedSessions(service, cluster))
-    hear_broadcasts(cluster, service.listeners)
-    # It must hear other processes ask about tasks.
-    owner_of(service)
+    connect_listeners(cluster, service.listeners)
+    # Made now, so that its handlers are there before any message is.
+    task_manager(service)
     cluster.start()

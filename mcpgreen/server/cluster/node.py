@@ -1,4 +1,4 @@
-"""The processes that serve one server and share a Redis, and the messages between them.
+"""The Cluster: sends and receives the messages between the processes that share a Redis.
 
 Each running process is a *node*, with a channel of its own and one that all share. A native thread
 listens on both, and says every few seconds that the node is alive. It is native so that a tool
@@ -12,20 +12,20 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections import deque
 from time import monotonic
-from typing import Any, Callable
+from typing import Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.runtime import fork, native
+from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report, report_exception
+from mcpgreen.runtime.serialqueue import SerialQueue
 from mcpgreen.runtime.threads import ThreadPool
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.cluster.redis import RedisStore
 from mcpgreen.server.core.service import Service, ServiceHooks
 from mcpgreen.server.store import EVERYONE, ClusterNode, ExpiringValue, StoreUnavailable
 
-_BEAT_SECONDS = 3.0
+_HEARTBEAT_SECONDS = 3.0
 _ALIVE_SECONDS = 15.0
 # After an outage every node looks dead. Each gets this long to say that it is alive.
 _GRACE_SECONDS = 8.0
@@ -33,8 +33,9 @@ _RECONNECT_SECONDS = 0.25
 # Longer than the listener can wait for a Redis that does not answer.
 _JOIN_SECONDS = 7.0
 _SECRET_SECONDS = 30 * 24 * 3600.0
-_MAX_UNSENT, _BATCH = 100_000, 200
+_MAX_UNSENT, _BATCH_SIZE = 100_000, 200
 
+# By fork generation, so that a child does not keep its parent's.
 _process_ids: dict[int, str] = {}
 
 
@@ -43,66 +44,59 @@ def process_id() -> str:
     return _process_ids.setdefault(fork.generation, os.urandom(8).hex())
 
 
+class _Unsent(NamedTuple):
+    to: str
+    message: Json
+    if_unheard: Callable[[], None]
+
+
 class Cluster(ClusterNode, ServiceHooks):
     """This process's node. A service that `needs_shared_secret` adopts the first one stored."""
 
     store: RedisStore
 
-    def __init__(self, store: RedisStore, service: Service) -> None:
-        self.store = store
+    def __init__(self, service: Service) -> None:
+        self.store = RedisStore(service.settings.store, service.registry.server.name)
         self.node = os.urandom(8).hex()
         self.handlers = {}
         self.on_reconnect = []
         self._service = service
-        self._reactor = service.reactor
+        # None while Redis is down. The node's key holds the same, which shows if Redis is emptied.
         self._connected_at: float | None = None
         # When this node last found Redis back after an outage, or emptied.
         self._recovered_at = -FOREVER
-        self._has_tried, self._stopping = Event(), Event()
-        self._listener = ThreadPool(1, "mcpgreen-redis")
-        self._lock = native.allocate_lock()
-        self._unsent: deque[tuple[str, Json, Callable[[], Any] | None]] = deque()
-        self._all_sent = Event()
-        self._all_sent.set()
+        self._has_tried = Event()
+        self._stopping = Event()
+        self._thread = ThreadPool(1, "mcpgreen-redis")
+        self._unsent: SerialQueue[_Unsent] = SerialQueue(
+            service.reactor.offload,
+            self._send_batch,
+            lambda error: _report_unexpected("Sending to another process", error),
+            _MAX_UNSENT,
+            _BATCH_SIZE,
+        )
 
     @property
     def is_connected(self) -> bool:
+        """Whether this node hears the others."""
         return self._connected_at is not None
 
     def start(self) -> None:
         """Begin to listen. If Redis is down, the node goes on without it until it is back."""
-        self._listener.submit(self._keep_listening)
-        self._listener.close()
-        self._has_tried.wait(2 * _BEAT_SECONDS)
+        self._thread.submit(self._keep_listening)
+        self._thread.close()
+        self._has_tried.wait(2 * _HEARTBEAT_SECONDS)
 
     def after_cleanup(self) -> None:
         """Send what is left, and stop listening."""
-        self._all_sent.wait(_BEAT_SECONDS)
+        self._unsent.flush(_HEARTBEAT_SECONDS)
         self._stopping.set()
         if self.is_connected:
-            # Any message wakes the listener.
+            # Any message wakes the listening thread.
             with contextlib.suppress(StoreUnavailable):
                 self.send(self.node, "stop")
-        self._listener.join(_JOIN_SECONDS)
+        self._thread.join(_JOIN_SECONDS)
         self.store.close()
-
-    def send(self, to: str, kind: str, **fields: Any) -> bool:
-        return bool(self.store.publish([(to, self._message(kind, fields))])[0])
-
-    def post(
-        self, to: str, kind: str, if_unheard: Callable[[], Any] | None = None, **fields: Any
-    ) -> None:
-        """Queue a message, to be sent in order. `if_unheard` is called if no node receives it."""
-        with self._lock:
-            has_room = len(self._unsent) < _MAX_UNSENT
-            if has_room:
-                self._unsent.append((to, self._message(kind, fields), if_unheard))
-            needs_a_sender = self._all_sent.is_set
-            self._all_sent.clear()
-        if needs_a_sender:
-            self._reactor.offload(self._send_posted)
-        if not has_room and if_unheard is not None:
-            if_unheard()
 
     def is_recovering(self) -> bool:
         since = self._connected_at
@@ -117,81 +111,98 @@ class Cluster(ClusterNode, ServiceHooks):
         # In this order, so that if Redis is emptied before the first, the second sees it.
         return self.store.get(f"node:{node}") is None and not self.is_recovering()
 
+    # Sending
+
+    def send(self, to: str, kind: str, **fields: object) -> bool:
+        return self.store.publish([(to, self._message(kind, fields))])[0] > 0
+
+    def post(
+        self, to: str, kind: str, if_unheard: Callable[[], None] = lambda: None, **fields: object
+    ) -> None:
+        """Queue a message, to be sent in order. `if_unheard` is called if no node receives it."""
+        if not self._unsent.put(_Unsent(to, self._message(kind, fields), if_unheard)):
+            if_unheard()
+
     def _message(self, kind: str, fields: Json) -> Json:
         return {**fields, "kind": kind, "node": self.node, "process": process_id()}
 
-    def _send_posted(self) -> None:
-        while True:
-            with self._lock:
-                batch = [self._unsent.popleft() for _ in range(min(len(self._unsent), _BATCH))]
-                if not batch:
-                    self._all_sent.set()
-                    return
-            try:
-                counts = self.store.publish([(to, message) for to, message, _ in batch])
-            except Exception as error:
-                counts = [0] * len(batch)
-                if not isinstance(error, StoreUnavailable):
-                    report_exception("Sending to another process", error, False)
-            for (_, _, if_unheard), count in zip(batch, counts):
-                if not count and if_unheard is not None:
-                    if_unheard()
+    def _send_batch(self, batch: list[_Unsent]) -> None:
+        receivers = [0] * len(batch)
+        try:
+            receivers = self.store.publish([(each.to, each.message) for each in batch])
+        finally:
+            for unsent, count in zip(batch, receivers):
+                if count == 0:
+                    unsent.if_unheard()
+
+    # The listening thread
 
     def _keep_listening(self) -> None:
         # Connections of its own, since the calls may have taken all of the others.
         store = RedisStore(self.store.url, self.store.name)
         while not self._stopping.is_set:
             try:
-                store.pause(0)
-                for message in store.subscribe([EVERYONE, self.node], _BEAT_SECONDS):
+                store.fail_fast_for(0)
+                for message in store.subscribe([EVERYONE, self.node], _HEARTBEAT_SECONDS):
                     if self._stopping.is_set:
                         break
                     if message is None:
-                        self._beat(store)
-                    elif (handler := self.handlers.get(str(message.get("kind")))) is not None:
-                        self._guarded(handler, message)
+                        self._heartbeat(store)
+                    elif str(message.get("kind")) in self.handlers:
+                        _run_handler(self.handlers[message["kind"]], message)
             except Exception as error:
-                if not isinstance(error, StoreUnavailable):
-                    report_exception("Listening to Redis", error, False)
+                _report_unexpected("Listening to Redis", error)
                 if self.is_connected:
                     report("Redis has gone. Until it is back, other processes are not heard.")
                 self._connected_at = None
-                self.store.pause(2 * _BEAT_SECONDS)
+                self.store.fail_fast_for(2 * _HEARTBEAT_SECONDS)
                 self._has_tried.set()
                 self._stopping.wait(_RECONNECT_SECONDS)
         self._connected_at = None
         store.close()
 
-    def _beat(self, store: RedisStore) -> None:
-        before, now = self._connected_at, monotonic()
+    def _heartbeat(self, store: RedisStore) -> None:
+        """Renew this node's key and the secret, and notice if Redis is back or was emptied."""
+        before = self._connected_at
+        now = monotonic()
 
         def renewed(stored: Json | None) -> ExpiringValue:
             is_unbroken = before is not None and stored is not None
             return ExpiringValue({"since": before if is_unbroken else now}, _ALIVE_SECONDS)
 
-        since = (store.update(f"node:{self.node}", renewed) or {})["since"]
+        is_unbroken = store.update(f"node:{self.node}", renewed) == {"since": before}
         if self._service.needs_shared_secret:
             ours = {"secret": self._service.secret.hex()}
             agreed = store.update(
-                "secret", lambda kept: ExpiringValue(kept or ours, _SECRET_SECONDS)
+                "secret", lambda stored: ExpiringValue(stored or ours, _SECRET_SECONDS)
             )
             self._service.secret = bytes.fromhex((agreed or ours)["secret"])
-        if since == before:
+        if is_unbroken:
             return
-        is_first = not self._has_tried.is_set
-        if not is_first:
+        is_recovery = self._has_tried.is_set
+        if is_recovery:
             self._recovered_at = now
-        self._connected_at = since
-        self.store.pause(0)
+        self._connected_at = now
+        self.store.fail_fast_for(0)
         self._has_tried.set()
-        if not is_first:
-            is_back = before is None
-            report("Redis can be used again." if is_back else "Redis has lost this process's keys.")
-            for step in self.on_reconnect:
-                self._guarded(step)
+        if is_recovery:
+            was_down = before is None
+            report(
+                "Redis can be used again." if was_down else "Redis has lost this process's keys."
+            )
+            for handler in self.on_reconnect:
+                _run_handler(handler)
 
-    def _guarded(self, job: Callable[..., Any], *arguments: Any) -> None:
-        try:
-            job(*arguments)
-        except Exception as error:
-            report_exception("Taking a message from another process", error, False)
+
+def _run_handler(handler: Callable[..., object], *arguments: Json) -> None:
+    """Report a handler's exception, which must not be taken for an outage."""
+    try:
+        handler(*arguments)
+    except Exception as error:
+        report_exception("Taking a message from another process", error, debug=False)
+
+
+def _report_unexpected(what: str, error: BaseException) -> None:
+    # The store reports its own failures.
+    if not isinstance(error, StoreUnavailable):
+        report_exception(what, error, debug=False)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import queue
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from time import monotonic
-from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from mcpgreen.errors import ConfigError
@@ -22,17 +21,22 @@ from mcpgreen.server.store import Change, ExpiringValue, Store, StoreUnavailable
 VERSION = 1
 MAX_CONNECTIONS = 32
 _CONNECT_SECONDS, _ANSWER_SECONDS = 1.0, 2.0
-_TURN_SECONDS = 30.0
+# How long to wait for one of the connections to be free.
+_QUEUE_SECONDS = 30.0
 # After a failure, how long everything fails without trying.
-_PAUSE_SECONDS = 1.0
+_FAIL_FAST_SECONDS = 1.0
 _MAX_CONFLICTS = 100
-# Redis drops a subscriber that falls some megabytes behind, so a longer message goes by a key.
+# Redis drops a subscriber that falls some megabytes behind, so a longer message is stored under a
+# key, as a *parcel*, and only that key is sent.
 _LONGEST_MESSAGE = 64 << 10
 _PARCEL_SECONDS = 60
 
 
 class RedisStore(Store):
-    """Every key and channel starts with a prefix, which holds the server's `name`."""
+    """Every key and channel starts with a prefix, which holds the server's `name`.
+
+    Making one connects to nothing, and raises ConfigError if the URL is malformed.
+    """
 
     is_shared = True
 
@@ -60,138 +64,138 @@ class RedisStore(Store):
         self._address = f"{parts.hostname}:{parts.port or 6379}"
         # Channels belong to no database, so those of two deployments would otherwise meet.
         self._channels = f"{self._prefix}{pool.connection_kwargs.get('db', 0)}:"
-        self._paused_until = 0.0
+        self._fail_fast_until = 0.0
         self._password = pool.connection_kwargs.get("password")
         make_locks_thread_safe()
         self.after_fork()
         fork.release_in_child(self)
 
-    def __repr__(self) -> str:
-        return f"<RedisStore {self._address}>"
-
     def after_fork(self) -> None:
-        """Take back the turns that the parent's threads had. The pool sees to its sockets."""
-        self._turns: queue.LifoQueue[None] = queue.LifoQueue()
-        for _ in range(MAX_CONNECTIONS):
-            self._turns.put(None)
+        """Free the slots that the parent's threads held. The pool sees to its sockets."""
+        self._slots = threading.Semaphore(MAX_CONNECTIONS)
 
-    def pause(self, seconds: float) -> None:
+    def fail_fast_for(self, seconds: float) -> None:
         """Fail at once for so long, as someone has seen that Redis is down. 0 ends that."""
-        self._paused_until = monotonic() + seconds
+        self._fail_fast_until = monotonic() + seconds
 
     def close(self) -> None:
         """Close the connections. A later use opens another."""
         self._client.connection_pool.disconnect(inuse_connections=False)
 
     def get(self, key: str) -> Json | None:
-        with self._turn():
-            data = self._client.get(self._prefix + key)
-        return _read(data)
+        with self._connection_slot():
+            return _decode_value(self._client.get(self._prefix + key))
 
-    def put(self, key: str, kept: ExpiringValue) -> None:
-        with self._turn():
-            self._client.set(self._prefix + key, _written(kept.value), px=_milliseconds(kept))
+    def put(self, key: str, item: ExpiringValue) -> None:
+        with self._connection_slot():
+            self._client.set(self._prefix + key, _encode_value(item.value), px=_milliseconds(item))
 
     def update(self, key: str, change: Change) -> Json | None:
         key = self._prefix + key
-        with self._turn(), self._client.pipeline() as transaction:
+        with self._connection_slot(), self._client.pipeline() as transaction:
             for _ in range(_MAX_CONFLICTS):
                 with contextlib.suppress(self._redis.WatchError):
                     transaction.watch(key)
-                    if (kept := change(value := _read(transaction.get(key)))) is None:
+                    value = _decode_value(transaction.get(key))
+                    item = change(value)
+                    if item is None:
                         return value
                     transaction.multi()
-                    transaction.set(key, _written(kept.value), px=_milliseconds(kept))
+                    transaction.set(key, _encode_value(item.value), px=_milliseconds(item))
                     transaction.execute()
-                    return kept.value
+                    return item.value
         raise StoreUnavailable("is too busy")
 
     def count(self, key: str, seconds: float) -> tuple[int, float]:
         key = self._prefix + key
-        with self._turn(), self._client.pipeline() as transaction:
+        with self._connection_slot(), self._client.pipeline() as transaction:
             transaction.set(key, 0, px=round(seconds * 1000), nx=True).incr(key).pttl(key)
             _, count, left = transaction.execute()
         return count, left / 1000
 
     def publish(self, messages: Sequence[tuple[str, Json]]) -> list[int]:
         """Send each message on its channel, in order. Returns how many heard each."""
-        with self._turn(), self._client.pipeline(transaction=False) as batch:
-            places = []
+        with self._connection_slot(), self._client.pipeline(transaction=False) as batch:
+            positions = []
             for channel, message in messages:
-                if len(data := _written(message)) > _LONGEST_MESSAGE:
+                data = _encode_value(message)
+                if len(data) > _LONGEST_MESSAGE:
                     parcel = f"parcel:{os.urandom(16).hex()}"
                     batch.set(self._prefix + parcel, data, ex=_PARCEL_SECONDS)
-                    data = _written({"parcel": parcel})
-                places.append(len(batch))
+                    data = _encode_value({"parcel": parcel})
+                positions.append(len(batch))
                 batch.publish(self._channels + channel, data)
-            answers = batch.execute()
-        return [answers[place] for place in places]
+            replies = batch.execute()
+        return [replies[position] for position in positions]
 
     def subscribe(self, channels: Sequence[str], seconds: float) -> Iterator[Json | None]:
-        """Give each message, and None at the start and after each `seconds`. It ends by raising."""
-        with self._turn(), self._client.pubsub() as subscriber:
+        """Yield each message, and None at the start and after each `seconds`.
+
+        It ends only by raising StoreUnavailable.
+        """
+        with self._connection_slot(), self._client.pubsub() as subscriber:
             subscriber.subscribe(*(self._channels + each for each in channels))
-            # Nothing is given until Redis has confirmed it, so nothing sent after is missed.
-            heard_at, tick_at = monotonic(), math.inf
+            heard_at = monotonic()
+            # No tick comes until Redis has confirmed, so nothing sent after the first is missed.
+            tick_at = math.inf
             while monotonic() < heard_at + seconds + _ANSWER_SECONDS:
                 received = subscriber.get_message(timeout=min(max(tick_at - monotonic(), 0), 1))
                 if received is not None:
                     heard_at = monotonic()
                     if received["type"] == "subscribe" and received["data"] == len(channels):
                         tick_at = 0
-                    elif received["type"] == "message" and (message := self._opened(received)):
-                        yield message
+                    elif received["type"] == "message":
+                        yield from self._unpack(received["data"])
                 if monotonic() >= tick_at:
                     yield None
                     # Its answer shows that the connection is not dead.
                     subscriber.ping()
-                    heard_at, tick_at = min(heard_at, monotonic()), monotonic() + seconds
+                    tick_at = monotonic() + seconds
             raise self._redis.TimeoutError("The subscription has gone silent.")
 
-    def _opened(self, received: Any) -> Json | None:
-        try:
-            message = _read(received["data"])
+    def _unpack(self, data: bytes) -> Iterator[Json]:
+        """Yield the message that was published, or its parcel, unless that cannot be read."""
+        with contextlib.suppress(StoreUnavailable):
+            message = _decode_value(data)
             if message and "parcel" in message:
-                return _read(self._client.get(self._prefix + str(message["parcel"])))
-        except StoreUnavailable:
-            return None
-        return message
+                message = _decode_value(self._client.get(self._prefix + str(message["parcel"])))
+            if message:
+                yield message
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _connection_slot(self) -> Iterator[None]:
         """Wait for a connection to be free, and turn what goes wrong into StoreUnavailable."""
-        turns = self._turns
+        slots = self._slots
+        if not slots.acquire(timeout=_QUEUE_SECONDS):
+            raise StoreUnavailable("is too busy")
         try:
-            turns.get(timeout=_TURN_SECONDS)
-        except queue.Empty:
-            raise StoreUnavailable("is too busy") from None
-        try:
-            if monotonic() < self._paused_until:
+            if monotonic() < self._fail_fast_until:
                 raise StoreUnavailable
             yield
         except (self._redis.RedisError, OSError) as error:
             # Redis quotes the arguments of a command that it does not know, cut short if long.
-            words = f"{type(error).__name__}: {error}".partition(", with args")[0]
+            detail = f"{type(error).__name__}: {error}".partition(", with args")[0]
             if self._password:
-                words = words.replace(self._password, "...")
-            report_once(f"Redis at {self._address} cannot be used. {words:.200}")
+                detail = detail.replace(self._password, "...")
+            report_once(f"Redis at {self._address} cannot be used. {detail:.200}")
             if isinstance(error, self._redis.ResponseError):
                 raise StoreUnavailable("has refused a command") from None
-            self._paused_until = max(self._paused_until, monotonic() + _PAUSE_SECONDS)
+            self._fail_fast_until = max(self._fail_fast_until, monotonic() + _FAIL_FAST_SECONDS)
             raise StoreUnavailable from None
         finally:
-            turns.put(None)
+            slots.release()
 
 
-def _milliseconds(kept: ExpiringValue) -> int:
-    return max(round(kept.seconds * 1000), 1)
+def _milliseconds(item: ExpiringValue) -> int:
+    return max(round(item.seconds * 1000), 1)
 
 
-def _written(value: Json) -> bytes:
+def _encode_value(value: Json) -> bytes:
     return encode({**value, "v": VERSION})
 
 
-def _read(data: bytes | None) -> Json | None:
+def _decode_value(data: bytes | None) -> Json | None:
+    """Return a stored value less its version. Raises StoreUnavailable if it is not ours."""
     if data is None:
         return None
     try:

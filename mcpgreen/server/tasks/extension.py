@@ -1,9 +1,13 @@
-"""The tasks extension's methods, and the two tools that stand in for them."""
+"""The tasks extension as clients and tools meet it.
+
+`Tasks` has the `tasks/*` methods, and the two ways in which a call becomes a task: `adopt` and
+`delegate`. `TaskTools` offers the same as tools, for hosts that lack the extension.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Callable
 
 from mcpgreen.errors import ToolError
@@ -30,18 +34,17 @@ from mcpgreen.server.features.extensions import JsonHandler
 from mcpgreen.server.features.sources import Entry, Source
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.questions.question import Question
-from mcpgreen.server.tasks import records
-from mcpgreen.server.tasks.asking import StoredTask, UnknownTask
-from mcpgreen.server.tasks.following import Follower
-from mcpgreen.server.tasks.owner import owner_of
-from mcpgreen.server.tasks.runners import Runner
-from mcpgreen.server.tasks.running import RunningTask, SentRequest
+from mcpgreen.server.tasks import taskdata
+from mcpgreen.server.tasks.manager import task_manager
+from mcpgreen.server.tasks.runners import JobPoller, Runner
+from mcpgreen.server.tasks.running import OriginalRequest, RunningTask
+from mcpgreen.server.tasks.stored import StoredTask, UnknownTask
 
 TaskId = Annotated[str, "The id that the job's own tool gave."]
 
 
 class Tasks(Extension):
-    """A server has it once a tool may be a task, or another process may have made one."""
+    """A server has this once a tool may be a task, or another process may have made one."""
 
     identifier = TASKS
     is_declared = False
@@ -53,7 +56,7 @@ class Tasks(Extension):
             "tasks/cancel": JsonHandler(self._cancel),
         }
         self.runners: dict[str, Runner] = {}
-        self.tools = TaskTools(self)
+        self.tools = TaskTools(self.runners)
 
     def declare(self, capabilities: Json) -> None:
         if self.is_declared:
@@ -63,57 +66,49 @@ class Tasks(Extension):
         """Let the tools of a server hand their work to these runners."""
         for runner in runners:
             if not self.runners:
-                registry.before_call.append(_note_request)
+                registry.before_call.append(_copy_request)
             self.runners[runner.name] = runner
 
     def adopt(self, ctx: Context) -> None:
         """Make a running call a task, unless it is one."""
         if ctx.call.get_state(RunningTask) is None:
-            _hand_over(ctx, RunningTask.begin(ctx.call, owner_of(ctx.call.service)))
+            _give_client_the_id(ctx, RunningTask.begin(ctx.call, task_manager(ctx.call.service)))
             ctx.call.check()
 
-    def delegate(self, ctx: Context, prepare: Callable[[], tuple[Json, Callable[[], Any]]]) -> Any:
+    def delegate(
+        self, ctx: Context, prepare: Callable[[], tuple[Json, Callable[[], object]]]
+    ) -> Any:
         """Make a call a task, whose work is a job of one of the `runners`, and return its result.
 
         `prepare()` returns the job, and a function that queues it. The client is given the task's
         id only after that. A call that takes over a job from another process prepares nothing.
         """
-        call = ctx.call
-        task = call.get_state(RunningTask)
-        if task is not None and call.is_repeat:
-            job = task.record["job"]
-            task.note_job(job)
-            return Follower(ctx, self.runners[job["runner"]], job).result()
-        job, start = prepare()
-        if ctx.is_remote:
-            # So that whoever asks about the task is let in as they would be now.
-            call.ensure_state(AccessChecks)
-        call.check()
-        if call.is_inline:
-            start()
-        elif task is not None:
-            task.note_job(job)
-            start()
+        task = ctx.call.get_state(RunningTask)
+        if task is not None and ctx.call.is_repeat:
+            job = task.data["job"]
+            task.set_job(job)
         else:
-            _hand_over(ctx, _begin_job(ctx, job, start))
-        return Follower(ctx, self.runners[job["runner"]], job).result()
+            job, enqueue = prepare()
+            _start_job(ctx, job, enqueue)
+        return JobPoller(ctx, self.runners[job["runner"]], job).result()
 
-    def _found(self, params: Json, ctx: Context) -> StoredTask:
+    def _find(self, params: Json, ctx: Context) -> StoredTask:
         if not ctx.revision.stateless:
             raise method_not_found(ctx.method)
         require_tasks(ctx.revision, ctx.client_capabilities)
         return StoredTask(parameter(params, "taskId", str), ctx, self.runners)
 
     def _get(self, params: Json, ctx: Context) -> Json:
-        task = self._found(params, ctx)
-        return records.on_the_wire(task.id, task.bring_up_to_date(), ctx.settings.task_ttl)
+        task = self._find(params, ctx)
+        task.check_process()
+        return taskdata.to_wire(task.id, task.data, ctx.settings.task_ttl)
 
     def _update(self, params: Json, ctx: Context) -> Json:
-        self._found(params, ctx).answer(parameter(params, "inputResponses", dict, {}))
+        self._find(params, ctx).answer(parameter(params, "inputResponses", dict, {}))
         return {}
 
     def _cancel(self, params: Json, ctx: Context) -> Json:
-        self._found(params, ctx).cancel()
+        self._find(params, ctx).cancel()
         return {}
 
 
@@ -122,13 +117,22 @@ class TaskTools(Source):
 
     is_listed = False
 
-    def __init__(self, tasks: Tasks) -> None:
-        self._tasks = tasks
-        meta, reads = {META_TASK_TOOL: True}, {"readOnlyHint": True}
-        waiting = Tool(self.wait_for_task, annotations=reads, max_result_bytes=0, meta=meta)
-        self._tools = {WAIT_TOOL: waiting, CANCEL_TOOL: Tool(self.cancel_task, meta=meta)}
+    def __init__(self, runners: Mapping[str, Runner]) -> None:
+        self._runners = runners
+        meta = {META_TASK_TOOL: True}
+        self._tools = {
+            WAIT_TOOL: Tool(
+                self.wait_for_task,
+                annotations={"readOnlyHint": True},
+                max_result_bytes=0,
+                meta=meta,
+            ),
+            CANCEL_TOOL: Tool(self.cancel_task, meta=meta),
+        }
         for tool in self._tools.values():
-            tool.pinned, tool.in_frameworks, tool.output_schema = True, False, None
+            tool.pinned = True
+            tool.in_frameworks = False
+            tool.output_schema = None
             # The job was counted when it began, and it must always be possible to stop it.
             tool.counts_for_rates = False
 
@@ -137,9 +141,10 @@ class TaskTools(Source):
         return ("tools",) if self.is_listed else ()
 
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
-        # The server that mounts this one has its own.
-        names = () if ctx.is_mounted else self._tools.keys() - ctx.server.tools.keys()
-        return [tool for name, tool in self._tools.items() if name in names]
+        if ctx.is_mounted:
+            # The server that mounts this one has its own.
+            return []
+        return [tool for name, tool in self._tools.items() if name not in ctx.server.tools]
 
     def fallback(self, kind: str, key: str, ctx: Context) -> Entry | None:
         return self._tools.get(key) if kind == "tools" and not ctx.is_mounted else None
@@ -152,72 +157,79 @@ class TaskTools(Source):
 
         If the job takes longer still, this says so. Call it again until it gives the result.
         """
-        task = self._found(task_id, ctx)
-        record = task.wait(ctx.settings.task_wait, records.open_questions)
-        while asked := records.open_questions(record):
+        task = self._find(task_id, ctx)
+        while asked := task.wait(ctx.settings.task_wait):
             questions = {key: Question(q["method"], q["params"], dict) for key, q in asked.items()}
             task.answer(ctx.ask(questions))
-            record = task.wait(ctx.settings.task_wait, records.open_questions)
-        return _as_a_result(task_id, record)
+        if task.data["status"] == "completed":
+            return ToolResult.wrap(task.data["result"])
+        if task.data["status"] == "failed":
+            raise ToolError(f"The job has failed: {task.data['error']['message']}")
+        if task.data["status"] == "cancelled":
+            raise ToolError("The job was cancelled.")
+        return ToolResult.wrap(taskdata.still_running_result(task_id, task.data, is_error=False))
 
     def cancel_task(self, task_id: TaskId, ctx: Context) -> str:
         """Stop a job that another tool said is still running. What it has done stays done."""
-        task = self._found(task_id, ctx)
+        task = self._find(task_id, ctx)
         task.cancel()
-        if task.record["status"] == "cancelled":
+        if task.data["status"] == "cancelled":
             return "The job is cancelled."
         return "The job had already ended. Call wait_for_task to see how."
 
-    def _found(self, task_id: str, ctx: Context) -> StoredTask:
+    def _find(self, task_id: str, ctx: Context) -> StoredTask:
         try:
-            return StoredTask(task_id.strip(), ctx, self._tasks.runners)
+            return StoredTask(task_id.strip(), ctx, self._runners)
         except UnknownTask as error:
             raise ToolError(error.message) from None
 
 
-def _note_request(call: Call) -> None:
+def _copy_request(call: Call) -> None:
     """Copy a tool's name and arguments before any hook changes them, in case it has a job."""
     params = call.request.params
     if call.request.method == "tools/call":
         # What is nested too deeply could not be stored either.
         with contextlib.suppress(TypeError):
-            sent = drop_none(name=params.get("name"), arguments=params.get("arguments"))
-            call.set_state(SentRequest, SentRequest(decode(encode(sent))))
+            original = drop_none(name=params.get("name"), arguments=params.get("arguments"))
+            call.set_state(OriginalRequest, OriginalRequest(decode(encode(original))))
 
 
-def _begin_job(ctx: Context, job: Json, start: Callable[[], Any]) -> RunningTask:
-    task = RunningTask.begin(ctx.call, owner_of(ctx.call.service))
-    try:
-        task.note_job(job)
-        # First, so that a client that is refused a task knows that nothing was queued.
-        task.store()
-        start()
-    except BaseException:
-        task.abandon()
-        raise
-    return task
-
-
-def _hand_over(ctx: Context, task: RunningTask) -> None:
-    """Give the client the task's id: at once, or after `task_wait` if it has no tasks."""
+def _start_job(ctx: Context, job: Json, enqueue: Callable[[], object]) -> None:
+    """Queue a job, and make the call its task, unless the call is inline."""
     call = ctx.call
+    if ctx.is_remote:
+        # This marks the task as guarded, so each request about it checks the caller again.
+        call.ensure_state(AccessChecks)
+    call.check()
+    task = call.get_state(RunningTask)
+    if task is not None:
+        task.set_job(job)
+        enqueue()
+    elif call.is_inline:
+        enqueue()
+    else:
+        task = RunningTask.begin(call, task_manager(call.service))
+        try:
+            task.set_job(job)
+            # First, so that a client that is refused a task knows that nothing was queued.
+            task.insert()
+            enqueue()
+        except BaseException:
+            task.abandon()
+            raise
+        _give_client_the_id(ctx, task)
+
+
+def _give_client_the_id(ctx: Context, task: RunningTask) -> None:
+    """Detach a task: at once, or after `task_wait` if the client has no tasks."""
     if not has_tasks(ctx.revision, ctx.client_capabilities):
         task.detach_after(ctx.settings.task_wait)
         return
-    if call.service.reactor.green and owner_of(call.service).store.is_shared:
+    service = ctx.call.service
+    if service.reactor.green and task_manager(service).store.is_shared:
         # Redis's client needs a deep stack, which this greenlet would keep for the task's life.
         in_background(task.detach).get()
     else:
         task.detach()
-    # Over HTTP another greenlet writes the answer. Let it run now, as the handler may not.
+    # Over HTTP another greenlet writes the response. Let it run now, as the handler may not.
     Event().wait(0.001)
-
-
-def _as_a_result(task_id: str, record: Json) -> ToolResult:
-    if record["status"] == "completed":
-        return ToolResult.wrap(record["result"])
-    if record["status"] == "failed":
-        raise ToolError(f"The job has failed: {record['error']['message']}")
-    if record["status"] == "cancelled":
-        raise ToolError("The job was cancelled.")
-    return ToolResult.wrap(records.still_running(task_id, record, is_error=False))
