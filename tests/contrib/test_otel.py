@@ -185,7 +185,7 @@ def test_a_server_that_uses_none_of_this_imports_none(spawn, tmp_path):
     """
     wire = spawn(*SERVE, write(tmp_path / "plain.py", source)).open()
     loaded = text(wire.call("modules"))
-    for word in ("opentelemetry", "otel", "watchfiles", "toolbox", "ratelimits", "core.records"):
+    for word in ("opentelemetry", "otel", "watchfiles", "toolbox", "ratelimits", "server.records"):
         assert word not in loaded
 
 

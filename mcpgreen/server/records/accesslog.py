@@ -12,19 +12,20 @@ from mcpgreen.server.records.record import CallRecord
 
 _LONGEST_NAME = 300
 # On a server with no tokens, whoever has a task's whole id can read its result.
-_SHOWN_OF_A_TASK_ID = 8
+_TASK_ID_PREFIX_LENGTH = 8
 
 
 def log_access(record: CallRecord) -> None:
     """Give the line to the logger `mcpgreen.access`, and to stderr."""
-    account, task_id = getattr(record.caller, "account", None), record.task_id
+    account = None if record.caller is None else record.caller.account
+    task_id = record.task_id
     name = None if record.name == task_id else record.name
     fields = drop_none(
         time=datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
         method=record.method[:_LONGEST_NAME] or None,
         name=name and uri_to_show(name)[:_LONGEST_NAME],
         tool=record.tool[:_LONGEST_NAME] if record.tool and record.tool != name else None,
-        task=task_id and task_id[:_SHOWN_OF_A_TASK_ID],
+        task=task_id and task_id[:_TASK_ID_PREFIX_LENGTH],
         outcome=record.outcome,
         duration=round(record.duration, 6),
         principal=account.name if account and account.name else None,

@@ -7,7 +7,6 @@ the outcome that the client got. The readers may wait, so they run as a job of t
 
 from __future__ import annotations
 
-from functools import partial
 from time import monotonic
 from typing import Any, Callable
 
@@ -22,7 +21,7 @@ from mcpgreen.runtime.state import StateHolder
 from mcpgreen.schema.arguments.signature import BadArguments
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.registry import Registry
-from mcpgreen.server.core.request import Response
+from mcpgreen.server.core.request import Response, trace_fields
 from mcpgreen.server.core.scheduler import Job
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.toolcall import tool_name_of
@@ -45,8 +44,9 @@ class CallRecord(StateHolder, Job):
     reference: str | None = None
     # Only if the request was turned away before it was read.
     http_status: int | None = None
-    # The rest is for mcpgreen's own readers.
-    call: Call | None = None
+    # For mcpgreen's own readers. It is None if the request never became a call.
+    protocol_version: str | None = None
+    _call: Call | None = None
     _children: tuple[Service, ...] = ()
     _arguments: bytes | Json = b"{}"
     _begun_task: str | None = None
@@ -61,7 +61,7 @@ class CallRecord(StateHolder, Job):
     ) -> None:
         super().__init__()
         self.began = monotonic()
-        self.service = service
+        self._service = service
         self.caller = caller
         self.request_id = request_id
         self.method = method
@@ -83,13 +83,12 @@ class CallRecord(StateHolder, Job):
     @property
     def arguments(self) -> Json:
         """The arguments of a tool or a prompt, as the client sent them."""
-        given = self._arguments
-        return decode(given) if isinstance(given, bytes) else given
+        return decode(self._arguments) if isinstance(self._arguments, bytes) else self._arguments
 
     @property
     def principal(self) -> Any:
         """Who was calling, as `ctx.principal` gives it, or None."""
-        return None if self.caller is None else self.caller.principal_for(self.call or self)
+        return None if self.caller is None else self.caller.principal_for(self._call or self)
 
     @property
     def task_id(self) -> str | None:
@@ -107,13 +106,32 @@ class CallRecord(StateHolder, Job):
         """The address that an HTTP request came from, which may be a proxy's."""
         return None if self.caller is None else self.caller.address
 
+    # For mcpgreen's own readers
+
+    def parent_trace(self) -> dict[str, str]:
+        """Return the trace fields that the request came with."""
+        return trace_fields(self.params, self.caller)
+
+    def is_method_known(self) -> bool:
+        """Whether the server has the `method`. A client can make one up."""
+        return self.method in self._service.registry.methods
+
+    def is_name_known(self) -> bool:
+        """False if the request ended before its `name` was looked up, or that was not found."""
+        if self.outcome == "refused":
+            return self.tool is not None
+        return self.outcome != "cancelled" or bool(self._call and self._call.name)
+
+    # As the request's RequestObserver
+
     def on_refusal(self, error: RpcError) -> None:
         self.duration = monotonic() - self.began
         self.error_code = error.code
         self.after_response()
 
     def on_call(self, call: Call) -> None:
-        self.call = call
+        self._call = call
+        self.protocol_version = call.request.peer.revision.version
 
     def on_child(self, service: Service) -> None:
         if service not in self._children:
@@ -135,48 +153,53 @@ class CallRecord(StateHolder, Job):
         self.reference = getattr(call.error, REFERENCE, None)
         if call.has_timed_out:
             self.outcome = "timeout"
-        elif self.reference or not self._was_turned_away(call):
+        elif self.reference or not self._was_refused(call):
             self.outcome = "error"
 
     def after_response(self) -> None:
-        if not self.service.scheduler.submit(self, skip_queue=True):
+        if not self._service.scheduler.submit(self, skip_queue=True):
             report_once("The server is too busy to record every request.")
 
     def run(self) -> None:
         """Run the readers of the server, and of each mounted one that the request entered."""
         try:
-            for service in (self.service, *self._children):
-                self._run_readers(service)
+            for service in (self._service, *self._children):
+                for run_reader in service.registry.ensure_state(_Readers):
+                    run_reader(self, service)
         finally:
-            self.service.scheduler.release(self)
+            self._service.scheduler.release(self)
 
-    def _run_readers(self, service: Service) -> None:
-        for read, is_users in service.registry.ensure_state(_Readers):
-            try:
-                # The `around` hooks let a user's `on_call` use the site's database.
-                if is_users:
-                    service.run_outside_a_call(partial(read, self), service.caller_key(self.caller))
-                else:
-                    read(self)
-            except BaseException as error:
-                service.report_failure("on_call", error)
-
-    def _was_turned_away(self, call: Call) -> bool:
+    def _was_refused(self, call: Call) -> bool:
         """Whether a call that ended in an error never reached the user's function."""
         if isinstance(call.error, (BadArguments, MissingScope, RateLimited)):
             return True
         if self.error_code == METHOD_NOT_FOUND:
             return True
-        return not call.name if self.method in TARGET_PARAMETER else call.has_ended
+        if self.method in TARGET_PARAMETER:
+            # A call gets its name once what it asks for has been found.
+            return not call.name
+        # Its handler is not running, so it was stopped in the queue.
+        return call.has_ended
 
 
-class _Readers(list[tuple[Callable[[CallRecord], Any], bool]]):
-    """One server's readers of records, and whether each is the user's."""
+class _Readers(list[Callable[[CallRecord, Service], None]]):
+    """One server's readers of records, which its Registry holds as state."""
 
 
-def add_reader(registry: Registry, read: Callable[[CallRecord], Any], is_users: bool) -> None:
-    """Have `read(record)` called for each request. A user's runs inside the `around` hooks."""
-    registry.ensure_state(_Readers).append((read, is_users))
+def add_reader(registry: Registry, read: Callable[[CallRecord], object], is_users: bool) -> None:
+    """Have `read(record)` called for each request. `is_users` is true of an `on_call` hook."""
+
+    def run_reader(record: CallRecord, service: Service) -> None:
+        try:
+            if is_users:
+                # The `around` hooks let it use the site's database.
+                service.run_outside_a_call(lambda: read(record), service.caller_key(record.caller))
+            else:
+                read(record)
+        except BaseException as error:
+            service.report_failure("on_call", error)
+
+    registry.ensure_state(_Readers).append(run_reader)
     registry.observe_requests(CallRecord)
 
 
