@@ -52,17 +52,18 @@ Values = dict[Variable, Any]
 
 # A thread keeps its locals between calls, so a hook may set the very value that is there already.
 _ever_set: BoundedTable[Variable, bool] = BoundedTable(1000)
-_looks_at_native_locals = False
+_watches_native_locals = False
 
 
 def noting_changes(call: Scope, run: Callable[[A], T]) -> Callable[[A], T]:
     """Wrap `run`, so that inside it `call.hook_variables` has what was set between now and then."""
-    before = {variable: _fingerprint(value) for variable, value in _values().items()}
+    before = {variable: _fingerprint(value) for variable, value in _current_values().items()}
 
     def noting(argument: A) -> T:
-        earlier, changed = call.hook_variables, set()
-        for variable, value in _values().items():
-            if variable in _ever_set or not _is_same(before.get(variable), _fingerprint(value)):
+        earlier = call.hook_variables
+        changed = set()
+        for variable, value in _current_values().items():
+            if variable in _ever_set or not _is_same(before.get(variable, []), _fingerprint(value)):
                 changed.add(variable)
                 if variable.kind == "local" and not monkey.is_module_patched("threading"):
                     _ever_set.put(variable, True)
@@ -75,24 +76,30 @@ def noting_changes(call: Scope, run: Callable[[A], T]) -> Callable[[A], T]:
     return noting
 
 
-def expect_workers(call: Scope | None) -> None:
-    """Look at Python's own thread-locals from now on. That has a cost, and only workers need it."""
-    global _looks_at_native_locals
+def watch_native_locals(call: Scope | None) -> None:
+    """Look at Python's own thread-locals from now on. That has a cost, and only workers need it.
+
+    `call` is the one that is running, if any.
+    """
+    global _watches_native_locals
     if call is None:
         threadlocals.search_again()
-    was_looking, _looks_at_native_locals = _looks_at_native_locals, True
-    if not was_looking and call is not None and call.hook_variables is not None:
+    was_watching = _watches_native_locals
+    _watches_native_locals = True
+    if not was_watching and call is not None and call.hook_variables is not None:
         # A provider has made the first such tool, in a call whose hooks have run unwatched.
-        call.hook_variables |= {variable for variable in _values() if variable.kind == "local"}
+        call.hook_variables |= {
+            variable for variable in _current_values() if variable.kind == "local"
+        }
 
 
 def values_set_by_hooks(call: Scope) -> Values:
     """Return the present value of each variable that the call's hooks have set."""
     found = {}
-    for variable, value in _values().items():
+    for variable, value in _current_values().items():
         if variable not in (call.hook_variables or ()):
             continue
-        if _is_of_asgiref(variable):
+        if _is_asgiref_local(variable):
             found[variable] = _without_connections(value)
         elif variable.kind == "context" or not _is_a_connection(value):
             found[variable] = value
@@ -100,7 +107,7 @@ def values_set_by_hooks(call: Scope) -> Values:
 
 
 def run_with_values(values: Values, job: Callable[[], T]) -> T:
-    """Run `job` with these values in this thread's variables. Without a `g`, its are left out."""
+    """Run `job` with these values in this thread's variables. Those of `g` need one to exist."""
     with contextlib.ExitStack() as stack:
         for variable, value in values.items():
             if variable.kind == "context":
@@ -111,7 +118,7 @@ def run_with_values(values: Values, job: Callable[[], T]) -> T:
             holder = flask_g() if is_g else threadlocals.local_with_id(variable.holder)
             if holder is not None:
                 names = holder.__dict__
-                stack.callback(_put_back, names, variable.name, names.get(variable.name, _UNSET))
+                stack.callback(_restore, names, variable.name, names.get(variable.name, _UNSET))
                 names[variable.name] = value
         return job()
 
@@ -125,7 +132,8 @@ def flask_g() -> Any:
     return flask.g if flask.has_app_context() else None
 
 
-def _values() -> dict[Variable, Any]:
+def _current_values() -> Values:
+    """Return every variable that has a value in this thread and context."""
     found = {
         Variable("context", variable, variable.name): value
         for variable, value in copy_context().items()
@@ -133,12 +141,13 @@ def _values() -> dict[Variable, Any]:
         if variable.name != "flask.app_ctx"
     }
     by_local = threadlocals.greenlet_values()
-    if _looks_at_native_locals and not monkey.is_module_patched("threading"):
+    if _watches_native_locals and not monkey.is_module_patched("threading"):
         by_local.update(threadlocals.native_values())
     for key, values in by_local.items():
         for name, value in values.items():
             found[Variable("local", key, name)] = value
-    if (g := flask_g()) is not None:
+    g = flask_g()
+    if g is not None:
         for name, value in g.__dict__.items():
             found[Variable("g", None, name)] = value
     return found
@@ -160,10 +169,9 @@ def _fingerprint(value: Any) -> list[Any]:
     return [value, *inside, *held]
 
 
-def _is_same(before: list[Any] | None, after: list[Any]) -> bool:
-    if before is None or len(before) != len(after):
-        return False
-    return all(map(operator.is_, before, after))
+def _is_same(before: list[Any], after: list[Any]) -> bool:
+    """Whether two fingerprints hold the very same objects."""
+    return len(before) == len(after) and all(map(operator.is_, before, after))
 
 
 def _is_a_connection(value: Any) -> bool:
@@ -172,12 +180,13 @@ def _is_a_connection(value: Any) -> bool:
     )
 
 
-def _is_of_asgiref(variable: Variable) -> bool:
+def _is_asgiref_local(variable: Variable) -> bool:
     """Whether it is behind an `asgiref.local.Local`, as Django's language and time zone are."""
     return variable.kind == "context" and variable.name == "asgiref.local"
 
 
 def _without_connections(storage: Any) -> Any:
+    """Copy what is behind an asgiref `Local`, less any connections."""
     # Older releases of asgiref keep a plain dict.
     data = storage if isinstance(storage, dict) else storage.data
     data = {name: value for name, value in data.items() if not _is_a_connection(value)}
@@ -189,14 +198,14 @@ def _without_connections(storage: Any) -> Any:
 
 
 def _for_this_thread(variable: Variable, value: Any) -> Any:
-    """asgiref hides a value from every thread but the one that it names."""
-    if _is_of_asgiref(variable) and hasattr(value, "thread_id"):
+    """Return a value that this thread can see: asgiref hides one that names another thread."""
+    if _is_asgiref_local(variable) and hasattr(value, "thread_id"):
         value = copy.copy(value)
         value.thread_id = threading.get_ident()
     return value
 
 
-def _put_back(names: dict[str, Any], name: str, value: Any) -> None:
+def _restore(names: dict[str, Any], name: str, value: Any) -> None:
     if value is _UNSET:
         names.pop(name, None)
     else:

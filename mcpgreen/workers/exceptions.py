@@ -1,19 +1,21 @@
 """Carries an exception to the other process, with its type, message, causes and traceback.
 
 Many exceptions do not survive `pickle`, such as one whose `__init__` takes other arguments than it
-passes on. So each goes in pieces, and any piece that cannot make the journey is left behind.
+passes on. So each goes in pieces, and any piece that cannot be copied is left out.
 """
 
 from __future__ import annotations
 
 import contextlib
 import inspect
+import io
 import pickle
+import sys
 import traceback
 import types
 from typing import Any, NamedTuple
 
-from mcpgreen.workers.references import dumps, loads_without_importing
+from mcpgreen.workers.references import MAIN
 
 _MAX_CAUSES = 8
 _MAX_FRAMES = 200
@@ -21,10 +23,13 @@ _GET_FRAME = compile("frame = current()", "", "exec")
 
 
 class _Pieces(NamedTuple):
+    """An exception, taken apart. Each pickle is None if it could not be made."""
+
     name: str
     module: str
     text: str
     whole: bytes | None
+    # Its class, and then the bases of that.
     classes: list[bytes | None]
     attributes: dict[str, bytes | None]
     # For each frame, its module, file, function and line.
@@ -34,11 +39,14 @@ class _Pieces(NamedTuple):
 
 
 def pack_exception(error: BaseException, depth: int = 0) -> bytes:
-    """Describe `error`. This never fails."""
-    kind, text = type(error), ""
+    """Describe `error` and its causes, for `unpack_exception`. This never fails."""
+    kind = type(error)
+    text = ""
     with contextlib.suppress(Exception):
         text = str(error)
-    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    cause = error.__cause__
+    if cause is None and not error.__suppress_context__:
+        cause = error.__context__
     frames = [
         (str(frame.f_globals.get("__name__")), frame.f_code.co_filename, frame.f_code.co_name, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -66,48 +74,61 @@ def unpack_exception(packed: bytes) -> BaseException:
         object.__setattr__(error, link, unpack_exception(pieces.cause))
     trace = None
     for module, file, function, line in reversed(pieces.frames):
-        trace = types.TracebackType(trace, _frame(module, file, function), -1, line or 0)
+        trace = types.TracebackType(trace, _make_frame(module, file, function), -1, line or 0)
     return error.with_traceback(trace)
 
 
 def _rebuild(pieces: _Pieces) -> BaseException:
+    """Return the closest likeness of an exception that still has its message."""
     with contextlib.suppress(Exception):
         error: BaseException = _load(pieces.whole)
         if type(error).__name__ == pieces.name and str(error) == pieces.text:
             return error
-    for index, packed in enumerate(pieces.classes):
+    with contextlib.suppress(Exception):
+        error = _instantiate(_load(pieces.classes[0]), pieces)
+        if str(error) == pieces.text:
+            return error
+    # Make a class of the same name, from the nearest one that this process has.
+    names = {"__module__": pieces.module, "__str__": lambda _: pieces.text}
+    for pickled in pieces.classes:
         with contextlib.suppress(Exception):
-            kind = _load(packed)
-            with contextlib.suppress(Exception):
-                if not index and str(error := _fill(kind, pieces)) == pieces.text:
-                    return error
-            names = {"__module__": pieces.module, "__str__": lambda _: pieces.text}
-            return _fill(type(pieces.name, (kind,), names), pieces)
+            return _instantiate(type(pieces.name, (_load(pickled),), names), pieces)
     return BaseException(pieces.text)
 
 
-def _fill(kind: Any, pieces: _Pieces) -> BaseException:
-    error: BaseException = kind.__new__(kind)
+def _instantiate(kind: type[BaseException], pieces: _Pieces) -> BaseException:
+    """Make an instance without calling its `__init__`, and give it the attributes."""
+    error = kind.__new__(kind)
     for name, packed in pieces.attributes.items():
         with contextlib.suppress(Exception):
             object.__setattr__(error, name, _load(packed))
     return error
 
 
-def _frame(module: str, file: str, function: str) -> types.FrameType:
+def _make_frame(module: str, file: str, function: str) -> types.FrameType:
     """Only running code can make a frame, so run one line under the names wanted."""
     names: dict[str, Any] = {"__name__": module, "current": inspect.currentframe}
     exec(_GET_FRAME.replace(co_filename=file, co_name=function), names)
     return names.pop("frame")  # type: ignore[no-any-return]
 
 
-def _load(packed: bytes | None) -> Any:
-    # A tool may import a library inside itself just to keep it out of the server.
-    return loads_without_importing(packed or b"")
+class _NonImportingUnpickler(pickle.Unpickler):
+    """Finds only loaded classes. A tool may import a library just to keep it out of the server."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == MAIN:
+            module = "__main__"
+        if module not in sys.modules:
+            raise ImportError(module)
+        return super().find_class(module, name)
+
+
+def _load(pickled: bytes | None) -> Any:
+    return _NonImportingUnpickler(io.BytesIO(pickled or b"")).load()
 
 
 def _dump(value: Any) -> bytes | None:
     try:
-        return dumps(value)
+        return pickle.dumps(value)
     except Exception:
         return None

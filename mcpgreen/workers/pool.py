@@ -6,29 +6,28 @@ import os
 from collections import deque
 from time import monotonic
 
-from mcpgreen.errors import BUSY, RpcError
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.waiting import Event, Outcome
 from mcpgreen.server.core.call import Call
+from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.service import Service, ServiceHooks
 from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.workers.process import Worker
 
 # How long workers get at shutdown, for their lifespans' clean-up and the threads that tools left.
 _EXIT_SECONDS = 5.0
-_REAP_SECONDS = 1.0
-_LEAST_BY_DEFAULT = 4
+_MIN_DEFAULT_SLOTS = 4
 
 
 class WorkerPool(ServiceHooks):
-    """At most `max_processes` calls have a place. Each takes an idle worker, or starts one."""
+    """At most `max_processes` calls hold a slot. Each takes an idle worker, or starts one."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._generation = fork.generation
         self._lock = native.allocate_lock()
-        self._places = service.settings.max_processes or max(_cores(), _LEAST_BY_DEFAULT)
+        self._free_slots = service.settings.max_processes or max(_core_count(), _MIN_DEFAULT_SLOTS)
         self._waiting: deque[Event] = deque()
         self._workers: set[Worker] = set()
         self._idle: list[Worker] = []
@@ -43,16 +42,16 @@ class WorkerPool(ServiceHooks):
             root.hooks.append(pool)
         return pool
 
-    def enter(self, call: Call) -> None:
-        """Wait for a place, in order of arrival and as a safe point."""
-        settings = self._service.settings
+    def acquire_slot(self, call: Call) -> None:
+        """Wait for a slot, in turn and as a safe point. Raises RpcError if too many wait."""
         with self._lock:
-            if self._places:
-                self._places -= 1
+            if self._free_slots:
+                self._free_slots -= 1
                 return
-            if len(self._waiting) >= settings.max_queue:
-                raise RpcError(BUSY, "The server is busy. Try again later.")
-            self._waiting.append(turn := Event())
+            if len(self._waiting) >= self._service.settings.max_queue:
+                raise too_busy()
+            turn = Event()
+            self._waiting.append(turn)
         try:
             with self._service.scheduler.not_counting_this_thread():
                 call.wait(turn)
@@ -61,11 +60,12 @@ class WorkerPool(ServiceHooks):
                 if not turn.is_set:
                     self._waiting.remove(turn)
                     raise
-            self.leave(None)
+            # The slot came just as the call was cancelled.
+            self.release_slot(None)
             raise
 
-    def leave(self, worker: Worker | None) -> None:
-        """Give up a place, and the worker if it is fit for another call."""
+    def release_slot(self, worker: Worker | None) -> None:
+        """Give up a slot, and the worker if it is fit for another call."""
         with self._lock:
             if worker in self._workers:
                 # The last one used is the next, and one that is still loading is the last.
@@ -73,15 +73,15 @@ class WorkerPool(ServiceHooks):
             if self._waiting:
                 self._waiting.popleft().set()
             else:
-                self._places += 1
+                self._free_slots += 1
 
-    def take_worker(self, caller: str) -> Worker:
-        """Return a worker to a call that has a place: if it can, one that has served its caller."""
+    def take_worker(self, caller_key: str) -> Worker:
+        """Give a worker to a call that holds a slot, preferring one that served its caller."""
         with self._lock:
             if self.is_closed:
                 raise shutting_down()
             for worker in reversed(self._idle):
-                if worker.caller == caller and worker.loading is None:
+                if worker.caller_key == caller_key and worker.loading is None:
                     self._idle.remove(worker)
                     return worker
             if self._idle:
@@ -96,20 +96,18 @@ class WorkerPool(ServiceHooks):
             return
         with self._lock:
             self.is_closed = True
-            workers, idle, self._idle = list(self._workers), self._idle, []
+            workers = list(self._workers)
+            idle, self._idle = self._idle, []
         for worker in workers:
             if worker in idle and worker.loading is None:
-                worker.dismiss()
+                worker.ask_to_exit()
             else:
                 worker.kill()
         deadline = monotonic() + _EXIT_SECONDS
-        late = [worker for worker in workers if not worker.exited.wait(deadline - monotonic())]
-        for worker in late:
-            report(f"Killed a worker process that had not exited after {_EXIT_SECONDS:g} s.")
-            worker.kill()
-        deadline = monotonic() + _REAP_SECONDS
-        for worker in late:
-            worker.exited.wait(deadline - monotonic())
+        for worker in workers:
+            if not worker.exited.wait(deadline - monotonic()):
+                report(f"Killed a worker process that had not exited after {_EXIT_SECONDS:g} s.")
+                worker.kill_and_wait()
 
     def _start(self) -> Worker:
         worker = Worker(self._service, self._forget)
@@ -126,5 +124,5 @@ class WorkerPool(ServiceHooks):
                 self._idle.remove(worker)
 
 
-def _cores() -> int:
+def _core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

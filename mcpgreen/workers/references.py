@@ -1,74 +1,84 @@
 """Pickles that another interpreter of the same program can load.
 
-Beyond what `pickle` does, they find a module that was loaded from a path, the main script, a
-function that a decorator has wrapped or renamed, and an object that a module holds. That last is
-not copied: the other interpreter uses the one that its own import made.
+Beyond what `pickle` does, they can name a module that was loaded from a path, the main script, and
+any object that a module holds as a global. Such an object is not copied: the other interpreter uses
+the one that its own import made. As with `pickle`, code is only ever named, never copied.
+
+A worker does not run the main script's `if __name__ == "__main__":`. What is under that is called
+guarded here, and cannot be named.
 """
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
-import importlib
 import importlib.util
 import io
-import marshal
+import linecache
 import os
 import pickle
+import symtable
 import sys
 import types
 from importlib.machinery import SourceFileLoader
-from typing import Any
+from typing import Any, NamedTuple
 
-from mcpgreen.schema.hints import own_annotations
-from mcpgreen.workers.mainscript import is_name_guarded
-
-# The main script's name in a worker, as under multiprocessing: its `__main__` block does not run.
+# The main script's name in a worker, as under multiprocessing.
 MAIN = "__mp_main__"
 
-# A module's name, its file, and its package if it is the main script.
-Address = tuple[str, "str | None", "str | None"]
-
-_MAX_WRAPPERS = 32
-_FUNCTION_NAMES = (
-    "__name__",
-    "__qualname__",
-    "__module__",
-    "__defaults__",
-    "__kwdefaults__",
-    "__doc__",
-)
-_CACHED: Any = type(functools.lru_cache(iter))
+_GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
+# All the functions that `contextmanager` returns have the same code.
+_CONTEXT_MANAGER_CODE = contextlib.contextmanager(iter).__code__
 
 
 class WouldServe(BaseException):
-    """Ends a worker's run of the main script, at the point where that would start to serve."""
+    """Ends a worker's run of a script or a factory, at the point where it would start to serve."""
 
 
-def address_of(name: str) -> Address | None:
-    """Say how to import a loaded module, unless it was typed in or made in memory."""
-    module = sys.modules.get(name)
-    names = getattr(module, "__dict__", {})
+class ModuleAddress(NamedTuple):
+    """What it takes to import a module in another interpreter."""
+
+    name: str
+    file: str | None
+    # Only for the main script, which has one under `python -m`.
+    package: str | None = None
+
+
+class Global(NamedTuple):
+    """A name in a module. It is dotted for what is inside a class."""
+
+    module: ModuleAddress
+    name: str
+
+
+def address_of(module_name: str) -> ModuleAddress | None:
+    """Return the address of a loaded module, or None if it was typed in or made in memory."""
+    names = getattr(sys.modules.get(module_name), "__dict__", {})
     file = names.get("__file__")
     file = os.path.abspath(file) if isinstance(file, str) and os.path.isfile(file) else None
-    if name in ("__main__", MAIN):
-        return None if file is None else (MAIN, file, names.get("__package__"))
-    return (name, file, None) if file or names.get("__spec__") else None
+    if module_name in ("__main__", MAIN):
+        return ModuleAddress(MAIN, file, names.get("__package__")) if file else None
+    return ModuleAddress(module_name, file) if file or names.get("__spec__") else None
 
 
-def module_at(name: str, file: str | None, package: str | None) -> types.ModuleType:
+def load_module(address: ModuleAddress) -> types.ModuleType:
     """Return the module at an address, importing it if need be."""
-    if name == MAIN and hasattr(sys.modules["__main__"], "__file__"):
-        return sys.modules["__main__"]
-    if name in sys.modules or file is None or (name != MAIN and _is_on_path(name, file)):
+    name, file, package = address
+    previous_main = sys.modules["__main__"]
+    if name == MAIN and hasattr(previous_main, "__file__"):
+        return previous_main
+    # Importing multiprocessing puts MAIN in `sys.modules`, as an alias of whatever is main then.
+    if file is None or (name != MAIN and (name in sys.modules or _is_on_path(name, file))):
         return importlib.import_module(name)
     loader = SourceFileLoader(name, file)
     spec: Any = importlib.util.spec_from_file_location(name, file, loader=loader)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    previous_main = sys.modules["__main__"]
     if name == MAIN:
         # With no spec, multiprocessing's own children find it by its file.
-        module.__spec__, module.__package__, sys.modules["__main__"] = None, package, module
+        module.__spec__ = None
+        module.__package__ = package
+        sys.modules["__main__"] = module
     try:
         with contextlib.suppress(WouldServe):
             loader.exec_module(module)
@@ -79,37 +89,81 @@ def module_at(name: str, file: str | None, package: str | None) -> types.ModuleT
     return module
 
 
-def find(address: Address, path: str, wrappers: int = 0) -> Any:
-    """Return what a module holds under a dotted name, from inside that many wrappers."""
-    found: Any = functools.reduce(getattr, filter(None, path.split(".")), module_at(*address))
-    for _ in range(wrappers):
-        found = found.__wrapped__
-    return found
+def _is_on_path(name: str, file: str) -> bool:
+    """Whether `import name` would load this file."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return False
+    return spec is not None and os.path.realpath(spec.origin or "") == os.path.realpath(file)
 
 
-def holders_of(thing: Any) -> list[tuple[Address, str]]:
-    """Return each module that holds `thing` as a global, with its name there. Main comes last."""
+def load_global(module: ModuleAddress, name: str) -> Any:
+    """Return what a module holds under a dotted name, importing the module if need be."""
+    return functools.reduce(getattr, name.split("."), load_module(module))
+
+
+def globals_holding(value: object) -> list[Global]:
+    """Return a global of each module that has one whose value this is. The main script is last."""
     found = []
     for module_name, module in sys.modules.copy().items():
+        if not issubclass(type(module), types.ModuleType) or module_name == MAIN:
+            continue
         # Not through the module's own attributes, which would wake one that loads lazily.
-        if issubclass(type(module), types.ModuleType) and module_name != MAIN:
-            names = object.__getattribute__(module, "__dict__").copy()
-            if id(thing) in map(id, names.values()) and (address := address_of(module_name)):
-                found.append((address, next(k for k, v in names.items() if v is thing)))
-    return sorted(found, key=lambda holder: holder[0][0] == MAIN)
+        names = object.__getattribute__(module, "__dict__").copy()
+        if id(value) in map(id, names.values()) and (address := address_of(module_name)):
+            found.append(Global(address, next(key for key in names if names[key] is value)))
+    return sorted(found, key=lambda each: each.module.name == MAIN)
 
 
-def imported_holders_of(thing: Any) -> list[tuple[Address, str]]:
-    """Return those of `holders_of` that a worker has too."""
-    return [holder for holder in holders_of(thing) if not _is_guarded(*holder)]
+def importable_global(value: object) -> Global | None:
+    """Return a global that holds `value` here and is set in a worker too, if there is one."""
+    for each in globals_holding(value):
+        if not is_name_guarded(each):
+            return each
+    return None
 
 
-def _is_guarded(address: Address, path: str) -> bool:
-    return address[0] == MAIN and is_name_guarded(address[1] or "", path.partition(".")[0])
+# The main script's guard
 
 
-def dumps(value: Any, finds_globals: bool = False) -> bytes:
-    """Pickle `value`, for `pickle.loads`. `finds_globals` searches every module, which is slow."""
+def is_line_guarded(file: str | None, line: int) -> bool:
+    """Whether a line of the main script is under the guard."""
+    return any(guard.lineno <= line <= (guard.body[-1].end_lineno or 0) for guard in _guards(file))
+
+
+def is_name_guarded(where: Global) -> bool:
+    """Whether a global is given a value under the guard, so that a worker has another or none."""
+    module, name = where
+    return module.name == MAIN and name.partition(".")[0] in _guarded_names(module.file)
+
+
+@functools.lru_cache(maxsize=1)
+def _guards(file: str | None) -> list[ast.If]:
+    try:
+        script = ast.parse("".join(linecache.getlines(file or "")))
+    except SyntaxError:
+        return []
+    conditions = [each for each in script.body if isinstance(each, ast.If)]
+    return [each for each in conditions if ast.unparse(each.test) in _GUARDS]
+
+
+@functools.lru_cache(maxsize=1)
+def _guarded_names(file: str | None) -> set[str]:
+    source = "\n".join(ast.unparse(each) for guard in _guards(file) for each in guard.body)
+    symbols = symtable.symtable(source, "<main>", "exec").get_symbols()
+    return {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
+
+
+# Pickling
+
+
+def dumps(value: object, finds_globals: bool = False) -> bytes:
+    """Pickle `value`, for `pickle.loads`.
+
+    With `finds_globals`, each object that a module holds is named in place of being copied. That
+    searches every module, which is slow.
+    """
     stream = io.BytesIO()
     pickler = _Pickler(stream, pickle.HIGHEST_PROTOCOL)
     pickler.finds_globals = finds_globals
@@ -117,103 +171,35 @@ def dumps(value: Any, finds_globals: bool = False) -> bytes:
     return stream.getvalue()
 
 
-def loads_without_importing(pickled: bytes) -> Any:
-    """Unpickle, or raise ImportError if that needs a module which is not loaded."""
-    return _LoadedOnly(io.BytesIO(pickled)).load()
-
-
-class _LoadedOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        _require_loaded(module)
-        found = super().find_class(module, name)
-        return self._find if found is find else found
-
-    @staticmethod
-    def _find(address: Address, *rest: Any) -> Any:
-        _require_loaded("__main__" if address[0] == MAIN else address[0])
-        return find(address, *rest)
-
-
-def _require_loaded(module: str) -> None:
-    if module not in sys.modules:
-        raise ImportError(module)
-
-
 class _Pickler(pickle.Pickler):
     finds_globals = False
 
-    def reducer_override(self, thing: Any) -> Any:
-        kind = type(thing)
-        if kind is types.BuiltinFunctionType or any(thing is own for own in _REBUILDERS):
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if value is load_global or value is ModuleAddress:
             return NotImplemented
-        if kind is types.MappingProxyType:
-            return _read_only, (dict(thing),)
-        if kind.__module__ == "django.utils.translation.trans_real" and hasattr(thing, "language"):
+        if kind.__module__ == "django.utils.translation.trans_real" and hasattr(value, "language"):
             # The active language. Its catalogues are large, and the other interpreter has them.
-            return sys.modules[kind.__module__].translation, (thing.language(),)
-        if issubclass(kind, types.ModuleType) and (address := address_of(thing.__name__)):
-            return find, (address, "")
-        if (kind in (types.FunctionType, _CACHED) or issubclass(kind, type)) and (
-            named := _by_name(thing)
-        ):
-            if not (self.finds_globals and _is_guarded(*named[:2])):
-                return find, named
-            if issubclass(kind, type):
-                raise pickle.PicklingError(f"only the server defines the class {named[1]}")
-        if self.finds_globals and (holders := imported_holders_of(thing)):
-            return find, holders[0]
-        # What is left is a hook or a decorator's wrapper, made where no import reaches.
-        if kind is _CACHED:
-            return _cached, (thing.__wrapped__, thing.cache_parameters())
-        if kind is types.FunctionType:
-            made = (marshal.dumps(thing.__code__), sys.modules[thing.__globals__["__name__"]])
-            names = {**vars(thing), **{name: getattr(thing, name) for name in _FUNCTION_NAMES}}
-            names["__annotations__"] = own_annotations(thing)
-            cells = [cell.cell_contents for cell in thing.__closure__ or ()]
-            # Filled in afterwards, since a wrapper's closure often holds the wrapper.
-            return _function, made, (names, cells), None, None, _fill_function
+            return sys.modules[kind.__module__].translation, (value.language(),)
+        definition = _definition_of(value)
+        if definition and not (self.finds_globals and is_name_guarded(definition)):
+            return load_global, tuple(definition)
+        if self.finds_globals and (holder := importable_global(value)):
+            return load_global, tuple(holder)
+        if definition:
+            raise pickle.PicklingError(f"only the server defines {definition.name}")
+        if kind is types.FunctionType and value.__code__ is _CONTEXT_MANAGER_CODE:
+            # This is how a server keeps a generator that is a lifespan or an `around` hook.
+            return contextlib.contextmanager, (value.__wrapped__,)
         return NotImplemented
 
 
-def _by_name(thing: Any) -> tuple[Address, str, int] | None:
-    if thing.__module__ == "builtins" or (address := address_of(thing.__module__)) is None:
+def _definition_of(value: Any) -> Global | None:
+    """Return where a class or a function is found under its own name, if it is."""
+    if not issubclass(type(value), (type, types.FunctionType)):
         return None
+    address = address_of(value.__module__)
     with contextlib.suppress(AttributeError):
-        found = find(address, thing.__qualname__)
-        for wrappers in range(_MAX_WRAPPERS):
-            if found is thing:
-                return address, thing.__qualname__, wrappers
-            found = found.__wrapped__
+        if address and load_global(address, value.__qualname__) is value:
+            return Global(address, value.__qualname__)
     return None
-
-
-def _read_only(mapping: dict[Any, Any]) -> Any:
-    return types.MappingProxyType(mapping)
-
-
-def _cached(fn: Any, parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(fn)
-
-
-def _function(marshalled: bytes, module: types.ModuleType) -> Any:
-    code = marshal.loads(marshalled)
-    cells = tuple(types.CellType() for _ in code.co_freevars)
-    return types.FunctionType(code, vars(module), None, None, cells)
-
-
-def _fill_function(fn: Any, state: tuple[dict[str, Any], list[Any]]) -> None:
-    for name, value in state[0].items():
-        setattr(fn, name, value)
-    for cell, value in zip(fn.__closure__ or (), state[1]):
-        cell.cell_contents = value
-
-
-_REBUILDERS = (find, _read_only, _cached, _function, _fill_function)
-
-
-def _is_on_path(name: str, file: str) -> bool:
-    try:
-        spec = importlib.util.find_spec(name)
-    except (ImportError, ValueError):
-        return False
-    return spec is not None and os.path.realpath(spec.origin or "") == os.path.realpath(file)

@@ -1,12 +1,14 @@
-"""Runs one call of a tool in a worker.
+"""Runs one call of a tool in a worker: the server's side of it.
 
-The call waits here, in its own greenlet or thread, and does on the worker's behalf whatever the
-tool asks of its Context. So eras, routes and back-pressure are dealt with where they always are.
+The call waits here, in its own greenlet or thread, and does for the worker whatever the tool asks
+of its Context. So eras, routes and back-pressure are dealt with where they always are.
 """
 
 from __future__ import annotations
 
 import contextlib
+import os
+import sys
 from functools import cached_property, partial
 from time import monotonic
 from typing import Any, Callable
@@ -14,36 +16,28 @@ from typing import Any, Callable
 from mcpgreen.errors import Cancelled, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import ERROR, REFERENCE, give_reference, report, report_once
-from mcpgreen.runtime.hookvariables import expect_workers
+from mcpgreen.runtime.hookvariables import watch_native_locals
 from mcpgreen.runtime.scope import current_scope, is_sleep_a_safe_point
 from mcpgreen.runtime.waiting import FOREVER
-from mcpgreen.server.context import Context, server_of
+from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.server.features.errors import ExplainedError, is_user_error
 from mcpgreen.server.features.sources import Invocation
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.workers import wire
 from mcpgreen.workers.exceptions import pack_exception, unpack_exception
-from mcpgreen.workers.framing import Message
-from mcpgreen.workers.importable import check_importable
-from mcpgreen.workers.plans import (
-    ToolPlan,
-    find_origin,
-    is_django_set_up,
-    is_django_testing,
-    part_of,
-    plan_server,
-)
+from mcpgreen.workers.origins import check_importable, find_origin
+from mcpgreen.workers.plans import ToolPlan, part_of, plan_server
 from mcpgreen.workers.pool import WorkerPool
-from mcpgreen.workers.printed import Printed
-from mcpgreen.workers.process import Worker, tell_listeners
+from mcpgreen.workers.process import OutputReader, Worker, announce
 from mcpgreen.workers.references import dumps
+from mcpgreen.workers.variables import pack_variables
 
 # How long a tool that has timed out gets to reach a safe point, before its worker is killed.
-GRACE_SECONDS = 2.0
+_GRACE_SECONDS = 2.0
 # A provider may make a new tool for every request.
 _MAX_TOOLS_IN_A_WORKER = 1000
-_REAP_SECONDS = 1.0
 
 
 class WorkerDied(Exception):
@@ -51,7 +45,10 @@ class WorkerDied(Exception):
 
 
 class RemoteTool:
-    """A tool that has `process=True`. A worker that must make it again gives it `options`."""
+    """The ProcessRunner of one tool. A worker that must make the tool again gives it `options`.
+
+    Raises ValueError if no worker could get `fn`.
+    """
 
     def __init__(self, fn: Callable[..., Any], name: str, options: Json) -> None:
         self.origin = find_origin()
@@ -59,249 +56,298 @@ class RemoteTool:
         self._fn = fn
         self._name = name
         self._options = options
-        expect_workers(current_scope.get())
+        watch_native_locals(current_scope.get())
 
     @cached_property
-    def plan(self) -> bytes:
+    def _plan(self) -> bytes:
         """The pickled ToolPlan. Made at first use: a decorator runs before the name is bound."""
         return dumps(ToolPlan(self._name, part_of(self._fn), self.origin, self._options))
 
     def run(self, tool: Tool, invocation: Invocation) -> Json:
-        """Return the result of `tool`, whose worker's side this is, or raise what it raised."""
-        context, arguments = invocation.context, invocation.arguments
-        call = context.call
-        if is_django_testing():
+        """Run `tool` in a worker, and return its result or raise what it raised."""
+        call = invocation.context.call
+        if _is_django_testing():
             raise ToolError(
                 f"{self._name} has process=True, and a worker process would use the real database, "
                 "not the test one. In a Django test, use Client.in_process(server, inline=True)."
             )
-        variables = None
-        if call.hook_variables:
-            from mcpgreen.workers.variables import pack_variables
-
-            variables = pack_variables(call)
-        caller = call.caller_key
+        variables = pack_variables(call) if call.hook_variables else None
         # It is the worker that is interrupted, and not this wait for it.
         call.interrupt = False
-        pool, worker = WorkerPool.of(call.service), None
+        pool = WorkerPool.of(call.service)
         call.check()
-        call.without_timeout(partial(pool.enter, call))
+        call.without_timeout(partial(pool.acquire_slot, call))
+        last = self._run_in_slot(pool, tool, invocation, variables)
+        call.error_note = last.error_note or call.error_note
+        if isinstance(last, wire.Failure):
+            raise _exception_of(last, call)
+        if call.output is None:
+            return last.result
+        return call.output.added_to(last.result, last.is_output_the_result)  # type: ignore[no-any-return]
+
+    def _run_in_slot(
+        self, pool: WorkerPool, tool: Tool, invocation: Invocation, variables: bytes | None
+    ) -> wire.Result | wire.Failure:
+        """Give the call to a worker, or to another if that had died idle. Then release the slot."""
+        call = invocation.context.call
+        caller_key = call.caller_key
+        reusable = None
         try:
             while True:
-                worker = call.without_timeout(partial(pool.take_worker, caller))
-                is_new = not worker.commands
-                number = call.without_timeout(partial(self._load, worker, call))
-                if number is not None:
-                    deadline = call.deadline
-                    _begin(call, tool)
-                    worker.caller = caller
-                    # An exchange that raises kills its worker, so the pool must not get it back.
-                    used, worker = worker, None
-                    last = _Exchange(used, context).run(
-                        (number, arguments, variables, caller), tool.interrupt, deadline
-                    )
-                    worker = used
-                    if last is not None:
-                        break
-                    if is_new or not worker.missed_command:
-                        raise _death(worker, call, "during the call")
-                elif is_new:
-                    raise _death(worker, call, "as it started")
+                worker = reusable = call.without_timeout(partial(pool.take_worker, caller_key))
+                is_new = worker.command_number == 0
+                tool_number = call.without_timeout(partial(self._load, worker, call))
+                if tool_number is None:
+                    if is_new:
+                        raise _death_error(worker, call, "as it started")
+                    continue
+                exchange = _Exchange(worker, invocation.context, tool.interrupt)
+                _begin(call, tool)
+                # An exchange that raises kills its worker, so the pool must not get it back.
+                reusable = None
+                last = exchange.run(tool_number, invocation.arguments, variables, caller_key)
+                if last is not None:
+                    reusable = worker
+                    return last
+                if is_new or not worker.missed_command:
+                    raise _death_error(worker, call, "during the call")
         finally:
-            pool.leave(worker)
-        if last[0] == "error":
-            raise _error(call, *last[1:])
-        _, result, printed_is_all = last
-        return result if call.output is None else call.output.added_to(result, printed_is_all)  # type: ignore[no-any-return]
+            pool.release_slot(reusable)
 
     def _load(self, worker: Worker, call: Call) -> int | None:
-        """Return the tool's number in a worker, or None if that dies first.
+        """Return the tool's number in a worker, loading it if need be, or None if that dies first.
 
         A cancelled call leaves the worker loading, for the next call to take over. Otherwise a
         client with less patience than the start-up takes would never let any worker get ready.
         """
-        key = (call.service, self.plan)
-        while worker.loading is not None or key not in worker.tools:
+        key = (call.service, self._plan)
+        while worker.loading is not None or key not in worker.tool_numbers:
             if worker.loading is None:
-                if len(worker.tools) >= _MAX_TOOLS_IN_A_WORKER:
-                    worker.tools.clear()
-                servers = dumps([plan_server(server_of(each)) for each in call.service.lineage()])
-                worker.loading, worker.loading_since = key, monotonic()
-                process = (is_sleep_a_safe_point(), is_django_set_up())
-                worker.command(("load", len(worker.tools), servers, self.plan, *process))
+                if len(worker.tool_numbers) >= _MAX_TOOLS_IN_A_WORKER:
+                    worker.tool_numbers.clear()
+                plans = dumps([plan_server(each) for each in call.service.lineage()])
+                worker.loading = key
+                worker.loading_since = monotonic()
+                worker.send_command(
+                    wire.LoadTool(
+                        tool_number=len(worker.tool_numbers),
+                        server_plans=plans,
+                        tool_plan=self._plan,
+                        path=list(map(str, sys.path)),
+                        argv=list(sys.argv),
+                        is_sleep_a_safe_point=is_sleep_a_safe_point(),
+                        needs_django=_is_django_set_up(),
+                    )
+                )
             _wait_for_load(worker, call)
-            if (message := worker.take()) is None:
+            message = worker.take_message()
+            if message is None:
                 return None
             loaded, worker.loading = worker.loading, None
-            if message[0] == "loaded":
-                worker.tools[loaded] = len(worker.tools)
+            if not isinstance(message, wire.Failure):
+                worker.tool_numbers[loaded] = len(worker.tool_numbers)
             elif loaded == key:
-                raise unpack_exception(message[1])
-        return worker.tools[key]
+                raise unpack_exception(message.exception)
+        return worker.tool_numbers[key]
 
 
 class _Exchange:
-    """What passes between a call and its worker."""
+    """The messages between a call and its worker, from CallTool to the Result or Failure.
 
-    def __init__(self, worker: Worker, context: Context) -> None:
+    With `interrupt`, a cancellation kills the worker.
+    """
+
+    def __init__(self, worker: Worker, context: Context, interrupt: bool) -> None:
         self._worker = worker
         self._context = context
         self._call = context.call
+        self._interrupt = interrupt
+        # The call forgets its deadline when it times out.
+        self._deadline = context.call.deadline or FOREVER
 
-    def run(self, job: tuple[Any, ...], interrupt: bool, deadline: float | None) -> Message | None:
-        """Return the worker's last message, or None if it died."""
+    def run(
+        self, tool_number: int, arguments: Json, variables: bytes | None, caller_key: str
+    ) -> wire.Result | wire.Failure | None:
+        """Call the tool. Returns the worker's last message, or None if it died."""
         worker, call = self._worker, self._call
-        request, shields = call.request, call.shields
-        peer = request.peer
-        client = (peer.revision.version, peer.capabilities, peer.info, peer.log_level)
-        asked = (request.id, request.params, request.session.number)
+        request = call.request
+        command = wire.CallTool(
+            tool_number,
+            arguments,
+            variables,
+            caller_key,
+            request.id,
+            request.params,
+            request.session.number,
+            request.peer.revision.version,
+            request.peer.capabilities,
+            request.peer.info,
+            request.peer.log_level,
+            call.shields,
+            call.runs_to_its_end,
+            self._deadline - monotonic(),
+            call.wants_progress,
+            call.output is not None,
+        )
+        worker.caller_key = caller_key
         try:
-            printed = None
-            if call.output is not None:
-                printed = Printed(call.service.reactor, worker.send_pipe(), call.output)
-            time_left = FOREVER if deadline is None else deadline - monotonic()
-            limits = (shields, call.runs_to_its_end, time_left, call.wants_progress)
-            worker.command(("call", *job, asked, client, limits, bool(printed)))
-            last = self._serve(interrupt, deadline)
-            if printed is not None:
-                printed.catch_up()
+            output_reader = None
+            if command.captures_output:
+                output_reader = OutputReader(call.service.reactor, worker.send_pipe(), call.output)
+            worker.send_command(command)
+            last = self._serve()
+            if output_reader is not None:
+                output_reader.drain()
             return last
         except BaseException:
             worker.kill()
             raise
         finally:
-            call.shields = shields
+            call.shields = command.shields
 
-    def _serve(self, interrupt: bool, deadline: float | None) -> Message | None:
+    def _serve(self) -> wire.Result | wire.Failure | None:
+        """Handle the worker's messages until its last. Raises Cancelled if it has to be killed."""
         worker, call = self._worker, self._call
         cancelled_at = None
         while True:
             if call.cancelled and cancelled_at is None:
                 cancelled_at = monotonic()
                 worker.cancel()
+            # Read first, since a worker may send its last message and then exit.
             has_exited = worker.exited.is_set
-            if (message := worker.take()) is not None:
-                if message[0] in ("result", "error"):
-                    return message
-                self._do(*message)
+            message = worker.take_message()
+            if isinstance(message, (wire.Result, wire.Failure)):
+                return message
+            if message is not None:
+                self._handle(message)
             elif has_exited:
                 return None
-            if cancelled_at is None:
+            if cancelled_at is not None:
+                seconds_left = self._kill_if_due(cancelled_at)
                 if message is None:
-                    with contextlib.suppress(Cancelled):
-                        call.wait_once(worker.news, FOREVER, self._has_news)
-                continue
-            kill_at = cancelled_at if interrupt else (deadline or FOREVER) + GRACE_SECONDS
-            if call.shields:
-                patience = call.service.settings.drain_timeout or FOREVER
-                kill_at = max(kill_at, cancelled_at + patience)
-            if kill_at <= monotonic() and not worker.finished.is_set:
-                if not interrupt:
-                    report(f"{call.label} timed out and did not stop, so its worker was killed.")
-                _kill_and_wait(worker)
-                raise Cancelled
-            if message is None:
-                worker.news.wait_once(kill_at - monotonic(), worker.has_news)
+                    worker.changed.wait_once(seconds_left, worker.has_message_or_exited)
+            elif message is None:
+                with contextlib.suppress(Cancelled):
+                    call.wait_once(worker.changed, FOREVER, self._needs_attention)
 
-    def _has_news(self) -> bool:
-        return self._worker.has_news() or self._call.cancelled
+    def _needs_attention(self) -> bool:
+        return self._worker.has_message_or_exited() or self._call.cancelled
 
-    def _do(self, kind: str, *details: Any) -> None:
+    def _kill_if_due(self, cancelled_at: float) -> float:
+        """Return how long a cancelled call may still run, or kill it and raise Cancelled."""
         call = self._call
-        if kind == "ask":
-            ticket, what, *arguments = details
+        kill_at = cancelled_at if self._interrupt else self._deadline + _GRACE_SECONDS
+        if call.shields:
+            kill_at = max(kill_at, cancelled_at + (call.service.settings.drain_timeout or FOREVER))
+        if kill_at > monotonic() or self._worker.command_ended.is_set:
+            return kill_at - monotonic()
+        if not self._interrupt:
+            report(f"{call.label} timed out and did not stop, so its worker was killed.")
+        self._worker.kill_and_wait()
+        raise Cancelled
+
+    def _handle(self, message: wire.ToServer) -> None:
+        call = self._call
+        if isinstance(message, wire.Ask):
             try:
-                reply = ("value", ticket, self._answer(what, *arguments))
+                reply = wire.Reply(message.ticket, self._perform(message.operation))
             except (Exception, Cancelled) as error:
-                reply = ("raise", ticket, pack_exception(error))
+                reply = wire.Reply(message.ticket, None, pack_exception(error))
             if call.cancelled:
+                # Before the reply, so that the tool knows of it when it goes on.
                 self._worker.cancel()
-            self._worker.reply(reply)
-        elif kind == "note":
-            (call.error_note,) = details
-        elif kind == "tell":
-            tell_listeners(call.service, *details)
+            self._worker.send_reply(reply)
+        elif isinstance(message, wire.Announce):
+            announce(call.service, message)
         else:
             with contextlib.suppress(Cancelled):
-                (call.notify if kind == "notify" else call.report_progress)(*details)
+                if isinstance(message, wire.Notify):
+                    call.notify(message.frame)
+                elif isinstance(message, wire.Progress):
+                    call.report_progress(message.done, message.total, message.message)
 
-    def _answer(self, what: str, *arguments: Any) -> Any:
-        if what == "shields":
-            (self._call.shields,) = arguments
-            return None
-        if what == "task":
-            self._context.become_task()
-            return None
-        if what == "headers":
-            return dumps(dict(self._context.headers))
-        if what in ("is_remote", "remote_address"):
-            return dumps(getattr(self._context, what))
-        if what == "principal":
-            try:
-                return dumps(self._context.principal)
-            except Exception:
-                # Not the error itself. An AttributeError would let `getattr` give its default.
-                text = "ctx.principal cannot reach a worker process: it cannot be pickled."
-                report_once(text)
-                raise ToolError(text) from None
+    def _perform(self, operation: wire.Operation) -> Any:
+        """Do what the worker has asked, and return the value to reply with."""
+        ctx = self._context
+        if isinstance(operation, wire.AskClient):
+            return self._ask_client(operation)
+        if isinstance(operation, wire.SetShields):
+            self._call.shields = operation.shields
+        elif operation is wire.SimpleOperation.BECOME_TASK:
+            ctx.become_task()
+        elif operation is wire.SimpleOperation.GET_CALLER_DETAILS:
+            return dumps(wire.CallerDetails(ctx.is_remote, ctx.remote_address, dict(ctx.headers)))
+        else:
+            return _pickle_principal(ctx)
+        return None
+
+    def _ask_client(self, operation: wire.AskClient) -> list[Json]:
         from mcpgreen.server.questions.ask import ask
         from mcpgreen.server.questions.question import Question
 
-        asked, keys = arguments
-        # The worker reads the answers. `finished` withdraws them, should it die or stop waiting.
+        # The worker reads the answers. The questions are withdrawn if it dies or stops waiting.
         questions = [
-            Question(method, params, dict, self._worker.finished) for method, params in asked
+            Question(method, params, dict, self._worker.command_ended)
+            for method, params in operation.questions
         ]
-        return ask(self._call, questions, keys)
+        return ask(self._call, questions, operation.keys)
+
+
+def _pickle_principal(ctx: Context) -> bytes:
+    try:
+        return dumps(ctx.principal)
+    except Exception:
+        # Not the error itself. An AttributeError would let `getattr` give its default.
+        text = "ctx.principal cannot reach a worker process: it cannot be pickled."
+        report_once(text)
+        raise ToolError(text) from None
 
 
 def _begin(call: Call, tool: Tool) -> None:
-    """Stop a cancelled call here, before its tool starts. Old code has no later place to stop."""
+    """Stop a cancelled call before its tool starts. Exposed code has no later place to stop."""
     if not tool.runs_to_its_end:
         call.check()
         return
     call.run_to_its_end()
-    if patience := call.service.settings.drain_timeout:
+    drain_timeout = call.service.settings.drain_timeout
+    if drain_timeout:
         call.timeout_advice = (
-            f"The call may still finish. If it has not in {max(patience, GRACE_SECONDS):g} s, its "
-            "process is killed part way, so check what it has done before you try it again."
+            f"The call may still finish. If it has not in {max(drain_timeout, _GRACE_SECONDS):g} "
+            "s, its process is killed part way, so check what it has done before you try it again."
         )
 
 
 def _wait_for_load(worker: Worker, call: Call) -> None:
     """Wait, as a safe point, until a worker answers or dies. Kill one that takes too long."""
     limit = call.service.settings.process_start_timeout or FOREVER
-    while not worker.has_news():
-        if (left := worker.loading_since + limit - monotonic()) <= 0:
-            _kill_and_wait(worker)
+    while not worker.has_message_or_exited():
+        seconds_left = worker.loading_since + limit - monotonic()
+        if seconds_left <= 0:
+            worker.kill_and_wait()
             text = f"The worker process was not ready after {limit:g} s (process_start_timeout)"
-            raise _failure(call, text)
-        call.wait_once(worker.news, left, worker.has_news)
+            raise _report_loss(call, text)
+        call.wait_once(worker.changed, seconds_left, worker.has_message_or_exited)
 
 
-def _kill_and_wait(worker: Worker) -> None:
-    worker.kill()
-    worker.exited.wait(_REAP_SECONDS)
-
-
-def _error(call: Call, packed: bytes, is_explained: bool, shown: bytes | None) -> BaseException:
+def _exception_of(failure: wire.Failure, call: Call) -> BaseException:
     """Return what a tool raised. The worker's frameworks may have said what to show of it."""
-    error = unpack_exception(packed)
-    if is_explained and not is_user_error(error, call.service):
-        shown_error = error if shown is None else unpack_exception(shown)
-        call.set_state(ExplainedError, ExplainedError(error, shown_error))
+    error = unpack_exception(failure.exception)
+    if failure.is_explained and not is_user_error(error, call.service):
+        shown = error if failure.shown is None else unpack_exception(failure.shown)
+        call.set_state(ExplainedError, ExplainedError(error, shown))
     return error
 
 
-def _death(worker: Worker, call: Call, when: str) -> Exception:
+def _death_error(worker: Worker, call: Call, when: str) -> Exception:
+    """Return the error for a call whose worker has died."""
     if WorkerPool.of(call.service).is_closed:
         # The server killed it, on its way out.
         return shutting_down()
-    return _failure(call, f"The worker process {worker.cause_of_death} {when}")
+    return _report_loss(call, f"The worker process {worker.cause_of_death} {when}")
 
 
-def _failure(call: Call, text: str) -> ToolError:
-    """Report the loss of a worker. It has no traceback, and its message holds no secret."""
+def _report_loss(call: Call, text: str) -> ToolError:
+    """Report the loss of a worker, and return the call's error. `text` must hold no secret."""
     death = WorkerDied(f"{text}.")
     reference = give_reference(death)
     report(f"{call.label} failed (reference {reference}): {text}.", ERROR, reference=reference)
@@ -309,3 +355,16 @@ def _failure(call: Call, text: str) -> ToolError:
     shown = ToolError(f"{text} (reference {reference}).")
     setattr(shown, REFERENCE, reference)
     return shown
+
+
+def _is_django_set_up() -> bool:
+    """Whether a worker should set Django up first, so that it can import models."""
+    apps = getattr(sys.modules.get("django.apps"), "apps", None)
+    return apps is not None and apps.ready and "DJANGO_SETTINGS_MODULE" in os.environ
+
+
+def _is_django_testing() -> bool:
+    """Whether a test runner has swapped Django's databases and mail, which a worker would not."""
+    # Django has no public sign of it. `mail.outbox` is also there with the locmem backend.
+    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    return hasattr(state, "saved_data")

@@ -160,8 +160,8 @@ def test_a_worker_and_its_children_end_with_the_server(workers, number, flags):
 def test_the_way_to_end_with_the_server_where_the_kernel_cannot_help(spawn):
     source = """if True:
         import subprocess, sys, time
-        from mcpgreen.workers.child.lifeline import leave_to_a_shell
-        leave_to_a_shell(0)
+        from mcpgreen.workers.child.main import have_shell_kill_group
+        have_shell_kill_group(0)
         print(subprocess.Popen(["sleep", "600"]).pid, flush=True)
         time.sleep(600)
     """

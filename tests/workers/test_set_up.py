@@ -37,6 +37,10 @@ def decorated(n: int):
     return [n]
 
 
+cached = functools.lru_cache(where)
+wrapped = undocumented_decorator(where)
+
+
 class Counter:
     def __init__(self, start):
         self.start = start
@@ -53,8 +57,8 @@ def test_each_kind_of_function(server, connect):
     kinds = {
         "plain": (where, 1),
         "decorated": (decorated, -1),
-        "cached_later": (functools.lru_cache(where), 1),
-        "wrapped_later": (undocumented_decorator(where), -1),
+        "cached": (cached, 1),
+        "wrapped": (wrapped, -1),
         "method": (SHARED.add, 11),
         "copied": (Counter(20).add, 21),
         "partial": (functools.partial(Counter.add, SHARED), 11),
@@ -69,21 +73,22 @@ def test_each_kind_of_function(server, connect):
         assert (name, value, pid != os.getpid()) == (name, expected, True)
 
 
+def lifespan():
+    yield "inner state"
+
+
+def around():
+    os.environ["AROUND"] = "outer"
+    yield
+    del os.environ["AROUND"]
+
+
 def test_mounted_servers_bring_their_hooks_and_middleware_stays_behind(server, connect):
     inner, pids = Server("inner"), []
     inner.tool(state, process=True)
     server.mount(inner, "in_")
-
-    @inner.lifespan
-    def lifespan():
-        yield "inner state"
-
-    @server.around
-    def around():
-        os.environ["AROUND"] = "outer"
-        yield
-        del os.environ["AROUND"]
-
+    inner.lifespan(lifespan)
+    server.around(around)
     inner.middleware(lambda call, proceed: pids.append(os.getpid()) or proceed())
     client = connect(server)
     for _ in "ab":
@@ -102,6 +107,88 @@ def test_a_hook_that_cannot_reach_a_worker_is_named(server, connect, capfd):
     server.around(lambda: lock)
     assert "could not load" in connect(server).call_tool("where").text
     assert "at the top level of a module" in capfd.readouterr().err
+
+
+def test_a_local_hook_fails_the_call_and_is_not_left_out(server, connect):
+    @server.around
+    def check_tenant():
+        yield
+
+    server.tool(where, process=True)
+    assert "<locals>.check_tenant" in connect(server).call_tool("where").text
+
+
+@pytest.mark.parametrize("decorator", [functools.lru_cache, undocumented_decorator])
+def test_a_decorator_that_a_worker_would_not_apply_is_refused(server, decorator):
+    with pytest.raises(ValueError, match="apply that decorator"):
+        server.tool(decorator(where), process=True)
+
+
+def test_a_lifespan_may_register_what_cannot_be_copied(tmp_path):
+    source = """
+        import threading, mcpgreen
+        server = mcpgreen.Server("script")
+
+        class Shop:
+            def __init__(self): self.lock = threading.Lock()
+            def name(self): return "shop"
+
+        @server.lifespan
+        def lifespan():
+            server.tool(Shop().name, process=True)
+            yield
+
+        if __name__ == "__main__":
+            server.run()
+    """
+    with Client.stdio(sys.executable, [str(write(tmp_path / "script.py", source))]) as client:
+        assert client.call_tool("name").text == "shop"
+
+
+def test_a_factory_in_the_main_script_is_called_again(tmp_path):
+    source = """
+        import threading, mcpgreen
+
+        def state(ctx: mcpgreen.Context): return ctx.state
+
+        def create_server():
+            server, lock = mcpgreen.Server("script"), threading.Lock()
+            server.tool(state, process=True)
+
+            @server.lifespan
+            def lifespan():
+                with lock:
+                    yield "made"
+
+            return server
+
+        if __name__ == "__main__":
+            create_server().run()
+    """
+    with Client.stdio(sys.executable, [str(write(tmp_path / "script.py", source))]) as client:
+        assert client.call_tool("state").text == "made"
+
+
+def test_a_mounted_client_stays_in_the_server(server, connect):
+    server.mount(Client.in_process(Server("upstream")))
+    server.tool(where, process=True)
+    assert not connect(server).call_tool("where").is_error
+
+
+def test_the_main_script_after_another_module_has_imported_multiprocessing(tmp_path):
+    write(tmp_path / "shop.py", "import multiprocessing, mcpgreen\nserver = mcpgreen.Server('s')")
+    source = """
+        import mcpgreen
+        from shop import server
+
+        @server.tool(process=True)
+        def hi(): return "hi"
+
+        if __name__ == "__main__":
+            with mcpgreen.Client.in_process(server) as client:
+                print(client.call_tool("hi").text)
+    """
+    assert run(sys.executable, write(tmp_path / "script.py", source)).stdout == "hi\n"
 
 
 def test_what_a_worker_could_not_import_is_refused_where_it_is_registered(server, tmp_path):
@@ -314,6 +401,6 @@ def test_a_server_without_such_tools_loads_none_of_this(serve):
     wire = serve("""
         import sys
         @server.tool
-        def loaded(): return [m for m in sys.modules if ".processes" in m or "serving.worker" in m]
+        def loaded(): return [m for m in sys.modules if m.startswith("mcpgreen.workers")]
     """)
     assert text(wire.call("loaded")) == "[]"

@@ -1,4 +1,4 @@
-"""A worker's end of the pipes to its server.
+"""A worker's end of the pipes to its server, which `workers/process.py` describes.
 
 Any of the tool's threads may use it. A signal handler may raise in the middle of any wait, as one
 for `signal.alarm` does, so what is half written is kept, and a late reply is known by its ticket.
@@ -16,20 +16,24 @@ from typing import Any
 
 from mcpgreen.rpc.pipes import READ_SIZE
 from mcpgreen.runtime import fork, native
+from mcpgreen.runtime.scope import Scope
+from mcpgreen.workers import wire
 from mcpgreen.workers.exceptions import unpack_exception
-from mcpgreen.workers.framing import Message, Unpacker, pack
+
+# How often a thread that waits for a reply looks to see whether its call has ended.
+_POLL_SECONDS = 0.1
 
 
 class Channel:
     """Sends messages and receives commands. In a child that the tool forks, it is closed."""
 
-    def __init__(self, commands: int, messages: int, cancellations: int, pipes: int) -> None:
+    def __init__(self, commands: int, messages: int, cancellations: int, socket_fd: int) -> None:
         self.is_open = True
-        self._pipes = socket.socket(fileno=pipes)
         self._commands, self._messages, self._cancellations = commands, messages, cancellations
         os.set_blocking(cancellations, False)
-        self._unpacker = Unpacker()
-        self._received: deque[Message] = deque()
+        self._socket = socket.socket(fileno=socket_fd)
+        self._unparsed = bytearray()
+        self._received: deque[wire.ToWorker] = deque()
         self._unsent = bytearray()
         self._is_writing = False
         self._last_cancelled = 0
@@ -41,18 +45,18 @@ class Channel:
         """Close a forked child's copies of the pipes."""
         if self.is_open:
             self.is_open = False
-            self._pipes.close()
+            self._socket.close()
             for fd in (self._commands, self._messages, self._cancellations):
                 native.close(fd)
 
-    def send(self, message: Message, call: Any = None) -> None:
+    def send(self, message: wire.ToServer, call: Scope | None = None) -> None:
         """Send a message, waiting while the server is behind, unless its `call` has ended."""
         if not self.is_open:
             return
-        frame = pack(message) + b"\n"
+        frame = wire.pack(message) + b"\n"
         with self._sending:
-            # A thread may outlive its call, and must not speak in the next, which is another's.
-            if call is not None and not call.is_running:
+            # A thread may outlive its call, and the next call may be another caller's.
+            if call is not None and call.has_ended:
                 return
             self._unsent += frame
             if self._is_writing:
@@ -61,54 +65,62 @@ class Channel:
             try:
                 self._is_writing = True
                 while self._unsent:
-                    del self._unsent[: native.write(self._messages, self._unsent[:READ_SIZE])]
+                    written = native.write(self._messages, self._unsent[:READ_SIZE])
+                    del self._unsent[:written]
             finally:
                 self._is_writing = False
 
-    def next_command(self) -> Message | None:
-        """Wait for a command. None means that there will be no more."""
+    def next_command(self) -> wire.LoadTool | wire.CallTool | None:
+        """Wait for a command, skipping late replies. None means that there will be no more."""
         with self._receiving:
-            while (message := self._receive()) is not None and message[0] in ("value", "raise"):
-                pass
-            return message
+            while self._read():
+                message = self._received.popleft()
+                if not isinstance(message, wire.Reply):
+                    return message
+        return None
 
     def receive_pipe(self) -> int:
-        """Return the pipe that came with the command in hand."""
-        (fd,) = socket.recv_fds(self._pipes, 1, 1)[1]
+        """Return the pipe that came with the current command."""
+        (fd,) = socket.recv_fds(self._socket, 1, 1)[1]
         return fd
 
-    def ask(self, call: Any, *question: Any) -> Any:
+    def ask(self, call: Scope, operation: wire.Operation) -> Any:
         """Have the server do something for a call, and return or raise as that did."""
-        if self.is_open and call.is_running:
+        if self.is_open and not call.has_ended:
             with self._receiving:
                 ticket = next(self._tickets)
-                self.send(("ask", ticket, *question), call)
-                while call.is_running and (message := self._receive(0.1)) is not None:
-                    if message[:2] == ("value", ticket):
-                        return message[2]
-                    if message[:2] == ("raise", ticket):
-                        raise unpack_exception(message[2])
-                    if message[0] in ("call", "load"):
+                self.send(wire.Ask(ticket, operation), call)
+                while not call.has_ended and self._read(_POLL_SECONDS):
+                    if not self._received:
+                        continue
+                    message = self._received.popleft()
+                    if not isinstance(message, wire.Reply):
+                        # The next command, which is for the main thread.
                         self._received.appendleft(message)
                         break
+                    if message.ticket == ticket:
+                        if message.exception is not None:
+                            raise unpack_exception(message.exception)
+                        return message.value
         raise RuntimeError("This needs the call: it has ended, or this is a forked child.")
 
-    def is_cancelled(self, number: int, wait: float = 0) -> bool:
-        """Whether the command of that number has been cancelled, or is within `wait` seconds."""
-        is_unknown = self._last_cancelled < number and self.is_open
-        if is_unknown and native.readable(self._cancellations, wait):
+    def is_cancelled(self, command_number: int) -> bool:
+        """Whether the server has cancelled a command."""
+        is_unknown = self._last_cancelled < command_number and self.is_open
+        if is_unknown and native.readable(self._cancellations):
             with contextlib.suppress(BlockingIOError):
                 numbers = native.read(self._cancellations, READ_SIZE).split()
                 self._last_cancelled = max([self._last_cancelled, *map(int, numbers)])
-        return self._last_cancelled == number
+        return self._last_cancelled == command_number
 
-    def _receive(self, timeout: float | None = None) -> Message | None:
-        while not self._received:
-            # Wait first, then read. A worker that is killed while it waits then leaves the command
-            # in the pipe, so the server knows that it can give the call to another.
-            if not native.readable(self._commands, timeout):
-                return ("nothing",)
-            if not (data := native.read(self._commands, READ_SIZE)):
-                return None
-            self._received += self._unpacker.feed(data)
-        return self._received.popleft()
+    def _read(self, timeout: float | None = None) -> bool:
+        """Wait until a message has been received, or time is up. Returns False at end of file."""
+        # Wait first, then read. A worker that is killed while it waits then leaves the command in
+        # the pipe, so the server knows that it can give the call to another.
+        while not self._received and native.readable(self._commands, timeout):
+            data = native.read(self._commands, READ_SIZE)
+            if not data:
+                return False
+            self._unparsed += data
+            self._received += wire.unpack(self._unparsed)
+        return True

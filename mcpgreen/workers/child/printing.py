@@ -1,7 +1,7 @@
 """`capture_output=True` in a worker, where it also catches what C code and child processes print.
 
 Descriptors 1 and 2 point at a pipe to the server for the length of the call. Python's own streams
-are sorted as they are elsewhere, so that logs, and the threads of earlier calls, stay out of it.
+are captured as in the server, so that logs, and the threads of earlier calls, stay out of it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from mcpgreen.server.stdio.streams import flush_standard_output
 
 
 class PipedOutput(Output):
-    """Goes to the server, which adds it to the result."""
+    """Sends what a call prints to the server, which adds it to the result."""
 
     is_whole_result = False
 
@@ -36,10 +36,11 @@ class PipedOutput(Output):
 
 @contextlib.contextmanager
 def printing_to(pipe: int, call: Scope) -> Iterator[None]:
-    """Send what is printed within this down `pipe`, and close that."""
+    """Send what is printed within this block down `pipe`, which is then closed."""
     flush_standard_output()
-    saved, generation = {fd: private_copy(fd) for fd in (1, 2)}, fork.generation
-    files = list(filter(None, map(_file_under, (sys.__stdout__, sys.__stderr__))))
+    saved = {fd: private_copy(fd) for fd in (1, 2)}
+    generation = fork.generation
+    files = list(filter(None, map(_raw_file, (sys.__stdout__, sys.__stderr__))))
 
     def write_past_the_pipe(data: bytes) -> int:
         # All that a forked child prints is the call's.
@@ -65,6 +66,7 @@ def printing_to(pipe: int, call: Scope) -> Iterator[None]:
             native.close(copy)
 
 
-def _file_under(stream: Any) -> Any:
+def _raw_file(stream: Any) -> Any:
+    """Return the unbuffered file of a text stream, or None if there is no stream."""
     buffer = getattr(stream, "buffer", None)
     return getattr(buffer, "raw", buffer)

@@ -1,4 +1,7 @@
-"""Finds or makes, in a worker, the servers and the tool that plans describe."""
+"""Finds or makes, in a worker, the servers and the tool that `workers/plans.py` describes.
+
+Whichever server is used, it ends up with exactly the hooks in its plan, or the load fails.
+"""
 
 from __future__ import annotations
 
@@ -6,172 +9,204 @@ import contextlib
 import gc
 import importlib
 import pickle
-from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any, cast
-
-from gevent import monkey
+from collections.abc import Iterable, Iterator
+from typing import Any, Callable, TypeVar, cast
 
 from mcpgreen.app import Server
 from mcpgreen.errors import ToolError
+from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report
+from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.server.context import server_of
+from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.workers import references, wire
 from mcpgreen.workers.child.channel import Channel
 from mcpgreen.workers.plans import Part, ServerPlan, ToolPlan, label_of
-from mcpgreen.workers.references import WouldServe, dumps, find, module_at
 from mcpgreen.workers.remote import RemoteTool
+
+T = TypeVar("T")
 
 
 class Rebuilder:
     """Loads tools. Each server is started once, when one of its tools is first called."""
 
     def __init__(self, channel: Channel) -> None:
-        self._listeners: Any = _Listeners(channel)
-        self._services: dict[tuple[int, ...], Service] = {}
-        # Keeps mounted servers and what factories returned alive, for `_find` to come across.
-        self._kept: list[Any] = []
-        self.clean_up = contextlib.ExitStack()
+        self.lifespan_exits = contextlib.ExitStack()
+        self._listeners = _ForwardingListeners(channel)
+        # By the parent service and the key of the plan, since a server may be mounted twice.
+        self._services: dict[tuple[Service | None, int], Service] = {}
+        # Mounted servers and what factories returned, which `_search_heap` may yet need to find.
+        self._kept_alive: list[object] = []
 
-    def load(self, servers: bytes, tool: bytes, needs_django: bool) -> tuple[Service, Tool]:
-        """Return a tool, and the service of the last of a row of mounted servers."""
-        with only_importing():
-            if needs_django and not self._services:
+    def load(self, command: wire.LoadTool) -> tuple[Service, Tool]:
+        """Return a tool, and the service of its own server. Raises whatever importing does."""
+        with without_serving():
+            if command.needs_django and not self._services:
                 importlib.import_module("django").setup()
-            plans: list[ServerPlan] = pickle.loads(servers)
-            wanted: ToolPlan = pickle.loads(tool)
+            plans: list[ServerPlan] = pickle.loads(command.server_plans)
+            wanted: ToolPlan = pickle.loads(command.tool_plan)
         service = None
-        for depth, plan in enumerate(plans, 1):
-            row = tuple(each.key for each in plans[:depth])
-            if row not in self._services:
-                with only_importing():
-                    server = self._server(plan, wanted, depth == len(plans))
-                self._services[row] = self._start(server.registry, service)
-            service = self._services[row]
+        for plan in plans:
+            key = (service, plan.key)
+            if key not in self._services:
+                with without_serving():
+                    found = self._find_server(plan, wanted, has_the_tool=plan is plans[-1])
+                    server = found or Server(plan.name, version=plan.version)
+                    _apply_plan(plan, server)
+                self._services[key] = self._start(server.registry, service)
+            service = self._services[key]
         assert service is not None
-        with only_importing():
-            found = _own_tool(server_of(service), wanted)
-            if found is None:
-                found = Tool(_unpickle(wanted.function), name=wanted.name, **wanted.options)
-        # This is the worker, and the server has let the caller in.
-        found.process, found.access = False, None
-        return service, found
+        with without_serving():
+            tool = _own_tool(server_of(service), wanted)
+            if tool is None:
+                tool = Tool(_unpickle(wanted.function), name=wanted.name, **wanted.options)
+        # This is the worker already, and the server has let the caller in.
+        tool.process = False
+        tool.access = None
+        return service, tool
 
-    def _server(self, plan: ServerPlan, tool: ToolPlan, has_the_tool: bool) -> Server:
-        server = self._find(plan, tool, has_the_tool) or Server(plan.name, version=plan.version)
-        for name, parts in plan.hooks.items():
-            own = list(getattr(server.registry, name))
-            setattr(server.registry, name, [_take(own, part) for part in parts])
-        kinds, encoders = list(server.registry.encoders), list(server.registry.encoders.values())
-        server.registry.encoders = {
-            _take(kinds, kind): _take(encoders, encoder) for kind, encoder in plan.encoders
-        }
-        server.settings = plan.settings
-        return server
-
-    def _find(self, plan: ServerPlan, tool: ToolPlan, has_the_tool: bool) -> Server | None:
+    def _find_server(self, plan: ServerPlan, tool: ToolPlan, has_the_tool: bool) -> Server | None:
+        """Return this worker's own copy of a server, if running the program again makes one."""
         if plan.load is not None:
-            return pickle.loads(plan.load)()  # type: ignore[no-any-return]
-        held = [getattr(module_at(*address), name, None) for address, name in plan.holders]
+            return cast(Server, plan.load())
+        modules = [references.load_module(holder.module) for holder in plan.holders]
         if tool.origin.module is not None:
-            module_at(*tool.origin.module)
-        for server in held:
+            references.load_module(tool.origin.module)
+        for module, holder in zip(modules, plan.holders):
+            # A name that the main block has rebound holds some other server here.
+            server = None if references.is_name_guarded(holder) else vars(module).get(holder.name)
             if isinstance(server, Server) and server.name == plan.name:
                 return server
-
-        def only_match() -> Server | None:
-            matches = [
-                each
-                for each in gc.get_objects()
-                if issubclass(type(each), Server)
-                and each.name == plan.name
-                and (not has_the_tool or tool.origin.is_in_a_call or _own_tool(each, tool))
-            ]
-            return matches[0] if len(matches) == 1 else None
-
-        if (tool.origin.module or self._services) and (server := only_match()) is not None:
-            return server
-        if tool.origin.factory is None:
-            return None
-        with contextlib.suppress(WouldServe):
-            self._kept.append(find(*tool.origin.factory)())
-        return only_match()
+        # No module holds it. It may be inside a WSGI application, or mounted on another server.
+        needed_tool = tool if has_the_tool and not tool.origin.is_in_a_call else None
+        server = None
+        if tool.origin.module is not None or self._services:
+            server = _search_heap(plan.name, needed_tool)
+        if server is None and tool.origin.factory is not None:
+            with contextlib.suppress(references.WouldServe):
+                self._kept_alive.append(references.load_global(*tool.origin.factory)())
+            server = _search_heap(plan.name, needed_tool)
+        return server
 
     def _start(self, registry: Registry, parent: Service | None) -> Service:
-        self._hear(registry)
+        """Run a server's lifespans, and return its service."""
+        self._forward_announcements(registry, is_restricted=False)
         # A mounted server starts only if one of its own tools is called.
-        self._kept += registry.children
+        self._kept_alive += registry.children
         registry.children = []
         registry.middleware = []
-        no_reactor: Any = SimpleNamespace(generation=fork.generation, green=False)
-        service = Service(registry, no_reactor, parent=parent)
+        service = Service(registry, _NoReactor(), parent)
         service.listeners = self._listeners
-        self.clean_up.push(service.enter_lifespans())
+        self.lifespan_exits.push(service.enter_lifespans())
         return service
 
-    def _hear(self, registry: Registry, is_guarded: bool = False) -> None:
-        registry.running[self._listeners] = is_guarded
+    def _forward_announcements(self, registry: Registry, is_restricted: bool) -> None:
+        """Send `server.log()` and the like to the real server, for this one and its children."""
+        registry.running[self._listeners] = is_restricted
         cast(Server, registry.server).is_worker_copy = True
-        for mounted in registry.children:
-            self._hear(mounted, is_guarded or mounted in registry.restricted_children)
+        for child in registry.children:
+            is_child_restricted = is_restricted or child in registry.restricted_children
+            self._forward_announcements(child, is_child_restricted)
 
 
-class _Listeners:
-    """Stands for the server's `Listeners`, and passes each call on to them."""
+class _NoReactor(Reactor):
+    """A worker has no hub, and schedules nothing. Any attempt to raises AttributeError."""
+
+    def __init__(self) -> None:
+        self.generation = fork.generation
+        self.green = False
+
+
+class _ForwardingListeners(Listeners):
+    """Passes what a Server announces on to the `Listeners` in the server's process."""
 
     def __init__(self, channel: Channel) -> None:
-        self.generation = fork.generation
+        super().__init__(_NoReactor())
         self._channel = channel
 
-    def __getattr__(self, method: str) -> Any:
-        return lambda *arguments: self._channel.send(("tell", method, dumps(arguments)))
+    def list_changed(self, kind: str, is_ours: bool = True) -> None:
+        self._forward(Listeners.list_changed, kind, is_ours)
 
+    def resource_updated(self, uri: str, principal: Any) -> None:
+        self._forward(Listeners.resource_updated, uri, principal)
 
-def stay_unpatched() -> None:
-    """Disable `patch_all`, which the server's program may call as this worker imports it."""
-    monkey.patch_all = lambda *_, **__: None
+    def log(self, params: Json, principal: Any) -> None:
+        self._forward(Listeners.log, params, principal)
+
+    def elicitation_complete(self, elicitation_id: str) -> None:
+        self._forward(Listeners.elicitation_complete, elicitation_id)
+
+    def _forward(self, method: Callable[..., None], *arguments: object) -> None:
+        self._channel.send(wire.Announce(method, references.dumps(arguments)))
 
 
 @contextlib.contextmanager
-def only_importing() -> Iterator[None]:
-    """Stop a script that has no `__main__` check at the point where it would start to serve."""
+def without_serving() -> Iterator[None]:
+    """Stop a script that has no `__main__` check at the point where it would start to serve.
 
-    def stop(*arguments: Any, **options: Any) -> None:
-        raise WouldServe
+    Otherwise each worker would serve, and start workers of its own.
+    """
 
-    originals = {name: getattr(Server, name) for name in ("run", "accept")}
-    for name in originals:
-        setattr(Server, name, stop)
+    def stop(*arguments: Any, **options: Any) -> Any:
+        raise references.WouldServe
+
+    run, accept = Server.run, Server.accept
+    Server.run = Server.accept = stop  # type: ignore[method-assign]
     try:
         yield
     finally:
-        for name, original in originals.items():
-            setattr(Server, name, original)
+        Server.run, Server.accept = run, accept  # type: ignore[method-assign]
+
+
+def _search_heap(name: str, tool: ToolPlan | None) -> Server | None:
+    """Return the server that has this name and tool, unless there is none or more than one."""
+    named = [
+        each for each in gc.get_objects() if issubclass(type(each), Server) and each.name == name
+    ]
+    matches = [server for server in named if tool is None or _own_tool(server, tool)]
+    return matches[0] if len(matches) == 1 else None
 
 
 def _own_tool(server: Server, plan: ToolPlan) -> Tool | None:
+    """Return the tool that this worker's run of the program has registered, if it is the same."""
     tool = None if plan.origin.is_in_a_call else server.tools.get(plan.name)
-    if (
-        tool is None
-        or not isinstance(tool.process_runner, RemoteTool)
-        or label_of(tool.fn) != plan.function.label
-    ):
+    if tool is None or not isinstance(tool.process_runner, RemoteTool):
         return None
     # The server may since have replaced it by the same method of another object, or the like.
-    return tool if tool.process_runner.origin.statement in (None, plan.origin.statement) else None
+    # There is no statement if this worker has called the factory or the lifespan itself.
+    statement = tool.process_runner.origin.statement
+    is_same = statement == plan.origin.statement or (statement is None and plan.origin.is_repeated)
+    return tool if is_same and label_of(tool.fn) == plan.function.label else None
 
 
-def _take(own: list[Any], part: Part) -> Any:
-    for index, hook in enumerate(own):
-        if label_of(hook) == part.label:
-            return own.pop(index)
-    return _unpickle(part)
+def _apply_plan(plan: ServerPlan, server: Server) -> None:
+    """Give this worker's server the settings and the hooks of the real one."""
+    registry = server.registry
+    registry.lifespans = _resolve(plan.lifespans, registry.lifespans)
+    registry.arounds = _resolve(plan.arounds, registry.arounds)
+    registry.frameworks = _resolve(plan.frameworks, registry.frameworks)
+    classes = _resolve(plan.encoded_classes, registry.encoders)
+    registry.encoders = dict(zip(classes, _resolve(plan.encoders, registry.encoders.values())))
+    server.settings = plan.settings
+
+
+def _resolve(parts: list[Part], own: Iterable[T]) -> list[T]:
+    """Return, for each part, the next of the worker's `own` that has its label, or else a copy."""
+    by_label: dict[str, list[T]] = {}
+    for each in own:
+        by_label.setdefault(label_of(each), []).append(each)
+    return [
+        by_label[part.label].pop(0) if by_label.get(part.label) else _unpickle(part)
+        for part in parts
+    ]
 
 
 def _unpickle(part: Part) -> Any:
+    """Load a part, or report it and raise ToolError if the server could not pickle it."""
     if part.pickled is not None:
         return pickle.loads(part.pickled)
     report(

@@ -17,41 +17,42 @@ class ThreadState:
 
     def __init__(self) -> None:
         threadlocals.track_new_locals()
-        self._caller: str | None = None
+        self._caller_key: str | None = None
         # By the id of a thread-local, what the program's imports and lifespans put in it.
         self._at_start: dict[int, dict[str, Any]] = {}
         # Those thread-locals, so that their ids are not used again.
-        self._kept: dict[int, Any] = {}
+        self._kept_alive: dict[int, Any] = {}
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
         """Keep for every caller what this block puts in thread-locals."""
-        before = {key: dict(values) for key, values in _values().items()}
+        before = {key: dict(values) for key, values in _local_values().items()}
         try:
             yield
         finally:
-            for key, values in _values().items():
+            for key, values in _local_values().items():
                 earlier = before.get(key, {})
                 for name, value in values.items():
                     is_new = name not in earlier or earlier[name] is not value
                     if is_new and not _is_a_scoped_session(name, value):
-                        self._kept[key] = threadlocals.local_with_id(key)
+                        self._kept_alive[key] = threadlocals.local_with_id(key)
                         self._at_start.setdefault(key, {})[name] = _copy(value)
 
-    def change_to(self, caller: str) -> None:
+    def change_to(self, caller_key: str) -> None:
         """Prepare for a call of the caller who has this key."""
-        if self._caller not in (None, caller):
+        if self._caller_key not in (None, caller_key):
             _close_django_connections()
-            for key, values in _values().items():
+            for key, values in _local_values().items():
                 values.clear()
                 if key in self._at_start:
                     values.update(_copy(self._at_start[key]))
                 else:
                     threadlocals.initialise_again(key)
-        self._caller = caller
+        self._caller_key = caller_key
 
 
-def _values() -> dict[int, dict[str, Any]]:
+def _local_values() -> dict[int, dict[str, Any]]:
+    """Return this thread's attributes of each thread-local, by the id of that."""
     return {**threadlocals.greenlet_values(), **threadlocals.native_values()}
 
 
@@ -72,5 +73,5 @@ def _copy(value: Any, depth: int = _MAX_DEPTH) -> Any:
 
 def _close_django_connections() -> None:
     """End what was set in SQL, even where the program has not called `install`."""
-    if (db := sys.modules.get("django.db")) and sys.modules["django.conf"].settings.configured:
-        db.connections.close_all()
+    if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+        sys.modules["django.db"].connections.close_all()
