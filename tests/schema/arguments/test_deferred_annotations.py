@@ -101,15 +101,12 @@ SOURCE = """
             def hook(call, proceed: Callable[[], Decimal]):
                 return proceed()
 
-            server.encoder(complex, _encoder())
+            server.encoder(complex, _encode)
 
         return server
 
-    def _encoder():
-        def encode(number: Decimal) -> str:
-            return str(number)
-
-        return encode
+    def _encode(number: Decimal) -> str:
+        return str(number)
 
     server = make_server()
 """
