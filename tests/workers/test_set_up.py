@@ -124,7 +124,7 @@ def test_a_decorator_that_a_worker_would_not_apply_is_refused(server, decorator)
         server.tool(decorator(where), process=True)
 
 
-def test_a_lifespan_may_register_what_cannot_be_copied(tmp_path):
+def test_a_lifespan_may_register_what_cannot_be_copied(spawn, tmp_path):
     source = """
         import threading, mcpgreen
         server = mcpgreen.Server("script")
@@ -141,11 +141,11 @@ def test_a_lifespan_may_register_what_cannot_be_copied(tmp_path):
         if __name__ == "__main__":
             server.run()
     """
-    with Client.stdio(sys.executable, [str(write(tmp_path / "script.py", source))]) as client:
-        assert client.call_tool("name").text == "shop"
+    wire = spawn(sys.executable, write(tmp_path / "script.py", source)).open()
+    assert text(wire.call("name")) == "shop"
 
 
-def test_a_factory_in_the_main_script_is_called_again(tmp_path):
+def test_a_factory_in_the_main_script_is_called_again(spawn, tmp_path):
     source = """
         import threading, mcpgreen
 
@@ -165,8 +165,8 @@ def test_a_factory_in_the_main_script_is_called_again(tmp_path):
         if __name__ == "__main__":
             create_server().run()
     """
-    with Client.stdio(sys.executable, [str(write(tmp_path / "script.py", source))]) as client:
-        assert client.call_tool("state").text == "made"
+    wire = spawn(sys.executable, write(tmp_path / "script.py", source)).open()
+    assert text(wire.call("state")) == "made"
 
 
 def test_a_mounted_client_stays_in_the_server(server, connect):
