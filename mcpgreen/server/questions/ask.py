@@ -63,7 +63,7 @@ def ask(call: Call, questions: Sequence[Question[Any]], keys: Sequence[str | Non
         raise ToolError(f"The client's answer is malformed: {error}") from None
 
 
-class _PendingAnswer(Outcome[Json]):
+class PendingAnswer(Outcome[Json]):
     """The awaited answer to one question, and the route by which the question went."""
 
     def __init__(self, route: Route) -> None:
@@ -84,7 +84,7 @@ def _send_requests(
     """Send each question as a request, and wait for the answers. One that never comes is None."""
     session, route = call.request.session, call.request.route
     deadline = monotonic() + (call.service.settings.elicitation_timeout or FOREVER)
-    pending = [_PendingAnswer(route) for _ in requests]
+    pending = [PendingAnswer(route) for _ in requests]
     answers = {session.expect(answer): answer for answer in pending}
     try:
         if session.can_hear and route.is_open and call.is_pending:
