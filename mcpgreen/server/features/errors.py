@@ -28,6 +28,10 @@ _REPORT_SECONDS = 0.25
 _UNDEFINED_CODES = range(-32099, errors.UNSUPPORTED_VERSION)
 # These tell a client that nothing ran, so that it may send the request again.
 _NOT_RUN_CODES = (errors.HEADER_MISMATCH, errors.UNSUPPORTED_VERSION)
+_USE_A_PROCESS = (
+    "This needs the main thread, for signals. The server's author can register it with "
+    "process=True."
+)
 
 
 class ExplainedError(NamedTuple):
@@ -50,8 +54,10 @@ def answer_exception(call: Call, error: BaseException) -> None:
             # This may fail, as when no descriptor is free, so the `except` below imports nothing.
             from mcpgreen.schema.arguments.untyped import advice_on
 
-            # We write both of these ourselves, so neither holds a secret.
+            # We write each of these ourselves, so none holds a secret.
             advice = str(shown) if isinstance(shown, Unencodable) else advice_on(shown)
+            if _needs_main_thread(shown):
+                advice = _USE_A_PROCESS
             _report_and_answer(call, shown, advice, is_from_handler=True)
         else:
             call.answer_failure(response)
@@ -76,7 +82,7 @@ def _shown_as(error: BaseException, call: Call, service: Service) -> BaseExcepti
     A user's mistake is one of the server's `user_errors`, or what its frameworks would show.
     """
     is_ours = isinstance(error, (ToolError, RpcError, CapabilityError, BadArguments, Unencodable))
-    if is_ours or not isinstance(error, Exception):
+    if is_ours or not isinstance(error, Exception) or _needs_main_thread(error):
         return error
     try:
         if is_user_error(error, service):
@@ -90,6 +96,11 @@ def _shown_as(error: BaseException, call: Call, service: Service) -> BaseExcepti
     except Exception as another:
         service.report_failure(f"Explaining an error of {call.label}", another)
     return error
+
+
+def _needs_main_thread(error: BaseException) -> bool:
+    """Whether `signal` has refused to work on a thread. Python has no class for that error."""
+    return type(error) is ValueError and "only works in main thread" in str(error)
 
 
 def _message_of(error: Exception) -> str:
