@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from kombu.exceptions import EncodeError
 from kombu.serialization import dumps
 
-from mcpgreen.contrib.celery.runner import CeleryRunner
+from mcpgreen.contrib.celery.runner import CeleryRunner, join_threads_on_exit
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import PrivilegedTools
 from mcpgreen.protocol.codec import Json
@@ -55,7 +55,7 @@ def expose(
     if not tools:
         raise ConfigError("Name the Celery tasks to serve.")
     if runner is new:
-        server.lifespan(runner.lifespan)
+        server.lifespan(join_threads_on_exit)
     server.use_tasks(runners=[runner])
     allow = allow or functools.partial(is_superuser, user_from=user_from)
     server.add_source(PrivilegedTools("the Celery tasks", tools, allow))

@@ -9,6 +9,7 @@ import contextlib
 import math
 import time
 import uuid
+import weakref
 from collections.abc import Iterator
 from typing import Any, Callable, TypeVar
 
@@ -85,14 +86,6 @@ class CeleryRunner(Runner):
                 f"The task {task.name} has ignore_result, so its end might never be seen. Set "
                 "ignore_result=False on it, or upgrade Celery."
             )
-
-    def lifespan(self) -> Iterator[None]:
-        """When the server stops, wait for the threads that use Celery."""
-        try:
-            yield
-        finally:
-            self._broker.join()
-            self._backend.join()
 
     def new_job(self, task: Any) -> Json:
         """Describe a job. Its id is not the MCP task's, since Celery shows it in many places."""
@@ -184,6 +177,7 @@ class _Executor:
         self._pool = ThreadPool(_THREADS, "mcpgreen-celery")
         # Whether every thread is held by a peer that does not answer. It bounds the backlog.
         self._is_stuck = False
+        _executors.add(self)
 
     def run(self, action: Callable[[], T], wait: Callable[[Event, float], bool]) -> T:
         """Run `action` on a thread, and `wait` for it. Raises RpcError if it fails or is slow."""
@@ -214,6 +208,21 @@ class _Executor:
         """End the threads. A later `run` starts others."""
         pool, self._pool = self._pool, ThreadPool(_THREADS, "mcpgreen-celery")
         pool.join(_JOIN_SECONDS)
+
+
+_executors: weakref.WeakSet[_Executor] = weakref.WeakSet()
+
+
+def join_threads_on_exit() -> Iterator[None]:
+    """A lifespan that ends by waiting for the threads that use Celery.
+
+    It is no method of the runner, which could not be copied to the worker of a `process=True` tool.
+    """
+    try:
+        yield
+    finally:
+        for executor in list(_executors):
+            executor.join()
 
 
 def can_ask_for_result(task: Any) -> bool:

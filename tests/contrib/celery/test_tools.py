@@ -284,3 +284,19 @@ def test_a_failed_job_points_to_the_workers_log(shop, connect, caplog):
     assert call(connect(shop.server("refuse")), "refuse").is_error
     job_id = re.search(r"refuse \(job (.+?)\) failed", caplog.text)[1]
     eventually(lambda: job_id in (shop.folder / "worker.log").read_text())
+
+
+def test_a_tool_in_a_worker_process_runs_beside_the_flag(shop, tmp_path):
+    source = """
+        from mcpgreen import Server
+
+        server = Server("mixed")
+
+        @server.tool(process=True)
+        def double(n: int) -> int:
+            return 2 * n
+        """
+    flags = ["--celery", f"{CELERY_SHOP / 'shop.py'}:app", "--task", "add"]
+    with shop.client(write(tmp_path / "mixed.py", source), *flags, cwd=tmp_path) as client:
+        assert call(client, "double", n=2).text == "4"
+        assert call(client, "add", a=1).text == "2"
