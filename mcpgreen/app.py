@@ -357,14 +357,14 @@ class Server:
         are for callers for whom `allow(ctx)` is true: by default, superusers. Calls run one at a
         time, unless `concurrent`.
         """
-        from mcpgreen.expose.commands.command import Commands
+        from mcpgreen.expose.commands.command import CommandTools
         from mcpgreen.expose.commands.programs import commands_of
         from mcpgreen.server.auth.users import is_superuser
         from mcpgreen.server.patterns import Patterns
 
         exclude = Patterns.of(exclude, "exclude")
         commands = commands_of(program, name, main, only, exclude)
-        self.add_source(Commands(commands, allow or is_superuser, thread, concurrent, exclude))
+        self.add_source(CommandTools(commands, allow or is_superuser, thread, concurrent, exclude))
         return [command.name for command in commands]
 
     def encoder(self, kind: type[T], fn: Callable[[T], Any]) -> None:

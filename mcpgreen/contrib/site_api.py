@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.openapi.requests import Request
+from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.protocol.codec import Json
-from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.auth.principal import authorization_in
 from mcpgreen.server.context import Context
 
@@ -18,7 +17,7 @@ SERVED_AS_ANONYMOUS = (
 _CREDENTIAL_HEADER = re.compile("cookie|auth|token|secret|api.?key", re.IGNORECASE)
 
 
-def with_callers_token(request: Request, ctx: Context | None, has_users: bool) -> Request:
+def with_callers_token(request: ApiRequest, ctx: Context | None, has_users: bool) -> ApiRequest:
     """Add the caller's Authorization header to a request for the site's API.
 
     If the site has users, a remote caller's request also loses the operator's credentials, with
@@ -41,12 +40,6 @@ def authorization_of(ctx: Context | None) -> str:
     if ctx is None or ctx.principal is None:
         return ""
     return authorization_in(ctx.call.request.caller)
-
-
-def require_scope(request: Request, ctx: Context | None) -> None:
-    """Raise MissingScope if the request is a write, and the caller's token may not write."""
-    if ctx is not None and request.method != "GET":
-        require_write_scope(ctx)
 
 
 def skipped_operation(error: Exception) -> Json:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, Callable
 
 from django.core.management import BaseCommand, CommandError, get_commands, load_command_class
 
 from mcpgreen.app import Server
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.expose.commands.command import Command, Commands, refuse_prompts, servable
-from mcpgreen.expose.commands.from_argparse import description_of, dests_of, leaves_of
+from mcpgreen.expose.commands.command import CommandTools, refuse_prompts
+from mcpgreen.expose.commands.from_argparse import commands_of_parsers
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.server.context import Context
 
@@ -21,22 +20,17 @@ def add_commands(
 ) -> None:
     """Add the named commands to `server`. Raises ConfigError for one that the site lacks."""
     refuse_prompts()
-    # Such as --settings and --pythonpath.
-    common_options = dests_of(BaseCommand().create_parser("", ""))
-    commands = []
-    for name in as_list(names):
-        if name not in get_commands():
-            raise ConfigError(f"The site has no command {name!r}.")
-        parser = _load(name).create_parser("manage.py", name)
-        for words, levels, parsers in leaves_of(parser, common_options):
-            tool = "_".join([name, *words])
-            commands.append(Command(tool, description_of(parsers), levels, partial(_run, name)))
-    server.add_source(Commands(servable(commands), allow, thread))
+    parsers = {name: _load(name).create_parser("manage.py", name) for name in as_list(names)}
+    # It has the options that all commands share, such as --settings and --pythonpath.
+    base_parser = BaseCommand().create_parser("", "")
+    server.add_source(CommandTools(commands_of_parsers(parsers, _run, base_parser), allow, thread))
 
 
 def _load(name: str) -> Any:
     """Return a new instance of a command, since one keeps its streams and its state."""
-    app = get_commands()[name]
+    app = get_commands().get(name)
+    if app is None:
+        raise ConfigError(f"The site has no command {name!r}.")
     return app if isinstance(app, BaseCommand) else load_command_class(app, name)
 
 

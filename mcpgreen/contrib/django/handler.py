@@ -26,8 +26,7 @@ from mcpgreen.contrib.django.connections import is_in_a_transaction
 from mcpgreen.contrib.page_caches import add_random_cookie, bypassing, guard_backend
 from mcpgreen.contrib.site_api import NOT_THE_USER
 from mcpgreen.errors import MissingScope, ToolError
-from mcpgreen.expose.openapi.requests import Request
-from mcpgreen.expose.openapi.senders import Response, environ_for, read_body
+from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, environ_for, read_body
 from mcpgreen.server.context import Context
 
 # Middleware for single sign-on leaves alone a session that this backend began.
@@ -121,8 +120,8 @@ def load_handler() -> _SiteHandler:
 
 
 def send_to_site(
-    request: Request, ctx: Context | None, prepare: Callable[[SiteRequest], None]
-) -> Response:
+    request: ApiRequest, ctx: Context | None, prepare: Callable[[SiteRequest], None]
+) -> ApiResponse:
     """Return the site's response, or raise what a hook has refused the request with.
 
     `prepare` is given Django's request before any middleware is. No page cache answers the request
@@ -152,7 +151,7 @@ def send_to_site(
             raise site_request.mcpgreen.refusal
         body = read_body(response if response.streaming else [response.content])
         headers = {name.lower(): value for name, value in response.items()}
-        return Response(response.status_code, headers, body)
+        return ApiResponse(response.status_code, headers, body)
 
 
 def _close_resources(response: Any) -> None:

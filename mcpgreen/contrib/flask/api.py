@@ -14,7 +14,7 @@ from typing import Any, Callable
 import flask
 from werkzeug.exceptions import HTTPException
 from werkzeug.http import parse_cookie
-from werkzeug.wrappers import Response as WerkzeugResponse
+from werkzeug.wrappers import Response
 
 from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of
 from mcpgreen.contrib.page_caches import add_random_cookie, bypassing, guard_backend
@@ -22,13 +22,11 @@ from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
     SERVED_AS_ANONYMOUS,
     authorization_of,
-    require_scope,
     skipped_operation,
     with_callers_token,
 )
 from mcpgreen.errors import ConfigError, MissingScope, ToolError
-from mcpgreen.expose.openapi.requests import Request
-from mcpgreen.expose.openapi.senders import Response, environ_for, run_wsgi
+from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, environ_for, run_wsgi
 from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
 from mcpgreen.server.auth.users import NO_ACTIVE_USER, UserFrom, user_and_token
 from mcpgreen.server.context import Context
@@ -114,7 +112,7 @@ class _AppSender:
                     raise ConfigError(f"The app's user_loader has no active user {user!r}.")
         _check_user_before_views(app)
 
-    def send(self, request: Request, ctx: Context | None) -> Response:
+    def send(self, request: ApiRequest, ctx: Context | None) -> ApiResponse:
         """Return the app's response. Raises ToolError or MissingScope for a call that it bars."""
         config = self._app.config
         has_users = self._login_manager is not None
@@ -132,7 +130,7 @@ class _AppSender:
             app_checks_token = bool(authorization_of(ctx) and has_loader)
         check = environ[_USER_CHECK] = _UserCheck(request, ctx, user_id)
         if not app_checks_token:
-            require_scope(request, ctx)
+            request.require_scope(ctx)
             if user_id is not None:
                 check.load_user = functools.partial(self._load_active_user, user_id)
                 if config["SESSION_COOKIE_NAME"] not in parse_cookie(environ):
@@ -168,7 +166,7 @@ class _AppSender:
 class _UserCheck:
     """Signs one request in as the calling user, and checks that it reaches its view as theirs."""
 
-    def __init__(self, request: Request, ctx: Context | None, user_id: str | None) -> None:
+    def __init__(self, request: ApiRequest, ctx: Context | None, user_id: str | None) -> None:
         self._request = request
         self._ctx = ctx
         self._user_id = user_id
@@ -201,7 +199,7 @@ class _UserCheck:
         if not current_user.is_authenticated and self.load_user is None:
             # The app's loader does not know the token, so it has not limited what that may do.
             self.was_anonymous = True
-            require_scope(self._request, self._ctx)
+            self._request.require_scope(self._ctx)
         elif not current_user.is_authenticated or current_user.get_id() != self._user_id:
             raise ToolError(NOT_THE_USER)
 
@@ -261,4 +259,4 @@ def _guard_decorators(cache_class: Any) -> None:
 
 
 def _is_page(key: Any, value: Any) -> bool:
-    return isinstance(value, WerkzeugResponse)
+    return isinstance(value, Response)

@@ -25,7 +25,7 @@ _PROMPTED = "The command asks for input, which a tool cannot give. Give it as an
 _prompts: ContextVar[list[str] | None] = ContextVar("mcpgreen.prompts", default=None)
 
 
-class Command(NamedTuple):
+class CliCommand(NamedTuple):
     """A program or one of its subcommands, which `run(argv)` runs.
 
     Its `levels` are those of the groups above it, and last its own.
@@ -49,9 +49,9 @@ class Command(NamedTuple):
         return " ".join([before.removesuffix("_"), *words]).strip() if words else self.name
 
 
-def servable(commands: Iterable[Command]) -> list[Command]:
+def servable(commands: Iterable[CliCommand]) -> list[CliCommand]:
     """Return the commands that can be tools, and report what is left out. Raises ConfigError."""
-    served: list[Command] = []
+    served: list[CliCommand] = []
     # By the name of each tool, the last command that has it.
     typed_names: dict[str, str] = {}
     for command in commands:
@@ -104,7 +104,7 @@ class PrivilegedTools(Source):
         return not ctx.is_remote or bool(self._allow(ctx))
 
 
-class Commands(PrivilegedTools):
+class CommandTools(PrivilegedTools):
     """A tool for each command. With `thread` each runs on a thread; `concurrent` lets them overlap.
 
     `exclude` holds the patterns that chose them. Nothing is served until each has matched, which
@@ -113,7 +113,7 @@ class Commands(PrivilegedTools):
 
     def __init__(
         self,
-        commands: Iterable[Command],
+        commands: Iterable[CliCommand],
         allow: Callable[[Context], Any],
         thread: bool,
         concurrent: bool = False,
@@ -136,7 +136,7 @@ class _CommandTool(Tool):
     runs_to_its_end = True
     usual_result_bytes = RESULT_FOR_A_MODEL
 
-    def __init__(self, command: Command, thread: bool, concurrent: bool) -> None:
+    def __init__(self, command: CliCommand, thread: bool, concurrent: bool) -> None:
         options = {option.name: option for level in command.levels for option in level.options}
         properties = {name: each.schema for name, each in options.items() if not each.writes_a_file}
         required = [name for name, option in options.items() if option.required]
@@ -163,7 +163,7 @@ class _CommandTool(Tool):
         return super()._run_capturing(invocation)
 
 
-def _run(command: Command, /, **arguments: Any) -> ToolResult:
+def _run(command: CliCommand, /, **arguments: Any) -> ToolResult:
     """Run a command. Raises ToolError if it exits with a failure, prompts, or is stopped."""
     argv = argv_for(command.levels, arguments)
     refuse_prompts()

@@ -14,12 +14,12 @@ import sys
 import traceback
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from pathlib import PurePath
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.errors import ConfigError
-from mcpgreen.expose.commands.command import Command
+from mcpgreen.expose.commands.command import CliCommand, servable
 from mcpgreen.expose.commands.discovery import PARSING_METHODS, is_seen_to_use_argparse
 from mcpgreen.expose.commands.effects import Effect, Stopped, checking_effects
 from mcpgreen.expose.commands.options import (
@@ -65,13 +65,21 @@ class _Probe:
         raise Stopped
 
 
-class Leaf(NamedTuple):
+class _Leaf(NamedTuple):
     """A parser with no subcommands. Each list runs from the outermost parser down to it."""
 
-    # The subcommands that lead to it.
-    words: list[str]
     levels: list[Level]
     parsers: list[argparse.ArgumentParser]
+
+    @property
+    def words(self) -> list[str]:
+        """The subcommands that lead to it."""
+        return [level.word for level in self.levels if level.word is not None]
+
+    def as_command(self, name: str, run: Callable[[list[str]], Any]) -> CliCommand:
+        """Return its command, which has the description of the innermost parser that has one."""
+        descriptions = [str(each.description) for each in self.parsers if each.description]
+        return CliCommand(name, descriptions[-1] if descriptions else "", self.levels, run)
 
 
 # What a program's parser is to read in place of sys.argv, or the _Probe that stops it there.
@@ -89,7 +97,7 @@ def has_own_name(parser: argparse.ArgumentParser) -> bool:
     return parser.prog != argparse.ArgumentParser().prog
 
 
-def commands_of_program(program: Any, name: str | None, main: Any = None) -> list[Command]:
+def commands_of_program(program: Any, name: str | None, main: Any = None) -> list[CliCommand]:
     """Read a parser, or a function that makes one and parses. `main` runs a parser's program."""
     module = "command"
     if not isinstance(program, argparse.ArgumentParser):
@@ -112,21 +120,38 @@ def commands_of_program(program: Any, name: str | None, main: Any = None) -> lis
         if returned is not None:
             print(returned)
 
-    commands = []
-    for words, levels, parsers in leaves_of(program):
-        if main is None and not any(callable(p.get_default(k)) for p in parsers for k in _HANDLERS):
+    leaves = list(_leaves_of(program))
+    for leaf in leaves:
+        defaults = [parser.get_default(key) for parser in leaf.parsers for key in _HANDLERS]
+        if main is None and not any(map(callable, defaults)):
             raise ConfigError(
                 f"Nothing runs the parser of {name}. Give it set_defaults(func=...), or name the "
                 "function that calls its parse_args()."
             )
-        commands.append(Command("_".join(words) or name, description_of(parsers), levels, run))
-    return commands
+    return [leaf.as_command("_".join(leaf.words) or name, run) for leaf in leaves]
 
 
-def leaves_of(
+def commands_of_parsers(
+    parsers: dict[str, argparse.ArgumentParser],
+    run: Callable[[str, list[str]], Any],
+    base_parser: argparse.ArgumentParser,
+) -> list[CliCommand]:
+    """Return the servable commands of several programs, each of which `run(name, argv)` runs.
+
+    The options that `base_parser` has too are left out. Raises ConfigError if no command is left.
+    """
+    hidden = {action.dest for action in _actions_of(base_parser)}
+    return servable(
+        leaf.as_command("_".join([name, *leaf.words]), partial(run, name))
+        for name, parser in parsers.items()
+        for leaf in _leaves_of(parser, hidden)
+    )
+
+
+def _leaves_of(
     parser: argparse.ArgumentParser, hidden: Collection[str] = (), word: str | None = None
-) -> Iterator[Leaf]:
-    """Give a Leaf for each of a parser's commands. `hidden` names the dests to leave out.
+) -> Iterator[_Leaf]:
+    """Give a _Leaf for each of a parser's commands. `hidden` names the dests to leave out.
 
     `word` is the subcommand that leads to `parser`, if it is not the outermost.
     """
@@ -145,7 +170,7 @@ def leaves_of(
         joins_short_flags=True,
     )
     if subparsers is None:
-        yield Leaf([], [level], [parser])
+        yield _Leaf([level], [parser])
         return
     # What takes any number of words would swallow the one that chooses the command.
     greedy = {each.dest for each in actions if each.nargs in ("*", "+", argparse.REMAINDER)}
@@ -158,19 +183,9 @@ def leaves_of(
     names = {inner: name for name, inner in reversed(subparsers.choices.items())}
     for inner, name in names.items():
         inner.description = inner.description or summaries.get(name)
-        for leaf in leaves_of(inner, hidden, name):
+        for leaf in _leaves_of(inner, hidden, name):
             below = [each._replace(reserved=each.reserved + file_prefixes) for each in leaf.levels]
-            yield Leaf([name, *leaf.words], [level, *below], [parser, *leaf.parsers])
-
-
-def description_of(parsers: list[argparse.ArgumentParser]) -> str:
-    """Return the description of the innermost parser that has one."""
-    return str(next((each.description for each in reversed(parsers) if each.description), ""))
-
-
-def dests_of(parser: argparse.ArgumentParser) -> set[str]:
-    """Name all of a parser's arguments."""
-    return {action.dest for action in _actions_of(parser)}
+            yield _Leaf([level, *below], [parser, *leaf.parsers])
 
 
 def _actions_of(parser: argparse.ArgumentParser) -> list[argparse.Action]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.commands.command import Command
+from mcpgreen.expose.commands.command import CliCommand
 from mcpgreen.expose.commands.options import (
     Level,
     Option,
@@ -29,7 +29,7 @@ def is_click(program: Any) -> bool:
     return isinstance(program, getattr(sys.modules.get("click"), "Command", ()))
 
 
-def commands_of_click(program: Any, name: str) -> list[Command]:
+def commands_of_click(program: Any, name: str) -> list[CliCommand]:
     """Read a command, or each command of a group."""
     click: Any = sys.modules["click"]
     root_context = click.Context(program)
@@ -46,7 +46,7 @@ def commands_of_click(program: Any, name: str) -> list[Command]:
         except click.Abort:
             raise ToolError("Aborted.") from None
 
-    def commands_under(command: Any, word: str | None, above: list[Level]) -> Iterator[Command]:
+    def commands_under(command: Any, word: str | None, above: list[Level]) -> Iterator[CliCommand]:
         options = [_option(each) for each in command.params if _is_an_argument(each)]
         is_group = hasattr(command, "list_commands")
         # click takes an option's next words as its values whatever they are, but not a group's.
@@ -55,7 +55,7 @@ def commands_of_click(program: Any, name: str) -> list[Command]:
             full_name = "_".join(level.word for level in levels if level.word) or name
             help = inspect.cleandoc(str(command.help or command.short_help or ""))
             # click shows nothing of a help text past a form feed.
-            yield Command(full_name, help.partition("\f")[0], levels, run)
+            yield CliCommand(full_name, help.partition("\f")[0], levels, run)
         elif command.chain or any(not each.flag and not each.required for each in options):
             report(
                 f"Skipped the group {command.name}: a value could be read as one of its commands."

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Callable
 
 from mcpgreen.errors import ConfigError
-from mcpgreen.expose.commands.command import Command, servable
+from mcpgreen.expose.commands.command import CliCommand, servable
 from mcpgreen.expose.commands.from_argparse import commands_of_program
 from mcpgreen.expose.commands.from_click import commands_of_click, is_click
 from mcpgreen.server.patterns import Patterns
@@ -18,7 +18,7 @@ def commands_of(
     main: Callable[..., Any] | None,
     only: Iterable[str],
     exclude: Iterable[str],
-) -> list[Command]:
+) -> list[CliCommand]:
     """Read a click command or group, an argparse parser, or a function that uses one.
 
     The arguments are those of `Server.expose_cli`. A pattern may fit a command's words, its name

@@ -19,6 +19,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.operations import MULTIPART, Body, Operation, Parameter
 from mcpgreen.expose.openapi.routes import VARIABLE
 from mcpgreen.expose.openapi.schemas import FILE
+from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.protocol.codec import Json, decode
 
 ACCEPT = "application/json, */*;q=0.5"
@@ -31,37 +32,13 @@ _MAX_BYTES_OF_NAMES = 16 << 20
 Pairs = list[tuple[str, Any]]
 
 
-class Request(NamedTuple):
-    """An HTTP request for a sender, with what the sender's checks need to know of the call.
-
-    `path` and `query` are percent-encoded.
-    """
-
-    method: str
-    path: str
-    query: str
-    headers: dict[str, str]
-    body: bytes = b""
-    # The path's variables, which came from arguments.
-    variables: tuple[str, ...] = ()
-    # Whether the operation says that it accepts an Authorization header.
-    takes_a_token: bool = False
-    # The names in the query that came from arguments, and those of them that came from `_query`.
-    query_arguments: tuple[str, ...] = ()
-    undeclared: tuple[str, ...] = ()
-    # The headers that came from arguments.
-    header_arguments: tuple[str, ...] = ()
-    # The fields of the body that its schema does not offer.
-    unknown_fields: tuple[str, ...] = ()
-
-
 class _Upload(NamedTuple):
     name: str
     media_type: str
     data: bytes
 
 
-def request_for(operation: Operation, arguments: Json) -> Request:
+def request_for(operation: Operation, arguments: Json) -> ApiRequest:
     """Return the request, or raise ToolError saying what is wrong with the arguments."""
     _check_names(operation, arguments)
     variables = {}
@@ -98,7 +75,7 @@ def request_for(operation: Operation, arguments: Json) -> Request:
         *(quote(pair, safe=_SAFE_IN_PATH + "?[]") for pair in operation.fixed_query.values()),
         urlencode(by_location["query"], quote_via=quote, errors="replace"),
     ]
-    return Request(
+    return ApiRequest(
         operation.method,
         operation.route.base_path + _fill_in_path(operation.route.path, variables),
         "&".join(filter(None, query)),

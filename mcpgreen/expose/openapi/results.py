@@ -10,9 +10,8 @@ from typing import Any
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.masking import SecretMasker
-from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.expose.openapi.selecting import Selection
-from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, MAY_BE_DONE, Response
+from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, MAY_BE_DONE, ApiRequest, ApiResponse
 from mcpgreen.schema.results.responses import (
     as_block,
     decode_body,
@@ -29,7 +28,11 @@ class ApplicationFailed(Exception):
 
 
 def result_of(
-    request: Request, response: Response, name: str, selection: Selection, masker: SecretMasker
+    request: ApiRequest,
+    response: ApiResponse,
+    name: str,
+    selection: Selection,
+    masker: SecretMasker,
 ) -> Any:
     """Return the result of the tool `name`: the response's body, and what must be said beside it.
 
@@ -53,7 +56,7 @@ def result_of(
     return with_headers(heading if body == "" else body, response.status, headers, facts)
 
 
-def _read(request: Request, response: Response) -> tuple[Any, list[str]]:
+def _read(request: ApiRequest, response: ApiResponse) -> tuple[Any, list[str]]:
     """Return a successful response's data, text or bytes, and what must be said beside it."""
     asked_for_a_range = any(name.lower() == "range" for name in request.headers)
     if is_partial(response.status, response.headers) and not asked_for_a_range:
@@ -72,7 +75,7 @@ def _read(request: Request, response: Response) -> tuple[Any, list[str]]:
 
 
 def _error_for(
-    request: Request, response: Response, heading: str, masker: SecretMasker
+    request: ApiRequest, response: ApiResponse, heading: str, masker: SecretMasker
 ) -> Exception:
     """Return the exception for a status of 300 or more. `heading` is like "404 Not Found"."""
     if response.status < 400:

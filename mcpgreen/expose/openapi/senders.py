@@ -12,7 +12,6 @@ from typing import Any, Callable, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.expose.openapi.requests import Request
 from mcpgreen.net.responses import OVERSIZE, read_up_to
 from mcpgreen.schema.results.responses import header_dict
 from mcpgreen.server.auth.access import require_write_scope
@@ -22,7 +21,36 @@ MAX_BODY_BYTES = 16 << 20
 MAY_BE_DONE = "It may have carried out the request, so check before trying again."
 
 
-class Response(NamedTuple):
+class ApiRequest(NamedTuple):
+    """An HTTP request for a sender, with what the sender's checks need to know of the call.
+
+    `path` and `query` are percent-encoded.
+    """
+
+    method: str
+    path: str
+    query: str
+    headers: dict[str, str]
+    body: bytes = b""
+    # The path's variables, which came from arguments.
+    variables: tuple[str, ...] = ()
+    # Whether the operation says that it accepts an Authorization header.
+    takes_a_token: bool = False
+    # The names in the query that came from arguments, and those of them that came from `_query`.
+    query_arguments: tuple[str, ...] = ()
+    undeclared: tuple[str, ...] = ()
+    # The headers that came from arguments.
+    header_arguments: tuple[str, ...] = ()
+    # The fields of the body that its schema does not offer.
+    unknown_fields: tuple[str, ...] = ()
+
+    def require_scope(self, ctx: Context | None) -> None:
+        """Raise MissingScope if the request is a write, and the caller's token may not write."""
+        if ctx is not None and self.method != "GET":
+            require_write_scope(ctx)
+
+
+class ApiResponse(NamedTuple):
     """What an application answered. The names of the `headers` are in lower case."""
 
     status: int
@@ -34,7 +62,7 @@ class Response(NamedTuple):
 
 # The Context is None while the document itself is fetched. A sender asks for the write scope,
 # unless the application will judge the caller's token itself.
-Sender = Callable[[Request, "Context | None"], Response]
+Sender = Callable[[ApiRequest, "Context | None"], ApiResponse]
 
 
 def read_body(chunks: Iterable[bytes], limit: int = MAX_BODY_BYTES) -> bytes:
@@ -49,7 +77,7 @@ def _too_long(limit: int) -> ToolError:
     return ToolError(f"The response runs past {limit >> 20} MiB. Ask for less.")
 
 
-def environ_for(request: Request, ctx: Context | None, host: str, scheme: str) -> dict[str, Any]:
+def environ_for(request: ApiRequest, ctx: Context | None, host: str, scheme: str) -> dict[str, Any]:
     """Return a request's WSGI environ. `host` is used unless the operator's headers name one."""
     environ: dict[str, Any] = {
         "REQUEST_METHOD": request.method,
@@ -80,9 +108,9 @@ def environ_for(request: Request, ctx: Context | None, host: str, scheme: str) -
     return environ
 
 
-def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> Response:
+def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> ApiResponse:
     """Call a WSGI application, and read all of its response. Raises ToolError if it is too long."""
-    head: Response
+    head: ApiResponse
     written = bytearray()
 
     def write(data: bytes) -> None:
@@ -92,7 +120,7 @@ def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> Response:
 
     def start_response(status: str, headers: Any, exc_info: Any = None) -> Callable[[bytes], None]:
         nonlocal head
-        head = Response(int(status[:3]), header_dict(headers), b"")
+        head = ApiResponse(int(status[:3]), header_dict(headers), b"")
         return write
 
     chunks = app(environ, start_response)
@@ -107,8 +135,8 @@ def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> Response:
 def to_wsgi(app: Callable[..., Any]) -> Sender:
     """Return the sender for any WSGI application, which is told nothing of who is calling."""
 
-    def send(request: Request, ctx: Context | None) -> Response:
-        _check_write_scope(request, ctx)
+    def send(request: ApiRequest, ctx: Context | None) -> ApiResponse:
+        request.require_scope(ctx)
         return run_wsgi(app, environ_for(request, ctx, "localhost", "http"))
 
     return send
@@ -129,8 +157,8 @@ def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
 
     requests = SingleRequests(url, timeout or None)
 
-    def send(request: Request, ctx: Context | None) -> Response:
-        _check_write_scope(request, ctx)
+    def send(request: ApiRequest, ctx: Context | None) -> ApiResponse:
+        request.require_scope(ctx)
         address = f"{parts.scheme}://{parts.netloc}{request.path}?{request.query}".removesuffix("?")
         try:
             status, headers, body = requests.send(
@@ -143,11 +171,6 @@ def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
             raise ToolError(message) from None
         if body is OVERSIZE:
             raise _too_long(limit)
-        return Response(status, header_dict(headers), body)
+        return ApiResponse(status, header_dict(headers), body)
 
     return send
-
-
-def _check_write_scope(request: Request, ctx: Context | None) -> None:
-    if ctx is not None and request.method != "GET":
-        require_write_scope(ctx)

@@ -15,11 +15,11 @@ from mcpgreen.expose.openapi.document import Document, Unusable
 from mcpgreen.expose.openapi.loading import MAX_DOCUMENT_BYTES, load_document
 from mcpgreen.expose.openapi.masking import SecretMasker
 from mcpgreen.expose.openapi.operations import HEADER_NAME, SKIP, Operation
-from mcpgreen.expose.openapi.requests import ACCEPT, Request, request_for
+from mcpgreen.expose.openapi.requests import ACCEPT, request_for
 from mcpgreen.expose.openapi.results import result_of
 from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFilter, routes_of
 from mcpgreen.expose.openapi.selecting import Selection
-from mcpgreen.expose.openapi.senders import Sender, to_http
+from mcpgreen.expose.openapi.senders import ApiRequest, Sender, to_http
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.background import on_a_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
@@ -203,7 +203,7 @@ class Api(Source):
             return None
         try:
             for headers in attempts:
-                request = Request(
+                request = ApiRequest(
                     "GET", parts.path or "/", parts.query, {"Accept": ACCEPT, **headers}
                 )
                 response = send(request, None)

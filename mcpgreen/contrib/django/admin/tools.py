@@ -28,7 +28,7 @@ from mcpgreen.contrib.django.handler import (
 )
 from mcpgreen.contrib.secrets import is_secret_name
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.expose.openapi.requests import Request
+from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field
 from mcpgreen.server.auth.users import require_all_rights
@@ -202,7 +202,7 @@ class _AdminTools:
             sign_in(request, self._users.calling(ctx)[0])
             request.mcpgreen.around_view = around_view
 
-        response = send_to_site(Request("GET", path, "", {}), ctx, prepare)
+        response = send_to_site(ApiRequest("GET", path, "", {}), ctx, prepare)
         if response.status >= 500:
             raise RuntimeError(f"The admin's page answered {response.status}.")
         if isinstance(outcome, ToolError):

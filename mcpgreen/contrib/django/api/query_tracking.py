@@ -16,7 +16,7 @@ from django.http import QueryDict
 
 from mcpgreen.contrib.django.handler import SiteRequest
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.openapi.requests import Request
+from mcpgreen.expose.openapi.senders import ApiRequest
 
 _MAX_NAMES_LISTED = 40
 
@@ -50,7 +50,7 @@ class QueryTracker:
         if self._is_tracking:
             reads.update(name for name in names if isinstance(name, str))
 
-    def notes_for(self, request: Request) -> list[str]:
+    def notes_for(self, request: ApiRequest) -> list[str]:
         """Return what the model must learn about the arguments that the view did not obey.
 
         Raises ToolError instead if the request only reads, and such an argument was a guess.

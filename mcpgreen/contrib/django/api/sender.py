@@ -29,12 +29,10 @@ from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
     SERVED_AS_ANONYMOUS,
     authorization_of,
-    require_scope,
     with_callers_token,
 )
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.openapi.requests import Request
-from mcpgreen.expose.openapi.senders import Response
+from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse
 from mcpgreen.expose.openapi.source import GIVE_A_TOKEN, OTHER_PATH, Api, ApiOptions
 from mcpgreen.server.auth.principal import split
 from mcpgreen.server.context import Context
@@ -69,7 +67,7 @@ class _ApiCall:
     _user: Any
 
     def __init__(
-        self, users: SiteUsers, has_credentials: bool, request: Request, ctx: Context | None
+        self, users: SiteUsers, has_credentials: bool, request: ApiRequest, ctx: Context | None
     ) -> None:
         self._users = users
         self._has_credentials = has_credentials
@@ -79,7 +77,7 @@ class _ApiCall:
         self._query: QueryTracker | None = None
         self._was_anonymous = False
 
-    def send(self) -> Response:
+    def send(self) -> ApiResponse:
         """Return the site's response. Raises ToolError or MissingScope for a call that it bars."""
         response = send_to_site(self._request, self._ctx, self._prepare)
         if response.status >= 300:
@@ -94,7 +92,7 @@ class _ApiCall:
         self._user, token = self._users.calling(self._ctx, self._has_credentials)
         view = _view_of(request.path_info, self._request.variables)
         if self._user is None or not self._authenticate(request, view, token):
-            require_scope(self._request, self._ctx)
+            self._request.require_scope(self._ctx)
         if self._request.query_arguments:
             self._query = QueryTracker(request)
 
@@ -125,7 +123,7 @@ class _ApiCall:
         names = (self._bearer, str(self._user.pk), self._user.get_username())
         is_placeholder = isinstance(auth, (int, str)) and str(auth) not in names
         if self._was_anonymous or is_placeholder:
-            require_scope(self._request, self._ctx)
+            self._request.require_scope(self._ctx)
 
     def _check_auth_from_session(self, auth: Any) -> None:
         """Check Ninja's `request.auth`, where the call has brought no token."""
