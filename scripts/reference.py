@@ -21,7 +21,7 @@ ADD_ONS = ("celery", "django", "flask", "otel")
 # These share their names with something that the manual does describe.
 PRIVATE = {
     *("Record.wrap", "Record.check", "Definition.run", "Definition.complete", "Server.accept"),
-    *("CallRecord.end", "CallRecord.run", "Catalog.find", "Catalog.count", "Source.count"),
+    *("CallRecord.on_call", "CallRecord.run", "Catalog.find", "Catalog.count", "Source.count"),
     *("check", "answers"),
 }
 HEAD = """# Reference

@@ -38,9 +38,9 @@ def servers() -> dict[str, list[str]]:
 
 def real_work() -> dict[str, list[str]]:
     """Return the command of each server of the real work."""
-    serve = servers()["mcpgreen"][0]
+    ours = {name: run for name, run in servers().items() if name in ("mcpgreen", "released")}
     return {
-        "mcpgreen": [serve, program("serve_real_work.py")],
+        **{name: [run[0], program("serve_real_work.py")] for name, run in ours.items()},
         "mcp": [MCP_PYTHON, program("serve_mcp.py"), "real"],
         "bare loop": [*servers()["bare loop"], "real_work"],
     }

@@ -127,6 +127,12 @@ def tables(results: Results) -> str:
             label = MEASURES[key].partition(" (")[0]
             aim = f"{goal:.2f} (within 10%)" if goal == WITHIN_10_PERCENT else f"{goal}"
             targets.append([label, rival, aim, f"{lead:.2f}", "yes" if lead >= goal else "no"])
+    changes = []
+    for key, row in raced.items():
+        if "released" in row:
+            ours, theirs = row["mcpgreen"], row["released"]
+            cost = _ratio(theirs, ours) if key in HIGHER_IS_BETTER else _ratio(ours, theirs)
+            changes.append([MEASURES[key].partition(" (")[0], f"{cost:.2f}"])
     scaling = []
     for key in (key for key in SCALING if key in results):
         small, large = results[key]["small"], results[key]["large"]
@@ -146,6 +152,7 @@ def tables(results: Results) -> str:
     parts = [
         _table(["", *names], figures),
         _table(["", "Against", "Times better: aim", "Measured", "Holds"], targets),
+        _table(["", "Cost, in times that of `released`"], changes),
         _table(["Ten times the work", "Small", "Large", "Growth"], scaling),
         _table(
             ["What a feature costs", "First", "Second", "Times: at most", "Measured", "Holds"],
