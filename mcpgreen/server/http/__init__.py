@@ -9,5 +9,5 @@ A request passes through these modules, in this order:
     exchange        Carries the call's frames to the response
 
 `wsgi_servers`, `capacity` and `stopping` fit the application to the WSGI server that runs it.
-`standalone` and `connection` are the server of `mcpgreen-serve --http`.
+`standalone` is the server of `mcpgreen-serve --http`.
 """

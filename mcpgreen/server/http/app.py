@@ -24,10 +24,15 @@ from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import drain
 from mcpgreen.server.http.auth import HttpCaller, ProtectedResource
-from mcpgreen.server.http.environ import Environ, discard_request_body
+from mcpgreen.server.http.environ import (
+    Environ,
+    Refusal,
+    WsgiResponse,
+    discard_request_body,
+    json_response,
+)
 from mcpgreen.server.http.handler import HttpHandler
 from mcpgreen.server.http.origins import OriginPolicy
-from mcpgreen.server.http.refusal import Refusal, WsgiResponse, json_response
 from mcpgreen.server.http.sockets import ClientSocket, ServerSockets
 from mcpgreen.server.http.stopping import ShutdownWatcher
 from mcpgreen.server.http.wsgi_servers import detect_wsgi_server

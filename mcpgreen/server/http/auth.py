@@ -1,6 +1,6 @@
 """The HTTP side of bearer tokens: the Authorization header, challenges, and the metadata.
 
-`server/auth/tokens.py` verifies a token. We never issue one.
+`server/auth/verifiers.py` verifies a token. We never issue one.
 """
 
 from __future__ import annotations
@@ -16,12 +16,10 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.auth.principal import CallerWithPrincipal, scopes_of
-from mcpgreen.server.auth.tokens import VerifyToken, authenticate
-from mcpgreen.server.auth.verifiers import CannotVerify, Verifier
+from mcpgreen.server.auth.verifiers import CannotVerify, Verifier, VerifyToken, authenticate
 from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.http.environ import Environ, Headers
-from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.http.environ import Environ, Headers, Refusal
 
 _METADATA_PATH = "/.well-known/oauth-protected-resource"
 _CREDENTIAL_HEADERS = (

@@ -17,7 +17,7 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.waiting import FOREVER
-from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.http.environ import Refusal
 from mcpgreen.server.http.wsgi_servers import WsgiServer
 
 

@@ -1,20 +1,54 @@
-"""Reads a request's headers and body from its WSGI `environ`."""
+"""WSGI's two halves: a request's headers and body, and the response or error that it gets."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.errors import INVALID_REQUEST, RpcError
 
 Environ = dict[str, Any]
 
 _MAX_DISCARDED_BYTES = 16 << 20
 _CHUNK_BYTES = 65_536
 _UNPREFIXED = ("CONTENT_TYPE", "CONTENT_LENGTH")
+
+
+class WsgiResponse(NamedTuple):
+    """A response whose headers may still be changed."""
+
+    status: int
+    headers: dict[str, str]
+    body: Iterable[bytes] = ()
+
+
+class Refusal(RpcError):
+    """Turns a request away. It is sent as a JSON-RPC error, under an HTTP status."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        headers: dict[str, str] | None = None,
+        code: int = INVALID_REQUEST,
+    ) -> None:
+        super().__init__(code, message)
+        self.status = status
+        self.headers = headers or {}
+
+
+def json_response(status: int, body: bytes) -> WsgiResponse:
+    """Make a response of one JSON text."""
+    headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+    return WsgiResponse(status, headers, [body])
+
+
+def empty_response(status: int) -> WsgiResponse:
+    """Make a response with no body."""
+    return WsgiResponse(status, {"Content-Length": "0"})
 
 
 class Headers(Mapping[str, str]):

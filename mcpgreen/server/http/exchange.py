@@ -17,8 +17,7 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.http.auth import HttpCaller
-from mcpgreen.server.http.environ import accepts
-from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.http.environ import Refusal, accepts
 from mcpgreen.server.http.sockets import ClientSocket
 
 _CONGESTED_BYTES = 1 << 20

@@ -24,9 +24,14 @@ from mcpgreen.server.core.era import Peer, is_stateless
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
 from mcpgreen.server.http.auth import HttpCaller, ProtectedResource
-from mcpgreen.server.http.environ import Environ
+from mcpgreen.server.http.environ import (
+    Environ,
+    Refusal,
+    WsgiResponse,
+    empty_response,
+    json_response,
+)
 from mcpgreen.server.http.exchange import Exchange
-from mcpgreen.server.http.refusal import Refusal, WsgiResponse, empty_response, json_response
 from mcpgreen.server.http.sessions import HttpSession, Sessions
 
 _STATELESS_STATUS = {

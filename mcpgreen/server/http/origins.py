@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.addresses import is_loopback
-from mcpgreen.server.http.environ import Environ
-from mcpgreen.server.http.refusal import Refusal
+from mcpgreen.server.http.environ import Environ, Refusal
 
 _GIVE_A_VERIFIER = (
     "and no token is verified. Give verify_token (--verify-token, --jwt-issuer or --django-auth), "

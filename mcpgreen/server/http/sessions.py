@@ -25,8 +25,8 @@ from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
 from mcpgreen.server.http.auth import HttpCaller
 from mcpgreen.server.http.capacity import Capacity
+from mcpgreen.server.http.environ import Refusal
 from mcpgreen.server.http.exchange import Exchange
-from mcpgreen.server.http.refusal import Refusal
 from mcpgreen.server.signing import seal, unseal
 
 MAX_SESSIONS = 10_000

@@ -1,8 +1,20 @@
-"""Serves the WSGI application on gevent's own server, for `mcpgreen-serve --http`."""
+"""Serves the WSGI application on gevent's own server, for `mcpgreen-serve --http`.
+
+It may face the internet with no proxy, or be behind one that reads a request differently. So
+`ConnectionHandler` adds a time limit on each wait, and refuses any head that could be read in two
+ways. Its other overrides save time on each request.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import io
+import re
+import socket
 from collections.abc import Iterable
+from functools import lru_cache
+from time import monotonic, time
+from types import SimpleNamespace
 from typing import Any, Callable
 
 import gevent
@@ -10,10 +22,11 @@ from gevent import pywsgi
 from gevent.pool import Pool
 
 from mcpgreen.runtime.diagnostics import INFO, report
+from mcpgreen.runtime.internals import request_body, skip_unread_body, unread_body_bytes
 from mcpgreen.server.core.shutdown import drain
 from mcpgreen.server.http.app import WsgiApp
-from mcpgreen.server.http.connection import ConnectionHandler
 from mcpgreen.server.http.environ import Environ
+from mcpgreen.server.http.sockets import SOCKET_KEY
 from mcpgreen.server.watchdog import Watchdog
 
 PATH = "/mcp"
@@ -21,6 +34,186 @@ _MAX_CONNECTIONS = 20_000
 _BACKLOG = 1024
 # Time for the last answers to be written once their calls have ended.
 _FLUSH_SECONDS = 1.0
+_IDLE_SECONDS = 75
+_SMALL_BODY = 65_536
+_LINGER_SECONDS = 1.0
+_LENGTH_HEADERS = ("content-length", "transfer-encoding")
+_MAX_HEADERS = 99
+_MAX_HEADER_BYTES = 65_536
+# The standard parser is made for email. It forgives what a proxy may have read another way, such
+# as a folded line, a lone carriage return, or a space before the colon.
+_HEADER_LINE = re.compile(r"([!-9;-~]+):([^\r\n]*)\r?\n")
+_http_date = lru_cache(1)(pywsgi.format_date_time)
+
+
+class _TimedInput(io.RawIOBase):
+    """What the client sends. A request that has arrived whole is read with no timer."""
+
+    # The seconds that reads may still wait, all together. None leaves only the idle limit.
+    seconds_left: float | None = None
+    _has_timed_out = False
+
+    def __init__(self, connected: Any) -> None:
+        self._socket = connected
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> Any:
+        if self._has_timed_out:
+            # What comes now is the rest of a request, and must not be taken for another.
+            return 0
+        try:
+            if self.seconds_left is None:
+                return self._socket.recv_into(buffer)
+            began = monotonic()
+            timeout = socket.timeout("the client is too slow")
+            with gevent.Timeout(max(self.seconds_left, 0), timeout):
+                size = self._socket.recv_into(buffer)
+            self.seconds_left -= monotonic() - began
+            return size
+        except socket.timeout:
+            self._has_timed_out = True
+            raise
+
+
+class _Headers:
+    """A request's headers, as gevent's server asks for them. Raises ValueError for bad ones."""
+
+    status = ""
+
+    def __init__(self, stream: Any, http_version: str) -> None:
+        self.headers: list[str] = []
+        self._by_name: dict[str, str] = {}
+        while (line := stream.readline(_MAX_HEADER_BYTES)) not in (b"\r\n", b"\n", b""):
+            found = _HEADER_LINE.fullmatch(line.decode("latin-1"))
+            if found is None or len(self.headers) == _MAX_HEADERS:
+                raise ValueError("A header is malformed or too long, or there are too many.")
+            name = found[1].lower()
+            if name in _LENGTH_HEADERS and not self._by_name.keys().isdisjoint(_LENGTH_HEADERS):
+                raise ValueError("The length of the body is given twice.")
+            value = found[2].lstrip(" \t")
+            self.headers.append(f"{found[1]}:{value}")
+            self._by_name.setdefault(name, value)
+        self.typeheader = self._by_name.get("content-type")
+        # If the server cannot tell where the body ends, it takes the rest for another request.
+        coding = self._by_name.get("transfer-encoding")
+        if coding is not None:
+            if coding.strip(" \t").lower() != "chunked" or http_version != "HTTP/1.1":
+                raise ValueError("The only Transfer-Encoding supported is HTTP/1.1's chunked.")
+        elif not self._by_name.get("content-length", "0").strip(" \t").isdecimal():
+            raise ValueError("Content-Length is not a number.")
+
+    def get(self, name: str, default: str | None = None) -> str | None:
+        return self._by_name.get(name.lower(), default)
+
+    getheader = get
+
+    def __delitem__(self, name: str) -> None:
+        del self._by_name[name.lower()]
+
+
+class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
+    """Serves the requests of one connection. Its server has `io_timeout` and `answering`."""
+
+    socket: Any
+    provided_date: bytes | None
+    _has_answered = False
+
+    def __init__(self, connected: Any, address: Any, server: Any) -> None:
+        self._input = _TimedInput(connected)
+        super().__init__(connected, address, server, io.BufferedReader(self._input))
+
+    def handle(self) -> None:
+        # The client may be gone at any step, even as the server writes it a 400.
+        with contextlib.suppress(OSError):
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.socket.settimeout(_IDLE_SECONDS)
+            super().handle()
+
+    def read_requestline(self) -> Any:
+        self._input.seconds_left = None
+        return super().read_requestline()
+
+    def MessageClass(self, stream: Any, *_: Any) -> _Headers:
+        """Read the headers. The name is that of gevent's hook."""
+        return _Headers(stream, self.request_version)
+
+    def read_request(self, raw_requestline: str) -> Any:
+        self._input.seconds_left = self.server.io_timeout or None
+        try:
+            return super().read_request(raw_requestline)
+        except ConnectionError:
+            return False
+        except (OSError, LookupError) as error:
+            # The server writes one line for a ValueError, and a traceback for anything else.
+            raise ValueError(f"The request's head cannot be read ({error}).") from None
+
+    def get_environ(self) -> Environ:
+        # The body gets as long as the head did.
+        self._input.seconds_left = self.server.io_timeout or None
+        environ: Environ = super().get_environ()
+        environ[SOCKET_KEY] = self.socket
+        if not environ["wsgi.input_terminated"]:
+            # Many proxies add `Connection: upgrade`. The server would then skip the body twice.
+            environ.update({"wsgi.input": request_body(self), "wsgi.input_terminated": True})
+        return environ
+
+    def finalize_headers(self) -> None:
+        """Add a cached Date. The server would format it afresh for every response."""
+        if self.provided_date is None:
+            self.provided_date = _http_date(int(time()))
+            self.response_headers.append((b"Date", self.provided_date))
+        super().finalize_headers()
+
+    def write(self, data: bytes) -> None:
+        """Send the head with a small body. The server would make two system calls for each."""
+        if self.headers_sent or len(data) > _SMALL_BODY:
+            super().write(data)
+            return
+        parts: list[bytes] = []
+        connected, self.socket = self.socket, SimpleNamespace(sendall=parts.append)
+        try:
+            super().write(data)
+        finally:
+            self.socket = connected
+        response = b"".join(parts)
+        sent = connected.send(response)
+        if sent < len(response):
+            connected.sendall(response[sent:])
+
+    def log_request(self) -> None:
+        """Do nothing. The server would format a line even for a log that it does not have."""
+
+    def run_application(self) -> None:
+        self.server.answering += 1
+        self._has_answered = False
+        try:
+            super().run_application()
+            self._has_answered = True
+        except (ConnectionError, socket.timeout):
+            self.close_connection = True
+        finally:
+            self.server.answering -= 1
+        if (self.code or 0) >= 400 and unread_body_bytes(self) > _SMALL_BODY:
+            # The server would otherwise read a refused body to its end, however long that is.
+            skip_unread_body(self)
+            self.close_connection = True
+            self._linger()
+
+    def handle_error(self, *details: Any) -> None:
+        """Send no second response. After the first, only skipping a malformed body can fail."""
+        if self._has_answered:
+            self.close_connection = True
+        else:
+            super().handle_error(*details)
+
+    def _linger(self) -> None:
+        """Read on for a moment. Closing on unread data is a reset, which could lose our answer."""
+        with gevent.Timeout(_LINGER_SECONDS, False), contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+            while self.socket.recv(_SMALL_BODY):
+                gevent.sleep(0)
 
 
 class CannotListen(Exception):

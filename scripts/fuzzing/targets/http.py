@@ -16,7 +16,7 @@ from gevent import pywsgi
 from fuzzing import faults
 from fuzzing.seeds import BREAK, HANDSHAKE, STATELESS, notification
 from fuzzing.served import META, check_frame, initialize, request, server
-from mcpgreen.server.http.connection import ConnectionHandler
+from mcpgreen.server.http.standalone import ConnectionHandler
 
 FAILED = re.compile(rb'^HTTP/1.1 500|^data: .*"error":{"code":-32603', re.MULTILINE)
 FOREIGN = re.compile(r"(https?://)?[a-z.]*foreign\.test(:[0-9]+)?")

@@ -251,8 +251,8 @@ def test_the_rest_of_a_body_that_came_after_the_idle_limit_is_not_served(target,
         from gevent import monkey
         monkey.patch_all()
         from {target.stem} import server
-        from mcpgreen.server.http import connection, standalone
-        connection._IDLE_SECONDS = 0.5
+        from mcpgreen.server.http import standalone
+        standalone._IDLE_SECONDS = 0.5
         standalone.serve_http(server.wsgi_app(io_timeout={io_timeout}), "127.0.0.1", 0)
     """
     program = write(target.with_name("idle.py"), source)
