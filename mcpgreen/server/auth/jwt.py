@@ -43,7 +43,8 @@ _MAX_CACHED_BYTES = 16 << 20
 class _VerifiedToken(NamedTuple):
     """A cached result. It holds until the token expires, or the issuer's keys change."""
 
-    principal: Principal
+    subject: str
+    scopes: tuple[str, ...]
     # As JSON, so that what one call does to them is not seen by the next.
     claims: bytes
     expires_at: float
@@ -93,9 +94,6 @@ class JwtVerifier(Verifier):
         urls = [each for each in self._audiences if each.startswith(("https:", "http:"))]
         self.resource_url = urls[0] if urls else None
 
-    def __repr__(self) -> str:
-        return f"<JwtVerifier {self.issuer}>"
-
     def __call__(self, token: str) -> Principal | None:
         """Return the token's principal, or None. Raises MCPError if there are no keys to go by."""
         if len(token) > _MAX_TOKEN_LENGTH or not token.isascii():
@@ -107,41 +105,51 @@ class JwtVerifier(Verifier):
             if known is None:
                 return None
             self._cache.put(digest, known, len(token))
-        return Principal(known.principal.subject, known.principal.scopes, decode(known.claims))
+        return Principal(known.subject, known.scopes, decode(known.claims))
 
     def _verify(self, token: str) -> _VerifiedToken | None:
         """Check a token in full. Returns None if it is invalid. Raises CannotVerify."""
+        jwt = self._jwt
         try:
-            header = self._jwt.get_unverified_header(token)
-        except (self._jwt.PyJWTError, RecursionError):
-            return None
-        if header.get("alg") not in self._algorithms:
-            return None
-        keys = self._keys.current()
-        if not (keys or self._keys.is_reachable):
-            raise CannotVerify(f"The keys of {shown(self.issuer)} cannot be fetched.")
-        try:
-            # With no kid, or one that is used again, only the signature shows that a key is new.
+            header = jwt.get_unverified_header(token)
+            if header.get("alg") not in self._algorithms:
+                return None
+            keys = self._keys.current()
+            if not (keys or self._keys.is_reachable):
+                raise CannotVerify(f"The keys of {shown(self.issuer)} cannot be fetched.")
             claims = self._decode(token, header, keys)
             if claims is None:
-                newest = self._keys.newest()
-                if newest is not keys:
-                    keys = newest
-                    claims = self._decode(token, header, keys)
-        except (self._jwt.PyJWTError, OverflowError, TypeError) as error:
+                # With no kid, or one that is used again, only the signature shows a key to be new.
+                keys = self._keys.newest()
+                claims = self._decode(token, header, keys)
+        except (
+            jwt.InvalidAudienceError,
+            jwt.InvalidIssuerError,
+            jwt.MissingRequiredClaimError,
+        ) as error:
+            # The signature was good, so the settings are more likely at fault than the caller.
+            given = jwt.decode(token, options={"verify_signature": False})
+            report_once(
+                f"A token was refused: {error}. Its iss is {given.get('iss')!r:.200} and its aud "
+                f"{given.get('aud')!r:.200}, where {self.issuer} and "
+                f"{' or '.join(self._audiences)} are expected.",
+                (self, str(error)),
+            )
+            return None
+        except (jwt.PyJWTError, RecursionError, OverflowError, TypeError):
             # Older PyJWT raises the last two for a time that is no number.
-            self._report_misconfiguration(error, token)
             return None
         # A token with `cnf` is bound to a key, so it is no bearer token.
         if claims is None or "cnf" in claims:
             return None
-        principal = _principal_of(claims)
-        if principal is None:
+        subject = claims.get("sub") or claims.get("client_id") or claims.get("azp")
+        if not isinstance(subject, str):
             return None
         if not _is_an_access_token(header, claims):
             report_once("A token was refused: it is not an access token, by its typ or its claims.")
             return None
-        return _VerifiedToken(principal, encode(claims), float(claims["exp"]) + self._leeway, keys)
+        expires_at = float(claims["exp"]) + self._leeway
+        return _VerifiedToken(subject, _scopes_in(claims), encode(claims), expires_at, keys)
 
     def _decode(self, token: str, header: Json, keys: list[Key]) -> Json | None:
         """Return the claims, or None if none of the keys signed them. Raises PyJWTError."""
@@ -167,23 +175,6 @@ class JwtVerifier(Verifier):
                     return claims
         return None
 
-    def _report_misconfiguration(self, error: Exception, token: str) -> None:
-        """Tell the operator of a refusal that is more likely due to settings than to the caller."""
-
-        def claim(name: str) -> str:
-            # These errors come only after the signature has been found good.
-            return f"{self._jwt.decode(token, options={'verify_signature': False})[name]!r:.200}"
-
-        if isinstance(error, self._jwt.InvalidAudienceError):
-            wanted = " or ".join(self._audiences)
-            text = f"A token was refused: its aud is not {wanted}, but {claim('aud')}."
-            report_once(text, (self, "aud"))
-        elif isinstance(error, self._jwt.InvalidIssuerError):
-            text = f"A token was refused: its iss is not exactly {self.issuer}, but {claim('iss')}."
-            report_once(text, (self, "iss"))
-        elif isinstance(error, self._jwt.MissingRequiredClaimError):
-            report_once(f"A token was refused: it has no {error.claim}.")
-
 
 def _is_an_access_token(header: Json, claims: Json) -> bool:
     """Tell an access token from the ID tokens, refresh tokens and events that one key signs."""
@@ -201,12 +192,8 @@ def _is_an_access_token(header: Json, claims: Json) -> bool:
     return "nonce" not in claims or is_marked or has_scopes
 
 
-def _principal_of(claims: Json) -> Principal | None:
-    """Return the token's subject and scopes, or None if it names neither a user nor a client."""
-    subject = claims.get("sub") or claims.get("client_id") or claims.get("azp")
-    if not isinstance(subject, str):
-        return None
+def _scopes_in(claims: Json) -> tuple[str, ...]:
     scopes = claims.get("scope") or claims.get("scp") or claims.get("scopes")
     if isinstance(scopes, list):
-        return Principal(subject, tuple(each for each in scopes if type(each) is str))
-    return Principal(subject, tuple(scopes.split()) if isinstance(scopes, str) else ())
+        return tuple(each for each in scopes if type(each) is str)
+    return tuple(scopes.split()) if isinstance(scopes, str) else ()

@@ -190,7 +190,7 @@ def test_the_flags_and_the_metadata(issuer, on_http):
     tokens = [issuer.token(aud="shop", scope="read"), issuer.token(), issuer.token(aud="other")]
     responses = [whoami(site, token) for token in tokens]
     assert [response.status for response in responses] == [200, 403, 401]
-    assert "its aud is not shop or" in site.stderr
+    assert f"its aud 'other', where {issuer.url} and shop or" in site.stderr
     said = site.stderr + "".join(f"{each.headers}{each.body}" for each in responses)
     assert not any(token.split(".")[2] in said for token in tokens)
 
