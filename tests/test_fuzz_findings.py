@@ -157,7 +157,7 @@ def test_a_host_with_stray_brackets_is_challenged_like_any_other(server, stack):
     environ = {"REQUEST_METHOD": "POST", "HTTP_HOST": "[].own.test", "PATH_INFO": "/mcp"}
     app(environ, lambda status, headers: started.extend([status, dict(headers)]))
     assert started[0] == "401 Unauthorized"
-    assert "http://%5B%5D.own.test/" in started[1]["WWW-Authenticate"]
+    assert "http://[].own.test/" in started[1]["WWW-Authenticate"]
 
 
 def test_progress_and_notifications_of_any_shape_reach_no_callback_as_a_fault(stack, caplog):

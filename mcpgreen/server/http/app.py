@@ -31,6 +31,7 @@ from mcpgreen.server.http.environ import (
     discard_request_body,
     json_response,
 )
+from mcpgreen.server.http.exchange import Exchange
 from mcpgreen.server.http.handler import HttpHandler
 from mcpgreen.server.http.origins import OriginPolicy
 from mcpgreen.server.http.sockets import ClientSocket, ServerSockets
@@ -191,18 +192,20 @@ class WsgiApp:
         self._origins.check(environ)
         if environ["REQUEST_METHOD"] == "OPTIONS":
             requested = environ.get("HTTP_ACCESS_CONTROL_REQUEST_HEADERS", "")
-            headers = {
-                "Access-Control-Allow-Methods": "GET, POST, DELETE",
-                "Access-Control-Allow-Headers": requested,
-            }
-            return WsgiResponse(204, headers)
+            return WsgiResponse(
+                204,
+                {
+                    "Access-Control-Allow-Methods": "GET, POST, DELETE",
+                    "Access-Control-Allow-Headers": requested,
+                },
+            )
         if "/.well-known/" in path:
             return json_response(200, encode(self._resource.metadata(environ)))
         handler = self._handler_for(environ)
         caller = HttpCaller(environ)
         self._resource.admit(caller, handler.service)
         try:
-            return handler.handle(caller)
+            return handler.handle(Exchange(caller, self._keep_alive, self.io_timeout))
         except Refusal as refusal:
             # Only a caller who has been admitted is named in the record.
             return self._refuse(refusal, caller)
@@ -211,8 +214,7 @@ class WsgiApp:
         environ = caller.environ
         revision = REVISIONS.get(environ.get("HTTP_MCP_PROTOCOL_VERSION", ""))
         frame = error_frame(None, refusal, null_id=not (revision and revision.stateless))
-        response = json_response(refusal.status, frame)
-        response.headers.update(refusal.headers)
+        response = json_response(refusal.status, frame, refusal.headers)
         # A GET that is refused a stream, or a document, has asked for nothing that MCP names.
         is_of_note = environ["REQUEST_METHOD"] == "POST" or refusal.status in (401, 403)
         if is_of_note and self._registry.make_observer is not None:
@@ -251,8 +253,7 @@ class WsgiApp:
                 service.secret = self._secret
                 service.needs_shared_secret = not self._secret_is_shared
                 service.start(inherit_context=False)
-                handler = HttpHandler(service, self._resource, self._keep_alive, self.io_timeout)
-                self._handler = handler
+                handler = self._handler = HttpHandler(service, self._resource)
                 atexit.register(self._close_at_exit, handler)
             return handler
 
@@ -289,6 +290,6 @@ class WsgiApp:
         # The exit and the watcher may both get here, and neither may go on before it is done.
         with self._stopping:
             if self._watcher is not None:
-                self._watcher.end()
+                self._watcher.has_ended = True
             self.sockets.ports.clear()
             service.stop()

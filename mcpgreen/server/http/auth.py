@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Iterable
 from urllib.parse import quote, unquote, urlsplit
 
@@ -138,8 +137,11 @@ class ProtectedResource:
         if not is_valid:
             raise Refusal(401, "The token is not valid.", self.challenge(environ, "invalid_token"))
         if self._scopes and not scopes_of(caller.principal).issuperset(self._scopes):
-            text = f"The token needs these scopes: {' '.join(self._scopes)}."
-            raise Refusal(403, text, self.challenge(environ, "insufficient_scope"))
+            raise Refusal(
+                403,
+                f"The token needs these scopes: {' '.join(self._scopes)}.",
+                self.challenge(environ, "insufficient_scope"),
+            )
         caller.has_required_scopes = bool(self._scopes)
 
     def challenge(
@@ -207,8 +209,5 @@ def _as_list(words: Iterable[str]) -> list[str]:
 
 def _site_of(environ: Environ) -> str:
     """Return the scheme and the host by which the client has reached us."""
-    host = environ.get("HTTP_HOST", "")
-    # Brackets around anything but an IPv6 address would make the URL unreadable.
-    is_ipv6 = re.fullmatch(r"\[[0-9A-Fa-f:.]+\](:[0-9]*)?", host)
-    host = quote(host, safe=":[]" if is_ipv6 else ":", encoding="latin-1")
+    host = quote(environ.get("HTTP_HOST", ""), safe=":[]", encoding="latin-1")
     return f"{environ.get('wsgi.url_scheme', 'http')}://{host}"

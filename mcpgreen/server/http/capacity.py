@@ -46,19 +46,15 @@ class Capacity:
         self.wsgi_server = WsgiServer()
         # The application's own limit, in place of the WSGI server's share.
         self.max_streams: int | None = None
-        self._streams: set[Route] = set()
 
     def admit_stream(self, stream: Route, in_place_of: Route | None = None) -> None:
         """Count a listening stream until `release_stream`, or raise Refusal."""
         server = self.wsgi_server
+        limit = server.max_streams if self.max_streams is None else self.max_streams
         with _waiting.lock:
-            if self.max_streams is None:
-                has_room = len(_waiting.streams) < server.max_streams
-            else:
-                has_room = len(self._streams) < self.max_streams
-            if in_place_of in self._streams or (has_room and self._leaves_a_thread()):
+            has_room = len(_waiting.streams) < limit and self._leaves_a_thread()
+            if has_room or in_place_of in _waiting.streams:
                 self.release_stream(in_place_of)
-                self._streams.add(stream)
                 _waiting.streams.add(stream)
                 return
         reason = "This worker has no room for another listening stream."
@@ -75,7 +71,6 @@ class Capacity:
 
     def release_stream(self, stream: Route | None) -> None:
         """Stop counting a stream, if it is counted."""
-        self._streams.discard(stream)
         _waiting.streams.discard(stream)
 
     @contextlib.contextmanager

@@ -40,10 +40,10 @@ class Refusal(RpcError):
         self.headers = headers or {}
 
 
-def json_response(status: int, body: bytes) -> WsgiResponse:
-    """Make a response of one JSON text."""
-    headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
-    return WsgiResponse(status, headers, [body])
+def json_response(status: int, body: bytes, headers: dict[str, str] | None = None) -> WsgiResponse:
+    """Make a response of one JSON text, with any further headers."""
+    described = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+    return WsgiResponse(status, described | headers if headers else described, [body])
 
 
 def empty_response(status: int) -> WsgiResponse:
@@ -109,11 +109,9 @@ def read_request_body(environ: Environ, limit: int) -> bytes:
         raise Refusal(411, "Content-Length is required.")
     try:
         body: bytes = environ["wsgi.input"].read(int(declared) if declared else limit + 1)
-    except OSError:
-        raise Refusal(400, "The body did not arrive.") from None
-    except ValueError:
-        # gevent's server raises this for a chunk that has no size.
-        raise Refusal(400, "The body's chunks are malformed.") from None
+    except (OSError, ValueError):
+        # gevent's server raises ValueError for a chunk that has no size.
+        raise Refusal(400, "The body did not arrive, or its chunks are malformed.") from None
     if len(body) > limit:
         raise _too_large(limit)
     return body

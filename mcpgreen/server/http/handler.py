@@ -51,28 +51,23 @@ _STREAM_HEADERS = {
 class HttpHandler:
     """Serves the requests of one process, once their origins and tokens have been checked."""
 
-    def __init__(
-        self, service: Service, resource: ProtectedResource, keep_alive: float, io_timeout: float
-    ) -> None:
+    def __init__(self, service: Service, resource: ProtectedResource) -> None:
         self.service = service
         # A cluster has put sessions of its own kind there.
         self.sessions = service.ensure_state(Sessions, service)
         self.capacity = self.sessions.capacity
         self._resource = resource
-        self._keep_alive = keep_alive
-        self._io_timeout = io_timeout
 
-    def handle(self, caller: HttpCaller) -> WsgiResponse:
-        """Answer the caller's request, or raise Refusal."""
-        environ = caller.environ
+    def handle(self, exchange: Exchange) -> WsgiResponse:
+        """Answer the request, or raise Refusal."""
+        environ = exchange.caller.environ
         method = environ["REQUEST_METHOD"]
-        exchange = Exchange(caller, self._keep_alive, self._io_timeout)
         if method == "POST":
             return self._post(environ, exchange)
         has_session = environ.get("HTTP_MCP_SESSION_ID") and self.service.versions.handshake
         if method not in ("GET", "DELETE") or not has_session:
             raise Refusal(405, "Send MCP requests here by POST.", {"Allow": "POST"})
-        session = self._find_session(caller)
+        session = self._find_session(exchange.caller)
         if method == "DELETE":
             self.sessions.end(session)
             return empty_response(200)
@@ -89,8 +84,9 @@ class HttpHandler:
             "status": "draining" if is_draining else "ready",
             "store": "ok" if self.sessions.is_store_reachable else "unreachable",
         }
-        response = json_response(503 if is_draining else 200, encode(state))
-        response.headers["Cache-Control"] = "no-store"
+        response = json_response(
+            503 if is_draining else 200, encode(state), {"Cache-Control": "no-store"}
+        )
         return response._replace(body=()) if environ["REQUEST_METHOD"] == "HEAD" else response
 
     def _post(self, environ: Environ, exchange: Exchange) -> WsgiResponse:
@@ -143,8 +139,9 @@ class HttpHandler:
         """Raise RpcError unless a request's `_meta` is good, and its headers agree with it."""
         meta = object_at(params, "_meta")
         if META_VERSION in meta:
-            version = environ.get("HTTP_MCP_PROTOCOL_VERSION")
-            check_mirror(VERSION_HEADER, version, meta[META_VERSION])
+            check_mirror(
+                VERSION_HEADER, environ.get("HTTP_MCP_PROTOCOL_VERSION"), meta[META_VERSION]
+            )
         Peer.from_meta(meta, self.service.versions)
         check_mirror("Mcp-Method", environ.get("HTTP_MCP_METHOD"), method)
         if method in NAMED_BY:
@@ -201,18 +198,16 @@ class HttpHandler:
             return WsgiResponse(200, dict(_STREAM_HEADERS), exchange)
         code = exchange.error_code
         if code == errors.MISSING_SCOPE and self._resource.verify_token and type(message) is dict:
-            return self._ask_for_scopes(answer, exchange.caller.environ)
+            scopes = decode(answer)["error"]["data"]["requiredScopes"]
+            headers = self._resource.challenge(
+                exchange.caller.environ, "insufficient_scope", scopes
+            )
+            return json_response(403, answer, headers)
         is_http_error = session.is_stateless or code == errors.INVALID_REQUEST
         status = _STATELESS_STATUS.get(code, 200) if is_http_error else 200
         if status == 200 and not exchange.may_be_json:
             return WsgiResponse(200, dict(_STREAM_HEADERS), [sse.event(answer)])
         return json_response(status, answer)
-
-    def _ask_for_scopes(self, answer: bytes, environ: Environ) -> WsgiResponse:
-        response = json_response(403, answer)
-        scopes = decode(answer)["error"]["data"]["requiredScopes"]
-        response.headers.update(self._resource.challenge(environ, "insufficient_scope", scopes))
-        return response
 
     def _admit_stream(self, stream: Exchange, in_place_of: Route | None = None) -> None:
         """Count a listening stream until it closes, or raise Refusal."""

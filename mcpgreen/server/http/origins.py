@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.addresses import is_loopback
+from mcpgreen.protocol.messages import as_list
 from mcpgreen.server.http.environ import Environ, Refusal
 
 _GIVE_A_VERIFIER = (
@@ -61,9 +62,7 @@ class OriginPolicy:
 
 
 def _normalize(patterns: Iterable[str] | None) -> set[str]:
-    if isinstance(patterns, str):
-        patterns = [patterns]
-    return {pattern.lower().rstrip("/") for pattern in patterns or ()}
+    return {pattern.lower().rstrip("/") for pattern in as_list(patterns or ())}
 
 
 def _without_port(authority: str) -> str:

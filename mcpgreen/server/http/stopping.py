@@ -32,13 +32,13 @@ _MARGIN = 3.0
 
 
 class ShutdownWatcher:
-    """Watches a WSGI server from now until `end`. `clean_up` may be called twice."""
+    """Watches a WSGI server from now until `has_ended` is set. `clean_up` may be called twice."""
 
     def __init__(self, server: WsgiServer, service: Service, clean_up: Callable[[], None]) -> None:
         self._server = server
         self._service = service
         self._clean_up = clean_up
-        self._has_ended = False
+        self.has_ended = False
         # Each call is interrupted only once, so that its `finally` blocks can run.
         self._interrupted: set[Call] = set()
         # The call that the next SIGTERM is meant for. Any other SIGTERM is the server's.
@@ -54,10 +54,6 @@ class ShutdownWatcher:
             server.sigterm_owner = self
         native.start_thread(self._run, "mcpgreen-watchdog")
 
-    def end(self) -> None:
-        """Stop watching."""
-        self._has_ended = True
-
     def _in_signal_handler(self, number: int, frame: Any) -> None:
         call, self._to_interrupt = self._to_interrupt, None
         if call is None:
@@ -66,7 +62,7 @@ class ShutdownWatcher:
             interrupt_cancelled_call(frame, only=call)
 
     def _run(self) -> None:
-        while not self._has_ended:
+        while not self.has_ended:
             stop = self._server.stop_in_progress()
             if stop is not None:
                 self._wind_down(stop.seconds)
@@ -74,27 +70,26 @@ class ShutdownWatcher:
             native.sleep(_TICK)
 
     def _wind_down(self, grace: float) -> None:
-        service = self._service
         margin = min(_MARGIN, grace / 2)
         cancel_at = monotonic() + grace - margin
-        while monotonic() < cancel_at and not self._has_ended:
+        while monotonic() < cancel_at and not self.has_ended:
             # Again and again, for those that were being opened meanwhile.
-            service.listeners.end_streams()
+            self._service.listeners.end_streams()
             native.sleep(_TICK)
-        if self._has_ended:
+        if self.has_ended:
             return
-        abort(service)
+        abort(self._service)
         while monotonic() < cancel_at + margin * 2 / 3 - _TICK:
             native.sleep(_TICK)
             if monotonic() > cancel_at + margin / 6:
                 self._interrupt_calls()
-        if self._has_ended:
+        if self.has_ended:
             return
-        for call in calls_of(service):
+        for call in calls_of(self._service):
             report(f"Cleaning up while {call.label} is still running.")
-        if service.reactor.green:
+        if self._service.reactor.green:
             # What the lifespan made belongs to the hub, so that has the first chance.
-            service.reactor.spawn(self._clean_up)
+            self._service.reactor.spawn(self._clean_up)
             native.sleep(_TICK)
         self._clean_up()
 

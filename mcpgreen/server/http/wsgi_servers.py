@@ -62,20 +62,19 @@ class Gunicorn(WsgiServer):
     """A gunicorn worker. Its `alive` drops on SIGTERM, a reload and `--max-requests` alike."""
 
     shows_its_stop = True
-    _is_sync = False
 
     def __init__(self, worker: Any, environ: Environ) -> None:
         self._worker = worker
         # The object whose method handles SIGTERM. Whoever replaces that handler says so here.
         self.sigterm_owner: object = worker
+        self._is_sync = not environ.get("wsgi.multithread")
         if hasattr(worker, "tpool"):
             super().__init__(worker.cfg.threads)
-        elif environ.get("wsgi.multithread"):
+        elif self._is_sync:
+            super().__init__(1)
+        else:
             greenlets = worker.cfg.worker_connections
             super().__init__(greenlets, _streams_among(greenlets))
-        else:
-            super().__init__(1)
-            self._is_sync = True
         fork.release_in_child(self)
         fork.wait_for_each_child()
 
