@@ -160,9 +160,12 @@ class Mounts(Source):
             upstreams = [u for u, ping in pings.items() if u.succeeds_in_time(ping)]
         if not upstreams:
             return None
-        read = partial(_read_from_any, upstreams, uri)
-        subscribe = partial(_subscribe_at_all, upstreams)
-        return ForwardedEntry({"name": "resource", "uri": uri}, "", read, subscribe)
+        return ForwardedEntry(
+            {"name": "resource", "uri": uri},
+            prefix="",
+            forward=partial(_read_from_any, upstreams, uri),
+            subscribe=partial(_subscribe_at_all, upstreams),
+        )
 
 
 def _read_from_any(upstreams: list[Upstream], uri: str, params: Json, ctx: Context) -> Json:

@@ -101,10 +101,8 @@ class _GatewayCaller:
         self.key = f"{ctx.session_number}/{ctx.meta.get(META_CALLER, '')!s:.200}"
         self.capabilities = ctx.client_capabilities
         self.log_level = ctx.log_level
+        self.progress = ctx.progress
         self.ctx = ctx
-
-    def progress(self, done: float, total: float | None, message: str | None) -> None:
-        self.ctx.progress(done, total, message)
 
     def become_task(self) -> None:
         if has_tasks(self.ctx.revision, self.capabilities):

@@ -235,15 +235,19 @@ class UpstreamList:
         had = None if self.has_failed else [entry.listing for entry in self.known.values()]
         try:
             changes = self.changes
-            entries = [upstream.entry(each) for each in self._listings() if self._can_be_sent(each)]
+            entries = [upstream.entry(each) for each in self._listings()]
+            # A list that is nested too deeply to send must fail here, and not with all the others.
+            result_frame(0, {self.kind: [entry.listing for entry in entries]})
             self.known = {entry.key_as(self.kind): entry for entry in entries}
             self._changes_seen = changes
             self.has_failed = self._was_slow_to_fail = False
         except Exception as error:
             self.has_failed = True
             self._was_slow_to_fail = monotonic() - asked_at > upstream.timeout
-            text = f"Going on without {upstream.client.name!r}: {error}"
-            report_once(text, (upstream.client.connector, "list", type(error).__name__))
+            report_once(
+                f"Going on without {upstream.client.name!r}: {error}",
+                (upstream.client.connector, "list", type(error).__name__),
+            )
             return
         finally:
             fetched.set()
@@ -251,14 +255,6 @@ class UpstreamList:
         is_new = had != [entry.listing for entry in self.known.values()]
         if self.is_stale or (was_missed and is_new):
             upstream.on_change(self.kind)
-
-    def _can_be_sent(self, listing: Json) -> bool:
-        try:
-            result_frame(0, {self.kind: [listing]})
-        except TypeError:
-            report_once(f"{self.upstream.client.name!r} lists something that is nested too deeply.")
-            return False
-        return True
 
     def _listings(self) -> list[Json]:
         """Ask the server for the list. One that has no such list gives an empty one."""

@@ -243,10 +243,10 @@ def test_callers_are_told_apart_through_two_gateways(server, connect, stack):
     assert sorted(seen) == [("ann", "ann"), ("bob", "bob")]
 
 
-def test_an_odd_entry_costs_only_itself(server, mount, connect):
+def test_an_odd_list_costs_no_other_upstream_its_own(server, mount, connect):
     deep = json.loads("[" * 300 + "]" * 300)
-    tools = [{"name": "deep", "x": deep}, *({"name": name, "uri": {}} for name in "ab")]
-    mount([sys.executable, ODD, f"pages={json.dumps({'first': {'tools': tools}})}"])
+    for tools in ([{"name": "deep", "x": deep}], [{"name": name, "uri": {}} for name in "ab"]):
+        mount([sys.executable, ODD, f"pages={json.dumps({'first': {'tools': tools}})}"])
     listed = connect(server).tools()
     assert (names(listed), listed[0].raw["inputSchema"]) == (["a", "b"], {"type": "object"})
 
