@@ -65,10 +65,8 @@ class Patterns:
     def shared(self) -> Iterator[None]:
         """Put `check` off until the end of the block, so that a pattern need fit only one list."""
         self._is_shared = True
-        try:
-            yield
-        finally:
-            self._is_shared = False
+        yield
+        self._is_shared = False
         self.check()
 
     def expect_late_list(self, wait: Callable[[], object]) -> None:

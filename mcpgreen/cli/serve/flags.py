@@ -37,10 +37,8 @@ def _settings_flags() -> Flags:
         text = field.metadata["help"]
         if field.name == "protocol_versions":
             flags[flag] = value("V,V", f"{text} (all)", type=lambda given: given.split(","))
-        elif field.name == "store":
-            flags[flag] = value("URL", text)
-        elif field.name == "rate_limit":
-            flags[flag] = value("N/PERIOD", text)
+        elif field.name in ("store", "rate_limit"):
+            flags[flag] = value("URL" if field.name == "store" else "N/PERIOD", text)
         elif field.type == "bool":
             flags[flag] = switch(text, default=None)
         elif field.type == "str":

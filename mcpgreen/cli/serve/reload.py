@@ -61,12 +61,14 @@ def run_with_reloader(args: Namespace, argv: list[str]) -> int:
                 has_restarted = True
                 has_reported_exit = False
             elif child.poll() is not None:
-                code = child.returncode
-                is_usage_error = code == _USAGE_EXIT_CODE and not has_restarted
+                is_usage_error = child.returncode == _USAGE_EXIT_CODE and not has_restarted
                 if is_usage_error or (proxy is not None and proxy.input_has_ended):
-                    return code
+                    return child.returncode
                 if not has_reported_exit:
-                    report(f"The server has stopped, with code {code}. Save a file to start it.")
+                    report(
+                        f"The server has stopped, with code {child.returncode}. "
+                        "Save a file to start it."
+                    )
                     has_reported_exit = True
     finally:
         # The proxy is not detached: that writes to the host, which may have stopped reading.

@@ -68,7 +68,9 @@ class ReloadProxy:
             with self._lock:
                 self._server = stdin
                 self._is_down = False
-                replay = [*self._setup.values(), *self._host_requests.values()]
+                # A host may send `initialized` before `initialize` has succeeded and is kept.
+                setup = sorted(self._setup.values(), key=lambda m: m["method"] != "initialize")
+                replay = [*setup, *self._host_requests.values()]
             threading.Thread(target=self._read_server, args=(stdin, stdout), daemon=True).start()
             _write_to_server(stdin, b"".join(encode(message) + b"\n" for message in replay))
             if self.input_has_ended:
@@ -176,9 +178,6 @@ class ReloadProxy:
         elif method in ("initialize", "logging/setLevel", "resources/subscribe"):
             key = uri if method == "resources/subscribe" else method
             self._setup[key] = {**request, "id": f"{_REPLAYED_ID_PREFIX} {key}"}
-            # Move it to the front, as a host may send `initialized` before it has the response.
-            if method == "initialize":
-                self._setup = {key: self._setup[key], **self._setup}
 
     def _fail_pending(self, reason: str) -> None:
         """Answer the host's pending requests, and cancel the server's. The caller holds `_lock`."""

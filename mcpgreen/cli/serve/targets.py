@@ -11,10 +11,11 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import re
 import sys
 from functools import cache
 from importlib.machinery import SourceFileLoader
+from operator import attrgetter
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, Callable
 
@@ -22,6 +23,7 @@ import mcpgreen
 from mcpgreen.cli.usage import UsageError
 
 _ENTRY_POINT_GROUP = "mcpgreen.servers"
+_SETTINGS_HINT = "Run this beside manage.py, and give the DJANGO_SETTINGS_MODULE that it sets."
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -69,12 +71,10 @@ def load(target: str) -> Any:
         return _entry_points()[location].load()
     else:
         module = _import_module(location)
-    found = module
-    for name in filter(None, attribute.split(".")):
-        if not hasattr(found, name):
-            raise UsageError(f"{location} has no {attribute}. {_describe_module(module)}")
-        found = getattr(found, name)
-    return found
+    try:
+        return attrgetter(attribute)(module) if attribute else module
+    except AttributeError:
+        raise UsageError(f"{location} has no {attribute}. {_describe_module(module)}") from None
 
 
 def load_server(target: str) -> mcpgreen.Server:
@@ -163,11 +163,11 @@ def set_up_django(settings: str) -> None:
     except ModuleNotFoundError as error:
         if not _is_itself_missing(settings, error):
             raise
-        raise UsageError(f"--django {settings} is no module. {_settings_hint()}") from None
+        raise UsageError(f"--django {settings} is no module. {_SETTINGS_HINT}") from None
     module = sys.modules.get(settings)
     # Django takes any module, such as the empty package that holds dev.py and production.py.
     if module and not any(map(str.isupper, dir(module))) and not list(apps.get_app_configs()):
-        raise UsageError(f"--django {settings} has no settings in it. {_settings_hint()}")
+        raise UsageError(f"--django {settings} has no settings in it. {_SETTINGS_HINT}")
 
 
 def call_factory(factory: Callable[..., Any], target: str) -> Any:
@@ -207,13 +207,10 @@ def _import_module(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not _is_itself_missing(name, error):
             raise
-    parent, _, last = name.rpartition(".")
-    if parent in sys.modules and hasattr(sys.modules[parent], last):
-        raise UsageError(f"{name!r} is no module. Write it with a colon: {parent}:{last}")
     installed = ", ".join(sorted(_entry_points())) or "none"
     raise UsageError(
-        f"{name!r} is no module or entry point. Installed servers: {installed}. "
-        + _describe_folder(".")
+        f"{name!r} is no module or entry point. Write MODULE:NAME for something in a module. "
+        f"Installed servers: {installed}. {_describe_folder('.')}"
     )
 
 
@@ -227,8 +224,7 @@ def _import_file(path: str) -> ModuleType:
     if _is_package(path):
         path = os.path.join(path, "__init__.py")
     if not os.path.isfile(path):
-        folder = os.path.dirname(path) or "."
-        raise UsageError(f"There is no file {path}. {_describe_folder(folder)}")
+        raise UsageError(f"There is no file {path}. {_describe_folder(os.path.dirname(path))}")
     path = os.path.abspath(path)
     stem = os.path.splitext(os.path.basename(path))[0]
     _, packages = _package_root(os.path.dirname(path))
@@ -239,10 +235,9 @@ def _import_file(path: str) -> ModuleType:
         return loaded
     # A file named like a module that is already loaded must not replace it.
     name = stem if loaded is None else f"{stem}_served"
-    loader = SourceFileLoader(name, path)
-    spec: Any = importlib.util.spec_from_file_location(name, path, loader=loader)
+    spec: Any = importlib.util.spec_from_loader(name, SourceFileLoader(name, path))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+    spec.loader.exec_module(module)
     return module
 
 
@@ -283,19 +278,5 @@ def _describe_module(module: ModuleType) -> str:
 
 def _describe_folder(folder: str) -> str:
     """Say which Python files a folder has, for an error message."""
-    try:
-        files = sorted(name for name in os.listdir(folder) if name.endswith(".py"))
-    except OSError:
-        return f"There is no folder {folder} either."
+    files = sorted(file.name for file in Path(folder).glob("*.py"))
     return f"Python files in {os.path.abspath(folder)}: {', '.join(files[:20]) or 'none'}."
-
-
-def _settings_hint() -> str:
-    """Say what to give to `--django`, for an error message."""
-    try:
-        with open("manage.py", errors="replace") as script:
-            match = re.search(r"""DJANGO_SETTINGS_MODULE["'][],\s=]+["']([\w.]+)""", script.read())
-    except OSError:
-        return "Run this beside manage.py, and give the DJANGO_SETTINGS_MODULE that it sets."
-    value = f": {match[1]}" if match else ""
-    return f"Give the DJANGO_SETTINGS_MODULE that manage.py sets{value}."

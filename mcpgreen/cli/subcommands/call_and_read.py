@@ -20,11 +20,13 @@ from mcpgreen.schema.arguments.coercion import coerce
 def call(argv: list[str]) -> int:
     """Call a tool and print its text. The exit code is 1 for `isError`."""
     line = CommandLine(
+        argv,
         "call",
         "TOOL [key=value ...]",
         "Call a tool. A value takes the type that the tool's schema gives it; key:=JSON is exact.",
+        min_words=1,
+        max_words=float("inf"),
     )
-    args = line.parse(argv, min_words=1, max_words=float("inf"))
     name, *pairs = line.words
     for pair in pairs:
         if "=" not in pair:
@@ -41,7 +43,7 @@ def call(argv: list[str]) -> int:
             result = client.call_tool(name, arguments, on_progress=terminal.show_progress)
         finally:
             terminal.clear_progress()
-    if args.json:
+    if line.args.json:
         show_json(result.raw)
     elif not result.content and result.structured_content is not None:
         show_json(result.structured_content)
@@ -53,11 +55,10 @@ def call(argv: list[str]) -> int:
 
 def read(argv: list[str]) -> int:
     """Print a resource. Binary contents go to a pipe or a file, never to a terminal."""
-    line = CommandLine("read", "URI", "Read a resource.")
-    args = line.parse(argv, min_words=1, max_words=1)
+    line = CommandLine(argv, "read", "URI", "Read a resource.", min_words=1, max_words=1)
     with line.client(**Terminal().client_options()) as client:
         result = client.read_resource(line.words[0])
-    if args.json:
+    if line.args.json:
         show_json(result.raw)
         return 0
     for part in result.contents:

@@ -23,7 +23,7 @@ from mcpgreen.client.transports.child import ChildConnection
 from mcpgreen.errors import MCPError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.headers import DROPPED_HEADER, is_often_dropped, mirrors_in
-from mcpgreen.protocol.messages import object_at, value_at
+from mcpgreen.protocol.messages import drop_none, object_at, value_at
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.schema.validation.patterns import NeedsExtra
 from mcpgreen.schema.validation.quick import type_names
@@ -66,19 +66,24 @@ class _ClientWarnings(LogHandler):
 def main(argv: list[str]) -> int:
     """Start a server as a host would. The exit code is 1 if anything would break one."""
     line = CommandLine(
+        argv,
         "check",
         "",
         "Start a server as a host would, and say what is wrong.",
         {"--strict": switch("fail on warnings too")},
     )
-    args = line.parse(argv)
     warnings = _ClientWarnings()
     server_notes = ServerNotes()
     summary, findings = _check_server(line.client(as_a_host=True))
     if warnings.stray_output is not None:
-        problem = f"There is noise on stdout: {warnings.stray_output}"
-        remedy = "Send logs and prints to stderr: stdout is for MCP frames alone."
-        findings.insert(0, Finding("error", problem, remedy))
+        findings.insert(
+            0,
+            Finding(
+                "error",
+                f"There is noise on stdout: {warnings.stray_output}",
+                "Send logs and prints to stderr: stdout is for MCP frames alone.",
+            ),
+        )
     notes = []
     for note in server_notes.lines:
         if _SKIPPED_OPERATION.match(note):
@@ -87,10 +92,15 @@ def main(argv: list[str]) -> int:
             findings.append(Finding("warning", note, "Mend its entry, or disable it."))
         else:
             notes.append(note)
-    failed = any(args.strict or finding.severity == "error" for finding in findings)
-    if args.json:
-        output = {"ok": not failed, "findings": [finding._asdict() for finding in findings]}
-        show_json({**output, "notes": notes} if notes else output)
+    failed = any(line.args.strict or finding.severity == "error" for finding in findings)
+    if line.args.json:
+        show_json(
+            drop_none(
+                ok=not failed,
+                findings=[finding._asdict() for finding in findings],
+                notes=notes or None,
+            )
+        )
     else:
         show(summary)
         for finding in findings:
@@ -143,8 +153,10 @@ def _check_server(client: Client) -> tuple[str, list[Finding]]:
     if isinstance(connection, ChildConnection) and connection.needed_signal:
         problem = f"It will not exit when its input ends: it took {connection.needed_signal}."
         findings.append(Finding("error", problem, "Exit at the end of stdin, and on SIGTERM."))
-    version = session.revision.version
-    summary = f"{client.name}: MCP {version}, started in {seconds:.2f} s, tools: {len(tools)}."
+    summary = (
+        f"{client.name}: MCP {session.revision.version}, started in {seconds:.2f} s, "
+        f"tools: {len(tools)}."
+    )
     return summary, findings
 
 
@@ -216,8 +228,11 @@ def _check_schemas(tool: Json, revision: Revision) -> Iterator[Finding]:
     try:
         check_schema(schema, label)
         if tool.get("outputSchema") is not None:
-            output_label = f"The output schema of {tool['name']!r}"
-            check_schema(tool["outputSchema"], output_label, revision.any_structure)
+            check_schema(
+                tool["outputSchema"],
+                f"The output schema of {tool['name']!r}",
+                revision.any_structure,
+            )
     except NeedsExtra as error:
         # The pattern may well be sound. It is this installation that cannot tell.
         yield Finding("warning", str(error), "Install that, and check again.")

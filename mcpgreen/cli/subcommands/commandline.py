@@ -34,12 +34,19 @@ _COMMON_FLAGS: Flags = {
 class CommandLine:
     """The command line of a subcommand that talks to a server.
 
-    `own_flags` are those that only this subcommand has. After `parse`, `words` holds the positional
-    arguments that follow SERVER, and `client` makes the client.
+    Making one reads `argv`, or exits saying what is wrong. `own_flags` are those that only this
+    subcommand has. `args` then holds the flags, and `words` the positional arguments after SERVER.
     """
 
     def __init__(
-        self, subcommand: str, usage: str, description: str, own_flags: Flags | None = None
+        self,
+        argv: list[str],
+        subcommand: str,
+        usage: str,
+        description: str,
+        own_flags: Flags | None = None,
+        min_words: int = 0,
+        max_words: float = 0,
     ) -> None:
         self._url: str | None = None
         # Set if SERVER is served by an `mcpgreen serve` that we start.
@@ -53,30 +60,24 @@ class CommandLine:
             epilog=_SERVER_HELP,
             allow_abbrev=False,
         )
-
-    def parse(
-        self, argv: list[str], min_words: int = 0, max_words: float = 0
-    ) -> argparse.Namespace:
-        """Read the arguments, or exit saying what is wrong. SERVER is not counted as a word."""
         end = argv.index("--") if "--" in argv else len(argv)
         self._command = argv[end + 1 :]
         arguments = _disambiguate_expose(argv[:end]) if min_words else argv[:end]
-        self._args = self._parser.parse_intermixed_args(arguments)
-        self.words: list[str] = list(self._args.words)
-        if not (self._command or self._args.config):
+        self.args = self._parser.parse_intermixed_args(arguments)
+        self.words: list[str] = list(self.args.words)
+        if not (self._command or self.args.config):
             self._take_server()
         if len(self.words) < min_words:
             self._parser.error("too few arguments")
         if len(self.words) > max_words:
             self._parser.error("too many arguments")
-        return self._args
 
     def client(self, as_a_host: bool = False, **options: Any) -> Client:
         """Make a client for SERVER, with these options of `Client`. Raises UsageError.
 
         A child server inherits this shell's environment, unless `as_a_host`.
         """
-        args = self._args
+        args = self.args
         options.update(timeout=args.timeout, connect_timeout=args.timeout, reconnect=False)
         if args.protocol_versions:
             options["protocol_versions"] = args.protocol_versions.split(",")
@@ -88,8 +89,12 @@ class CommandLine:
                 )
                 return servers.client(args.config[1])
             if self._url is not None:
-                headers = dict(map(parse_header, args.header))
-                return Client.http(self._url, headers=headers, auth=StoredLogin(), **options)
+                return Client.http(
+                    self._url,
+                    headers=dict(map(parse_header, args.header)),
+                    auth=StoredLogin(),
+                    **options,
+                )
             if as_a_host and self._target_name:
                 # Exactly what `mcpgreen config` would have a host start, and from elsewhere.
                 _, entry = host_entry(self._command[len(_SERVE) :])
@@ -104,7 +109,7 @@ class CommandLine:
 
     def _take_server(self) -> None:
         """Take SERVER from the first word, unless the flags alone say what to serve."""
-        args = self._args
+        args = self.args
         serve_flags = flags.format_loading_flags(args)
         if args.debug:
             serve_flags.append("--debug")

@@ -26,8 +26,7 @@ _MAX_COLUMN_WIDTH = 44
 
 def main(argv: list[str]) -> int:
     """Print a table for each kind of thing that a server offers."""
-    line = CommandLine("list", "", "Show a server's tools, resources and prompts.")
-    args = line.parse(argv)
+    line = CommandLine(argv, "list", "", "Show a server's tools, resources and prompts.")
     notes = ServerNotes()
     with line.client() as client:
         offered = {
@@ -39,7 +38,7 @@ def main(argv: list[str]) -> int:
         wait_for_searchable_tools(client, [tool.name for tool in offered["tools"]])
         info = client.server_info
         version = client.protocol_version
-    if args.json:
+    if line.args.json:
         lists = {key: [listing.raw for listing in listings] for key, listings in offered.items()}
         output = {"serverInfo": info.raw if info else None, "protocolVersion": version, **lists}
         show_json({**output, "notes": notes.lines} if notes.lines else output)

@@ -57,17 +57,16 @@ def test_an_api_that_would_ignore_the_named_user_fails(environment, generator, f
     "settings", ["mysite.settings", "mysite.nothing", "mysite/settings/dev.py"]
 )
 @pytest.mark.parametrize("flags", [["--api"], ["--admin", "--user", "ann"]])
-def test_wrong_settings_get_one_line_with_the_right_ones(tmp_path, settings, flags):
+def test_wrong_settings_get_one_line_that_says_what_to_give(tmp_path, settings, flags):
     write(tmp_path / "mysite/settings/__init__.py", "")
-    write(tmp_path / "manage.py", 'setdefault("DJANGO_SETTINGS_MODULE", "mysite.settings.dev")')
     done = run(*SERVE, "--django", settings, *flags, cwd=tmp_path)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
-    assert "manage.py sets: mysite.settings.dev" in done.stderr
+    assert "manage.py, and give the DJANGO_SETTINGS_MODULE" in done.stderr
 
 
 @pytest.mark.parametrize(
     ("verify", "words"),
-    [("shop.access.key_of", "colon: shop.access:key_of"), ("shop.access", "MODULE:FUNCTION")],
+    [("shop.access.key_of", "Write MODULE:NAME"), ("shop.access", "MODULE:FUNCTION")],
 )
 def test_a_function_named_with_no_colon(refusal, verify, words):
     assert words in refusal(*DJANGO, "--api", "--http", "0", "--verify-token", verify)
