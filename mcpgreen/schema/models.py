@@ -52,8 +52,12 @@ def is_pydantic(kind: type) -> bool:
 
 
 def is_pydantic_1(kind: type) -> bool:
-    """Whether a class is a model of Pydantic 1 or of `pydantic.v1`. Such a model is refused."""
-    return is_pydantic(kind) and not hasattr(kind, "__pydantic_decorators__")
+    """Whether a class is a model or a type, such as `conint()`, of Pydantic 1 or `pydantic.v1`."""
+    return any(
+        hasattr(base, "__get_validators__") or hasattr(base, "__modify_schema__")
+        for base in kind.__mro__
+        if base.__module__.partition(".")[0] == "pydantic"
+    )
 
 
 def pydantic_fields(kind: type) -> dict[str, DumpedField]:

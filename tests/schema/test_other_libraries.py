@@ -290,6 +290,38 @@ def test_an_argument_cannot_be_a_model_of_pydantic_1(server, hint):
             server.tool(function)
 
 
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pydantic.v1.conint(ge=3),
+        pydantic.v1.constr(max_length=2),
+        pydantic.v1.condecimal(gt=0),
+        pydantic.v1.conlist(int, min_items=1),
+        pydantic.v1.PositiveFloat,
+        pydantic.v1.FutureDate,
+        pydantic.v1.HttpUrl,
+        pydantic.v1.UUID4,
+    ],
+)
+def test_nor_a_constrained_type_of_pydantic_1(server, kind):
+    record = dataclasses.make_dataclass("Record", [("field", kind)])
+
+    def required(given: kind): ...
+    def optional(given: Optional[kind] = None): ...
+    def nested(given: list[record]): ...
+
+    for function in (required, optional, nested):
+        with pytest.raises(TypeError, match=f"{kind.__name__} is a Pydantic 1 type"):
+            server.tool(function)
+
+
+def test_a_constrained_type_of_pydantic_2_holds(call):
+    def order(count: pydantic.conint(ge=3)):
+        return count
+
+    assert (call(order, count=2).is_error, call(order, count=3).text) == (True, "3")
+
+
 def test_a_model_of_pydantic_1_goes_out_only_through_an_encoder(server, connect):
     @server.tool
     def one() -> Legacy:

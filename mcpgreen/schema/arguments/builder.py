@@ -34,7 +34,7 @@ from mcpgreen.schema.arguments.unions import UnionConverter, limit_pydantic_work
 from mcpgreen.schema.encoders import Encoders, may_be_encoded
 from mcpgreen.schema.field import is_field_info, keywords_from
 from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
-from mcpgreen.schema.models import is_database_model, is_pydantic
+from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1
 from mcpgreen.schema.results.plain import Unencodable, to_plain
 from mcpgreen.schema.validation.quick import PYTHON_TYPES
 from mcpgreen.schema.validation.validator import InvalidValue, Validator
@@ -260,6 +260,10 @@ class SchemaBuilder:
 
     def _class(self, kind: Any, args: list[Any]) -> TypeSchema:
         for_results = self._options.for_results
+        if not for_results and is_pydantic_1(kind):
+            # Not UnsupportedType, for which an optional parameter would only be hidden.
+            noun = "model" if is_pydantic(kind) else "type, whose checks would not run"
+            raise TypeError(f"{kind.__name__} is a Pydantic 1 {noun}. Use Pydantic 2's.")
         if issubclass(kind, enum.Flag):
             return TypeSchema({"type": "integer"}, partial(_construct, kind))
         if issubclass(kind, enum.Enum):

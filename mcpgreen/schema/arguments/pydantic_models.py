@@ -30,7 +30,7 @@ from mcpgreen.schema.arguments.type_schema import (
 from mcpgreen.schema.arguments.unions import limit_pydantic_work
 from mcpgreen.schema.encoders import Encoders, may_be_encoded
 from mcpgreen.schema.hints import UnsupportedType, resolve
-from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1, pydantic_fields
+from mcpgreen.schema.models import is_database_model, is_pydantic, pydantic_fields
 from mcpgreen.schema.validation.validator import InvalidValue, Validator, subschemas
 
 # A schema describes a result, or is listed for an argument, or is enforced on one.
@@ -67,11 +67,6 @@ def argument_schema(kind: Any, root: Json, enforced: bool) -> TypeSchema:
     Its recursive parts are added to the `$defs` of `root`. With `enforced`, the schema also admits
     what the model accepts and clients are not shown.
     """
-    if is_pydantic_1(kind):
-        # Not UnsupportedType, for which an optional parameter would only be hidden.
-        raise TypeError(
-            f"{kind.__name__} is a Pydantic 1 model. An argument's must be Pydantic 2's."
-        )
     is_lenient = enforced and any(map(_accepts_more, _core_schemas(kind.__pydantic_core_schema__)))
     if is_lenient:
         root = {"$defs": {}}
