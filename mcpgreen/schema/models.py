@@ -62,10 +62,11 @@ def is_pydantic_1(kind: type) -> bool:
 
 def pydantic_fields(kind: type) -> dict[str, DumpedField]:
     """Return the fields that a Pydantic 2 model's dump includes, by name."""
-    fields = {}
-    for name, field in getattr(kind, "model_fields", {}).items():
-        if not field.exclude:
-            fields[name] = DumpedField(field.serialization_alias or name, field.annotation)
+    fields = {
+        name: DumpedField(field.serialization_alias or name, field.annotation)
+        for name, field in getattr(kind, "model_fields", {}).items()
+        if not field.exclude
+    }
     for name, field in getattr(kind, "model_computed_fields", {}).items():
         fields[name] = DumpedField(field.alias or name, field.return_type)
     return fields

@@ -148,7 +148,7 @@ class SchemaBuilder:
         options = self._options
         properties: Json = {}
         required: list[str] = []
-        converters: dict[str, Convert] = {}
+        converters: list[tuple[str, Convert]] = []
         # An `Optional` field with no default is not required, and is None if it is left out.
         nones: Json = {}
         names_by_alias: dict[str, str] = {}
@@ -162,7 +162,7 @@ class SchemaBuilder:
             key = field.aliases[0] if field.aliases else field.name
             properties[key] = {**self._with_null_shown(schema, field), **self._default_of(field)}
             if convert_field is not None:
-                converters[key] = convert_field
+                converters.append((key, convert_field))
             if not field.is_optional:
                 if not options.for_results and NULL in schema.get("anyOf", ()):
                     nones[key] = None
@@ -182,11 +182,10 @@ class SchemaBuilder:
         convert_other = others.convert if others else None
         if not (converters or convert_other or nones or names_by_alias or default_makers):
             return TypeSchema(schema)
-        field_steps = list(converters.items())
 
         def convert(value: Json) -> Json:
             converted: Json = {**nones, **value}
-            steps = field_steps
+            steps = converters
             if convert_other is not None:
                 steps = steps + [(name, convert_other) for name in value if name not in properties]
             try:

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import operator
 import re
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.schema.references import resolve_reference
 from mcpgreen.schema.validation.quick import PYTHON_TYPES, type_names
-from mcpgreen.schema.validation.validator import Validator, identity_cache
+from mcpgreen.schema.validation.validator import Validator, cached_by_identity
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 
@@ -25,11 +27,7 @@ def coerce(value: Any, schema: Any, root: Json) -> Any:
     """
     if type(value) not in (dict, list, str) or not isinstance(schema, dict) or "type" in schema:
         return _coerce(value, schema, root)
-    with identity_cache() as cache:
-        key = (coerce, id(value), id(schema))
-        if key not in cache:
-            cache[key] = (value, schema, _coerce(value, schema, root))
-        return cache[key][-1]
+    return cached_by_identity((coerce, value, schema), partial(_coerce, value, schema, root))
 
 
 def _coerce(value: Any, schema: Any, root: Json) -> Any:
@@ -46,7 +44,10 @@ def _coerce(value: Any, schema: Any, root: Json) -> Any:
     from referencing.exceptions import Unresolvable
 
     try:
-        validators = [_validator_of(branch, root) for branch in fitting]
+        validators = [
+            cached_by_identity((Validator, branch), partial(Validator, branch, root=root))
+            for branch in fitting
+        ]
         # A value that fits one branch as it stands is not changed to fit another.
         for validator in [each for each in validators if each.is_valid(value)] or validators:
             coerced = _coerce_contents(value, validator.schema, root)
@@ -56,14 +57,6 @@ def _coerce(value: Any, schema: Any, root: Json) -> Any:
         # A part that has an `$id` is taken for the root, and may refer to what is outside it.
         pass
     return value
-
-
-def _validator_of(branch: Json, root: Json) -> Validator:
-    with identity_cache() as cache:
-        key = (Validator, id(branch))
-        if key not in cache:
-            cache[key] = Validator(branch, root=root)
-        return cache[key]  # type: ignore[no-any-return]
 
 
 def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Json]:
@@ -113,11 +106,8 @@ def _coerce_contents(value: Any, schema: Json, root: Json) -> Any:
     # The pointers inside a part that has an `$id` start from that part.
     root = schema if "$id" in schema else root
     if type(value) is list:
-        leading = schema.get("prefixItems", [])
-        items = []
-        for index, item in enumerate(value):
-            inner = leading[index] if index < len(leading) else schema.get("items")
-            items.append(coerce(item, inner, root))
+        schemas = chain(schema.get("prefixItems", ()), repeat(schema.get("items")))
+        items = [coerce(item, inner, root) for item, inner in zip(value, schemas)]
         return value if all(map(operator.is_, items, value)) else items
     if type(value) is not dict:
         return value

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.type_schema import Convert, TypeSchema
-from mcpgreen.schema.validation.validator import InvalidValue, Validator, identity_cache, subschemas
+from mcpgreen.schema.validation.validator import (
+    InvalidValue,
+    Validator,
+    cached_by_identity,
+    subschemas,
+)
 
 # Pydantic takes about a tenth of a second for this many values.
 MAX_PYDANTIC_STEPS = 100_000
@@ -49,18 +54,12 @@ class UnionConverter:
         self._get_listed = get_listed
 
     def __call__(self, value: Any) -> Any:
-        if type(value) not in (dict, list):
-            return self._convert(value)
-        with identity_cache() as cache:
-            key = (self, id(value))
-            if key not in cache:
-                try:
-                    cache[key] = (value, self._convert(value), None)
-                except InvalidValue as error:
-                    cache[key] = (value, None, error)
-            _, converted, failure = cache[key]
-        if failure is not None:
-            raise failure
+        if type(value) in (dict, list):
+            converted = cached_by_identity((self, value), partial(self._convert, value))
+        else:
+            converted = self._convert(value)
+        if isinstance(converted, InvalidValue):
+            raise converted
         return converted
 
     @cached_property
@@ -70,6 +69,7 @@ class UnionConverter:
         return list(map(_UnionMember, [each.convert for each in self._types], enforced, listed))
 
     def _convert(self, value: Any) -> Any:
+        """Return the converted value, or else the InvalidValue, so that either can be cached."""
         errors = []
         for member in sorted(self._members, key=lambda member: member.rank(value)):
             if member.enforced.is_valid(value):
@@ -78,7 +78,7 @@ class UnionConverter:
                     return member.convert(coerced) if member.convert else coerced
                 except InvalidValue as error:
                     errors.append(error)
-        raise errors[0] if errors else InvalidValue("fits none of the types allowed")
+        return errors[0] if errors else InvalidValue("fits none of the types allowed")
 
 
 def limit_pydantic_work(convert: Convert, schema: Json, root: Json) -> Convert:

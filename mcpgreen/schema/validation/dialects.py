@@ -32,7 +32,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.validation.formats import FORMATS
 from mcpgreen.schema.validation.patterns import searcher
 from mcpgreen.schema.validation.quick import type_names
-from mcpgreen.schema.validation.validator import MAX_PROBLEMS, identity_cache, subschemas
+from mcpgreen.schema.validation.validator import MAX_PROBLEMS, cached_by_identity, subschemas
 
 Errors = Iterator[ValidationError]
 
@@ -147,12 +147,8 @@ def _has_format(fits: Callable[[str], bool], value: object) -> bool:
 
 
 def _reference(follow: Any, validator: Any, reference: str, value: Any, schema: Json) -> Errors:
-    with identity_cache() as known:
-        key = (_reference, id(value), id(schema))
-        if key not in known:
-            errors = follow(validator, reference, value, schema)
-            known[key] = (value, schema, list(islice(errors, MAX_PROBLEMS)))
-        behind = known[key][-1]
+    errors = islice(follow(validator, reference, value, schema), MAX_PROBLEMS)
+    behind = cached_by_identity((_reference, value, schema), partial(list, errors))
     if behind:
         # jsonschema changes the path of each error that it is given, so it gets a new one.
         error: Any = ValidationError("does not fit the schema that is referred to")

@@ -5,11 +5,10 @@ jsonschema decides, but it is loaded only when the fast check in `quick.py` cann
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from itertools import chain, islice
-from typing import Any, Union
+from typing import Any, Callable, Union
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
@@ -125,24 +124,24 @@ class Validator:
         return self._jsonschema
 
 
-@contextlib.contextmanager
-def identity_cache() -> Iterator[dict[Any, Any]]:
-    """Give a cache for the parts of the value being checked. Nested `with`s share the outermost's.
+def cached_by_identity(key: tuple[object, ...], compute: Callable[[], Any]) -> Any:
+    """Return `compute()`, or what it gave earlier for the very same objects in `key`.
 
-    Each member of a recursive union looks at the same children, so without it the work would double
-    with each level. A key holds the `id` of objects, so its entry must hold the objects themselves,
-    lest their ids be used again.
+    Each member of a recursive union looks at the same children, so without this the work would
+    double with each level. The cache lasts until the outermost of these calls returns.
     """
     cache = _cache.get()
-    if cache is not None:
-        yield cache
-        return
-    cache = {}
-    token = _cache.set(cache)
-    try:
-        yield cache
-    finally:
-        _cache.reset(token)
+    if cache is None:
+        token = _cache.set({})
+        try:
+            return compute()
+        finally:
+            _cache.reset(token)
+    ids = tuple(map(id, key))
+    if ids not in cache:
+        # The objects are kept too, lest their ids be used again.
+        cache[ids] = (compute(), key)
+    return cache[ids][0]
 
 
 def check_schema(schema: Any, label: str, of_any_type: bool = False) -> None:
