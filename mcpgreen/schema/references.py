@@ -1,4 +1,4 @@
-"""Finds the part of a schema, or of any JSON document, that a `$ref` names. Nothing is fetched.
+"""Finds the part of a schema, or of any JSON document, that a JSON pointer names.
 
 The `referencing` package does this for jsonschema. It is not used here, since a server that has
 only to coerce an argument would then have to import it.
@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import re
 from typing import Any
-
-from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.validation.validator import subschemas
+from urllib.parse import unquote
 
 _INDEX = re.compile("[0-9]{1,9}")
 
@@ -20,8 +18,6 @@ def resolve_pointer(document: Any, pointer: str) -> Any:
 
     `pointer` is percent-encoded, as in a URI, and may start with its `#`: `#/paths/~1pets/get`.
     """
-    from urllib.parse import unquote
-
     node = document
     for step in unquote(pointer).split("/")[1:]:
         if isinstance(node, dict):
@@ -31,19 +27,3 @@ def resolve_pointer(document: Any, pointer: str) -> Any:
         else:
             return None
     return node
-
-
-def resolve_reference(root: Json, reference: str) -> Any:
-    """Return the part of `root` that a `$ref` names by pointer, `$id` or `$anchor`, or None."""
-    from urllib.parse import urljoin
-
-    address, _, fragment = reference.partition("#")
-    resource: Json | None = root
-    if address:
-        base = str(root.get("$id", ""))
-        by_id = {urljoin(base, str(s["$id"])): s for s in subschemas(root) if "$id" in s}
-        resource = by_id.get(urljoin(base, address))
-    if fragment and not fragment.startswith("/"):
-        anchored = [each for each in subschemas(resource) if each.get("$anchor") == fragment]
-        return anchored[0] if len(anchored) == 1 else None
-    return resolve_pointer(resource, fragment)

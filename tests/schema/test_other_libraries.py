@@ -104,7 +104,8 @@ def test_field_as_a_default(server, call):
     assert "minimum 1" in call(page, n=-5).text
     assert "Missing argument 'n'" in call(page).text
     assert call(page, n=1).text == call(page, n=1).text == '[1,["x"],"a",3,"int"]'
-    assert call(page, n=1, limit=9, **{"from": "b"}).text == '[1,["x"],"b",9,"int"]'
+    assert "Unknown argument 'limit'" in call(page, n=1, limit=9).text
+    assert call(page, n=1, size=9, **{"from": "b"}).text == '[1,["x"],"b",9,"int"]'
     fields = server.tools["t"].input_schema["properties"]
     assert fields["n"] == {"type": "integer", "minimum": 1, "description": "How many"}
     assert fields["from"] == {"type": "string", "default": "a"}
@@ -213,7 +214,8 @@ def test_pandas(call):
 
 def test_a_wrong_guess_at_an_untyped_argument_is_explained(call):
     text = call(statistics.mean, data="[1,2,3]").text
-    assert "'data' is a string that spells an array" in text
+    assert "'data' is a string" in text
+    assert "without quotes" in text
     assert "convert" not in text
     assert "'data' is a number" in call(statistics.mean, data=5).text
 

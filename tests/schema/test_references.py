@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcpgreen.schema.references import resolve_pointer, resolve_reference
+from mcpgreen.schema.references import resolve_pointer
 
 
 @pytest.mark.parametrize(
@@ -18,13 +18,3 @@ from mcpgreen.schema.references import resolve_pointer, resolve_reference
 )
 def test_a_pointer_leads_to_its_part_or_to_none(pointer, found):
     assert resolve_pointer({"a/b": ["first", "second"], "~1 x": "odd"}, pointer) == found
-
-
-def test_a_reference_may_name_an_id_or_an_anchor():
-    inner = {"$id": "inner", "items": {"$anchor": "item"}}
-    root = {"$id": "https://example.com/root", "$defs": {"inner": inner}}
-    assert resolve_reference(root, "#") is root
-    assert resolve_reference(root, "inner") is inner
-    assert resolve_reference(root, "inner#item") is inner["items"]
-    assert resolve_reference(root, "inner#/items") is inner["items"]
-    assert resolve_reference(root, "elsewhere#item") is None

@@ -159,7 +159,7 @@ class SchemaBuilder:
                 schema, convert_field = self.for_type(field.annotation, field.namespace)
             except UnsupportedType as error:
                 raise UnsupportedType(f"{declared.name}: {error}") from None
-            key = field.aliases[0] if field.aliases else field.name
+            key = field.alias or field.name
             properties[key] = {**self._with_null_shown(schema, field), **self._default_of(field)}
             if convert_field is not None:
                 converters.append((key, convert_field))

@@ -22,8 +22,8 @@ class FieldDef(NamedTuple):
     # Whether it has a value when it is left out.
     is_optional: bool
     default: Any = NO_DEFAULT
-    # The names that clients use for it, the listed one first. `with_specifiers` sets these two.
-    aliases: tuple[str, ...] = ()
+    # The name that clients use for it, if it has another. `with_specifiers` sets these two.
+    alias: str | None = None
     make_default: MakeDefault | None = None
 
     def with_specifiers(self) -> FieldDef:
@@ -47,7 +47,7 @@ class FieldDef(NamedTuple):
         for info in infos:
             alias = getattr(info, "validation_alias", None) or info.alias
             names = [name for name in getattr(alias, "choices", [alias]) if isinstance(name, str)]
-            field = field._replace(aliases=tuple(names) or field.aliases)
+            field = field._replace(alias=names[0] if names else field.alias)
         return field
 
 

@@ -12,7 +12,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from mcpgreen.protocol.codec import Json, decode
-from mcpgreen.schema.references import resolve_reference
+from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.validation.quick import PYTHON_TYPES, type_names
 from mcpgreen.schema.validation.validator import Validator, cached_by_identity
 
@@ -71,8 +71,10 @@ def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Jso
         return []
     seen.add(id(schema))
     root = schema if "$id" in schema else root
-    if isinstance(schema.get("$ref"), str):
-        return _branches(resolve_reference(root, schema["$ref"]), root, seen)
+    # What a `$ref` names by `$id` or `$anchor` is validated, but not coerced.
+    reference = str(schema.get("$ref", ""))
+    if reference == "#" or reference.startswith("#/"):
+        return _branches(resolve_pointer(root, reference), root, seen)
     options = schema.get("anyOf") or schema.get("oneOf")
     if not options:
         return [schema]

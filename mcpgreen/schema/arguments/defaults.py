@@ -10,7 +10,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import re
-from types import SimpleNamespace
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
@@ -108,11 +107,6 @@ def _from_attrs(specifier: Any) -> FieldSpecifier:
     # attrs has no public way to read a field before it is in a class, so it is put in one.
     (field,) = attr.fields(attr.make_class("Holder", {"value": specifier}))
     metadata = [AttrsChecks(field.converter, field.validator)]
-    if not isinstance(field.default, attr.Factory):  # type: ignore[arg-type]
-        return _specifier(metadata, field.default, None)
-    factory = field.default.factory
-    if field.default.takes_self:
-        return FieldSpecifier(
-            metadata, make_default=lambda given: factory(SimpleNamespace(**given))
-        )
-    return _specifier(metadata, NO_DEFAULT, factory)
+    if isinstance(field.default, attr.Factory):  # type: ignore[arg-type]
+        return _specifier(metadata, NO_DEFAULT, field.default.factory)
+    return _specifier(metadata, field.default, None)

@@ -67,8 +67,6 @@ class Signature:
         self.context_names = [p.name for p in self._parameters if self._is_a(p, context_type)]
         # The parameters that keep their defaults, since no client could send their type.
         self.unreachable: list[str] = []
-        # For each further name that Pydantic's AliasChoices gives an argument, its listed name.
-        self._listed_names: dict[str, str] = {}
         # The parameters whose default is a `Field(...)` or the like, which must never be passed.
         specifiers = {p.name: read_specifier(p.default) for p in self._parameters}
         self._specifiers = {name: each for name, each in specifiers.items() if each is not None}
@@ -128,7 +126,7 @@ class Signature:
         try:
             if not self._validator.accepts(arguments):
                 schema = self._validator.schema
-                arguments = coerce(self._under_listed_names(arguments), schema, schema)
+                arguments = coerce(arguments, schema, schema)
                 problems = self._validator.problems(arguments, "argument")
                 if problems:
                     raise BadArguments(problems)
@@ -163,15 +161,6 @@ class Signature:
             else:
                 skipped.append(parameter.default)
         return self._fn(*positional, **keywords)
-
-    def _under_listed_names(self, arguments: Json) -> Json:
-        renamed = {}
-        for name, value in arguments.items():
-            listed = self._listed_names.get(name, name)
-            if listed in renamed:
-                raise InvalidValue("was sent under two of its names", [listed])
-            renamed[listed] = value
-        return renamed
 
     def _convert_what_fits(self, arguments: Json) -> Json:
         """Convert arguments if they fit the annotations, which an explicit schema overrules."""
@@ -210,7 +199,7 @@ class Signature:
         return self._infer_schemas()
 
     def _build_schema(self, builder: SchemaBuilder) -> TypeSchema:
-        """Build the schema of the arguments. It also notes the hidden ones and the aliases."""
+        """Build the schema of the arguments. It also notes the hidden ones."""
         self.unreachable = []
         fields: list[FieldDef] = []
         kwargs_type = None
@@ -241,10 +230,6 @@ class Signature:
                 default = parameter.default if has_default else NO_DEFAULT
                 fields.append(FieldDef(name, hint, self._namespace, has_default, default))
         schema, convert = builder.for_fields(fields, kwargs_type)
-        for field in fields:
-            aliases = field.with_specifiers().aliases
-            for alias in aliases[1:]:
-                self._listed_names[alias] = aliases[0]
         fixed = self._fn.keywords if isinstance(self._fn, partial) else {}
         if kwargs_type is not None and (fixed or self.unreachable):
             # Through **kwargs, a caller could otherwise set what the program has fixed.

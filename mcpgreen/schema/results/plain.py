@@ -221,9 +221,7 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
         return dump_pydantic(value, to_plain, items_of)
     if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
-    is_numpy = is_loaded_type(value, "numpy", "ndarray", "generic")
-    # A clongdouble simplifies only to itself.
-    if is_numpy and not is_loaded_type(value, "numpy", "clongdouble"):
+    if is_loaded_type(value, "numpy", "ndarray", "generic"):
         from mcpgreen.schema.results.dataframes import from_numpy
 
         return from_numpy(value)

@@ -47,7 +47,6 @@ _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _MAX_CONTENT_TYPE_LENGTH = 1000
 # Any other name is no compression: Wagtail writes "None", and some servers a charset.
 _UNSUPPORTED_COMPRESSIONS = ("br", "zstd", "compress", "x-compress", "bzip2", "xz")
-_MAX_COMPRESSIONS = 3
 _TEXT_ENDINGS = ("json", "jsonl", "xml", "yaml", "javascript", "csv", "sql", "urlencoded")
 # A float keeps the value of any number that is written in this many characters, with no exponent.
 _SAFE_FLOAT_LENGTH = 16
@@ -91,11 +90,8 @@ def whole_body(status: int, headers: Mapping[str, str], body: bytes, limit: int)
     has_length = status not in (204, 304) and "transfer-encoding" not in headers
     if has_length and re.fullmatch("[0-9]{1,20}", length) and len(body) < int(length):
         raise ToolError(f"The response was cut short: {len(body)} of its {length} bytes came.")
-    encodings = headers.get("content-encoding", "").lower().split(",", _MAX_COMPRESSIONS)
-    for encoding in reversed(encodings):
-        if body:
-            body = _uncompressed(body, encoding.strip(), limit)
-    return body
+    encoding = headers.get("content-encoding", "").strip().lower()
+    return _uncompressed(body, encoding, limit) if body else body
 
 
 def _uncompressed(body: bytes, encoding: str, limit: int) -> bytes:
@@ -164,8 +160,8 @@ def _from_json(text: str) -> Any:
         # JSON Lines is read as text, and so are plain words that were labelled as JSON.
         if text.lstrip().startswith(("{", "[")) and error.msg != "Extra data":
             raise ToolError(f"The response's JSON is malformed or cut short: {error}.") from None
-    except (ValueError, RecursionError):
-        # It has too long an integer, or nests too deeply.
+    except (ValueError, ArithmeticError, RecursionError):
+        # It has too long an integer or an exponent, or nests too deeply.
         pass
     return text
 
@@ -175,10 +171,7 @@ def _exact_number(text: str) -> float | str:
     number = float(text)
     if len(text) <= _SAFE_FLOAT_LENGTH and "e" not in text and "E" not in text:
         return number
-    try:
-        return number if Decimal(repr(number)) == Decimal(text) else text
-    except ArithmeticError:
-        return text
+    return number if Decimal(repr(number)) == Decimal(text) else text
 
 
 def as_block(body: bytes, content_type: str, source: str) -> Content:

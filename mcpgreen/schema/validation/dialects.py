@@ -19,13 +19,7 @@ from typing import Any, Callable
 import attrs
 import referencing
 import referencing.jsonschema
-from jsonschema import (
-    Draft3Validator,
-    Draft202012Validator,
-    FormatChecker,
-    ValidationError,
-    validators,
-)
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
 from referencing.exceptions import Unresolvable
 
 from mcpgreen.protocol.codec import Json
@@ -107,6 +101,7 @@ def additional_names(instance: Json, schema: Json) -> list[str]:
 def _extended(dialect: Any, caches_refs: bool) -> Any:
     """Return a subclass of one of jsonschema's validator classes, with our keywords in it."""
     keywords: dict[str, Callable[..., Errors]] = {
+        "type": _type,
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
@@ -116,8 +111,6 @@ def _extended(dialect: Any, caches_refs: bool) -> Any:
         "anyOf": _any_of,
         "oneOf": _one_of,
     }
-    if dialect is not Draft3Validator:
-        keywords["type"] = _type
     if caches_refs:
         keywords["$ref"] = partial(_reference, dialect.VALIDATORS["$ref"])
     in_dialect = {name: keywords[name] for name in keywords.keys() & dialect.VALIDATORS.keys()}

@@ -391,7 +391,7 @@ def test_a_reference_to_a_bundled_part(server, connect, reference):
         },
     }
     call = takes(server, connect, schema)
-    assert (call(n=7), call(n="7"), call(n="many")) == (True, True, False)
+    assert (call(n=7), call(n="many")) == (True, False)
 
 
 @pytest.mark.parametrize("reference", ["urn:example:other", "other.json", "#nowhere", "#/$defs/b"])
