@@ -2,17 +2,22 @@
 
 A failure is reported by its type and place, since its message may hold a secret. A short reference
 lets the operator match the line to the error that the client saw. Any thread may report.
+`LogLimit` bounds the lines that a peer can cause, in a server or a client.
 """
 
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import sys
+import traceback
 from collections.abc import Hashable
 from time import monotonic
 from typing import Any
 
+from mcpgreen.runtime import native
+from mcpgreen.runtime.loggers import log
 from mcpgreen.runtime.table import BoundedTable
 
 INFO, WARNING, ERROR = 20, 30, 40
@@ -29,15 +34,9 @@ def report(
 
     With `error`, its traceback and message are shown too.
     """
-    # A program that has not imported logging has not set it up, and need not wait for the import.
-    if "logging" in sys.modules:
-        from mcpgreen.runtime.loggers import log
-
-        if log("mcpgreen.server", level, text, error, extra):
-            return
+    if log("mcpgreen.server", level, text, error, extra):
+        return
     if error is not None:
-        import traceback
-
         lines = traceback.format_exception(type(error), error, error.__traceback__)
         text = f"{text}\n{''.join(lines).rstrip()}"
     write_to_stderr(f"mcpgreen: {text}")
@@ -86,10 +85,51 @@ def report_exception(what: str, error: BaseException, debug: bool) -> str:
 
 def _origin(error: BaseException) -> str:
     """Give `module:line` for the innermost and outermost frames of `error` that are not ours."""
-    from traceback import walk_tb
-
-    frames = walk_tb(error.__traceback__)
+    frames = traceback.walk_tb(error.__traceback__)
     places = [f"{frame.f_globals.get('__name__', '?')}:{line}" for frame, line in frames]
     outside = [place for place in places if not place.startswith("mcpgreen.")]
     shown = outside or places or ["an unknown place"]
     return shown[0] if len(shown) == 1 else f"{shown[-1]}, by way of {shown[0]}"
+
+
+class LogLimit:
+    """A bound on the log lines that a peer can cause: `max_lines` in each period of `seconds`.
+
+    Any thread may use it.
+    """
+
+    def __init__(self, max_lines: int = 20, seconds: float = 60.0) -> None:
+        self._max_lines = max_lines
+        self._seconds = seconds
+        self._lock = native.allocate_lock()
+        self._period_ends_at = 0.0
+        self._count = 0
+
+    def admit(self) -> str | None:
+        """Count a line. Returns None if it must be left out, and otherwise what to add to it."""
+        now = monotonic()
+        with self._lock:
+            left_out = 0
+            if now >= self._period_ends_at:
+                left_out = self._count - self._max_lines
+                self._period_ends_at = now + self._seconds
+                self._count = 0
+            self._count += 1
+            count = self._count
+        if count > self._max_lines:
+            return None
+        if count == self._max_lines:
+            return f" (Further lines like it are left out for up to {self._seconds:g} s.)"
+        return f" ({left_out} earlier lines were left out.)" if left_out > 0 else ""
+
+    def log(self, level: int, text: str, *values: Any, error: BaseException | None = None) -> None:
+        """Log a line on the `mcpgreen` logger, unless there have been too many."""
+        logger = logging.getLogger("mcpgreen")
+        note = self.admit() if logger.isEnabledFor(level) else None
+        if note is not None:
+            logger.log(level, text + note, *values, exc_info=error)
+
+
+def output_limit() -> LogLimit:
+    """Make the bound for what a server logs on purpose, or writes to stderr."""
+    return LogLimit(200, 10.0)

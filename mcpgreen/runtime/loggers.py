@@ -2,8 +2,6 @@
 
 A handler is the user's code: it takes a lock, and may send mail. So the records of a hub or of the
 stall watch are handled on a thread. Any thread may call `log`.
-
-This is apart from `diagnostics.py` so that a server starts without importing `logging`.
 """
 
 from __future__ import annotations

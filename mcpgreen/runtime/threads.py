@@ -98,9 +98,8 @@ class ThreadPool:
         """Let each thread end as soon as it has nothing to do."""
         with self._lock:
             self._closed = True
-            while self._idle:
-                wakeup, _ = self._idle.popitem()
-                wakeup.release()
+            for wakeup in list(self._idle):
+                self._wake(wakeup)
 
     def join(self, timeout: float) -> None:
         """Do `close`, and wait up to `timeout` for the threads to end.

@@ -32,7 +32,7 @@ from mcpgreen.protocol.questions import (
 )
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.rpc.extension import Extension, ExtensionRequest, Wrapper, check_extension, run_chain
-from mcpgreen.runtime.loglimit import LogLimit
+from mcpgreen.runtime.diagnostics import LogLimit
 from mcpgreen.schema.results.plain import to_plain
 
 RootLike = Union[str, "os.PathLike[str]", Root, Json]

@@ -21,7 +21,7 @@ from mcpgreen.protocol.messages import LIST_KINDS, LOG_LEVELS, as_text
 from mcpgreen.protocol.questions import LogMessage, Notice
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime import native
-from mcpgreen.runtime.loglimit import LogLimit
+from mcpgreen.runtime.diagnostics import LogLimit
 from mcpgreen.runtime.serialqueue import SerialQueue
 from mcpgreen.runtime.table import BoundedTable
 

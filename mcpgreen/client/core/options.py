@@ -16,7 +16,7 @@ from mcpgreen.protocol.questions import (
 )
 from mcpgreen.protocol.revisions import Versions
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.runtime.loglimit import LogLimit, output_limit
+from mcpgreen.runtime.diagnostics import LogLimit, output_limit
 from mcpgreen.runtime.waiting import FOREVER
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.lines import LineSplitter
 from mcpgreen.rpc.pipes import FrameWriter, PipeReader
 from mcpgreen.rpc.process import Process, child_environment
-from mcpgreen.runtime.loglimit import output_limit
+from mcpgreen.runtime.diagnostics import output_limit
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Event, Outcome
 

@@ -104,7 +104,7 @@ def watch(sqlalchemy: Any) -> None:
         return
     before_method(sqlalchemy.engine.Connection, "__init__", note_creator)
     listeners = {
-        "begin": _on_begin,
+        "begin": lambda connection: ConnectionTransaction(connection).begin(),
         "commit": forward_to(Transaction.end),
         "rollback": forward_to(Transaction.end),
         "savepoint": forward_to(ConnectionTransaction.on_savepoint),
@@ -120,10 +120,6 @@ def watch(sqlalchemy: Any) -> None:
 def can_hold_writes(connection: Any) -> bool:
     """Whether a Connection's driver is in a transaction, which under AUTOCOMMIT it never is."""
     return is_in_transaction(connection.connection) is not False
-
-
-def _on_begin(connection: Any) -> None:
-    ConnectionTransaction(connection).begin()
 
 
 def _first_word(statement: str) -> str:

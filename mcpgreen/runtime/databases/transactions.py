@@ -82,9 +82,8 @@ class Transaction(ABC):
         """Whether it could have a write that was not seen, as by a procedure or a raw cursor."""
 
     def is_only_reading(self) -> bool:
-        holder = self.holder()
         # SQLAlchemy refuses further statements in a `with ... begin()` whose transaction has ended.
-        is_in_a_block = getattr(holder, "_trans_context_manager", None) is not None
+        is_in_a_block = getattr(self.holder(), "_trans_context_manager", None) is not None
         return not (self.has_ended or is_in_a_block or self.may_have_writes())
 
     def can_be_borrowed(self) -> bool:
@@ -95,9 +94,9 @@ class Transaction(ABC):
     def is_part_of_another(self) -> bool:
         """Whether it ends only with another holder's transaction."""
 
+    @abstractmethod
     def roll_back(self, holder: Any, is_new: bool) -> None:
         """End the transaction. `is_new` says that the call which is ending made the holder."""
-        holder.rollback()
 
     def expect_commit(self) -> None:
         self.is_commit_expected = self.is_owned and self.has_writes()

@@ -11,7 +11,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, RequestId, drop_none, object_at
 from mcpgreen.rpc.extension import Extension, Wrapper
 from mcpgreen.runtime import fork
-from mcpgreen.runtime.loglimit import LogLimit
+from mcpgreen.runtime.diagnostics import LogLimit
 from mcpgreen.runtime.state import StateHolder
 from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.request import InFlight, Request, Response

@@ -14,9 +14,8 @@ from mcpgreen.rpc.caller import Caller
 from mcpgreen.rpc.pipes import FrameWriter, private_copy
 from mcpgreen.runtime import started
 from mcpgreen.runtime.diagnostics import report, report_once
-from mcpgreen.runtime.gil import SwitchInterval
 from mcpgreen.runtime.reactor import choose_reactor
-from mcpgreen.runtime.stall import TICK, StallWatch
+from mcpgreen.runtime.stall import TICK, StallWatch, SwitchInterval
 from mcpgreen.runtime.waiting import Outcome
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
