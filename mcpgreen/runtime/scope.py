@@ -15,7 +15,9 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cache
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Protocol
+
+from greenlet import greenlet as Greenlet
 
 from mcpgreen.errors import Cancelled
 from mcpgreen.runtime import fork
@@ -24,7 +26,31 @@ from mcpgreen.runtime.state import StateHolder
 from mcpgreen.runtime.waiting import FOREVER, Event
 
 if TYPE_CHECKING:
+    from subprocess import Popen
+
     from mcpgreen.runtime.hookvariables import Variable
+
+
+class CapturedOutput(Protocol):
+    """Where a call's prints go, while `is_open`, if they are captured."""
+
+    is_open: bool
+
+    def write(self, data: bytes) -> None:
+        """Keep `data`. Any thread may call it."""
+
+    def added_to(self, result: dict[str, Any], is_whole_result: bool = False) -> dict[str, Any]:
+        """Return a tool's result with the output before its content, or in place of it."""
+
+
+class Redirection(NamedTuple):
+    """One use of `redirect_stdout` or `redirect_stderr` that a call is inside."""
+
+    manager: object
+    stream_name: str
+    # The number of the first proxy that obeys it.
+    number: int
+    target: Any
 
 
 class Scope(StateHolder):
@@ -33,13 +59,13 @@ class Scope(StateHolder):
     cancelled = False
     shields = 0
     # Where its prints go, if they are captured.
-    output: Any = None
+    output: CapturedOutput | None = None
     # The uses of `contextlib.redirect_stdout` and `redirect_stderr` that it is inside.
-    redirections: tuple[Any, ...] = ()
+    redirections: tuple[Redirection, ...] = ()
     # The child processes that it has started on a thread, and still holds.
-    children: Iterable[Any] = ()
+    children: Iterable[Popen[Any]] = ()
     # The greenlet that runs its handler, while one does.
-    greenlet: Any = None
+    greenlet: Greenlet | None = None
     # Whether it runs in the thread of an in-process client's caller, whatever its options say.
     is_inline = False
     # Whether the next call is sure to run in this process, where it could commit for this one.

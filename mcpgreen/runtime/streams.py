@@ -16,34 +16,15 @@ import itertools
 import sys
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from mcpgreen.runtime import native, started
 from mcpgreen.runtime.internals import calling_module
-from mcpgreen.runtime.scope import Scope, current_scope
+from mcpgreen.runtime.scope import CapturedOutput, Redirection, Scope, current_scope
 
 _DIAGNOSTICS_MODULE = "mcpgreen.runtime.diagnostics"
 _proxy_numbers = itertools.count()
 _install_lock = native.allocate_lock()
-
-
-class CapturedOutput(Protocol):
-    """Where a call's prints go, while `is_open`, if they are captured."""
-
-    is_open: bool
-
-    def write(self, data: bytes) -> None:
-        """Keep `data`. Any thread may call it."""
-
-
-class Redirection(NamedTuple):
-    """One use of `redirect_stdout` or `redirect_stderr` that a call is inside."""
-
-    manager: object
-    stream_name: str
-    # The number of the first proxy that obeys it.
-    number: int
-    target: Any
 
 
 def replace_streams() -> None:
@@ -153,7 +134,7 @@ class _StreamProxy:
     def _redirection(self) -> Redirection | None:
         """Return the innermost redirection of the writing call that applies to this proxy."""
         call = _current_call()
-        redirections: tuple[Redirection, ...] = () if call is None else call.redirections
+        redirections = () if call is None else call.redirections
         for each in redirections[::-1]:
             if each.stream_name == self._name and each.number <= self._number:
                 return each

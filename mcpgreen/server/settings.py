@@ -1,16 +1,17 @@
-"""A server's limits and timers. docs/settings.md describes each."""
+"""A server's limits and timers, which docs/settings.md describes, and the syntax of a rate."""
 
 from __future__ import annotations
 
 import os
 import re
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import Any
 
 from mcpgreen.protocol.messages import severity
 from mcpgreen.protocol.revisions import ALL_VERSIONS, Versions
-from mcpgreen.server.rates import read_rate
 
+_PERIOD_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 _AT_LEAST_ONE = (
     "max_frame_bytes",
     "page_size",
@@ -23,6 +24,17 @@ _AT_LEAST_ONE = (
 STORE_VARIABLE = "MCPGREEN_STORE"
 # The characters that RFC 6749 allows in a scope. All are safe in a header.
 SCOPE = re.compile(r"[!#-\[\]-~]+")
+
+
+@lru_cache(256)
+def read_rate(limit: str) -> tuple[int, int]:
+    """Return the calls and the seconds of a limit, or raise ValueError."""
+    found = re.fullmatch("([1-9][0-9]{0,8})/(second|minute|hour|day)", str(limit))
+    if found is None:
+        raise ValueError(
+            f'rate_limit is like "10/minute", for a second, minute, hour or day; got {limit!r}.'
+        )
+    return int(found[1]), _PERIOD_SECONDS[found[2]]
 
 
 def _setting(default: Any, help: str) -> Any:

@@ -24,19 +24,17 @@ import subprocess
 import sys
 from collections import deque
 from functools import partial
-from typing import TYPE_CHECKING, Callable
+from typing import Callable
 
 from mcpgreen.rpc.pipes import FrameWriter, PipeReader
 from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.reactor import Reactor
+from mcpgreen.runtime.scope import CapturedOutput
 from mcpgreen.runtime.waiting import Event, Outcome
 from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.service import Service
 from mcpgreen.workers import wire
-
-if TYPE_CHECKING:
-    from mcpgreen.server.features.capture import Output
 
 # Past this, the pipe holds the worker back.
 _MAX_UNREAD_MESSAGES = 256
@@ -224,7 +222,7 @@ class OutputReader:
     A child that outlives the call keeps the pipe, and what it prints after that goes to stderr.
     """
 
-    def __init__(self, reactor: Reactor, fd: int, output: Output) -> None:
+    def __init__(self, reactor: Reactor, fd: int, output: CapturedOutput) -> None:
         self._reactor = reactor
         self._output = output
         reactor.on_thread(self._open, fd)

@@ -83,7 +83,7 @@ class RemoteTool:
             raise _exception_of(last, call)
         if call.output is None:
             return last.result
-        return call.output.added_to(last.result, last.is_output_the_result)  # type: ignore[no-any-return]
+        return call.output.added_to(last.result, last.is_output_the_result)
 
     def _run_in_slot(
         self, pool: WorkerPool, tool: Tool, invocation: Invocation, variables: bytes | None
@@ -192,7 +192,7 @@ class _Exchange:
         worker.caller_key = caller_key
         try:
             output_reader = None
-            if command.captures_output:
+            if call.output is not None:
                 output_reader = OutputReader(call.service.reactor, worker.send_pipe(), call.output)
             worker.send_command(command)
             last = self._serve()

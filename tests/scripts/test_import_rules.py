@@ -14,7 +14,7 @@ FOLDERS = (
     "server/stdio server/http server/tasks server/features server/questions server/core "
     "server/cluster server/search server/records server/auth"
 )
-SERVER_MODULES = "seam inprocess watchdog store signing patterns settings rates"
+SERVER_MODULES = "seam inprocess watchdog store signing patterns settings"
 FOR_TYPES = "if TYPE_CHECKING:\n    "
 SERVER = "from mcpgreen.app import Server"
 CONTEXT = "server/context"

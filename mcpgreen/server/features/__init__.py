@@ -3,7 +3,7 @@
     what is offered      sources (Entry, Source), definition (an Entry made of a function), options
     where it is held     catalog
     the requests         tools, resources, prompts, completion, subscriptions, lifecycle
-    how an entry runs    invoke, then ratelimits, turns, toolcall and capture; errors if it raises
+    how an entry runs    invoke, then ratelimits, turns and toolcall; errors if it raises
     what users add       extensions, apps
 
 Each group of requests is an Extension, which app.py adds to every Server.

@@ -13,7 +13,7 @@ from mcpgreen.errors import RateLimited
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.sources import Entry
-from mcpgreen.server.rates import read_rate
+from mcpgreen.server.settings import read_rate
 from mcpgreen.server.store import ClusterNode, MemoryStore, StoreUnavailable
 
 _MAX_COUNTS = 100_000

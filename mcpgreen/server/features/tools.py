@@ -38,9 +38,9 @@ from mcpgreen.server.features.definition import Definition, checked_object, chec
 from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
 from mcpgreen.server.features.invoke import Run, invoke, run_in_middleware
 from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation
-from mcpgreen.server.features.toolcall import ToolCall
+from mcpgreen.server.features.toolcall import Output, ToolCall, capture
 from mcpgreen.server.questions.retries import find_parked
-from mcpgreen.server.rates import read_rate
+from mcpgreen.server.settings import read_rate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -167,8 +167,6 @@ class Tool(Definition):
         return self.signature.described_schema()
 
     def _run_capturing(self, invocation: Invocation) -> Any:
-        from mcpgreen.server.features.capture import capture
-
         capture(invocation.context.call)
         return super().run(invocation)
 
@@ -177,8 +175,6 @@ class Tool(Definition):
         if self.process_runner is None or ctx.call.is_inline:
             return (self._run_capturing if self.capture_output else super().run)(invocation)
         if self.capture_output:
-            from mcpgreen.server.features.capture import Output
-
             ctx.call.output = Output()
         result = self.process_runner.run(self, invocation)
         # What was printed is added in the server, so `max_result_bytes` has yet to count it.

@@ -25,6 +25,7 @@ from mcpgreen.server.features.tools import Tool, run_in_this_process
 from mcpgreen.workers import variables, wire
 from mcpgreen.workers.child.call import WorkerCall
 from mcpgreen.workers.child.channel import Channel
+from mcpgreen.workers.child.printing import PipedOutput, printing_to
 from mcpgreen.workers.child.rebuild import Rebuilder, without_serving
 from mcpgreen.workers.child.threadstate import ThreadState
 from mcpgreen.workers.exceptions import pack_exception
@@ -87,7 +88,9 @@ class CommandLoop:
             self._thread_state.change_to(command.caller_key)
             with using_caller_key(command.caller_key):
                 result = contextvars.copy_context().run(self._run, call, tool, command)
-            is_output_the_result = command.captures_output and call.output.is_whole_result
+            is_output_the_result = (
+                isinstance(call.output, PipedOutput) and call.output.is_whole_result
+            )
             return wire.Result(result, is_output_the_result, call.error_note)
         except BaseException as error:
             explained = call.get_state(ExplainedError)
@@ -115,8 +118,6 @@ class CommandLoop:
         current_scope.set(call)
         if not command.captures_output:
             return run_with_ledger(job, call)
-        from mcpgreen.workers.child.printing import printing_to
-
         with printing_to(self._channel.receive_pipe(), call):
             return run_with_ledger(job, call)
 

@@ -16,7 +16,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.rpc.pipes import private_copy
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.scope import Scope
-from mcpgreen.server.features.capture import Output, capture
+from mcpgreen.server.features.toolcall import Output, capture
 from mcpgreen.server.stdio.streams import flush_standard_output
 
 
