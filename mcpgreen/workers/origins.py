@@ -16,8 +16,15 @@ from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.callables import closure_values, innermost, name_of
 from mcpgreen.schema.hints import read_signature
 from mcpgreen.server.core.service import Service
-from mcpgreen.workers import references
-from mcpgreen.workers.references import Global, ModuleAddress, address_of, is_line_guarded
+from mcpgreen.workers.references import (
+    MAIN,
+    Global,
+    ModuleAddress,
+    address_of,
+    dumps,
+    importable_global,
+    is_line_guarded,
+)
 
 _FACTORY_NAME = re.compile(r"_?(create|make|build)(_\w+)?")
 
@@ -99,7 +106,7 @@ def check_importable(fn: Any, origin: Origin) -> None:
         )
     if not origin.is_repeated:
         try:
-            references.dumps(fn, finds_globals=True)
+            dumps(fn, finds_globals=True)
         except Exception as error:
             raise ValueError(
                 f"{name_of(fn)} cannot have process=True: a worker process does not run the code "
@@ -117,7 +124,7 @@ def _why_not_importable(fn: Any) -> str | None:
     definition = inner if inspect.isroutine(inner) or inspect.isclass(inner) else type(inner)
     name = getattr(definition, "__qualname__", "")
     if "<" in name:
-        is_a_global = any(map(references.importable_global, (fn, inner)))
+        is_a_global = any(map(importable_global, (fn, inner)))
         # A decorator's wrapper is a local function too, but a worker can apply the decorator.
         if is_a_global or any(map(_is_importable_function, closure_values(inner))):
             return None
@@ -125,7 +132,7 @@ def _why_not_importable(fn: Any) -> str | None:
     module = getattr(definition, "__module__", None)
     if module is not None and address_of(module) is None:
         return "belongs to no module that can be imported, as when it is typed in"
-    if module in ("__main__", references.MAIN) and inspect.isfunction(definition):
+    if module in ("__main__", MAIN) and inspect.isfunction(definition):
         if definition.__globals__ is not vars(sys.modules[module]):
             return "was made by exec(), so no file holds it"
         if is_line_guarded(definition.__code__.co_filename, definition.__code__.co_firstlineno):

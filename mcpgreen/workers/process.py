@@ -32,7 +32,6 @@ from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.scope import CapturedOutput
 from mcpgreen.runtime.waiting import Event, Outcome
-from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.service import Service
 from mcpgreen.workers import wire
 
@@ -248,12 +247,12 @@ class OutputReader:
 def announce(service: Service, message: wire.Announce) -> None:
     """Pass on a worker's `server.log()` or the like, to the listeners here and in the cluster."""
     arguments = pickle.loads(message.arguments)
-    message.method(service.listeners, *arguments)
+    getattr(service.listeners, message.method)(*arguments)
     # The listeners themselves share a list's change, when they announce it.
-    if service.settings.store != "memory" and message.method is not Listeners.list_changed:
+    if service.settings.store != "memory" and message.method != "list_changed":
         from mcpgreen.server.cluster.broadcasts import tell_others
 
-        tell_others(service.root.registry, message.method.__name__, *arguments)
+        tell_others(service.root.registry, message.method, *arguments)
 
 
 def _python_command() -> list[str]:

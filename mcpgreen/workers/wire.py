@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import enum
 import pickle
-from typing import Any, Callable, NamedTuple, Union, get_args
+from typing import Any, NamedTuple, Union, get_args
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import RequestId
@@ -114,7 +114,7 @@ class Progress(NamedTuple):
 class Announce(NamedTuple):
     """Has the server call a method of `Listeners`, as for `server.log()`."""
 
-    method: Callable[..., None]
+    method: str
     # A pickled tuple.
     arguments: bytes
 
@@ -132,7 +132,7 @@ class Ask(NamedTuple):
 class SimpleOperation(enum.Enum):
     """An operation that takes no arguments."""
 
-    # The reply to each of these two is a pickle.
+    # The reply is a pickle.
     GET_PRINCIPAL = enum.auto()
     GET_CALLER_DETAILS = enum.auto()
     BECOME_TASK = enum.auto()

@@ -108,7 +108,7 @@ class CommandLoop:
     def _run(self, call: WorkerCall, tool: Tool, command: wire.CallTool) -> Json:
         """Run the tool inside all that surrounds it in a worker. Each `job` wraps the last."""
         invocation = Invocation("tools/call", tool.name, command.arguments, call.context)
-        job = partial(run_in_this_process, tool, invocation, partial(self._run_function, tool))
+        job = partial(run_in_this_process, tool, invocation, partial(_run_function, tool))
         values = {}
         if command.variables is not None:
             with without_serving(), self._thread_state.loading():
@@ -121,11 +121,8 @@ class CommandLoop:
         with printing_to(self._channel.receive_pipe(), call):
             return run_with_ledger(job, call)
 
-    def _run_function(self, tool: Tool, invocation: Invocation) -> Any:
-        watch_connections(tool.fn)
-        try:
-            return Definition.run(tool, invocation)
-        finally:
-            # A child that the tool has forked must not go on to commit or clean up.
-            if not self._channel.is_open:
-                fork.end_child(sys.exc_info()[1])
+
+def _run_function(tool: Tool, invocation: Invocation) -> Any:
+    """Call the tool's function. `tool.run` would send it to a worker."""
+    watch_connections(tool.fn)
+    return Definition.run(tool, invocation)

@@ -10,11 +10,11 @@ import gc
 import importlib
 import pickle
 from collections.abc import Iterable, Iterator
-from typing import Any, Callable, TypeVar, cast
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from mcpgreen.app import Server
 from mcpgreen.errors import ToolError
-from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.reactor import Reactor
@@ -36,7 +36,7 @@ class Rebuilder:
 
     def __init__(self, channel: Channel) -> None:
         self.lifespan_exits = contextlib.ExitStack()
-        self._listeners = _ForwardingListeners(channel)
+        self._listeners = _forwarding_listeners(channel)
         # By the parent service and the key of the plan, since a server may be mounted twice.
         self._services: dict[tuple[Service | None, int], Service] = {}
         # Mounted servers and what factories returned, which `_search_heap` may yet need to find.
@@ -62,11 +62,9 @@ class Rebuilder:
         assert service is not None
         with without_serving():
             tool = _own_tool(server_of(service), wanted)
-            if tool is None:
-                tool = Tool(_unpickle(wanted.function), name=wanted.name, **wanted.options)
-        # This is the worker already, and the server has let the caller in.
+            tool = tool or Tool(_unpickle(wanted.function), name=wanted.name, **wanted.options)
+        # This is the worker already.
         tool.process = False
-        tool.access = None
         return service, tool
 
     def _find_server(self, plan: ServerPlan, tool: ToolPlan, has_the_tool: bool) -> Server | None:
@@ -121,27 +119,16 @@ class _NoReactor(Reactor):
         self.green = False
 
 
-class _ForwardingListeners(Listeners):
-    """Passes what a Server announces on to the `Listeners` in the server's process."""
+def _forwarding_listeners(channel: Channel) -> Listeners:
+    """Make listeners that pass what a Server announces on to those in the server's process."""
 
-    def __init__(self, channel: Channel) -> None:
-        super().__init__(_NoReactor())
-        self._channel = channel
+    def forward(method: str, *arguments: object) -> None:
+        channel.send(wire.Announce(method, references.dumps(arguments)))
 
-    def list_changed(self, kind: str, is_ours: bool = True) -> None:
-        self._forward(Listeners.list_changed, kind, is_ours)
-
-    def resource_updated(self, uri: str, principal: Any) -> None:
-        self._forward(Listeners.resource_updated, uri, principal)
-
-    def log(self, params: Json, principal: Any) -> None:
-        self._forward(Listeners.log, params, principal)
-
-    def elicitation_complete(self, elicitation_id: str) -> None:
-        self._forward(Listeners.elicitation_complete, elicitation_id)
-
-    def _forward(self, method: Callable[..., None], *arguments: object) -> None:
-        self._channel.send(wire.Announce(method, references.dumps(arguments)))
+    listeners = Listeners(_NoReactor())
+    for method in ("list_changed", "resource_updated", "log", "elicitation_complete"):
+        setattr(listeners, method, partial(forward, method))
+    return listeners
 
 
 @contextlib.contextmanager
