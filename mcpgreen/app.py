@@ -24,6 +24,7 @@ from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.schema.callables import name_of, signature_of
 from mcpgreen.schema.encoders import check_encoder
 from mcpgreen.server.auth.access import Access, Allow
+from mcpgreen.server.auth.principal import NamedCaller
 from mcpgreen.server.context import Context, log_params
 from mcpgreen.server.core.registry import ContextFactory, Registry
 from mcpgreen.server.features.catalog import Catalog
@@ -436,7 +437,6 @@ class Server:
         This does not monkey-patch. If your program has already done so, calls run in greenlets;
         otherwise they run on threads.
         """
-        from mcpgreen.server.auth.principal import NamedCaller
         from mcpgreen.server.stdio.serve import serve_stdio
         from mcpgreen.server.stdio.streams import PrivateStdio
 
@@ -620,10 +620,10 @@ class ServerInternals:
             join(service)
 
 
-def _make_process_runner(fn: Callable[..., Any], name: str, options: Json) -> ProcessRunner:
+def _make_process_runner(tool: Tool, options: Json) -> ProcessRunner:
     from mcpgreen.workers.remote import RemoteTool
 
-    return RemoteTool(fn, name, options)
+    return RemoteTool(tool, options)
 
 
 Tool.make_process_runner = _make_process_runner

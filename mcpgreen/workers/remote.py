@@ -11,7 +11,7 @@ import os
 import sys
 from functools import cached_property, partial
 from time import monotonic
-from typing import Any, Callable
+from typing import Any
 
 from mcpgreen.errors import Cancelled, ToolError
 from mcpgreen.protocol.codec import Json
@@ -47,29 +47,29 @@ class WorkerDied(Exception):
 class RemoteTool:
     """The ProcessRunner of one tool. A worker that must make the tool again gives it `options`.
 
-    Raises ValueError if no worker could get `fn`.
+    Raises ValueError if no worker could get the tool's function.
     """
 
-    def __init__(self, fn: Callable[..., Any], name: str, options: Json) -> None:
+    def __init__(self, tool: Tool, options: Json) -> None:
         self.origin = find_origin()
-        check_importable(fn, self.origin)
-        self._fn = fn
-        self._name = name
+        check_importable(tool.fn, self.origin)
+        self._tool = tool
         self._options = options
         watch_native_locals(current_scope.get())
 
     @cached_property
     def _plan(self) -> bytes:
         """The pickled ToolPlan. Made at first use: a decorator runs before the name is bound."""
-        return dumps(ToolPlan(self._name, part_of(self._fn), self.origin, self._options))
+        return dumps(ToolPlan(self._tool.name, part_of(self._tool.fn), self.origin, self._options))
 
-    def run(self, tool: Tool, invocation: Invocation) -> Json:
-        """Run `tool` in a worker, and return its result or raise what it raised."""
+    def run(self, invocation: Invocation) -> Json:
+        """Run the tool in a worker, and return its result or raise what it raised."""
         call = invocation.context.call
         if _is_django_testing():
             raise ToolError(
-                f"{self._name} has process=True, and a worker process would use the real database, "
-                "not the test one. In a Django test, use Client.in_process(server, inline=True)."
+                f"{self._tool.name} has process=True, and a worker process would use the real "
+                "database, not the test one. In a Django test, use "
+                "Client.in_process(server, inline=True)."
             )
         variables = pack_variables(call) if call.hook_variables else None
         # It is the worker that is interrupted, and not this wait for it.
@@ -77,7 +77,7 @@ class RemoteTool:
         pool = WorkerPool.of(call.service)
         call.check()
         call.without_timeout(partial(pool.acquire_slot, call))
-        last = self._run_in_slot(pool, tool, invocation, variables)
+        last = self._run_in_slot(pool, invocation, variables)
         call.error_note = last.error_note or call.error_note
         if isinstance(last, wire.Failure):
             raise _exception_of(last, call)
@@ -86,7 +86,7 @@ class RemoteTool:
         return call.output.added_to(last.result, last.is_output_the_result)
 
     def _run_in_slot(
-        self, pool: WorkerPool, tool: Tool, invocation: Invocation, variables: bytes | None
+        self, pool: WorkerPool, invocation: Invocation, variables: bytes | None
     ) -> wire.Result | wire.Failure:
         """Give the call to a worker, or to another if that had died idle. Then release the slot."""
         call = invocation.context.call
@@ -101,8 +101,12 @@ class RemoteTool:
                     if is_new:
                         raise _death_error(worker, call, "as it started")
                     continue
-                exchange = _Exchange(worker, invocation.context, tool.interrupt)
-                _begin(call, tool)
+                exchange = _Exchange(worker, invocation.context, self._tool.interrupt)
+                # Exposed code has no later place to stop.
+                if self._tool.runs_to_its_end:
+                    call.run_to_its_end()
+                else:
+                    call.check()
                 # An exchange that raises kills its worker, so the pool must not get it back.
                 reusable = None
                 last = exchange.run(tool_number, invocation.arguments, variables, caller_key)
@@ -276,7 +280,7 @@ class _Exchange:
         elif operation is wire.SimpleOperation.BECOME_TASK:
             ctx.become_task()
         elif operation is wire.SimpleOperation.GET_CALLER_DETAILS:
-            return dumps(wire.CallerDetails(ctx.is_remote, ctx.remote_address, dict(ctx.headers)))
+            return wire.CallerDetails(ctx.is_remote, ctx.remote_address, dict(ctx.headers))
         else:
             return _pickle_principal(ctx)
         return None
@@ -301,20 +305,6 @@ def _pickle_principal(ctx: Context) -> bytes:
         text = "ctx.principal cannot reach a worker process: it cannot be pickled."
         report_once(text)
         raise ToolError(text) from None
-
-
-def _begin(call: Call, tool: Tool) -> None:
-    """Stop a cancelled call before its tool starts. Exposed code has no later place to stop."""
-    if not tool.runs_to_its_end:
-        call.check()
-        return
-    call.run_to_its_end()
-    drain_timeout = call.service.settings.drain_timeout
-    if drain_timeout:
-        call.timeout_advice = (
-            f"The call may still finish. If it has not in {max(drain_timeout, _GRACE_SECONDS):g} "
-            "s, its process is killed part way, so check what it has done before you try it again."
-        )
 
 
 def _wait_for_load(worker: Worker, call: Call) -> None:

@@ -18,11 +18,11 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 from time import monotonic
-from typing import Any, Callable, Optional, TypeVar
+from typing import Any, Callable, TypeVar
 
 from greenlet import getcurrent
 
-from mcpgreen.errors import Cancelled, MissingScope, RpcError
+from mcpgreen.errors import MAY_STILL_FINISH, Cancelled, MissingScope, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import error_frame, is_id, result_frame
 from mcpgreen.rpc.extension import run_layers
@@ -38,10 +38,6 @@ from mcpgreen.server.core.scheduler import Job
 from mcpgreen.server.core.service import Service
 
 T = TypeVar("T")
-# Takes what is done, the total, and a message.
-ProgressListener = Callable[[float, Optional[float], Optional[str]], None]
-
-MAY_STILL_FINISH = "The call may still finish, so check what it has done before you try it again."
 
 
 class CallHooks:
@@ -78,20 +74,18 @@ class Call(Scope, Job):
     interrupt = False
     deadline: float | None = None
     has_timed_out = False
-    # What the client is told may yet happen to a call that has timed out.
-    timeout_advice = MAY_STILL_FINISH
     # Whether one of its `shields` is that of `run_to_its_end`.
     runs_to_its_end = False
     # The exception that the handler raised, while that is being answered.
     error: BaseException | None = None
     # The observer of the request that is waiting for a response.
     observer: RequestObserver | None = None
-    # Hears every report of progress, whether or not the client asked for them.
-    progress_listener: ProgressListener | None = None
+    # Hears each report's done, total and message, whether or not the client asked for progress.
+    progress_listener: Callable[[float, float | None, str | None], None] | None = None
     # Held while answering. A feature that calls `redirect_response_to` sets it, and holds it then.
     response_lock: contextlib.AbstractContextManager[Any] | None = None
     hooks: tuple[CallHooks, ...] = ()
-    _cleanups: tuple[Callable[[], None], ...] = ()
+    _cleanups: contextlib.ExitStack | None = None
     _on_stop: Callable[[], None] | None = None
     _timeout = 0.0
     _timer: Timer | None = None
@@ -162,12 +156,14 @@ class Call(Scope, Job):
         return result
 
     def add_hooks(self, hooks: CallHooks) -> None:
-        """Have `hooks` called for the rest of this call's life."""
-        self.hooks += (hooks,)
+        """Have `hooks` called for the rest of this call's life. Adding them again does nothing."""
+        if hooks not in self.hooks:
+            self.hooks += (hooks,)
 
     def add_cleanup(self, cleanup: Callable[[], None]) -> None:
         """Call `cleanup()` after the handler and before the response, last added first."""
-        self._cleanups += (cleanup,)
+        self._cleanups = self._cleanups or contextlib.ExitStack()
+        self._cleanups.callback(cleanup)
 
     def _dispatch_and_clean_up(self) -> Json:
         """Run the handler, then settle its database transactions, then do its cleanups."""
@@ -183,11 +179,8 @@ class Call(Scope, Job):
                 ledger_of(self).settle(self.is_success(result))
             return result
         finally:
-            if self._cleanups:
-                with contextlib.ExitStack() as stack:
-                    for cleanup in self._cleanups:
-                        stack.callback(cleanup)
-                    self._cleanups = ()
+            if self._cleanups is not None:
+                self._cleanups.close()
 
     def _handle_exception(self, error: BaseException) -> None:
         self.error = error
@@ -229,7 +222,9 @@ class Call(Scope, Job):
 
     def is_success(self, result: Any) -> bool:
         self.time_out_if_due()
-        return not (self.cancelled or self.request.is_failure(result))
+        return not (
+            self.cancelled or (self.request.method == "tools/call" and result.get("isError"))
+        )
 
     # Responding
 
@@ -335,9 +330,9 @@ class Call(Scope, Job):
         if self.progress_listener is not None:
             self.progress_listener(done, total, message)
         request = self.request
-        if not (self.is_pending and request.route.is_open):
-            return
-        if not is_id(request.meta.get("progressToken")):
+        if not (
+            self.is_pending and request.route.is_open and is_id(request.meta.get("progressToken"))
+        ):
             return
         self._wait_for_room()
         progress = self._progress
@@ -386,9 +381,7 @@ class Call(Scope, Job):
     def _time_out(self) -> None:
         self.deadline = None
         self.has_timed_out = True
-        self.stop(
-            self.request.failure(f"Timed out after {self._timeout:g} s. {self.timeout_advice}")
-        )
+        self.stop(self.request.failure(f"Timed out after {self._timeout:g} s. {MAY_STILL_FINISH}"))
 
     # Cancellation
 

@@ -9,9 +9,19 @@ from __future__ import annotations
 from typing import Any
 
 from mcpgreen.errors import INVALID_PARAMS, UNSUPPORTED_VERSION, RpcError
-from mcpgreen.protocol import messages
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import META_VERSION, as_text, object_at, parameter
+from mcpgreen.protocol.messages import (
+    LOG_LEVELS,
+    META_CAPABILITIES,
+    META_CLIENT_INFO,
+    META_LOG_LEVEL,
+    META_VERSION,
+    as_object,
+    as_text,
+    object_at,
+    parameter,
+    severity,
+)
 from mcpgreen.protocol.revisions import Revision, Versions
 
 
@@ -61,26 +71,27 @@ class Peer:
         revision = versions.stateless.get(version)
         if revision is None:
             raise _unsupported(version, versions)
-        capabilities = messages.as_object(meta.get(messages.META_CAPABILITIES))
+        capabilities = as_object(meta.get(META_CAPABILITIES))
         if capabilities is None:
-            raise _lacks(messages.META_CAPABILITIES)
-        peer = cls(revision, capabilities, meta.get(messages.META_CLIENT_INFO), None)
-        if (level := meta.get(messages.META_LOG_LEVEL)) is not None:
+            raise _lacks(META_CAPABILITIES)
+        peer = cls(revision, capabilities, meta.get(META_CLIENT_INFO), None)
+        level = meta.get(META_LOG_LEVEL)
+        if level is not None:
             peer.set_log_level(level)
         return peer
 
     def set_log_level(self, level: Any) -> None:
         """Take a level that the client sent, or raise RpcError."""
         try:
-            messages.severity(level)
+            severity(level)
         except ValueError as error:
             raise RpcError(INVALID_PARAMS, str(error)) from None
         self.log_level = level
 
     def wants_log(self, level: str) -> bool:
         """Whether to send it an entry of this level. Raises ValueError for an unknown one."""
-        rank = messages.severity(level)
-        return self.log_level is not None and rank >= messages.LOG_LEVELS[self.log_level]
+        rank = severity(level)
+        return self.log_level is not None and rank >= LOG_LEVELS[self.log_level]
 
 
 def _unsupported(requested: str, versions: Versions) -> RpcError:

@@ -45,7 +45,9 @@ class Listener:
         """Send a notification, if there is a way to."""
         if self._subscription_id is not None:
             params = {**(params or {}), "_meta": {META_SUBSCRIPTION: self._subscription_id}}
-        if (route := self.route) is not None:
+        # Another thread may take the route away.
+        route = self.route
+        if route is not None:
             route.send(notification_frame(method, params))
 
     def belongs_to(self, principal: Any) -> bool:
@@ -61,7 +63,8 @@ class Listener:
         self.unsubscribe(uri)
         self.uris[uri] = unsubscribe
         if own is not None:
-            self._own[uri] = own = with_few_escapes(own)
+            own = with_few_escapes(own)
+            self._own[uri] = own
             self._spellings[own] = (*self._spellings.get(own, ()), uri)
         if self._is_closed:
             self.unsubscribe(uri)
@@ -69,9 +72,11 @@ class Listener:
     def unsubscribe(self, uri: str) -> None:
         """Stop hearing of `uri`."""
         own = self._own.pop(uri, "")
-        if others := tuple(each for each in self._spellings.pop(own, ()) if each != uri):
+        others = tuple(each for each in self._spellings.pop(own, ()) if each != uri)
+        if others:
             self._spellings[own] = others
-        if (unsubscribe := self.uris.pop(uri, None)) is not None:
+        unsubscribe = self.uris.pop(uri, None)
+        if unsubscribe is not None:
             unsubscribe()
 
     def own_spelling(self, uri: str) -> str | None:
@@ -99,11 +104,10 @@ class Listeners:
         self._reactor = reactor
         self._lock = native.allocate_lock()
         self._listeners: set[Listener] = set()
-        self._changed: set[str] = set()
+        # Each kind of list whose change is yet to be announced, and whether it changed here.
+        self._changed: dict[str, bool] = {}
         # Is told each kind of list that has changed in this process, when that is announced.
         self.share_change: Callable[[str], None] | None = None
-        # The changes that were made in this process.
-        self._our_changes: set[str] = set()
         self._first_change = self._last_change = 0.0
         self._sent_to_urls: BoundedTable[str, Callable[[str, Json], None]] = BoundedTable(
             _MAX_OPEN_URL_QUESTIONS
@@ -131,31 +135,31 @@ class Listeners:
         """Send what is due, and end every stream that is open only to listen."""
         self.announce_changes()
         for listener in self._listeners.copy():
-            if (end_stream := listener.end_stream) is not None:
+            end_stream = listener.end_stream
+            if end_stream is not None:
                 end_stream()
 
     def list_changed(self, kind: str, is_ours: bool = True) -> None:
         """Note a change. One notification follows, when the burst or its call has ended."""
         with self._lock:
-            self._changed.add(kind)
-            if is_ours:
-                self._our_changes.add(kind)
+            self._changed[kind] = is_ours or self._changed.get(kind, False)
             self._last_change = monotonic()
             if self.has_changes:
                 return
-            self.has_changes, self._first_change = True, self._last_change
+            self.has_changes = True
+            self._first_change = self._last_change
         self._reactor.call_later(_QUIET_SECONDS, self._announce_if_quiet)
 
     def announce_changes(self) -> None:
         """Send the changes noted so far."""
         with self._lock:
-            changed, self._changed, self.has_changes = self._changed, set(), False
+            changed, self._changed = self._changed, {}
+            self.has_changes = False
             for listener in self._listeners.copy():
-                for kind in sorted(changed & listener.kinds):
+                for kind in sorted(changed.keys() & listener.kinds):
                     listener.send(f"notifications/{kind}/list_changed")
-            ours, self._our_changes = self._our_changes, set()
-        if self.share_change is not None:
-            for kind in sorted(ours):
+        for kind, is_ours in sorted(changed.items()):
+            if is_ours and self.share_change is not None:
                 self.share_change(kind)
 
     def assume_changes(self) -> None:
@@ -189,7 +193,8 @@ class Listeners:
 
     def elicitation_complete(self, elicitation_id: str) -> None:
         """Tell the client that was sent to a URL that the visit is done."""
-        if (notify := self._sent_to_urls.pop(elicitation_id)) is not None:
+        notify = self._sent_to_urls.pop(elicitation_id)
+        if notify is not None:
             notify("notifications/elicitation/complete", {"elicitationId": elicitation_id})
 
     def _announce_if_quiet(self) -> None:

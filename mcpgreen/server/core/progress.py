@@ -30,7 +30,8 @@ class Progress:
         with self._lock:
             if self._closed or not self._highest < done < math.inf:
                 return
-            self._highest, self._held = done, (done, total, message)
+            self._highest = done
+            self._held = (done, total, message)
             wait = self._next_at - monotonic()
             if wait <= 0:
                 self._send()
@@ -40,25 +41,24 @@ class Progress:
     def close(self, flush: bool) -> None:
         """Send nothing after this but, with `flush`, the value being held."""
         with self._lock:
-            if flush:
-                self._send()
-            self._closed, self._held = True, None
-            self._stop_timer()
+            self._closed = True
+            if not flush:
+                self._held = None
+            self._send()
 
     def _on_timer(self) -> None:
         with self._lock:
             self._send()
 
-    def _stop_timer(self) -> None:
+    def _send(self) -> None:
+        """Stop the timer, and send the value that is held, if any. The caller holds the lock."""
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-
-    def _send(self) -> None:
-        self._stop_timer()
         if self._held is None:
             return
-        (done, total, message), self._held = self._held, None
+        done, total, message = self._held
+        self._held = None
         self._next_at = monotonic() + self._interval
         params = drop_none(
             progressToken=self._request.meta["progressToken"],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Protocol
 
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 
 # An `around` hook or a lifespan.
 ContextFactory = Callable[[], AbstractContextManager[Any]]
-# Runs around a handler: `layer(call, proceed)`, where `proceed()` gives the result.
-CallLayer = Callable[["Call", Callable[[], Json]], Json]
 
 
 class ServerInfo(Protocol):
@@ -94,13 +91,13 @@ class Registry(StateHolder):
         self.error_handler = error_handler
         self.extensions: list[Extension] = []
         self.methods: dict[str, Method] = {}
-        self.notification_handlers: dict[str, list[Callable[[Json], Any]]] = {}
 
         # What a request passes through, outermost first.
         self.make_observer: ObserverFactory | None = None
         self.before_call: list[Callable[[Call], None]] = []
         self.arounds: list[ContextFactory] = []
-        self.layers: list[CallLayer] = []
+        # Each is `layer(call, proceed)`, where `proceed()` gives the result.
+        self.layers: list[Callable[[Call, Callable[[], Json]], Json]] = []
         self.wrappers: list[Wrapper] = []
         self.middleware: list[Callable[..., Any]] = []
         self.frameworks: list[Framework] = []
@@ -145,7 +142,7 @@ class Registry(StateHolder):
         for extension in self.extensions:
             extension.declare(declared)
         overrides = dict(self.server.capabilities)
-        more: Mapping[str, Any] | None = overrides.get("extensions")
+        more = overrides.get("extensions")
         if more:
             overrides["extensions"] = drop_none(**{**object_at(declared, "extensions"), **more})
         return drop_none(**{**declared, **overrides})

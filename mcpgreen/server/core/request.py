@@ -103,10 +103,6 @@ class Request:
             return {"content": [{"type": "text", "text": text}], "isError": True}
         return RpcError(INTERNAL_ERROR, text)
 
-    def is_failure(self, result: Json) -> bool:
-        """Whether a result says that the request has failed."""
-        return self.method == "tools/call" and bool(result.get("isError"))
-
     def notify_sender(self, method: str, params: Json) -> None:
         """Send a notification with this request if it is still open, and otherwise unprompted."""
         if self.session.is_in_flight(self.id):

@@ -64,18 +64,13 @@ class Scheduler:
         self._waiting: OrderedDict[Job, None] = OrderedDict()
         # The running jobs that skipped the queue, and those that have gone on in the background.
         self._extra: set[Job] = set()
-        self._background: set[Job] = set()
+        self.background: set[Job] = set()
         self._job_ended = Event()
 
     @property
     def on_stall_thread(self) -> bool:
         """Whether the caller is the stall watch, which reads while a call blocks the hub."""
         return self.watch is not None and self._reactor.green and not self._reactor.is_here
-
-    @property
-    def has_background_jobs(self) -> bool:
-        """Whether a job has gone on in the background."""
-        return bool(self._background)
 
     def submit(self, job: Job, skip_queue: bool = False) -> bool:
         """Start or queue a job. Returns False if there is no room."""
@@ -96,7 +91,7 @@ class Scheduler:
         with self._lock:
             self._waiting.pop(job, None)
             # A cancelled job may be slow to stop, and takes a place again meanwhile.
-            self._background.discard(job)
+            self.background.discard(job)
 
     def release(self, job: Job, goes_on: bool = False) -> None:
         """Give a job's place to the next: it has ended, or it `goes_on` in the background."""
@@ -105,9 +100,9 @@ class Scheduler:
             self._extra.discard(job)
             if not goes_on:
                 self.running.discard(job)
-                self._background.discard(job)
+                self.background.discard(job)
             elif job in self.running and not job.cancelled:
-                self._background.add(job)
+                self.background.add(job)
             if self._waiting and not self._is_full():
                 following, _ = self._waiting.popitem(last=False)
                 self.running.add(following)
@@ -131,7 +126,7 @@ class Scheduler:
             self._job_ended.wait_once(min(left, 0.1), lambda: not self.running)
 
     def _is_full(self) -> bool:
-        counted = len(self.running) - len(self._extra) - len(self._background)
+        counted = len(self.running) - len(self._extra) - len(self.background)
         return counted >= self._settings.max_concurrency
 
     def _start(self, job: Job, skip_queue: bool = False) -> None:

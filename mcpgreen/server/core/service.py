@@ -75,19 +75,13 @@ class Service(StateHolder):
         self.registry = registry
         self.reactor = reactor
         self.parent = parent
-        self.root: Service
-        self.settings: Settings
-        self.scheduler: Scheduler
-        self.listeners: Listeners
-        self.encoders: Encoders
-        self.is_restricted: bool
         if parent is None:
-            self.root = self
-            self.settings = registry.server.settings
-            self.scheduler = Scheduler(reactor, self.settings)
-            self.listeners = Listeners(reactor)
-            self.encoders = (registry.encoders,)
-            self.is_restricted = False
+            self.root: Service = self
+            self.settings: Settings = registry.server.settings
+            self.scheduler: Scheduler = Scheduler(reactor, self.settings)
+            self.listeners: Listeners = Listeners(reactor)
+            self.encoders: Encoders = (registry.encoders,)
+            self.is_restricted: bool = False
         else:
             self.root = parent.root
             self.settings = parent.settings
@@ -134,7 +128,7 @@ class Service(StateHolder):
 
     def has_background_work(self) -> bool:
         """Whether work is going on whose request has been answered already."""
-        return self.scheduler.has_background_jobs or any(each.has_work() for each in self.hooks)
+        return bool(self.scheduler.background) or any(each.has_work() for each in self.hooks)
 
     def enter_lifespans(self) -> contextlib.ExitStack:
         """Run this server's lifespans, then those of its children. Returns their clean-up."""
@@ -161,9 +155,7 @@ class Service(StateHolder):
 
     def lineage(self) -> list[Service]:
         """Return the services from the root down to this one."""
-        if self.parent is None:
-            return [self]
-        return [*self.parent.lineage(), self]
+        return [self] if self.parent is None else [*self.parent.lineage(), self]
 
     def frameworks(self) -> list[Framework]:
         """Return the frameworks that apply here: the root's first, and this server's own last."""

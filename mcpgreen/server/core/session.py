@@ -93,7 +93,11 @@ class Session(Endpoint, RequestSession):
             service.report_refusal(error, route.caller, request_id, method, params)
 
     def on_notification(self, method: str, params: Json, route: Route) -> None:
-        handlers = self.service.registry.notification_handlers.get(method, ())
+        handlers = [
+            each.notifications[method]
+            for each in self.service.registry.extensions
+            if method in each.notifications
+        ]
         if method == "notifications/cancelled":
             request_id: Any = params.get("requestId")
             call = self._calls.get(request_id) if is_id(request_id) else None

@@ -6,11 +6,11 @@ import contextlib
 from time import monotonic
 from typing import Callable
 
-from mcpgreen.errors import INTERNAL_ERROR, RpcError
+from mcpgreen.errors import INTERNAL_ERROR, MAY_STILL_FINISH, RpcError
 from mcpgreen.runtime import started
 from mcpgreen.runtime.diagnostics import report
-from mcpgreen.runtime.waiting import FOREVER, Event
-from mcpgreen.server.core.call import MAY_STILL_FINISH, Call
+from mcpgreen.runtime.waiting import FOREVER, poll
+from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.service import Service
 
 # How long cancelled handlers get to reach a safe point, and then to unwind from an interruption.
@@ -42,22 +42,26 @@ def drain(service: Service, deadline: Callable[[], float], waits_for_threads: bo
     for hooks in service.hooks:
         hooks.finish_work(deadline)
     if waits_for_threads:
-        _wait_for_threads(deadline)
+        # The threads that calls started may use what the lifespan cleans up.
+        poll(lambda: not started.unfinished() or monotonic() >= deadline())
     abort(service)
     for label in sorted({call.label for call in calls_of(service) if call.holds_up_shutdown}):
         report(f"Waiting for {label} to finish, for as long as drain_timeout allows.")
-    patience = monotonic() + (service.settings.drain_timeout or FOREVER)
-    soon = monotonic() + UNWIND_SECONDS
-    scheduler.wait_until_idle(
-        lambda: patience if any(call.holds_up_shutdown for call in calls_of(service)) else soon
-    )
+    shield_deadline = monotonic() + (service.settings.drain_timeout or FOREVER)
+    unwind_deadline = monotonic() + UNWIND_SECONDS
+
+    def cancelled_calls_deadline() -> float:
+        is_shielded = any(call.holds_up_shutdown for call in calls_of(service))
+        return shield_deadline if is_shielded else unwind_deadline
+
+    scheduler.wait_until_idle(cancelled_calls_deadline)
     for label in sorted({call.label for call in calls_of(service)}):
         report(f"Stopping while {label} is still running.")
     for call in calls_of(service):
         _kill_children(call)
         service.reactor.call_soon(call.throw_cancelled)
-    last = monotonic() + UNWIND_SECONDS / 2
-    scheduler.wait_until_idle(lambda: last)
+    last_deadline = monotonic() + UNWIND_SECONDS / 2
+    scheduler.wait_until_idle(lambda: last_deadline)
 
 
 def abort(service: Service) -> None:
@@ -75,9 +79,3 @@ def _kill_children(call: Call) -> None:
         for child in list(call.children):
             with contextlib.suppress(OSError):
                 child.kill()
-
-
-def _wait_for_threads(deadline: Callable[[], float]) -> None:
-    """Wait for the threads that calls started, since they may use what the lifespan cleans up."""
-    while started.unfinished() and monotonic() < deadline():
-        Event().wait(0.02)

@@ -65,7 +65,9 @@ class Catalog(MutableMapping[str, D]):
         # The serial numbers and the entries, as lists. None after a change.
         self._snapshot: tuple[list[int], list[D]] | None = None
         self._was_added_to = self._was_guarded = False
-        self._list_cache = _ListCache()
+        self._cached_lists: BoundedTable[str, _CachedList] = BoundedTable(
+            _MAX_CACHED_LISTS, _MAX_CACHED_ENTRIES
+        )
 
     @property
     def in_use(self) -> bool:
@@ -119,13 +121,13 @@ class Catalog(MutableMapping[str, D]):
 
         With `fall_back`, a source may also offer to try a key that none lists.
         """
-        entry = self._entries.get(key) or self.owner_of(key, ctx, fall_back)
-        if entry is not None and entry.access is not None and not entry.exists_for(ctx):
-            return None
-        return entry
+        entry = self._entries.get(key) or self.owner_of(key, ctx)
+        if entry is None:
+            return self.fallback(key, ctx) if fall_back else None
+        return entry if entry.access is None or entry.exists_for(ctx) else None
 
-    def owner_of(self, key: str, ctx: Context, fall_back: bool = True) -> Entry | None:
-        """Do as `find`, but return the server's own entry even if it is hidden from the caller.
+    def owner_of(self, key: str, ctx: Context) -> Entry | None:
+        """Return the listed entry for a key: the server's own, even if hidden from the caller.
 
         Otherwise a caller whom a guard refuses would reach a source's entry with the same key.
         """
@@ -142,10 +144,7 @@ class Catalog(MutableMapping[str, D]):
             if exact:
                 return _only(key, exact)
             entry = resource_at(key, [*self._numbered()[1], *provided.values()])
-        entry = entry or _only(key, offers)
-        if entry is None and fall_back:
-            return self.fallback(key, ctx)
-        return entry
+        return entry or _only(key, offers)
 
     def template_at(self, uri: str, ctx: Context) -> Entry | None:
         """Return the template of a source that fits a URI. Raises Clash if two sources have one."""
@@ -189,16 +188,16 @@ class Catalog(MutableMapping[str, D]):
         # One more than a page, to learn whether another follows.
         page: list[tuple[int, Entry]] = list(itertools.islice(seen, size + 1))
         if len(page) <= size:
-            rest = self._list_cache.get(token, ctx)
+            rest = self._cached_list(token, ctx)
             if rest is None:
                 rest = self._unregistered(ctx) if instead is None else instead
                 token = ""
             first = max(start - _FIRST_UNREGISTERED, 0)
             page += enumerate(rest[first : first + size + 1], _FIRST_UNREGISTERED + first)
             if len(page) > size:
-                token = self._list_cache.put(rest, token, ctx)
+                token = self._cache_list(rest, token, ctx)
             else:
-                self._list_cache.discard(token)
+                self._cached_lists.pop(token)
         encoders = ctx.call.service.encoders
         if any(encoders):
             page = [(serial, entry.for_encoders(encoders)) for serial, entry in page]
@@ -210,10 +209,8 @@ class Catalog(MutableMapping[str, D]):
 
     def is_paging(self, params: Json, ctx: Context) -> bool:
         """Whether a list request asks for a later page of a list that has been cached."""
-        return (
-            self._list_cache.get(_Cursor.read(self.kind, params.get("cursor")).token, ctx)
-            is not None
-        )
+        cursor = _Cursor.read(self.kind, params.get("cursor"))
+        return self._cached_list(cursor.token, ctx) is not None
 
     def sources(self) -> list[Source]:
         """Return the server's sources that have entries of this kind."""
@@ -281,6 +278,25 @@ class Catalog(MutableMapping[str, D]):
                     report_once(Clash(key, first, origin).message, (id(self), str(origin)))
         return entries
 
+    def _cached_list(self, token: str, ctx: Context) -> list[Entry] | None:
+        """Return the list that a cursor names, if it is still cached and is this caller's."""
+        cached = self._cached_lists.get(token)
+        if cached is None or cached.expires_at < monotonic():
+            return None
+        return cached.entries if cached.caller == (ctx.call.request.identity, ctx.scopes) else None
+
+    def _cache_list(self, entries: list[Entry], token: str, ctx: Context) -> str:
+        """Cache a list for its next page, under its `token` or a new one. Returns the token."""
+        for other, cached in self._cached_lists.items():
+            if cached.expires_at < monotonic():
+                self._cached_lists.pop(other)
+        token = token or os.urandom(16).hex()
+        caller = (ctx.call.request.identity, ctx.scopes)
+        self._cached_lists.put(
+            token, _CachedList(entries, caller, monotonic() + _CACHE_SECONDS), len(entries)
+        )
+        return token
+
 
 class _Cursor(NamedTuple):
     """The number of a page's first entry, and the token of a cached list, or ""."""
@@ -308,43 +324,12 @@ class _Cursor(NamedTuple):
 
 
 class _CachedList(NamedTuple):
+    """What the providers and sources gave, which is only for the caller that it was made for."""
+
     entries: list[Entry]
-    identity: str
-    scopes: set[str]
+    # That caller's identity and scopes.
+    caller: tuple[str, set[str]]
     expires_at: float
-
-
-class _ListCache:
-    """One catalog's lists. Each is only for the caller, and the scopes, that it was made for."""
-
-    def __init__(self) -> None:
-        self._lists: BoundedTable[str, _CachedList] = BoundedTable(
-            _MAX_CACHED_LISTS, _MAX_CACHED_ENTRIES
-        )
-
-    def get(self, token: str, ctx: Context) -> list[Entry] | None:
-        """Return the list that a cursor names, if it is still cached and is this caller's."""
-        cached = self._lists.get(token)
-        if cached is None or cached.expires_at < monotonic():
-            return None
-        if cached.identity != ctx.call.request.identity or cached.scopes != ctx.scopes:
-            return None
-        return cached.entries
-
-    def put(self, entries: list[Entry], token: str, ctx: Context) -> str:
-        """Cache a list for its next page, under its `token` or a new one. Returns the token."""
-        now = monotonic()
-        for other, cached in self._lists.items():
-            if cached.expires_at < now:
-                self.discard(other)
-        token = token or os.urandom(16).hex()
-        cached = _CachedList(entries, ctx.call.request.identity, ctx.scopes, now + _CACHE_SECONDS)
-        self._lists.put(token, cached, len(entries))
-        return token
-
-    def discard(self, token: str) -> None:
-        """Drop a list, as when its last page has been given."""
-        self._lists.pop(token)
 
 
 def cache_hints(ctx: Context, ttl: float | None = None, private: bool = False) -> Json:

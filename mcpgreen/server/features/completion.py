@@ -93,5 +93,4 @@ def _convert(values: Any, entry: Entry, invocation: Invocation) -> Json:
     if isinstance(values, Completion):
         return values.raw
     texts = texts_of(() if values is None else values)
-    total = len(texts)
-    return {"values": texts[:_MAX_VALUES], "total": total, "hasMore": total > _MAX_VALUES}
+    return {"values": texts[:_MAX_VALUES], "total": len(texts), "hasMore": len(texts) > _MAX_VALUES}

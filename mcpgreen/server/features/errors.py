@@ -130,15 +130,14 @@ def _response_for(
     if isinstance(error, CapabilityError) and error.required is not None:
         if not revision.stateless:
             return request.failure(str(error))
-        data = {"requiredCapabilities": error.required}
-        return RpcError(errors.MISSING_CAPABILITY, str(error), data)
+        return RpcError(
+            errors.MISSING_CAPABILITY, str(error), {"requiredCapabilities": error.required}
+        )
     if isinstance(error, UrlElicitationRequired) and revision.url_questions:
         service.listeners.expect_completion(error.elicitation_id, request.notify_sender)
     if isinstance(error, RpcError):
         return with_encoders(service.encoders, _for_revision, request, error)
-    if isinstance(error, ToolError):
-        return request.failure(str(error))
-    return None
+    return request.failure(str(error)) if isinstance(error, ToolError) else None
 
 
 def _for_revision(request: Request, error: RpcError) -> RpcError:

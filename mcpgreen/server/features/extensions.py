@@ -38,13 +38,12 @@ class JsonHandler:
         find_earlier: Callable[[Call], Resumable | None] | None = None,
     ) -> None:
         self._handler = handler
-        self.method = Method(self._handle, immediate, find_earlier)
+        self.method = Method(
+            lambda call: handler(call.request.params, Context(call)), immediate, find_earlier
+        )
 
     def __call__(self, params: Json, ctx: Context) -> Json:
         return self._handler(params, ctx)
-
-    def _handle(self, call: Call) -> Json:
-        return self._handler(call.request.params, Context(call))
 
 
 class UserMethod(Entry):
@@ -90,8 +89,6 @@ def add_extension(registry: Registry, extension: Extension) -> None:
         if not isinstance(handler, JsonHandler):
             handler = JsonHandler(partial(_call_and_convert, handler))
         registry.methods[name] = handler.method
-    for name, on_notification in extension.notifications.items():
-        registry.notification_handlers.setdefault(name, []).append(on_notification)
     if extension.wraps_requests:
         if not registry.wrappers:
             registry.layers.append(_extensions_layer)

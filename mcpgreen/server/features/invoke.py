@@ -202,12 +202,10 @@ def _run_on_a_thread(call: Call, job: Callable[[], T]) -> T:
 def _has_frameworks(entry: Entry, invocation: Invocation) -> bool:
     """Whether this server is to run this use of an entry as a framework's view."""
     call = invocation.context.call
-    if not entry.in_frameworks or invocation.method == "completion/complete":
-        return False
+    applies = entry.in_frameworks and invocation.method != "completion/complete"
     # A mounted Server or a worker process applies them itself, where the function is known.
-    if isinstance(entry, ForwardedEntry) or (entry.process and not call.is_inline):
-        return False
-    return bool(call.service.frameworks())
+    runs_elsewhere = isinstance(entry, ForwardedEntry) or (entry.process and not call.is_inline)
+    return applies and not runs_elsewhere and bool(call.service.frameworks())
 
 
 def _encode_and_convert(convert: Convert, value: Any, entry: Entry, invocation: Invocation) -> Json:

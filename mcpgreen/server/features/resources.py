@@ -39,9 +39,6 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|\{")
 class _ResourceBase(Definition):
     """What a fixed resource and a template share."""
 
-    # The field of the listing that holds the URI.
-    _key_field: str
-
     def __init__(
         self,
         fn: Callable[..., Any],
@@ -89,7 +86,7 @@ class _ResourceBase(Definition):
 
     def _listing_fields(self) -> Json:
         return {
-            self._key_field: self.uri,
+            "uriTemplate" if isinstance(self, ResourceTemplate) else "uri": self.uri,
             "mimeType": self.mime_type,
             "size": self.size,
             "annotations": self.annotations,
@@ -99,8 +96,6 @@ class _ResourceBase(Definition):
 class Resource(_ResourceBase):
     """A function behind one fixed URI. It takes the options of `Server.resource`."""
 
-    _key_field = "uri"
-
     def _parse_uri(self) -> tuple[list[str], list[str]]:
         # The inherited property would make the listing, which may load the docstring parser.
         self.normal_uri = normal_form(self.uri)
@@ -109,8 +104,6 @@ class Resource(_ResourceBase):
 
 class ResourceTemplate(_ResourceBase):
     """A function behind every URI that fits a template."""
-
-    _key_field = "uriTemplate"
 
     def _parse_uri(self) -> tuple[list[str], list[str]]:
         from mcpgreen.protocol.uritemplate import UriTemplate
@@ -167,13 +160,13 @@ class Resources(Extension):
         With `fall_back`, a source may also offer to try a URI that nobody lists.
         """
         entry = (
-            self._fixed.owner_of(uri, ctx, False)
+            self._fixed.owner_of(uri, ctx)
             or template_for(uri, self._templates.own_entries(ctx))
             or self._fixed.template_at(uri, ctx)
         )
-        if entry is None and fall_back:
-            entry = self._fixed.fallback(uri, ctx)
-        return entry if entry is not None and entry.exists_for(ctx) else None
+        if entry is None:
+            return self._fixed.fallback(uri, ctx) if fall_back else None
+        return entry if entry.exists_for(ctx) else None
 
     def _read(self, params: Json, ctx: Context) -> Json:
         uri = parameter(params, "uri", str)

@@ -30,8 +30,7 @@ class ToolCall(CallHooks):
     def of(cls, call: Call) -> ToolCall:
         """Return a call's state, making it if need be. Call it from the call's own code."""
         state = call.ensure_state(cls)
-        if state not in call.hooks:
-            call.add_hooks(state)
+        call.add_hooks(state)
         return state
 
     def limit_result_of(self, tool: Entry, service: Service) -> None:

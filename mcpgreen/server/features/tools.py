@@ -56,7 +56,7 @@ _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 class ProcessRunner(Protocol):
     """Runs the calls of one tool that has `process=True`."""
 
-    def run(self, tool: Tool, invocation: Invocation) -> Json:
+    def run(self, invocation: Invocation) -> Json:
         """Return the tool's result, converted and checked, or raise what the tool raised."""
 
 
@@ -78,9 +78,9 @@ class ToolSearch(Protocol):
 class Tool(Definition):
     """A function that clients can call. It takes the options of `Server.tool`."""
 
-    # Takes a function, its tool's name, and the options with which to make that tool again.
+    # Takes a tool, and the options with which to make it again.
     # app.py sets it, since workers/ is above this folder.
-    make_process_runner: ClassVar[Callable[[Callable[..., Any], str, Json], ProcessRunner]]
+    make_process_runner: ClassVar[Callable[[Tool, Json], ProcessRunner]]
     process_runner: ProcessRunner | None = None
     # The classes whose encoders `for_encoders` last saw, and what it returned.
     _for_encoders: tuple[list[type], Tool] | None = None
@@ -153,7 +153,7 @@ class Tool(Definition):
                 "output_schema": output_schema,
                 "max_result_bytes": max_result_bytes,
             }
-            self.process_runner = Tool.make_process_runner(fn, self.name, remake_with)
+            self.process_runner = Tool.make_process_runner(self, remake_with)
             self.run = self._run_in_a_worker  # type: ignore[method-assign]
 
     @classmethod
@@ -176,7 +176,7 @@ class Tool(Definition):
             return (self._run_capturing if self.capture_output else super().run)(invocation)
         if self.capture_output:
             ctx.call.output = Output()
-        result = self.process_runner.run(self, invocation)
+        result = self.process_runner.run(invocation)
         # What was printed is added in the server, so `max_result_bytes` has yet to count it.
         return (ToolResult if self.capture_output else _WorkerResult).wrap(result)
 
@@ -302,9 +302,8 @@ class Tools(Extension):
             service.parent or registry.wrappers or registry.middleware or state.result_limit
         )
         convert = _convert if is_read_later else _convert_to_send
-        run: Run = tool.run
-        if tool.runs_to_its_end or tool.takes_turns:
-            run = partial(_run_exposed_code, tool)
+        is_exposed = tool.runs_to_its_end or tool.takes_turns
+        run = partial(_run_exposed_code, tool) if is_exposed else tool.run
         result = invoke(
             tool, Invocation("tools/call", name, arguments, ctx), run, convert, ToolResult
         )
@@ -358,17 +357,12 @@ def _search_above(ctx: Context) -> int:
 
     Only the outermost server searches. If it has no setting, the least of its mounts' applies.
     """
-    if ctx.is_mounted:
-        return 0
-    return ctx.settings.search_above or _least_search_above(ctx.call.service.registry.children)
+    return 0 if ctx.is_mounted else _search_limit_of(ctx.call.service.registry)
 
 
-def _least_search_above(registries: list[Registry]) -> int:
-    limits = [
-        registry.server.settings.search_above or _least_search_above(registry.children)
-        for registry in registries
-    ]
-    return min((limit for limit in limits if limit), default=0)
+def _search_limit_of(registry: Registry) -> int:
+    of_mounts = [_search_limit_of(child) for child in registry.children]
+    return registry.server.settings.search_above or min(filter(None, of_mounts), default=0)
 
 
 def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
@@ -376,7 +370,7 @@ def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
     if type(value) is _WorkerResult:
         return value.raw
     call = invocation.context.call
-    limit = ToolCall.of(call).result_limit
+    limit = call.ensure_state(ToolCall).result_limit
     if limit:
         from mcpgreen.schema.results.cutting import limited_result
 

@@ -7,10 +7,10 @@ that raises UrlElicitationRequired is run again too, and needs no state.
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 from mcpgreen.errors import (
     BUSY,
@@ -21,7 +21,7 @@ from mcpgreen.errors import (
     ToolError,
     UrlElicitationRequired,
 )
-from mcpgreen.protocol.codec import Json, decode, encode
+from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.downgrade import fit_question
 from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import drop_none, object_at, parameter
@@ -144,11 +144,9 @@ class Retries(CallHooks):
     @cached_property
     def binding(self) -> bytes:
         """What a `requestState` is signed together with: the caller, the target, the arguments."""
-        import json
-
         if not self._as_sent:
             raise RpcError(INVALID_PARAMS, "The arguments are nested too deeply.")
-        parts = _canonical(decode(self._as_sent))
+        parts = json.loads(self._as_sent, parse_float=_read_number)
         return json.dumps(["requestState", *parts], sort_keys=True).encode()
 
     def ask(
@@ -200,8 +198,7 @@ class Retries(CallHooks):
         """Send the questions and wait for the retry. Returns False if none will come."""
         if call.service.scheduler.closing or not call.is_pending:
             return False
-        if self not in call.hooks:
-            call.add_hooks(self)
+        call.add_hooks(self)
         self._retried.clear()
         parked = call.service.root.ensure_state(ParkedCalls)
         ticket = parked.park(call)
@@ -225,13 +222,10 @@ def _input_responses(params: Json) -> Json:
     return {key: answer for key, answer in responses.items() if type(answer) is dict}
 
 
-def _canonical(value: Any) -> Any:
-    """Turn whole floats into integers, since a retry may write 1.0 as 1."""
-    if type(value) is dict:
-        return {key: _canonical(item) for key, item in value.items()}
-    if type(value) is list:
-        return [_canonical(item) for item in value]
-    return int(value) if type(value) is float and value.is_integer() else value
+def _read_number(text: str) -> float:
+    """Read a whole float as an integer, since a retry may write 1.0 as 1."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _bad_state(what: str) -> RpcError:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import pickle
 from collections.abc import Mapping
+from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -56,7 +56,6 @@ class WorkerCall(Call):
         self.runs_to_its_end = command.runs_to_its_end
         self.is_progress_wanted = command.wants_progress
         self._channel = channel
-        self._fetched: dict[wire.SimpleOperation, Any] = {}
         self._command_number = command_number
         self._shields = command.shields
         self._times_out_at = monotonic() + command.seconds_left
@@ -84,12 +83,6 @@ class WorkerCall(Call):
         """Have the server do something for this call, and return or raise as that did."""
         self.flush_progress()
         return self._channel.ask(self, operation)
-
-    def fetch(self, operation: wire.SimpleOperation) -> Any:
-        """Get a value from the server at its first use. Copying takes time, and may fail."""
-        if operation not in self._fetched:
-            self._fetched[operation] = pickle.loads(self.ask_server(operation))
-        return self._fetched[operation]
 
     def notify(self, frame: bytes) -> None:
         self.check()
@@ -122,37 +115,36 @@ class WorkerCall(Call):
 
 
 class WorkerContext(Context):
-    """The Context that a tool gets in a worker."""
+    """The Context that a tool gets in a worker.
 
-    __slots__ = ()
+    What it knows of the caller is fetched at first use, since copying takes time and may fail.
+    """
+
     call: WorkerCall
 
-    @property
+    @cached_property
     def principal(self) -> Any:
-        return self.call.fetch(wire.SimpleOperation.GET_PRINCIPAL)
+        return pickle.loads(self.call.ask_server(wire.SimpleOperation.GET_PRINCIPAL))
 
     @property
     def is_remote(self) -> bool:
-        return self._caller_details().is_remote
+        return self._caller_details.is_remote
 
     @property
     def remote_address(self) -> str | None:
-        return self._caller_details().remote_address
+        return self._caller_details.remote_address
 
     @property
     def headers(self) -> Mapping[str, str]:
         from mcpgreen.server.http.environ import Headers
 
-        headers = self._caller_details().headers
+        headers = self._caller_details.headers
         return Headers.of(headers) if headers else headers
 
     def become_task(self) -> None:
         self.call.check()
         self.call.ask_server(wire.SimpleOperation.BECOME_TASK)
         self.call.is_progress_wanted = True
-
-    def waiting(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
 
     def _ask(self, questions: list[Question[Any]], keys: list[str | None]) -> list[Any]:
         self.call.check()
@@ -163,6 +155,6 @@ class WorkerContext(Context):
         except ProtocolError as error:
             raise ToolError(f"The client's answer is malformed: {error}") from None
 
+    @cached_property
     def _caller_details(self) -> wire.CallerDetails:
-        details: wire.CallerDetails = self.call.fetch(wire.SimpleOperation.GET_CALLER_DETAILS)
-        return details
+        return wire.CallerDetails(*self.call.ask_server(wire.SimpleOperation.GET_CALLER_DETAILS))
