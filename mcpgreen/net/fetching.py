@@ -16,7 +16,7 @@ from mcpgreen.net.auth import Auth, Challenge
 from mcpgreen.net.responses import cause_of, read_up_to
 from mcpgreen.net.target import HttpTarget, origin, without_secrets
 from mcpgreen.protocol.addresses import is_local, is_loopback
-from mcpgreen.protocol.codec import Json, decode
+from mcpgreen.protocol.codec import Json, decode_object
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.protocol.text import redacted
 from mcpgreen.runtime import extras, fork
@@ -133,7 +133,7 @@ class Fetcher:
         response, content = outcome.value
         if content is OVERSIZE:
             raise failure(f"{shown(url)} sent more than {MAX_BYTES} bytes.")
-        return Answer(response.status, response.headers, _json_object_in(content))
+        return Answer(response.status, response.headers, decode_object(content, lenient=True) or {})
 
 
 def _is_plain_url(url: Any) -> bool:
@@ -145,11 +145,3 @@ def _is_plain_url(url: Any) -> bool:
     except ValueError:
         return False
     return has_only_a_host and url.isprintable() and "\\" not in url
-
-
-def _json_object_in(content: bytes) -> Json:
-    try:
-        document = decode(content, lenient=True)
-    except ValueError:
-        return {}
-    return document if type(document) is dict else {}

@@ -26,7 +26,23 @@ def decode(frame: bytes, lenient: bool = False) -> Any:
             return orjson.loads(frame)
         except orjson.JSONDecodeError:
             pass
-    return _decode_with_stdlib(frame, lenient)
+    import json
+
+    text = frame.decode("utf-8-sig", "replace" if lenient else "strict")
+    number = None if lenient else _parse_finite
+    try:
+        return json.loads(text, parse_constant=number, parse_float=number)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def decode_object(text: bytes, lenient: bool = False) -> Json | None:
+    """Do as `decode`, but return None for any text that is not a JSON object."""
+    try:
+        value = decode(text, lenient)
+    except ValueError:
+        return None
+    return value if type(value) is dict else None
 
 
 def encode(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
@@ -51,18 +67,6 @@ def encoded_size(value: Any) -> float:
 def sanitize_text(text: str) -> str:
     """Replace each lone surrogate with U+FFFD, so that the text can be encoded as UTF-8."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def _decode_with_stdlib(frame: bytes, lenient: bool) -> Any:
-    import json
-
-    text = frame.decode("utf-8-sig", "replace" if lenient else "strict")
-    try:
-        if lenient:
-            return json.loads(text)
-        return json.loads(text, parse_constant=_parse_finite, parse_float=_parse_finite)
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
 
 
 def _parse_finite(text: str) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from mcpgreen.protocol.codec import BOM, decode
+from mcpgreen.protocol.codec import BOM, decode_object
 from mcpgreen.protocol.lines import OVERSIZE, LineSplitter
 
 KEEP_ALIVE = b": keep-alive\n\n"
@@ -67,10 +67,7 @@ class EventParser:
         frames = []
         while self._data and self._name == b"message" and not (self._spans_lines or self._oversize):
             line = bytes(self._data[: self._data.index(b"\n")])
-            try:
-                self._spans_lines = type(decode(line, lenient=True)) is not dict
-            except ValueError:
-                self._spans_lines = True
+            self._spans_lines = decode_object(line, lenient=True) is None
             if not self._spans_lines:
                 frames.append(line)
                 del self._data[: len(line) + 1]

@@ -15,7 +15,7 @@ from time import monotonic
 from typing import Any
 
 from mcpgreen.errors import ConfigError
-from mcpgreen.protocol.codec import Json, decode, encode
+from mcpgreen.protocol.codec import Json, decode_object, encode
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.waiting import Event, Mutex
 
@@ -131,11 +131,9 @@ class TokenStore:
         name = self._backend.path if self.is_file else "The token store"
         if not text:
             return {"version": VERSION, "grants": {}, "pending": {}}
-        try:
-            document = decode(text.encode() if isinstance(text, str) else text)
-        except (TypeError, ValueError):
-            document = None
-        version = document.get("version") if type(document) is dict else None
+        data = text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
+        document = decode_object(data) or {}
+        version = document.get("version")
         if type(version) is int and version > VERSION:
             raise ConfigError(f"{name} is from a later mcpgreen (format {version}). Upgrade.")
         if version != VERSION or not all(_is_valid_section(document.get(s), s) for s in _REQUIRED):
@@ -143,7 +141,7 @@ class TokenStore:
             raise _DamagedStore(
                 f"{name} is damaged, and has been left as it is. {remedy}, and sign in again."
             )
-        return document  # type: ignore[no-any-return]
+        return document
 
 
 class _DamagedStore(ConfigError):

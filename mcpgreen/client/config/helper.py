@@ -10,7 +10,7 @@ import subprocess
 from mcpgreen.errors import ConfigError
 from mcpgreen.net.auth import Auth, AuthSource
 from mcpgreen.net.target import HeaderToken, headers_of
-from mcpgreen.protocol.codec import decode
+from mcpgreen.protocol.codec import decode_object
 from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import Outcome
@@ -79,11 +79,8 @@ class HeadersHelper:
 
 def _headers_in(output: bytes) -> dict[str, str]:
     """Parse the command's output, or raise ConfigError without quoting it."""
-    try:
-        headers = decode(output)
-    except ValueError:
-        headers = None
-    if not isinstance(headers, dict) or not all(
+    headers = decode_object(output)
+    if headers is None or not all(
         _NAME.fullmatch(name) and isinstance(value, str) and _VALUE.fullmatch(value)
         for name, value in headers.items()
     ):

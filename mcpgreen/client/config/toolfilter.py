@@ -14,7 +14,7 @@ from typing import Any, Callable, NamedTuple
 from mcpgreen.client.config import hosts
 from mcpgreen.client.config.entries import Config
 from mcpgreen.errors import INVALID_PARAMS, RpcError
-from mcpgreen.protocol.codec import Json, decode, encode
+from mcpgreen.protocol.codec import Json, decode_object, encode
 from mcpgreen.protocol.messages import value_at
 from mcpgreen.protocol.tasks import CANCEL_TOOL, WAIT_TOOL
 from mcpgreen.rpc.extension import Extension, ExtensionRequest
@@ -193,10 +193,7 @@ def _inner_use(use: _ToolUse) -> _ToolUse | None:
 def _parse_object(value: Any) -> Json:
     """Return an object, which a server also takes as JSON text. Anything else gives {}."""
     if isinstance(value, str):
-        try:
-            value = decode(value.strip().encode("utf-8", "replace"))
-        except ValueError:
-            return {}
+        value = decode_object(value.strip().encode("utf-8", "replace"))
     return value if isinstance(value, dict) else {}
 
 
