@@ -56,7 +56,7 @@ SEAMS = {
     "mcpgreen.schema.results.responses",
     # For reaching one over HTTP.
     "mcpgreen.net.pool",
-    "mcpgreen.net.responses",
+    "mcpgreen.protocol.lines",
     "mcpgreen.net.target.HttpTarget",
     # What the frameworks' glue builds on.
     "mcpgreen.expose.commands.command",

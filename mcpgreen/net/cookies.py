@@ -6,7 +6,7 @@ The pool imports this only when a server sets a cookie, since `http.cookiejar` i
 from __future__ import annotations
 
 from collections.abc import Mapping
-from http.cookiejar import Cookie, CookieJar
+from http.cookiejar import CookieJar
 from types import SimpleNamespace
 from typing import Any
 from urllib.request import Request
@@ -43,13 +43,9 @@ class Cookies:
         with self._lock:
             older = set(self._jar)
             self._jar.extract_cookies(response, Request(url))
-            kept = sorted(self._jar, key=lambda cookie: cookie not in older)
-            size = sum(map(_size, kept))
-            while size > _MAX_BYTES:
-                cookie = kept.pop(0)
-                self._jar.clear(cookie.domain, cookie.path, cookie.name)
-                size -= _size(cookie)
-
-
-def _size(cookie: Cookie) -> int:
-    return len(f"{cookie.name}={cookie.value}; {cookie.path}")
+            oldest_first = sorted(self._jar, key=lambda cookie: cookie not in older)
+            size = 0
+            for cookie in reversed(oldest_first):
+                size += len(f"{cookie.name}={cookie.value}; {cookie.path}")
+                if size > _MAX_BYTES:
+                    self._jar.clear(cookie.domain, cookie.path, cookie.name)

@@ -1,7 +1,7 @@
 """Fetches the JSON documents of OAuth, for the client's sign-in and the server's JWT verifier.
 
 Their URLs come from other servers, so each is checked first, and each request is bounded in size
-and time.
+and time. `metadata_of` finds an issuer's metadata, by RFC 8414 or OpenID Connect Discovery.
 """
 
 from __future__ import annotations
@@ -13,11 +13,10 @@ from urllib.parse import urljoin, urlsplit
 
 from mcpgreen.errors import AuthorizationFailed
 from mcpgreen.net.auth import Auth, Challenge
-from mcpgreen.net.responses import cause_of, read_up_to
 from mcpgreen.net.target import HttpTarget, origin, without_secrets
 from mcpgreen.protocol.addresses import is_local, is_loopback
 from mcpgreen.protocol.codec import Json, decode_object
-from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.lines import OVERSIZE, read_up_to
 from mcpgreen.protocol.text import redacted
 from mcpgreen.runtime import extras, fork
 from mcpgreen.runtime.background import in_background
@@ -64,8 +63,8 @@ class Fetcher:
 
     def __init__(self, home: HttpTarget, is_wanted: Callable[[], bool] = lambda: True) -> None:
         """`is_wanted()` says whether anybody still waits for what this is fetching for."""
-        self.is_wanted = is_wanted
         extras.require("urllib3", "OAuth", "oauth")
+        self.is_wanted = is_wanted
         self.home = home
 
     def checked(self, url: Any, label: str) -> str:
@@ -102,7 +101,7 @@ class Fetcher:
     def _request(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
     ) -> Answer:
-        from mcpgreen.net.pool import HttpPool, Transfer
+        from mcpgreen.net.pool import HttpPool, Transfer, cause_of
 
         target = HttpTarget(url, ca_file=self.home.ca_file)
         if origin(url) == origin(self.home.url):
@@ -128,8 +127,9 @@ class Fetcher:
             if not outcome.ready.is_set:
                 transfer.cut()
         if outcome.error is not None:
-            cause = cause_of(outcome.error)
-            raise failure(f"{shown(url)} could not be reached: {cause}", pool.secrets())
+            raise failure(
+                f"{shown(url)} could not be reached: {cause_of(outcome.error)}", pool.secrets()
+            )
         response, content = outcome.value
         if content is OVERSIZE:
             raise failure(f"{shown(url)} sent more than {MAX_BYTES} bytes.")
@@ -145,3 +145,41 @@ def _is_plain_url(url: Any) -> bool:
     except ValueError:
         return False
     return has_only_a_host and url.isprintable() and "\\" not in url
+
+
+def metadata_of(issuer: Any, fetcher: Fetcher, needed: str = "token_endpoint") -> Json:
+    """Return the issuer's first document that has the key `needed`. Raises AuthorizationFailed."""
+    parts = urlsplit(fetcher.checked(issuer, "authorization server"))
+    root = f"{parts.scheme}://{parts.netloc}"
+    path = parts.path.rstrip("/")
+    urls = [
+        f"{root}/.well-known/oauth-authorization-server{path}",
+        f"{root}/.well-known/openid-configuration{path}",
+        f"{root}{path}/.well-known/openid-configuration",
+        # Not in the specification, but where an application that is given a prefix has it.
+        f"{root}{path}/.well-known/oauth-authorization-server",
+    ]
+    statuses = []
+    for url in dict.fromkeys(urls):
+        answer = fetcher.get(url, "authorization server's metadata")
+        if answer.status == 200 and needed in answer.document:
+            named = answer.document.get("issuer")
+            if not is_same_issuer(named, issuer):
+                raise failure(f"The metadata of {shown(issuer)} is for the issuer {named!r:.200}.")
+            return answer.document
+        statuses.append(answer.status)
+    raise failure(
+        f"{shown(issuer)} has no authorization server metadata with a {needed} "
+        f"(HTTP {max(statuses)})."
+    )
+
+
+def is_same_issuer(one: Any, other: str) -> bool:
+    """Compare two issuers. Many servers disagree over a final slash, which discovery ignores."""
+    return isinstance(one, str) and one.removesuffix("/") == other.removesuffix("/")
+
+
+def strings_at(document: Json, name: str) -> list[str]:
+    """Return the strings in the list `document[name]`, or none if that is no list."""
+    found = document.get(name)
+    return [each for each in found if type(each) is str] if type(found) is list else []

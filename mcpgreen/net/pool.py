@@ -13,9 +13,10 @@ import re
 import socket
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from functools import partial
 from importlib.util import find_spec
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Callable, cast
 from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
@@ -54,6 +55,12 @@ _SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     for name, value in _TCP_OPTIONS.items()
     if hasattr(socket, name)
 ]
+_TLS_ADVICE = {
+    "CERTIFICATE_VERIFY_FAILED": "To trust its certificate, pass that or its issuer's as ca_file.",
+    "CERTIFICATE_REQUIRED": "It wants a client certificate: pass cert_file.",
+    "HANDSHAKE_FAILURE": "If it wants a client certificate, pass cert_file.",
+    "in violation of protocol": "If it wants a client certificate, pass cert_file.",
+}
 
 
 class Transfer:
@@ -61,7 +68,7 @@ class Transfer:
 
     def __init__(self) -> None:
         self.is_cut = False
-        # Whether any of the request may have been sent.
+        # Whether the status and the headers of the response have come.
         self.has_response = False
         # The URL that gave the response, after any redirects.
         self.url = ""
@@ -105,16 +112,6 @@ def _set_current_socket(connected: socket.socket | None) -> None:
     transfer = _current_transfer.get(None)
     if transfer is not None:
         transfer.set_socket(connected)
-
-
-class _Outgoing(NamedTuple):
-    """What stays the same when a request is repeated, for a redirect or with a new token."""
-
-    method: str
-    url: str
-    headers: dict[str, str]
-    body: bytes | None
-    timeout: urllib3.Timeout
 
 
 class HttpPool:
@@ -188,7 +185,8 @@ class HttpPool:
                 internals.close_idle_connections(pool)
         timeout = urllib3.Timeout(connect=self._target.connect_timeout, read=read_timeout)
         transfer.has_response = False
-        response = self._send_with_auth(transfer, _Outgoing(method, url, headers, body, timeout))
+        send = partial(self._send_with_redirects, transfer, method, url, headers, body, timeout)
+        response = self._send_with_auth(transfer, method, send)
         transfer.has_response = True
         try:
             yield response
@@ -211,14 +209,19 @@ class HttpPool:
     def _connection_pools(self) -> list[urllib3.HTTPConnectionPool]:
         return [pool for each in list(self._managers.values()) for pool in internals.pools_of(each)]
 
-    def _send_with_auth(self, transfer: Transfer, request: _Outgoing) -> urllib3.HTTPResponse:
-        """Send a request, renewing the token first if it is due, and again if it is refused."""
+    def _send_with_auth(
+        self,
+        transfer: Transfer,
+        method: str,
+        send: Callable[[str | None], tuple[urllib3.HTTPResponse, bool]],
+    ) -> urllib3.HTTPResponse:
+        """Call `send(token)`, renewing the token first if it is due, and again if it is refused."""
         auth = self._target.auth
         token = self.token
-        may_renew = request.method != "DELETE" or auth.renews_to_leave
+        may_renew = method != "DELETE" or auth.renews_to_leave
         if may_renew and auth.is_due(token):
             token = self._renew(transfer, token, None)
-        response, is_same_origin = self._send_with_redirects(transfer, request, token)
+        response, is_same_origin = send(token)
         for renewals in range(_MAX_RENEWALS if may_renew else 0):
             if response.status not in (401, 403) or not is_same_origin:
                 break
@@ -238,7 +241,7 @@ class HttpPool:
             if not (may_succeed and is_allowed):
                 break
             _release(response)
-            response, is_same_origin = self._send_with_redirects(transfer, request, token)
+            response, is_same_origin = send(token)
         return response
 
     def _renew(
@@ -275,10 +278,16 @@ class HttpPool:
         return self.token
 
     def _send_with_redirects(
-        self, transfer: Transfer, request: _Outgoing, token: str | None
+        self,
+        transfer: Transfer,
+        method: str,
+        url: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        timeout: urllib3.Timeout,
+        token: str | None,
     ) -> tuple[urllib3.HTTPResponse, bool]:
         """Return the last response, and whether no redirect has left the target's origin."""
-        url = request.url
         target_origin = origin(self._target.url)
         is_same_origin = True
         for count in range(1, self._max_requests + 1):
@@ -289,13 +298,13 @@ class HttpPool:
             response = cast(
                 "urllib3.HTTPResponse",
                 self._manager_for(url, is_same_origin).urlopen(
-                    request.method,
+                    method,
                     url,
-                    body=request.body,
-                    headers=self._headers_for(url, request.headers, token, is_same_origin),
+                    body=body,
+                    headers=self._headers_for(url, headers, token, is_same_origin),
                     redirect=False,
                     retries=False,
-                    timeout=request.timeout,
+                    timeout=timeout,
                     preload_content=False,
                 ),
             )
@@ -305,7 +314,7 @@ class HttpPool:
                 cookies = self._cookies = self._cookies or Cookies()
                 cookies.store(url, response.headers)
             may_follow = count < self._max_requests
-            location = _redirect_location(response, request.method, url) if may_follow else None
+            location = _redirect_location(response, method, url) if may_follow else None
             if location is None:
                 break
             _release(response)
@@ -323,14 +332,13 @@ class HttpPool:
             layers += [login, self._target.headers, headers_of(token)]
         # By the name in lower case, so that a later one replaces an earlier.
         sent = {name.lower(): (name, each[name]) for each in (*layers, own) for name in each}
-        if not is_same_origin:
-            sent.pop("mcp-session-id", None)
-            return dict(sent.values())
         cookies = self._cookies
-        stored = cookies.header_for(url) if cookies else None
+        stored = cookies.header_for(url) if cookies and is_same_origin else None
         if stored:
             given = f"{sent['cookie'][1]}; " if "cookie" in sent else ""
             sent["cookie"] = ("Cookie", given + stored)
+        if not is_same_origin:
+            sent.pop("mcp-session-id", None)
         return dict(sent.values())
 
     def _manager_for(self, url: str, is_same_origin: bool) -> urllib3.PoolManager:
@@ -395,3 +403,25 @@ def _login_in(url: str) -> str | None:
     if parts.username is None:
         return None
     return f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+
+
+def cause_of(error: BaseException) -> str:
+    """Say why a client's request failed, and which of its TLS options might help."""
+    cause = _root_cause(error)
+    text = str(cause) or type(cause).__name__
+    if isinstance(error, urllib3.exceptions.ProxyError):
+        text = f"the proxy failed: {text}"
+    for words, advice in _TLS_ADVICE.items():
+        if words in text:
+            return f"{text}. {advice}"
+    return text
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """Return the exception inside the layers that urllib3 puts around it."""
+    if isinstance(error, OSError) and error.errno:
+        return error
+    for inner in (*error.args, error.__cause__):
+        if isinstance(inner, Exception):
+            return _root_cause(inner)
+    return error

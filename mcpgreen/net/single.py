@@ -11,13 +11,11 @@ import http.client
 import urllib.request
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from mcpgreen.net.proxies import proxy_for
-from mcpgreen.net.responses import read_up_to
-
-T = TypeVar("T")
+from mcpgreen.protocol.lines import read_up_to
 
 _READ_SIZE = 65_536
 
@@ -41,7 +39,7 @@ class NoResponse(Exception):
 class _NoRedirects(urllib.request.HTTPErrorProcessor):
     """Gives every response as it is. A redirect could take the headers to another host."""
 
-    def http_response(self, request: object, response: T) -> T:
+    def http_response(self, request: object, response: Any) -> Any:
         return response
 
     https_response = http_response
@@ -57,8 +55,9 @@ class SingleRequests:
         # For a proxy that is not the environment's, urllib would ask macOS which hosts go round it.
         self._system_proxy = None if urllib.request.getproxies_environment() else proxy
         proxies = {urlsplit(url).scheme: proxy} if proxy and not self._system_proxy else {}
-        handlers = (_NoRedirects(), urllib.request.ProxyHandler(proxies))
-        self._opener = urllib.request.build_opener(*handlers)
+        self._opener = urllib.request.build_opener(
+            _NoRedirects(), urllib.request.ProxyHandler(proxies)
+        )
         self._opener.addheaders = [("User-Agent", "mcpgreen")]
 
     def send(

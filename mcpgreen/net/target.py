@@ -63,48 +63,38 @@ class HttpTarget(NamedTuple):
             raise ValueError("A server's URL has a malformed host, name or password.") from None
         if parts.scheme not in _DEFAULT_PORTS or not parts.hostname:
             raise ValueError("A server's URL starts with http:// or https:// and names a host.")
-        token = self.auth.first_token or ""
-        for name, value in {**self.headers, "auth": token}.items():
+        for name, value in {**self.headers, "auth": self.auth.first_token or ""}.items():
             if not (value.isascii() and value.replace("\t", "").isprintable()):
                 raise ValueError(f"The value of {name} has a character that a header cannot carry.")
         if self.key_file and not self.cert_file:
             raise ValueError("key_file needs cert_file, the certificate that the key belongs to.")
 
     def tls_options(self, with_certificate: bool) -> dict[str, Any]:
-        """Return urllib3's options for TLS, or raise OSError to name a file that is missing."""
+        """Return urllib3's options for TLS, or raise OSError to name a file that is unusable."""
         options: dict[str, Any] = {}
         sources = {"ca_file": self.ca_file, **{v: os.environ.get(v) for v in _CA_VARIABLES}}
         for label, path in sources.items():
             if path:
-                option = "ca_cert_dir" if os.path.isdir(path) else "ca_certs"
-                options[option] = _existing(label, path)
+                if not os.path.exists(path):
+                    raise OSError(f"{label} names {path}, which does not exist")
+                options["ca_cert_dir" if os.path.isdir(path) else "ca_certs"] = path
                 break
         if with_certificate and self.cert_file:
-            options["cert_file"] = _existing("cert_file", self.cert_file)
-            options["key_file"] = self.key_file and _existing("key_file", self.key_file)
+            import ssl
+
             # Never None, or OpenSSL might ask for it on the terminal.
-            options["key_password"] = self.key_password or ""
-            _check_certificate(options["cert_file"], options["key_file"], options["key_password"])
+            password = self.key_password or ""
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(
+                    self.cert_file, self.key_file, password
+                )
+            except OSError:
+                raise OSError(
+                    f"cert_file {self.cert_file} cannot be used. It must exist and be PEM, with "
+                    "its key in it or in key_file, and an encrypted key needs its key_password"
+                ) from None
+            options.update(cert_file=self.cert_file, key_file=self.key_file, key_password=password)
         return options
-
-
-def _check_certificate(cert_file: str, key_file: str | None, password: str) -> None:
-    import ssl
-
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(cert_file, key_file, password)
-    except ssl.SSLError:
-        raise OSError(
-            "cert_file cannot be used. It must be PEM, with its key in it or in key_file, and an "
-            "encrypted key needs the right key_password"
-        ) from None
-
-
-def _existing(label: str, path: str) -> str:
-    """Return `path`, or raise OSError with the `label` of the setting that gave it."""
-    if not os.path.exists(path):
-        raise OSError(f"{label} names {path}, which does not exist")
-    return path
 
 
 class Origin(NamedTuple):

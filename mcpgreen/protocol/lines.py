@@ -1,10 +1,13 @@
-"""Cuts a byte stream into lines of bounded length."""
+"""Reads a byte stream within a limit on length: as lines, or whole."""
 
 from __future__ import annotations
 
+import io
+from collections.abc import Iterable
+
 from mcpgreen.protocol.codec import BOM
 
-# Stands in for a line that was too long. Compare with `is`.
+# Stands in for a line or a body that was too long. Compare with `is`.
 OVERSIZE = b"<oversize frame>"
 # These may surround a frame, and do not count towards its length.
 _BOM_AND_CR_BYTES = len(BOM) + len(b"\r")
@@ -58,3 +61,14 @@ class LineSplitter:
             return line
         line = line.removeprefix(BOM).removesuffix(b"\r")
         return line if len(line) <= self._limit else OVERSIZE
+
+
+def read_up_to(chunks: Iterable[bytes], limit: int) -> bytes:
+    """Join the chunks of a body. Returns OVERSIZE as soon as they pass `limit` bytes."""
+    body = io.BytesIO()
+    # The chunks are counted too, since an application could give empty ones for ever.
+    for count, chunk in enumerate(chunks):
+        if body.tell() + len(chunk) > limit or count > limit:
+            return OVERSIZE
+        body.write(chunk)
+    return body.getvalue()

@@ -8,8 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from mcpgreen.errors import AuthorizationFailed
 from mcpgreen.net.auth import Challenge
-from mcpgreen.net.fetching import Fetcher, failure, shown
-from mcpgreen.net.issuers import is_same_issuer, metadata_of, strings_at
+from mcpgreen.net.fetching import Fetcher, failure, is_same_issuer, metadata_of, shown, strings_at
 from mcpgreen.net.target import origin, without_secrets
 from mcpgreen.protocol.codec import Json
 

@@ -17,8 +17,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus, urlencode
 
 from mcpgreen.errors import AuthorizationFailed
-from mcpgreen.net.fetching import Answer, Fetcher, failure, shown
-from mcpgreen.net.issuers import strings_at
+from mcpgreen.net.fetching import Answer, Fetcher, failure, shown, strings_at
 from mcpgreen.net.target import origin
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json, encode

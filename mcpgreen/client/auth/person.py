@@ -25,8 +25,7 @@ from mcpgreen.client.auth.stores import default_path
 from mcpgreen.client.terminal import in_terminal_foreground
 from mcpgreen.errors import AuthorizationRequired
 from mcpgreen.net.auth import Challenge
-from mcpgreen.net.fetching import Fetcher, failure, shown
-from mcpgreen.net.issuers import strings_at
+from mcpgreen.net.fetching import Fetcher, failure, shown, strings_at
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json

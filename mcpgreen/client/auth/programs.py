@@ -12,8 +12,7 @@ from mcpgreen.client.auth.discovery import Discovered, store_key
 from mcpgreen.client.auth.endpoints import Credentials
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import InMemory
-from mcpgreen.net.fetching import Fetcher, failure, shown
-from mcpgreen.net.issuers import metadata_of
+from mcpgreen.net.fetching import Fetcher, failure, metadata_of, shown
 from mcpgreen.net.target import HttpTarget
 from mcpgreen.protocol.codec import Json, decode, encode
 

@@ -23,8 +23,7 @@ from mcpgreen.client.auth.endpoints import Credentials, OAuthError
 from mcpgreen.client.auth.stores import TokenStore
 from mcpgreen.errors import AuthorizationFailed, ConfigError, copy_of
 from mcpgreen.net.auth import Auth, Challenge, Renewal
-from mcpgreen.net.fetching import Fetcher, failure, shown
-from mcpgreen.net.issuers import is_same_issuer
+from mcpgreen.net.fetching import Fetcher, failure, is_same_issuer, shown
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.text import redacted

@@ -39,11 +39,10 @@ from mcpgreen.errors import (
     ProtocolError,
     RpcError,
 )
-from mcpgreen.net.pool import HttpPool, Transfer
-from mcpgreen.net.responses import cause_of, read_up_to
+from mcpgreen.net.pool import HttpPool, Transfer, cause_of
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, without_secrets
 from mcpgreen.protocol.codec import decode
-from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.lines import OVERSIZE, read_up_to
 from mcpgreen.protocol.messages import META_VERSION, RequestId, error_from_wire, value_at
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.sse import EventParser

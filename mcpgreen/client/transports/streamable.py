@@ -17,11 +17,10 @@ from mcpgreen.client.transports.health import Backoff
 from mcpgreen.client.transports.http import FAREWELL_SECONDS, HttpConnection, is_listen_request
 from mcpgreen.errors import STATELESS_ERRORS, ConnectionFailed, MCPError, ProtocolError, RpcError
 from mcpgreen.net.pool import Transfer
-from mcpgreen.net.responses import read_up_to
 from mcpgreen.net.target import POST_HEADERS, HttpTarget
 from mcpgreen.protocol.codec import BOM
 from mcpgreen.protocol.headers import SESSION_HEADER, VERSION_HEADER
-from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.lines import OVERSIZE, read_up_to
 from mcpgreen.protocol.messages import RequestId
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.sse import EventParser

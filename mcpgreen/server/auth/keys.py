@@ -5,8 +5,7 @@ from __future__ import annotations
 from time import monotonic
 from typing import Any, NamedTuple
 
-from mcpgreen.net.fetching import SECONDS, Fetcher, failure, shown
-from mcpgreen.net.issuers import metadata_of
+from mcpgreen.net.fetching import SECONDS, Fetcher, failure, metadata_of, shown
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.background import in_background
