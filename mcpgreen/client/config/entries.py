@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -201,10 +201,9 @@ def _check_top_level(config: Mapping[str, Any], source: str) -> None:
         raise ConfigError(f'{source} holds one server with no name. Put it in "mcpServers".')
     if config and not any(map(_is_entry, config.values())):
         wanted = "mcp_servers" if isinstance(config, Toml) else "mcpServers"
-        near = closest_key(wanted, [key for key in config if key != wanted])
         raise ConfigError(
             f'{source} has no "{wanted}", and no servers at its top level '
-            "or in another host's section." + (f' Is "{near}" a misspelling?' if near else "")
+            "or in another host's section."
         )
 
 
@@ -216,18 +215,8 @@ def names_in(value: Any, where: str) -> list[str]:
     return list(names)
 
 
-def closest_key(key: Any, known: Iterable[Any]) -> str | None:
-    """Return the known key that is spelt almost the same, if there is one."""
-    from difflib import get_close_matches
-
-    matches = get_close_matches(str(key)[:80], map(str, known), n=1, cutoff=0.75)
-    return matches[0] if matches else None
-
-
 def _workspace(path: Path, document: Any) -> str:
     """Return the folder that the file at this absolute path belongs to."""
-    if path.match(".devcontainer/devcontainer.json"):
-        return str(path.parents[1])
     if path.match(".devcontainer/*/devcontainer.json"):
         return str(path.parents[2])
     folders = document.get("folders") if path.suffix == ".code-workspace" else None

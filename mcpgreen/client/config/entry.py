@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.client.config import hosts
-from mcpgreen.client.config.entries import Config, closest_key, names_in
+from mcpgreen.client.config.entries import Config, names_in
 from mcpgreen.client.config.file import Number, duplicate_keys, read_env_file
 from mcpgreen.client.config.inputs import Inputs, Lookup, Variables
 from mcpgreen.client.config.toolfilter import Rule, ToolFilter, rules_for
@@ -78,7 +78,7 @@ class Entry:
     def check_spelling(self) -> None:
         """Raise ConfigError for a key that seems meant to rule something out. Call it last."""
         for key in self._unread_keys():
-            near = closest_key(key, self._read_keys)
+            near = self._nearest_key(key)
             if near in hosts.RESTRICTING_KEYS and self._raw[key] not in (None, "", [], {}):
                 raise ConfigError(f"{key!r:.80} is not a known key. The nearest is {near!r}")
 
@@ -92,8 +92,6 @@ class Entry:
             return "stdio"
         if any(self._raw.get(key) for key in hosts.URL_KEYS):
             return "http"
-        if self._dialect is hosts.ZED:
-            raise ConfigError("it comes from a Zed extension, so it has no command or url")
         raise ConfigError("it has neither a command nor a url")
 
     def stdio_arguments(self) -> Json:
@@ -224,18 +222,17 @@ class Entry:
 
     def warnings(self) -> list[str]:
         """Say what a host would do differently. Call it last, once every used key has been read."""
-        warnings = list(self._warnings)
         for key in self._unread_keys():
             value = self._raw[key]
             reason = hosts.IGNORED_KEY_NOTES.get(key)
             is_off = value is False and (reason or key in hosts.SIGN_IN_KEYS)
             if value in (None, "", [], {}) or is_off:
                 continue
-            near = closest_key(key, self._read_keys)
+            near = self._nearest_key(key)
             if near and not reason:
                 reason = f"the nearest known key is {near!r}"
-            warnings.append(f"{key!r:.80} is ignored" + (f": {reason}" if reason else ""))
-        return list(dict.fromkeys(warnings + self._config.warnings_for(self._name)))
+            self._warnings.append(f"{key!r:.80} is ignored" + (f": {reason}" if reason else ""))
+        return list(dict.fromkeys(self._warnings + self._config.warnings_for(self._name)))
 
     def _unread_keys(self) -> list[str]:
         """Return the keys that nothing has read, but for labels and comments."""
@@ -246,6 +243,13 @@ class Entry:
             and key not in hosts.QUIET_KEYS
             and not str(key).startswith(_COMMENT_MARKS)
         ]
+
+    def _nearest_key(self, key: object) -> str | None:
+        """Return the known key that is spelt almost the same, if there is one."""
+        from difflib import get_close_matches
+
+        matches = get_close_matches(str(key)[:80], map(str, self._read_keys), n=1, cutoff=0.75)
+        return matches[0] if matches else None
 
     def _approval_rules(self, tools: Any) -> list[Rule]:
         """Read the server's approval mode, and those that Codex keeps under `tools`."""
@@ -268,11 +272,8 @@ class Entry:
         if self._dialect.folder_variable:
             env[self._dialect.folder_variable] = self.project or os.getcwd()
         if self._get("envFile"):
-            try:
-                path = self._path(self._raw["envFile"], "envFile", lambda name: None)
-                env.update(read_env_file(os.path.join(self.project or self._config.folder, path)))
-            except ConfigError as error:
-                raise ConfigError(f"its envFile cannot be used. {error}") from None
+            path = self._path(self._raw["envFile"], "envFile", lambda name: None)
+            env.update(read_env_file(os.path.join(self.project or self._config.folder, path)))
         return env
 
     def _passed_env(self) -> dict[str, str]:

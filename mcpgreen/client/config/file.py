@@ -13,15 +13,14 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.runtime import extras
 
 _MAX_FILE_BYTES = 64 << 20
-# A string, a comment, a run of space, or any one character. An unclosed string or comment matches.
-_TOKEN = re.compile(
-    r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|//[^\n]*|/\*.*?(?:\*/|\Z)|[\s\ufeff\u200b]+|.', re.DOTALL
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+# These match what is to be blanked out, or else, as `kept`, what is to be stepped over. An unclosed
+# comment and a comma that follows no value are kept, so that the parser reports them.
+_COMMENT_OR_SPACE = re.compile(
+    rf"//[^\n]*|/\*.*?\*/|[\s\ufeff\u200b]+|(?P<kept>{_STRING}|/\*.*)", re.DOTALL
 )
-# The tokens that mean nothing. An unclosed comment is not one, so that the parser reports it.
-_IGNORED = re.compile(r"//.*|/\*.*\*/|[\s\ufeff\u200b]+", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"(?P<kept>{_STRING}|[{{\[,]\s*,+)|,(?=\s*[}}\]])", re.DOTALL)
 _TOML_HEADING = re.compile(r"^[ \t]*\[mcp_servers[.\]]", re.MULTILINE)
-# A hint for each character that people type in place of a double quote.
-_QUOTE_HINTS = dict.fromkeys("\u201c\u201d\u2018\u2019'", "; use straight double quotes")
 
 
 class Number(str):
@@ -48,11 +47,18 @@ def duplicate_keys(table: object) -> set[str]:
 def read_config(path: str) -> Any:
     """Parse TOML, or JSON that may have comments and trailing commas, or raise ConfigError."""
     text = read_text(path)
-    may_be_toml = text.lstrip()[:1] not in ("{", "/", "")
+    if not text.strip():
+        raise ConfigError(f"{path} is empty.")
+    may_be_toml = not text.lstrip().startswith(("{", "/"))
     try:
         if may_be_toml and (path.lower().endswith(".toml") or _TOML_HEADING.search(text)):
             return _parse_toml(text, path)
-        return _parse_json(_strict_json(text), path)
+        text = _TRAILING_COMMA.sub(_blank_out, _COMMENT_OR_SPACE.sub(_blank_out, text))
+        return json.loads(text, object_pairs_hook=JsonObject, parse_int=Number, parse_float=Number)
+    except json.JSONDecodeError as error:
+        raise ConfigError(
+            f"{path}, line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}."
+        ) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
 
@@ -89,32 +95,6 @@ def _parse_toml(text: str, source: str) -> Toml:
         raise ConfigError(f"{source} is not valid TOML: {error}.") from None
 
 
-def _parse_json(text: str, source: str) -> Any:
-    if not text.strip():
-        raise ConfigError(f"{source} is empty.")
-    try:
-        return json.loads(text, object_pairs_hook=JsonObject, parse_int=Number, parse_float=Number)
-    except json.JSONDecodeError as error:
-        hint = _QUOTE_HINTS.get(text[error.pos : error.pos + 1], "")
-        if "escape" in error.msg:
-            hint = "; write a backslash twice"
-        where = f"{source}, line {error.lineno}, column {error.colno}"
-        raise ConfigError(f"{where}: {error.msg.removesuffix(' at')}{hint}.") from None
-
-
-def _strict_json(text: str) -> str:
-    """Blank out comments, trailing commas and odd spaces, keeping each line and column in place."""
-    pieces: list[str] = []
-    previous = ""
-    # The index of the previous token, if it is a comma that follows a value.
-    comma_at = None
-    for token in _TOKEN.findall(text):
-        if _IGNORED.fullmatch(token):
-            pieces.append(re.sub("[^\n]", " ", token))
-            continue
-        if token in ("}", "]") and comma_at is not None:
-            pieces[comma_at] = " "
-        comma_at = len(pieces) if token == "," and previous not in ("{", "[", ",") else None
-        previous = token
-        pieces.append(token)
-    return "".join(pieces)
+def _blank_out(found: re.Match[str]) -> str:
+    """Replace a match with spaces unless it is `kept`, so that no line or column moves."""
+    return found["kept"] or re.sub("[^\n]", " ", found[0])

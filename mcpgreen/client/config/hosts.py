@@ -85,7 +85,7 @@ OPENCODE = Dialect(
 )
 DIALECTS = (CLAUDE_CODE, CURSOR, VS_CODE, GEMINI, CODEX, ZED, OPENCODE)
 # A file in one of these belongs to the folder above.
-HOST_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".opencode")
+HOST_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".opencode", ".devcontainer")
 
 # Paths in a file.
 CONTAINER_SECTION = ("customizations", "vscode", "mcp", "servers")

@@ -122,10 +122,7 @@ class Variables:
         """The variables in the first of the host's .env files that exists."""
         paths = [os.path.join(self._workspace, name) for name in self._dialect.env_files]
         existing = list(filter(os.path.isfile, paths))
-        try:
-            return read_env_file(existing[0]) if existing else {}
-        except ConfigError as error:
-            raise ConfigError(f"the .env file cannot be used. {error}") from None
+        return read_env_file(existing[0]) if existing else {}
 
     def _file(self, path: str) -> str:
         return read_text(os.path.join(self._folder, os.path.expanduser(path))).strip()

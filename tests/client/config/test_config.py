@@ -80,10 +80,12 @@ def test_numbers_home_and_variables(load, monkeypatch, tmp_path):
     ("contents", "words"),
     [
         ('/* a\nb */ {\n  "a": 1 "b": 2}', r"config\.json, line 3, column 10"),
-        ('{"a": "C:\\Users"}', "line 1, column 10.*backslash"),
-        ("{“a”: 1}", "column 2.*straight double quotes"),
+        ('{"a": "C:\\Users"}', r"line 1, column 10: Invalid \\escape"),
+        ("{“a”: 1}", "column 2.*double quotes"),
         ('{"a": 1} /* open', "line 1, column 10"),
         ("{,}", "column 2"),
+        ("[1, ,]", "column [35]"),
+        ("/* " * 100_000, "line 1, column 1"),
         (PLAIN.encode("cp1252"), "line 7.*not UTF-8"),
         ("", "empty"),
         ("[" * 100_000, "nested too deeply"),
@@ -92,7 +94,7 @@ def test_numbers_home_and_variables(load, monkeypatch, tmp_path):
         ('{"theme": "dark"}', 'no "mcpServers"'),
         ('{"command": "npx"}', "one server with no name"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_bad_file_names_the_cause(load, contents, words):
     with pytest.raises(ConfigError, match=words):

@@ -122,7 +122,7 @@ def test_an_env_file_without_its_extra(project):
         print(mcpgreen.ClientManager.from_file(sys.argv[1]).client("odd").last_error)
     """
     [line] = run_python(program, path).stdout.splitlines()
-    assert "envFile" in line and "mcpgreen[formats]" in line
+    assert ".env file" in line and "mcpgreen[formats]" in line
 
 
 def test_args_see_the_entrys_own_env(load, monkeypatch):
@@ -209,7 +209,7 @@ def test_zeds_older_form_and_its_extensions(load, caplog):
     manager = load("settings.json", {"theme": {}, "context_servers": entries})
     seen = facts(manager)
     assert (seen["argv"], seen["env"]["A"], caplog.messages) == (["x"], "1", [])
-    assert "Zed extension" in str(manager.client("added").last_error)
+    assert "neither a command nor a url" in str(manager.client("added").last_error)
     assert manager.client("off").status is Status.DISABLED
 
 
@@ -436,12 +436,12 @@ def test_geminis_env_file(load, project, monkeypatch, caplog):
     write(project / ".gemini/.env", "A=gemini")
     assert facts(load(".gemini/settings.json", config))["env"]["A"] == "gemini"
     (project / ".gemini/.env").write_bytes(b"A=\xff")
-    with pytest.raises(ConfigError, match=r"the \.env file cannot be used"):
+    with pytest.raises(ConfigError, match=r"\.env, line 1: this is not UTF-8"):
         facts(load(".gemini/settings.json", config))
 
 
 def test_a_misspelt_section(load):
-    with pytest.raises(ConfigError, match=r'no "mcp_servers".*Is "mcp-servers" a misspelling'):
+    with pytest.raises(ConfigError, match='no "mcp_servers"'):
         load("config.toml", toml(odd()).replace("mcp_servers", "mcp-servers"))
 
 
