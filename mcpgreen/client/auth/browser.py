@@ -52,7 +52,7 @@ class RedirectListener:
         self.uri = parts._replace(netloc=netloc).geturl() if parts.port == 0 else uri
 
     def close(self) -> None:
-        """Stop listening."""
+        """Stop listening, once a page that is being sent has gone."""
         self._is_closed = True
         self._serving.ready.wait(2 * _IDLE_SECONDS)
 
@@ -90,15 +90,12 @@ class RedirectListener:
                 if not is_callback(self.path):
                     self.send_error(404)
                     return
-                try:
-                    self.send_response(200)
-                    self.send_header("Content-Type", "text/plain")
-                    self.send_header("Content-Length", str(len(_PAGE)))
-                    self.send_header("Cache-Control", "no-store")
-                    self.end_headers()
-                    self.wfile.write(_PAGE)
-                finally:
-                    arrived.settle(self.path)
+                arrived.settle(self.path)
+                self.send_response(200)
+                self.send_header("Content-Type", "text/plain")
+                self.send_header("Cache-Control", "no-store")
+                self.end_headers()
+                self.wfile.write(_PAGE)
 
             def log_message(self, *arguments: Any) -> None:
                 """Log nothing, because the path holds the authorization code."""

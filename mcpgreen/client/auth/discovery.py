@@ -37,8 +37,7 @@ def store_key(url: str) -> str:
     pairs = parse_qsl(urlsplit(url).query, keep_blank_values=True, errors="surrogateescape")
     if not pairs:
         return canonical_url(url)
-    pairs.sort(key=lambda pair: pair[0])
-    query = urlencode(pairs, errors="surrogateescape")
+    query = urlencode(sorted(pairs, key=lambda pair: pair[0]), errors="surrogateescape")
     return f"{canonical_url(url)}?{hashlib.sha256(query.encode()).hexdigest()[:32]}"
 
 

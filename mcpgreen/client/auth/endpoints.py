@@ -31,6 +31,9 @@ _GRANT_TYPES = ("authorization_code", "refresh_token")
 _ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 _ASSERTION_SECONDS = 60
 _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
+# The refusals which say that a refresh token is dead, and those which say so of its client.
+DEAD_TOKEN = ("invalid_grant", "invalid_token")
+DEAD_CLIENT = ("invalid_client", "unauthorized_client")
 _TEMPORARY_ERRORS = ("temporarily_unavailable", "server_error", "slow_down")
 # The fields of a form that are redacted from errors.
 _SECRET_FIELDS = (
@@ -172,12 +175,10 @@ def register(fetcher: Fetcher, metadata: Json, grant: Json, name: str) -> Json:
     """Register a client for a grant, by RFC 7591, and return the fields to add to the grant."""
     url = metadata.get("registration_endpoint")
     if not url:
-        choices = "give its client_id, or --client-id"
-        if metadata.get("client_id_metadata_document_supported") is True:
-            choices += "; or give a client_metadata_url"
         raise failure(
             f"{shown(metadata['issuer'])} does not let clients register themselves. Register one "
-            f"there, and {choices}."
+            "there, and give its client_id, or --client-id. Some issuers take a "
+            "client_metadata_url instead."
         )
     offered = strings_at(metadata, "token_endpoint_auth_methods_supported")
     method = _first_offered(_REGISTRATION_METHODS, offered)

@@ -18,7 +18,13 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from mcpgreen.client.auth import browser
 from mcpgreen.client.auth.discovery import Discovered, canonical_url, store_key
-from mcpgreen.client.auth.endpoints import Credentials, OAuthError, register
+from mcpgreen.client.auth.endpoints import (
+    DEAD_CLIENT,
+    DEAD_TOKEN,
+    Credentials,
+    OAuthError,
+    register,
+)
 from mcpgreen.client.auth.rotation import TOKEN_FIELDS, refresh_once
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import default_path
@@ -39,9 +45,6 @@ _MAX_PENDING = 8
 _NEEDS_A_STORE = "A site needs a store= for each user, or all would share one sign-in."
 _ONLY_WHILE_PENDING = ("server", "url", "code_verifier", "valid_until", "expects_iss", "ca_file")
 _CLIENT_FIELDS = ("client_id", "client_secret", "auth_method", "client_scopes")
-# The refusals which say that a refresh token is dead, and those which say so of its client.
-_DEAD_TOKEN = ("invalid_grant", "invalid_token")
-_DEAD_CLIENT = ("invalid_client", "unauthorized_client")
 
 
 class OAuth(SignIn):
@@ -83,9 +86,14 @@ class OAuth(SignIn):
         document = urlsplit(client_metadata_url or "https://any/path")
         if document.scheme != "https" or not document.path.strip("/"):
             raise ValueError("client_metadata_url must be HTTPS, and have a path.")
-        credentials = Credentials(client_id, client_secret)
-        super().__init__(credentials, scopes, issuer, default_path() if store is None else store)
-        self._has_own_store = store is not None
+        super().__init__(
+            Credentials(client_id, client_secret),
+            scopes,
+            issuer,
+            default_path() if store is None else store,
+        )
+        # A program with a redirect_uri may be a site, whose users must not share the default file.
+        self._needs_a_store = redirect_uri is not None and store is None
         self._metadata_url = client_metadata_url
         self._name = client_name
         self._redirect_uri = redirect_uri
@@ -97,7 +105,7 @@ class OAuth(SignIn):
 
         Raises AuthorizationFailed if it was refused, or was not begun with this store.
         """
-        if self._redirect_uri is not None and not self._has_own_store:
+        if self._needs_a_store:
             raise ValueError(_NEEDS_A_STORE)
         server, _ = self._finish(callback_url, None)
         return canonical_url(server)
@@ -111,7 +119,6 @@ class OAuth(SignIn):
     ) -> None:
         """Sign in to a server now, in place of any earlier sign-in."""
         fetcher = _fetcher_for(url, headers, ca_file)
-        fetcher.checked(canonical_url(url), "server's URL")
         answer = fetcher.post(url, "server's URL", POST_HEADERS, request_frame(0, "ping", None))
         if answer.status == 404:
             raise failure(f"{shown(url)} answers 404. A server's URL often ends in /mcp.")
@@ -138,16 +145,15 @@ class OAuth(SignIn):
             document["pending"] = {k: v for k, v in pending if v["server"] != server}
         self._epoch += 1
         kinds = [kind for kind in ("refresh_token", "access_token") if kind in grant]
-        if "revocation_endpoint" not in grant:
-            return bool(kinds)
-        for kind in kinds:
-            form = {"token": grant[kind], "token_type_hint": kind}
-            try:
-                self._credentials_for(grant).post(fetcher, grant, "revocation_endpoint", form)
-            except OAuthError:
-                # A server may be unable to revoke a JWT, or have revoked the client with the first.
-                if kind == "refresh_token":
-                    raise
+        if "revocation_endpoint" in grant:
+            for kind in kinds:
+                form = {"token": grant[kind], "token_type_hint": kind}
+                try:
+                    self._credentials_for(grant).post(fetcher, grant, "revocation_endpoint", form)
+                except OAuthError:
+                    # An issuer may be unable to revoke a JWT, or have revoked the client already.
+                    if kind == "refresh_token":
+                        raise
         return bool(kinds)
 
     def _credentials_for(self, grant: Json) -> Credentials:
@@ -165,16 +171,13 @@ class OAuth(SignIn):
             )
         except OAuthError as refusal:
             # A gateway's refusal, or a wrong secret of ours, must not cost users their sign-ins.
-            is_dead_client = refusal.code in _DEAD_CLIENT and not self.credentials.is_confidential
-            if not (refusal.code in _DEAD_TOKEN or is_dead_client):
+            is_dead_client = refusal.code in DEAD_CLIENT and not self.credentials.is_confidential
+            if not (refusal.code in DEAD_TOKEN or is_dead_client):
                 raise
             tokens = {}
         for name in TOKEN_FIELDS:
             grant.pop(name, None)
         grant.update(tokens)
-
-    def _may_sign_in_again(self, refusal: OAuthError) -> bool:
-        return refusal.code not in _DEAD_CLIENT
 
     def _sign_in(
         self,
@@ -187,10 +190,8 @@ class OAuth(SignIn):
         if not may_prompt:
             return {}
         server = canonical_url(fetcher.home.url)
-        with contextlib.ExitStack() as stack:
-            listener = self._listen(old_grant)
-            if listener is not None:
-                stack.callback(listener.close)
+        listener = self._listen(old_grant)
+        with contextlib.closing(listener) if listener else contextlib.nullcontext():
             uri = listener.uri if listener else self._redirect_uri or _PASTED_REDIRECT_URI
             state, url = self._begin(fetcher, found, scopes, old_grant, uri)
             if listener is not None:
@@ -239,9 +240,7 @@ class OAuth(SignIn):
         if self._redirect_uri is None and self.store.is_file:
             query = " with the URL's query" if urlsplit(url).query else ""
             return f"{need} Run `mcpgreen login {server}`{query}, or send them to {by_hand}"
-        if self._redirect_uri is None:
-            return f"{need} Run this in a terminal, or send them to {by_hand}"
-        if not self._has_own_store:
+        if self._needs_a_store:
             return f"{need} Run this in a terminal. {_NEEDS_A_STORE}"
         return f"{need} Send them to {by_hand}"
 
@@ -367,6 +366,8 @@ def _code_in(answer: dict[str, str], pending: Json) -> str:
         )
     if "error" in answer or not answer.get("code"):
         words = ": ".join(filter(None, map(answer.get, ("error", "error_description"))))
-        reason = f"{shown(issuer)} refused the sign-in: {words or 'it gave no code'}"
-        raise failure(reason, [answer.get("code", "")])
+        raise failure(
+            f"{shown(issuer)} refused the sign-in: {words or 'it gave no code'}",
+            [answer.get("code", "")],
+        )
     return answer["code"]

@@ -78,9 +78,6 @@ class _ProgramSignIn(SignIn):
         """Return the identity that the tokens are for, if that is not the client's own."""
         return []
 
-    def _can_refresh(self, grant: Json) -> bool:
-        return True
-
     def _refresh(self, fetcher: Fetcher, grant: Json) -> None:
         form = {"grant_type": self._grant_type, "scope": " ".join(grant["scopes"]) or None}
         self.credentials.get_tokens(fetcher, grant, {**form, **self._extra_fields(fetcher, grant)})

@@ -19,7 +19,7 @@ from time import monotonic
 from typing import Any
 
 from mcpgreen.client.auth.discovery import Discovered, discover, store_key
-from mcpgreen.client.auth.endpoints import Credentials, OAuthError
+from mcpgreen.client.auth.endpoints import DEAD_CLIENT, Credentials, OAuthError
 from mcpgreen.client.auth.stores import TokenStore
 from mcpgreen.errors import AuthorizationFailed, ConfigError, copy_of
 from mcpgreen.net.auth import Auth, Challenge, Renewal
@@ -78,8 +78,6 @@ class SignIn(Auth, ABC):
         super().__init__()
         self.credentials = credentials
         self._scopes = scopes.split() if isinstance(scopes, str) else list(scopes)
-        if not all(isinstance(scope, str) for scope in self._scopes):
-            raise TypeError("scopes is a list of strings.")
         self._issuer = issuer or None
         # Whether the credentials come from one issuer, and are for no other.
         self._is_bound_to_issuer = credentials.client_id is not None
@@ -92,9 +90,11 @@ class SignIn(Auth, ABC):
         self._renewal_locks: BoundedTable[str, _RenewalLock] = BoundedTable(_MAX_SERVERS)
 
     def is_due(self, token: str | None) -> bool:
-        if not isinstance(token, Token):
-            return True
-        return token.epoch != self._epoch or token.renew_at <= time.time()
+        return (
+            not isinstance(token, Token)
+            or token.epoch != self._epoch
+            or token.renew_at <= time.time()
+        )
 
     def answers(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
         if challenge.is_for_scopes:
@@ -123,8 +123,10 @@ class SignIn(Auth, ABC):
             try:
                 if renewal.challenge is None:
                     return self._current_token(key, fetcher)
-                challenge = _redact_token(renewal.stale or "", renewal.challenge)
-                return self._token_after_refusal(key, fetcher, renewal, challenge)
+                # A challenge's parameters go into URLs and errors, and may repeat the token.
+                status, given = renewal.challenge
+                safe = {name: redacted(given[name], [renewal.stale or ""]) for name in given}
+                return self._token_after_refusal(key, fetcher, renewal, Challenge(status, safe))
             except AuthorizationFailed as error:
                 lock.failure, lock.failed_at = copy_of(error), monotonic()
                 raise
@@ -133,17 +135,13 @@ class SignIn(Auth, ABC):
         """Return the store's key for this sign-in's grant, given the key of its server."""
         return server
 
-    @abstractmethod
     def _can_refresh(self, grant: Json) -> bool:
         """Whether `_refresh` can get new tokens for a grant."""
+        return True
 
     @abstractmethod
     def _refresh(self, fetcher: Fetcher, grant: Json) -> None:
         """Put new tokens in `grant`, or take its tokens out if it has ended."""
-
-    def _may_sign_in_again(self, refusal: OAuthError) -> bool:
-        """Whether a new sign-in might work after this refusal of a refresh."""
-        return False
 
     @abstractmethod
     def _sign_in(
@@ -197,13 +195,12 @@ class SignIn(Auth, ABC):
     def _current_token(self, key: str, fetcher: Fetcher) -> Token:
         """Return the stored token, refreshed if it is about to expire."""
         grant = self._grant_in(self.store.read(), key)
-        if self._renew_at(grant) > time.time():
-            return self._token_of(grant)
         try:
-            with self.store.editing() as document:
-                grant = self._grant_in(document, key)
-                if self._renew_at(grant) <= time.time():
-                    self._refresh(fetcher, grant)
+            if self._renew_at(grant) <= time.time():
+                with self.store.editing() as document:
+                    grant = self._grant_in(document, key)
+                    if self._renew_at(grant) <= time.time():
+                        self._refresh(fetcher, grant)
         except (AuthorizationFailed, ConfigError) as error:
             if grant.get("expires_at", 0) <= time.time():
                 if isinstance(error, OAuthError):
@@ -249,7 +246,8 @@ class SignIn(Auth, ABC):
                         if "access_token" in grant:
                             return self._token_of(grant, follows_refusal=True)
             except OAuthError as refusal:
-                if not self._may_sign_in_again(refusal):
+                # A new sign-in would be refused in the same way.
+                if refusal.code in DEAD_CLIENT:
                     raise
         scopes = self._scopes_for(challenge, found, grant)
         old_grant = grant if is_step_up else {}
@@ -301,12 +299,6 @@ class SignIn(Auth, ABC):
             auth_method=self.credentials.auth_method_for(metadata),
             scopes=scopes,
         )
-
-
-def _redact_token(token: str, challenge: Challenge) -> Challenge:
-    """Redact the token from a challenge, whose parameters go into URLs and errors."""
-    parameters = {name: redacted(value, [token]) for name, value in challenge.parameters.items()}
-    return challenge._replace(parameters=parameters)
 
 
 def _is_worth_asking(scopes: list[str], grant: Json) -> bool:
