@@ -13,7 +13,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import object_at
+from mcpgreen.protocol.messages import drop_none, object_at
 from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.validation.validator import subschemas
 
@@ -99,9 +99,11 @@ def as_strict(schema: Json, rules: StrictRules, used: Counter[str]) -> Json | No
     return strict
 
 
-def without_nulls(value: Any, schema: Json, root: Json | None = None) -> Any:
-    """Remove each null that stands for an optional argument left out, at any depth."""
-    root = root or schema
+def without_nulls(value: Any, schema: Json, root: Json) -> Any:
+    """Remove each null that stands for an optional argument left out, at any depth.
+
+    `schema` is `root` or a part of it, and `root` is one that `as_strict` has accepted.
+    """
     choices = _choices(schema, root)
     if isinstance(value, list):
         items = {"anyOf": [each["items"] for each in choices if "items" in each]}
@@ -196,9 +198,7 @@ def _strict_object(
         strict = properties[name] = _strict(each, root, rules, needed, depth + 1)
         needed.update(properties=1, optional=0 if name in required else 1)
         if rules.requires_all and name not in required and not _takes_null(each, root):
-            described = (
-                {"description": strict.pop("description")} if "description" in strict else {}
-            )
+            described = drop_none(description=strict.pop("description", None))
             choices = strict.get("anyOf", [strict])
             properties[name] = {"anyOf": [*choices, {"type": "null"}], **described}
     names = list(properties) if rules.requires_all else list(required)
@@ -223,20 +223,13 @@ def _resolved(schema: Any, root: Json) -> Json:
     return merged
 
 
-def _choices(schema: Any, root: Json, depth: int = 0) -> list[Json]:
+def _choices(schema: Any, root: Json) -> list[Json]:
     """Return the alternatives of a union, with nested unions flattened, or else the schema."""
     merged = _resolved(schema, root)
     choices = merged.get("anyOf") or merged.get("oneOf")
-    if not isinstance(choices, list) or depth > _MAX_DEPTH:
+    if not choices:
         return [merged]
-    found = [each for choice in choices for each in _choices(choice, root, depth + 1)]
-    if depth == 0 and "properties" in merged:
-        # As at the top, where the choices' properties were gathered into one object.
-        gathered = {
-            k: v for each in [*found, merged] for k, v in object_at(each, "properties").items()
-        }
-        return [{**merged, "properties": gathered}]
-    return found
+    return [each for choice in choices for each in _choices(choice, root)]
 
 
 def _types(schema: Json) -> list[str]:

@@ -27,11 +27,12 @@ _MAX_NAME_LENGTH = 64
 
 
 class _OfferedTool(NamedTuple):
-    """A tool as it is offered to the model, whose `schema` has been fitted to the API."""
+    """A tool as it is offered to the model."""
 
     tool: ToolInfo
+    # Its schema fitted to the API, and that converted for strict mode if it is offered in that.
     schema: Json
-    is_strict: bool
+    strict_schema: Json | None
     # The tool's own name for each argument, by the name that the model uses.
     arguments: dict[str, str]
 
@@ -60,7 +61,9 @@ class Toolbox:
     def definitions(self) -> list[Any]:
         """Return the `tools` of a request to the model, as the server lists them now."""
         return [
-            self._api.define(name, offer.tool, offer.schema, offer.is_strict)
+            self._api.define(
+                name, offer.tool, offer.strict_schema or offer.schema, bool(offer.strict_schema)
+            )
             for name, offer in self._list().items()
         ]
 
@@ -96,7 +99,7 @@ class Toolbox:
             if "required" in schema:
                 schema["required"] = [renamed.get(each, each) for each in schema["required"]]
             strict = as_strict(schema, self._api.rules, used) if self._is_strict else None
-            offers[name] = _OfferedTool(tools[own], strict or schema, strict is not None, arguments)
+            offers[name] = _OfferedTool(tools[own], schema, strict, arguments)
         self._offers = offers
         return offers
 
@@ -108,10 +111,12 @@ class Toolbox:
                 near = difflib.get_close_matches(call.name[:200], self._offers)
                 hint = f" Did you mean {' or '.join(near)}?" if near else ""
                 raise ToolError(f"There is no tool named {call.name!r:.100}.{hint}")
-            arguments = {offer.arguments.get(k, k): v for k, v in _arguments_of(call).items()}
-            if offer.is_strict:
-                arguments = without_nulls(arguments, offer.tool.input_schema)
-            result = self._client.call_tool(offer.tool.name, arguments)
+            given = _arguments_of(call)
+            if offer.strict_schema:
+                given = without_nulls(given, offer.schema, offer.schema)
+            result = self._client.call_tool(
+                offer.tool.name, {offer.arguments.get(k, k): v for k, v in given.items()}
+            )
         except (MCPError, ValueError, TypeError) as error:
             return ToolResult(str(error) or type(error).__name__, is_error=True)
         if not result.text and result.structured_content is not None:
