@@ -129,7 +129,8 @@ class AuthorizationFailed(ConnectionFailed):
     def with_status(self, http_status: int) -> AuthorizationFailed:
         """Return a copy of this error, with the status of the response that led to it."""
         # The status is the last argument, in the subclasses too.
-        return type(self)(self.reason, http_status=http_status)
+        arguments: list[Any] = [*self.args[:-1], http_status]
+        return type(self)(*arguments)
 
 
 class AuthorizationRequired(AuthorizationFailed):
@@ -139,9 +140,6 @@ class AuthorizationRequired(AuthorizationFailed):
         super().__init__(reason, http_status=http_status)
         self.url = url
         self.args = (reason, url, http_status)
-
-    def with_status(self, http_status: int) -> AuthorizationFailed:
-        return AuthorizationRequired(self.reason, self.url, http_status)
 
     def __repr__(self) -> str:
         # The URL holds the sign-in's state, so it stays out of logs.

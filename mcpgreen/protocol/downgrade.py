@@ -14,7 +14,6 @@ from mcpgreen.protocol.messages import as_object, object_at
 from mcpgreen.protocol.revisions import Revision
 
 _FORMS: Json = {"elicitation": {"form": {}}}
-_NO_DATA = object()
 
 
 def fit_listing(entry: Json, revision: Revision) -> Json:
@@ -60,10 +59,12 @@ def fit_block(block: Json, revision: Revision) -> Json:
 
 def fit_tool_result(result: Json, revision: Revision) -> Json:
     """Fit a tool's result."""
-    data = result.get("structuredContent", _NO_DATA)
+    data = result.get("structuredContent")
     is_object = type(data) in (dict, Fragment)
     takes_data = (
-        data is _NO_DATA or revision.any_structure or (revision.structured_content and is_object)
+        "structuredContent" not in result
+        or revision.any_structure
+        or (revision.structured_content and is_object)
     )
     if revision.icons and takes_data:
         return result

@@ -54,8 +54,9 @@ def check_mirror(name: str, header: str | None, value: Any) -> None:
         raise HeaderMismatch(HEADER_MISMATCH, f"Header mismatch: {name} is missing.{why}")
     try:
         text = _decode_value(header.strip(" \t"))
+        # An integer may be written with a fraction of zero, such as 42.0.
         agrees = value is not None and (
-            text == _to_text(value) or (type(value) is int and _same_integer(text, value))
+            text == _to_text(value) or (type(value) is int and text.rstrip("0") == f"{value}.")
         )
     except ValueError:
         agrees = False
@@ -113,12 +114,6 @@ def _to_text(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _same_integer(text: str, value: int) -> bool:
-    """Whether `text` is the integer with a fraction of zero, such as 42.0."""
-    whole, _, fraction = text.partition(".")
-    return whole == str(value) and not fraction.strip("0")
 
 
 def _decode_value(header: str) -> str:

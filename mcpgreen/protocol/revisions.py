@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from mcpgreen.protocol.messages import as_list
+
 _VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28")
 
 
@@ -44,9 +46,7 @@ class Versions:
     """The revisions that one end is willing to speak, newest first in each era."""
 
     def __init__(self, versions: Iterable[str] | None = None) -> None:
-        if isinstance(versions, str):
-            versions = [versions]
-        wanted = set(ALL_VERSIONS if versions is None else versions)
+        wanted = set(ALL_VERSIONS if versions is None else as_list(versions))
         if not wanted or not wanted <= set(REVISIONS):
             raise ValueError(
                 f"protocol_versions takes some of {', '.join(ALL_VERSIONS)}; "

@@ -18,8 +18,8 @@ _SEPARATORS = re.compile(r"[/\\]")
 # From the root, from a Windows drive, or from a home folder.
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|~[^/\\]*[/\\]|~\Z")
 # A {+path} right after the host is the URI's own path. Only `file:` is written with no host.
-_WHOLE_PATH = re.compile(r"(?i:file:(?://)?|[^:/?#{]+://[^/?#+]*[\w}])\{\+(\w+)\}")
-_FILE_HOST = re.compile(r"(?i:file)://\{(\w+)\}")
+_WHOLE_PATH = re.compile(r"\A(?i:file:(?://)?|[^:/?#{]+://[^/?#+]*[\w}])\{\+(\w+)\}")
+_FILE_HOST = re.compile(r"\A(?i:file)://\{(\w+)\}")
 _MAX_DECODINGS = 4
 # The scheme, and with it the whole host.
 _SCHEME = re.compile(r"[^:/?#{]+:")
@@ -64,9 +64,9 @@ class UriTemplate:
         except ValueError as error:
             raise ValueError(f"Bad URI template {template!r}: {error}.") from None
         self._start = _ORIGIN.match(template) or _SCHEME.match(template)
-        # The variables, if any, whose values may rightly be absolute paths.
-        self._whole_path = _variable_in(_WHOLE_PATH, template)
-        self._file_host = _variable_in(_FILE_HOST, template)
+        # The names of the variables whose values may rightly be absolute paths.
+        self._whole_paths = _WHOLE_PATH.findall(template)
+        self._file_hosts = _FILE_HOST.findall(template)
         self._decoded = [with_few_escapes(p) if isinstance(p, str) else p for p in self._parts]
 
     def match(self, uri: str) -> dict[str, Any] | None:
@@ -100,7 +100,7 @@ class UriTemplate:
         except UnicodeDecodeError:
             return None
         for name, items in values.items():
-            if any(_leaves_folder(item, name == self._whole_path) for item in items):
+            if any(_leaves_folder(item, name in self._whole_paths) for item in items):
                 return None
         return {name: items if name in self.lists else items[0] for name, items in values.items()}
 
@@ -119,7 +119,7 @@ class UriTemplate:
             if variable.lead and not pieces[at]:
                 continue
             joined = "".join(pieces[at : variables[-1][0] + 1]).removeprefix(variable.lead)
-            if _leaves_folder(joined, variable.name in (self._whole_path, self._file_host)):
+            if _leaves_folder(joined, variable.name in self._whole_paths + self._file_hosts):
                 return True
         return False
 
@@ -224,11 +224,6 @@ def _starts_of(
         starts = bytearray(fits and path[at] == part.lead for at, fits in enumerate(starts))
     may_be_empty = part.lead or not shortest
     return bytearray(map(max, starts, rest_starts)) if may_be_empty else starts
-
-
-def _variable_in(pattern: re.Pattern[str], template: str) -> str | None:
-    found = pattern.match(template)
-    return found[1] if found else None
 
 
 def _leaves_folder(value: str, may_be_absolute: bool) -> bool:
