@@ -10,7 +10,6 @@ from mcpgreen.schema.arguments.builder import BuilderOptions, SchemaBuilder
 from mcpgreen.schema.arguments.class_fields import FieldDef, fields_of
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.type_schema import TypeSchema
-from mcpgreen.schema.hints import UnsupportedType
 from mcpgreen.schema.results.plain import to_plain
 from mcpgreen.schema.validation.formats import FORMATS
 from mcpgreen.schema.validation.validator import (
@@ -100,10 +99,7 @@ class Form:
 def _build_schema(fields: list[FieldDef] | None) -> TypeSchema:
     if fields is None:
         raise TypeError("A form is a dict of types, a dataclass or a JSON Schema.")
-    try:
-        return SchemaBuilder(BuilderOptions(for_form=True)).for_fields(fields)
-    except UnsupportedType as error:
-        raise TypeError(f"Cannot make a form: {error}.") from None
+    return SchemaBuilder(BuilderOptions(for_form=True)).for_fields(fields)
 
 
 def _field_def(name: str, field: Any) -> FieldDef:

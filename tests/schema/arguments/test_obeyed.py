@@ -194,6 +194,26 @@ def test_a_deep_union_of_dataclasses(tool, leaf):
     assert len(result.text) < 2000
 
 
+@dataclasses.dataclass
+class Before:
+    inside: Union["Before", "After", datetime.date]
+
+
+@dataclasses.dataclass
+class After:
+    inside: Union["Before", "After", datetime.date]
+
+
+def test_a_deep_union_whose_innermost_value_cannot_be_converted(tool):
+    def search(query: Union[Before, After]):
+        return "found"
+
+    query = "2027-02-30"
+    for _ in range(30):
+        query = {"inside": query}
+    assert "expected a date like" in tool(search)[1](query=query).text
+
+
 @pytest.mark.parametrize("leaf", ["a", 5])
 def test_a_deep_union_in_an_explicit_schema(tool, leaf):
     def search(query: Any):
