@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from mcpgreen.errors import AuthorizationFailed
-from mcpgreen.net.auth import Auth, Challenge
+from mcpgreen.net.auth import Auth
 from mcpgreen.net.target import HttpTarget, origin, without_secrets
 from mcpgreen.protocol.addresses import is_local, is_loopback
 from mcpgreen.protocol.codec import Json, decode_object
@@ -48,11 +48,6 @@ class Answer(NamedTuple):
     def __repr__(self) -> str:
         # The document may hold tokens.
         return f"<{type(self).__name__} {self.status}>"
-
-    @property
-    def challenge(self) -> Challenge:
-        """The response's status, and its WWW-Authenticate header."""
-        return Challenge.read(self.status, self.headers.get("WWW-Authenticate", ""))
 
 
 class Fetcher:
@@ -112,8 +107,9 @@ class Fetcher:
         fork.release_in_child(transfer)
 
         def exchange() -> tuple[Any, bytes]:
-            sent = {"Accept": "application/json", **headers}
-            request = pool.request(transfer, method, url, sent, body, SECONDS)
+            request = pool.request(
+                transfer, method, url, {"Accept": "application/json", **headers}, body, SECONDS
+            )
             with contextlib.closing(pool), request as response:
                 return response, read_up_to(body_chunks(response), MAX_BYTES)
 

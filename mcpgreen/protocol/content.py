@@ -122,7 +122,7 @@ class ResourceContents(Record):
 class EmbeddedResource(Content):
     """A resource carried whole inside a result. `resource` holds its contents."""
 
-    resource: Member[ResourceContents] = Nested("resource", ResourceContents, required=True)
+    resource: Member[ResourceContents] = Nested("resource", ResourceContents)
 
     def __init__(
         self,
@@ -133,9 +133,11 @@ class EmbeddedResource(Content):
         annotations: Json | None = None,
         meta: Json | None = None,
     ) -> None:
-        resource = ResourceContents(uri, data, mime_type).raw
         self.raw = drop_none(
-            type="resource", resource=resource, annotations=annotations, _meta=meta
+            type="resource",
+            resource=ResourceContents(uri, data, mime_type).raw,
+            annotations=annotations,
+            _meta=meta,
         )
 
 

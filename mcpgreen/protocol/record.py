@@ -54,10 +54,10 @@ class Member(Generic[T]):
 
 
 class Nested(Member[T]):
-    """A member that is itself a record."""
+    """A required member that is itself a record."""
 
-    def __init__(self, key: str, record: type[Record], required: bool = False) -> None:
-        super().__init__(key, dict, required)
+    def __init__(self, key: str, record: type[Record]) -> None:
+        super().__init__(key, dict, required=True)
         self.record = record
 
     def load(self, value: Any) -> Any:
@@ -65,8 +65,7 @@ class Nested(Member[T]):
 
     def check(self, value: Any, where: str) -> None:
         super().check(value, where)
-        if value is not None:
-            self.record.check(value, f"{where}.{self.key}")
+        self.record.check(value, f"{where}.{self.key}")
 
 
 class NestedList(Member[list[R]]):

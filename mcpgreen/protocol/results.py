@@ -62,7 +62,7 @@ class Message(Record):
     """One turn of a conversation: a `role` of "user" or "assistant", and one block."""
 
     role: Member[str] = Member("role", str, required=True)
-    content: Member[Content] = Nested("content", Content, required=True)
+    content: Member[Content] = Nested("content", Content)
 
     def __init__(self, role: str, content: str | Content) -> None:
         if role not in ("user", "assistant"):

@@ -26,5 +26,7 @@ def has_tasks(revision: Revision, capabilities: Json) -> bool:
 def require_tasks(revision: Revision, capabilities: Json) -> None:
     """Raise CapabilityError unless the client has declared the extension."""
     if not has_tasks(revision, capabilities):
-        text = f"This needs a client with the tasks extension, {TASKS}, of MCP 2026-07-28."
-        raise CapabilityError(text, {"extensions": {TASKS: {}}})
+        raise CapabilityError(
+            f"This needs a client with the tasks extension, {TASKS}, of MCP 2026-07-28.",
+            {"extensions": {TASKS: {}}},
+        )

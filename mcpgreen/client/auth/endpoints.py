@@ -130,8 +130,11 @@ class Credentials:
             fields.update(client_assertion_type=_ASSERTION_TYPE, client_assertion=assertion)
         hidden = [secret, basic, *(fields[name] for name in _SECRET_FIELDS if name in fields)]
         hidden += [*map(quote_plus, hidden), quote(secret, safe=""), grant.get("access_token", "")]
-        answer = fetcher.post(grant[endpoint], endpoint, headers, urlencode(fields).encode())
-        return _json_or_raise(answer, grant[endpoint], hidden)
+        return _json_or_raise(
+            fetcher.post(grant[endpoint], endpoint, headers, urlencode(fields).encode()),
+            grant[endpoint],
+            hidden,
+        )
 
     def get_tokens(self, fetcher: Fetcher, grant: Json, form: Json) -> None:
         """Ask for tokens for a grant's resource, and put them in the grant."""
@@ -196,9 +199,12 @@ def register(fetcher: Fetcher, metadata: Json, grant: Json, name: str) -> Json:
         token_endpoint_auth_method=method,
         scope=" ".join(registered) if registered else None,
     )
-    headers = {"Content-Type": "application/json"}
     answer = _json_or_raise(
-        fetcher.post(url, "registration_endpoint", headers, encode(request)), url, []
+        fetcher.post(
+            url, "registration_endpoint", {"Content-Type": "application/json"}, encode(request)
+        ),
+        url,
+        [],
     )
     client_id, secret = answer.get("client_id"), answer.get("client_secret")
     if not (type(client_id) is str and client_id):

@@ -122,9 +122,11 @@ class OAuth(SignIn):
         answer = fetcher.post(url, "server's URL", POST_HEADERS, request_frame(0, "ping", None))
         if answer.status == 404:
             raise failure(f"{shown(url)} answers 404. A server's URL often ends in /mcp.")
-        challenge = answer.challenge if answer.status == 401 else Challenge(401, {})
-        grant = self._grant_in(self.store.read(), store_key(url))
-        found = self._discover(fetcher, challenge, grant)
+        header = answer.headers.get("WWW-Authenticate", "")
+        challenge = Challenge.read(401, header if answer.status == 401 else "")
+        found = self._discover(
+            fetcher, challenge, self._grant_in(self.store.read(), store_key(url))
+        )
         scopes = self._scopes_for(challenge, found, {})
         self._sign_in(fetcher, found, scopes, old_grant={}, may_prompt=True)
 
@@ -262,9 +264,14 @@ class OAuth(SignIn):
             scopes = list(dict.fromkeys([*scopes, "offline_access"]))
         pending = self._new_grant(fetcher, found, scopes)
         pending.update(server=store_key(fetcher.home.url), redirect_uri=redirect_uri)
-        same = ["server", "redirect_uri", "issuer", "resource", "scopes"]
-        if "client_id" in pending:
-            same.append("client_id")
+        same = pending.keys() & {
+            "server",
+            "redirect_uri",
+            "issuer",
+            "resource",
+            "scopes",
+            "client_id",
+        }
         # A program that fails again and again must not register a client each time.
         for state, other in self.store.read()["pending"].items():
             is_young = other["valid_until"] > time.time() + _PENDING_SECONDS / 2
@@ -353,8 +360,9 @@ def _authorization_url(page: str, pending: Json, state: str, verifier: str) -> s
         prompt="consent" if "offline_access" in pending["scopes"] else None,
     )
     parts = urlsplit(page)
-    joined = "&".join(filter(None, [parts.query, urlencode(query, quote_via=quote)]))
-    return parts._replace(query=joined, fragment="").geturl()
+    return parts._replace(
+        query="&".join(filter(None, [parts.query, urlencode(query, quote_via=quote)])), fragment=""
+    ).geturl()
 
 
 def _code_in(answer: dict[str, str], pending: Json) -> str:

@@ -63,9 +63,6 @@ class _ProgramSignIn(SignIn):
         # An assertion is as secret as a key, and is as much for one issuer, even with no client id.
         self._is_bound_to_issuer = self._sends_secret = True
 
-    def _was_sent_our_secret(self, grant: Json) -> bool:
-        return True
-
     def _key(self, server: str) -> str:
         parts = [server, self._grant_type, self.credentials.client_id]
         # A token for other scopes, or for somebody else, will not do.

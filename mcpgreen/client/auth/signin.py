@@ -163,19 +163,15 @@ class SignIn(Auth, ABC):
         is_ours = self.credentials.client_id in (None, grant.get("client_id"))
         if not (grant and is_ours and self._trusts(grant)):
             return {}
-        if self._is_bound_to_issuer and (
-            not self._sends_secret or self._was_sent_our_secret(grant)
-        ):
+        # Only a person's grant has a redirect_uri, and only that can be had without a secret.
+        was_sent_a_secret = "secret_check" in grant or "redirect_uri" not in grant
+        if self._is_bound_to_issuer and (was_sent_a_secret or not self._sends_secret):
             self._issuer = grant["issuer"]
         return grant
 
     def _trusts(self, grant: Json) -> bool:
         """Whether a grant is from our issuer, if we have one yet."""
         return self._issuer is None or is_same_issuer(grant["issuer"], self._issuer)
-
-    def _was_sent_our_secret(self, grant: Json) -> bool:
-        """Whether the issuer of a stored grant was accepted for a secret that the user gave."""
-        return "secret_check" in grant
 
     def _renew_at(self, grant: Json) -> float:
         """Return the time at which to refresh a grant's token: a little before it expires."""

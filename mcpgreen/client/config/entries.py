@@ -98,11 +98,10 @@ class Config:
 
     def warnings_for(self, name: str) -> list[str]:
         """Return a warning for each setting that a host would apply to this server, unlike us."""
-        paths: list[tuple[str, ...]] = list(filter(self.settings, hosts.SETTINGS_NOT_APPLIED))
+        warnings = []
         # A string, at any depth, that starts with the server's name as some host writes it.
-        mention = re.compile(f"'(mcp:|mcp__)?{re.escape(name)}['_:*]")
-        paths += [p for p in hosts.RULES_NOT_APPLIED if mention.search(repr(self.settings(p)))]
-        warnings = [f"the rules under {'.'.join(path)!r} are not applied" for path in paths]
+        if re.search(f"'(mcp:|mcp__)?{re.escape(name)}['_:*]", repr(self.settings(("agent",)))):
+            warnings.append("the rules under 'agent' are not applied")
         if self.settings((*hosts.CONTAINER_SECTION, name, "command")):
             warnings.append(
                 "the dev container is not started: the server runs where this program does"

@@ -278,15 +278,9 @@ class Entry:
 
     def _passed_env(self) -> dict[str, str]:
         """Return those of our own variables that Codex's `env_vars` lets through."""
-        env = {}
-        for item in self._list("env_vars"):
-            fields = item if isinstance(item, Mapping) else {"name": item}
-            name = str(fields.get("name"))
-            if fields.get("source") not in (None, "local"):
-                self._warnings.append("a remote variable in 'env_vars' is ignored")
-            elif name in os.environ:
-                env[name] = os.environ[name]
-        return env
+        items = self._list("env_vars")
+        names = [str(item.get("name") if isinstance(item, Mapping) else item) for item in items]
+        return {name: os.environ[name] for name in names if name in os.environ}
 
     def _own_variable(self, name: str) -> str | None:
         """Return a variable that the entry itself gives its server, or None."""

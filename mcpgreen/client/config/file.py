@@ -87,8 +87,9 @@ def read_env_file(path: str) -> dict[str, str]:
 
 
 def _parse_toml(text: str, source: str) -> Toml:
-    module = "tomllib" if sys.version_info >= (3, 11) else "tomli"
-    tomllib = extras.require(module, f"The TOML in {source}", "formats")
+    tomllib = extras.require(
+        "tomllib" if sys.version_info >= (3, 11) else "tomli", f"The TOML in {source}", "formats"
+    )
     try:
         return Toml(tomllib.loads(text, parse_float=Number))
     except ValueError as error:

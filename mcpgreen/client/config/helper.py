@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import subprocess
@@ -12,6 +11,7 @@ from mcpgreen.net.auth import Auth, AuthSource
 from mcpgreen.net.target import HeaderToken, headers_of
 from mcpgreen.protocol.codec import decode_object
 from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
+from mcpgreen.runtime import native
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import Outcome
 
@@ -69,10 +69,7 @@ class HeadersHelper:
                 raise ConfigError(f"it did not finish in {_SECONDS} s")
             if group.exit_code:
                 raise ConfigError(f"it exited with code {group.exit_code}")
-            os.set_blocking(ours, False)
-            with contextlib.suppress(BlockingIOError):
-                return os.read(ours, _MAX_OUTPUT_BYTES)
-            return b""
+            return os.read(ours, _MAX_OUTPUT_BYTES) if native.readable(ours) else b""
         finally:
             close_all([ours, theirs])
 

@@ -127,9 +127,6 @@ TOOL_RULES = {
     ("tools", "exclude"): ("deny", ("mcp_{}_", "{}__", "")),
     ("excludeTools",): ("deny", ("mcp_{}_", "{}__", "")),
 }
-# These are warned about: the first always, and the second where they mention the server.
-SETTINGS_NOT_APPLIED = (("mcp", "serverCommand"),)
-RULES_NOT_APPLIED = (("agent",),)
 
 # Keys of an entry.
 URL_KEYS = ("httpUrl", "url", "serverUrl")

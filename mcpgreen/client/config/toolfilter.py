@@ -21,6 +21,11 @@ from mcpgreen.rpc.extension import Extension, ExtensionRequest
 
 # The search's tools that take another's name, and whether they run it.
 _SEARCH_TOOLS = {"run_tool": True, "run_write_tool": True, "describe_tool": False}
+# Why a call is refused, by the action of its tool.
+_REASONS = {
+    "deny": "The config disables it.",
+    "ask": "The config asks for approval, and there is nobody to ask.",
+}
 
 
 class Rule(NamedTuple):
@@ -88,9 +93,7 @@ class ToolFilter(Extension):
         uses = _tool_uses(params)
         for use in uses:
             if not self._allows(use.name, use.prefix):
-                reason = "The config disables it."
-                if self._action(use.name, use.prefix) == "ask":
-                    reason = "The config asks for approval, and there is nobody to ask."
+                reason = _REASONS[self._action(use.name, use.prefix)]
                 raise RpcError(INVALID_PARAMS, f"Unknown tool: {use.name!s:.200}. {reason}")
         runs = [use for use in uses if use.is_run]
         needs_approval = any(self._action(use.name, use.prefix) == "ask" for use in runs)

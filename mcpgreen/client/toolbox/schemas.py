@@ -199,8 +199,10 @@ def _strict_object(
         needed.update(properties=1, optional=0 if name in required else 1)
         if rules.requires_all and name not in required and not _takes_null(each, root):
             described = drop_none(description=strict.pop("description", None))
-            choices = strict.get("anyOf", [strict])
-            properties[name] = {"anyOf": [*choices, {"type": "null"}], **described}
+            properties[name] = {
+                "anyOf": [*strict.get("anyOf", [strict]), {"type": "null"}],
+                **described,
+            }
     names = list(properties) if rules.requires_all else list(required)
     return {"properties": properties, "required": names, "additionalProperties": False}
 

@@ -120,8 +120,10 @@ class Toolbox:
         except (MCPError, ValueError, TypeError) as error:
             return ToolResult(str(error) or type(error).__name__, is_error=True)
         if not result.text and result.structured_content is not None:
-            text = encode(result.structured_content).decode()
-            return ToolResult([text, *result.content], is_error=result.is_error)
+            return ToolResult(
+                [encode(result.structured_content).decode(), *result.content],
+                is_error=result.is_error,
+            )
         return result
 
 
