@@ -131,7 +131,9 @@ class UriTemplate:
         self._parts.append(text)
 
     def _add_expression(self, expression: str) -> None:
-        operator = expression[:1] if expression[:1] in "+#/.?&" else ""
+        # {&name} can only follow {?name}.
+        operators = "+#/.?&" if self.optional else "+#/.?"
+        operator = expression[:1] if expression[:1] in operators else ""
         for index, written in enumerate(expression[len(operator) :].split(",")):
             name = written.removesuffix("*")
             if not _NAME.fullmatch(name):
@@ -141,11 +143,9 @@ class UriTemplate:
             lead = operator if written.endswith("*") and operator in ("/", ".") else ""
             if written.endswith("*"):
                 self.lists[name] = lead or ","
-            if operator == "?" or (operator == "&" and self.optional):
+            if operator in ("?", "&"):
                 self.optional.append(name)
                 continue
-            if operator == "&":
-                raise ValueError("{&name} can only follow {?name}")
             first, between, stops = _OPERATORS[operator]
             separator = between if index else first
             self._add_literal("" if lead else separator)

@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpgreen.protocol.lines import OVERSIZE, LineSplitter
-from mcpgreen.protocol.sse import EventParser
+from mcpgreen.protocol.lines import OVERSIZE, EventParser, LineSplitter
 
 
 def pieces(stream, cuts):

@@ -42,10 +42,9 @@ from mcpgreen.errors import (
 from mcpgreen.net.pool import HttpPool, Transfer, cause_of
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, without_secrets
 from mcpgreen.protocol.codec import decode
-from mcpgreen.protocol.lines import OVERSIZE, read_up_to
+from mcpgreen.protocol.lines import OVERSIZE, EventParser, read_up_to
 from mcpgreen.protocol.messages import META_VERSION, RequestId, error_from_wire, value_at
 from mcpgreen.protocol.revisions import Revision
-from mcpgreen.protocol.sse import EventParser
 from mcpgreen.rpc.endpoint import as_our_id
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork

@@ -17,10 +17,9 @@ from mcpgreen.client.transports.http import HttpConnection
 from mcpgreen.errors import ConnectionFailed, MCPError, copy_of
 from mcpgreen.net.pool import Transfer
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin, without_secrets
-from mcpgreen.protocol.lines import OVERSIZE, read_up_to
+from mcpgreen.protocol.lines import OVERSIZE, EventParser, read_up_to
 from mcpgreen.protocol.messages import RequestId, request_frame
 from mcpgreen.protocol.revisions import Revision
-from mcpgreen.protocol.sse import EventParser
 from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor, Timer

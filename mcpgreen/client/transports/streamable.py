@@ -20,10 +20,9 @@ from mcpgreen.net.pool import Transfer
 from mcpgreen.net.target import POST_HEADERS, HttpTarget
 from mcpgreen.protocol.codec import BOM
 from mcpgreen.protocol.headers import SESSION_HEADER, VERSION_HEADER
-from mcpgreen.protocol.lines import OVERSIZE, read_up_to
+from mcpgreen.protocol.lines import OVERSIZE, EventParser, read_up_to
 from mcpgreen.protocol.messages import RequestId
 from mcpgreen.protocol.revisions import Revision
-from mcpgreen.protocol.sse import EventParser
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.callerjobs import CallerJobs, background_work

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Callable
 
-from mcpgreen.protocol import sse
+from mcpgreen.protocol.lines import SSE_KEEP_ALIVE, sse_event
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.waiting import FOREVER, Event
@@ -100,7 +100,7 @@ class Exchange(Route):
         try:
             with self.socket.with_write_timeout():
                 for frames in self._batches(self._keep_alive):
-                    yield b"".join(map(sse.event, frames)) or sse.KEEP_ALIVE
+                    yield b"".join(map(sse_event, frames)) or SSE_KEEP_ALIVE
         finally:
             # After a reset, werkzeug may only drop this iterator, and never call `close`.
             self.close()

@@ -12,10 +12,10 @@ from __future__ import annotations
 from typing import Any
 
 from mcpgreen import errors
-from mcpgreen.protocol import sse
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.headers import SESSION_HEADER, VERSION_HEADER, check_mirror
 from mcpgreen.protocol.lifecycle import NAMED_BY
+from mcpgreen.protocol.lines import sse_event
 from mcpgreen.protocol.messages import META_VERSION, error_frame, object_at, request_fault
 from mcpgreen.protocol.revisions import REVISIONS
 from mcpgreen.rpc.route import Route
@@ -206,7 +206,7 @@ class HttpHandler:
         is_http_error = session.is_stateless or code == errors.INVALID_REQUEST
         status = _STATELESS_STATUS.get(code, 200) if is_http_error else 200
         if status == 200 and not exchange.may_be_json:
-            return WsgiResponse(200, dict(_STREAM_HEADERS), [sse.event(answer)])
+            return WsgiResponse(200, dict(_STREAM_HEADERS), [sse_event(answer)])
         return json_response(status, answer)
 
     def _admit_stream(self, stream: Exchange, in_place_of: Route | None = None) -> None:
