@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.runtime.waiting import Event
+
+if TYPE_CHECKING:
+    from mcpgreen.rpc.caller import Caller
 
 
 class Route:
@@ -19,7 +22,7 @@ class Route:
     is_open = True
     room: Event
     # Who is calling: over HTTP, or as an in-process client was told.
-    caller: Any = None
+    caller: Caller | None = None
     # At an HTTP client, the request on whose response the frame arrived, if it did on one.
     request_id: int | str | None = None
 
