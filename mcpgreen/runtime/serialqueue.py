@@ -44,21 +44,30 @@ class SerialQueue(Generic[T]):
         self._batch_size = batch_size
         self._lock = native.allocate_lock()
         self._items: deque[T] = deque()
-        # How many items have ever been queued, and handled. A worker runs while they differ.
+        # How many items have ever been queued, and handled.
         self._queued = self._handled = 0
+        # Whether a worker has been asked for, and whether one has begun.
+        self._is_started = self._is_working = False
         self._batch_handled = Event()
 
     def put(self, item: T) -> bool:
-        """Queue an item without waiting. Returns False if the queue is full."""
-        with self._lock:
-            if len(self._items) >= self._limit:
-                return False
-            was_idle = self._queued == self._handled
-            self._items.append(item)
-            self._queued += 1
-        if was_idle:
-            self._start(lambda: Context().run(self._work))
-        return True
+        """Queue an item without waiting. Returns False if the queue is full.
+
+        If `start` raises, so does this. The items stay queued, and the next `put` starts a worker.
+        """
+        try:
+            with self._lock:
+                has_room = len(self._items) < self._limit
+                if has_room:
+                    self._items.append(item)
+                    self._queued += 1
+                was_started, self._is_started = self._is_started, True
+            if not was_started:
+                self._start(lambda: Context().run(self._work))
+        except BaseException:
+            self._is_started = False
+            raise
+        return has_room
 
     def flush(self, timeout: float) -> None:
         """Wait until the items queued so far are handled. In the worker, this returns at once."""
@@ -70,19 +79,26 @@ class SerialQueue(Generic[T]):
             self._batch_handled.wait_once(deadline - monotonic(), lambda: self._handled >= queued)
 
     def _work(self) -> None:
+        with self._lock:
+            # A `start` that was interrupted, as by Ctrl-C, may have begun a worker all the same.
+            if self._is_working:
+                return
+            self._is_working = True
         _current_queue.set(self)
-        is_idle = False
-        while not is_idle:
-            # Only this worker takes items, so the queue cannot shrink meanwhile.
-            batch = [self._items.popleft() for _ in range(min(len(self._items), self._batch_size))]
+        while batch := self._next_batch():
             try:
                 self._handle(batch)
             except BaseException as error:
                 self._report(error)
-            with self._lock:
-                self._handled += len(batch)
-                is_idle = self._queued == self._handled
+            self._handled += len(batch)
             self._batch_handled.wake()
+
+    def _next_batch(self) -> list[T]:
+        """Take the next items. If there are none, the worker must end."""
+        with self._lock:
+            if not self._items:
+                self._is_started = self._is_working = False
+            return [self._items.popleft() for _ in range(min(len(self._items), self._batch_size))]
 
     def _report(self, error: BaseException) -> None:
         hub = existing_hub() if native.is_main_thread() else None

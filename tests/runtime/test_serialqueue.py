@@ -1,5 +1,7 @@
 import threading
 
+import pytest
+
 from mcpgreen.runtime.serialqueue import SerialQueue
 from tests.support import PATIENCE
 
@@ -34,3 +36,40 @@ def test_the_worker_does_not_wait_for_itself():
     )
     queue.put(None)
     assert returned.wait(PATIENCE)
+
+
+@pytest.mark.parametrize("limit", [1, 9])
+def test_the_next_put_starts_a_worker_if_the_last_could_not(limit):
+    failures, batches = [RuntimeError("can't start new thread")], []
+
+    def start(worker):
+        if failures:
+            raise failures.pop()
+        worker()
+
+    queue = SerialQueue(start, batches.append, print, limit)
+    with pytest.raises(RuntimeError):
+        queue.put(1)
+    queue.put(2)
+    assert batches == [[1], [2]][:limit]
+
+
+def test_an_interrupted_start_does_not_lead_to_two_workers_at_once():
+    workers, handled = [], []
+
+    def start(worker):
+        workers.append(worker)
+        if len(workers) == 1:
+            raise KeyboardInterrupt
+
+    def handle(batch):
+        if batch == [1]:
+            workers[1]()
+        handled.extend(batch)
+
+    queue = SerialQueue(start, handle, print, 9)
+    with pytest.raises(KeyboardInterrupt):
+        queue.put(1)
+    queue.put(2)
+    workers[0]()
+    assert handled == [1, 2]
