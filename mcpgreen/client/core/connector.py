@@ -79,8 +79,6 @@ class Connector:
         self.make_connection = make_connection
         self.close_count = 0
         self._mutex = Mutex()
-        # False if the last session could be opened only without `server/discover`.
-        self._may_probe = True
         self._recovery_retries = 0
         self.after_fork()
         fork.release_in_child(self)
@@ -260,9 +258,6 @@ class Connector:
             # Now that the server answers, it may turn out to have kept the old one's state.
             with contextlib.suppress(MCPError):
                 self._check(session)
-        if self.close_count != close_count:
-            self._retire(new)
-            raise self._closed_error()
         if session.health.state is Health.HEALTHY:
             self._retire(new)
             return session
@@ -306,7 +301,10 @@ class Connector:
         )
 
     def _adopt(self, session: ClientSession, close_count: int) -> ClientSession:
-        """Make a session that has just opened the current one."""
+        """Make a new session the current one, or close it if the client was closed meanwhile."""
+        if self.close_count != close_count:
+            session.close()
+            raise self._closed_error()
         recover = partial(self._recover_if_listening, session, close_count)
         session.health.on_trouble = partial(session.run_off_reader, recover)
         self.session = session
@@ -334,7 +332,7 @@ class Connector:
         if self.close_count != close_count:
             raise self._closed_error()
         try:
-            session = self._open_with_fallbacks(previous, close_count)
+            return self._open_with_fallbacks(previous, close_count)
         except MCPError as error:
             self._error = copy_of(error) if self.close_count == close_count else None
             # Background work cannot prompt for a sign-in. A caller queued behind it can, and so
@@ -345,23 +343,18 @@ class Connector:
         finally:
             self._opening = None
             self._attempted_at = monotonic()
-        if self.close_count != close_count:
-            session.close()
-            raise self._closed_error()
-        return session
 
     def _open_with_fallbacks(self, previous: Connection | None, close_count: int) -> ClientSession:
         """Try with the probe and without, and by an older transport, as each failure suggests."""
         began = monotonic()
         connection = self.make_connection(self.name, choose_reactor())
-        # After a failure the probe is tried again, since the server may have been upgraded.
-        probe, self._may_probe = self._may_probe, True
         try:
-            session = self._open_once(connection, previous, probe, began)
+            return self._open_once(connection, previous, connection.may_be_stateless, began)
         except DiedOnProbe:
-            probe = False
-            connection = self.make_connection(self.name, choose_reactor())
-            session = self._open_once(connection, previous, probe, began)
+            if self.close_count != close_count:
+                raise self._closed_error() from None
+            again = self.make_connection(self.name, choose_reactor())
+            return self._open_once(again, previous, False, began)
         except ConnectionFailed as refusal:
             older = connection.fallback()
             if older is None or self.close_count != close_count:
@@ -369,7 +362,7 @@ class Connector:
             try:
                 if not self.options.versions.handshake:
                     raise ConnectionFailed("protocol_versions has no revision that it can carry.")
-                session = self._open_once(older, connection, False, began)
+                return self._open_once(older, connection, False, began)
             except ConnectionFailed as error:
                 if older.is_recognised or isinstance(error, AuthorizationFailed):
                     raise
@@ -377,8 +370,6 @@ class Connector:
                     raise refusal from None
                 reason = f"{refusal.reason.rstrip('.')}. HTTP+SSE did not work either: {error}"
                 raise ConnectionFailed(reason, http_status=405) from None
-        self._may_probe = probe
-        return session
 
     def _open_once(
         self, connection: Connection, previous: Connection | None, probe: bool, began: float
@@ -387,21 +378,14 @@ class Connector:
             connection.inherit_from(previous)
         session = self._opening = ClientSession(connection, self.options)
         _connections.add(connection)
-        timeout = self.options.connect_timeout
         try:
             connection.open(session)
-            Negotiation(session, began, timeout).run(probe and connection.may_be_stateless)
+            Negotiation(session, began, self.options.connect_timeout).run(probe)
             session.subscriber = Subscriber(session)
             session.subscriber.restore()
-        except BaseException as error:
-            was_closed = session in self._retired
+        except BaseException:
             session.close()
             self._retire(session)
-            if isinstance(error, DiedOnProbe):
-                if was_closed and session.health.end_reason is not None:
-                    raise session.health.end_reason from None
-                # A custom transport must have closed before it opens again.
-                connection.finished.wait(min(began + timeout - monotonic(), 1))
             raise
         return session
 

@@ -280,8 +280,7 @@ class Negotiation:
         session.capabilities = object_at(result, "capabilities")
         session.server_info = Implementation.wrap(info) if type(info) is dict else None
         session.instructions = instructions if isinstance(instructions, str) else None
-        if not session.is_negotiated:
-            session.connection.set_revision(revision)
+        session.connection.set_revision(revision)
         session.is_negotiated = True
 
     def _wait(self, requests: list[InternalRequest], timeout: float) -> bool:
