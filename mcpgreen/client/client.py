@@ -29,7 +29,7 @@ from mcpgreen.client.core.options import (
 )
 from mcpgreen.client.core.pending import OnProgress, PendingCall
 from mcpgreen.client.transports.connection import Connection, wait_until_closed
-from mcpgreen.errors import CapabilityError, MCPError, MissingExtra
+from mcpgreen.errors import CapabilityError, MCPError
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.listings import (
     Implementation,
@@ -123,7 +123,7 @@ class Client:
         such as `OAuth()`. It also takes `headers`, `ca_file`, `cert_file`, `key_file`,
         `key_password` and `idle_timeout`.
         """
-        _require_urllib3()
+        extras.require("urllib3", "Calling over HTTP", "http")
         from mcpgreen.client.transports.streamable import StreamableConnection
 
         return cls._over_http(StreamableConnection, url, dict(options))
@@ -131,7 +131,7 @@ class Client:
     @classmethod
     def sse(cls, url: str, **options: Unpack[HttpOptions]) -> Client:
         """Use the HTTP+SSE transport of 2024, with the options of `Client.http`."""
-        _require_urllib3()
+        extras.require("urllib3", "Calling over HTTP", "http")
         from mcpgreen.client.transports.sse import SseConnection
 
         return cls._over_http(SseConnection, url, dict(options))
@@ -462,13 +462,6 @@ class Client:
         from mcpgreen.client.core.forwarding import forward
 
         return forward(self.connector, method, params, caller)
-
-
-def _require_urllib3() -> None:
-    urllib3 = extras.require("urllib3", "Calling over HTTP", "http")
-    version = str(vars(urllib3)["__version__"])
-    if version.startswith("1.") and not version.startswith("1.26"):
-        raise MissingExtra(f"Calling over HTTP needs urllib3 1.26 or later, and this is {version}.")
 
 
 def _tool_params(

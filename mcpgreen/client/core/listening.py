@@ -15,7 +15,6 @@ from mcpgreen.client.core.session import ClientSession, in_internal_request
 from mcpgreen.client.transports.connection import SessionExpired, StreamWentSilent
 from mcpgreen.client.transports.health import Backoff, Health
 from mcpgreen.errors import (
-    BUSY,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
     ConnectionFailed,
@@ -28,13 +27,12 @@ from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime.callerjobs import background_work
 from mcpgreen.runtime.waiting import Event, Mutex
 
-# Before listening or subscribing again, after a failure or the end of a stream.
+# Before listening again, after a failure or the end of a stream.
 _LISTEN_BACKOFF = Backoff(0.2, 30)
 # Once a stream has worked, the back-off restarts here, in case the server ends each one at once.
 _RETRIES_AFTER_SUCCESS = 2
 # The pauses in which a server may notice that a stream has closed.
-_REPLACE_BACKOFF = Backoff(0.1, 1)
-_REPLACE_ATTEMPTS = 4
+_REPLACE_PAUSES = (0.1, 0.2, 0.4, 0.8)
 _LISTEN = "subscriptions/listen"
 _STREAM_SECONDS = 2.0
 _PING_SECONDS = 5.0
@@ -105,7 +103,7 @@ class Subscriber:
                 if session.stateless:
                     self._require_agreed(uri)
                 else:
-                    self._subscribe_again(uri)
+                    self.subscribe(uri)
             is_lost = session.health.error or session.health.state is Health.FORGOTTEN
             if is_lost and not session.stateless:
                 # Going on would leave the client connected, with no notifications coming.
@@ -193,25 +191,6 @@ class Subscriber:
                 raise
             self._session.notifications.warn(f"will not report every change: {error}")
 
-    def _subscribe_again(self, uri: str, retries: int = 0) -> None:
-        """Subscribe in a new handshake-era session. If the server is busy, try again later."""
-
-        def retry() -> None:
-            if (
-                self._session.health.end_reason is None
-                and uri in self._options.callbacks.subscriptions
-            ):
-                with contextlib.suppress(MCPError):
-                    self._subscribe_again(uri, retries + 1)
-                    self._session.on_missed_notifications()
-
-        try:
-            self.subscribe(uri)
-        except RpcError as error:
-            if error.code == BUSY:
-                self._call_after_backoff(retries, retry)
-            raise
-
     def _require_agreed(self, uri: str) -> None:
         """Raise RpcError if the open `subscriptions/listen` asked for a URI, and was declined."""
         current = self._current
@@ -266,8 +245,7 @@ class Subscriber:
             except ConnectionFailed as error:
                 if error.http_status != 405 or old is None or old.has_ended:
                     raise
-                self._current = self._open_in_place_of(old, wanted, timeout)
-                old = None
+                self._current = self._open_in_place_of(old, wanted, timeout, error)
             if old is not None:
                 self._close(old)
             if self._current is not None and not self._session.health.is_usable:
@@ -277,21 +255,20 @@ class Subscriber:
                 self._retry_later()
 
     def _open_in_place_of(
-        self, old: _ListenRequest, wanted: Json, timeout: float
+        self, old: _ListenRequest, wanted: Json, timeout: float, refusal: ConnectionFailed
     ) -> _ListenRequest | None:
-        """Close the old stream first, for a server that allows only one at a time."""
+        """Close the old stream first, for a server that has no room for both."""
         self._current = None
         self._close(old)
         try:
-            retries = 0
-            while True:
-                Event().wait(_REPLACE_BACKOFF.delay(retries))
-                retries += 1
+            for pause in _REPLACE_PAUSES:
+                Event().wait(pause)
                 try:
                     return self._open(wanted, timeout)
                 except ConnectionFailed as error:
-                    if error.http_status != 405 or retries == _REPLACE_ATTEMPTS:
+                    if error.http_status != 405:
                         raise
+            raise refusal
         except BaseException:
             self._retry_later()
             raise
@@ -320,16 +297,14 @@ class Subscriber:
     def _close(self, listen: _ListenRequest) -> None:
         self._session.cancel(listen.id, "The subscription has changed.")
 
-    def _call_after_backoff(self, retries: int, job: Callable[[], None]) -> None:
-        self._session.connection.reactor.call_later(
-            _LISTEN_BACKOFF.delay(retries), lambda: self._session.run_off_reader(job)
-        )
-
     def _retry_later(self) -> None:
         if not self._is_retry_due:
             self._is_retry_due = True
             self._retries += 1
-            self._call_after_backoff(self._retries - 1, self._retry)
+            self._session.connection.reactor.call_later(
+                _LISTEN_BACKOFF.delay(self._retries - 1),
+                lambda: self._session.run_off_reader(self._retry),
+            )
 
     @background_work()
     def _retry(self) -> None:

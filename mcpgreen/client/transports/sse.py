@@ -74,11 +74,6 @@ class SseConnection(HttpConnection):
             self.pool.distrust_idle()
             self.health.report(HealthEvent.FAILED)
 
-    def send(self, frame: bytes, for_request: RequestId | None = None) -> None:
-        # What a server asks before it has announced its endpoint cannot be answered.
-        if self.has_session:
-            super().send(frame, for_request)
-
     def _secrets(self) -> Iterable[str]:
         return [*super()._secrets(), urlsplit(self._post_url).query]
 
