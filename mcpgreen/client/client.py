@@ -18,7 +18,6 @@ from mcpgreen.client.core import lists
 from mcpgreen.client.core.callbacks import Callbacks, Roots
 from mcpgreen.client.core.calls import BackgroundCall, ClientCall, call
 from mcpgreen.client.core.connector import Connector, Status
-from mcpgreen.client.core.listening import Subscriber
 from mcpgreen.client.core.options import (
     CONNECT_TIMEOUT,
     IDLE_TIMEOUT,
@@ -257,7 +256,7 @@ class Client:
         self.connector.redeclare()
         if self.status is Status.CONNECTED:
             with contextlib.suppress(MCPError):  # The next session will listen from its start.
-                self.connector.with_subscriber(Subscriber.listen)
+                self.connector.with_subscriber(lambda subscriber: subscriber.listen())
 
     def ping(self, *, timeout: float | None = None) -> None:
         """Return if the server answers. The stateless era has no ping, and gets a discovery."""

@@ -111,9 +111,11 @@ class ClientManager:
         """Have `factory(entry)` make the Transport of each entry whose "type" is `type`."""
         self._factories[type] = factory
         with self._mutex:
-            for name, client in list(self._clients.items()):
-                if isinstance(client.last_error, ConfigError):
-                    del self._clients[name]
+            self._clients = {
+                name: client
+                for name, client in self._clients.items()
+                if not isinstance(client.last_error, ConfigError)
+            }
 
     def client(self, name: str) -> Client:
         """Return a server's client, which connects on first use.
@@ -183,16 +185,16 @@ class ClientManager:
     def _set_config(self, config: Config) -> None:
         self._config = config
         self._inputs = Inputs(self._given_inputs, config.settings(*INPUTS))
-        self.workspace = config.workspace
 
     def _run_on_each(self, names: Iterable[str], job: Callable[[Client], T]) -> dict[str, T]:
         """Run `job` for each enabled server side by side, and return what succeeded."""
-        outcomes = {}
         # All are made first, so that no timeout runs while a person types an input.
         clients = {name: self.client(name) for name in names}
-        for name, client in clients.items():
-            if client.status is not Status.DISABLED:
-                outcomes[name] = in_background(partial(job, client))
+        outcomes = {
+            name: in_background(partial(job, client))
+            for name, client in clients.items()
+            if client.status is not Status.DISABLED
+        }
         results = {}
         for name, outcome in outcomes.items():
             try:
@@ -205,7 +207,7 @@ class ClientManager:
         """Make a server's client, or one that holds the ConfigError if its entry is bad."""
         options = {**self._options, "name": name}
         try:
-            entry = Entry(self._config, name, self.workspace, self._inputs)
+            entry = Entry(self._config, name, self._config.workspace, self._inputs)
             if entry.disabled:
                 return _unusable_client(None, {**options, "disabled": True})
             self._config.require_consent(name)

@@ -75,11 +75,8 @@ class CallAttribution:
         if request.method in _METHODS_WITHOUT_HANDLERS:
             return
         call = _AbandonedCall(request.caller_key, monotonic() + _ABANDONED_SECONDS)
-        # A client that is not mounted has no use for the table, though it may be mounted later.
-        is_mounted = self._options.callbacks.forwards
-        left_out = self._abandoned.put(request.id, call) if is_mounted else [call]
-        for each in left_out:
-            self._unknown_until = max(self._unknown_until, each.until)
+        for dropped in self._abandoned.put(request.id, call):
+            self._unknown_until = max(self._unknown_until, dropped.until)
 
     def note_answered(self, request_id: int) -> None:
         """Forget an abandoned request, which the server has finished with after all."""
@@ -129,8 +126,7 @@ class CallAttribution:
         """
         if route.request_id is not None:
             request = self._awaited.get(int(route.request_id))
-            calls = [] if request is None else [request]
-            return calls, 1
+            return ([] if request is None else [request]), 1
         # Read before the table, since a call enters the table before it leaves `awaited`.
         in_flight = list(self._awaited.values())
         calls = [call for call in in_flight if call.method not in _METHODS_WITHOUT_HANDLERS]

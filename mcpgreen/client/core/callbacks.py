@@ -45,7 +45,7 @@ _Request = TypeVar("_Request", ElicitRequest, SampleRequest)
 class Extensions:
     """A client's extensions, as tables that any thread may read while another adds to them."""
 
-    def __init__(self) -> None:
+    def __init__(self, extensions: Iterable[Extension]) -> None:
         # A weak reference to the Client, which sets it.
         self.client: Callable[[], object] = lambda: None
         self.added: list[Extension] = []
@@ -55,6 +55,8 @@ class Extensions:
         self.result_types: dict[str, Callable[[Json, ExtensionRequest], Json]] = {}
         # Whether any extension's code runs as part of a request.
         self.affect_requests = False
+        for extension in extensions:
+            self.add(extension)
 
     def add(self, extension: Extension) -> None:
         """Add an extension, or raise TypeError or ValueError and change nothing."""
@@ -94,9 +96,7 @@ class Callbacks:
     def __init__(self, options: Json) -> None:
         """Remove the user's code from a Client's keyword arguments, and leave the rest there."""
         self.set_roots(options.pop("roots", None))
-        self.extensions = Extensions()
-        for extension in options.pop("extensions", None) or ():
-            self.extensions.add(extension)
+        self.extensions = Extensions(options.pop("extensions", None) or ())
         self.on_elicit: OnElicit | None = options.pop("on_elicit", None)
         self.on_elicit_url: OnElicit | None = options.pop("on_elicit_url", None)
         self.on_elicitation_complete: OnNotice | None = options.pop("on_elicitation_complete", None)
@@ -120,9 +120,7 @@ class Callbacks:
         other.subscriptions = {}
         other.on_stray_log = []
         other.on_list_changed = None
-        other.extensions = Extensions()
-        for extension in self.extensions.added:
-            other.extensions.add(extension)
+        other.extensions = Extensions(self.extensions.added)
         for kind in LIST_KINDS:
             other.extensions.notifications.pop(f"notifications/{kind}/list_changed", None)
         return other

@@ -262,6 +262,8 @@ class ClientCall(PendingCall[Any], ClientRequest):
 
     def follow(self, task_id: str, task: Json | None = None) -> ClientCall:
         """Wait for a task's end in place of an answer. `task` is its state, if we began it."""
+        self._connector.on_close.add(self._on_client_closed)
+        # Read second, so that any close which changes it has ended the call.
         self._close_count = self._connector.close_count
         self._heard_at = monotonic()
         self._began_at = self._began_at or self._heard_at
@@ -272,7 +274,6 @@ class ClientCall(PendingCall[Any], ClientRequest):
         self._timeout = self._given_timeout or FOREVER
         self._max_timeout = self._connector.options.max_timeout or FOREVER
         self._set_task_id(task_id)
-        self._connector.on_close.add(self._on_client_closed)
         self.ended.when_set(partial(self._connector.on_close.discard, self._on_client_closed))
         if self._outcomes:
             self._stop(STOPPED_WAITING)
@@ -301,9 +302,7 @@ class ClientCall(PendingCall[Any], ClientRequest):
         """Run a job away from the reader, unless the call has ended by then."""
 
         def run() -> None:
-            if self._connector.close_count != self._close_count:
-                self._on_client_closed()
-            elif not self._outcomes:
+            if not self._outcomes:
                 self._end_on_error(job)
 
         self.session.connection.reactor.call_later(seconds, partial(self._run_off_reader, run))

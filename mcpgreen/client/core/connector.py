@@ -13,7 +13,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import enum
-import logging
 import weakref
 from functools import partial
 from time import monotonic
@@ -272,8 +271,7 @@ class Connector:
             self._error = error
             self.session = None
         if error is not None:
-            line = "Connecting again to %r. Before: %s"
-            self.options.warnings.log(logging.WARNING, line, self.name, error)
+            self.options.warn("Connecting again to %r. Before: %s", self.name, error)
             wait_safely(Event(), self.retry_delay)
             self.consecutive_failures += 1
         new = self._open(None if old is None else old.connection, close_count)

@@ -256,10 +256,8 @@ class _ForwardedCall(ClientCall):
 
 def _merge_capabilities(own: Json, callers: Json) -> Json:
     """Add to the client's own capabilities those of the caller that can cross a gateway."""
-    merged = dict(own)
-    for kind in ("elicitation", "sampling", "roots"):
-        if type(callers.get(kind)) is dict:
-            merged.setdefault(kind, callers[kind])
+    kinds = ("elicitation", "sampling", "roots")
+    merged = {kind: callers[kind] for kind in kinds if type(callers.get(kind)) is dict} | own
     if "elicitation" in own and type(callers.get("elicitation")) is dict:
         # An empty object means forms alone.
         merged["elicitation"] = {**(callers["elicitation"] or {"form": {}}), **own["elicitation"]}

@@ -7,7 +7,6 @@ module keeps that in the session, and checks each result against its tool's outp
 from __future__ import annotations
 
 import contextlib
-import logging
 import math
 from time import monotonic
 from typing import Any, NamedTuple
@@ -89,8 +88,9 @@ def all_pages(
             break
         cursor = page.next_cursor
         if cursor in cursors:
-            line = "Server %r repeated a cursor in %s; stopped there."
-            connector.options.warnings.log(logging.WARNING, line, connector.name, listing.method)
+            connector.options.warn(
+                "Server %r repeated a cursor in %s; stopped there.", connector.name, listing.method
+            )
             break
         if len(cursors) >= MAX_PAGES or len(entries) >= MAX_LIST_ENTRIES:
             raise ProtocolError(f"Server {connector.name!r} pages without end in {listing.method}.")
@@ -150,8 +150,7 @@ def _fetch(
                 _remember_tool(session, item)
             items.append(item)
         except ProtocolError as error:
-            line = "Server %r listed something unusable: %s"
-            connector.options.warnings.log(logging.WARNING, line, connector.name, error)
+            connector.options.warn("Server %r listed something unusable: %s", connector.name, error)
     return Page(items, next_cursor), result
 
 
@@ -202,7 +201,7 @@ def checked_result(
         )
         if is_strict:
             raise ProtocolError(text)
-        connector.options.warnings.log(logging.WARNING, "Server %r: %s", connector.name, text)
+        connector.options.warn("Server %r: %s", connector.name, text)
         # Once is enough, until the tool is listed again.
         session.output_schemas.pop(tool)
     return result

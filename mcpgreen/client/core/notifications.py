@@ -153,8 +153,7 @@ class Notifications:
         callback_source.set(self)
         dropped, self._dropped = self._dropped, 0
         if dropped:
-            text = "Dropped %d notifications from %r: too many."
-            self._options.warnings.log(logging.WARNING, text, dropped, self._name)
+            self._options.warn("Dropped %d notifications from %r: too many.", dropped, self._name)
         for job in jobs:
             job()
 

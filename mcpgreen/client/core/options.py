@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -123,6 +124,10 @@ class Options:
     def callbacks(self) -> Callbacks:
         """The Client's callbacks, or an empty set of them once the Client has been freed."""
         return self.callbacks_ref() or Callbacks({})
+
+    def warn(self, text: str, *values: object) -> None:
+        """Log a warning about the server, within the bound. A log handler may block."""
+        self.warnings.log(logging.WARNING, text, *values)
 
 
 def parse_timeout(value: float | None, option: str = "timeout") -> float:

@@ -88,9 +88,9 @@ class PendingCall(Generic[T]):
             # The program may be about to exit, and the task would outlive it.
             self.task_cancellation.ready.wait(_CANCEL_SECONDS)
             if self.task_cancellation.error is not None:
-                text = "The task was not cancelled, and may still be running. %s"
-                self.session.options.warnings.log(
-                    logging.WARNING, text, self.task_cancellation.error
+                self.session.options.warn(
+                    "The task was not cancelled, and may still be running. %s",
+                    self.task_cancellation.error,
                 )
         return True
 

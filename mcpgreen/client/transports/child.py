@@ -41,8 +41,8 @@ class ChildCommand(NamedTuple):
 class _OutputSplitter(LineSplitter):
     """Also ends a line where a Content-Length header says, as some servers write no newline."""
 
-    # The length that the last header announced, and how much of the unfinished line has come.
-    _announced = _received = 0
+    # The length that the last header announced.
+    _announced = 0
 
     def feed(self, data: bytes) -> list[bytes]:
         lines = []
@@ -55,12 +55,8 @@ class _OutputSplitter(LineSplitter):
                 lines.append(line[: header.start()])
                 line = header[0]
             lines.append(line)
-        if lines:
-            self._received = len(data) - data.rfind(b"\n") - 1
-        else:
-            self._received += len(data)
-        if self._announced and self._received == self._announced:
-            self._announced = self._received = 0
+        if self._announced and len(self._partial) == self._announced:
+            self._announced = 0
             lines += self.finish()
         return lines
 
@@ -164,8 +160,7 @@ class ChildConnection(Connection):
             return
         self._stdout.drain()
         self._stderr.drain()
-        self._receiver.on_connection_lost(self.failure(reason))
-        self.close()
+        self._lose(self.failure(reason))
 
     def _shut_down(self) -> None:
         if self._is_starting:

@@ -173,6 +173,12 @@ class Connection(Route):
     def _secrets(self) -> Iterable[str]:
         return ()
 
+    def _lose(self, error: ConnectionFailed) -> None:
+        """End the session and close, unless the client is closing the connection already."""
+        if not self._closing.is_set:
+            self._receiver.on_connection_lost(error)
+            self.close()
+
     def _undo_on_close(self, undo: Callable[[], None]) -> None:
         """End `open` by saying how to undo it. If a close came first, undo it now and raise."""
         self._undo.append(undo)

@@ -6,7 +6,6 @@ import logging
 from typing import Callable, Protocol
 
 from mcpgreen.client.transports.connection import Connection, Receiver
-from mcpgreen.errors import ConnectionFailed
 from mcpgreen.protocol.lines import OVERSIZE
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Reactor
@@ -81,11 +80,6 @@ class CustomConnection(Connection):
 
     def _on_error(self, error: BaseException) -> None:
         self._lose(self.failure(f"was lost: {type(error).__name__}: {error}"))
-
-    def _lose(self, error: ConnectionFailed) -> None:
-        if not self._closing.is_set:
-            self._receiver.on_connection_lost(error)
-            self.close()
 
     def _close_transport(self) -> None:
         self._writes.flush(_LAST_WRITES_SECONDS)

@@ -130,10 +130,7 @@ class SseConnection(HttpConnection):
             ended = self.failure(f"ended its stream without announcing an endpoint. {_ADVICE}")
             self._announced.settle(None, error or ended)
         elif not self._closing.is_set:
-            self._receiver.on_connection_lost(
-                ConnectionFailed(str(error)) if error else self.failure("ended its stream")
-            )
-            self.close()
+            self._lose(ConnectionFailed(str(error)) if error else self.failure("ended its stream"))
             # Unlike a child that has died, this server is worth trying again unasked.
             self.health.on_trouble()
 
