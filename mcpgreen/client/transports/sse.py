@@ -147,9 +147,6 @@ class SseConnection(HttpConnection):
                 if response.status in (400, 404, 405, 406):
                     reason += f". {_ADVICE}"
                 raise ConnectionFailed(reason, http_status=response.status) from None
-            kind = response.headers.get("Content-Type", "").lower()
-            if "text/event-stream" not in kind:
-                raise self.failure(f"sent {kind or 'a body':.60}, and not a stream. {_ADVICE}")
             events.on_endpoint = self._on_endpoint
             for data in body_chunks(response):
                 self._heard_at = monotonic()
