@@ -49,12 +49,14 @@ class Patterns:
         if self._unmatched:
             self._names.update({name.casefold(): name for name in names})
         spellings = [spelling for name in names for spelling in _spellings(name)]
-        found = False
-        for pattern in self._patterns:
-            if any(fnmatchcase(spelling, pattern.casefold()) for spelling in spellings):
-                self._unmatched.pop(pattern, None)
-                found = True
-        return found
+        found = [
+            pattern
+            for pattern in self._patterns
+            if any(fnmatchcase(spelling, pattern.casefold()) for spelling in spellings)
+        ]
+        for pattern in found:
+            self._unmatched.pop(pattern, None)
+        return bool(found)
 
     def check(self) -> None:
         """Raise ConfigError for a pattern that matched nothing, unless more names are to come."""

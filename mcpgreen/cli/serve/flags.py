@@ -254,6 +254,10 @@ def _check_combination(args: Namespace) -> None:
         ),
         (args.jwt_user and not args.django_auth, "--jwt-user needs --django-auth"),
         (
+            args.required_scope and args.http and not verifies_tokens(args),
+            "--required-scope needs --verify-token, --jwt-issuer or --django-auth",
+        ),
+        (
             args.user_from and not verifies_tokens(args),
             "--user-from needs --verify-token or the like",
         ),

@@ -48,8 +48,6 @@ def on_http(args: Namespace) -> None:
             f"{host} is beyond loopback. Give --verify-token, --jwt-issuer or --django-auth, or "
             "--allow-unauthenticated to let in anyone who can reach it."
         )
-    if args.required_scope and not flags.verifies_tokens(args):
-        raise UsageError("--required-scope needs --verify-token, --jwt-issuer or --django-auth.")
     allowed_hosts = list(args.allowed_host)
     if not is_loopback(host) and host not in ("0.0.0.0", "::"):
         allowed_hosts.append(f"[{host}]" if ":" in host else host)
@@ -195,12 +193,15 @@ def _mount_config(server: Server, path: str, prefix: str) -> None:
     parent_configs = os.environ.get(_MOUNTED_CONFIGS_VARIABLE, "").splitlines()
     if real_path in parent_configs:
         raise UsageError(f"{path} lists the gateway that serves it, which would start without end.")
-    env = {_MOUNTED_CONFIGS_VARIABLE: "\n".join([*parent_configs, real_path])}
     with as_usage_error(ConfigError, ValueError):
         # There is no timeout, because the caller cancels a call that takes too long for it.
         # The grace is short, because our own host often waits only 2 s for us to exit.
         servers = ClientManager.from_file(
-            path, timeout=None, shutdown_grace=1, env=env, auth=StoredLogin()
+            path,
+            timeout=None,
+            shutdown_grace=1,
+            env={_MOUNTED_CONFIGS_VARIABLE: "\n".join([*parent_configs, real_path])},
+            auth=StoredLogin(),
         )
         if not servers.names:
             raise ConfigError(f"{path} has no servers.")

@@ -67,10 +67,8 @@ class CommandLine:
         self.words: list[str] = list(self.args.words)
         if not (self._command or self.args.config):
             self._take_server()
-        if len(self.words) < min_words:
-            self._parser.error("too few arguments")
-        if len(self.words) > max_words:
-            self._parser.error("too many arguments")
+        if not min_words <= len(self.words) <= max_words:
+            self._parser.error(f"too {'few' if len(self.words) < min_words else 'many'} arguments")
 
     def client(self, as_a_host: bool = False, **options: Any) -> Client:
         """Make a client for SERVER, with these options of `Client`. Raises UsageError.

@@ -67,8 +67,9 @@ class _TimedInput(io.RawIOBase):
             if self.seconds_left is None:
                 return self._socket.recv_into(buffer)
             began = monotonic()
-            timeout = socket.timeout("the client is too slow")
-            with gevent.Timeout(max(self.seconds_left, 0), timeout):
+            with gevent.Timeout(
+                max(self.seconds_left, 0), socket.timeout("the client is too slow")
+            ):
                 size = self._socket.recv_into(buffer)
             self.seconds_left -= monotonic() - began
             return size

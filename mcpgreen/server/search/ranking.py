@@ -112,10 +112,8 @@ def _query_action(query: list[str]) -> Action | None:
     if verbs[:1] == ["get"] and ("all" in query or "every" in query):
         return Action.LIST
     # A verb that we do not know, and then its object, as in "refund a payment".
-    if len(query) > 1 and query[1] in words.DETERMINERS:
-        known = (words.ACTIONS, words.STOP_WORDS, words.PREPOSITIONS)
-        if not any(query[0] in group for group in known):
-            return Action.CREATE
+    if len(query) > 1 and query[1] in words.DETERMINERS and query[0] not in words.KNOWN_OPENINGS:
+        return Action.CREATE
     return words.first_action(verbs)
 
 

@@ -41,18 +41,17 @@ class Search:
 
     def short_list(self, ctx: Context, most: int) -> list[Entry] | None:
         """Return what to list in place of the tools, if there are more than `most`."""
-        catalog = self._catalog
-        sources = catalog.sources()
-        if catalog.count(ctx, most) <= most:
+        if self._catalog.count(ctx, most) <= most:
             return None
+        sources = self._catalog.sources()
         from_sources = [entry for source in sources for entry in source.at_hand(ctx)]
         visible = [
-            each for each in (*catalog.own_entries(ctx), *from_sources) if each.lists_for(ctx)
+            each for each in (*self._catalog.own_entries(ctx), *from_sources) if each.lists_for(ctx)
         ]
         may_write = any(each.may_write for each in sources) or not all(map(_is_read_only, visible))
         names = [name for name in self.tools if may_write or name != "run_write_tool"]
         # A tool of the server's own takes the place of a search tool with the same name.
-        search_tools = [self.tools[name] for name in names if name not in catalog]
+        search_tools = [self.tools[name] for name in names if name not in self._catalog]
         return search_tools + [each for each in visible if each.pinned]
 
     def redirected(self, name: str, arguments: Json, ctx: Context) -> Json | None:

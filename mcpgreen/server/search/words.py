@@ -43,6 +43,8 @@ STOP_WORDS = _set_of(
     "some one up out many much every each another old api two"
 )
 NEVER_SUBJECTS = PURE_VERBS | PREPOSITIONS | STOP_WORDS
+# A query that starts with none of these may start with a verb that we do not know.
+KNOWN_OPENINGS = PREPOSITIONS | STOP_WORDS | set(ACTIONS)
 DETERMINERS = _set_of("a an the this that my our out")
 SYNONYMS = dict.fromkeys(("someone", "somebody", "person", "people"), ("user", "member"))
 # These ask for a tool that changes a whole collection.

@@ -55,15 +55,15 @@ class WatchedSession(Session):
         if not self.can_hear or self.state == lifecycle.IDLE:
             return
         if self.state == lifecycle.HANDSHAKE and settings.handshake_timeout:
-            self._handshake_timer = call_later(settings.handshake_timeout, self._handshake_is_late)
+            reason = (
+                "The client did not send notifications/initialized within "
+                f"{settings.handshake_timeout:g} s. --handshake-timeout 0 waits for ever."
+            )
+            self._handshake_timer = call_later(
+                settings.handshake_timeout, lambda: self._give_up(reason)
+            )
         if settings.ping_interval:
             self._ping_timer = call_later(settings.ping_interval, self._ping)
-
-    def _handshake_is_late(self) -> None:
-        self._give_up(
-            "The client did not send notifications/initialized within "
-            f"{self.service.settings.handshake_timeout:g} s. --handshake-timeout 0 waits for ever."
-        )
 
     def _ping(self) -> None:
         settings = self.service.settings

@@ -82,20 +82,20 @@ class _StdioServer:
         done.get()
 
     def _open(self, stdio: PrivateStdio, caller: Caller | None) -> None:
-        service = self._service
-        watchdog = self._watchdog
         self._writer = FrameWriter(
-            service.reactor, private_copy(stdio.output), on_broken=lambda: watchdog.stop_within(0)
+            self._service.reactor,
+            private_copy(stdio.output),
+            on_broken=lambda: self._watchdog.stop_within(0),
         )
         self._writer.caller = caller
-        self._session = WatchedSession(service, self._writer, self._give_up)
+        self._session = WatchedSession(self._service, self._writer, self._give_up)
         self._reader = FrameReader(
-            service.reactor,
+            self._service.reactor,
             private_copy(stdio.input),
-            service.settings.max_frame_bytes,
+            self._service.settings.max_frame_bytes,
             self._writer,
             self._session.receive,
-            on_end=lambda: watchdog.stop_within(watchdog.drain_timeout),
+            on_end=lambda: self._watchdog.stop_within(self._watchdog.drain_timeout),
         )
 
     def _finish_writing(self) -> None:
