@@ -103,8 +103,6 @@ def is_secret_name(name: str) -> bool:
         return True
     if words[0] in _METADATA_PREFIXES or words[-1] in _METADATA_SUFFIXES:
         return False
-    if words in (["pass"], ["auth"]):
-        return True
     for before, word in zip(["", *words], words):
         if word in _SECRET_WORDS or _SECRET_ENDINGS.search(word):
             return True
@@ -112,7 +110,7 @@ def is_secret_name(name: str) -> bool:
             return True
         if before and word in _SECRET_UNLESS_AFTER and before not in _SECRET_UNLESS_AFTER[word]:
             return True
-    return words in (["key", "hash"], ["key", "digest"])
+    return words in (["pass"], ["auth"], ["key", "hash"], ["key", "digest"])
 
 
 def blank(value: Any) -> Any:

@@ -50,13 +50,14 @@ def _schema(shape: Any, depth: int) -> Json:
     elif shape.type_name == "map":
         schema.update(properties={}, additionalProperties=_schema(shape.value, depth + 1))
     elif shape.type_name == "structure":
-        members = shape.members
-        schema["properties"] = {name: _schema(each, depth + 1) for name, each in members.items()}
+        schema["properties"] = {
+            name: _schema(each, depth + 1) for name, each in shape.members.items()
+        }
         # botocore fills in an idempotency token.
         required = [
             name
             for name in shape.required_members
-            if not members[name].metadata.get("idempotencyToken")
+            if not shape.members[name].metadata.get("idempotencyToken")
         ]
         if required:
             schema["required"] = required

@@ -89,9 +89,12 @@ def expose_admin(
     install(server)
     from mcpgreen.contrib.django.admin.tools import add_admin
 
-    excluded = Patterns.of(exclude, "--except")
-    shown = Patterns.of(show_secrets, "--show-secrets")
-    add_admin(server, SiteUsers(user, user_from), excluded, shown)
+    add_admin(
+        server,
+        SiteUsers(user, user_from),
+        exclude=Patterns.of(exclude, "--except"),
+        show=Patterns.of(show_secrets, "--show-secrets"),
+    )
 
 
 def expose_commands(

@@ -23,8 +23,7 @@ from django.utils.cache import patch_cache_control
 from django.utils.module_loading import import_string
 
 from mcpgreen.contrib.django.connections import is_in_a_transaction
-from mcpgreen.contrib.page_caches import add_random_cookie, bypassing, guard_backend
-from mcpgreen.contrib.site_api import NOT_THE_USER
+from mcpgreen.contrib.site_api import NOT_THE_USER, add_random_cookie, bypassing, guard_backend
 from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, environ_for, read_body
 from mcpgreen.server.context import Context

@@ -278,14 +278,16 @@ def _custom_names(kind: type, names: tuple[str, ...]) -> list[str]:
 def _is_reusable(connection: Any) -> bool:
     """Whether a connection is open and unchanged, with no error, transaction or running query."""
     driver = connection.connection
-    if driver is None or connection.errors_occurred or connection.in_atomic_block:
-        return False
-    if connection.allow_thread_sharing:
+    if (
+        driver is None
+        or connection.errors_occurred
+        or connection.in_atomic_block
+        or connection.needs_rollback
+        or connection.autocommit != connection.settings_dict["AUTOCOMMIT"]
         # The call has handed it to a thread, which may still be running.
-        return False
-    if _custom_attributes(connection) != _tracker_of(connection).expected:
-        return False
-    if connection.autocommit != connection.settings_dict["AUTOCOMMIT"] or connection.needs_rollback:
+        or connection.allow_thread_sharing
+        or _custom_attributes(connection) != _tracker_of(connection).expected
+    ):
         return False
     # Django knows nothing of a BEGIN in plain SQL, or of a query that was interrupted.
     if connection.vendor == "postgresql":

@@ -17,11 +17,12 @@ from werkzeug.http import parse_cookie
 from werkzeug.wrappers import Response
 
 from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of
-from mcpgreen.contrib.page_caches import add_random_cookie, bypassing, guard_backend
 from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
     SERVED_AS_ANONYMOUS,
-    authorization_of,
+    add_random_cookie,
+    bypassing,
+    guard_backend,
     skipped_operation,
     with_callers_token,
 )
@@ -127,7 +128,7 @@ class _AppSender:
             user_id = user_and_token(ctx, self._user_from)[0].get_id()
             # The app's own loader must check the token, since it may limit what that can do.
             has_loader = self._login_manager.request_callback and self._user_from is None
-            app_checks_token = bool(authorization_of(ctx) and has_loader)
+            app_checks_token = bool(request.callers_authorization and has_loader)
         check = environ[_USER_CHECK] = _UserCheck(request, ctx, user_id)
         if not app_checks_token:
             request.require_scope(ctx)
@@ -186,22 +187,20 @@ class _UserCheck:
 
     def before_view(self) -> None:
         """Stop a request that is not the user's, with a 403 as far as the app can see."""
+        if self._user_id is None:
+            return
+        from flask_login import current_user
+
         try:
-            if self._user_id is not None:
-                self._check_current_user()
+            if not current_user.is_authenticated and self.load_user is None:
+                # The app's loader does not know the token, so it has not limited what that may do.
+                self.was_anonymous = True
+                self._request.require_scope(self._ctx)
+            elif not current_user.is_authenticated or current_user.get_id() != self._user_id:
+                raise ToolError(NOT_THE_USER)
         except (ToolError, MissingScope) as refusal:
             self.refusal = refusal
             flask.abort(403)
-
-    def _check_current_user(self) -> None:
-        from flask_login import current_user
-
-        if not current_user.is_authenticated and self.load_user is None:
-            # The app's loader does not know the token, so it has not limited what that may do.
-            self.was_anonymous = True
-            self._request.require_scope(self._ctx)
-        elif not current_user.is_authenticated or current_user.get_id() != self._user_id:
-            raise ToolError(NOT_THE_USER)
 
 
 def _on_request_started(app: Any, **others: Any) -> None:

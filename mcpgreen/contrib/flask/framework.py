@@ -103,7 +103,11 @@ class FlaskFramework(Framework):
             return result if headers or isinstance(result.body, Response) else result.body
         if isinstance(value, (str, bytes)):
             result = self._web_result(value)
-            return value if _is_success_with_body(result, value) else result
+            is_plain = result.status == 200 and result.body.is_sequence
+            is_unchanged = (
+                is_plain and result.body.get_data(as_text=isinstance(value, str)) == value
+            )
+            return value if is_unchanged else result
         # Flask could make no response of this, so the hooks get an empty one, and can only refuse.
         result = self._web_result("")
         return value if result.status < 300 else result
@@ -258,14 +262,6 @@ def _in_our_request() -> bool:
 def _awaits_hooks() -> bool:
     """Whether this is a view's request, whose `after_request` hooks have yet to run."""
     return flask.has_request_context() and bool(flask.request.environ.get(_AWAITS_HOOKS))
-
-
-def _is_success_with_body(result: WebResult, text: str | bytes) -> bool:
-    """Whether a result is a plain 200 whose response has this body."""
-    response = result.body
-    if result.status != 200 or not response.is_sequence:
-        return False
-    return bool(response.get_data(as_text=isinstance(text, str)) == text)
 
 
 def _keep_urls_absolute(app: Any) -> None:

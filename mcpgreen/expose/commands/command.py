@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.expose.commands.effects import Stopped, checking_effects, refuse_chosen_file
+from mcpgreen.expose.commands.effects import Stopped, checking_effects, refuse_chosen_file, setting
 from mcpgreen.expose.commands.options import Level, argv_for
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.diagnostics import report
@@ -168,9 +168,8 @@ def _run(command: CliCommand, /, **arguments: Any) -> ToolResult:
     argv = argv_for(command.levels, arguments)
     refuse_prompts()
     prompts: list[str] = []
-    token = _prompts.set(prompts)
     try:
-        with checking_effects(partial(refuse_chosen_file, arguments)):
+        with setting(_prompts, prompts), checking_effects(partial(refuse_chosen_file, arguments)):
             command.run(argv)
     except Stopped as stopped:
         raise ToolError(str(stopped)) from None
@@ -182,8 +181,6 @@ def _run(command: CliCommand, /, **arguments: Any) -> ToolResult:
         if prompts:
             raise ToolError(_PROMPTED) from None
         raise
-    finally:
-        _prompts.reset(token)
     # `capture_output` adds what the command printed.
     return ToolResult()
 

@@ -50,14 +50,19 @@ _check: ContextVar[Callable[[Effect], None] | None] = ContextVar("mcpgreen.effec
 
 
 @contextlib.contextmanager
-def checking_effects(check: Callable[[Effect], None]) -> Iterator[None]:
-    """Call `check(effect)` before each effect of the block. Other calls are not watched."""
-    _add_audit_hook()
-    token = _check.set(check)
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Give a context variable a value for the length of the block."""
+    token = variable.set(value)
     try:
         yield
     finally:
-        _check.reset(token)
+        variable.reset(token)
+
+
+def checking_effects(check: Callable[[Effect], None]) -> contextlib.AbstractContextManager[None]:
+    """Call `check(effect)` before each effect of the block. Other calls are not watched."""
+    _add_audit_hook()
+    return setting(_check, check)
 
 
 @cache

@@ -21,7 +21,7 @@ from typing import Any, Callable, NamedTuple
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import CliCommand, servable
 from mcpgreen.expose.commands.discovery import PARSING_METHODS, is_seen_to_use_argparse
-from mcpgreen.expose.commands.effects import Effect, Stopped, checking_effects
+from mcpgreen.expose.commands.effects import Effect, Stopped, checking_effects, setting
 from mcpgreen.expose.commands.options import (
     Level,
     Option,
@@ -301,13 +301,10 @@ def _takes_the_namespace(main: Any) -> bool:
 def _run_main(main: Callable[..., Any], argv: list[str] | _Probe) -> Any:
     """Call a `main`, whose parser then reads `argv` and not the process's own."""
     _intercept_parsing()
-    token = _argv.set(argv)
-    try:
+    with setting(_argv, argv):
         if "argv" in read_signature(main).parameters:
             return main([] if isinstance(argv, _Probe) else argv)
         return main()
-    finally:
-        _argv.reset(token)
 
 
 @cache
@@ -332,10 +329,7 @@ def _intercepted(parse: Callable[..., Any]) -> Callable[..., Any]:
                 raise Stopped
             argv = []
         # The parser of a subcommand comes here too, with what is left for it.
-        token = _argv.set(None)
-        try:
+        with setting(_argv, None):
             return parse(parser, argv, namespace)
-        finally:
-            _argv.reset(token)
 
     return parse_given_argv

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Callable
 
-from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import CliCommand, servable
 from mcpgreen.expose.commands.from_argparse import commands_of_program
 from mcpgreen.expose.commands.from_click import commands_of_click, is_click
@@ -39,7 +38,4 @@ def commands_of(
             chosen.append(command)
     wanted.check()
     unwanted.check()
-    if not chosen:
-        listed = ", ".join(each.name for each in commands) or "none"
-        raise ConfigError(f"No command is left to serve. The program has: {listed}.")
     return [each._replace(name=each.tool_name) for each in servable(chosen)]

@@ -15,7 +15,8 @@ from mcpgreen.schema.results.plain import to_plain
 
 _MAX_REFERENCE_HOPS = 32
 _MAX_URL_LENGTH = 2000
-_SERVER_VARIABLE = re.compile(r"\{([^{}]*)\}")
+# In a path, or in a server's URL. The group is its name.
+VARIABLE = re.compile(r"\{([^{}/]+)\}")
 
 
 class Unusable(Exception):
@@ -116,4 +117,4 @@ def _url_of(server: Json) -> str:
         return str(object_at(variables, match[1]).get("default", ""))[: _MAX_URL_LENGTH + 1]
 
     url = str(server.get("url") or "")
-    return url if len(url) > _MAX_URL_LENGTH else _SERVER_VARIABLE.sub(default_of, url)
+    return url if len(url) > _MAX_URL_LENGTH else VARIABLE.sub(default_of, url)

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from mcpgreen.expose.openapi.document import Unusable, items_at
-from mcpgreen.expose.openapi.routes import VARIABLE, ApiRoute
+from mcpgreen.expose.openapi.document import VARIABLE, Unusable, items_at
+from mcpgreen.expose.openapi.routes import ApiRoute
 from mcpgreen.expose.openapi.schemas import SchemaConverter
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at

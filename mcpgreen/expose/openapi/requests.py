@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote, urlencode
 
 from mcpgreen.errors import ToolError
+from mcpgreen.expose.openapi.document import VARIABLE
 from mcpgreen.expose.openapi.operations import MULTIPART, Body, Operation, Parameter
-from mcpgreen.expose.openapi.routes import VARIABLE
 from mcpgreen.expose.openapi.schemas import FILE
 from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.protocol.codec import Json, decode

@@ -15,7 +15,7 @@ from fnmatch import fnmatchcase
 from typing import Callable, NamedTuple
 from urllib.parse import unquote
 
-from mcpgreen.expose.openapi.document import Document, Unusable, items_at
+from mcpgreen.expose.openapi.document import VARIABLE, Document, Unusable, items_at
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.server.patterns import Patterns
@@ -26,7 +26,6 @@ Segments = tuple[str, ...]
 ModelsOf = Callable[[str, str], Iterable[str]]
 
 METHODS = ("get", "post", "put", "patch", "delete")
-VARIABLE = re.compile(r"\{([^{}/]+)\}")
 _VERSION = re.compile(r"v\d[\w.-]*|\d+\.\d+|\{[\w-]{0,9}version\}")
 _FORMAT_SUFFIX = re.compile(r"/?(\.?\{_?format\}|\.(json|xml|ya?ml|csv|html))$")
 

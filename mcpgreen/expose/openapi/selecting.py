@@ -65,15 +65,17 @@ class Selection:
         if not wanted:
             return kept
         lists = {key: item for key, item in page.items() if isinstance(item, list)}
-        tables = {key: item for key, item in lists.items() if _has_any(item, wanted)}
+        rows = {
+            key: _select(items, self._root, in_a_row=True)
+            for key, items in lists.items()
+            if any(isinstance(row, dict) and not wanted.isdisjoint(row) for row in items)
+        }
         paging = _paging_of(page, is_a_record=False)
-        if tables:
-            rows = {key: _select(item, self._root, in_a_row=True) for key, item in tables.items()}
-        elif lists and not any(lists.values()) and (len(page) == 1 or paging):
+        if lists and not any(lists.values()) and (len(page) == 1 or paging):
             # With no rows, nobody can say that a name is wrong.
             self._root.was_empty, self._root.had_content = True, False
             rows = lists
-        else:
+        elif not rows:
             return kept
         # A list that was named itself stays as that name has it.
         kept = {**paging, **rows, **kept}
@@ -129,15 +131,11 @@ def _holds_a_list(value: Any, levels: int = 3) -> bool:
 def _paging_of(value: dict[str, Any], is_a_record: bool) -> dict[str, Any]:
     """Return the members of an object that say how much more there is, or where."""
     words = _PAGING_WORDS_IN_RECORDS if is_a_record else _PAGING_WORDS_IN_PAGES
+    list_words = set() if is_a_record else {"links"}
     paging = {}
     for key, item in value.items():
-        names = words_in(key)
-        if isinstance(item, list):
-            # `results` and `hits` are the rows themselves.
-            is_paging = not is_a_record and "links" in names
-        else:
-            is_paging = not words.isdisjoint(names)
-        if is_paging:
+        # A list that is named `results` or `hits` is the rows themselves.
+        if not (list_words if isinstance(item, list) else words).isdisjoint(words_in(key)):
             paging[key] = item
         elif isinstance(item, dict) and not is_a_record and not _is_a_record(item):
             # As in {"info": {"count": 826, "next": "..."}}.
@@ -154,7 +152,3 @@ def _paging_of(value: dict[str, Any], is_a_record: bool) -> dict[str, Any]:
 def _is_a_record(value: dict[str, Any]) -> bool:
     """Whether an object is one record, as against a page of them."""
     return "id" in value or "pk" in value
-
-
-def _has_any(rows: list[Any], names: set[str]) -> bool:
-    return any(isinstance(row, dict) and not names.isdisjoint(row) for row in rows)

@@ -43,6 +43,8 @@ class ApiRequest(NamedTuple):
     header_arguments: tuple[str, ...] = ()
     # The fields of the body that its schema does not offer.
     unknown_fields: tuple[str, ...] = ()
+    # A verified caller's Authorization header. Only a site in this process may be given it.
+    callers_authorization: str = ""
 
     def require_scope(self, ctx: Context | None) -> None:
         """Raise MissingScope if the request is a write, and the caller's token may not write."""

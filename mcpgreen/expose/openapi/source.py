@@ -165,6 +165,7 @@ class Api(Source):
 
     def call(self, operation: Operation, invocation: Invocation) -> Any:
         """Make an operation's request, and return its result."""
+        ctx = invocation.context
         selection = Selection(invocation.arguments.get("_select"))
         try:
             request = request_for(operation, invocation.arguments)
@@ -172,12 +173,15 @@ class Api(Source):
             raise ToolError("The arguments are nested too deeply.") from None
         if request.variables and self._filter.leads_elsewhere(operation.route, request.path):
             raise ToolError(OTHER_PATH)
-        request = request._replace(headers={**request.headers, **self._headers})
+        token = authorization_in(ctx.call.request.caller)
+        request = request._replace(
+            headers={**request.headers, **self._headers},
+            callers_authorization="" if ctx.principal is None else token,
+        )
         assert self._send is not None
-        response = self._send(request, invocation.context)
-        if response.status == 401 and not invocation.context.is_remote:
+        response = self._send(request, ctx)
+        if response.status == 401 and not ctx.is_remote:
             report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
-        token = authorization_in(invocation.context.call.request.route.caller)
         masker = SecretMasker([*self._headers.items(), ("Authorization", token)])
         try:
             return result_of(request, response, invocation.name, selection, masker)

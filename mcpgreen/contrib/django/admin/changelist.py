@@ -75,27 +75,22 @@ class ListPage:
     def rows(self, changelist: Any, part: slice) -> list[Json]:
         """Return the key and the columns of some of a ChangeList's records."""
         names = [name for name in changelist.list_display if name != "action_checkbox"]
-        rows = []
-        for record in list(changelist.result_list)[part]:
-            columns = self.reader.columns(
-                record, names, changelist.model_admin, changelist.queryset
-            )
-            rows.append({"pk": self.reader.key(record), **columns})
-        return rows
+        admin, queryset = changelist.model_admin, changelist.queryset
+        return [
+            {"pk": self.reader.key(record), **self.reader.columns(record, names, admin, queryset)}
+            for record in list(changelist.result_list)[part]
+        ]
 
     def _notes(self, filters: SearchFilters) -> Json:
         """Say what can be filtered by, and how the list differs from what was asked for."""
-        notes: Json = {"filters": filters.names}
-        defaults = filters.defaults(self.first)
-        if defaults:
-            notes["default_filters"] = defaults
         all_fields = self.admin.get_search_fields(self._request) if self._query else ()
-        skipped = [str(field) for field in all_fields if field not in self.search_fields]
-        if skipped:
-            notes["not_searched"] = skipped
+        notes: Json = {
+            "default_filters": filters.defaults(self.first),
+            "not_searched": [str(field) for field in all_fields if field not in self.search_fields],
+        }
         if self.reader.is_filtered_log(self.admin.model):
             notes["left_out"] = "Any entries about hidden records, or whose names may hold secrets."
-        return notes
+        return {"filters": filters.names, **{name: note for name, note in notes.items() if note}}
 
     def _checked_response(self, number: int) -> Any:
         """Return the view's response for a page. Raises ToolError if that is not the list."""
@@ -111,9 +106,11 @@ class ListPage:
             # A site may turn a filter on by sending the user to the same page with it.
             response = self._run_view_with({**added, **parameters})
         changelist = (getattr(response, "context_data", None) or {}).get("cl")
-        if not isinstance(changelist, _CheckedChangeList) or changelist.page_num != number:
-            raise ToolError(NOT_SHOWN)
-        if not all(isinstance(record, Model) for record in changelist.result_list):
+        if not (
+            isinstance(changelist, _CheckedChangeList)
+            and changelist.page_num == number
+            and all(isinstance(record, Model) for record in changelist.result_list)
+        ):
             raise ToolError(NOT_SHOWN)
         if self._query and not changelist.has_searched:
             raise ToolError("The site's page ignores this query. Use other words, or filters.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, Callable, Optional
@@ -117,16 +118,12 @@ class _AdminTools:
     def admin_models(self, ctx: Context) -> Json:
         """List the kinds of record that you can read in the site's admin."""
         self._exclude.require_matched()
-        models: Json = {}
-        was_refused = False
+        indexes = []
         for site in _admin_sites():
             read = partial(read_index, self._policy, self._visible_admins(site))
-            found = self._read_page(ctx, f"{site.name}:index", [], read)
-            if found is None:
-                was_refused = True
-            else:
-                models = {**found, **models}
-        if was_refused and not models:
+            indexes.append(self._read_page(ctx, f"{site.name}:index", [], read))
+        models = ChainMap(*filter(None, indexes))
+        if None in indexes and not models:
             raise ToolError("The site does not let you into its admin.")
         return {"models": [models[label] for label in sorted(models)]}
 
@@ -183,7 +180,7 @@ class _AdminTools:
         if path is None:
             # The site has taken the page out of its URLs, unless it is the key that fits none.
             raise ToolError(NO_RECORD if args == [""] else NOT_SHOWN)
-        outcome: Json | ToolError | None = None
+        outcome: Json | None = None
 
         def around_view(request: SiteRequest, run_view: RunView) -> Any:
             nonlocal outcome
@@ -194,7 +191,7 @@ class _AdminTools:
                 outcome = read(request, run_view)
             except ToolError as error:
                 # If it were raised here, Django would report it as a crash.
-                outcome = error
+                request.mcpgreen.refusal = error
             return HttpResponse()
 
         def prepare(request: SiteRequest) -> None:
@@ -205,8 +202,6 @@ class _AdminTools:
         response = send_to_site(ApiRequest("GET", path, "", {}), ctx, prepare)
         if response.status >= 500:
             raise RuntimeError(f"The admin's page answered {response.status}.")
-        if isinstance(outcome, ToolError):
-            raise outcome
         return outcome
 
 

@@ -57,7 +57,7 @@ class OperationModels:
                         operations[method, _segments_of(path)] = details["operation"]
         return operations
 
-    def _in_operation(self, method: str, path: Segments) -> set[Any]:
+    def _in_operation(self, method: str, path: Segments) -> Iterable[Any]:
         if (method, path) in self._ninja_operations:
             return _in_ninja_operation(self._ninja_operations[method, path])
         # A generator writes the API's version in place of its variable.
@@ -67,28 +67,24 @@ class OperationModels:
                 return self._in_values(
                     [_sources_of(view, method) for view in self._drf_views[candidate]]
                 )
-        return set()
+        return ()
 
-    def _in_values(self, values: Iterable[Any]) -> set[Any]:
-        """Return the models of any querysets and serializers among `values`, however deep."""
+    def _in_values(self, values: Iterable[Any]) -> Iterator[Any]:
+        """Yield the models of any querysets and serializers among `values`, however deep."""
         from rest_framework.serializers import BaseSerializer
 
-        models = set()
         for value in values:
             kind = value if isinstance(value, type) else type(value)
             if isinstance(value, (Manager, QuerySet)):
-                models.add(value.model)
-            elif isinstance(value, dict):
-                models |= self._in_values(value.values())
-            elif isinstance(value, (list, tuple)):
-                models |= self._in_values(value)
+                yield value.model
+            elif isinstance(value, (dict, list, tuple)):
+                yield from self._in_values(value.values() if isinstance(value, dict) else value)
             elif hasattr(value, "child"):
-                models |= self._in_values([value.child])
+                yield from self._in_values([value.child])
             elif issubclass(kind, BaseSerializer):
-                models |= self._in_serializer(kind)
+                yield from self._in_serializer(kind)
             elif kind.__name__ == "OpenApiResponse":
-                models |= self._in_values([value.response])
-        return models
+                yield from self._in_values([value.response])
 
     def _in_serializer(self, kind: Any) -> set[Any]:
         """Return the model of a serializer class, and those that it nests or reads through."""
@@ -101,7 +97,7 @@ class OperationModels:
             fields = dict(getattr(kind, "_declared_fields", {}))
             with contextlib.suppress(Exception):
                 fields = dict(kind().fields)
-            models |= self._in_values(fields.values())
+            models |= set(self._in_values(fields.values()))
             for name, field in fields.items():
                 if not field.write_only:
                     models.update(_read_through_relations(model, name, field))

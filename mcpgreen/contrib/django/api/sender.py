@@ -28,7 +28,6 @@ from mcpgreen.contrib.django.token_classes import authentication_classes
 from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
     SERVED_AS_ANONYMOUS,
-    authorization_of,
     with_callers_token,
 )
 from mcpgreen.errors import ToolError
@@ -73,7 +72,7 @@ class _ApiCall:
         self._has_credentials = has_credentials
         self._request = with_callers_token(request, ctx, users.exist)
         self._ctx = ctx
-        self._bearer = authorization_of(ctx).partition(" ")[2].strip()
+        self._bearer = request.callers_authorization.partition(" ")[2].strip()
         self._query: QueryTracker | None = None
         self._was_anonymous = False
 
