@@ -67,7 +67,7 @@ class Fetcher:
 
         `label` is what the error calls it.
         """
-        if not _is_plain_url(url):
+        if not is_plain_url(url):
             raise failure(f"The {label} is missing, or is not a plain URL.")
         wanted, home = origin(url), origin(self.home.url)
         stays_on_loopback = is_loopback(wanted.host or "") and is_loopback(home.host or "")
@@ -132,7 +132,7 @@ class Fetcher:
         return Answer(response.status, response.headers, decode_object(content, lenient=True) or {})
 
 
-def _is_plain_url(url: Any) -> bool:
+def is_plain_url(url: Any) -> bool:
     """Whether a value is a URL with a host, which no other parser could read differently."""
     if not isinstance(url, str) or len(url) > _MAX_URL_LENGTH:
         return False

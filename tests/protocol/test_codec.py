@@ -3,7 +3,7 @@
 import pytest
 
 from mcpgreen.protocol.codec import decode, encode, sanitize_text
-from mcpgreen.protocol.headers import mirrors_in
+from mcpgreen.protocol.headers import HeaderMismatch, check_mirror, mirrors_in
 from mcpgreen.protocol.messages import as_object
 
 
@@ -37,3 +37,11 @@ def test_only_lone_surrogates_are_replaced():
 def test_only_an_empty_array_stands_for_an_object():
     given = [{"a": 1}, [], [{}], None, "", 0]
     assert list(map(as_object, given)) == [{"a": 1}, {}, None, None, None, None]
+
+
+def test_a_header_may_write_an_integer_with_a_fraction_of_zero():
+    for header in ("420", "420.", "420.00"):
+        check_mirror("Mcp-Param-N", header, 420)
+    for header in ("42", "4200", "42.0", "420.01"):
+        with pytest.raises(HeaderMismatch):
+            check_mirror("Mcp-Param-N", header, 420)

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from mcpgreen.errors import AuthorizationFailed
 from mcpgreen.net.auth import Challenge
-from mcpgreen.net.fetching import Fetcher, failure, is_same_issuer, metadata_of, shown, strings_at
+from mcpgreen.net.fetching import (
+    Fetcher,
+    failure,
+    is_plain_url,
+    is_same_issuer,
+    metadata_of,
+    shown,
+    strings_at,
+)
 from mcpgreen.net.target import origin, without_secrets
 from mcpgreen.protocol.codec import Json
 
@@ -82,12 +90,9 @@ def _from_resource_metadata(
     )
 
 
-def _covers(resource: object, url: str) -> bool:
+def _covers(resource: Any, url: str) -> bool:
     """Whether `url` is the resource, or lies under it."""
-    try:
-        if not isinstance(resource, str) or origin(resource) != origin(url):
-            return False
-    except ValueError:
+    if not is_plain_url(resource) or origin(resource) != origin(url):
         return False
     theirs, ours = (unquote(urlsplit(each).path).rstrip("/") + "/" for each in (resource, url))
     return ours.startswith(theirs) and ".." not in ours.split("/")
