@@ -133,9 +133,8 @@ def _why_not_importable(fn: Any) -> str | None:
     if module is not None and address_of(module) is None:
         return "belongs to no module that can be imported, as when it is typed in"
     if module in ("__main__", MAIN) and inspect.isfunction(definition):
-        if definition.__globals__ is not vars(sys.modules[module]):
-            return "was made by exec(), so no file holds it"
-        if is_line_guarded(definition.__code__.co_filename, definition.__code__.co_firstlineno):
+        code = definition.__code__
+        if is_line_guarded(code.co_filename, code.co_firstlineno):
             return 'is defined under `if __name__ == "__main__":`'
     return None
 

@@ -139,13 +139,11 @@ class Retries(CallHooks):
             # A copy, since the encoder's own buffer takes 4 KiB however little is in it.
             self._as_sent = bytes(memoryview(encode(parts)))
         except TypeError:
-            self._as_sent = b""
+            raise RpcError(INVALID_PARAMS, "The arguments are nested too deeply.") from None
 
     @cached_property
     def binding(self) -> bytes:
         """What a `requestState` is signed together with: the caller, the target, the arguments."""
-        if not self._as_sent:
-            raise RpcError(INVALID_PARAMS, "The arguments are nested too deeply.")
         parts = json.loads(self._as_sent, parse_float=_read_number)
         return json.dumps(["requestState", *parts], sort_keys=True).encode()
 
