@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -98,10 +98,11 @@ class Config:
 
     def warnings_for(self, name: str) -> list[str]:
         """Return a warning for each setting that a host would apply to this server, unlike us."""
-        warnings = []
+        paths: list[tuple[str, ...]] = list(filter(self.settings, hosts.SETTINGS_NOT_APPLIED))
         # A string, at any depth, that starts with the server's name as some host writes it.
-        if re.search(f"'(mcp:|mcp__)?{re.escape(name)}['_:*]", repr(self.settings(("agent",)))):
-            warnings.append("the rules under 'agent' are not applied")
+        mention = re.compile(f"'(mcp:|mcp__)?{re.escape(name)}['_:*]")
+        paths += [p for p in hosts.RULES_NOT_APPLIED if mention.search(repr(self.settings(p)))]
+        warnings = [f"the rules under {'.'.join(path)!r} are not applied" for path in paths]
         if self.settings((*hosts.CONTAINER_SECTION, name, "command")):
             warnings.append(
                 "the dev container is not started: the server runs where this program does"
@@ -200,9 +201,10 @@ def _check_top_level(config: Mapping[str, Any], source: str) -> None:
         raise ConfigError(f'{source} holds one server with no name. Put it in "mcpServers".')
     if config and not any(map(_is_entry, config.values())):
         wanted = "mcp_servers" if isinstance(config, Toml) else "mcpServers"
+        near = closest_key(wanted, [key for key in config if key != wanted])
         raise ConfigError(
             f'{source} has no "{wanted}", and no servers at its top level '
-            "or in another host's section."
+            "or in another host's section." + (f' Is "{near}" a misspelling?' if near else "")
         )
 
 
@@ -214,8 +216,18 @@ def names_in(value: Any, where: str) -> list[str]:
     return list(names)
 
 
+def closest_key(key: Any, known: Iterable[Any]) -> str | None:
+    """Return the known key that is spelt almost the same, if there is one."""
+    from difflib import get_close_matches
+
+    matches = get_close_matches(str(key)[:80], map(str, known), n=1, cutoff=0.75)
+    return matches[0] if matches else None
+
+
 def _workspace(path: Path, document: Any) -> str:
     """Return the folder that the file at this absolute path belongs to."""
+    if path.match(".devcontainer/devcontainer.json"):
+        return str(path.parents[1])
     if path.match(".devcontainer/*/devcontainer.json"):
         return str(path.parents[2])
     folders = document.get("folders") if path.suffix == ".code-workspace" else None

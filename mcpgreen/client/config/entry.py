@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.client.config import hosts
-from mcpgreen.client.config.entries import Config, names_in
+from mcpgreen.client.config.entries import Config, closest_key, names_in
 from mcpgreen.client.config.file import Number, duplicate_keys, read_env_file
 from mcpgreen.client.config.inputs import Inputs, Lookup, Variables
 from mcpgreen.client.config.toolfilter import Rule, ToolFilter, rules_for
@@ -78,7 +78,7 @@ class Entry:
     def check_spelling(self) -> None:
         """Raise ConfigError for a key that seems meant to rule something out. Call it last."""
         for key in self._unread_keys():
-            near = self._nearest_key(key)
+            near = closest_key(key, self._read_keys)
             if near in hosts.RESTRICTING_KEYS and self._raw[key] not in (None, "", [], {}):
                 raise ConfigError(f"{key!r:.80} is not a known key. The nearest is {near!r}")
 
@@ -92,6 +92,8 @@ class Entry:
             return "stdio"
         if any(self._raw.get(key) for key in hosts.URL_KEYS):
             return "http"
+        if self._dialect is hosts.ZED:
+            raise ConfigError("it comes from a Zed extension, so it has no command or url")
         raise ConfigError("it has neither a command nor a url")
 
     def stdio_arguments(self) -> Json:
@@ -228,7 +230,7 @@ class Entry:
             is_off = value is False and (reason or key in hosts.SIGN_IN_KEYS)
             if value in (None, "", [], {}) or is_off:
                 continue
-            near = self._nearest_key(key)
+            near = closest_key(key, self._read_keys)
             if near and not reason:
                 reason = f"the nearest known key is {near!r}"
             self._warnings.append(f"{key!r:.80} is ignored" + (f": {reason}" if reason else ""))
@@ -243,13 +245,6 @@ class Entry:
             and key not in hosts.QUIET_KEYS
             and not str(key).startswith(_COMMENT_MARKS)
         ]
-
-    def _nearest_key(self, key: object) -> str | None:
-        """Return the known key that is spelt almost the same, if there is one."""
-        from difflib import get_close_matches
-
-        matches = get_close_matches(str(key)[:80], map(str, self._read_keys), n=1, cutoff=0.75)
-        return matches[0] if matches else None
 
     def _approval_rules(self, tools: Any) -> list[Rule]:
         """Read the server's approval mode, and those that Codex keeps under `tools`."""
@@ -278,9 +273,15 @@ class Entry:
 
     def _passed_env(self) -> dict[str, str]:
         """Return those of our own variables that Codex's `env_vars` lets through."""
-        items = self._list("env_vars")
-        names = [str(item.get("name") if isinstance(item, Mapping) else item) for item in items]
-        return {name: os.environ[name] for name in names if name in os.environ}
+        env = {}
+        for item in self._list("env_vars"):
+            fields = item if isinstance(item, Mapping) else {"name": item}
+            name = str(fields.get("name"))
+            if fields.get("source") not in (None, "local"):
+                self._warnings.append("a remote variable in 'env_vars' is ignored")
+            elif name in os.environ:
+                env[name] = os.environ[name]
+        return env
 
     def _own_variable(self, name: str) -> str | None:
         """Return a variable that the entry itself gives its server, or None."""

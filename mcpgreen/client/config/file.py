@@ -21,6 +21,8 @@ _COMMENT_OR_SPACE = re.compile(
 )
 _TRAILING_COMMA = re.compile(rf"(?P<kept>{_STRING}|[{{\[,]\s*,+)|,(?=\s*[}}\]])", re.DOTALL)
 _TOML_HEADING = re.compile(r"^[ \t]*\[mcp_servers[.\]]", re.MULTILINE)
+# A hint for each character that people type in place of a double quote.
+_HINTS = dict.fromkeys("\u201c\u201d\u2018\u2019'", "; use straight double quotes")
 
 
 class Number(str):
@@ -56,9 +58,11 @@ def read_config(path: str) -> Any:
         text = _TRAILING_COMMA.sub(_blank_out, _COMMENT_OR_SPACE.sub(_blank_out, text))
         return json.loads(text, object_pairs_hook=JsonObject, parse_int=Number, parse_float=Number)
     except json.JSONDecodeError as error:
-        raise ConfigError(
-            f"{path}, line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}."
-        ) from None
+        hint = _HINTS.get(text[error.pos : error.pos + 1], "")
+        if "escape" in error.msg:
+            hint = "; write a backslash twice"
+        where = f"{path}, line {error.lineno}, column {error.colno}"
+        raise ConfigError(f"{where}: {error.msg.removesuffix(' at')}{hint}.") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
 

@@ -85,7 +85,7 @@ OPENCODE = Dialect(
 )
 DIALECTS = (CLAUDE_CODE, CURSOR, VS_CODE, GEMINI, CODEX, ZED, OPENCODE)
 # A file in one of these belongs to the folder above.
-HOST_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".opencode", ".devcontainer")
+HOST_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".opencode")
 
 # Paths in a file.
 CONTAINER_SECTION = ("customizations", "vscode", "mcp", "servers")
@@ -127,6 +127,9 @@ TOOL_RULES = {
     ("tools", "exclude"): ("deny", ("mcp_{}_", "{}__", "")),
     ("excludeTools",): ("deny", ("mcp_{}_", "{}__", "")),
 }
+# These are warned about: the first always, and the second where they mention the server.
+SETTINGS_NOT_APPLIED = (("mcp", "serverCommand"),)
+RULES_NOT_APPLIED = (("agent",),)
 
 # Keys of an entry.
 URL_KEYS = ("httpUrl", "url", "serverUrl")

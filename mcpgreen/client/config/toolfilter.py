@@ -174,18 +174,23 @@ def _opencode_rules(config: Config, server: str) -> Iterator[Rule]:
 def _tool_uses(params: Json) -> list[_ToolUse]:
     """Return the tool that a call names, then the one that it names in turn, and so on."""
     uses = [_ToolUse(params.get("name"), params.get("arguments"))]
-    # The list grows as it is read.
-    for use in uses:
-        for tool, is_run in _SEARCH_TOOLS.items():
-            if use.is_run and isinstance(use.name, str) and use.name.endswith(tool):
-                given = _parse_object(use.arguments)
-                if use.arguments and not given:
-                    # The server may make more of these than we do. A tool with no name is denied.
-                    uses.append(_ToolUse(None, None))
-                elif "name" in given:
-                    prefix = use.prefix + use.name.removesuffix(tool)
-                    uses.append(_ToolUse(given["name"], given.get("arguments"), prefix, is_run))
+    while inner := _inner_use(uses[-1]):
+        uses.append(inner)
     return uses
+
+
+def _inner_use(use: _ToolUse) -> _ToolUse | None:
+    """If `use` runs one of a search's tools, return the tool that its arguments name."""
+    for tool, is_run in _SEARCH_TOOLS.items():
+        if use.is_run and isinstance(use.name, str) and use.name.endswith(tool):
+            arguments = _parse_object(use.arguments)
+            if use.arguments and not arguments:
+                # The server may make more of these than we do. A tool with no name is denied.
+                return _ToolUse(None, None)
+            if "name" in arguments:
+                prefix = use.prefix + use.name.removesuffix(tool)
+                return _ToolUse(arguments["name"], arguments.get("arguments"), prefix, is_run)
+    return None
 
 
 def _parse_object(value: Any) -> Json:

@@ -15,6 +15,7 @@ from mcpgreen.client.core.session import ClientSession, in_internal_request
 from mcpgreen.client.transports.connection import SessionExpired, StreamWentSilent
 from mcpgreen.client.transports.health import Backoff, Health
 from mcpgreen.errors import (
+    BUSY,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
     ConnectionFailed,
@@ -27,7 +28,7 @@ from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime.callerjobs import background_work
 from mcpgreen.runtime.waiting import Event, Mutex
 
-# Before listening again, after a failure or the end of a stream.
+# Before listening or subscribing again, after a failure or the end of a stream.
 _LISTEN_BACKOFF = Backoff(0.2, 30)
 # Once a stream has worked, the back-off restarts here, in case the server ends each one at once.
 _RETRIES_AFTER_SUCCESS = 2
@@ -103,7 +104,7 @@ class Subscriber:
                 if session.stateless:
                     self._require_agreed(uri)
                 else:
-                    self.subscribe(uri)
+                    self._subscribe_again(uri)
             is_lost = session.health.error or session.health.state is Health.FORGOTTEN
             if is_lost and not session.stateless:
                 # Going on would leave the client connected, with no notifications coming.
@@ -190,6 +191,25 @@ class Subscriber:
             if self._session.health.end_reason is not None:
                 raise
             self._session.notifications.warn(f"will not report every change: {error}")
+
+    def _subscribe_again(self, uri: str, retries: int = 0) -> None:
+        """Subscribe in a new handshake-era session. If the server is busy, try again later."""
+
+        def retry() -> None:
+            if (
+                self._session.health.end_reason is None
+                and uri in self._options.callbacks.subscriptions
+            ):
+                with contextlib.suppress(MCPError):
+                    self._subscribe_again(uri, retries + 1)
+                    self._session.on_missed_notifications()
+
+        try:
+            self.subscribe(uri)
+        except RpcError as error:
+            if error.code == BUSY:
+                self._call_after_backoff(retries, retry)
+            raise
 
     def _require_agreed(self, uri: str) -> None:
         """Raise RpcError if the open `subscriptions/listen` asked for a URI, and was declined."""
@@ -297,14 +317,16 @@ class Subscriber:
     def _close(self, listen: _ListenRequest) -> None:
         self._session.cancel(listen.id, "The subscription has changed.")
 
+    def _call_after_backoff(self, retries: int, job: Callable[[], None]) -> None:
+        self._session.connection.reactor.call_later(
+            _LISTEN_BACKOFF.delay(retries), lambda: self._session.run_off_reader(job)
+        )
+
     def _retry_later(self) -> None:
         if not self._is_retry_due:
             self._is_retry_due = True
             self._retries += 1
-            self._session.connection.reactor.call_later(
-                _LISTEN_BACKOFF.delay(self._retries - 1),
-                lambda: self._session.run_off_reader(self._retry),
-            )
+            self._call_after_backoff(self._retries - 1, self._retry)
 
     @background_work()
     def _retry(self) -> None:

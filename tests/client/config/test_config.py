@@ -80,8 +80,8 @@ def test_numbers_home_and_variables(load, monkeypatch, tmp_path):
     ("contents", "words"),
     [
         ('/* a\nb */ {\n  "a": 1 "b": 2}', r"config\.json, line 3, column 10"),
-        ('{"a": "C:\\Users"}', r"line 1, column 10: Invalid \\escape"),
-        ("{“a”: 1}", "column 2.*double quotes"),
+        ('{"a": "C:\\Users"}', "line 1, column 10.*backslash"),
+        ("{“a”: 1}", "column 2.*straight double quotes"),
         ('{"a": 1} /* open', "line 1, column 10"),
         ("{,}", "column 2"),
         ("[1, ,]", "column [35]"),

@@ -209,7 +209,7 @@ def test_zeds_older_form_and_its_extensions(load, caplog):
     manager = load("settings.json", {"theme": {}, "context_servers": entries})
     seen = facts(manager)
     assert (seen["argv"], seen["env"]["A"], caplog.messages) == (["x"], "1", [])
-    assert "neither a command nor a url" in str(manager.client("added").last_error)
+    assert "Zed extension" in str(manager.client("added").last_error)
     assert manager.client("off").status is Status.DISABLED
 
 
@@ -441,7 +441,7 @@ def test_geminis_env_file(load, project, monkeypatch, caplog):
 
 
 def test_a_misspelt_section(load):
-    with pytest.raises(ConfigError, match='no "mcp_servers"'):
+    with pytest.raises(ConfigError, match=r'no "mcp_servers".*Is "mcp-servers" a misspelling'):
         load("config.toml", toml(odd()).replace("mcp_servers", "mcp-servers"))
 
 
