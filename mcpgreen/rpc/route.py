@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Callable
 
+from mcpgreen.rpc.caller import Caller
 from mcpgreen.runtime.waiting import Event
 
 if TYPE_CHECKING:
@@ -46,3 +47,15 @@ class Route:
         """Send a request's response. `frame` is None if it was cancelled, and gets none."""
         if frame is not None:
             self.send(frame)
+
+
+class NullRoute(Route):
+    """The route of a request that no client is waiting for. It drops every frame."""
+
+    is_open = False
+
+    def __init__(self, caller: Caller | None) -> None:
+        self.caller = caller
+
+    def send(self, frame: bytes) -> None:
+        """Drop the frame."""

@@ -17,6 +17,7 @@ from typing import Callable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
+from mcpgreen.rpc.route import NullRoute
 from mcpgreen.runtime import native
 from mcpgreen.server.cluster.node import Cluster
 from mcpgreen.server.core.request import Request
@@ -28,7 +29,6 @@ from mcpgreen.server.http.environ import Refusal
 from mcpgreen.server.http.exchange import Exchange
 from mcpgreen.server.http.sessions import LIFETIME_SECONDS, HttpSession, Sessions, is_for_another
 from mcpgreen.server.store import EVERYONE, ExpiringValue, StoreUnavailable
-from mcpgreen.server.tasks.running import NullRoute
 
 
 class SharedSession(HttpSession):

@@ -26,8 +26,7 @@ from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.messages import META_SERVER_INFO, drop_none, object_at
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import has_tasks
-from mcpgreen.rpc.caller import Caller
-from mcpgreen.rpc.route import Route
+from mcpgreen.rpc.route import NullRoute
 from mcpgreen.runtime import native
 from mcpgreen.runtime.reactor import Timer
 from mcpgreen.runtime.waiting import FOREVER, Event
@@ -376,18 +375,6 @@ class RunningTask(CallHooks, TaskQuestions):
         was_presumed_dead = stored.get("statusMessage") == taskdata.NODE_SILENT
         if has_ended and self._call.is_pending and not was_presumed_dead:
             self._call.stop()
-
-
-class NullRoute(Route):
-    """The route of a request that no client is waiting for. It drops every frame."""
-
-    is_open = False
-
-    def __init__(self, caller: Caller | None) -> None:
-        self.caller = caller
-
-    def send(self, frame: bytes) -> None:
-        """Drop the frame."""
 
 
 class _TaskSession(RequestSession):
