@@ -31,10 +31,12 @@ def result_limit(ctx: Context) -> int:
     return ToolCall.of(ctx.call).result_limit
 
 
-def give_back_read_connections(ctx: Context) -> None:
-    """Free the call's connections that have only read, since it is about to wait for long."""
+def before_long_wait(ctx: Context) -> None:
+    """Free the database connections that a call can do without, since it may wait for hours."""
     if not ctx.call.is_inline:
         ledger_of(ctx.call).give_back_reads()
+    for framework in ctx.call.service.frameworks():
+        framework.before_long_wait()
 
 
 def detach_task_now(ctx: Context) -> None:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -24,7 +23,7 @@ from mcpgreen.server.auth.users import UserFrom, is_superuser
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.seam import give_back_read_connections, tasks_of
+from mcpgreen.server.seam import before_long_wait, tasks_of
 from mcpgreen.server.tasks.runners import Runner
 
 if TYPE_CHECKING:
@@ -105,7 +104,8 @@ def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str]
         tasks = tasks_of(ctx)
         # A server that this one is mounted on may have another app of the same name.
         _require_same_app(tasks.runners[runner.name], runner.app)
-        _give_back_connections(ctx)
+        # `allow` or middleware may have used a database.
+        before_long_wait(ctx)
 
         def prepare() -> tuple[Json, Callable[[], None]]:
             args, kwargs = validator.run(invocation)
@@ -120,14 +120,6 @@ def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str]
     tool.in_frameworks = False
     tool.follows_jobs = True
     return tool
-
-
-def _give_back_connections(ctx: Context) -> None:
-    """`allow` or middleware may have used a database, and the job may take hours."""
-    give_back_read_connections(ctx)
-    connections = sys.modules.get("mcpgreen.contrib.django.connections")
-    if connections is not None:
-        connections.give_back()
 
 
 def _serializable(value: Any, serializer: str) -> Any:

@@ -18,6 +18,7 @@ from django.core import exceptions
 from django.db import connections, transaction
 from django.http import Http404
 
+from mcpgreen.contrib.django.connections import give_back
 from mcpgreen.schema.callables import layers_of
 from mcpgreen.schema.results.responses import WebResult
 from mcpgreen.server.core.frameworks import Framework
@@ -43,6 +44,9 @@ class DjangoFramework(Framework):
             if settings.get("ATOMIC_REQUESTS") and not _is_non_atomic(function, alias)
         ]
         return _atomic(aliases) if aliases else contextlib.nullcontext()
+
+    def before_long_wait(self) -> None:
+        give_back()
 
     def explain_error(self, error: Any) -> WebResult | None:
         if isinstance(error, exceptions.ValidationError):

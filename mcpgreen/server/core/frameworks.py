@@ -39,3 +39,6 @@ class Framework:
         One with a status of 500 or more stays private too.
         """
         return None
+
+    def before_long_wait(self) -> None:
+        """Free what the running call can do without, as it is about to wait for a queued job."""
