@@ -113,9 +113,6 @@ class Server:
         self.capabilities = checked_object("capabilities", capabilities) or {}
         self.registry = Registry(self, answer_exception)
         self.internals = ServerInternals(self)
-        self.shared_upstreams = self.internals.shared_upstreams
-        self.is_worker_copy = False
-        self.load_again: Callable[[], Server] | None = None
         self._sources: list[Source] = []
         self._mounts: Mounts | None = None
         on_change = self.internals.list_changed
@@ -453,32 +450,6 @@ class Server:
 
         return WsgiApp(self, **options)
 
-    # Other folders still call these here, and not on `internals`.
-
-    def add_record_reader(self, read: Callable[[CallRecord], Any]) -> None:
-        """Do `internals.add_record_reader`."""
-        self.internals.add_record_reader(read)
-
-    def accept(
-        self, reactor: Reactor, outlet: Route, principal: Any = None, inline: bool = False
-    ) -> Served:
-        """Do `internals.accept`."""
-        return self.internals.accept(reactor, outlet, principal, inline)
-
-    def use_tasks(
-        self, declares: bool = True, lists_tools: bool = True, runners: Iterable[Runner] = ()
-    ) -> Tasks:
-        """Do `internals.use_tasks`."""
-        return self.internals.use_tasks(declares, lists_tools, runners)
-
-    def expect_users(self) -> None:
-        """Do `internals.expect_users`."""
-        self.internals.expect_users()
-
-    def check_store(self) -> None:
-        """Do `internals.check_store`."""
-        self.internals.check_store()
-
     def _make_search(self) -> ToolSearch:
         from mcpgreen.server.search.tools import Search
 
@@ -515,6 +486,10 @@ class ServerInternals:
         self._server = server
         self._tasks: Tasks | None = None
         self.shared_upstreams = SharedUpstreams()
+        # Whether this is a worker process's copy. The real server tells the other processes.
+        self.is_worker_copy = False
+        # Loads this server afresh in a worker process, where importing a module would not.
+        self.load_again: Callable[[], Server] | None = None
         server.registry.before_start.append(self._join_cluster)
 
     def accept(self, reactor: Reactor, outlet: Route, principal: Any, inline: bool) -> Served:
@@ -605,7 +580,7 @@ class ServerInternals:
         self, method: str, *arguments: Any, skip_restricted: bool = False
     ) -> None:
         for root in self._server.registry.roots(skip_restricted):
-            if root.server.settings.store != "memory" and not self._server.is_worker_copy:
+            if root.server.settings.store != "memory" and not self.is_worker_copy:
                 from mcpgreen.server.cluster.broadcasts import tell_others
 
                 tell_others(root, method, *arguments)

@@ -183,9 +183,9 @@ class Client:
         """
         from mcpgreen.client.transports.memory import MemoryConnection
 
-        if not hasattr(server, "accept"):
+        if not hasattr(server, "internals"):
             raise TypeError(f"Client.in_process takes a Server, not {type(server).__name__}.")
-        accept = partial(server.accept, principal=principal, inline=inline)
+        accept = partial(server.internals.accept, principal=principal, inline=inline)
         connect = partial(MemoryConnection, accept=accept, raise_errors=raise_errors, inline=inline)
         return cls(_BuiltIn(server.name, connect), **options)
 

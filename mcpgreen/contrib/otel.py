@@ -57,7 +57,7 @@ def install(
         # First, so that what the other hooks do is inside the span.
         target.registry.arounds.insert(0, _in_server_span)
         target.lifespan(_flush_on_exit)
-        target.add_record_reader(instruments.end_server_span)
+        target.internals.add_record_reader(instruments.end_server_span)
     else:
         target.add_extension(Extension(wrap=instruments.in_client_span))
 

@@ -107,7 +107,7 @@ class Mounts(Source):
         entries = [entry for entry in offered if not _is_for_tasks(entry)]
         if len(entries) < len(offered):
             # Their tasks become ours, so our own tools stand in for those of all of them.
-            ours = ctx.server.use_tasks(lists_tools=ctx.is_mounted).tools
+            ours = ctx.server.internals.use_tasks(lists_tools=ctx.is_mounted).tools
             if not ours.is_listed:
                 entries += ours.entries(kind, ctx)
         return entries

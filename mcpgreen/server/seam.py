@@ -51,4 +51,4 @@ def detach_task_now(ctx: Context) -> None:
 
 def tasks_of(ctx: Context) -> Tasks:
     """Return the tasks extension of the server that the client is calling."""
-    return server_of(ctx.call.service.root).use_tasks()
+    return server_of(ctx.call.service.root).internals.use_tasks()

@@ -67,7 +67,7 @@ def plan_server(service: Service) -> ServerPlan:
         name=server.name,
         version=server.version,
         settings=server.settings,
-        load=server.load_again,
+        load=server.internals.load_again,
         holders=globals_holding(server),
         lifespans=list(map(part_of, lifespans)),
         arounds=list(map(part_of, registry.arounds)),

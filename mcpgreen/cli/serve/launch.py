@@ -110,9 +110,9 @@ def _load(args: Namespace) -> Server:
     # Before the target is imported, to see whether a transaction that it leaves open has written.
     watch_databases()
     server = _build(args)
-    server.load_again = partial(_build, args)
+    server.internals.load_again = partial(_build, args)
     with as_usage_error(ConfigError):
-        server.check_store()
+        server.internals.check_store()
     if flags.serves_application(args):
         from mcpgreen.cli.serve.applications import expose_application
 
@@ -120,14 +120,14 @@ def _load(args: Namespace) -> Server:
     if args.access_log:
         from mcpgreen.server.records.accesslog import log_access
 
-        server.add_record_reader(log_access)
+        server.internals.add_record_reader(log_access)
     if args.otel:
         with as_usage_error(MissingExtra):
             from mcpgreen.contrib import otel
         otel.install(server)
         if not otel.has_an_sdk():
             report("--otel records nothing until your code sets up the OpenTelemetry SDK.")
-    server.shared_upstreams.are_allowed = args.mount_shared
+    server.internals.shared_upstreams.are_allowed = args.mount_shared
     for path in args.mount_config:
         _mount_config(server, path, args.mount_prefix)
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:

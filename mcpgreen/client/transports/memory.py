@@ -29,6 +29,11 @@ class Served(Protocol):
         """Stop the calls and run the clean-up. May wait."""
 
 
+class _Acceptor(Protocol):
+    def accept(self, reactor: Reactor, outlet: Route, /, principal: Any, inline: bool) -> Served:
+        """Start a run of the server, whose frames go to `outlet`."""
+
+
 class InProcessServer(Protocol):
     """What `Client.in_process` needs of a `Server`, which the client must not import."""
 
@@ -36,8 +41,9 @@ class InProcessServer(Protocol):
     def name(self) -> str:
         """The server's name."""
 
-    def accept(self, reactor: Reactor, outlet: Route, /, principal: Any, inline: bool) -> Served:
-        """Start a run of the server, whose frames go to `outlet`."""
+    @property
+    def internals(self) -> _Acceptor:
+        """The part of the server that starts its runs."""
 
 
 class _ToClient(Route):

@@ -47,7 +47,7 @@ def expose(
     for those whom `allow(ctx)` admits, with these `scopes`.
     """
     new = CeleryRunner(app)
-    known = server.use_tasks(declares=False, lists_tools=False).runners
+    known = server.internals.use_tasks(declares=False, lists_tools=False).runners
     runner = _require_same_app(known.get(new.name, new), app)
     app.loader.import_default_modules()
     tools = [_make_tool(runner, _find_task(app, name), name, scopes) for name in as_list(names)]
@@ -55,7 +55,7 @@ def expose(
         raise ConfigError("Name the Celery tasks to serve.")
     if runner is new:
         server.lifespan(join_threads_on_exit)
-    server.use_tasks(runners=[runner])
+    server.internals.use_tasks(runners=[runner])
     allow = allow or functools.partial(is_superuser, user_from=user_from)
     server.add_source(PrivilegedTools("the Celery tasks", tools, allow))
     return [tool.name for tool in tools]

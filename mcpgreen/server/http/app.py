@@ -44,16 +44,22 @@ SECRET_VARIABLE = "MCPGREEN_SECRET"
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
-class HttpServable(Protocol):
-    """What a WsgiApp needs of its Server."""
-
-    registry: Registry
-
+class _StartChecks(Protocol):
     def check_store(self) -> None:
         """Raise ConfigError if the server's store could never be used."""
 
     def expect_users(self) -> None:
         """Raise ConfigError if the server could not keep its callers apart."""
+
+
+class HttpServable(Protocol):
+    """What a WsgiApp needs of its Server."""
+
+    registry: Registry
+
+    @property
+    def internals(self) -> _StartChecks:
+        """The checks that the server must pass before it is served."""
 
 
 class WsgiOptions(TypedDict, total=False):
@@ -105,7 +111,7 @@ class WsgiApp:
             raise ValueError(f'health_path is a path, such as "/healthz"; got {health_path!r}.')
         if max_streams is not None and (type(max_streams) is not int or max_streams < 0):
             raise ValueError("max_streams must be a whole number from 0 up, or None.")
-        server.check_store()
+        server.internals.check_store()
         self.health_path = health_path
         self.io_timeout = io_timeout
         self.sockets = ServerSockets()
@@ -133,7 +139,7 @@ class WsgiApp:
         fork.release_in_child(self._starting)
         fork.release_in_child(self._stopping)
         if verify_token is not None:
-            server.expect_users()
+            server.internals.expect_users()
         elif not allow_unauthenticated:
             self._origins.require_local()
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from mcpgreen.app import Server
+from mcpgreen.app import Server, ServerInternals
 from mcpgreen.errors import ToolError
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report
@@ -105,7 +105,7 @@ class Rebuilder:
     def _forward_announcements(self, registry: Registry, is_restricted: bool) -> None:
         """Send `server.log()` and the like to the real server, for this one and its children."""
         registry.running[self._listeners] = is_restricted
-        cast(Server, registry.server).is_worker_copy = True
+        cast(Server, registry.server).internals.is_worker_copy = True
         for child in registry.children:
             is_child_restricted = is_restricted or child in registry.restricted_children
             self._forward_announcements(child, is_child_restricted)
@@ -141,12 +141,12 @@ def without_serving() -> Iterator[None]:
     def stop(*arguments: Any, **options: Any) -> Any:
         raise references.WouldServe
 
-    run, accept = Server.run, Server.accept
-    Server.run = Server.accept = stop  # type: ignore[method-assign]
+    run, accept = Server.run, ServerInternals.accept
+    Server.run = ServerInternals.accept = stop  # type: ignore[method-assign]
     try:
         yield
     finally:
-        Server.run, Server.accept = run, accept  # type: ignore[method-assign]
+        Server.run, ServerInternals.accept = run, accept  # type: ignore[method-assign]
 
 
 def _search_heap(name: str, tool: ToolPlan | None) -> Server | None:
