@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from mcpgreen.app import Server as Server
-    from mcpgreen.client.auth.person import OAuth as OAuth
+    from mcpgreen.client.auth.oauth import OAuth as OAuth
     from mcpgreen.client.auth.programs import ClientCredentials as ClientCredentials
     from mcpgreen.client.auth.programs import EnterpriseExchange as EnterpriseExchange
     from mcpgreen.client.auth.programs import JwtBearer as JwtBearer
@@ -104,7 +104,7 @@ if TYPE_CHECKING:
     from mcpgreen.server.settings import Settings as Settings
 
 _HOMES = {
-    "client.auth.person": "OAuth",
+    "client.auth.oauth": "OAuth",
     "client.auth.programs": "ClientCredentials EnterpriseExchange JwtBearer",
     "client.client": "Client",
     "client.core.connector": "Status",

@@ -29,15 +29,15 @@ from mcpgreen.server.context import Context, log_params
 from mcpgreen.server.core.registry import ContextFactory, Registry
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.completion import Completions
-from mcpgreen.server.features.definition import (
-    Definition,
+from mcpgreen.server.features.errors import answer_exception
+from mcpgreen.server.features.extensions import JsonHandler, UserMethod, add_extension
+from mcpgreen.server.features.function_entry import (
+    FunctionEntry,
     checked_icons,
     checked_object,
     checked_text,
     checked_timeout,
 )
-from mcpgreen.server.features.errors import answer_exception
-from mcpgreen.server.features.extensions import JsonHandler, UserMethod, add_extension
 from mcpgreen.server.features.lifecycle import Lifecycle
 from mcpgreen.server.features.prompts import Prompt, Prompts
 from mcpgreen.server.features.resources import Resource, Resources, ResourceTemplate
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 
     from mcpgreen.client.client import Client
     from mcpgreen.client.manager import ClientManager
-    from mcpgreen.client.transports.memory import Served
+    from mcpgreen.client.transports.memory import ServerEnd
     from mcpgreen.expose.openapi.source import ApiOptions
     from mcpgreen.mounts.clients import Mounts
     from mcpgreen.server.core.frameworks import Framework
@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from mcpgreen.server.http.app import WsgiApp, WsgiOptions
     from mcpgreen.server.records.record import CallRecord
     from mcpgreen.server.tasks.extension import Tasks
-    from mcpgreen.server.tasks.runners import Runner
+    from mcpgreen.server.tasks.jobs import JobRunner
 
     class _ToolOptions(ToolOptions, total=False):
         app: str | None
@@ -279,10 +279,10 @@ class Server:
         if isinstance(other, Server):
             self._mount_server(other, prefix, access, shared)
             return
-        from mcpgreen.mounts.clients import Mounts, with_one_connection
+        from mcpgreen.mounts.clients import Mounts, names_with_one_connection
 
         if not shared:
-            self.internals.shared_upstreams.add_clients(with_one_connection(other))
+            self.internals.shared_upstreams.add_clients(names_with_one_connection(other))
         mounts = self._mounts or Mounts(self)
         mounts.add(other, prefix, access)
         if self._mounts is None:
@@ -492,7 +492,7 @@ class ServerInternals:
         self.load_again: Callable[[], Server] | None = None
         server.registry.before_start.append(self._join_cluster)
 
-    def accept(self, reactor: Reactor, outlet: Route, principal: Any, inline: bool) -> Served:
+    def accept(self, reactor: Reactor, outlet: Route, principal: Any, inline: bool) -> ServerEnd:
         """Start a run of the server for one in-process client."""
         from mcpgreen.server.inprocess import InProcessSession
 
@@ -511,7 +511,7 @@ class ServerInternals:
     # Tasks
 
     def use_tasks(
-        self, declares: bool = True, lists_tools: bool = True, runners: Iterable[Runner] = ()
+        self, declares: bool = True, lists_tools: bool = True, runners: Iterable[JobRunner] = ()
     ) -> Tasks:
         """Return the server's tasks extension, adding it here and to its parents if need be.
 
@@ -547,7 +547,7 @@ class ServerInternals:
     # Telling clients, in this process and in the others of a cluster
 
     def list_changed(
-        self, kind: str, added: Definition | None = None, tells_others: bool = False
+        self, kind: str, added: FunctionEntry | None = None, tells_others: bool = False
     ) -> None:
         """Tell clients that a list has changed. `added` is its new entry, if it has one.
 
@@ -581,9 +581,9 @@ class ServerInternals:
     ) -> None:
         for root in self._server.registry.roots(skip_restricted):
             if root.server.settings.store != "memory" and not self.is_worker_copy:
-                from mcpgreen.server.cluster.broadcasts import tell_others
+                from mcpgreen.server.cluster.broadcasts import broadcast
 
-                tell_others(root, method, *arguments)
+                broadcast(root, method, *arguments)
 
     def _join_cluster(self, service: Service) -> None:
         if service.settings.store != "memory":

@@ -78,12 +78,12 @@ class UrlElicitationRequired(RpcError):
 class MissingScope(RpcError):
     """The caller's token lacks `scopes`, or the caller has not signed in. Nothing has run."""
 
-    def __init__(self, scopes: tuple[str, ...], is_anybody: bool = True) -> None:
-        who = "The caller needs" if is_anybody else "This needs a caller who has signed in, with"
+    def __init__(self, scopes: tuple[str, ...], is_signed_in: bool = True) -> None:
+        who = "The caller needs" if is_signed_in else "This needs a caller who has signed in, with"
         message = f"{who} these scopes: {' '.join(scopes)}."
         super().__init__(MISSING_SCOPE, message, {"requiredScopes": list(scopes)})
         self.scopes = scopes
-        self.args = (scopes, is_anybody)
+        self.args = (scopes, is_signed_in)
 
 
 class RateLimited(RpcError):

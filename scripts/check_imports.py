@@ -34,7 +34,7 @@ SEAMS = {
     "mcpgreen.rpc.extension",
     "mcpgreen.server.core.callerkeys.current_caller_key",
     "mcpgreen.server.seam",
-    "mcpgreen.server.tasks.runners",
+    "mcpgreen.server.tasks.jobs",
     "mcpgreen.server.store",
     "mcpgreen.server.auth.access.Access",
     "mcpgreen.server.auth.access.require_write_scope",
@@ -50,13 +50,13 @@ SEAMS = {
     # For reading what an application gives.
     "mcpgreen.schema.callables",
     "mcpgreen.schema.hints.read_signature",
-    "mcpgreen.schema.validation.patterns.searcher",
-    "mcpgreen.schema.results.plain.Unencodable",
-    "mcpgreen.schema.results.plain.to_plain",
+    "mcpgreen.schema.validation.patterns.compile_pattern",
+    "mcpgreen.schema.results.jsonable.Unencodable",
+    "mcpgreen.schema.results.jsonable.to_jsonable",
     "mcpgreen.schema.results.responses",
     # For reaching one over HTTP.
     "mcpgreen.net.pool",
-    "mcpgreen.protocol.lines",
+    "mcpgreen.protocol.framing",
     "mcpgreen.net.target.HttpTarget",
     # What the frameworks' glue builds on.
     "mcpgreen.expose.commands.command",
@@ -64,7 +64,7 @@ SEAMS = {
     "mcpgreen.expose.openapi.requests.Request",
     "mcpgreen.expose.openapi.senders",
     "mcpgreen.expose.openapi.source",
-    "mcpgreen.runtime.extras.require",
+    "mcpgreen.runtime.libraries.require",
     # For tracing requests.
     "mcpgreen.runtime.scope.current_scope",
     "mcpgreen.server.core.call.Call",
@@ -73,8 +73,8 @@ SEAMS = {
     "mcpgreen.runtime.background",
     "mcpgreen.runtime.diagnostics",
     "mcpgreen.runtime.scope.wait_safely",
-    "mcpgreen.runtime.table",
-    "mcpgreen.runtime.threads",
+    "mcpgreen.runtime.boundedtable",
+    "mcpgreen.runtime.threadpool",
     "mcpgreen.runtime.waiting",
 }
 

@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ADD_ONS = ("celery", "django", "flask", "otel")
 # These share their names with something that the manual does describe.
 PRIVATE = {
-    *("Record.wrap", "Record.check", "Definition.run", "Definition.complete"),
+    *("Record.wrap", "Record.check", "FunctionEntry.run", "FunctionEntry.complete"),
     *("CallRecord.on_call", "CallRecord.run", "Catalog.find", "Catalog.count", "Source.count"),
     *("check", "answers"),
 }

@@ -11,7 +11,7 @@ import pytest
 
 from mcpgreen import Client, ConfigError, ConnectionFailed, Context, ProtocolError, Server
 from mcpgreen.protocol.codec import BOM
-from mcpgreen.protocol.lines import OVERSIZE, LineSplitter
+from mcpgreen.protocol.framing import OVERSIZE, LineSplitter
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.forms import Form

@@ -42,9 +42,9 @@ from mcpgreen.protocol.messages import severity
 from mcpgreen.protocol.questions import Notice
 from mcpgreen.protocol.results import Completion, PromptResult, ResourceResult, ToolResult
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.runtime import extras, fork
+from mcpgreen.runtime import fork, libraries
 from mcpgreen.runtime.waiting import Mutex
-from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.jsonable import to_jsonable
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from mcpgreen.client.transports.memory import InProcessServer
 
 
-class _BuiltIn(NamedTuple):
+class _BuiltInTransport(NamedTuple):
     """A built-in transport: a name for the server that holds no secret, and how to connect."""
 
     name: str
@@ -71,8 +71,10 @@ class Client:
     `on_notification`.
     """
 
-    def __init__(self, transport: Transport | _BuiltIn, **options: Unpack[ClientOptions]) -> None:
-        if isinstance(transport, _BuiltIn):
+    def __init__(
+        self, transport: Transport | _BuiltInTransport, **options: Unpack[ClientOptions]
+    ) -> None:
+        if isinstance(transport, _BuiltInTransport):
             name, make_connection = transport
         else:
             from mcpgreen.client.transports.custom import connection_factory
@@ -112,7 +114,7 @@ class Client:
         folder = None if cwd is None else os.fsdecode(cwd)
         child = ChildCommand(argv, variables, inherit_env, folder, shutdown_grace)
         connect = partial(ChildConnection, command=child)
-        return cls(_BuiltIn(os.path.basename(argv[0]), connect), **options)
+        return cls(_BuiltInTransport(os.path.basename(argv[0]), connect), **options)
 
     @classmethod
     def http(cls, url: str, **options: Unpack[HttpOptions]) -> Client:
@@ -122,7 +124,7 @@ class Client:
         such as `OAuth()`. It also takes `headers`, `ca_file`, `cert_file`, `key_file`,
         `key_password` and `idle_timeout`.
         """
-        extras.require("urllib3", "Calling over HTTP", "http")
+        libraries.require("urllib3", "Calling over HTTP", "http")
         from mcpgreen.client.transports.streamable import StreamableConnection
 
         return cls._over_http(StreamableConnection, url, dict(options))
@@ -130,7 +132,7 @@ class Client:
     @classmethod
     def sse(cls, url: str, **options: Unpack[HttpOptions]) -> Client:
         """Use the HTTP+SSE transport of 2024, with the options of `Client.http`."""
-        extras.require("urllib3", "Calling over HTTP", "http")
+        libraries.require("urllib3", "Calling over HTTP", "http")
         from mcpgreen.client.transports.sse import SseConnection
 
         return cls._over_http(SseConnection, url, dict(options))
@@ -161,7 +163,7 @@ class Client:
         )
         target.check()
         host = urlsplit(url).netloc.rpartition("@")[2]
-        client = cls(_BuiltIn(host, partial(kind, target=target)), **options)
+        client = cls(_BuiltInTransport(host, partial(kind, target=target)), **options)
         client.connector.is_over_http = True
         return client
 
@@ -187,7 +189,7 @@ class Client:
             raise TypeError(f"Client.in_process takes a Server, not {type(server).__name__}.")
         accept = partial(server.internals.accept, principal=principal, inline=inline)
         connect = partial(MemoryConnection, accept=accept, raise_errors=raise_errors, inline=inline)
-        return cls(_BuiltIn(server.name, connect), **options)
+        return cls(_BuiltInTransport(server.name, connect), **options)
 
     def __enter__(self) -> Client:
         self.connect()
@@ -267,11 +269,11 @@ class Client:
         self, method: str, params: Mapping[str, Any] | None = None, *, timeout: float | None = None
     ) -> Json:
         """Send any request, and return its result as a dict."""
-        return call(self.connector, method, to_plain(params), timeout)
+        return call(self.connector, method, to_jsonable(params), timeout)
 
     def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
         """Send any notification."""
-        self.connector.connected().notify(method, to_plain(params))
+        self.connector.connected().notify(method, to_jsonable(params))
 
     def tools(self, *, refresh: bool = False, timeout: float | None = None) -> list[ToolInfo]:
         """Return every tool."""
@@ -449,7 +451,7 @@ class Client:
 
     def with_own_session(self) -> Client:
         """For a gateway: make a client like this one, with its own session, cookies and cache."""
-        other = Client(_BuiltIn(self.name, self.connector.make_connection))
+        other = Client(_BuiltInTransport(self.name, self.connector.make_connection))
         other._callbacks = self._callbacks.for_another_session()
         other._callbacks.extensions.client = weakref.ref(other)
         other.connector.options = copy.copy(self.connector.options)
@@ -466,11 +468,11 @@ class Client:
 def _tool_params(
     name: str, arguments: Mapping[str, Any] | None, meta: Mapping[str, Any] | None
 ) -> Json:
-    params = {"name": name, "arguments": {} if arguments is None else to_plain(arguments)}
+    params = {"name": name, "arguments": {} if arguments is None else to_jsonable(arguments)}
     if type(params["arguments"]) is not dict:
         raise TypeError(f"arguments is a dict, not {type(arguments).__name__}.")
     if meta:
-        params["_meta"] = to_plain(meta)
+        params["_meta"] = to_jsonable(meta)
     return params
 
 
@@ -481,7 +483,7 @@ def _as_str(value: Any) -> str:
 def _as_prompt_arguments(arguments: Mapping[str, Any] | None) -> dict[str, str]:
     return {
         name: value if isinstance(value, str) else encode(value).decode()
-        for name, value in to_plain(arguments or {}).items()
+        for name, value in to_jsonable(arguments or {}).items()
         if value is not None
     }
 

@@ -9,11 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from mcpgreen.client.client import Client
-from mcpgreen.client.config.entries import Config
-from mcpgreen.client.config.entry import Entry
+from mcpgreen.client.config.document import Config
+from mcpgreen.client.config.entry import ServerEntry
 from mcpgreen.client.config.file import read_config
 from mcpgreen.client.config.hosts import INPUTS
-from mcpgreen.client.config.inputs import Inputs
+from mcpgreen.client.config.variables import Inputs
 from mcpgreen.client.core.callbacks import Callbacks
 from mcpgreen.client.core.connector import Status
 from mcpgreen.client.core.options import HTTP_ONLY_OPTIONS, ManagerOptions, Options
@@ -89,7 +89,7 @@ class ClientManager:
         config = Config(read_config(path), path)
         manager = cls({"mcpServers": config.entries}, **client_options)
         # A subclass may have changed what it was given.
-        config.take_servers_of(manager._config)
+        config.replace_entries(manager._config)
         manager._set_config(config)
         return manager
 
@@ -207,10 +207,10 @@ class ClientManager:
         """Make a server's client, or one that holds the ConfigError if its entry is bad."""
         options = {**self._options, "name": name}
         try:
-            entry = Entry(self._config, name, self._config.workspace, self._inputs)
+            entry = ServerEntry(self._config, name, self._config.workspace, self._inputs)
             if entry.disabled:
                 return _unusable_client(None, {**options, "disabled": True})
-            self._config.require_consent(name)
+            self._config.check_allowed_to_start(name)
             client = self._client_for_entry(entry, options)
             # Added last, so that it sees a request as the user's own extensions leave it.
             tool_filter = entry.tool_filter(self._approve)
@@ -226,11 +226,11 @@ class ClientManager:
                 ConfigError(f"Server {name!r} cannot be used: {reason}."), options
             )
 
-    def _client_for_entry(self, entry: Entry, options: Json) -> Client:
+    def _client_for_entry(self, entry: ServerEntry, options: Json) -> Client:
         given = entry.type
         if given in self._factories:
             return Client(self._factories[given](entry.expanded()), **options)
-        entry.require_unconfined()
+        entry.check_no_sandbox()
         kind = _ALIASES.get(given.lower(), given.lower())
         if kind not in ("stdio", "http", "sse"):
             raise ConfigError(
@@ -269,7 +269,7 @@ class ClientManager:
 
 def _has_a_token(arguments: Json) -> bool:
     """Whether a token was given. It overrides an entry's sign-in, which may be another user's."""
-    from mcpgreen.client.auth.stored import StoredLogin
+    from mcpgreen.client.auth.stored_login import StoredLogin
 
     if arguments.get("auth") and not isinstance(arguments["auth"], StoredLogin):
         return True
@@ -279,7 +279,7 @@ def _has_a_token(arguments: Json) -> bool:
 def _unusable_client(error: ConfigError | None, options: Json) -> Client:
     """Make a client that stands for an entry and never starts anything."""
     client = Client.stdio("", **options)
-    client.connector.lasting_error = error
+    client.connector.permanent_error = error
     return client
 
 

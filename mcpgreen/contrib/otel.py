@@ -16,9 +16,9 @@ from mcpgreen.app import Server
 from mcpgreen.client.client import Client
 from mcpgreen.errors import Cancelled, RequestCancelled, RequestTimeout, RpcError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import TRACE_KEYS, drop_none, object_at, uri_to_show
+from mcpgreen.protocol.messages import TRACE_KEYS, drop_none, object_at, redact_uri
 from mcpgreen.rpc.extension import Extension, ExtensionRequest
-from mcpgreen.runtime.extras import require
+from mcpgreen.runtime.libraries import require
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.server.context import current_context
 from mcpgreen.server.core.call import Call
@@ -240,7 +240,7 @@ def _request_attributes(method: str, params: Json) -> Json:
     if method == "tools/call":
         attributes["gen_ai.operation.name"] = "execute_tool"
     if method.startswith("resources/") and type(params.get("uri")) is str:
-        attributes["mcp.resource.uri"] = uri_to_show(params["uri"])[:_MAX_LENGTH]
+        attributes["mcp.resource.uri"] = redact_uri(params["uri"])[:_MAX_LENGTH]
     return attributes
 
 

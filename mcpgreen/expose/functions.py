@@ -64,7 +64,7 @@ def expose(
                 f"{tool.name} is a Celery task. It will run in this server, not on a worker. "
                 "--celery sends it to one."
             )
-        hidden = ", ".join(tool.signature.unreachable)
+        hidden = ", ".join(tool.signature.hidden_parameters)
         if hidden:
             report(f"{tool.name} keeps its default for {hidden}: JSON has no such type.")
     return [tool.name for tool in tools]

@@ -65,12 +65,12 @@ def _clients_in(other: Client | ClientManager, prefix: str) -> list[tuple[str, C
     return [(prefix + own, each) for own, each in clients if each.status is not Status.DISABLED]
 
 
-def with_one_connection(other: Client | ClientManager) -> list[str]:
+def names_with_one_connection(other: Client | ClientManager) -> list[str]:
     """Name the servers at which a gateway's users cannot each have a session."""
     return [
         client.name
         for _, client in _clients_in(other, "")
-        if not client.connector.is_over_http and client.connector.lasting_error is None
+        if not client.connector.is_over_http and client.connector.permanent_error is None
     ]
 
 

@@ -114,7 +114,7 @@ class NestedServer(Source):
         entry.access = _scopes_of_both(self._access, found.access)
         # The mounted server knows the limit that is right for that tool, and sets it on the call.
         entry.max_result_bytes = 0
-        entry.follows_jobs = found.follows_jobs
+        entry.polls_a_job = found.polls_a_job
         return entry
 
     def _inside(self, ctx: Context, job: Callable[[], T]) -> T:

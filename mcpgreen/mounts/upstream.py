@@ -20,9 +20,9 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import LIST_KINDS, result_frame
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.background import in_background
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
-from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import FOREVER, Event, Mutex, Outcome
 from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context, current_context

@@ -78,9 +78,9 @@ class Auth:
     # Whether `renew` should run in the thread that waits for the request, if there is one.
     runs_in_caller = False
     # Whether a refused request is made again even if `renew` gives the same token.
-    repeats_with_any = False
+    repeats_with_same_token = False
     # Whether to renew a token just to end a session. A refresh that an exit cuts short is lost.
-    renews_to_leave = False
+    renews_for_delete = False
 
     def __init__(self, token: str | None = None) -> None:
         self.first_token = token
@@ -89,7 +89,7 @@ class Auth:
         """Whether to renew a token before sending it."""
         return False
 
-    def answers(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
+    def should_renew(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
         """Whether to renew a refused token. The request has had `renewals` new ones already."""
         return False
 
@@ -108,7 +108,7 @@ AuthSource = Union[str, Callable[[], "str | None"], Auth, None]
 class FunctionAuth(Auth):
     """Tokens from a user's function, which is called at first and after each 401."""
 
-    repeats_with_any = renews_to_leave = True
+    repeats_with_same_token = renews_for_delete = True
 
     def __init__(self, function: Callable[[], str | None]) -> None:
         super().__init__()
@@ -117,7 +117,7 @@ class FunctionAuth(Auth):
     def is_due(self, token: str | None) -> bool:
         return not token
 
-    def answers(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
+    def should_renew(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
         return challenge.status == 401 and not renewals
 
     def renew(self, renewal: Renewal) -> str | None:

@@ -16,9 +16,9 @@ from mcpgreen.net.auth import Auth
 from mcpgreen.net.target import HttpTarget, origin, without_secrets
 from mcpgreen.protocol.addresses import is_local, is_loopback
 from mcpgreen.protocol.codec import Json, decode_object
-from mcpgreen.protocol.lines import OVERSIZE, read_up_to
+from mcpgreen.protocol.framing import OVERSIZE, read_up_to
 from mcpgreen.protocol.text import redacted
-from mcpgreen.runtime import extras, fork
+from mcpgreen.runtime import fork, libraries
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.internals import body_chunks
 
@@ -28,17 +28,17 @@ _MAX_REDIRECTS = 3
 _MAX_URL_LENGTH = 4096
 
 
-def failure(reason: str, secrets: Iterable[str] = ()) -> AuthorizationFailed:
+def sign_in_error(reason: str, secrets: Iterable[str] = ()) -> AuthorizationFailed:
     """Make the error for a step of signing in, whose reason may quote a server."""
     return AuthorizationFailed(f"{redacted(reason, secrets):.1000}", http_status=401)
 
 
-def shown(url: str) -> str:
+def shown_url(url: str) -> str:
     """Return a URL as an error may show it."""
     return f"{without_secrets(url):.200}"
 
 
-class Answer(NamedTuple):
+class JsonResponse(NamedTuple):
     """A response. `document` is empty unless its body is a JSON object."""
 
     status: int
@@ -58,7 +58,7 @@ class Fetcher:
 
     def __init__(self, home: HttpTarget, is_wanted: Callable[[], bool] = lambda: True) -> None:
         """`is_wanted()` says whether anybody still waits for what this is fetching for."""
-        extras.require("urllib3", "OAuth", "oauth")
+        libraries.require("urllib3", "OAuth", "oauth")
         self.is_wanted = is_wanted
         self.home = home
 
@@ -68,16 +68,18 @@ class Fetcher:
         `label` is what the error calls it.
         """
         if not is_plain_url(url):
-            raise failure(f"The {label} is missing, or is not a plain URL.")
+            raise sign_in_error(f"The {label} is missing, or is not a plain URL.")
         wanted, home = origin(url), origin(self.home.url)
         stays_on_loopback = is_loopback(wanted.host or "") and is_loopback(home.host or "")
         if wanted.scheme not in (("http", "https") if stays_on_loopback else ("https",)):
-            raise failure(f"The {label}, {shown(url)}, is refused: it must be HTTPS.")
+            raise sign_in_error(f"The {label}, {shown_url(url)}, is refused: it must be HTTPS.")
         if is_local(wanted.host or "") and not stays_on_loopback and wanted != home:
-            raise failure(f"The {label}, {shown(url)}, is refused: it is a local address.")
+            raise sign_in_error(
+                f"The {label}, {shown_url(url)}, is refused: it is a local address."
+            )
         return str(url)
 
-    def get(self, url: str, label: str) -> Answer:
+    def get(self, url: str, label: str) -> JsonResponse:
         """Get a document, following redirects to other safe URLs."""
         for _ in range(_MAX_REDIRECTS + 1):
             answer = self._request("GET", self.checked(url, label), {}, None)
@@ -89,13 +91,13 @@ class Fetcher:
                 break
         return answer
 
-    def post(self, url: str, label: str, headers: dict[str, str], body: bytes) -> Answer:
+    def post(self, url: str, label: str, headers: dict[str, str], body: bytes) -> JsonResponse:
         """Post, following no redirect, since the body may hold secrets."""
         return self._request("POST", self.checked(url, label), headers, body)
 
     def _request(
         self, method: str, url: str, headers: dict[str, str], body: bytes | None
-    ) -> Answer:
+    ) -> JsonResponse:
         from mcpgreen.net.pool import HttpPool, Transfer, cause_of
 
         target = HttpTarget(url, ca_file=self.home.ca_file)
@@ -118,18 +120,21 @@ class Fetcher:
         outcome = in_background(exchange)
         try:
             if not outcome.ready.wait(SECONDS):
-                raise failure(f"{shown(url)} did not answer within {SECONDS:g} s.")
+                raise sign_in_error(f"{shown_url(url)} did not answer within {SECONDS:g} s.")
         finally:
             if not outcome.ready.is_set:
                 transfer.cut()
         if outcome.error is not None:
-            raise failure(
-                f"{shown(url)} could not be reached: {cause_of(outcome.error)}", pool.secrets()
+            raise sign_in_error(
+                f"{shown_url(url)} could not be reached: {cause_of(outcome.error)}",
+                pool.secrets(),
             )
         response, content = outcome.value
         if content is OVERSIZE:
-            raise failure(f"{shown(url)} sent more than {MAX_BYTES} bytes.")
-        return Answer(response.status, response.headers, decode_object(content, lenient=True) or {})
+            raise sign_in_error(f"{shown_url(url)} sent more than {MAX_BYTES} bytes.")
+        return JsonResponse(
+            response.status, response.headers, decode_object(content, lenient=True) or {}
+        )
 
 
 def is_plain_url(url: Any) -> bool:
@@ -161,11 +166,13 @@ def metadata_of(issuer: Any, fetcher: Fetcher, needed: str = "token_endpoint") -
         if answer.status == 200 and needed in answer.document:
             named = answer.document.get("issuer")
             if not is_same_issuer(named, issuer):
-                raise failure(f"The metadata of {shown(issuer)} is for the issuer {named!r:.200}.")
+                raise sign_in_error(
+                    f"The metadata of {shown_url(issuer)} is for the issuer {named!r:.200}."
+                )
             return answer.document
         statuses.append(answer.status)
-    raise failure(
-        f"{shown(issuer)} has no authorization server metadata with a {needed} "
+    raise sign_in_error(
+        f"{shown_url(issuer)} has no authorization server metadata with a {needed} "
         f"(HTTP {max(statuses)})."
     )
 

@@ -130,7 +130,7 @@ class HttpPool:
     ) -> None:
         self.token = target.auth.first_token
         # Whether a refused request is made again with a token that may be another user's.
-        self.repeats_for_anyone = True
+        self.repeats_for_another_user = True
         self._target = target
         self._on_new_token = on_new_token
         self._max_requests = _MAX_REDIRECTS if follows_redirects else 1
@@ -197,7 +197,7 @@ class HttpPool:
                 seconds = int(keep_alive[1])
                 self._stale_at = monotonic() + max(seconds - 1, seconds / 2)
 
-    def distrust_idle(self) -> None:
+    def discard_idle_connections(self) -> None:
         """Have the next request close the idle connections first. This method never blocks."""
         self._stale_at = 0
 
@@ -218,7 +218,7 @@ class HttpPool:
         """Call `send(token)`, renewing the token first if it is due, and again if it is refused."""
         auth = self._target.auth
         token = self.token
-        may_renew = method != "DELETE" or auth.renews_to_leave
+        may_renew = method != "DELETE" or auth.renews_for_delete
         if may_renew and auth.is_due(token):
             token = self._renew(transfer, token, None)
         response, is_same_origin = send(token)
@@ -228,7 +228,7 @@ class HttpPool:
             challenge = Challenge.read(
                 response.status, response.headers.get("WWW-Authenticate", "")
             )
-            if not auth.answers(challenge, token, renewals):
+            if not auth.should_renew(challenge, token, renewals):
                 break
             refused = token
             try:
@@ -236,8 +236,8 @@ class HttpPool:
             except BaseException:
                 _release(response)
                 raise
-            may_succeed = auth.repeats_with_any or (token and token != refused)
-            is_allowed = self.repeats_for_anyone or auth.is_same_user(refused, token)
+            may_succeed = auth.repeats_with_same_token or (token and token != refused)
+            is_allowed = self.repeats_for_another_user or auth.is_same_user(refused, token)
             if not (may_succeed and is_allowed):
                 break
             _release(response)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from mcpgreen.net.proxies import proxy_for
-from mcpgreen.protocol.lines import read_up_to
+from mcpgreen.protocol.framing import read_up_to
 
 _READ_SIZE = 65_536
 

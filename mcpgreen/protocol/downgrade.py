@@ -18,7 +18,7 @@ _FORMS: Json = {"elicitation": {"form": {}}}
 
 def fit_listing(entry: Json, revision: Revision) -> Json:
     """Fit a tool, resource, template, prompt or block: they share their newer fields."""
-    takes_schema = revision.any_structure or (
+    takes_schema = revision.structures_any_result or (
         "outputSchema" not in entry or object_at(entry, "outputSchema").get("type") == "object"
     )
     if revision.icons and takes_schema:
@@ -63,7 +63,7 @@ def fit_tool_result(result: Json, revision: Revision) -> Json:
     is_object = type(data) in (dict, Fragment)
     takes_data = (
         "structuredContent" not in result
-        or revision.any_structure
+        or revision.structures_any_result
         or (revision.structured_content and is_object)
     )
     if revision.icons and takes_data:

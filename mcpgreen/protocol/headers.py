@@ -50,7 +50,7 @@ def check_mirror(name: str, header: str | None, value: Any) -> None:
     if header == value and (header is None or _NEEDS_NO_DECODING.fullmatch(header)):
         return
     if header is None:
-        why = f" {DROPPED_HEADER}" if is_often_dropped(name) else ""
+        why = f" {DROPPED_HEADER}" if is_dropped_by_proxies(name) else ""
         raise HeaderMismatch(HEADER_MISMATCH, f"Header mismatch: {name} is missing.{why}")
     try:
         text = _decode_value(header.strip(" \t"))
@@ -64,7 +64,7 @@ def check_mirror(name: str, header: str | None, value: Any) -> None:
         raise HeaderMismatch(HEADER_MISMATCH, f"Header mismatch: {name} does not match the body.")
 
 
-def is_often_dropped(name: str) -> bool:
+def is_dropped_by_proxies(name: str) -> bool:
     """Whether a header's name is legal, but has an underscore or other punctuation."""
     return not name.replace("-", "").isalnum()
 

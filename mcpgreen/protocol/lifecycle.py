@@ -30,7 +30,7 @@ ALLOWED_IN = {
 ANY_OTHER_METHOD = {AVAILABLE, STATELESS}
 
 # The `data` of the error for a request that comes too early.
-STILL_TO_SEND = {
+TOO_EARLY_DATA = {
     IDLE: {"missing": ["initialize", "notifications/initialized"]},
     HANDSHAKE: {"missing": ["notifications/initialized"]},
 }
@@ -38,7 +38,7 @@ STILL_TO_SEND = {
 # The requests that name a target, and the parameter that holds it. Only these may ask questions.
 TARGET_PARAMETER = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 # Over HTTP, the parameter that the Mcp-Name header repeats.
-NAMED_BY = {
+NAME_HEADER_PARAMETER = {
     **TARGET_PARAMETER,
     **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId"),
 }

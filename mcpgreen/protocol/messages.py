@@ -112,7 +112,7 @@ def as_list(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def uri_to_show(uri: str) -> str:
+def redact_uri(uri: str) -> str:
     """Return a URI less its query, which holds arguments, and its user name and password."""
     scheme, slashes, rest = uri.partition("?")[0].partition("://")
     authority, slash, path = rest.partition("/")
@@ -168,7 +168,7 @@ def error_from_wire(error: Any) -> RpcError:
     return RpcError(code if type(code) is int else INTERNAL_ERROR, message, error.get("data"))
 
 
-def request_fault(message: Json) -> str | None:
+def why_invalid_request(message: Json) -> str | None:
     """Say what makes a request or notification invalid, if anything does."""
     if message.get("jsonrpc") != "2.0":
         return '"jsonrpc" must be "2.0"'

@@ -99,4 +99,4 @@ class Completion(Record):
     total: Member[int | None] = Member("total", int)
     has_more: Member[bool] = Member("hasMore", bool, default=False)
     # The other fields of the result that it came in, for a gateway to pass on.
-    siblings: Json | None = None
+    extra_fields: Json | None = None

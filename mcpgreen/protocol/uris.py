@@ -25,7 +25,7 @@ def normal_form(uri: str) -> str:
     """Return the text that all spellings of a URI share. It is for comparing, and is not sent."""
     if len(uri) > MAX_URI_LENGTH:
         return uri
-    scheme, authority, path, rest = _PARTS.findall(with_few_escapes(uri))[0]
+    scheme, authority, path, rest = _PARTS.findall(normalize_escapes(uri))[0]
     scheme = scheme.lower()
     has_authority = uri.partition(":")[2].startswith("//") or (scheme, path[:1]) == ("file", "/")
     if not (scheme and has_authority):
@@ -45,7 +45,7 @@ def normal_form(uri: str) -> str:
 
 # One URI is tried against every template in turn.
 @lru_cache(32)
-def with_few_escapes(text: str) -> str:
+def normalize_escapes(text: str) -> str:
     """Decode each percent-escape that means the same decoded, and write the rest in one way."""
     if "%" not in text and text.isascii():
         return text

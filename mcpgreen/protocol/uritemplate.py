@@ -10,7 +10,7 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from mcpgreen.protocol.uris import MAX_URI_LENGTH, normal_form, with_few_escapes
+from mcpgreen.protocol.uris import MAX_URI_LENGTH, normal_form, normalize_escapes
 
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -67,7 +67,7 @@ class UriTemplate:
         # The names of the variables whose values may rightly be absolute paths.
         self._whole_paths = _WHOLE_PATH.findall(template)
         self._file_hosts = _FILE_HOST.findall(template)
-        self._decoded = [with_few_escapes(p) if isinstance(p, str) else p for p in self._parts]
+        self._decoded = [normalize_escapes(p) if isinstance(p, str) else p for p in self._parts]
 
     def match(self, uri: str) -> dict[str, Any] | None:
         """Return the decoded values of the variables, or None if `uri` does not fit.
@@ -164,7 +164,7 @@ class UriTemplate:
             theirs = ours and ours.re.match(path)
             if ours and theirs and normal_form(theirs[0]) == normal_form(ours[0]):
                 path = ours[0] + path[theirs.end() :]
-            path = with_few_escapes(path)
+            path = normalize_escapes(path)
             if path != uri or self._decoded != self._parts:
                 pieces = _split(self._decoded, path, 1) or _split(self._decoded, path, 0)
         if pieces is not None and "%" in query:

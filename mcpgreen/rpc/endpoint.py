@@ -19,12 +19,18 @@ from mcpgreen.errors import (
     copy_of,
 )
 from mcpgreen.protocol.codec import BOM, Json, decode
-from mcpgreen.protocol.lines import OVERSIZE
-from mcpgreen.protocol.messages import RequestId, as_object, error_from_wire, is_id, request_fault
+from mcpgreen.protocol.framing import OVERSIZE
+from mcpgreen.protocol.messages import (
+    RequestId,
+    as_object,
+    error_from_wire,
+    is_id,
+    why_invalid_request,
+)
 from mcpgreen.rpc.route import Route
 
 
-class Asker(Protocol):
+class ResponseHandler(Protocol):
     """What an Endpoint needs of whoever waits for a response."""
 
     def settle(self, value: Json | None, error: BaseException | None = None) -> None:
@@ -43,7 +49,7 @@ class Endpoint:
 
     def __init__(self, max_frame_bytes: int, first_id: int = 1) -> None:
         self.max_frame_bytes = max_frame_bytes
-        self.awaited: dict[RequestId, Asker] = {}
+        self.awaited: dict[RequestId, ResponseHandler] = {}
         self._ids = itertools.count(first_id)
 
     def on_request(self, request_id: RequestId, method: str, params: Json, route: Route) -> None:
@@ -117,7 +123,7 @@ class Endpoint:
             return 0
         if self.lenient and message.get("params") is None:
             message.pop("params", None)
-        fault = request_fault(message)
+        fault = why_invalid_request(message)
         if fault:
             return self._refuse(request_id if is_id(request_id) else None, fault, route)
         params = message.get("params") or {}
@@ -127,10 +133,10 @@ class Endpoint:
         self.on_request(request_id, message["method"], params, route)
         return 1
 
-    def expect(self, asker: Asker) -> int:
-        """Return a new request id, whose response will go to `asker`."""
+    def expect(self, handler: ResponseHandler) -> int:
+        """Return a new request id, whose response will go to `handler`."""
         request_id = next(self._ids)
-        self.awaited[request_id] = asker
+        self.awaited[request_id] = handler
         return request_id
 
     def forget(self, request_id: RequestId) -> bool:
@@ -139,9 +145,9 @@ class Endpoint:
 
     def fail(self, request_id: RequestId, error: BaseException) -> None:
         """End one wait with an error."""
-        asker = self.awaited.pop(request_id, None)
-        if asker is not None:
-            asker.settle(None, error)
+        handler = self.awaited.pop(request_id, None)
+        if handler is not None:
+            handler.settle(None, error)
 
     def fail_all(self, error: MCPError) -> None:
         """End every wait, each with its own copy of `error`, since raising one changes it."""
@@ -154,18 +160,18 @@ class Endpoint:
 
     def _on_response(self, request_id: Any, message: Json) -> None:
         """Give a response to whoever waits for it."""
-        asker = self.awaited.pop(as_our_id(request_id), None)
-        if asker is None:
+        handler = self.awaited.pop(parse_echoed_id(request_id), None)
+        if handler is None:
             self.on_unexpected_response(message)
         elif message.get("error") is not None:
-            asker.settle(None, self.read_error(message["error"]))
+            handler.settle(None, self.read_error(message["error"]))
         else:
             result = {} if message.get("result") is None else as_object(message["result"])
             error = ProtocolError("result should be an object.") if result is None else None
-            asker.settle(result, error)
+            handler.settle(result, error)
 
 
-def as_our_id(echoed: Any) -> int:
+def parse_echoed_id(echoed: Any) -> int:
     """Read back an id of ours, which some peers return as "1" or 1.0. Gives 0 for any other."""
     if type(echoed) is int:
         return echoed

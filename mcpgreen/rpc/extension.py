@@ -10,7 +10,7 @@ from typing import Any, Callable, TypeVar
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.results.plain import Unencodable
+from mcpgreen.schema.results.jsonable import Unencodable
 
 S = TypeVar("S")
 R = TypeVar("R")

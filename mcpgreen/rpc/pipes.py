@@ -17,7 +17,7 @@ from typing import Any, Callable
 
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native
-from mcpgreen.runtime.internals import is_held_here
+from mcpgreen.runtime.internals import is_held_by_this_thread
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Event
 
@@ -54,7 +54,7 @@ class Descriptor:
         """Close the child's copy."""
         if not self.closed:
             self.closed = True
-            if self._reactor.is_here:
+            if self._reactor.is_on_hub_thread:
                 self._watcher.close()
             native.close(self._fd)
 
@@ -139,7 +139,7 @@ class FrameWriter(Descriptor, Route):
         """Write one frame and its newline."""
         if self.closed or self._broken:
             return
-        if is_held_here(self._lock):
+        if is_held_by_this_thread(self._lock):
             # A signal handler has interrupted this thread's own write, which must end first.
             self._reactor.call_soon(self.send, frame)
             return
@@ -154,7 +154,7 @@ class FrameWriter(Descriptor, Route):
                     self._flush()
         except BaseException:
             # In Python 3.9, Ctrl-C can land between a `with` block and its exit.
-            if is_held_here(self._lock):
+            if is_held_by_this_thread(self._lock):
                 self._lock.release()
             raise
 
@@ -164,7 +164,7 @@ class FrameWriter(Descriptor, Route):
             self._flush()
 
     def _release(self) -> None:
-        if not is_held_here(self._lock) and self._lock.acquire(blocking=False):
+        if not is_held_by_this_thread(self._lock) and self._lock.acquire(blocking=False):
             try:
                 native.close(self._fd)
                 self._discard_queue()
@@ -235,7 +235,7 @@ class FrameWriter(Descriptor, Route):
             self._watcher.start(self._on_writable)
 
     def _on_writable(self) -> None:
-        if is_held_here(self._lock):
+        if is_held_by_this_thread(self._lock):
             return
         with self._lock:
             self._flush(writable=True)

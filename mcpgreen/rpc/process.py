@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Callable
 
 from mcpgreen.rpc.pipes import private_copy
-from mcpgreen.runtime import children, native
+from mcpgreen.runtime import childprocesses, native
 from mcpgreen.runtime.internals import popen_class
 from mcpgreen.runtime.waiting import poll
 
@@ -63,7 +63,7 @@ class ProcessGroup:
             with contextlib.suppress(ValueError):
                 filters.remove(_FORK_WARNING)
         self.pid: int = self._popen.pid
-        children.live_groups.add(self.pid)
+        childprocesses.live_groups.add(self.pid)
 
     @property
     def exit_code(self) -> int | None:
@@ -95,17 +95,17 @@ class ProcessGroup:
             self.wait(_REAP_SECONDS)
             return needed
         finally:
-            children.live_groups.discard(self.pid)
+            childprocesses.live_groups.discard(self.pid)
 
     def kill(self) -> None:
         """Send the group SIGKILL, from any thread, unless it has been ended."""
-        if self.pid in children.live_groups:
+        if self.pid in childprocesses.live_groups:
             self._signal_group(signal.SIGKILL)
 
-    def forget(self) -> None:
+    def kill_remaining(self) -> None:
         """Once the child has exited, kill what is left of its group."""
         self.kill()
-        children.live_groups.discard(self.pid)
+        childprocesses.live_groups.discard(self.pid)
 
     def _signal_group(self, number: int) -> bool:
         """Send the group a signal. Returns False if no process of ours is left in it."""

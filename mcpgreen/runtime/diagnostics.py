@@ -17,8 +17,8 @@ from time import monotonic
 from typing import Any
 
 from mcpgreen.runtime import native
-from mcpgreen.runtime.loggers import log
-from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.runtime.boundedtable import BoundedTable
+from mcpgreen.runtime.stdlogging import log
 
 INFO, WARNING, ERROR = 20, 30, 40
 # The attribute in which an exception that has been reported carries its reference.
@@ -130,6 +130,6 @@ class LogLimit:
             logger.log(level, text + note, *values, exc_info=error)
 
 
-def output_limit() -> LogLimit:
+def server_output_limit() -> LogLimit:
     """Make the bound for what a server logs on purpose, or writes to stderr."""
     return LogLimit(200, 10.0)

@@ -20,10 +20,10 @@ from typing import Any, Callable, Literal, NamedTuple, TypeVar
 from gevent import monkey
 
 from mcpgreen.runtime import threadlocals
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.databases.drivers import is_connection
-from mcpgreen.runtime.instances import is_programs_own
+from mcpgreen.runtime.libraries import is_user_module
 from mcpgreen.runtime.scope import Scope
-from mcpgreen.runtime.table import BoundedTable
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -157,11 +157,7 @@ def _fingerprint(value: Any) -> list[Any]:
     """Return a value and what it holds, since a hook may fill in what an `around` hook has set."""
     kind = type(value)
     inside: Any = value
-    if (
-        kind is SimpleNamespace
-        or dataclasses.is_dataclass(kind)
-        or is_programs_own(kind.__module__)
-    ):
+    if kind is SimpleNamespace or dataclasses.is_dataclass(kind) or is_user_module(kind.__module__):
         inside = getattr(value, "__dict__", {})
     if not issubclass(type(inside), (dict, list, set)) or len(inside) > _MAX_ITEMS:
         return [value]

@@ -328,7 +328,7 @@ def has_no_body_left(response: Any) -> bool:
 # The standard library
 
 # Whether this thread holds an RLock. `threading.Condition` relies on it too.
-is_held_here: Callable[[_thread.RLock], bool] = _thread.RLock._is_owned  # type: ignore[attr-defined]
+is_held_by_this_thread: Callable[[_thread.RLock], bool] = _thread.RLock._is_owned  # type: ignore[attr-defined]
 # Returns the frame that each native thread is running, by its ident.
 current_frames = sys._current_frames
 # Runs what is registered with `atexit`, for an exit that will skip it.

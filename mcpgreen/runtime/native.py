@@ -27,7 +27,12 @@ from typing import Callable
 from gevent import monkey
 
 from mcpgreen.runtime import fork
-from mcpgreen.runtime.internals import MAIN_THREAD_IDENT, existing_hub, is_held_here, listed_threads
+from mcpgreen.runtime.internals import (
+    MAIN_THREAD_IDENT,
+    existing_hub,
+    is_held_by_this_thread,
+    listed_threads,
+)
 
 # A lock that one thread may release for another, or that may be held across a wait.
 plain_lock: Callable[[], _thread.LockType] = monkey.get_original("_thread", "allocate_lock")
@@ -67,10 +72,10 @@ def allocate_lock() -> _thread.RLock:
 def holds_a_lock() -> bool:
     """Whether this thread holds a lock from `allocate_lock`, as under a signal handler it may."""
     locks = (reference() for reference in _locks.copy())
-    return any(lock is not None and is_held_here(lock) for lock in locks)
+    return any(lock is not None and is_held_by_this_thread(lock) for lock in locks)
 
 
-def new_alarm() -> _thread.LockType:
+def acquired_lock() -> _thread.LockType:
     """Make a lock that is already taken: one thread sleeps in `acquire`, and another releases."""
     lock = plain_lock()
     lock.acquire()

@@ -23,9 +23,9 @@ from gevent import monkey
 from greenlet import getcurrent, greenlet
 
 from mcpgreen.runtime import fork, native
-from mcpgreen.runtime.children import PidWatcher
+from mcpgreen.runtime.childprocesses import PidWatcher
 from mcpgreen.runtime.internals import MAIN_THREAD_IDENT, existing_hub, install_hub
-from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.threadpool import ThreadPool
 
 _MAX_HELPER_THREADS = 1024
 
@@ -71,7 +71,7 @@ class Reactor:
         self.generation = fork.generation
         self._thread_ident = native.get_ident()
         # Whether the user's blocking code can run on this thread, in greenlets.
-        self.green = _is_patched_main_thread()
+        self.is_cooperative = _is_patched_main_thread()
         self._helper_threads = ThreadPool(_MAX_HELPER_THREADS, "mcpgreen-helper")
         self._inbox: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._inbox_watcher = self.loop.async_(ref=False)
@@ -86,7 +86,7 @@ class Reactor:
         return reactor
 
     @property
-    def is_here(self) -> bool:
+    def is_on_hub_thread(self) -> bool:
         """Whether the caller is on the hub's thread."""
         return native.get_ident() == self._thread_ident
 
@@ -117,11 +117,11 @@ class Reactor:
             self.call_soon(self.spawn, job)
 
     def offload(self, job: Callable[[], object]) -> None:
-        """Run `job`, which may block: in a greenlet if `green`, and otherwise on a thread."""
-        if self.green:
+        """Run `job`, which may block: in a greenlet if `is_cooperative`, or else on a thread."""
+        if self.is_cooperative:
             self.call_soon(self.spawn, job)
         else:
-            self._helper_threads.submit(job, or_else=self.spawn)
+            self._helper_threads.submit(job, if_no_thread=self.spawn)
 
     def _run_inbox(self) -> None:
         if self.generation != fork.generation:
@@ -149,7 +149,7 @@ class _PrivateHub:
         """Return the hub's reactor, starting its thread if need be. Raises RuntimeError."""
         with self._lock:
             if self._reactor is None:
-                ready = native.new_alarm()
+                ready = native.acquired_lock()
                 native.start_thread(lambda: self._run(ready), "mcpgreen-hub")
                 ready.acquire()
             if self._reactor is None:

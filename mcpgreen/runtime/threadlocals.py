@@ -16,7 +16,7 @@ from typing import Any
 import gevent.local
 from greenlet import getcurrent
 
-from mcpgreen.runtime.instances import instances_of
+from mcpgreen.runtime.libraries import instances_of
 
 # If the process was patched before this import, this is gevent's class too.
 _NativeLocal = _thread._local  # noqa: SLF001

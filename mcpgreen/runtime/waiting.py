@@ -92,7 +92,7 @@ class Event:
         hub = existing_hub()
         wake: Callable[[], object]
         if hub is None:
-            wakeup = native.new_alarm()
+            wakeup = native.acquired_lock()
             wake = wakeup.release
         else:
             waiter = Waiter(hub)

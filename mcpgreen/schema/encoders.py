@@ -58,7 +58,7 @@ def may_be_encoded(hint: Any, encoders: Encoders) -> bool:
 
 
 def with_encoders(encoders: Encoders, convert: Callable[..., T], *args: Any) -> T:
-    """Return `convert(*args)`, during which `to_plain` uses `encoders`."""
+    """Return `convert(*args)`, during which `to_jsonable` uses `encoders`."""
     token = current_encoders.set(encoders)
     try:
         return convert(*args)

@@ -12,7 +12,7 @@ from mcpgreen.protocol.messages import META_CALLER, RequestId, drop_none, notifi
 from mcpgreen.protocol.tasks import has_tasks
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.schema.encoders import Encoders, with_encoders
-from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.jsonable import to_jsonable
 from mcpgreen.server.auth.principal import scopes_of
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.service import Service
@@ -204,7 +204,9 @@ class Context:
     def notify(self, method: str, params: Mapping[str, Any] | None = None) -> None:
         """Send the client any notification about this call, such as one of an extension's."""
         self.call.notify(
-            notification_frame(method, with_encoders(self.call.service.encoders, to_plain, params))
+            notification_frame(
+                method, with_encoders(self.call.service.encoders, to_jsonable, params)
+            )
         )
 
     def elicit(self, message: str, fields: Any = None, *, key: str | None = None) -> ElicitAnswer:
@@ -278,7 +280,7 @@ def log_params(level: str, data: Any, logger: str | None, encoders: Encoders) ->
     """Write the parameters of a log notification."""
     return {
         **drop_none(level=level, logger=logger),
-        "data": with_encoders(encoders, to_plain, data),
+        "data": with_encoders(encoders, to_jsonable, data),
     }
 
 

@@ -11,7 +11,7 @@ from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.server.auth.principal import NamedCaller
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.registry import Registry
-from mcpgreen.server.core.scheduler import Job, Scheduler
+from mcpgreen.server.core.scheduler import Runnable, Scheduler
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
 from mcpgreen.server.core.shutdown import drain
@@ -52,7 +52,7 @@ class _InlineScheduler(Scheduler):
         super().__init__(reactor, settings)
         self._outlet = outlet
 
-    def _start(self, job: Job, skip_queue: bool = False) -> None:
+    def _start(self, job: Runnable, skip_queue: bool = False) -> None:
         context = self.context.copy()
         request_id = None
         if isinstance(job, Call):
@@ -61,7 +61,7 @@ class _InlineScheduler(Scheduler):
         self._outlet.run_in_caller(request_id, lambda: context.run(job.run), lambda: _abandon(job))
 
 
-def _abandon(job: Job) -> None:
+def _abandon(job: Runnable) -> None:
     """Stop a handler that is parked on another thread, for a retry that will not come now."""
     if isinstance(job, Call) and job.greenlet not in (None, getcurrent()) and not job.is_pending:
         job.stop()

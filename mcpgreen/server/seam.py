@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpgreen.runtime.databases.ledger import current_ledger, ledger_of
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.jsonable import to_jsonable
 from mcpgreen.server.context import Context, current_context, server_of
 from mcpgreen.server.features.toolcall import ToolCall
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def as_json(value: Any) -> Any:
     """Return a value as plain data, converted as the running call's result would be."""
-    return with_encoders(current_context().call.service.encoders, to_plain, value)
+    return with_encoders(current_context().call.service.encoders, to_jsonable, value)
 
 
 def expect_commits() -> None:

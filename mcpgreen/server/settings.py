@@ -27,7 +27,7 @@ SCOPE = re.compile(r"[!#-\[\]-~]+")
 
 
 @lru_cache(256)
-def read_rate(limit: str) -> tuple[int, int]:
+def parse_rate(limit: str) -> tuple[int, int]:
     """Return the calls and the seconds of a limit, or raise ValueError."""
     found = re.fullmatch("([1-9][0-9]{0,8})/(second|minute|hour|day)", str(limit))
     if found is None:
@@ -88,7 +88,7 @@ class Settings:
         object.__setattr__(self, "protocol_versions", Versions(self.protocol_versions).all)
         severity(self.log_level)
         if self.rate_limit:
-            read_rate(self.rate_limit)
+            parse_rate(self.rate_limit)
         if not (isinstance(self.write_scope, str) and SCOPE.fullmatch(self.write_scope)):
             raise ValueError(f"write_scope is one scope, such as write; got {self.write_scope!r}.")
         if self.cache_scope not in ("private", "public"):

@@ -11,7 +11,7 @@ from typing import Callable, NamedTuple, Protocol, cast
 from mcpgreen.errors import BUSY, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.runtime import native
-from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.runtime.boundedtable import BoundedTable
 
 # The address of every node, the sender included.
 EVERYONE = "all"

@@ -27,7 +27,7 @@ from typing import Any, Callable, NamedTuple
 from greenlet import getcurrent
 
 from mcpgreen.errors import Cancelled
-from mcpgreen.runtime import children, internals, native, started
+from mcpgreen.runtime import callthreads, childprocesses, internals, native
 from mcpgreen.runtime.diagnostics import write_to_stderr
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.signals import StopSignals, interrupt
@@ -72,12 +72,12 @@ class Watchdog:
         self._is_interrupting = False
         self._has_interrupted = False
         self._is_done = False
-        self._thread_ended = native.new_alarm()
+        self._thread_ended = native.acquired_lock()
         # When the hub was asked for a sign of life, if it has not given one yet.
         self._asked_hub_at = FOREVER
 
     def __enter__(self) -> Watchdog:
-        started.track()
+        callthreads.track()
         self._serving_greenlet = getcurrent()
         self._signals = StopSignals(self._in_signal_handler)
         native.start_thread(self._run, "mcpgreen-watchdog")
@@ -91,9 +91,9 @@ class Watchdog:
             # A signal came too late for the thread to hear it.
             self._limits_exit = True
             self.deadline = monotonic()
-        if self._limits_exit or started.unfinished():
+        if self._limits_exit or callthreads.unfinished():
             # Started now, since from Python 3.12 no thread can be once the exit has begun.
-            exiting = native.new_alarm()
+            exiting = native.acquired_lock()
             native.start_thread(lambda: self._limit_exit(exiting.acquire), "mcpgreen-watchdog")
             internals.before_joining_threads(exiting.release)
 
@@ -167,12 +167,12 @@ class Watchdog:
         wait_for_exit()
         while True:
             native.sleep(UNWIND_SECONDS)
-            threads = started.holding_up_exit()
-            may_leave = self._limits_exit or all(map(started.origin_of, threads))
+            threads = callthreads.holding_up_exit()
+            may_leave = self._limits_exit or all(map(callthreads.origin_of, threads))
             if threads and may_leave and monotonic() >= self.deadline:
                 # Python notes an uncaught exception, but keeps the status of `sys.exit` to itself.
                 status = 1 if hasattr(sys, "last_value") else 0
-                names = ", ".join(map(started.describe, threads))
+                names = ", ".join(map(callthreads.describe, threads))
                 _exit_without(names, internals.run_exit_functions, status)
 
 
@@ -194,7 +194,7 @@ def find_blocker() -> Blocker:
             if isinstance(owner, Call):
                 blocker = Blocker(owner.label, owner)
             elif isinstance(owner, threading.Thread):
-                blocker = Blocker(started.describe(owner))
+                blocker = Blocker(callthreads.describe(owner))
         frame = frame.f_back
     return blocker
 
@@ -220,5 +220,5 @@ def _exit_without(what: str, clean_up: Callable[[], Any], status: int = 0) -> No
     try:
         clean_up()
     finally:
-        children.kill_all()
+        childprocesses.kill_live_groups()
         os._exit(status)

@@ -199,7 +199,7 @@ class Worker:
     def _clean_up(self) -> None:
         if not self._own_fds:
             return
-        self._group.forget()
+        self._group.kill_remaining()
         self._reader.drain()
         # Closed first, so that a command is either in the pipe by now, or sees that it is closed.
         for pipe in (self._commands, self._cancellations, self._reader):
@@ -250,9 +250,9 @@ def announce(service: Service, message: wire.Announce) -> None:
     getattr(service.listeners, message.method)(*arguments)
     # The listeners themselves share a list's change, when they announce it.
     if service.settings.store != "memory" and message.method != "list_changed":
-        from mcpgreen.server.cluster.broadcasts import tell_others
+        from mcpgreen.server.cluster.broadcasts import broadcast
 
-        tell_others(service.root.registry, message.method, *arguments)
+        broadcast(service.root.registry, message.method, *arguments)
 
 
 def _python_command() -> list[str]:

@@ -19,10 +19,10 @@ from typing import Any, Callable, NamedTuple
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import threadlocals
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.hookvariables import Values, Variable, flask_g, values_set_by_hooks
 from mcpgreen.runtime.scope import Scope
-from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.workers.references import Global, dumps, importable_global, load_global
 
 # Their variables hold the server's own spans, scopes and logging context.

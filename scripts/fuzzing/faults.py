@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import gevent
 
-from mcpgreen.schema.results.plain import Unencodable
+from mcpgreen.schema.results.jsonable import Unencodable
 
 found: list[BaseException] = []
 # Whatever an input names, no target may reach the network or start a program.

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcpgreen.protocol.lines import OVERSIZE, EventParser, LineSplitter
+from mcpgreen.protocol.framing import OVERSIZE, EventParser, LineSplitter
 
 
 def pieces(stream, cuts):

@@ -25,7 +25,7 @@ OTHER_LOOP = "gevent.config.loop = type('loop', (), {'child': None})"
             "gevent",
             "LockType",
             "del gevent.thread.LockType",
-            "import mcpgreen.runtime.patching.locks",
+            "import mcpgreen.runtime.patching.threads",
         ),
         ("urllib3", "_put_conn", "del urllib3.HTTPConnectionPool._put_conn", HTTP),
         ("urllib3", "ConnectionCls", "del urllib3.HTTPConnectionPool.ConnectionCls", HTTP),

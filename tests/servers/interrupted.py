@@ -32,9 +32,9 @@ if kind != "stdio":
     # A close that needs the work beneath its handler waits one of these out, each time. A child
     # keeps the real allowance, because `on_signal` checks that it has gone by then.
     assert connection._BRIEF_CLOSE_SECONDS and custom._LAST_WRITES_SECONDS
-    assert base.FAREWELL_SECONDS and streamable.FAREWELL_SECONDS
+    assert base.CLOSE_SECONDS and streamable.CLOSE_SECONDS
     connection._BRIEF_CLOSE_SECONDS = custom._LAST_WRITES_SECONDS = 0.1
-    base.FAREWELL_SECONDS = streamable.FAREWELL_SECONDS = 0.1
+    base.CLOSE_SECONDS = streamable.CLOSE_SECONDS = 0.1
 server, running = Server("inner"), []
 server.tool(lambda: 1, name="whoami")
 

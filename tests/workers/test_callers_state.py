@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from mcpgreen import Client
-from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.threadpool import ThreadPool
 from tests.support import PATIENCE, ROOT, SERVE, eventually, run_python, write
 from tests.support.web import Site
 

@@ -17,7 +17,7 @@ from mcpgreen.app import Server
 from mcpgreen.cli.serve import flags, targets
 from mcpgreen.cli.usage import UsageError, as_usage_error, split_names
 from mcpgreen.errors import ConfigError, MissingExtra
-from mcpgreen.runtime import children, fork, started
+from mcpgreen.runtime import callthreads, childprocesses, fork
 from mcpgreen.runtime.databases.ledger import watch_databases
 from mcpgreen.runtime.diagnostics import report, write_to_stderr
 from mcpgreen.server.auth.principal import NamedCaller, Principal
@@ -185,7 +185,7 @@ def _expose_target(args: Namespace) -> Server:
 
 def _mount_config(server: Server, path: str, prefix: str) -> None:
     """Mount each server in a host's config file. `prefix` may hold `{server}`."""
-    from mcpgreen.client.auth.stored import StoredLogin
+    from mcpgreen.client.auth.stored_login import StoredLogin
     from mcpgreen.client.manager import ClientManager
     from mcpgreen.mounts.clients import prefix_for
 
@@ -212,10 +212,12 @@ def _mount_config(server: Server, path: str, prefix: str) -> None:
 def _exit_on_sigterm(number: int, frame: object) -> None:
     """Handle a SIGTERM that comes after serving has ended, while we wait for children to exit."""
     try:
-        for thread in filter(started.origin_of, started.holding_up_exit()):
-            write_to_stderr(f"mcpgreen: Exiting while {started.describe(thread)} is still running.")
+        for thread in filter(callthreads.origin_of, callthreads.holding_up_exit()):
+            write_to_stderr(
+                f"mcpgreen: Exiting while {callthreads.describe(thread)} is still running."
+            )
     finally:
-        children.kill_all()
+        childprocesses.kill_live_groups()
         os._exit(0)
 
 

@@ -19,7 +19,7 @@ from mcpgreen.cli.usage import UsageError, as_usage_error
 from mcpgreen.errors import MissingExtra
 from mcpgreen.runtime import native
 from mcpgreen.runtime.diagnostics import report
-from mcpgreen.runtime.extras import require
+from mcpgreen.runtime.libraries import require
 
 _POLL_MILLISECONDS = 100
 _STOP_SECONDS = 5

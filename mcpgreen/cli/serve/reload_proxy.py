@@ -27,7 +27,7 @@ from mcpgreen.protocol.messages import (
     object_at,
     result_frame,
 )
-from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.runtime.boundedtable import BoundedTable
 
 _MAX_LINE_BYTES = 256 << 20
 _MAX_PENDING = 20_000

@@ -17,16 +17,16 @@ from mcpgreen.cli.subcommands.commandline import CommandLine, wait_for_searchabl
 from mcpgreen.cli.subcommands.output import LogHandler, ServerNotes, show, show_json, show_on_stderr
 from mcpgreen.cli.usage import switch
 from mcpgreen.client.client import Client
-from mcpgreen.client.core.notifications import NOISE
+from mcpgreen.client.core.notifications import NOT_MCP_WARNING
 from mcpgreen.client.manager import CONFIG_WARNING
 from mcpgreen.client.transports.child import ChildConnection
 from mcpgreen.errors import MCPError
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.headers import DROPPED_HEADER, is_often_dropped, mirrors_in
+from mcpgreen.protocol.headers import DROPPED_HEADER, is_dropped_by_proxies, mirrors_in
 from mcpgreen.protocol.messages import drop_none, object_at, value_at
 from mcpgreen.protocol.revisions import Revision
+from mcpgreen.schema.validation.fast_check import type_names
 from mcpgreen.schema.validation.patterns import NeedsExtra
-from mcpgreen.schema.validation.quick import type_names
 from mcpgreen.schema.validation.validator import check_schema, subschemas
 
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
@@ -58,7 +58,7 @@ class _ClientWarnings(LogHandler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.getMessage().startswith(CONFIG_WARNING):
             show_on_stderr(record.getMessage())
-        _, found, output = record.getMessage().partition(NOISE)
+        _, found, output = record.getMessage().partition(NOT_MCP_WARNING)
         if found and self.stray_output is None:
             self.stray_output = output
 
@@ -148,7 +148,7 @@ def _check_server(client: Client) -> tuple[str, list[Finding]]:
     findings += _check_other_lists(client, session.capabilities)
     client.close()
     # So that the log handlers have had every record.
-    session.notifications.catch_up()
+    session.notifications.flush()
     connection = session.connection
     if isinstance(connection, ChildConnection) and connection.needed_signal:
         problem = f"It will not exit when its input ends: it took {connection.needed_signal}."
@@ -231,7 +231,7 @@ def _check_schemas(tool: Json, revision: Revision) -> Iterator[Finding]:
             check_schema(
                 tool["outputSchema"],
                 f"The output schema of {tool['name']!r}",
-                revision.any_structure,
+                revision.structures_any_result,
             )
     except NeedsExtra as error:
         # The pattern may well be sound. It is this installation that cannot tell.
@@ -240,7 +240,7 @@ def _check_schemas(tool: Json, revision: Revision) -> Iterator[Finding]:
         yield Finding("error", str(error), "Make it a valid, self-contained schema of an object.")
         return
     with contextlib.suppress(ValueError):
-        for header in filter(is_often_dropped, mirrors_in(schema)):
+        for header in filter(is_dropped_by_proxies, mirrors_in(schema)):
             yield Finding("warning", f"{label} asks for the header {header}.", DROPPED_HEADER)
     # Each is reported once, however often the schema has it.
     for severity, construct, remedy in dict.fromkeys(_unportable_constructs(schema)):

@@ -12,7 +12,7 @@ from typing import Any
 from mcpgreen.cli.serve import flags, targets
 from mcpgreen.cli.subcommands.config import host_entry
 from mcpgreen.cli.usage import Flags, as_usage_error, make_parser, parse_header, switch, value
-from mcpgreen.client.auth.stored import StoredLogin
+from mcpgreen.client.auth.stored_login import StoredLogin
 from mcpgreen.client.client import Client
 from mcpgreen.client.manager import ClientManager
 

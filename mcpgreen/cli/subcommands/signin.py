@@ -16,11 +16,11 @@ from mcpgreen.cli.usage import (
     switch,
     value,
 )
-from mcpgreen.client.auth.person import OAuth
-from mcpgreen.client.auth.stored import SECRET_VARIABLE, StoredLogin
+from mcpgreen.client.auth.oauth import OAuth
+from mcpgreen.client.auth.stored_login import SECRET_VARIABLE, StoredLogin
 from mcpgreen.client.auth.stores import default_path
 from mcpgreen.errors import AuthorizationFailed, AuthorizationRequired
-from mcpgreen.net.fetching import shown
+from mcpgreen.net.fetching import shown_url
 
 
 def login(argv: list[str]) -> int:
@@ -54,7 +54,7 @@ def login(argv: list[str]) -> int:
             store=default_path(),
         )
         auth.opens_browser = not args.no_browser
-        auth.is_attended = True
+        auth.is_interactive = True
         auth.login(args.url, headers=dict(map(parse_header, args.header)))
     except ValueError as error:
         raise UsageError(str(error)) from None
@@ -85,5 +85,7 @@ def logout(argv: list[str]) -> int:
             print(f"mcpgreen: The tokens are forgotten, but not revoked. {error}", file=sys.stderr)
             code = 1
         else:
-            print(f"{'Signed out of' if had_tokens else 'Nobody was signed in to'} {shown(url)}.")
+            print(
+                f"{'Signed out of' if had_tokens else 'Nobody was signed in to'} {shown_url(url)}."
+            )
     return code

@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from mcpgreen.protocol.text import replace_control_chars
 from mcpgreen.runtime import native
-from mcpgreen.runtime.background import on_a_thread
+from mcpgreen.runtime.background import on_new_thread
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Outcome
 
@@ -44,7 +44,7 @@ class RedirectListener:
         host = "127.0.0.1" if parts.hostname == "localhost" else str(parts.hostname)
         port: Outcome[int] = Outcome()
         # On a thread, since `on_authorize` may block this one until the redirect is answered.
-        self._serving = on_a_thread(
+        self._serving = on_new_thread(
             lambda: self._serve(host, 80 if parts.port is None else parts.port, port)
         )
         self._serving.ready.when_set(lambda: port.settle(None, self._serving.error))
@@ -121,7 +121,7 @@ def open_sign_in_page(url: str, server: str, opens_browser: bool) -> None:
         import webbrowser
 
         # It may wait until the browser exits.
-        on_a_thread(lambda: webbrowser.open(url))
+        on_new_thread(lambda: webbrowser.open(url))
     _say(
         f"To sign in to {server}, open this page:\n\n    {url}\n\n"
         "If your browser is on another machine, its last page will fail to load. "

@@ -10,11 +10,11 @@ from mcpgreen.errors import AuthorizationFailed
 from mcpgreen.net.auth import Challenge
 from mcpgreen.net.fetching import (
     Fetcher,
-    failure,
     is_plain_url,
     is_same_issuer,
     metadata_of,
-    shown,
+    shown_url,
+    sign_in_error,
     strings_at,
 )
 from mcpgreen.net.target import origin, without_secrets
@@ -61,12 +61,14 @@ def discover(fetcher: Fetcher, challenge: Challenge, preferred: str | None) -> D
         if answer.status == 200 and "resource" in answer.document:
             return _from_resource_metadata(fetcher, url, answer.document, preferred)
         if pointer or answer.status >= 500:
-            raise failure(f"{shown(place)} has no resource metadata (HTTP {answer.status}).")
+            raise sign_in_error(
+                f"{shown_url(place)} has no resource metadata (HTTP {answer.status})."
+            )
     # In 2025-03-26, a server had no such document, and was its own issuer.
     try:
         return Discovered(url, [], metadata_of(root, fetcher))
     except AuthorizationFailed as error:
-        raise failure(
+        raise sign_in_error(
             f"{url} does not say where to sign in, and may use no OAuth. {error}"
         ) from None
 
@@ -77,13 +79,13 @@ def _from_resource_metadata(
     """Check that a document is for the server at `url`, and fetch its issuer's metadata."""
     resource = document["resource"]
     if not _covers(resource, url):
-        raise failure(
+        raise sign_in_error(
             f"The metadata of {url} is for another resource, {resource!r:.200}, so no token is "
             "asked for. If that is this server, use that URL."
         )
     issuers = strings_at(document, "authorization_servers")
     if not issuers:
-        raise failure(f"The metadata of {url} names no authorization server.")
+        raise sign_in_error(f"The metadata of {url} names no authorization server.")
     issuer = next((each for each in issuers if is_same_issuer(preferred, each)), issuers[0])
     return Discovered(
         resource, strings_at(document, "scopes_supported"), metadata_of(issuer, fetcher)

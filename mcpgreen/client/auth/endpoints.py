@@ -17,12 +17,12 @@ from typing import Any
 from urllib.parse import quote, quote_plus, urlencode
 
 from mcpgreen.errors import AuthorizationFailed
-from mcpgreen.net.fetching import Answer, Fetcher, failure, shown, strings_at
+from mcpgreen.net.fetching import Fetcher, JsonResponse, shown_url, sign_in_error, strings_at
 from mcpgreen.net.target import origin
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import drop_none
-from mcpgreen.runtime import extras
+from mcpgreen.runtime import libraries
 
 _SECRET_METHODS = ("client_secret_basic", "client_secret_post")
 # In order of preference. Some issuers offer Basic, and then look for the client's id in the form.
@@ -111,7 +111,7 @@ class Credentials:
         secret = grant.get("client_secret") or our_secret or ""
         lacks_key = method == "private_key_jwt" and (self._key is None or not is_ours)
         if lacks_key or (method in _SECRET_METHODS and not secret):
-            raise failure(
+            raise sign_in_error(
                 f"This sign-in is that of the client {client_id!r}, and needs its secret."
             )
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -143,11 +143,11 @@ class Credentials:
             fetcher, grant, "token_endpoint", {**form, "resource": grant["resource"]}
         )
         token = answer.get("access_token")
-        where = shown(grant["token_endpoint"])
+        where = shown_url(grant["token_endpoint"])
         if not (type(token) is str and token and token.isascii() and token.isprintable()):
-            raise failure(f"{where} gave no access token that can be sent.")
+            raise sign_in_error(f"{where} gave no access token that can be sent.")
         if str(answer.get("token_type")).lower() == "dpop":
-            raise failure(f"{where} gave a DPoP token, and only bearer tokens can be used.")
+            raise sign_in_error(f"{where} gave a DPoP token, and only bearer tokens can be used.")
         grant.update(access_token=token, issued_at=asked_at)
         grant.pop("expires_at", None)
         with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
@@ -178,9 +178,9 @@ def register(fetcher: Fetcher, metadata: Json, grant: Json, name: str) -> Json:
     """Register a client for a grant, by RFC 7591, and return the fields to add to the grant."""
     url = metadata.get("registration_endpoint")
     if not url:
-        raise failure(
-            f"{shown(metadata['issuer'])} does not let clients register themselves. Register one "
-            "there, and give its client_id, or --client-id. Some issuers take a "
+        raise sign_in_error(
+            f"{shown_url(metadata['issuer'])} does not let clients register themselves. "
+            "Register one there, and give its client_id, or --client-id. Some issuers take a "
             "client_metadata_url instead."
         )
     offered = strings_at(metadata, "token_endpoint_auth_methods_supported")
@@ -208,7 +208,7 @@ def register(fetcher: Fetcher, metadata: Json, grant: Json, name: str) -> Json:
     )
     client_id, secret = answer.get("client_id"), answer.get("client_secret")
     if not (type(client_id) is str and client_id):
-        raise failure(f"{shown(url)} gave no client_id.")
+        raise sign_in_error(f"{shown_url(url)} gave no client_id.")
     if not (type(secret) is str and secret):
         secret, method = None, "none"
     elif answer.get("token_endpoint_auth_method") in _REGISTRATION_METHODS:
@@ -225,7 +225,7 @@ def _first_offered(methods: tuple[str, ...], offered: list[str]) -> str:
     return next((method for method in methods if method in offered), methods[0])
 
 
-def _json_or_raise(answer: Answer, url: str, hidden: list[str]) -> Json:
+def _json_or_raise(answer: JsonResponse, url: str, hidden: list[str]) -> Json:
     """Return the JSON of a successful response. Errors do not quote what is `hidden`.
 
     Raises `OAuthError`, or a plain AuthorizationFailed if the failure may be temporary.
@@ -237,7 +237,7 @@ def _json_or_raise(answer: Answer, url: str, hidden: list[str]) -> Json:
     reason = f"refused: {code}" + (f" ({description})" if description else "")
     if type(code) is not str:
         code, reason = "", f"answered HTTP {answer.status}"
-    error = failure(f"{shown(url)} {reason}.", hidden)
+    error = sign_in_error(f"{shown_url(url)} {reason}.", hidden)
     if answer.status >= 500 or answer.status in (408, 429) or code in _TEMPORARY_ERRORS:
         raise error
     refusal = OAuthError(*error.args)
@@ -247,8 +247,8 @@ def _json_or_raise(answer: Answer, url: str, hidden: list[str]) -> Json:
 
 def _read_key(given: Any) -> Any:
     """Return a key object of `cryptography`, given PEM, a file of it, or such an object."""
-    extras.require("jwt", "A private_key", "oauth")
-    extras.require("cryptography", "A private_key", "oauth")
+    libraries.require("jwt", "A private_key", "oauth")
+    libraries.require("cryptography", "A private_key", "oauth")
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
     if not isinstance(given, (str, bytes, os.PathLike)):

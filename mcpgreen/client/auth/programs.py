@@ -12,7 +12,7 @@ from mcpgreen.client.auth.discovery import Discovered, store_key
 from mcpgreen.client.auth.endpoints import Credentials
 from mcpgreen.client.auth.signin import SignIn
 from mcpgreen.client.auth.stores import InMemory
-from mcpgreen.net.fetching import Fetcher, failure, metadata_of, shown
+from mcpgreen.net.fetching import Fetcher, metadata_of, shown_url, sign_in_error
 from mcpgreen.net.target import HttpTarget
 from mcpgreen.protocol.codec import Json, decode, encode
 
@@ -154,7 +154,9 @@ class JwtBearer(_ProgramSignIn):
         """Return the JWT that the user gave, or that their function gives now."""
         given = self._assertion()
         if not (isinstance(given, str) and given.strip()):
-            raise failure(f"The function that {type(self).__name__} was given returned no JWT.")
+            raise sign_in_error(
+                f"The function that {type(self).__name__} was given returned no JWT."
+            )
         return given.strip()
 
 
@@ -203,5 +205,7 @@ class EnterpriseExchange(JwtBearer):
         assertion = answer.get("access_token")
         # Any other kind of token is for the provider's eyes, and must not be passed on.
         if answer.get("issued_token_type") != _TOKEN_TYPE + "id-jag" or type(assertion) is not str:
-            raise failure(f"{shown(self._provider.url)} gave no identity assertion (ID-JAG).")
+            raise sign_in_error(
+                f"{shown_url(self._provider.url)} gave no identity assertion (ID-JAG)."
+            )
         return {"assertion": assertion}

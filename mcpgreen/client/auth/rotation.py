@@ -13,7 +13,7 @@ from typing import Callable
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.background import in_background
-from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.waiting import Outcome
 
 TOKEN_FIELDS = ("access_token", "refresh_token", "issued_at", "expires_at")

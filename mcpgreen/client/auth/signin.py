@@ -23,12 +23,12 @@ from mcpgreen.client.auth.endpoints import DEAD_CLIENT, Credentials, OAuthError
 from mcpgreen.client.auth.stores import TokenStore
 from mcpgreen.errors import AuthorizationFailed, ConfigError, copy_of
 from mcpgreen.net.auth import Auth, Challenge, Renewal
-from mcpgreen.net.fetching import Fetcher, failure, is_same_issuer, shown
+from mcpgreen.net.fetching import Fetcher, is_same_issuer, shown_url, sign_in_error
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.text import redacted
 from mcpgreen.runtime import fork, native
-from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.waiting import FOREVER, Mutex
 
 _EARLY_SECONDS = 30.0
@@ -96,7 +96,7 @@ class SignIn(Auth, ABC):
             or token.renew_at <= time.time()
         )
 
-    def answers(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
+    def should_renew(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
         if challenge.is_for_scopes:
             return True
         # If the server refuses what has just been issued for it, another will do no better.
@@ -260,16 +260,17 @@ class SignIn(Auth, ABC):
         found = discover(fetcher, challenge, expected)
         issuer = found.metadata["issuer"]
         if self._issuer is None and self._sends_secret:
-            raise failure(
-                f"{shown(fetcher.home.url)} names the issuer {shown(issuer)}, which has not been "
-                f"shown your credentials. If they are for it, pass issuer={shown(issuer)!r}. "
+            raise sign_in_error(
+                f"{shown_url(fetcher.home.url)} names the issuer {shown_url(issuer)}, which has "
+                "not been shown your credentials. If they are for it, pass "
+                f"issuer={shown_url(issuer)!r}. "
                 'That is --issuer for `mcpgreen login`, and "issuer" under "oauth" in a config.'
             )
         is_pinned = self._issuer or self._is_bound_to_issuer
         if is_pinned and expected and not is_same_issuer(issuer, expected):
-            raise failure(
-                f"{shown(fetcher.home.url)} names the issuer {shown(issuer)}, but these "
-                f"credentials are for {shown(expected)}. "
+            raise sign_in_error(
+                f"{shown_url(fetcher.home.url)} names the issuer {shown_url(issuer)}, but these "
+                f"credentials are for {shown_url(expected)}. "
                 "If they are right for the first, pass that as issuer=."
             )
         if self._is_bound_to_issuer:

@@ -14,22 +14,22 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.client.config import hosts
-from mcpgreen.client.config.entries import Config, closest_key, names_in
+from mcpgreen.client.config.document import Config, closest_key, names_in
 from mcpgreen.client.config.file import Number, duplicate_keys, read_env_file
-from mcpgreen.client.config.inputs import Inputs, Lookup, Variables
 from mcpgreen.client.config.toolfilter import Rule, ToolFilter, rules_for
+from mcpgreen.client.config.variables import Inputs, Lookup, Variables
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json
 
 if TYPE_CHECKING:
-    from mcpgreen.client.auth.person import OAuth
+    from mcpgreen.client.auth.oauth import OAuth
 
 _HTTP_TYPES = ("http", "streamable-http", "streamable_http", "streamablehttp")
 _COMMENT_MARKS = ("_", "$", "/", "#")
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-class Entry:
+class ServerEntry:
     """One server's settings. Its methods may raise ConfigError, which never quotes a value.
 
     It notes each key that it reads, so that `warnings` can name all the others.
@@ -66,7 +66,7 @@ class Entry:
         is_enabled = self._boolean("enabled", default=True)
         return is_disabled or not is_enabled or self._config.disables(self._name)
 
-    def require_unconfined(self) -> None:
+    def check_no_sandbox(self) -> None:
         """Raise ConfigError if the server is meant to run in a sandbox, or somewhere else."""
         for key, place in hosts.CONFINEMENTS.items():
             if self._get(key) not in (None, False, "", "local", {}):
@@ -166,7 +166,7 @@ class Entry:
                 options[hosts.OAUTH_OPTIONS[key]] = text
         if "port" in options:
             options.setdefault("redirect_uri", f"http://localhost:{options.pop('port')}/callback")
-        from mcpgreen.client.auth.person import OAuth
+        from mcpgreen.client.auth.oauth import OAuth
         from mcpgreen.client.auth.stores import default_path
 
         return OAuth(store=default_path(), **options)

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from mcpgreen.errors import ConfigError
-from mcpgreen.runtime import extras
+from mcpgreen.runtime import libraries
 
 _MAX_FILE_BYTES = 64 << 20
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
@@ -85,13 +85,13 @@ def read_text(path: str) -> str:
 
 def read_env_file(path: str) -> dict[str, str]:
     """Read a .env file. As in VS Code, a `$` in a value means nothing."""
-    dotenv = extras.require("dotenv", "A .env file", "formats")
+    dotenv = libraries.require("dotenv", "A .env file", "formats")
     values = dotenv.dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False)
     return {name: value for name, value in values.items() if value is not None}
 
 
 def _parse_toml(text: str, source: str) -> Toml:
-    tomllib = extras.require(
+    tomllib = libraries.require(
         "tomllib" if sys.version_info >= (3, 11) else "tomli", f"The TOML in {source}", "formats"
     )
     try:

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.client.config import hosts
-from mcpgreen.client.config.entries import Config
+from mcpgreen.client.config.document import Config
 from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json, decode_object, encode
 from mcpgreen.protocol.messages import value_at

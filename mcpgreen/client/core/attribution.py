@@ -22,7 +22,7 @@ from mcpgreen.errors import INVALID_REQUEST, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import META_CALLER, RequestId, error_frame, object_at
 from mcpgreen.rpc.route import Route
-from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.runtime.boundedtable import BoundedTable
 
 _ABANDONED_SECONDS = 30.0
 _MAX_ABANDONED = 4096

@@ -33,7 +33,7 @@ from mcpgreen.protocol.questions import (
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.rpc.extension import Extension, ExtensionRequest, Wrapper, check_extension, run_chain
 from mcpgreen.runtime.diagnostics import LogLimit
-from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.jsonable import to_jsonable
 
 RootLike = Union[str, "os.PathLike[str]", Root, Json]
 Roots = Union[Iterable[RootLike], Callable[[], Iterable[RootLike]]]
@@ -75,10 +75,10 @@ class Extensions:
         if not self.affect_requests:
             return send(params)
         # A copy, so that a wrapper cannot change what the client keeps, such as its client_info.
-        request = ExtensionRequest(method, to_plain(params or {}), client=self.client())
+        request = ExtensionRequest(method, to_jsonable(params or {}), client=self.client())
 
         def handle(changed: Json) -> Json:
-            result = send(None if params is None and not changed else to_plain(changed))
+            result = send(None if params is None and not changed else to_jsonable(changed))
             kind = str(result.get("resultType", "complete"))
             if kind in self.result_types:
                 result = self.result_types[kind](result, request)
@@ -178,7 +178,7 @@ class Callbacks:
         if handler is None:
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method:.100}")
         try:
-            result = to_plain(handler())
+            result = to_jsonable(handler())
             if result is not None and type(result) is not dict:
                 raise TypeError(f"The handler must return a dict, not {type(result).__name__}.")
             return result or {}
@@ -204,7 +204,7 @@ class Callbacks:
         return None
 
     def _list_roots(self, roots: Roots, server: str) -> Json:
-        given = [to_plain(_as_root(root)) for root in (roots() if callable(roots) else roots)]
+        given = [to_jsonable(_as_root(root)) for root in (roots() if callable(roots) else roots)]
         files = [root for root in given if str(root.get("uri")).lower().startswith("file://")]
         if len(files) < len(given):
             line = "A root was not sent to %r: a root is a path or a file:// URI."

@@ -42,7 +42,7 @@ from mcpgreen.protocol.codec import Json, encoded_size
 from mcpgreen.protocol.messages import META_CAPABILITIES, as_text, drop_none, object_at
 from mcpgreen.protocol.tasks import TASKS, has_tasks
 from mcpgreen.runtime.scope import Scope, current_scope, wait_safely
-from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.threadpool import ThreadPool
 from mcpgreen.runtime.waiting import FOREVER, Outcome
 
 # Progress and questions restart a call's timeout, up to this many times its length.
@@ -411,10 +411,10 @@ class BackgroundCall(PendingCall[Any]):
         unfinished.add(self._scope)
         job = partial(contextvars.copy_context().run, self._run, unfinished)
         reactor = self.session.connection.reactor
-        if reactor.green:
+        if reactor.is_cooperative:
             reactor.offload(job)
         else:
-            threads.submit(job, or_else=reactor.spawn)
+            threads.submit(job, if_no_thread=reactor.spawn)
         return self
 
     def _run(self, unfinished: set[Scope]) -> None:

@@ -68,7 +68,7 @@ class Connector:
     # Whether a second connection is only another session, and not another server.
     is_over_http = False
     # If set, it never connects, for a reason that trying again cannot change.
-    lasting_error: MCPError | None = None
+    permanent_error: MCPError | None = None
 
     def __init__(
         self, name: str, make_connection: Callable[[str, Reactor], Connection], options: Options
@@ -105,7 +105,7 @@ class Connector:
     def error(self) -> MCPError | None:
         """Why the server cannot be used, if the last attempt showed that."""
         session = self.session
-        return self.lasting_error or (self._error if session is None else session.health.error)
+        return self.permanent_error or (self._error if session is None else session.health.error)
 
     @property
     def status(self) -> Status:
@@ -156,7 +156,7 @@ class Connector:
             error = self.error
             # Callers that queued behind a failed attempt share it, rather than each make one.
             if error is not None and (
-                self._failed_attempts != failed_attempts or self.lasting_error
+                self._failed_attempts != failed_attempts or self.permanent_error
             ):
                 raise copy_of(error)
             if session is not None and session.health.end_reason is None:
@@ -319,7 +319,7 @@ class Connector:
         self._retired.append(session)
         session.health.report(HealthEvent.SUPERSEDED)
         for request in list(session.awaited.values()):
-            if request.is_standing:
+            if request.is_open_stream:
                 session.cancel(request.id, "The client has a new session.")
         _close_when_idle(session)
 

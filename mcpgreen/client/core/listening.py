@@ -58,7 +58,7 @@ class _ListenRequest(InternalRequest):
     def on_acknowledged(self, params: Json) -> None:
         agreed = params.get("notifications")
         self.agreed = agreed if type(agreed) is dict else self.wanted
-        self.is_standing = True
+        self.is_open_stream = True
         super().settle({})
 
     def covers(self, uri: str) -> bool:
@@ -71,7 +71,7 @@ class _ListenRequest(InternalRequest):
     def settle(self, value: Json | None, error: BaseException | None = None) -> None:
         self.has_ended = True
         # Whoever waits must find the acknowledgement, however soon after it the stream ends.
-        if not self.is_standing:
+        if not self.is_open_stream:
             super().settle(value, error)
         self._on_ended(self, error)
 

@@ -21,13 +21,13 @@ from mcpgreen.protocol.messages import LIST_KINDS, LOG_LEVELS, as_text
 from mcpgreen.protocol.questions import LogMessage, Notice
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime import native
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import LogLimit
 from mcpgreen.runtime.serialqueue import SerialQueue
-from mcpgreen.runtime.table import BoundedTable
 
 logger = logging.getLogger("mcpgreen")
 
-NOISE = "wrote something that is not MCP: "
+NOT_MCP_WARNING = "wrote something that is not MCP: "
 _MAX_WAITING = 10_000
 _MAX_URL_QUESTIONS = 4096
 _LIST_CHANGES = {f"notifications/{kind}/list_changed": kind for kind in LIST_KINDS}
@@ -83,7 +83,7 @@ class Notifications:
     """The notifications of one session, and its log lines, in one queue. Safe from any thread."""
 
     def __init__(self, connection: Connection, options: Options) -> None:
-        # How many jobs have been queued, by which a caller sees whether to `catch_up`.
+        # How many jobs have been queued, by which a caller sees whether to `flush`.
         self.count = 0
         # The Connector that closed this session on purpose. A callback must not reconnect it.
         self.closed_by: object = None
@@ -139,7 +139,7 @@ class Notifications:
         """Log something harmless that the server did, as `warn` does."""
         self._log_later(logging.DEBUG, text, self._options.log_messages)
 
-    def catch_up(self) -> None:
+    def flush(self) -> None:
         """Wait briefly for the callbacks of the notifications so far."""
         self._queue.flush(_CATCH_UP_SECONDS)
 

@@ -17,7 +17,7 @@ from mcpgreen.protocol.questions import (
 )
 from mcpgreen.protocol.revisions import Versions
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.runtime.diagnostics import LogLimit, output_limit
+from mcpgreen.runtime.diagnostics import LogLimit, server_output_limit
 from mcpgreen.runtime.waiting import FOREVER
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class Options:
         self.log_level: str | None = None
         # These bound what is logged of the server's faults, and of its own log messages.
         self.warnings = LogLimit()
-        self.log_messages = output_limit()
+        self.log_messages = server_output_limit()
         self.callbacks_ref = weakref.ref(callbacks)
 
     @property

@@ -111,7 +111,7 @@ class PendingCall(Generic[T]):
             raise RequestTimeout(f"{self._label} has not answered yet. The call is still running.")
         if self.session.notifications.count != self._notifications_seen:
             self._notifications_seen = self.session.notifications.count
-            self.session.notifications.catch_up()
+            self.session.notifications.flush()
         outcome = self._outcomes[0]
         if isinstance(outcome, BaseException):
             raise outcome

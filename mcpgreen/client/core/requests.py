@@ -25,7 +25,7 @@ class ClientRequest:
     # What a stateless request says about its sender, if not what the session says.
     stateless_meta: Json | None = None
     # True for a `subscriptions/listen` that has been acknowledged, and so stays open.
-    is_standing = False
+    is_open_stream = False
     # The gateway's caller that it was sent for. Every request that was not forwarded has this key.
     caller_key: Hashable = object()
     # The job queue of the thread that waits for the response.

@@ -12,7 +12,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.client.core.attribution import CallAttribution
-from mcpgreen.client.core.notifications import NOISE, Notifications, callback_source
+from mcpgreen.client.core.notifications import NOT_MCP_WARNING, Notifications, callback_source
 from mcpgreen.client.core.options import Options
 from mcpgreen.client.core.requests import ClientRequest, InternalRequest, ServerRequest
 from mcpgreen.client.transports.connection import Connection, SessionExpired, http_status_of
@@ -31,9 +31,9 @@ from mcpgreen.errors import (
     RpcError,
 )
 from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.framing import OVERSIZE
 from mcpgreen.protocol.headers import VERSION_HEADER, Mirrors, encode_value
-from mcpgreen.protocol.lifecycle import NAMED_BY
-from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.lifecycle import NAME_HEADER_PARAMETER
 from mcpgreen.protocol.listings import Implementation
 from mcpgreen.protocol.messages import (
     META_CAPABILITIES,
@@ -55,10 +55,10 @@ from mcpgreen.protocol.messages import (
 )
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.protocol.tasks import TASKS, has_tasks
-from mcpgreen.rpc.endpoint import Endpoint, as_our_id
+from mcpgreen.rpc.endpoint import Endpoint, parse_echoed_id
 from mcpgreen.rpc.route import Route
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.callerjobs import CallerJobs
-from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event
 
 if TYPE_CHECKING:
@@ -301,11 +301,11 @@ class ClientSession(Endpoint):
 
     def caller_jobs(self, request_id: RequestId | None) -> CallerJobs | None:
         """Return the job queue of whoever waits for a request, or None if it is not awaited."""
-        request = self.awaited.get(as_our_id(request_id))
+        request = self.awaited.get(parse_echoed_id(request_id))
         return None if request is None else request.caller_jobs
 
     def fail(self, request_id: RequestId, error: BaseException) -> None:
-        request = self.awaited.get(as_our_id(request_id))
+        request = self.awaited.get(parse_echoed_id(request_id))
         was_refused = isinstance(error, RpcError) or http_status_of(error)
         if request is not None and self.health.end_reason is None and not was_refused:
             # Only the response was lost, so the server may still be running the call.
@@ -375,11 +375,13 @@ class ClientSession(Endpoint):
     def on_notification(self, method: str, params: Json, route: Route) -> None:
         is_handled = True
         if method == "notifications/progress":
-            request = self.awaited.get(as_our_id(params.get("progressToken")))
+            request = self.awaited.get(parse_echoed_id(params.get("progressToken")))
             if request is not None:
                 request.on_progress(params)
         elif method == "notifications/subscriptions/acknowledged":
-            request = self.awaited.get(as_our_id(value_at(params, ("_meta", META_SUBSCRIPTION))))
+            request = self.awaited.get(
+                parse_echoed_id(value_at(params, ("_meta", META_SUBSCRIPTION)))
+            )
             if request is not None:
                 request.on_acknowledged(params)
         elif method == "notifications/cancelled":
@@ -391,7 +393,7 @@ class ClientSession(Endpoint):
         self.notifications.dispatch(method, params, is_handled)
 
     def on_invalid(self, request_id: RequestId | None, error: RpcError, route: Route) -> None:
-        self.notifications.warn(NOISE + error.message)
+        self.notifications.warn(NOT_MCP_WARNING + error.message)
         if request_id is not None and not self.stateless:
             route.answer(error_frame(request_id, error))
 
@@ -408,19 +410,19 @@ class ClientSession(Endpoint):
                 # It may be an answer, or a log line that quotes one, so no request can be failed.
                 self.garbled_frame_at = monotonic()
             text = self.connection.redact(frame[:4096].decode("utf-8-sig", "replace"))
-            self.notifications.warn(f"{NOISE}{text.strip():.200}")
+            self.notifications.warn(f"{NOT_MCP_WARNING}{text.strip():.200}")
 
     def on_unexpected_response(self, message: Json) -> None:
         echoed_id = message.get("id")
         if echoed_id is None and message.get("error") is not None:
             self._on_error_without_id(self.read_error(message["error"]))
             return
-        if self.unwanted_tasks.pop(as_our_id(echoed_id)):
+        if self.unwanted_tasks.pop(parse_echoed_id(echoed_id)):
             path = ("result", "taskId") if self.stateless else ("result", "task", "taskId")
             task_id = value_at(message, path)
             if type(task_id) is str:
                 self.run_off_reader(lambda: self._cancel_task(task_id))
-        self._attribution.note_answered(as_our_id(echoed_id))
+        self._attribution.note_answered(parse_echoed_id(echoed_id))
         self.notifications.debug(f"answered {as_text(echoed_id):.40}, which nothing waits for.")
 
     def _on_error_without_id(self, error: MCPError) -> None:
@@ -428,7 +430,9 @@ class ClientSession(Endpoint):
 
         A frame that is too long is thrown away unread, by either end, so nobody learns its id.
         """
-        requests = [request for request in list(self.awaited.values()) if not request.is_standing]
+        requests = [
+            request for request in list(self.awaited.values()) if not request.is_open_stream
+        ]
         stated = _STATED_LIMIT.search(str(error))
         if stated:
             too_long = [request for request in requests if request.frame_bytes > int(stated[1])]
@@ -452,7 +456,7 @@ class ClientSession(Endpoint):
 
     def _on_cancelled(self, request_id: Any) -> None:
         """End our `subscriptions/listen` of that id, or withdraw the server's own question."""
-        request = self.awaited.get(as_our_id(request_id))
+        request = self.awaited.get(parse_echoed_id(request_id))
         if request is not None and request.method == "subscriptions/listen":
             self.fail(request.id, self.connection.failure("ended the subscription"))
         elif is_id(request_id):
@@ -482,8 +486,8 @@ class ClientSession(Endpoint):
         if params is None or version is None:
             return {}
         values = {VERSION_HEADER: version, "Mcp-Method": method}
-        if method in NAMED_BY:
-            values["Mcp-Name"] = params.get(NAMED_BY[method])
+        if method in NAME_HEADER_PARAMETER:
+            values["Mcp-Name"] = params.get(NAME_HEADER_PARAMETER[method])
         if method == "tools/call":
             for header, path in (self.mirrors.get(params.get("name", "")) or {}).items():
                 values[header] = value_at(params.get("arguments"), path)

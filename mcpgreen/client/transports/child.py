@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from mcpgreen.client.transports.connection import Connection, Receiver
 from mcpgreen.errors import ConnectionFailed
-from mcpgreen.protocol.lines import LineSplitter
+from mcpgreen.protocol.framing import LineSplitter
 from mcpgreen.rpc.pipes import FrameWriter, PipeReader
 from mcpgreen.rpc.process import Process, child_environment
-from mcpgreen.runtime.diagnostics import output_limit
+from mcpgreen.runtime.diagnostics import server_output_limit
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Event, Outcome
 
@@ -75,7 +75,7 @@ class ChildConnection(Connection):
         self._logged: Event | None = None
         self._stderr_tail = b""
         self._stderr_lines = LineSplitter(_MAX_STDERR_LINE)
-        self._stderr_limit = output_limit()
+        self._stderr_limit = server_output_limit()
 
     @property
     def congested(self) -> bool:  # type: ignore[override]

@@ -36,7 +36,7 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.internals import existing_hub
-from mcpgreen.runtime.patching.locks import make_locks_thread_safe
+from mcpgreen.runtime.patching.threads import make_locks_thread_safe
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.waiting import Event
 
@@ -118,7 +118,7 @@ class Connection(Route):
         self.health = SessionHealth()
         self.finished = Event()
         self._closing = Event()
-        if not reactor.green:
+        if not reactor.is_cooperative:
             make_locks_thread_safe()
         self._undo: list[Callable[[], None]] = []
 

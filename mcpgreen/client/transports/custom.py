@@ -6,7 +6,7 @@ import logging
 from typing import Callable, Protocol
 
 from mcpgreen.client.transports.connection import Connection, Receiver
-from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.framing import OVERSIZE
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.serialqueue import SerialQueue

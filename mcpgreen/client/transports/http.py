@@ -42,20 +42,20 @@ from mcpgreen.errors import (
 from mcpgreen.net.pool import HttpPool, Transfer, cause_of
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, without_secrets
 from mcpgreen.protocol.codec import decode
-from mcpgreen.protocol.lines import OVERSIZE, EventParser, read_up_to
+from mcpgreen.protocol.framing import OVERSIZE, EventParser, read_up_to
 from mcpgreen.protocol.messages import META_VERSION, RequestId, error_from_wire, value_at
 from mcpgreen.protocol.revisions import Revision
-from mcpgreen.rpc.endpoint import as_our_id
+from mcpgreen.rpc.endpoint import parse_echoed_id
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.callerjobs import CallerJobs
 from mcpgreen.runtime.internals import body_chunks
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.threadpool import ThreadPool
 from mcpgreen.runtime.waiting import Event, Outcome
 
 # How long closing waits for the last notifications, and then for the end of the session.
-FAREWELL_SECONDS = 2.0
+CLOSE_SECONDS = 2.0
 _MAX_REQUEST_THREADS = 1024
 _MAX_SIDE_POSTS = 1000
 _SIDE_POST_SECONDS = 30.0
@@ -100,7 +100,7 @@ class _ErrorResponse(NamedTuple):
             text = redact(body.decode("utf-8", "replace")) if is_text else ""
             return cls(status, None, " ".join(text.split()), 0)
         error = RpcError(error.code, redact(error.message), error.data)
-        return cls(status, error, error.message, as_our_id(message.get("id")))
+        return cls(status, error, error.message, parse_echoed_id(message.get("id")))
 
     def rejects_session(
         self, request_id: RequestId | None, revision: Revision, has_session: bool
@@ -188,7 +188,7 @@ class HttpConnection(Connection):
         transfer = self._requests.get(request_id)
         if transfer is not None and not transfer.has_response:
             # After a failover, the idle connections may be as dead as this one.
-            self.pool.distrust_idle()
+            self.pool.discard_idle_connections()
             # One timeout is a slow tool. Two, with nothing heard between, may be a hung server.
             self._timeouts += 1
             if self._timeouts > 1:
@@ -321,7 +321,7 @@ class HttpConnection(Connection):
             self.health.report(HealthEvent.FAILED, error)
         elif type(error) is ConnectionFailed:
             # Whatever has happened may have spoilt the idle connections too.
-            self.pool.distrust_idle()
+            self.pool.discard_idle_connections()
             # A server that works may still have no stream to give.
             is_gone = status in (404, 405) and not is_listening
             is_outage = is_gone or status is None or status in (401, 407) or status >= 500
@@ -365,7 +365,7 @@ class HttpConnection(Connection):
         raise ConnectionFailed(reason, http_status=status)
 
     def _shut_down(self) -> None:
-        self.flush(FAREWELL_SECONDS)
+        self.flush(CLOSE_SECONDS)
         for transfer in self._transfers():
             transfer.cut()
         self._end_session()

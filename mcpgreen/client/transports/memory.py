@@ -12,12 +12,12 @@ from typing import Any, Callable, Protocol
 from greenlet import getcurrent
 
 from mcpgreen.client.transports.connection import Connection, Receiver
-from mcpgreen.protocol.lines import OVERSIZE
+from mcpgreen.protocol.framing import OVERSIZE
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.reactor import Reactor
 
 
-class Served(Protocol):
+class ServerEnd(Protocol):
     """What the connection needs of the server's session."""
 
     max_frame_bytes: int
@@ -30,7 +30,7 @@ class Served(Protocol):
 
 
 class _Acceptor(Protocol):
-    def accept(self, reactor: Reactor, outlet: Route, /, principal: Any, inline: bool) -> Served:
+    def accept(self, reactor: Reactor, outlet: Route, /, principal: Any, inline: bool) -> ServerEnd:
         """Start a run of the server, whose frames go to `outlet`."""
 
 
@@ -85,7 +85,7 @@ class MemoryConnection(Connection):
         self,
         name: str,
         reactor: Reactor,
-        accept: Callable[[Reactor, Route], Served],
+        accept: Callable[[Reactor, Route], ServerEnd],
         raise_errors: bool = False,
         inline: bool = False,
     ) -> None:
@@ -93,7 +93,7 @@ class MemoryConnection(Connection):
         self.raise_errors = raise_errors
         self.inline = inline
         self._accept = accept
-        self._served: Served | None = None
+        self._served: ServerEnd | None = None
 
     def open(self, receiver: Receiver) -> None:
         self._to_client = _ToClient(receiver, self)

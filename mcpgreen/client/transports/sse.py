@@ -17,7 +17,7 @@ from mcpgreen.client.transports.http import HttpConnection
 from mcpgreen.errors import ConnectionFailed, MCPError, copy_of
 from mcpgreen.net.pool import Transfer
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin, without_secrets
-from mcpgreen.protocol.lines import OVERSIZE, EventParser, read_up_to
+from mcpgreen.protocol.framing import OVERSIZE, EventParser, read_up_to
 from mcpgreen.protocol.messages import RequestId, request_frame
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.runtime.callerjobs import CallerJobs
@@ -65,13 +65,13 @@ class SseConnection(HttpConnection):
 
     def set_revision(self, revision: Revision) -> None:
         super().set_revision(revision)
-        self.pool.repeats_for_anyone = False
+        self.pool.repeats_for_another_user = False
         self._ping_if_silent()
 
     def note_timeout(self, request_id: RequestId) -> None:
         # Its answer may have been lost with a stream that only seems to be open.
         if self._heard_at < self._posted_at:
-            self.pool.distrust_idle()
+            self.pool.discard_idle_connections()
             self.health.report(HealthEvent.FAILED)
 
     def _secrets(self) -> Iterable[str]:

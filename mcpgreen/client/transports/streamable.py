@@ -14,13 +14,13 @@ from mcpgreen.client.transports.connection import (
     http_status_of,
 )
 from mcpgreen.client.transports.health import Backoff
-from mcpgreen.client.transports.http import FAREWELL_SECONDS, HttpConnection, is_listen_request
+from mcpgreen.client.transports.http import CLOSE_SECONDS, HttpConnection, is_listen_request
 from mcpgreen.errors import STATELESS_ERRORS, ConnectionFailed, MCPError, ProtocolError, RpcError
 from mcpgreen.net.pool import Transfer
 from mcpgreen.net.target import POST_HEADERS, HttpTarget
 from mcpgreen.protocol.codec import BOM
+from mcpgreen.protocol.framing import OVERSIZE, EventParser, read_up_to
 from mcpgreen.protocol.headers import SESSION_HEADER, VERSION_HEADER
-from mcpgreen.protocol.lines import OVERSIZE, EventParser, read_up_to
 from mcpgreen.protocol.messages import RequestId
 from mcpgreen.protocol.revisions import Revision
 from mcpgreen.rpc.route import Route
@@ -270,7 +270,7 @@ class StreamableConnection(HttpConnection):
 
     def _end_session(self) -> None:
         if self.has_session:
-            self._start_side_request("DELETE", None, FAREWELL_SECONDS).wait(FAREWELL_SECONDS)
+            self._start_side_request("DELETE", None, CLOSE_SECONDS).wait(CLOSE_SECONDS)
 
 
 def _is_final_refusal(error: MCPError | None) -> bool:

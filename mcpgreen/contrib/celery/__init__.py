@@ -18,13 +18,13 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import PrivilegedTools
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_list
-from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.jsonable import to_jsonable
 from mcpgreen.server.auth.users import UserFrom, is_superuser
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.seam import before_long_wait, tasks_of
-from mcpgreen.server.tasks.runners import Runner
+from mcpgreen.server.tasks.jobs import JobRunner
 
 if TYPE_CHECKING:
     from mcpgreen.app import Server
@@ -61,7 +61,7 @@ def expose(
     return [tool.name for tool in tools]
 
 
-def _require_same_app(runner: Runner, app: Any) -> CeleryRunner:
+def _require_same_app(runner: JobRunner, app: Any) -> CeleryRunner:
     """Return a runner, or raise ConfigError if it is that of another app with the same name.
 
     A stored job knows its app only by name, and another app's backend would know nothing of it.
@@ -118,7 +118,7 @@ def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str]
     tool = Entry({k: v for k, v in validator.listing.items() if k != "outputSchema"}, run)
     tool.access = validator.access
     tool.in_frameworks = False
-    tool.follows_jobs = True
+    tool.polls_a_job = True
     return tool
 
 
@@ -131,4 +131,4 @@ def _serializable(value: Any, serializer: str) -> Any:
         return [_serializable(item, serializer) for item in value]
     if type(value) is dict and all(type(key) is str for key in value):
         return {key: _serializable(item, serializer) for key, item in value.items()}
-    return to_plain(value)
+    return to_jsonable(value)

@@ -24,9 +24,9 @@ from mcpgreen.errors import BUSY, ConfigError, RpcError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
-from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.threadpool import ThreadPool
 from mcpgreen.runtime.waiting import Event, Outcome
-from mcpgreen.server.tasks.runners import JobStatus, Runner
+from mcpgreen.server.tasks.jobs import JobRunner, JobStatus
 
 T = TypeVar("T")
 
@@ -50,7 +50,7 @@ _STATE_MESSAGES = {
 }
 
 
-class CeleryRunner(Runner):
+class CeleryRunner(JobRunner):
     """Knows of a job only what its result backend says. No worker is asked."""
 
     def __init__(self, app: Any) -> None:

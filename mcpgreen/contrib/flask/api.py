@@ -42,7 +42,7 @@ def make_api(
     """Return the source of the app's operations. The arguments are those of `expose_api`."""
     api = Api(_AppSender(app, user, user_from).send, **options)
     if document is None:
-        api.take(_generate_documents(app))
+        api.add_documents(_generate_documents(app))
     else:
         api.read(document)
     return api

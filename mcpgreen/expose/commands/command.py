@@ -16,7 +16,7 @@ from mcpgreen.expose.commands.options import Level, argv_for
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
+from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, Invocation, Source
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.patterns import Patterns
 
@@ -134,7 +134,7 @@ class _CommandTool(Tool):
     # A command is no request, and holds its own transactions.
     in_frameworks = False
     runs_to_its_end = True
-    usual_result_bytes = RESULT_FOR_A_MODEL
+    default_result_bytes = MODEL_RESULT_BYTES
 
     def __init__(self, command: CliCommand, thread: bool, concurrent: bool) -> None:
         options = {option.name: option for level in command.levels for option in level.options}

@@ -11,7 +11,7 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.references import resolve_pointer
-from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.jsonable import to_jsonable
 
 _MAX_REFERENCE_HOPS = 32
 _MAX_URL_LENGTH = 2000
@@ -32,7 +32,7 @@ class Document:
     def __init__(self, root: Any, label: str = "The document", url: str = "") -> None:
         try:
             # Encoding also replaces lone surrogates, which no URL could carry.
-            data = encode(to_plain(root))
+            data = encode(to_jsonable(root))
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{label} is not JSON data: {error}") from None
         self.root: Json = decode(data)

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.openapi.document import Document, check_repetition
-from mcpgreen.runtime.extras import require
+from mcpgreen.runtime.libraries import require
 
 MAX_DOCUMENT_BYTES = 256 << 20
 _MAX_DEPTH = 256

@@ -11,7 +11,7 @@ from typing import Any
 from mcpgreen.expose.openapi.document import Document, Unusable, items_at
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.validation.patterns import searcher
+from mcpgreen.schema.validation.patterns import compile_pattern
 
 # What a model gives for a file. It is recognised by identity, so it is never copied.
 FILE: Json = {
@@ -184,6 +184,8 @@ def _is_a_pattern(pattern: Any) -> bool:
     """Whether a value is a regular expression that compiles."""
     try:
         # A set inside a set only warns, and means something else in other dialects.
-        return isinstance(pattern, str) and "[[" not in pattern and callable(searcher(pattern))
+        return (
+            isinstance(pattern, str) and "[[" not in pattern and callable(compile_pattern(pattern))
+        )
     except ValueError:
         return False

@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.protocol.lines import OVERSIZE, read_up_to
+from mcpgreen.protocol.framing import OVERSIZE, read_up_to
 from mcpgreen.schema.results.responses import header_dict
 from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context

@@ -21,14 +21,14 @@ from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFil
 from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.expose.openapi.senders import ApiRequest, Sender, to_http
 from mcpgreen.protocol.codec import Json
-from mcpgreen.runtime.background import on_a_thread
+from mcpgreen.runtime.background import on_new_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
 from mcpgreen.schema.results.responses import whole_body
 from mcpgreen.server.auth.principal import authorization_in
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation, Source
+from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, Invocation, Source
 from mcpgreen.server.patterns import Patterns
 from mcpgreen.server.settings import Settings
 
@@ -68,7 +68,7 @@ class _Server(Protocol):
 
 
 class Api(Source):
-    """An API's operations. Give it its documents with `read`, `take` or `generate`, then `add_to`.
+    """An API's operations. Call `read`, `add_documents` or `generate`, and then `add_to`.
 
     Calls go to `base_url` if there is one, else to `send`, else to the server that the document
     names. The other arguments are those of `Server.expose_openapi`. Raises ConfigError.
@@ -125,7 +125,7 @@ class Api(Source):
         """Serve a dict, a file, a URL, or a path that the application serves."""
         self._serve([load_document(source, self._fetch)])
 
-    def take(self, found: list[Any]) -> None:
+    def add_documents(self, found: list[Any]) -> None:
         """Serve documents that are already parsed."""
         self._serve([Document(each) for each in found])
 
@@ -134,7 +134,7 @@ class Api(Source):
         self._make = make
         if (self._only or self._exclude) and self.expected_count <= _MAX_GENERATED_AT_START:
             # So that a pattern that matches nothing stops the start.
-            self.take(make())
+            self.add_documents(make())
         else:
             self._only.expect_late_list(self._wait_for_tools)
             self._exclude.expect_late_list(self._wait_for_tools)
@@ -157,7 +157,7 @@ class Api(Source):
         is_many = self.expected_count > 2 * enough and not (self._only or self._exclude)
         return self.expected_count if is_many and self._tools is None else len(self._served_tools())
 
-    def at_hand(self, ctx: Context) -> Iterable[Entry]:
+    def loaded_tools(self, ctx: Context) -> Iterable[Entry]:
         return ()
 
     def __str__(self) -> str:
@@ -223,13 +223,13 @@ class Api(Source):
     def _start_generating(self) -> Outcome[None]:
         with self._mutex:
             if os.getpid() not in self._generating:
-                self._generating = {os.getpid(): on_a_thread(self._generate)}
+                self._generating = {os.getpid(): on_new_thread(self._generate)}
             return self._generating[os.getpid()]
 
     def _generate(self) -> None:
         """Make the documents and serve them, on a thread. A failure is reported, not raised."""
         try:
-            self.take(self._make())
+            self.add_documents(self._make())
         except Exception as error:
             self._has_failed = True
             self._tools = {}
@@ -329,7 +329,7 @@ class _OperationTool(Entry):
 
     # The application applies its own transactions and error pages.
     in_frameworks = False
-    usual_result_bytes = RESULT_FOR_A_MODEL
+    default_result_bytes = MODEL_RESULT_BYTES
     # No argument is repeated in a header, and finding that out would make the schema.
     mirrors: Any = None
 

@@ -11,7 +11,7 @@ from mcpgreen.runtime.databases.transactions import (
     forward_to,
     note_creator,
 )
-from mcpgreen.runtime.patching.imports import before_method
+from mcpgreen.runtime.libraries import before_method
 
 _FIRST_WORD = re.compile(r"(?:\s|--[^\n]*\n|/\*.*?\*/)*(\w*)", re.DOTALL)
 _WRITE_KEYWORDS = {

@@ -16,8 +16,7 @@ from mcpgreen.runtime.databases.transactions import (
     note_creator,
     open_transactions,
 )
-from mcpgreen.runtime.instances import instances_of
-from mcpgreen.runtime.patching.imports import before_method
+from mcpgreen.runtime.libraries import before_method, instances_of
 
 
 class _SessionTransaction(Transaction):

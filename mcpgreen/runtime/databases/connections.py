@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from gevent import monkey
 
 from mcpgreen.runtime import threadlocals
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.databases.drivers import (
     has_a_driver,
     has_pending_writes,
@@ -26,8 +27,7 @@ from mcpgreen.runtime.databases.drivers import (
     is_in_transaction,
 )
 from mcpgreen.runtime.databases.ledger import Ledger, current_ledger
-from mcpgreen.runtime.instances import is_programs_own
-from mcpgreen.runtime.table import BoundedTable
+from mcpgreen.runtime.libraries import is_user_module
 
 _MAX_OBJECTS = 10_000
 # A longer container holds data, and no connection.
@@ -210,6 +210,6 @@ def _owners_in(value: Any, packages: set[str]) -> list[Any]:
         found = [value, cls, sys.modules.get(module)]
     if not isinstance(module, str):
         return []
-    if module.partition(".")[0] not in packages and not is_programs_own(module):
+    if module.partition(".")[0] not in packages and not is_user_module(module):
         return []
     return [each for each in found if type(each).__dictoffset__ or _is_a_container(each)]

@@ -16,7 +16,7 @@ from greenlet import getcurrent
 from mcpgreen.errors import ToolError
 from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report, report_exception
-from mcpgreen.runtime.patching.imports import after_import
+from mcpgreen.runtime.libraries import after_import
 from mcpgreen.runtime.scope import Scope, current_scope
 
 T = TypeVar("T")

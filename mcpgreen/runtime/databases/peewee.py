@@ -10,7 +10,7 @@ from typing import Any
 
 from mcpgreen.runtime.databases.drivers import is_in_transaction
 from mcpgreen.runtime.databases.ledger import Ledger, current_ledger
-from mcpgreen.runtime.patching.imports import before_method
+from mcpgreen.runtime.libraries import before_method
 
 
 class _DatabaseUse:

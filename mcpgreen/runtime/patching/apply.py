@@ -50,19 +50,19 @@ def patch_for_threads(find_old_objects: bool = False) -> None:
     from mcpgreen.runtime.patching import (
         alarms,
         eventloops,
-        locks,
         multiprocess,
         sockets,
         subprocesses,
+        threads,
     )
 
-    locks.make_locks_thread_safe()
+    threads.make_locks_thread_safe()
     if not _is_patched and native.is_main_thread():
         _is_patched = True
         _restore_queues_and_events()
         internals.renew_executor_lock()
         sockets.patch()
-        locks.patch()
+        threads.patch()
         subprocesses.patch()
         # After `subprocesses`, which puts back the `signal.signal` that this one wraps.
         alarms.patch()

@@ -18,7 +18,7 @@ from typing import Any
 import greenlet
 
 from mcpgreen.runtime import internals, native
-from mcpgreen.runtime.patching.imports import after_import
+from mcpgreen.runtime.libraries import after_import
 
 # Whether the swapping has started, or will with the first loop.
 is_patched = False

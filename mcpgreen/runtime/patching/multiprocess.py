@@ -18,7 +18,7 @@ from typing import Any
 from greenlet import getcurrent
 
 from mcpgreen.runtime import fork, internals, native
-from mcpgreen.runtime.patching.imports import after_import
+from mcpgreen.runtime.libraries import after_import
 from mcpgreen.runtime.patching.sockets import wait_until_ready
 from mcpgreen.runtime.waiting import Mutex, poll
 

@@ -19,7 +19,7 @@ import gevent.socket
 from gevent import monkey
 
 from mcpgreen.runtime import internals, native
-from mcpgreen.runtime.patching.imports import after_import
+from mcpgreen.runtime.libraries import after_import
 
 
 def patch() -> None:

@@ -23,7 +23,7 @@ import gevent.os
 from gevent import monkey
 
 from mcpgreen.runtime import internals, native
-from mcpgreen.runtime.children import PidWatcher
+from mcpgreen.runtime.childprocesses import PidWatcher
 from mcpgreen.runtime.patching.sockets import wait_until_ready
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.waiting import Mutex, poll

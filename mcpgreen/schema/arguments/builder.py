@@ -35,8 +35,8 @@ from mcpgreen.schema.encoders import Encoders, may_be_encoded
 from mcpgreen.schema.field import is_field_info, keywords_from
 from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
 from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1
-from mcpgreen.schema.results.plain import Unencodable, to_plain
-from mcpgreen.schema.validation.quick import PYTHON_TYPES
+from mcpgreen.schema.results.jsonable import Unencodable, to_jsonable
+from mcpgreen.schema.validation.fast_check import PYTHON_TYPES
 from mcpgreen.schema.validation.validator import InvalidValue, Validator
 
 _ANY_JSON = ["string", "number", "boolean", "array", "object", "null"]
@@ -226,7 +226,7 @@ class SchemaBuilder:
         if field.default is NO_DEFAULT or isinstance(field.default, (abc.Iterator, abc.Mapping)):
             return {}
         try:
-            default = to_plain(field.default)
+            default = to_jsonable(field.default)
         except Unencodable:
             return {}
         if default is None or not (self._options.for_form or is_safe_to_show(field.name, default)):
@@ -386,7 +386,7 @@ def _construct(kind: Any, value: Any) -> Any:
 
 def _choice(options: abc.Sequence[Any]) -> TypeSchema:
     """Build a Literal or an Enum, from its values or its members."""
-    values = [to_plain(option) for option in options]
+    values = [to_jsonable(option) for option in options]
     schema: Json = {"enum": values}
     for name, kinds in PYTHON_TYPES.items():
         if values and name != "array" and all(type(value) in kinds for value in values):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mcpgreen.schema.arguments.defaults import NO_DEFAULT, MakeDefault, read_specifier
 from mcpgreen.schema.field import is_field_info
 from mcpgreen.schema.hints import Namespace, class_annotations, resolve
-from mcpgreen.schema.results.plain import public_fields
+from mcpgreen.schema.results.jsonable import public_fields
 
 
 class FieldDef(NamedTuple):

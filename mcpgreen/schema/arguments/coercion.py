@@ -13,7 +13,7 @@ from typing import Any
 
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.schema.references import resolve_pointer
-from mcpgreen.schema.validation.quick import PYTHON_TYPES, type_names
+from mcpgreen.schema.validation.fast_check import PYTHON_TYPES, type_names
 from mcpgreen.schema.validation.validator import Validator, cached_by_identity
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")

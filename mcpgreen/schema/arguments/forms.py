@@ -10,7 +10,7 @@ from mcpgreen.schema.arguments.builder import BuilderOptions, SchemaBuilder
 from mcpgreen.schema.arguments.class_fields import FieldDef, fields_of
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.type_schema import TypeSchema
-from mcpgreen.schema.results.plain import to_plain
+from mcpgreen.schema.results.jsonable import to_jsonable
 from mcpgreen.schema.validation.formats import FORMATS
 from mcpgreen.schema.validation.validator import (
     InvalidValue,
@@ -33,12 +33,12 @@ class Form:
         # The defaults as they were given, and not as JSON.
         self._defaults: Json = {}
         if isinstance(fields, dict) and fields.get("type") == "object":
-            built = TypeSchema({"properties": {}, **to_plain(fields)})
+            built = TypeSchema({"properties": {}, **to_jsonable(fields)})
         elif isinstance(fields, dict):
             built = _build_schema([_field_def(name, field) for name, field in fields.items()])
             for name, field in fields.items():
                 if isinstance(field, dict):
-                    built.schema["properties"][name] = to_plain(field)
+                    built.schema["properties"][name] = to_jsonable(field)
                 elif isinstance(field, tuple):
                     self._defaults[name] = field[1]
         else:

@@ -66,7 +66,7 @@ class Signature:
         self._has_explicit_schema = explicit_schema is not None
         self.context_names = [p.name for p in self._parameters if self._is_a(p, context_type)]
         # The parameters that keep their defaults, since no client could send their type.
-        self.unreachable: list[str] = []
+        self.hidden_parameters: list[str] = []
         # The parameters whose default is a `Field(...)` or the like, which must never be passed.
         specifiers = {p.name: read_specifier(p.default) for p in self._parameters}
         self._specifiers = {name: each for name, each in specifiers.items() if each is not None}
@@ -200,7 +200,7 @@ class Signature:
 
     def _build_schema(self, builder: SchemaBuilder) -> TypeSchema:
         """Build the schema of the arguments. It also notes the hidden ones."""
-        self.unreachable = []
+        self.hidden_parameters = []
         fields: list[FieldDef] = []
         kwargs_type = None
         hidden_defaults: dict[str, MakeDefault] = {}
@@ -219,7 +219,7 @@ class Signature:
                 if self._has_explicit_schema:
                     hint = Any
                 elif specifier is None or name in hidden_defaults:
-                    self.unreachable.append(name)
+                    self.hidden_parameters.append(name)
                     continue
             if parameter.kind is Parameter.VAR_KEYWORD:
                 is_unpacked = "Unpack[" in str(hint)
@@ -231,9 +231,9 @@ class Signature:
                 fields.append(FieldDef(name, hint, self._namespace, has_default, default))
         schema, convert = builder.for_fields(fields, kwargs_type)
         fixed = self._fn.keywords if isinstance(self._fn, partial) else {}
-        if kwargs_type is not None and (fixed or self.unreachable):
+        if kwargs_type is not None and (fixed or self.hidden_parameters):
             # Through **kwargs, a caller could otherwise set what the program has fixed.
-            schema["propertyNames"] = {"not": {"enum": sorted({*fixed, *self.unreachable})}}
+            schema["propertyNames"] = {"not": {"enum": sorted({*fixed, *self.hidden_parameters})}}
         if hidden_defaults:
             convert = partial(_convert_with_defaults, convert or dict, hidden_defaults)
         return TypeSchema(builder.with_defs(schema), convert)

@@ -1,5 +1,5 @@
 """From what a function returns to the JSON that a client gets.
 
-Start at `returns.py`, which makes a result of a return value, and `plain.py`, which makes JSON data
-of any value. `columns.py` and `direct.py` give the same JSON sooner for long lists.
+Start at `return_values.py`, which makes a result of a return value, and `jsonable.py`, which makes
+JSON data of any value. `columns.py` and `json_writer.py` give the same JSON sooner for long lists.
 """

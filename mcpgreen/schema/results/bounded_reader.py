@@ -1,6 +1,7 @@
 """Reads no more of a result's lists, generators, cursors and queries than could be sent.
 
-It is the first half of `max_result_bytes`. `cutting.py` then cuts what was read to the exact size.
+It is the first half of `max_result_bytes`. `truncation.py` then cuts what was read to the exact
+size.
 """
 
 from __future__ import annotations
@@ -13,19 +14,19 @@ from mcpgreen.protocol.content import Content
 from mcpgreen.protocol.record import Record
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.schema.encoders import JSON_TYPES
-from mcpgreen.schema.results.plain import (
-    ALREADY_PLAIN,
+from mcpgreen.schema.results.jsonable import (
+    JSON_SCALARS,
     MAX_DEPTH,
     Unencodable,
+    apply_encoders,
     check_columns,
-    encoded,
     is_loaded_type,
     items_of,
     simplify,
-    to_plain,
+    to_jsonable,
     with_text_keys,
 )
-from mcpgreen.schema.results.returns import is_web_response
+from mcpgreen.schema.results.return_values import is_web_response
 from mcpgreen.schema.validation.validator import Path
 
 _ROWS_PER_FETCH = 100
@@ -66,14 +67,14 @@ class BoundedReader:
         if kind is dict:
             members = with_text_keys(value)
             for key, item in members.items():
-                if type(item) not in ALREADY_PLAIN:
+                if type(item) not in JSON_SCALARS:
                     members[key] = self._read(item, (*path, key), depth + 1)
             return members
         if kind is list or kind is tuple:
             return kind(self._read_items(value, path, depth))
         if kind in JSON_TYPES:
             return value
-        simpler = encoded(value)
+        simpler = apply_encoders(value)
         if simpler is not value:
             return self._read(simpler, path, depth + 1)
         if isinstance(value, (Record, bytes, bytearray, memoryview)):
@@ -133,7 +134,7 @@ class BoundedReader:
 def _size_of(item: Any, in_object: bool) -> int:
     """Count an item's bytes inside JSON text and, in an object, again in the structured content."""
     try:
-        data = encode(to_plain(item))
+        data = encode(to_jsonable(item))
     except Unencodable:
         # It fails the call later, where the whole result is converted.
         return 2

@@ -1,7 +1,7 @@
 """Converts a long list a column at a time, which moves the loop over its rows out of Python.
 
-It gives what `to_plain` would give item by item, and takes only what it can be sure of: a column
-of one type whose conversion has no side effect. The rest goes through `to_plain` in the usual
+It gives what `to_jsonable` would give item by item, and takes only what it can be sure of: a column
+of one type whose conversion has no side effect. The rest goes through `to_jsonable` in the usual
 order, so a generator is read once, and the first error is the one reported.
 """
 
@@ -19,8 +19,8 @@ from typing import Any, Optional
 import orjson
 
 from mcpgreen.schema.encoders import current_encoders, encoder_for
-from mcpgreen.schema.results.plain import ALREADY_PLAIN, FieldReader, simplifier_for, to_plain
-from mcpgreen.schema.validation.quick import types_in
+from mcpgreen.schema.results.jsonable import JSON_SCALARS, FieldReader, simplifier_for, to_jsonable
+from mcpgreen.schema.validation.fast_check import types_in
 
 # The key of each field that is to be converted row by row, and how many levels below its row it
 # lies. It is None below the top of a list, where nothing can be deferred.
@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 1024
 _MAX_LEVELS = 4
 
 
-def plain_items(items: Sequence[Any], depth: int, only_to_encode: bool = False) -> list[Any]:
+def jsonable_items(items: Sequence[Any], depth: int, only_to_encode: bool = False) -> list[Any]:
     """Return `[to_plain(item, depth) for item in items]`.
 
     With `only_to_encode`, it leaves alone what orjson writes the same, given `default=str`.
@@ -43,11 +43,11 @@ def plain_items(items: Sequence[Any], depth: int, only_to_encode: bool = False) 
         deferred: list[tuple[Any, int]] = []
         rows = _ColumnConverter(only_to_encode).convert(part, 0, deferred)
         if rows is None:
-            rows = [to_plain(item, depth) for item in part]
+            rows = [to_jsonable(item, depth) for item in part]
         elif deferred:
             for row in rows:
                 for key, levels in deferred:
-                    row[key] = to_plain(row[key], depth + levels)
+                    row[key] = to_jsonable(row[key], depth + levels)
         converted += rows
     return converted
 
@@ -64,9 +64,9 @@ class _ColumnConverter:
 
     def convert(self, values: list[Any], level: int, deferred: Deferred = None) -> list[Any] | None:
         kinds = types_in(values)
-        if kinds <= ALREADY_PLAIN:
+        if kinds <= JSON_SCALARS:
             return values
-        if kinds - ALREADY_PLAIN == {float}:
+        if kinds - JSON_SCALARS == {float}:
             floats = values if len(kinds) == 1 else [each for each in values if type(each) is float]
             # The sum is finite only if they all are.
             return values if math.isfinite(sum(floats)) else None
@@ -124,7 +124,7 @@ class _ColumnConverter:
         return _filled(list(map(dict.copy, rows)), changed)
 
     def _lists(self, rows: list[Any], level: int, deferred: Deferred) -> list[Any] | None:
-        if ALREADY_PLAIN.issuperset(map(type, chain.from_iterable(rows))):
+        if JSON_SCALARS.issuperset(map(type, chain.from_iterable(rows))):
             return list(map(list, rows))
         # Only at the top, where the lists are likely to be a table's rows.
         if deferred is None or len(set(map(len, rows))) > 1 or len(rows[0]) > len(rows):

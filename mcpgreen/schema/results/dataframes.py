@@ -1,4 +1,4 @@
-"""Simplifies pandas' and NumPy's values, for `plain.py`. Neither library is imported here."""
+"""Simplifies pandas' and NumPy's values, for `jsonable.py`. Neither library is imported here."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpgreen.schema.encoders import DUPLICATE_KEYS, Unencodable
-from mcpgreen.schema.results.plain import distinct_names
+from mcpgreen.schema.results.jsonable import distinct_names
 
 
 def from_numpy(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from mcpgreen.errors import ToolError
 from mcpgreen.schema.results import responses
-from mcpgreen.schema.results.plain import MAX_ITEMS, is_loaded_type
+from mcpgreen.schema.results.jsonable import MAX_ITEMS, is_loaded_type
 
 MAX_STREAMED_BYTES = 16 << 20
 

@@ -2,7 +2,7 @@
 
 Pydantic turns a database model into a dict like any other, and lets one key overwrite another. So
 the dump is walked beside the objects that it came from. Each database model, and each value that
-has an encoder, is put back in it, for `to_plain` to refuse or encode.
+has an encoder, is put back in it, for `to_jsonable` to refuse or encode.
 """
 
 from __future__ import annotations

@@ -23,9 +23,9 @@ from jsonschema import Draft202012Validator, FormatChecker, ValidationError, val
 from referencing.exceptions import Unresolvable
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.validation.fast_check import type_names
 from mcpgreen.schema.validation.formats import FORMATS
-from mcpgreen.schema.validation.patterns import searcher
-from mcpgreen.schema.validation.quick import type_names
+from mcpgreen.schema.validation.patterns import compile_pattern
 from mcpgreen.schema.validation.validator import MAX_PROBLEMS, cached_by_identity, subschemas
 
 Errors = Iterator[ValidationError]
@@ -93,7 +93,7 @@ def reachable(schema: Json) -> Iterator[Json]:
 def additional_names(instance: Json, schema: Json) -> list[str]:
     """Name the members that neither `properties` nor `patternProperties` covers."""
     known = schema.get("properties", {})
-    searches = [searcher(pattern) for pattern in schema.get("patternProperties", ())]
+    searches = [compile_pattern(pattern) for pattern in schema.get("patternProperties", ())]
     return [n for n in instance if n not in known and not any(found(n) for found in searches)]
 
 
@@ -193,14 +193,14 @@ def _hashable(value: Any) -> Any:
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Errors:
-    if isinstance(value, str) and not searcher(pattern)(value):
+    if isinstance(value, str) and not compile_pattern(pattern)(value):
         yield ValidationError("does not match the pattern")
 
 
 def _pattern_properties(validator: Any, patterns: Json, value: Any, schema: Json) -> Errors:
     if isinstance(value, dict):
         for pattern, inner in patterns.items():
-            for name in filter(searcher(pattern), value):
+            for name in filter(compile_pattern(pattern), value):
                 yield from validator.descend(value[name], inner, path=name, schema_path=pattern)
 
 

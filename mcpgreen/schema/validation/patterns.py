@@ -44,7 +44,7 @@ class NeedsExtra(ValueError):
 
 
 @lru_cache(1024)
-def searcher(pattern: str) -> Search:
+def compile_pattern(pattern: str) -> Search:
     """Return a function that is true for text in which `pattern` is found. Raises ValueError."""
     try:
         return _for_python(pattern)
@@ -65,7 +65,7 @@ def searcher(pattern: str) -> Search:
 
 def is_python_pattern(pattern: str) -> bool:
     """Whether `re` can read a valid pattern."""
-    return not isinstance(searcher(pattern), partial)
+    return not isinstance(compile_pattern(pattern), partial)
 
 
 def _for_python(pattern: str) -> Search:

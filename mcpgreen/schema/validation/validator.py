@@ -1,6 +1,7 @@
 """Checks values and schemas, and says in words what is wrong with them.
 
-jsonschema decides, but it is loaded only when the fast check in `quick.py` cannot accept a value.
+jsonschema decides, but it is loaded only when the fast check in `fast_check.py` cannot accept a
+value.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from typing import Any, Callable, Union
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.validation.patterns import is_python_pattern, searcher
-from mcpgreen.schema.validation.quick import Check, quick_check, type_names
+from mcpgreen.schema.validation.fast_check import Check, compile_fast_check, type_names
+from mcpgreen.schema.validation.patterns import compile_pattern, is_python_pattern
 
 # The keys and indexes that lead to a part of a value.
 Path = tuple[Union[str, int], ...]
@@ -78,7 +79,7 @@ class Validator:
     def __init__(self, schema: Json, formats: bool = False, root: Json | None = None) -> None:
         self.schema = schema
         self.root = schema if root is None else root
-        self.accepts = quick_check(False if formats else schema)
+        self.accepts = compile_fast_check(False if formats else schema)
         self._formats = formats
         self._jsonschema: Any = None
         self._slice_checks: dict[str, Check | None] = {}
@@ -108,16 +109,16 @@ class Validator:
                 and isinstance(field, dict)
                 and field.keys() <= _PLAIN_ARRAY
             )
-            self._slice_checks[name] = quick_check(field) if is_plain else None
+            self._slice_checks[name] = compile_fast_check(field) if is_plain else None
         return self._slice_checks.get(name)
 
     def _load(self) -> Any:
         """Return jsonschema's validator, which is made at first need."""
         if self._jsonschema is None:
-            from mcpgreen.runtime.background import import_aside
+            from mcpgreen.runtime.background import import_on_thread
 
             # It takes a seventh of a second, for which the other calls should not wait.
-            import_aside("jsonschema")
+            import_on_thread("jsonschema")
             from mcpgreen.schema.validation.dialects import validator_for
 
             self._jsonschema = validator_for(self.root, self._formats).evolve(schema=self.schema)
@@ -184,7 +185,7 @@ def check_patterns(schemas: Iterable[Json], label: str) -> None:
     try:
         for part in parts:
             if isinstance(part.get("pattern"), str):
-                searcher(part["pattern"])
+                compile_pattern(part["pattern"])
             names += [
                 name for name in object_at(part, "patternProperties") if not is_python_pattern(name)
             ]

@@ -84,7 +84,7 @@ class Access(NamedTuple):
     def require_scopes(self, ctx: Context) -> None:
         """Raise MissingScope unless the caller's token has all the scopes."""
         if not self.has_scopes(ctx):
-            raise MissingScope(self.scopes, is_anybody=ctx.principal is not None)
+            raise MissingScope(self.scopes, is_signed_in=ctx.principal is not None)
 
 
 def require_write_scope(ctx: Context) -> None:

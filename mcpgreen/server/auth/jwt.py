@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from mcpgreen.errors import AuthorizationFailed
-from mcpgreen.net.fetching import Fetcher, shown
+from mcpgreen.net.fetching import Fetcher, shown_url
 from mcpgreen.net.target import HttpTarget
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.messages import as_list
-from mcpgreen.runtime import extras
+from mcpgreen.runtime import libraries
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.server.auth.keys import Key, KeySet
 from mcpgreen.server.auth.principal import Principal
 from mcpgreen.server.auth.verifiers import CannotVerify, Verifier
@@ -68,8 +68,8 @@ class JwtVerifier(Verifier):
         leeway: float = 5.0,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._jwt = extras.require("jwt", "JwtVerifier", "oauth")
-        extras.require("cryptography", "JwtVerifier", "oauth")
+        self._jwt = libraries.require("jwt", "JwtVerifier", "oauth")
+        libraries.require("cryptography", "JwtVerifier", "oauth")
         self.issuer = issuer
         self._leeway = leeway
         self._audiences = as_list(audience or ())
@@ -116,7 +116,7 @@ class JwtVerifier(Verifier):
                 return None
             keys = self._keys.current()
             if not (keys or self._keys.is_reachable):
-                raise CannotVerify(f"The keys of {shown(self.issuer)} cannot be fetched.")
+                raise CannotVerify(f"The keys of {shown_url(self.issuer)} cannot be fetched.")
             claims = self._decode(token, header, keys)
             if claims is None:
                 # With no kid, or one that is used again, only the signature shows a key to be new.

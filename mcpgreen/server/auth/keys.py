@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import monotonic
 from typing import Any, NamedTuple
 
-from mcpgreen.net.fetching import SECONDS, Fetcher, failure, metadata_of, shown
+from mcpgreen.net.fetching import SECONDS, Fetcher, metadata_of, shown_url, sign_in_error
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.background import in_background
@@ -89,7 +89,7 @@ class KeySet:
             keys = self._download()
         except Exception as error:
             self._failing_since = self._failing_since or monotonic()
-            report_once(f"The keys of {shown(self._issuer)} cannot be fetched. {error}")
+            report_once(f"The keys of {shown_url(self._issuer)} cannot be fetched. {error}")
         else:
             if [key.jwk for key in keys] != [key.jwk for key in self._keys]:
                 self._keys = keys
@@ -102,7 +102,7 @@ class KeySet:
         response = self._fetcher.get(url, "jwks_uri")
         listed = response.document.get("keys")
         if response.status != 200 or type(listed) is not list:
-            raise failure(f"{shown(url)} has no set of keys (HTTP {response.status}).")
+            raise sign_in_error(f"{shown_url(url)} has no set of keys (HTTP {response.status}).")
         return list(filter(None, map(_signing_key, listed[:_MAX_KEYS])))
 
 

@@ -116,13 +116,13 @@ def _account_of(principal: Any, identity: str | None) -> Account | None:
 
 def user_of(principal: Any) -> Any:
     """Return the site's user that a principal is or holds, or None if it is nobody's."""
-    user = split(principal)[0]
+    user = split_principal(principal)[0]
     # Not by truth: a method of that name would be true for everyone.
     is_anonymous = getattr(user, "is_anonymous", False) is True
     return user if hasattr(user, "is_authenticated") and not is_anonymous else None
 
 
-def split(principal: Any) -> tuple[Any, Any]:
+def split_principal(principal: Any) -> tuple[Any, Any]:
     """Return the user and the token in a user, a token that has a `user`, or the pair of them."""
     if type(principal) is tuple and len(principal) == 2:
         return principal[0], principal[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from mcpgreen.errors import ToolError
-from mcpgreen.server.auth.principal import credential_of, split
+from mcpgreen.server.auth.principal import credential_of, split_principal
 from mcpgreen.server.context import Context
 
 # Takes a principal, and returns a user, a token that has a `user`, the two as a pair, or None.
@@ -21,7 +21,7 @@ def user_and_token(ctx: Context, user_from: UserFrom | None) -> tuple[Any, Any]:
     if not (getattr(user, "is_authenticated", False) and getattr(user, "is_active", False)):
         raise ToolError(NO_ACTIVE_USER)
     if token is None:
-        own_user, token = split(principal)
+        own_user, token = split_principal(principal)
         # What `user_from` was given is the verified token, unless that was itself a user.
         if token is None and not hasattr(own_user, "is_authenticated"):
             token = principal
@@ -51,4 +51,6 @@ def is_superuser(ctx: Context, user_from: UserFrom | None = None) -> bool:
 
 
 def _look_up(principal: Any, user_from: UserFrom | None) -> tuple[Any, Any]:
-    return split(principal if user_from is None or principal is None else user_from(principal))
+    return split_principal(
+        principal if user_from is None or principal is None else user_from(principal)
+    )

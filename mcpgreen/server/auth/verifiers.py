@@ -58,7 +58,7 @@ class Verifier:
         return self(token)
 
 
-def is_a_refusal(error: Exception) -> bool:
+def is_invalid_token_error(error: Exception) -> bool:
     """Whether a verifier's exception means that the token is invalid (401), not a crash (500)."""
     kinds = [(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__]
     if any(name in _SERVER_ERRORS for _, name in kinds):
@@ -85,7 +85,7 @@ def authenticate(
         else:
             principal = verify(token)
     except Exception as error:
-        if is_a_refusal(error):
+        if is_invalid_token_error(error):
             return False
         raise
     if type(principal) is not Principal and not _is_authenticated(principal):

@@ -29,7 +29,7 @@ def store_for(url: str, name: str) -> RedisStore:
     return RedisStore(url, name)
 
 
-def tell_others(root: Registry, kind: str, subject: str | Json, principal: Any = None) -> None:
+def broadcast(root: Registry, kind: str, subject: str | Json, principal: Any = None) -> None:
     """Pass on what a server has told its own listeners, whether or not it runs here.
 
     With a `principal`, only that caller's clients are told. A failure is only reported.

@@ -19,7 +19,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report, report_exception
 from mcpgreen.runtime.serialqueue import SerialQueue
-from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.threadpool import ThreadPool
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.cluster.redis import RedisStore
 from mcpgreen.server.core.service import Service, ServiceHooks

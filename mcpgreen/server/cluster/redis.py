@@ -13,9 +13,9 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json, decode, encode
-from mcpgreen.runtime import extras, fork
+from mcpgreen.runtime import fork, libraries
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.runtime.patching.locks import make_locks_thread_safe
+from mcpgreen.runtime.patching.threads import make_locks_thread_safe
 from mcpgreen.server.store import Change, ExpiringValue, Store, StoreUnavailable
 
 VERSION = 1
@@ -41,7 +41,7 @@ class RedisStore(Store):
     is_shared = True
 
     def __init__(self, url: str, name: str) -> None:
-        self._redis = redis = extras.require("redis", "A redis:// store", "redis")
+        self._redis = redis = libraries.require("redis", "A redis:// store", "redis")
         self.url, self.name = url, name
         try:
             parts = urlsplit(url)

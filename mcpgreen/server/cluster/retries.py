@@ -18,7 +18,7 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.server.cluster.node import Cluster
 from mcpgreen.server.core.registry import RequestObserver, Resumable
 from mcpgreen.server.core.request import Request
-from mcpgreen.server.core.scheduler import Job, too_busy
+from mcpgreen.server.core.scheduler import Runnable, too_busy
 from mcpgreen.server.core.service import Service, ServiceHooks
 from mcpgreen.server.core.session import Session
 from mcpgreen.server.core.shutdown import shutting_down
@@ -113,7 +113,7 @@ class _RouteToNode(Route):
         self.forwarder.incoming.pop(self.exchange, None)
 
 
-class _RemoteCall(Job):
+class _RemoteCall(Runnable):
     """At the node that has the client, a proxy for a call at another `node`.
 
     The scheduler runs it, so that it counts as a call does, and so that shutdown waits for it.

@@ -23,11 +23,16 @@ from mcpgreen.server.cluster.node import Cluster
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
-from mcpgreen.server.http.auth import HttpCaller
+from mcpgreen.server.http.bearer import HttpCaller
 from mcpgreen.server.http.capacity import Capacity
-from mcpgreen.server.http.environ import Refusal
 from mcpgreen.server.http.exchange import Exchange
-from mcpgreen.server.http.sessions import LIFETIME_SECONDS, HttpSession, Sessions, is_for_another
+from mcpgreen.server.http.sessions import (
+    LIFETIME_SECONDS,
+    HttpSession,
+    Sessions,
+    is_for_another_process,
+)
+from mcpgreen.server.http.wsgi import HttpError
 from mcpgreen.server.store import EVERYONE, ExpiringValue, StoreUnavailable
 
 
@@ -144,7 +149,7 @@ class SharedSession(HttpSession):
             self._end_stream()
         elif message["kind"] == "notify":
             self.listener.send(message["method"], message["params"])
-        elif not is_for_another(self, message["message"]):
+        elif not is_for_another_process(self, message["message"]):
             self.receive_message(message["message"], NullRoute(None))
 
     def _subscribe_at_sources(self) -> None:
@@ -198,7 +203,7 @@ class SharedSessions(Sessions):
         super().end(session)
 
     def pass_on(self, session: Session, message: Json, among_workers: bool) -> bool:
-        if not is_for_another(session, message):
+        if not is_for_another_process(session, message):
             return False
         with _refusing_if_store_is_down():
             self._cluster.send(EVERYONE, "reply", session=session.key, message=message)
@@ -240,4 +245,4 @@ def _refusing_if_store_is_down() -> Iterator[None]:
     try:
         yield
     except StoreUnavailable as error:
-        raise Refusal(503, error.message, {"Retry-After": "1"}, error.code) from None
+        raise HttpError(503, error.message, {"Retry-After": "1"}, error.code) from None

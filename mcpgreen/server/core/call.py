@@ -34,7 +34,7 @@ from mcpgreen.runtime.waiting import FOREVER
 from mcpgreen.server.core.progress import Progress
 from mcpgreen.server.core.registry import Method, RequestObserver
 from mcpgreen.server.core.request import Request, RequestSession, Response, trace_fields
-from mcpgreen.server.core.scheduler import Job
+from mcpgreen.server.core.scheduler import Runnable
 from mcpgreen.server.core.service import Service
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class CallHooks:
         """Free what was held for the handler. Its response has been sent."""
 
 
-class Call(Scope, Job):
+class Call(Scope, Runnable):
     """One request's handler, from the queue to its end.
 
     Most calls change few of these attributes, so their defaults live on the class.
@@ -399,7 +399,7 @@ class Call(Scope, Job):
 
     def throw_cancelled(self) -> None:
         """Raise Cancelled wherever the handler's greenlet waits. Call it on the hub."""
-        if self.greenlet and self.service.reactor.green and not self.shields:
+        if self.greenlet and self.service.reactor.is_cooperative and not self.shields:
             self.greenlet.throw(Cancelled)
 
     def run_to_its_end(self) -> None:

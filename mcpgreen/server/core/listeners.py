@@ -7,11 +7,11 @@ from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import META_SUBSCRIPTION, RequestId, notification_frame
-from mcpgreen.protocol.uris import with_few_escapes
+from mcpgreen.protocol.uris import normalize_escapes
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.server.core.era import Peer
 
 # Ends a subscription at its source. It may be called on the hub, so it must not wait.
@@ -63,7 +63,7 @@ class Listener:
         self.unsubscribe(uri)
         self.uris[uri] = unsubscribe
         if own is not None:
-            own = with_few_escapes(own)
+            own = normalize_escapes(own)
             self._own[uri] = own
             self._spellings[own] = (*self._spellings.get(own, ()), uri)
         if self._is_closed:
@@ -85,7 +85,7 @@ class Listener:
 
     def spellings(self, own: str) -> tuple[str, ...]:
         """Return the URIs under which it has subscribed to what the server calls `own`."""
-        found = self._spellings.get(with_few_escapes(own), ())
+        found = self._spellings.get(normalize_escapes(own), ())
         return (*found, own) if own in self.uris and own not in found else found
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from mcpgreen.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import TRACE_KEYS, RequestId, notification_frame, object_at
 from mcpgreen.rpc.caller import Caller
-from mcpgreen.rpc.endpoint import Asker
+from mcpgreen.rpc.endpoint import ResponseHandler
 from mcpgreen.rpc.route import Route
 from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.listeners import Listener
@@ -37,8 +37,8 @@ class RequestSession:
         """Send a request's response. There is no frame if it was cancelled."""
         raise NotImplementedError
 
-    def expect(self, asker: Asker) -> int:
-        """Return an id for a request to the client, whose response will go to `asker`."""
+    def expect(self, handler: ResponseHandler) -> int:
+        """Return an id for a request to the client, whose response will go to `handler`."""
         raise NotImplementedError
 
     def forget(self, request_id: RequestId) -> bool:

@@ -20,8 +20,8 @@ from mcpgreen.errors import BUSY, RpcError
 from mcpgreen.runtime import native
 from mcpgreen.runtime.patching import eventloops
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.runtime.stall import StallWatch
-from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.stallwatch import StallWatch
+from mcpgreen.runtime.threadpool import ThreadPool
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.settings import Settings
 
@@ -29,7 +29,7 @@ from mcpgreen.server.settings import Settings
 _MAX_EXTRA_JOBS = 1000
 
 
-class Job:
+class Runnable:
     """What a scheduler runs. Most jobs are calls."""
 
     cancelled = False
@@ -53,7 +53,7 @@ class Scheduler:
     """At most `max_concurrency` jobs run, each in its own context; `max_queue` more wait."""
 
     def __init__(self, reactor: Reactor, settings: Settings) -> None:
-        self.running: set[Job] = set()
+        self.running: set[Runnable] = set()
         self.pool = ThreadPool(settings.max_threads, "mcpgreen-call")
         self.watch: StallWatch | None = None
         self.context = contextvars.Context()
@@ -61,18 +61,22 @@ class Scheduler:
         self._reactor = reactor
         self._settings = settings
         self._lock = native.allocate_lock()
-        self._waiting: OrderedDict[Job, None] = OrderedDict()
+        self._waiting: OrderedDict[Runnable, None] = OrderedDict()
         # The running jobs that skipped the queue, and those that have gone on in the background.
-        self._extra: set[Job] = set()
-        self.background: set[Job] = set()
+        self._extra: set[Runnable] = set()
+        self.background: set[Runnable] = set()
         self._job_ended = Event()
 
     @property
     def on_stall_thread(self) -> bool:
         """Whether the caller is the stall watch, which reads while a call blocks the hub."""
-        return self.watch is not None and self._reactor.green and not self._reactor.is_here
+        return (
+            self.watch is not None
+            and self._reactor.is_cooperative
+            and not self._reactor.is_on_hub_thread
+        )
 
-    def submit(self, job: Job, skip_queue: bool = False) -> bool:
+    def submit(self, job: Runnable, skip_queue: bool = False) -> bool:
         """Start or queue a job. Returns False if there is no room."""
         with self._lock:
             if skip_queue and len(self._extra) < _MAX_EXTRA_JOBS:
@@ -86,14 +90,14 @@ class Scheduler:
         self._start(job, skip_queue)
         return True
 
-    def withdraw(self, job: Job) -> None:
+    def withdraw(self, job: Runnable) -> None:
         """Take a cancelled job out of the queue, if it is there."""
         with self._lock:
             self._waiting.pop(job, None)
             # A cancelled job may be slow to stop, and takes a place again meanwhile.
             self.background.discard(job)
 
-    def release(self, job: Job, goes_on: bool = False) -> None:
+    def release(self, job: Runnable, goes_on: bool = False) -> None:
         """Give a job's place to the next: it has ended, or it `goes_on` in the background."""
         following = None
         with self._lock:
@@ -115,7 +119,7 @@ class Scheduler:
         """Mark a long wait for someone else, during which a thread is not among `max_threads`."""
         return self.pool.not_counting_this_thread(self._settings.max_parked)
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[Runnable]:
         """Return every job, waiting ones first."""
         with self._lock:
             return [*self._waiting, *self.running]
@@ -129,9 +133,9 @@ class Scheduler:
         counted = len(self.running) - len(self._extra) - len(self.background)
         return counted >= self._settings.max_concurrency
 
-    def _start(self, job: Job, skip_queue: bool = False) -> None:
+    def _start(self, job: Runnable, skip_queue: bool = False) -> None:
         reactor = self._reactor
-        if not reactor.green:
+        if not reactor.is_cooperative:
             context = self.context.copy()
             if skip_queue:
                 reactor.offload(lambda: context.run(job.run))

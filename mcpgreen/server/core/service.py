@@ -20,7 +20,7 @@ from mcpgreen.runtime.patching.apply import patch_for_threads
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.state import StateHolder
-from mcpgreen.runtime.streams import make_redirections_local
+from mcpgreen.runtime.stdstreams import make_redirections_local
 from mcpgreen.runtime.waiting import Mutex
 from mcpgreen.schema.encoders import Encoders
 from mcpgreen.server.core.callerkeys import hashed, using_caller_key

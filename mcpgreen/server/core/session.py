@@ -20,7 +20,7 @@ from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.listeners import Listener
 from mcpgreen.server.core.registry import Method
 from mcpgreen.server.core.request import InFlight, Request, RequestSession, method_not_found
-from mcpgreen.server.core.scheduler import Job, too_busy
+from mcpgreen.server.core.scheduler import Runnable, too_busy
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
 
@@ -130,7 +130,7 @@ class Session(Endpoint, RequestSession):
         state = lifecycle.STATELESS if stateless else self.state
         if method is None or state not in allowed:
             if method is not None and lifecycle.exists_in_era(name, stateless):
-                data = lifecycle.STILL_TO_SEND.get(state)
+                data = lifecycle.TOO_EARLY_DATA.get(state)
                 raise RpcError(INVALID_REQUEST, f"Method [{name}] is not allowed.", data)
             if not (service.registry.layers and state in lifecycle.ANY_OTHER_METHOD):
                 raise method_not_found(name)
@@ -189,7 +189,7 @@ def _decode_arguments(params: Json) -> None:
             params["arguments"] = arguments
 
 
-class _NotificationJob(Job):
+class _NotificationJob(Runnable):
     """Runs one handler for one notification. Nobody waits, so a failure is only reported."""
 
     def __init__(

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Callable
 
 from mcpgreen.errors import INTERNAL_ERROR, MAY_STILL_FINISH, RpcError
-from mcpgreen.runtime import started
+from mcpgreen.runtime import callthreads
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.waiting import FOREVER, poll
 from mcpgreen.server.core.call import Call
@@ -43,7 +43,7 @@ def drain(service: Service, deadline: Callable[[], float], waits_for_threads: bo
         hooks.finish_work(deadline)
     if waits_for_threads:
         # The threads that calls started may use what the lifespan cleans up.
-        poll(lambda: not started.unfinished() or monotonic() >= deadline())
+        poll(lambda: not callthreads.unfinished() or monotonic() >= deadline())
     abort(service)
     for label in sorted({call.label for call in calls_of(service) if call.holds_up_shutdown}):
         report(f"Waiting for {label} to finish, for as long as drain_timeout allows.")

@@ -22,13 +22,13 @@ from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.downgrade import fit_listing
 from mcpgreen.runtime import native
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.definition import Definition
+from mcpgreen.server.features.function_entry import FunctionEntry
 from mcpgreen.server.features.sources import NAMED_KINDS, Clash, Entry, Source, resource_at
 
-D = TypeVar("D", bound=Definition)
+D = TypeVar("D", bound=FunctionEntry)
 Provider = TypeVar("Provider", bound=Callable[[Context], Iterable[Any]])
 
 # In cursors, the entries of providers and sources are numbered from here, after every other.
@@ -121,12 +121,12 @@ class Catalog(MutableMapping[str, D]):
 
         With `fall_back`, a source may also offer to try a key that none lists.
         """
-        entry = self._entries.get(key) or self.owner_of(key, ctx)
+        entry = self._entries.get(key) or self.find_even_if_hidden(key, ctx)
         if entry is None:
             return self.fallback(key, ctx) if fall_back else None
         return entry if entry.access is None or entry.exists_for(ctx) else None
 
-    def owner_of(self, key: str, ctx: Context) -> Entry | None:
+    def find_even_if_hidden(self, key: str, ctx: Context) -> Entry | None:
         """Return the listed entry for a key: the server's own, even if hidden from the caller.
 
         Otherwise a caller whom a guard refuses would reach a source's entry with the same key.
@@ -264,7 +264,8 @@ class Catalog(MutableMapping[str, D]):
                 key = entry.key_as(self.kind)
                 origin = entry.origin or source
                 own = self._entries.get(key) or provided.get(key)
-                # An entry that is hidden from the caller hides a source's too, as in `owner_of`.
+                # An entry that is hidden from the caller hides a source's too, as in
+                # `find_even_if_hidden`.
                 if own is not None and not own.lists_for(ctx):
                     continue
                 first = f"server {ctx.server.name!r}" if own else origins.get(key)

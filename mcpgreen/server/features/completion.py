@@ -11,8 +11,8 @@ from mcpgreen.protocol.messages import object_at, parameter
 from mcpgreen.protocol.results import Completion
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime import native
-from mcpgreen.runtime.table import BoundedTable
-from mcpgreen.schema.results.returns import texts_of
+from mcpgreen.runtime.boundedtable import BoundedTable
+from mcpgreen.schema.results.return_values import texts_of
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.extensions import JsonHandler
@@ -64,16 +64,16 @@ class Completions(Extension):
         given = {**object_at(object_at(params, "context"), "arguments"), name: typed}
         invocation = Invocation("completion/complete", key, given, ctx)
         # The other fields of a mounted server's result, such as `_meta`.
-        siblings: Json = {}
+        extra_fields: Json = {}
 
         def suggest(invocation: Invocation) -> Any:
             values = entry.complete(invocation, name)
             if isinstance(values, Completion):
-                siblings.update(values.siblings or {})
+                extra_fields.update(values.extra_fields or {})
             return values
 
         completion = invoke(entry, invocation, suggest, _convert, Completion)
-        return {**siblings, "completion": completion}
+        return {**extra_fields, "completion": completion}
 
     def _check_rate(self, ctx: Context) -> None:
         """Count a request, or raise RpcError. A client may use a second's worth in one burst."""

@@ -15,8 +15,8 @@ from mcpgreen.protocol.headers import HeaderMismatch
 from mcpgreen.runtime.diagnostics import REFERENCE, report_once
 from mcpgreen.schema.arguments.signature import BadArguments
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.results.plain import Unencodable, to_plain
-from mcpgreen.schema.results.returns import error_text
+from mcpgreen.schema.results.jsonable import Unencodable, to_jsonable
+from mcpgreen.schema.results.return_values import error_text
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
@@ -52,7 +52,7 @@ def answer_exception(call: Call, error: BaseException) -> None:
         response = _response_for(shown, call.request, call.failing_service)
         if response is None:
             # This may fail, as when no descriptor is free, so the `except` below imports nothing.
-            from mcpgreen.schema.arguments.untyped import advice_on
+            from mcpgreen.schema.arguments.type_advice import advice_on
 
             # We write each of these ourselves, so none holds a secret.
             advice = str(shown) if isinstance(shown, Unencodable) else advice_on(shown)
@@ -143,7 +143,7 @@ def _response_for(
 def _for_revision(request: Request, error: RpcError) -> RpcError:
     """Return a handler's error, with a code that is right for the client's revision."""
     revision = request.peer.revision
-    code, data = int(error.code), to_plain(error.data)
+    code, data = int(error.code), to_jsonable(error.data)
     if code == errors.RESOURCE_NOT_FOUND:
         if data is None and request.method == "resources/read":
             data = {"uri": request.params.get("uri")}

@@ -14,14 +14,14 @@ from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import as_object
 from mcpgreen.rpc.extension import Extension, ExtensionRequest, check_extension, run_chain
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.results.plain import Unencodable, to_plain
-from mcpgreen.schema.results.returns import body_of
+from mcpgreen.schema.results.jsonable import Unencodable, to_jsonable
+from mcpgreen.schema.results.return_values import body_of
 from mcpgreen.server.auth.access import Access, AccessChecks
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.registry import Method, Registry, Resumable
 from mcpgreen.server.core.request import method_not_found
-from mcpgreen.server.features.definition import call_user_code
+from mcpgreen.server.features.function_entry import call_user_code
 from mcpgreen.server.features.invoke import run_in_frameworks, run_with_options
 from mcpgreen.server.features.sources import Entry
 
@@ -120,7 +120,7 @@ def run_in_extensions(handler: Handler, params: Json, ctx: Context) -> Json:
 
 def _as_result(value: Any, ctx: Context) -> Json:
     """Convert what a user's method or `wrap` returned. None stands for an empty result."""
-    result = {} if value is None else with_encoders(ctx.call.service.encoders, to_plain, value)
+    result = {} if value is None else with_encoders(ctx.call.service.encoders, to_jsonable, value)
     if type(result) is not dict:
         raise Unencodable(f"A method must return a dict, not {type(value).__name__}.")
     return result

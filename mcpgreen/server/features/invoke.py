@@ -18,7 +18,7 @@ from mcpgreen.rpc.extension import run_layers
 from mcpgreen.runtime.databases.ledger import run_with_ledger
 from mcpgreen.runtime.waiting import Outcome
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.results.plain import encoded
+from mcpgreen.schema.results.jsonable import apply_encoders
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.features.errors import explain_now
 from mcpgreen.server.features.sources import Entry, ForwardedEntry, Invocation
@@ -69,7 +69,7 @@ def run_with_options(call: Call, entry: Entry, job: Callable[[], T]) -> T:
         retries.replays = entry.replay
     if entry.timeout:
         call.set_timeout(entry.timeout)
-    if entry.thread and call.service.reactor.green and not call.is_inline:
+    if entry.thread and call.service.reactor.is_cooperative and not call.is_inline:
         call.interrupt = False
         return _run_on_a_thread(call, job)
     call.interrupt = entry.interrupt
@@ -210,4 +210,4 @@ def _has_frameworks(entry: Entry, invocation: Invocation) -> bool:
 
 def _encode_and_convert(convert: Convert, value: Any, entry: Entry, invocation: Invocation) -> Json:
     # An encoder may give text, bytes or a block, each of which has its own kind of result.
-    return convert(encoded(value), entry, invocation)
+    return convert(apply_encoders(value), entry, invocation)

@@ -10,12 +10,12 @@ from mcpgreen.protocol.downgrade import fit_block
 from mcpgreen.protocol.messages import drop_none, parameter
 from mcpgreen.protocol.results import PromptResult
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.schema.results.plain import is_collection, items_of, to_plain
-from mcpgreen.schema.results.returns import body_of, message_json
+from mcpgreen.schema.results.jsonable import is_collection, items_of, to_jsonable
+from mcpgreen.schema.results.return_values import body_of, message_json
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.definition import Definition
 from mcpgreen.server.features.extensions import JsonHandler
+from mcpgreen.server.features.function_entry import FunctionEntry
 from mcpgreen.server.features.invoke import invoke
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.questions.retries import find_parked
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from mcpgreen.server.features.options import Completers, NamedOptions, PromptOptions
 
 
-class Prompt(Definition):
+class Prompt(FunctionEntry):
     """A function that writes messages. It takes the options of `Server.prompt`."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Prompts(Extension):
 
 def _convert(value: Any, prompt: Entry, invocation: Invocation) -> Json:
     if isinstance(value, PromptResult):
-        return cast(Json, to_plain(value))
+        return cast(Json, to_jsonable(value))
     value = body_of(value)
     messages = list(map(message_json, items_of(value) if is_collection(value) else [value]))
     return drop_none(description=prompt.listing.get("description"), messages=messages)

@@ -13,7 +13,7 @@ from mcpgreen.errors import RateLimited
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.sources import Entry
-from mcpgreen.server.settings import read_rate
+from mcpgreen.server.settings import parse_rate
 from mcpgreen.server.store import ClusterNode, MemoryStore, StoreUnavailable
 
 _MAX_COUNTS = 100_000
@@ -30,7 +30,7 @@ def check_rate_limits(entry: Entry, ctx: Context) -> None:
         return
     for limit, name in ((entry.rate_limit, entry.name), (ctx.server.settings.rate_limit, "")):
         if limit:
-            calls, seconds = read_rate(limit)
+            calls, seconds = parse_rate(limit)
             subject = ascii([_server_path(ctx.call.service), name, limit, _caller_id(ctx)])
             # A count is a bare number, so the version of its format is in its key.
             key = "rate1:" + hashlib.sha256(subject.encode()).hexdigest()[:32]

@@ -17,11 +17,11 @@ from mcpgreen.protocol.messages import parameter
 from mcpgreen.protocol.results import ResourceResult
 from mcpgreen.protocol.uris import normal_form
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.schema.results.returns import resource_result
+from mcpgreen.schema.results.return_values import resource_result
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog, cache_hints
-from mcpgreen.server.features.definition import Definition, checked_object, checked_text
 from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
+from mcpgreen.server.features.function_entry import FunctionEntry, checked_object, checked_text
 from mcpgreen.server.features.invoke import invoke
 from mcpgreen.server.features.sources import Entry, Invocation, template_for
 from mcpgreen.server.questions.retries import Retries, find_parked
@@ -36,7 +36,7 @@ R = TypeVar("R", bound="_ResourceBase")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|\{")
 
 
-class _ResourceBase(Definition):
+class _ResourceBase(FunctionEntry):
     """What a fixed resource and a template share."""
 
     def __init__(
@@ -160,7 +160,7 @@ class Resources(Extension):
         With `fall_back`, a source may also offer to try a URI that nobody lists.
         """
         entry = (
-            self._fixed.owner_of(uri, ctx)
+            self._fixed.find_even_if_hidden(uri, ctx)
             or template_for(uri, self._templates.own_entries(ctx))
             or self._fixed.template_at(uri, ctx)
         )
@@ -215,7 +215,7 @@ def _cache_ttl(entry: Entry, ttl_ms: object, ctx: Context) -> float | None:
     if retries is not None and retries.asked:
         # The result depends on the user's answers.
         return 0
-    if not isinstance(entry, Definition) and type(ttl_ms) is int and ttl_ms >= 0:
+    if not isinstance(entry, FunctionEntry) and type(ttl_ms) is int and ttl_ms >= 0:
         # A mounted server's result brings its own time to live.
         return ttl_ms / 1000
     return entry.cache_ttl

@@ -29,7 +29,7 @@ NAMED_KINDS = ("tools", "prompts")
 KINDS = (*NAMED_KINDS, "resources", "resourceTemplates")
 
 # The most bytes of a result, for the tools that we make of other people's code.
-RESULT_FOR_A_MODEL = 50_000
+MODEL_RESULT_BYTES = 50_000
 
 # As `Entry.subscribe`.
 Subscribe = Callable[[str, Callable[[str], None]], "Callable[[], Any] | None"]
@@ -72,9 +72,9 @@ class Entry:
     # Where it comes from, for the message about a clash.
     origin: str | None = None
     # The limit on its result where neither it nor its server has one.
-    usual_result_bytes = 0
+    default_result_bytes = 0
     # Whether its work is a runner's job, so it starts nothing for a call that `is_repeat`.
-    follows_jobs = False
+    polls_a_job = False
     # Whether a use of it counts towards the server's `rate_limit`.
     counts_for_rates = True
     # Whether the server's frameworks apply, as to a view.
@@ -237,7 +237,7 @@ class ForwardedEntry(Entry):
             params["context"] = {**object_at(params, "context"), "arguments": others}
         result = self._forward(params, ctx)
         completion = self._read(Completion, result.pop("completion", None))
-        completion.siblings = result
+        completion.extra_fields = result
         return completion
 
     def subscribe(self, uri: str, notify: Callable[[str], None]) -> Callable[[], Any] | None:
@@ -263,7 +263,7 @@ class Source:
     kinds: Collection[str] = ("tools",)
     # The functions that `changed` calls, one for each server that has this source.
     watchers: tuple[Callable[[str], None], ...] = ()
-    # Whether it may have a tool that is not read-only, besides those that `at_hand` gives.
+    # Whether it may have a tool that is not read-only, besides those that `loaded_tools` gives.
     may_write = False
 
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
@@ -283,7 +283,7 @@ class Source:
         """Count the source's tools before any guard. Any number past `enough` will do."""
         return sum(1 for _ in self.entries("tools", ctx))
 
-    def at_hand(self, ctx: Context) -> Iterable[Entry]:
+    def loaded_tools(self, ctx: Context) -> Iterable[Entry]:
         """Return the source's tools, less any that are slow to load and are not pinned."""
         return self.entries("tools", ctx)
 

@@ -103,7 +103,9 @@ class Subscriptions(Extension):
             except RpcError:
                 continue
         if missing:
-            raise MissingScope(tuple(dict.fromkeys(missing)), is_anybody=ctx.principal is not None)
+            raise MissingScope(
+                tuple(dict.fromkeys(missing)), is_signed_in=ctx.principal is not None
+            )
 
     def _watch(self, listener: Listener, uri: str, ctx: Context) -> None:
         """Subscribe to one URI, as the client spelt it. Raises RpcError if the caller may not."""

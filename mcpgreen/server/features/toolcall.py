@@ -5,7 +5,7 @@ from __future__ import annotations
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import Scope
-from mcpgreen.runtime.streams import replace_streams
+from mcpgreen.runtime.stdstreams import replace_streams
 from mcpgreen.server.core.call import Call, CallHooks
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.sources import Entry
@@ -24,7 +24,7 @@ class ToolCall(CallHooks):
     # The most bytes that the result may have, or 0.
     result_limit = 0
     # The limit for a tool that has none, which `run_tool` sets.
-    usual_result_limit = 0
+    default_result_limit = 0
 
     @classmethod
     def of(cls, call: Call) -> ToolCall:
@@ -42,7 +42,7 @@ class ToolCall(CallHooks):
         while not limit and service.parent is not None:
             service = service.parent
             limit = service.registry.server.settings.max_result_bytes
-        self.result_limit = limit or tool.usual_result_bytes or self.usual_result_limit
+        self.result_limit = limit or tool.default_result_bytes or self.default_result_limit
 
     def amend_result(self, call: Call, result: Json) -> Json:
         """Add what the tool printed to an error result, and cut that to the limit."""
@@ -51,9 +51,9 @@ class ToolCall(CallHooks):
         if call.output is not None:
             result = call.output.added_to(result)
         if self.result_limit:
-            from mcpgreen.schema.results.cutting import limited_error
+            from mcpgreen.schema.results.truncation import truncate_error
 
-            result = limited_error(result, self.result_limit)
+            result = truncate_error(result, self.result_limit)
         return result
 
     def on_result_frame(self, call: Call, frame: bytes) -> None:

@@ -17,7 +17,12 @@ from orjson import Fragment
 from mcpgreen.errors import INVALID_PARAMS, RpcError, ToolError
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.protocol.downgrade import fit_tool_result
-from mcpgreen.protocol.headers import DROPPED_HEADER, check_mirror, is_often_dropped, mirrors_in
+from mcpgreen.protocol.headers import (
+    DROPPED_HEADER,
+    check_mirror,
+    is_dropped_by_proxies,
+    mirrors_in,
+)
 from mcpgreen.protocol.messages import parameter, value_at
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.rpc.extension import Extension
@@ -25,22 +30,22 @@ from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.callables import innermost
 from mcpgreen.schema.encoders import Encoders
-from mcpgreen.schema.results.direct import checked_text, json_text
-from mcpgreen.schema.results.plain import ALREADY_PLAIN
-from mcpgreen.schema.results.returns import is_object, tool_result
+from mcpgreen.schema.results.json_writer import json_text, json_text_and_validity
+from mcpgreen.schema.results.jsonable import JSON_SCALARS
+from mcpgreen.schema.results.return_values import is_object, tool_result
 from mcpgreen.schema.validation.validator import Validator, check_schema
 from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.definition import Definition, checked_object, checked_timeout
 from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
+from mcpgreen.server.features.function_entry import FunctionEntry, checked_object, checked_timeout
 from mcpgreen.server.features.invoke import Run, invoke, run_in_middleware
-from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, Invocation
+from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, Invocation
 from mcpgreen.server.features.toolcall import Output, ToolCall, capture
 from mcpgreen.server.questions.retries import find_parked
-from mcpgreen.server.settings import read_rate
+from mcpgreen.server.settings import parse_rate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -75,7 +80,7 @@ class ToolSearch(Protocol):
         """Raise ToolError if `run_tool` may not run this tool."""
 
 
-class Tool(Definition):
+class Tool(FunctionEntry):
     """A function that clients can call. It takes the options of `Server.tool`."""
 
     # Takes a tool, and the options with which to make it again.
@@ -122,7 +127,7 @@ class Tool(Definition):
         self.interrupt = interrupt
         self.pinned = pinned
         if rate_limit is not None:
-            read_rate(rate_limit)
+            parse_rate(rate_limit)
         self.rate_limit = rate_limit
         if task not in (False, True, "required", "later"):
             raise ValueError(f'task is True, "required" or "later"; got {task!r}.')
@@ -135,7 +140,7 @@ class Tool(Definition):
         if capture_output:
             self.run = self._run_capturing  # type: ignore[method-assign]
         self.mirrors = mirrors_in(self.signature.schema)
-        for header in filter(is_often_dropped, self.mirrors):
+        for header in filter(is_dropped_by_proxies, self.mirrors):
             report_once(f"The tool {self.name} needs the header {header}. {DROPPED_HEADER}")
         if max_result_bytes is not None and not (
             type(max_result_bytes) is int and max_result_bytes >= 0
@@ -213,7 +218,7 @@ class Tool(Definition):
         if type(value) is dict and self.output_schema in _ANY_OBJECT:
             text, fits = json_text(value), True
         else:
-            text, fits = checked_text(value, self._output)
+            text, fits = json_text_and_validity(value, self._output)
         if not fits:
             self.check_result({"structuredContent": decode(text.encode())})
         return {"content": [{"type": "text", "text": text}], "structuredContent": Fragment(text)}
@@ -278,14 +283,14 @@ class Tools(Extension):
                 search.require_read_only(tool)
             return self._run(tool, params["name"], params["arguments"], ctx)
 
-        ToolCall.of(ctx.call).usual_result_limit = RESULT_FOR_A_MODEL
+        ToolCall.of(ctx.call).default_result_limit = MODEL_RESULT_BYTES
         # The extensions see it as a call of the tool that really runs.
         return run_in_extensions(run, redirected, ctx)
 
     def _run(self, tool: Entry, name: str, arguments: Json, ctx: Context) -> Json:
         call = ctx.call
         service = call.service
-        if call.is_repeat and not tool.follows_jobs:
+        if call.is_repeat and not tool.polls_a_job:
             # Since the job was queued, its tool's name has passed to code that would run here.
             _raise_unknown(name)
         state = ToolCall.of(call)
@@ -372,10 +377,10 @@ def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
     call = invocation.context.call
     limit = call.ensure_state(ToolCall).result_limit
     if limit:
-        from mcpgreen.schema.results.cutting import limited_result
+        from mcpgreen.schema.results.truncation import truncate_result
 
         schema = tool.output_schema if isinstance(tool, Tool) else tool.listing.get("outputSchema")
-        result = limited_result(value, lambda read: _with_output(read, tool, call), limit, schema)
+        result = truncate_result(value, lambda read: _with_output(read, tool, call), limit, schema)
     else:
         result = _with_output(value, tool, call)
     if tool.output_schema is not None and isinstance(tool, Tool):
@@ -386,7 +391,7 @@ def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
 def _convert_to_send(value: Any, tool: Entry, invocation: Invocation) -> Json:
     """Convert a result that nothing else will look at, so its JSON is written only once."""
     if invocation.context.call.output is None:
-        if type(value) in ALREADY_PLAIN and tool.output_schema is None:
+        if type(value) in JSON_SCALARS and tool.output_schema is None:
             return tool_result(value, tool.name)
         if isinstance(tool, Tool) and is_object(value):
             return tool.written_result(value)

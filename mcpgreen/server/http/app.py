@@ -23,19 +23,19 @@ from mcpgreen.runtime.waiting import FOREVER, Mutex
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import drain
-from mcpgreen.server.http.auth import HttpCaller, ProtectedResource
-from mcpgreen.server.http.environ import (
-    Environ,
-    Refusal,
-    WsgiResponse,
-    discard_request_body,
-    json_response,
-)
+from mcpgreen.server.http.bearer import HttpCaller, ProtectedResource
 from mcpgreen.server.http.exchange import Exchange
 from mcpgreen.server.http.handler import HttpHandler
 from mcpgreen.server.http.origins import OriginPolicy
 from mcpgreen.server.http.sockets import ClientSocket, ServerSockets
 from mcpgreen.server.http.stopping import ShutdownWatcher
+from mcpgreen.server.http.wsgi import (
+    Environ,
+    HttpError,
+    WsgiResponse,
+    discard_request_body,
+    json_response,
+)
 from mcpgreen.server.http.wsgi_servers import detect_wsgi_server
 
 Wsgi = Callable[[Environ, Callable[..., Any]], Iterable[bytes]]
@@ -146,7 +146,7 @@ class WsgiApp:
     def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
         try:
             status, headers, body = self._respond(environ)
-        except Refusal as refusal:
+        except HttpError as refusal:
             status, headers, body = self._refuse(refusal, HttpCaller(environ))
         if self._announces_close:
             headers["Connection"] = "close"
@@ -212,11 +212,11 @@ class WsgiApp:
         self._resource.admit(caller, handler.service)
         try:
             return handler.handle(Exchange(caller, self._keep_alive, self.io_timeout))
-        except Refusal as refusal:
+        except HttpError as refusal:
             # Only a caller who has been admitted is named in the record.
             return self._refuse(refusal, caller)
 
-    def _refuse(self, refusal: Refusal, caller: HttpCaller) -> WsgiResponse:
+    def _refuse(self, refusal: HttpError, caller: HttpCaller) -> WsgiResponse:
         environ = caller.environ
         revision = REVISIONS.get(environ.get("HTTP_MCP_PROTOCOL_VERSION", ""))
         frame = error_frame(None, refusal, null_id=not (revision and revision.stateless))
@@ -234,7 +234,7 @@ class WsgiApp:
             discard_request_body(environ)
         return response
 
-    def _record(self, refusal: Refusal, caller: HttpCaller) -> None:
+    def _record(self, refusal: HttpError, caller: HttpCaller) -> None:
         from mcpgreen.server.records.record import CallRecord
 
         environ = caller.environ

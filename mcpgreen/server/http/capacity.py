@@ -17,7 +17,7 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.waiting import FOREVER
-from mcpgreen.server.http.environ import Refusal
+from mcpgreen.server.http.wsgi import HttpError
 from mcpgreen.server.http.wsgi_servers import WsgiServer
 
 
@@ -48,7 +48,7 @@ class Capacity:
         self.max_streams: int | None = None
 
     def admit_stream(self, stream: Route, in_place_of: Route | None = None) -> None:
-        """Count a listening stream until `release_stream`, or raise Refusal."""
+        """Count a listening stream until `release_stream`, or raise HttpError."""
         server = self.wsgi_server
         limit = server.max_streams if self.max_streams is None else self.max_streams
         with _waiting.lock:
@@ -67,7 +67,7 @@ class Capacity:
             # More threads do not help where we cannot count them.
             remedy = "Set" if server.max_requests == FOREVER else "Give it more threads, or set"
             report_once(f"{reason} {remedy} max_streams in wsgi_app().")
-        raise Refusal(405, reason, {"Allow": "POST"})
+        raise HttpError(405, reason, {"Allow": "POST"})
 
     def release_stream(self, stream: Route | None) -> None:
         """Stop counting a stream, if it is counted."""

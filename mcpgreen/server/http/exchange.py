@@ -12,13 +12,13 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Callable
 
-from mcpgreen.protocol.lines import SSE_KEEP_ALIVE, sse_event
+from mcpgreen.protocol.framing import SSE_KEEP_ALIVE, sse_event
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.waiting import FOREVER, Event
-from mcpgreen.server.http.auth import HttpCaller
-from mcpgreen.server.http.environ import Refusal, accepts
+from mcpgreen.server.http.bearer import HttpCaller
 from mcpgreen.server.http.sockets import ClientSocket
+from mcpgreen.server.http.wsgi import HttpError, accepts
 
 _CONGESTED_BYTES = 1 << 20
 # Senders that cannot wait, such as broadcasts, may add this many frames before the stream is cut.
@@ -86,14 +86,14 @@ class Exchange(Route):
         return None
 
     def wait_for_all_answers(self) -> list[bytes]:
-        """Return all that a stream would have carried, or raise Refusal if that is too much."""
+        """Return all that a stream would have carried, or raise HttpError if that is too much."""
         answers: list[bytes] = []
         size = 0
         for frames in self._batches(FOREVER):
             answers += frames
             size += sum(map(len, frames))
             if size > _MAX_BATCH_BYTES:
-                raise Refusal(406, "These answers need a stream. Accept text/event-stream.")
+                raise HttpError(406, "These answers need a stream. Accept text/event-stream.")
         return answers
 
     def __iter__(self) -> Iterator[bytes]:

@@ -13,26 +13,26 @@ from typing import Any
 
 from mcpgreen import errors
 from mcpgreen.protocol.codec import Json, decode, encode
+from mcpgreen.protocol.framing import sse_event
 from mcpgreen.protocol.headers import SESSION_HEADER, VERSION_HEADER, check_mirror
-from mcpgreen.protocol.lifecycle import NAMED_BY
-from mcpgreen.protocol.lines import sse_event
-from mcpgreen.protocol.messages import META_VERSION, error_frame, object_at, request_fault
+from mcpgreen.protocol.lifecycle import NAME_HEADER_PARAMETER
+from mcpgreen.protocol.messages import META_VERSION, error_frame, object_at, why_invalid_request
 from mcpgreen.protocol.revisions import REVISIONS
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.waiting import FOREVER
 from mcpgreen.server.core.era import Peer, is_stateless
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
-from mcpgreen.server.http.auth import HttpCaller, ProtectedResource
-from mcpgreen.server.http.environ import (
+from mcpgreen.server.http.bearer import HttpCaller, ProtectedResource
+from mcpgreen.server.http.exchange import Exchange
+from mcpgreen.server.http.sessions import HttpSession, Sessions
+from mcpgreen.server.http.wsgi import (
     Environ,
-    Refusal,
+    HttpError,
     WsgiResponse,
     empty_response,
     json_response,
 )
-from mcpgreen.server.http.exchange import Exchange
-from mcpgreen.server.http.sessions import HttpSession, Sessions
 
 _STATELESS_STATUS = {
     errors.INVALID_REQUEST: 400,
@@ -59,14 +59,14 @@ class HttpHandler:
         self._resource = resource
 
     def handle(self, exchange: Exchange) -> WsgiResponse:
-        """Answer the request, or raise Refusal."""
+        """Answer the request, or raise HttpError."""
         environ = exchange.caller.environ
         method = environ["REQUEST_METHOD"]
         if method == "POST":
             return self._post(environ, exchange)
         has_session = environ.get("HTTP_MCP_SESSION_ID") and self.service.versions.handshake
         if method not in ("GET", "DELETE") or not has_session:
-            raise Refusal(405, "Send MCP requests here by POST.", {"Allow": "POST"})
+            raise HttpError(405, "Send MCP requests here by POST.", {"Allow": "POST"})
         session = self._find_session(exchange.caller)
         if method == "DELETE":
             self.sessions.end(session)
@@ -92,14 +92,14 @@ class HttpHandler:
     def _post(self, environ: Environ, exchange: Exchange) -> WsgiResponse:
         service = self.service
         if environ.get("CONTENT_TYPE", "").partition(";")[0].strip().lower() != "application/json":
-            raise Refusal(415, "Content-Type must be application/json.")
+            raise HttpError(415, "Content-Type must be application/json.")
         if not (exchange.may_stream or exchange.may_be_json):
-            raise Refusal(406, "Accept must list application/json and text/event-stream.")
+            raise HttpError(406, "Accept must list application/json and text/event-stream.")
         body = exchange.socket.read_body(service.settings.max_frame_bytes, service.reactor)
         try:
             message = decode(body)
         except ValueError:
-            raise Refusal(400, "Parse error: not UTF-8 JSON.", code=errors.PARSE_ERROR) from None
+            raise HttpError(400, "Parse error: not UTF-8 JSON.", code=errors.PARSE_ERROR) from None
         fields = message if type(message) is dict else {}
         method = fields.get("method")
         params = object_at(fields, "params")
@@ -115,7 +115,7 @@ class HttpHandler:
 
     def _serve_stateless(self, message: Any, params: Json, exchange: Exchange) -> WsgiResponse:
         caller = exchange.caller
-        is_request = type(message) is dict and "id" in message and not request_fault(message)
+        is_request = type(message) is dict and "id" in message and not why_invalid_request(message)
         if is_request:
             try:
                 self._check_stateless(caller.environ, message["method"], params)
@@ -144,8 +144,10 @@ class HttpHandler:
             )
         Peer.from_meta(meta, self.service.versions)
         check_mirror("Mcp-Method", environ.get("HTTP_MCP_METHOD"), method)
-        if method in NAMED_BY:
-            check_mirror("Mcp-Name", environ.get("HTTP_MCP_NAME"), params.get(NAMED_BY[method]))
+        if method in NAME_HEADER_PARAMETER:
+            check_mirror(
+                "Mcp-Name", environ.get("HTTP_MCP_NAME"), params.get(NAME_HEADER_PARAMETER[method])
+            )
 
     # The handshake era
 
@@ -176,7 +178,7 @@ class HttpHandler:
         version = caller.environ.get("HTTP_MCP_PROTOCOL_VERSION")
         if version is not None and version not in REVISIONS:
             spoken = ", ".join(self.service.versions.all)
-            raise Refusal(400, f"Unsupported {VERSION_HEADER}. This server speaks {spoken}.")
+            raise HttpError(400, f"Unsupported {VERSION_HEADER}. This server speaks {spoken}.")
         return self.sessions.find(caller.environ.get("HTTP_MCP_SESSION_ID"), caller)
 
     # Both eras
@@ -210,11 +212,11 @@ class HttpHandler:
         return json_response(status, answer)
 
     def _admit_stream(self, stream: Exchange, in_place_of: Route | None = None) -> None:
-        """Count a listening stream until it closes, or raise Refusal."""
+        """Count a listening stream until it closes, or raise HttpError."""
         if not stream.may_stream:
-            raise Refusal(406, "To listen, Accept must list text/event-stream.")
+            raise HttpError(406, "To listen, Accept must list text/event-stream.")
         if self._is_draining():
-            raise Refusal(503, "The server is shutting down.", {"Retry-After": "1"})
+            raise HttpError(503, "The server is shutting down.", {"Retry-After": "1"})
         self.capacity.admit_stream(stream, in_place_of)
         stream.on_close.insert(0, self.capacity.release_stream)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.messages import as_list
-from mcpgreen.server.http.environ import Environ, Refusal
+from mcpgreen.server.http.wsgi import Environ, HttpError
 
 _GIVE_A_VERIFIER = (
     "and no token is verified. Give verify_token (--verify-token, --jwt-issuer or --django-auth), "
@@ -35,11 +35,11 @@ class OriginPolicy:
             raise ConfigError(f"The allowed origin * lets any web page call, {_GIVE_A_VERIFIER}")
 
     def check(self, environ: Environ) -> None:
-        """Raise Refusal for a host or an origin that is not allowed."""
+        """Raise HttpError for a host or an origin that is not allowed."""
         host = environ.get("HTTP_HOST", "").lower()
         name = _without_port(host)
         if not (is_loopback(name) or self._lists_host(host, name)):
-            raise Refusal(403, "This Host is not among the server's allowed_hosts.")
+            raise HttpError(403, "This Host is not among the server's allowed_hosts.")
         origin = environ.get("HTTP_ORIGIN")
         if origin is None or self.lists_origin(origin):
             return
@@ -48,7 +48,7 @@ class OriginPolicy:
         # With any host allowed, a rebound name would be its own origin.
         is_same_origin = authority == host and "*" not in self._hosts
         if not (is_local or is_same_origin):
-            raise Refusal(403, "This Origin is not among the server's allowed_origins.")
+            raise HttpError(403, "This Origin is not among the server's allowed_origins.")
 
     def lists_origin(self, origin: str) -> bool:
         """Whether `origin` is among the allowed ones, whose pages may read our responses."""

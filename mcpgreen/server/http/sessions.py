@@ -14,19 +14,19 @@ from mcpgreen.errors import INVALID_REQUEST, CapabilityError, ConnectionFailed, 
 from mcpgreen.protocol import lifecycle
 from mcpgreen.protocol.codec import Json, encoded_size
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.rpc.endpoint import as_our_id
+from mcpgreen.rpc.endpoint import parse_echoed_id
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.request import Request
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
-from mcpgreen.server.http.auth import HttpCaller
+from mcpgreen.server.http.bearer import HttpCaller
 from mcpgreen.server.http.capacity import Capacity
-from mcpgreen.server.http.environ import Refusal
 from mcpgreen.server.http.exchange import Exchange
+from mcpgreen.server.http.wsgi import HttpError
 from mcpgreen.server.signing import seal, unseal
 
 MAX_SESSIONS = 10_000
@@ -145,14 +145,14 @@ class Sessions:
         return seal(self._service.secret, payload, _binding(caller), LIFETIME_SECONDS)
 
     def find(self, token: str | None, caller: HttpCaller) -> HttpSession:
-        """Return the caller's session whose id is `token`, or raise Refusal."""
+        """Return the caller's session whose id is `token`, or raise HttpError."""
         if not token:
-            raise Refusal(400, "Mcp-Session-Id is missing. Send initialize first.")
+            raise HttpError(400, "Mcp-Session-Id is missing. Send initialize first.")
         try:
             key, version, capabilities, info = unseal(self._service.secret, token, _binding(caller))
             revision = self._service.versions.handshake[version]
         except (ValueError, KeyError):
-            raise Refusal(404, _NO_SUCH_SESSION) from None
+            raise HttpError(404, _NO_SUCH_SESSION) from None
         level = self._service.settings.log_level
         return self._remember(key, Peer(revision, capabilities, info or None, level))
 
@@ -171,22 +171,22 @@ class Sessions:
     def pass_on(self, session: Session, message: Json, among_workers: bool) -> bool:
         """Send an answer or a cancellation to the process that has its call, if that is another.
 
-        Returns whether it did. With no store there is no way to, so it raises Refusal instead,
+        Returns whether it did. With no store there is no way to, so it raises HttpError instead,
         if `among_workers` says that there are other processes.
         """
-        if not (among_workers and is_for_another(session, message)):
+        if not (among_workers and is_for_another_process(session, message)):
             return False
         doing = "running the call to cancel" if "method" in message else "waiting for that answer"
-        raise Refusal(409, f"This worker is not {doing}. Before 2026-07-28, that {_ONE_WORKER}")
+        raise HttpError(409, f"This worker is not {doing}. Before 2026-07-28, that {_ONE_WORKER}")
 
     def _make(self, key: str) -> HttpSession:
         return HttpSession(self._service, key, self.capacity)
 
     def _remember(self, key: str, peer: Peer) -> HttpSession:
-        """Return the session of that key, first making it if need be. Raises Refusal."""
+        """Return the session of that key, first making it if need be. Raises HttpError."""
         with self._lock:
             if key in self._ended:
-                raise Refusal(404, _NO_SUCH_SESSION)
+                raise HttpError(404, _NO_SUCH_SESSION)
             session = self._known.get(key)
             if session is None:
                 session = self._make(key)
@@ -197,14 +197,14 @@ class Sessions:
         for old in forgotten:
             old.listener.close()
         if session in forgotten:
-            raise Refusal(503, "The server has too many active sessions.", {"Retry-After": "5"})
+            raise HttpError(503, "The server has too many active sessions.", {"Retry-After": "5"})
         return session
 
 
-def is_for_another(session: Session, message: Json) -> bool:
+def is_for_another_process(session: Session, message: Json) -> bool:
     """Whether a message is an answer or a cancellation, for a call that this process lacks."""
     if "method" not in message and "id" in message and ("result" in message or "error" in message):
-        return as_our_id(message["id"]) not in session.awaited
+        return parse_echoed_id(message["id"]) not in session.awaited
     if message.get("method") == "notifications/cancelled" and "id" not in message:
         return not session.is_in_flight(object_at(message, "params").get("requestId"))
     return False

@@ -18,7 +18,7 @@ from typing import Any, Callable
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.internals import existing_hub
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.server.http.environ import Environ, read_request_body
+from mcpgreen.server.http.wsgi import Environ, read_request_body
 
 # Where our own server puts the client's socket in the environ.
 SOCKET_KEY = "mcpgreen.socket"
@@ -102,7 +102,7 @@ class ClientSocket:
                 self._socket.settimeout(before)
 
     def read_body(self, limit: int, reactor: Reactor) -> bytes:
-        """Read the request's body within the timeout and `limit` bytes, or raise Refusal."""
+        """Read the request's body within the timeout and `limit` bytes, or raise HttpError."""
         # Our own server limits the time itself.
         if "gunicorn.socket" not in self._environ or not self._timeout:
             return read_request_body(self._environ, limit)

@@ -25,8 +25,8 @@ from mcpgreen.runtime.diagnostics import INFO, report
 from mcpgreen.runtime.internals import request_body, skip_unread_body, unread_body_bytes
 from mcpgreen.server.core.shutdown import drain
 from mcpgreen.server.http.app import WsgiApp
-from mcpgreen.server.http.environ import Environ
 from mcpgreen.server.http.sockets import SOCKET_KEY
+from mcpgreen.server.http.wsgi import Environ
 from mcpgreen.server.watchdog import Watchdog
 
 PATH = "/mcp"

@@ -46,7 +46,7 @@ class ShutdownWatcher:
         # Known only if we have put our handler in front of the server's.
         self._main_thread: int | None = None
         self._their_handler: Any = signal.getsignal(signal.SIGTERM)
-        is_on_hub = service.reactor.green and service.reactor.is_here
+        is_on_hub = service.reactor.is_cooperative and service.reactor.is_on_hub_thread
         if isinstance(server, Gunicorn) and is_on_hub and callable(self._their_handler):
             self._main_thread = native.get_ident()
             signal.signal(signal.SIGTERM, self._in_signal_handler)
@@ -87,7 +87,7 @@ class ShutdownWatcher:
             return
         for call in calls_of(self._service):
             report(f"Cleaning up while {call.label} is still running.")
-        if self._service.reactor.green:
+        if self._service.reactor.is_cooperative:
             # What the lifespan made belongs to the hub, so that has the first chance.
             self._service.reactor.spawn(self._clean_up)
             native.sleep(_TICK)

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from mcpgreen.runtime import fork, internals
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.runtime.waiting import FOREVER
-from mcpgreen.server.http.environ import Environ
 from mcpgreen.server.http.sockets import SOCKET_KEY, find_on_stack
+from mcpgreen.server.http.wsgi import Environ
 
 # Few enough for the usual pools, of four threads and more.
 _STREAMS_IN_AN_UNKNOWN_POOL = 2
@@ -155,7 +155,7 @@ def detect_wsgi_server(environ: Environ) -> WsgiServer:
             handler: Any = signal.getsignal(signal.SIGTERM)
             return Gunicorn(handler.__self__, environ)
     has_no_pool = find_on_stack("socketserver", "ThreadingMixIn") or "eventlet.input" in environ
-    if has_no_pool or choose_reactor().green:
+    if has_no_pool or choose_reactor().is_cooperative:
         return WsgiServer()
     if environ.get("wsgi.multithread"):
         return WsgiServer(max_streams=_STREAMS_IN_AN_UNKNOWN_POOL)

@@ -25,7 +25,7 @@ from mcpgreen.server.questions.retries import Retries
 class TaskQuestions:
     """A call's way to ask once it has become a task, and has no request to ask by."""
 
-    def asking(self) -> AbstractContextManager[bool]:
+    def while_asking(self) -> AbstractContextManager[bool]:
         """Enter this for a question. It yields whether to use `ask`, which then cannot change."""
         raise NotImplementedError
 
@@ -44,7 +44,7 @@ def ask(call: Call, questions: Sequence[Question[Any]], keys: Sequence[str | Non
     ]
     task = call.get_state(TaskQuestions)
     retries = call.get_state(Retries)
-    asking = nullcontext(False) if task is None else task.asking()
+    asking = nullcontext(False) if task is None else task.while_asking()
     try:
         with call.service.scheduler.not_counting_this_thread(), asking as is_detached:
             if not requests:

@@ -13,8 +13,8 @@ from mcpgreen.protocol.messages import drop_none, object_at
 from mcpgreen.protocol.questions import ElicitAnswer, Root, RootList, SampleResult
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.schema.arguments.forms import Form
-from mcpgreen.schema.results.plain import is_collection, to_plain
-from mcpgreen.schema.results.returns import message_json, text_of
+from mcpgreen.schema.results.jsonable import is_collection, to_jsonable
+from mcpgreen.schema.results.return_values import message_json, text_of
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ class Question(Generic[T]):
             modelPreferences=model_preferences,
             metadata=metadata,
         )
-        return Question("sampling/createMessage", to_plain(params), SampleResult.from_wire)
+        return Question("sampling/createMessage", to_jsonable(params), SampleResult.from_wire)
 
     @staticmethod
     def roots() -> Question[list[Root]]:

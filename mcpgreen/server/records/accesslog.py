@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from datetime import datetime, timezone
 
-from mcpgreen.protocol.messages import drop_none, uri_to_show
+from mcpgreen.protocol.messages import drop_none, redact_uri
 from mcpgreen.runtime.diagnostics import INFO, write_to_stderr
-from mcpgreen.runtime.loggers import log
+from mcpgreen.runtime.stdlogging import log
 from mcpgreen.server.records.record import CallRecord
 
 _LONGEST_NAME = 300
@@ -23,7 +23,7 @@ def log_access(record: CallRecord) -> None:
     fields = drop_none(
         time=datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
         method=record.method[:_LONGEST_NAME] or None,
-        name=name and uri_to_show(name)[:_LONGEST_NAME],
+        name=name and redact_uri(name)[:_LONGEST_NAME],
         tool=record.tool[:_LONGEST_NAME] if record.tool and record.tool != name else None,
         task=task_id and task_id[:_TASK_ID_PREFIX_LENGTH],
         outcome=record.outcome,

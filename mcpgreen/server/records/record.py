@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 from mcpgreen.errors import METHOD_NOT_FOUND, MissingScope, RateLimited, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
-from mcpgreen.protocol.lifecycle import NAMED_BY, TARGET_PARAMETER
+from mcpgreen.protocol.lifecycle import NAME_HEADER_PARAMETER, TARGET_PARAMETER
 from mcpgreen.protocol.messages import RequestId, object_at
 from mcpgreen.protocol.tasks import CANCEL_TOOL, META_TASK, WAIT_TOOL
 from mcpgreen.rpc.caller import Caller
@@ -22,12 +22,12 @@ from mcpgreen.schema.arguments.signature import BadArguments
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.request import Response, trace_fields
-from mcpgreen.server.core.scheduler import Job
+from mcpgreen.server.core.scheduler import Runnable
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.toolcall import tool_name_of
 
 
-class CallRecord(StateHolder, Job):
+class CallRecord(StateHolder, Runnable):
     """One request, and the `outcome` that its client got.
 
     That is "ok", "error", "timeout", "cancelled", or "refused" if no handler ran. `name` is the
@@ -94,7 +94,7 @@ class CallRecord(StateHolder, Job):
     def task_id(self) -> str | None:
         """The id of the task that the request began or asked about. Treat it as a secret."""
         found: object = self._begun_task
-        if NAMED_BY.get(self.method) == "taskId":
+        if NAME_HEADER_PARAMETER.get(self.method) == "taskId":
             # A request that was never read has only its Mcp-Name header.
             found = self.params.get("taskId", self.name)
         elif self.method == "tools/call" and self.name in (WAIT_TOOL, CANCEL_TOOL):

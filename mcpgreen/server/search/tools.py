@@ -14,7 +14,7 @@ from mcpgreen.rpc.extension import ExtensionRequest, run_chain
 from mcpgreen.schema.field import Field
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL, Entry, ForwardedEntry, Invocation
+from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, ForwardedEntry, Invocation
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.search.describing import describe
 from mcpgreen.server.search.ranking import MAX_QUERY_WORDS, rank
@@ -36,7 +36,7 @@ class Search:
         for function in (self.find_tools, self.describe_tool, self.run_tool, self.run_write_tool):
             tool = Tool(function, annotations={"readOnlyHint": function != self.run_write_tool})
             tool.in_frameworks = False
-            tool.usual_result_bytes = RESULT_FOR_A_MODEL
+            tool.default_result_bytes = MODEL_RESULT_BYTES
             self.tools[function.__name__] = tool
 
     def short_list(self, ctx: Context, most: int) -> list[Entry] | None:
@@ -44,7 +44,7 @@ class Search:
         if self._catalog.count(ctx, most) <= most:
             return None
         sources = self._catalog.sources()
-        from_sources = [entry for source in sources for entry in source.at_hand(ctx)]
+        from_sources = [entry for source in sources for entry in source.loaded_tools(ctx)]
         visible = [
             each for each in (*self._catalog.own_entries(ctx), *from_sources) if each.lists_for(ctx)
         ]

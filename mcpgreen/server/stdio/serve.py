@@ -12,10 +12,10 @@ from typing import Any, Callable
 from mcpgreen.protocol.codec import decode
 from mcpgreen.rpc.caller import Caller
 from mcpgreen.rpc.pipes import FrameWriter, private_copy
-from mcpgreen.runtime import started
+from mcpgreen.runtime import callthreads
 from mcpgreen.runtime.diagnostics import report, report_once
 from mcpgreen.runtime.reactor import choose_reactor
-from mcpgreen.runtime.stall import TICK, StallWatch, SwitchInterval
+from mcpgreen.runtime.stallwatch import TICK, StallWatch, SwitchInterval
 from mcpgreen.runtime.waiting import Outcome
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
@@ -112,7 +112,7 @@ class _StdioServer:
     # The rest runs on the stall watch's thread.
 
     def _is_busy(self) -> bool:
-        return bool(self._service.scheduler.running or started.unfinished(daemons_too=True))
+        return bool(self._service.scheduler.running or callthreads.unfinished(daemons_too=True))
 
     def _during_stall(self, stalled_for: float) -> None:
         self._writer.flush()

@@ -8,7 +8,7 @@ import sys
 from collections import deque
 from typing import Any, Callable
 
-from mcpgreen.protocol.lines import LineSplitter
+from mcpgreen.protocol.framing import LineSplitter
 from mcpgreen.rpc.pipes import READ_SIZE, Descriptor, FrameWriter, is_always_ready, private_copy
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native

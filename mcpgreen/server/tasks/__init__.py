@@ -5,5 +5,5 @@ running.py    A task in the process that runs it
 stored.py     A task as a request sees it, in any process
 manager.py    All the tasks of one process, and the writing of them to the store
 taskdata.py   The JSON that is stored for a task
-runners.py    Waiting for a task's work where another system, such as Celery, does it as a *job*
+jobs.py       Waiting for a task's work where another system, such as Celery, does it as a *job*
 """

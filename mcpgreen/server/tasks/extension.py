@@ -35,8 +35,8 @@ from mcpgreen.server.features.sources import Entry, Source
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.questions.question import Question
 from mcpgreen.server.tasks import taskdata
+from mcpgreen.server.tasks.jobs import JobPoller, JobRunner
 from mcpgreen.server.tasks.manager import task_manager
-from mcpgreen.server.tasks.runners import JobPoller, Runner
 from mcpgreen.server.tasks.running import OriginalRequest, RunningTask
 from mcpgreen.server.tasks.stored import StoredTask, UnknownTask
 
@@ -55,14 +55,14 @@ class Tasks(Extension):
             "tasks/update": JsonHandler(self._update),
             "tasks/cancel": JsonHandler(self._cancel),
         }
-        self.runners: dict[str, Runner] = {}
+        self.runners: dict[str, JobRunner] = {}
         self.tools = TaskTools(self.runners)
 
     def declare(self, capabilities: Json) -> None:
         if self.is_declared:
             super().declare(capabilities)
 
-    def add_runners(self, runners: Iterable[Runner], registry: Registry) -> None:
+    def add_runners(self, runners: Iterable[JobRunner], registry: Registry) -> None:
         """Let the tools of a server hand their work to these runners."""
         for runner in runners:
             if not self.runners:
@@ -117,7 +117,7 @@ class TaskTools(Source):
 
     is_listed = False
 
-    def __init__(self, runners: Mapping[str, Runner]) -> None:
+    def __init__(self, runners: Mapping[str, JobRunner]) -> None:
         self._runners = runners
         meta = {META_TASK_TOOL: True}
         self._tools = {
@@ -226,7 +226,7 @@ def _give_client_the_id(ctx: Context, task: RunningTask) -> None:
         task.detach_after(ctx.settings.task_wait)
         return
     service = ctx.call.service
-    if service.reactor.green and task_manager(service).store.is_shared:
+    if service.reactor.is_cooperative and task_manager(service).store.is_shared:
         # Redis's client needs a deep stack, which this greenlet would keep for the task's life.
         in_background(task.detach).get()
     else:

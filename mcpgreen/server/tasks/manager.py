@@ -15,8 +15,8 @@ from typing import Callable
 from mcpgreen.errors import BUSY, RpcError
 from mcpgreen.protocol.codec import Json, encoded_size
 from mcpgreen.runtime import native
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report
-from mcpgreen.runtime.table import BoundedTable
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.core.service import Service, ServiceHooks
 from mcpgreen.server.store import ClusterNode, ExpiringValue, MemoryStore, Store, StoreUnavailable
@@ -52,7 +52,7 @@ class TaskManager(ServiceHooks):
         self.node = cluster.node if cluster else "here"
         self._service = service
         self._limit = service.settings.max_tasks
-        if not service.reactor.green:
+        if not service.reactor.is_cooperative:
             # Each task holds a thread, as a parked call does.
             self._limit = min(self._limit, service.settings.max_parked)
         self._lock = native.allocate_lock()

@@ -66,7 +66,7 @@ class RunningTask(CallHooks, TaskQuestions):
     _next_progress_at = 0.0
     # Holds `not_counting_this_thread` open, if the call runs on a thread.
     _outside_pool: contextlib.ExitStack | None = None
-    # How many `asking` blocks are open, and how many questions the task has ever asked.
+    # How many `while_asking` blocks are open, and how many questions the task has ever asked.
     _open_asks = _questions_asked = 0
 
     def __init__(self, call: Call, manager: TaskManager, task_id: str, data: Json) -> None:
@@ -95,7 +95,7 @@ class RunningTask(CallHooks, TaskQuestions):
         """Give a running call an attached task. Call it on the call's own greenlet or thread."""
         task = cls(call, manager, secrets.token_hex(16), taskdata.for_call(call, manager.node))
         service = call.service
-        if not service.reactor.green:
+        if not service.reactor.is_cooperative:
             # A long task must not keep the pool's threads from the requests that ask about it.
             # There may be `max_parked` tasks, and as many calls that wait for answers.
             limit = 2 * service.settings.max_parked
@@ -249,7 +249,7 @@ class RunningTask(CallHooks, TaskQuestions):
         self._manager.sync_soon(self)
 
     @contextlib.contextmanager
-    def asking(self) -> Iterator[bool]:
+    def while_asking(self) -> Iterator[bool]:
         # A question that has gone with the open request needs that request to stay open.
         with self._lock:
             self._open_asks += 1

@@ -18,8 +18,8 @@ from mcpgreen.server.context import Context, server_of
 from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.store import EVERYONE, StoreUnavailable
 from mcpgreen.server.tasks import taskdata
+from mcpgreen.server.tasks.jobs import JobRunner
 from mcpgreen.server.tasks.manager import task_manager
-from mcpgreen.server.tasks.runners import Runner
 from mcpgreen.server.tasks.running import RunningTask
 
 _TASK_ID = re.compile("[0-9a-f]{32}")
@@ -38,7 +38,7 @@ class UnknownTask(RpcError):
 class StoredTask:
     """One request's view of a task. Making it raises UnknownTask unless the caller may have it."""
 
-    def __init__(self, task_id: str, ctx: Context, runners: Mapping[str, Runner]) -> None:
+    def __init__(self, task_id: str, ctx: Context, runners: Mapping[str, JobRunner]) -> None:
         if not _TASK_ID.fullmatch(task_id):
             raise UnknownTask
         self.id = task_id
@@ -147,7 +147,7 @@ class StoredTask:
             # A process that misses this syncs all of its tasks when it reconnects.
             self._manager.cluster.send(node, "task", task=self.id)
 
-    def _runner(self) -> Runner:
+    def _runner(self) -> JobRunner:
         runner = self._runners.get(self.data["job"]["runner"])
         if runner is None:
             raise StoreUnavailable("has a task that this process was not set up for")

@@ -136,7 +136,7 @@ class WorkerContext(Context):
 
     @property
     def headers(self) -> Mapping[str, str]:
-        from mcpgreen.server.http.environ import Headers
+        from mcpgreen.server.http.wsgi import Headers
 
         headers = self._caller_details.headers
         return Headers.of(headers) if headers else headers

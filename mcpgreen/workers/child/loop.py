@@ -17,8 +17,8 @@ from mcpgreen.runtime.databases.ledger import run_with_ledger, watch_databases
 from mcpgreen.runtime.scope import current_scope, make_sleep_a_safe_point
 from mcpgreen.server.core.callerkeys import using_caller_key
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.features.definition import Definition
 from mcpgreen.server.features.errors import ExplainedError
+from mcpgreen.server.features.function_entry import FunctionEntry
 from mcpgreen.server.features.invoke import run_in_arounds_again
 from mcpgreen.server.features.sources import Invocation
 from mcpgreen.server.features.tools import Tool, run_in_this_process
@@ -125,4 +125,4 @@ class CommandLoop:
 def _run_function(tool: Tool, invocation: Invocation) -> Any:
     """Call the tool's function. `tool.run` would send it to a worker."""
     watch_connections(tool.fn)
-    return Definition.run(tool, invocation)
+    return FunctionEntry.run(tool, invocation)

@@ -116,7 +116,7 @@ class _NoReactor(Reactor):
 
     def __init__(self) -> None:
         self.generation = fork.generation
-        self.green = False
+        self.is_cooperative = False
 
 
 def _forwarding_listeners(channel: Channel) -> Listeners:

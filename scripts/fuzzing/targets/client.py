@@ -19,7 +19,7 @@ from mcpgreen import Client, MCPError
 from mcpgreen.cli import main
 from mcpgreen.cli.subcommands import terminal
 from mcpgreen.cli.subcommands.commandline import CommandLine
-from mcpgreen.client.client import _BuiltIn
+from mcpgreen.client.client import _BuiltInTransport
 from mcpgreen.client.transports.connection import Connection
 from mcpgreen.protocol.record import Member, Record
 
@@ -172,7 +172,7 @@ class Scripted(Connection):
         while frames and session.is_awaited(request_id):
             session.receive(frames.pop(0).replace(b'"$ID"', b"%d" % request_id), self)
             gevent.sleep(0)
-        if session.is_awaited(request_id) and not request.is_standing:
+        if session.is_awaited(request_id) and not request.is_open_stream:
             session.receive(b'{"id":%d,"error":{"code":-32601}}' % request_id, self)
 
     def send(self, frame: bytes) -> None:
@@ -182,7 +182,9 @@ class Scripted(Connection):
 def client_of(script: bytes, **options: Any) -> Client:
     """Make a client of a script."""
     connect = partial(Scripted, script=script)
-    return Client(_BuiltIn("fuzz", connect), reconnect=False, max_rounds=2, timeout=1, **options)
+    return Client(
+        _BuiltInTransport("fuzz", connect), reconnect=False, max_rounds=2, timeout=1, **options
+    )
 
 
 def look_at(value: Any) -> None:

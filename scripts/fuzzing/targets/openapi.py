@@ -17,7 +17,7 @@ from fuzzing import faults
 from fuzzing.seeds import HANDSHAKE, line
 from mcpgreen import Client, ConfigError, RpcError, Server, Settings
 from mcpgreen.expose.openapi.results import ApplicationFailed
-from mcpgreen.schema.results.plain import Unencodable
+from mcpgreen.schema.results.jsonable import Unencodable
 from mcpgreen.schema.validation.validator import check_schema
 
 SECRET = "hunter2-hunter2"

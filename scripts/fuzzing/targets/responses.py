@@ -22,7 +22,7 @@ from mcpgreen.client.transports import http as base
 from mcpgreen.client.transports import streamable
 from mcpgreen.client.transports.child import _OutputSplitter
 from mcpgreen.net import proxies
-from mcpgreen.protocol.lines import OVERSIZE, EventParser, LineSplitter
+from mcpgreen.protocol.framing import OVERSIZE, EventParser, LineSplitter
 from mcpgreen.protocol.text import replace_control_chars
 
 HOST, TOKEN = "server.test", b"hunter2-hunter2"

@@ -9,7 +9,7 @@ import gevent
 
 from fuzzing.seeds import HANDSHAKE, frame, notification
 from fuzzing.served import META, check_frame, initialize, request, server
-from mcpgreen.protocol.lines import LineSplitter
+from mcpgreen.protocol.framing import LineSplitter
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.reactor import choose_reactor
 from mcpgreen.server.inprocess import InProcessSession

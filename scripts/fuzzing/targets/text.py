@@ -11,7 +11,7 @@ from mcpgreen.protocol.uris import MAX_URI_LENGTH, normal_form
 from mcpgreen.protocol.uritemplate import UriTemplate
 from mcpgreen.schema.arguments.docstrings import type_from_words
 from mcpgreen.schema.arguments.signature import Signature
-from mcpgreen.schema.validation.patterns import searcher
+from mcpgreen.schema.validation.patterns import compile_pattern
 
 DOCSTRINGS = [
     b"Do it.\n\nArgs:\n    a (list of int, optional): One\n        more.\n    *b: Two.\n\nNote: c",
@@ -52,7 +52,7 @@ def pattern(data: bytes) -> None:
     """An input is a pattern, a newline and a text. A bad pattern raises ValueError."""
     written, _, text = text_of(data).partition("\n")
     try:
-        search = searcher(written[:300])
+        search = compile_pattern(written[:300])
     except ValueError:
         return
     # Any engine that backtracks can be made slow by the pattern's author.

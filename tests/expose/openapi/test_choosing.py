@@ -116,7 +116,7 @@ def test_an_operation_is_left_out_of_each_document_that_has_it(connect, app):
     for pattern in ("me", "/beta/me", "accounts.user"):
         server, api = Server("versions"), Api(to_wsgi(app), exclude=[pattern])
         api.models_of = lambda method, path: ["accounts.User"] if path == "/stable/me" else []
-        api.take([version("stable"), version("beta")])
+        api.add_documents([version("stable"), version("beta")])
         api.add_to(server)
         assert [tool.name for tool in connect(server).tools()] == ["get_stable_ok", "get_beta_ok"]
 

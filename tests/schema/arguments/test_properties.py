@@ -13,8 +13,8 @@ from jsonschema import Draft202012Validator
 from mcpgreen import Context
 from mcpgreen.protocol.codec import decode, encode
 from mcpgreen.schema.arguments.signature import BadArguments, Signature
-from mcpgreen.schema.results.plain import to_plain
-from mcpgreen.schema.validation.quick import quick_check
+from mcpgreen.schema.results.jsonable import to_jsonable
+from mcpgreen.schema.validation.fast_check import compile_fast_check
 from mcpgreen.schema.validation.validator import subschemas
 from tests.support import size
 
@@ -47,7 +47,7 @@ FORMATS = {
     "date": st.dates().map(str),
     "date-time": st.datetimes().map(lambda moment: moment.isoformat() + "Z"),
     "time": st.times().map(str),
-    "duration": st.timedeltas(datetime.timedelta(-999), datetime.timedelta(999)).map(to_plain),
+    "duration": st.timedeltas(datetime.timedelta(-999), datetime.timedelta(999)).map(to_jsonable),
     "uuid": st.uuids().map(str),
 }
 
@@ -73,7 +73,7 @@ def fitting(schema):
     if "pattern" in schema:
         return st.from_regex(schema["pattern"], fullmatch=True)
     if "contentEncoding" in schema:
-        return st.binary().map(to_plain)
+        return st.binary().map(to_jsonable)
     if "format" in schema:
         return FORMATS[schema["format"]]
     whole = st.integers(-(2**70), 2**70)
@@ -175,7 +175,7 @@ def test_the_quick_check_never_accepts_what_jsonschema_refuses():
         keywords(st.recursive(st.booleans(), keywords, max_leaves=3)), st.lists(values, min_size=5)
     )
     def check(schema, candidates):
-        for value in filter(quick_check(schema), candidates):
+        for value in filter(compile_fast_check(schema), candidates):
             accepted.append(value)
             Draft202012Validator(schema).validate(value)
 

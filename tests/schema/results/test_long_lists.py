@@ -21,8 +21,8 @@ from sqlalchemy import orm
 from mcpgreen import Server
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.results import columns, direct, plain
-from mcpgreen.schema.validation import quick
+from mcpgreen.schema.results import columns, json_writer, jsonable
+from mcpgreen.schema.validation import fast_check
 from mcpgreen.schema.validation.validator import Validator
 from tests.support.wire import text
 
@@ -158,32 +158,32 @@ def result_of(seed):
 def outcome(convert, seed, encoders):
     try:
         return with_encoders(encoders, convert, result_of(seed))
-    except plain.Unencodable as error:
+    except jsonable.Unencodable as error:
         return f"Refused: {error}"
 
 
 def copied(value):
-    return encode(plain.to_plain(value)).decode()
+    return encode(jsonable.to_jsonable(value)).decode()
 
 
 def written(value):
     if isinstance(value, Pair):
         schema = {"properties": {"first": {"items": {}}}}
-        return direct.checked_text(value, Validator(schema))[0]
-    return direct.json_text(value)
+        return json_writer.json_text_and_validity(value, Validator(schema))[0]
+    return json_writer.json_text(value)
 
 
 @pytest.mark.parametrize("encoders", [(), ({Decimal: float, dt.date: dt.date.toordinal},)])
 def test_every_path_gives_what_going_item_by_item_gives(monkeypatch, encoders):
     seeds = range(1500)
     with monkeypatch.context() as patch:
-        patch.setattr(plain, "LONG_LIST", sys.maxsize)
+        patch.setattr(jsonable, "LONG_LIST", sys.maxsize)
         expected = [outcome(copied, seed, encoders) for seed in seeds]
     assert 50 < sum(each.startswith("Refused") for each in expected) < 500
     assert not any("hunter2" in each for each in expected)
     # So that a list has several parts.
     monkeypatch.setattr(columns, "_ROWS_AT_ONCE", 20)
-    monkeypatch.setattr(direct, "_ROWS_AT_ONCE", 20)
+    monkeypatch.setattr(json_writer, "_ROWS_AT_ONCE", 20)
     for seed in seeds:
         assert outcome(copied, seed, encoders) == expected[seed], seed
         assert outcome(written, seed, encoders) == expected[seed], seed
@@ -191,8 +191,8 @@ def test_every_path_gives_what_going_item_by_item_gives(monkeypatch, encoders):
 
 def test_what_is_returned_is_neither_changed_nor_shared():
     rows = [{"tags": ["a"], "price": Decimal(n), "parts": {n}} for n in range(20)]
-    direct.json_text(rows)
-    plain.to_plain(rows)[0]["tags"].append("b")
+    json_writer.json_text(rows)
+    jsonable.to_jsonable(rows)[0]["tags"].append("b")
     assert rows == [{"tags": ["a"], "price": Decimal(n), "parts": {n}} for n in range(20)]
 
 
@@ -230,8 +230,8 @@ def test_checking_by_columns_agrees_with_checking_each_and_with_jsonschema():
     for seed in range(1000):
         schema, make = schema_and_maker(random.Random(seed), 2)
         rows = [make() for _ in range(15)]
-        verdict = quick.quick_check({"items": schema})(rows)
-        assert verdict == all(map(quick.quick_check(schema), rows)), seed
+        verdict = fast_check.compile_fast_check({"items": schema})(rows)
+        assert verdict == all(map(fast_check.compile_fast_check(schema), rows)), seed
         assert verdict == Draft202012Validator({"items": schema}).is_valid(rows), seed
         verdicts[verdict] += 1
     assert min(verdicts[True], verdicts[False]) > 200
@@ -286,7 +286,9 @@ def orders(request, connect):
 @pytest.mark.parametrize("count", [3, 100, 1300])
 def test_a_result_is_whole_and_one_that_breaks_its_schema_is_an_error(orders, count):
     result = orders.call_tool("order", {"count": count})
-    assert result.structured_content == {"lines": [plain.to_plain(each) for each in lines(count)]}
+    assert result.structured_content == {
+        "lines": [jsonable.to_jsonable(each) for each in lines(count)]
+    }
     assert result.text == encode(result.structured_content).decode()
     for field in ("id", "weight"):
         refused = orders.call_tool("order", {"count": count, "spoil": field})
@@ -296,7 +298,7 @@ def test_a_result_is_whole_and_one_that_breaks_its_schema_is_an_error(orders, co
 
 @pytest.mark.parametrize(("field", "value"), [("id", "x"), ("price", "1,5"), ("due", "2026-02-30")])
 def test_one_bad_row_among_the_arguments_is_named(orders, field, value):
-    given = plain.to_plain(lines(100))
+    given = jsonable.to_jsonable(lines(100))
     assert orders.call_tool("take", {"given": lines(100)}).text == "true"
     given[71][field] = value
     assert f"'given[71].{field}'" in orders.call_tool("take", {"given": given}).text

@@ -17,7 +17,7 @@ from werkzeug.local import LocalProxy
 
 from mcpgreen import Client, Server, Text, ToolResult
 from mcpgreen.protocol.codec import encode
-from mcpgreen.schema.results import cutting
+from mcpgreen.schema.results import truncation
 from tests.support import run_python
 
 BOTH = {1: "a", "1": "b"}
@@ -287,7 +287,7 @@ def test_cutting_json_text_keeps_the_digits_of_its_numbers(returning):
 @pytest.mark.parametrize("item", [1, [1, 2], {"a": 1}])
 def test_an_object_of_very_many_keys_is_refused_with_no_search(returning, monkeypatch, item):
     encodings = []
-    monkeypatch.setattr(cutting, "encode", lambda value: encodings.append(1) or encode(value))
+    monkeypatch.setattr(truncation, "encode", lambda value: encodings.append(1) or encode(value))
     count = 100_000 if item == 1 else 10_000
     result = returning(dict.fromkeys(map(str, range(count)), item), max_result_bytes=50_000)
     assert "cannot be cut" in result.text

@@ -9,7 +9,7 @@ import attrs
 import pydantic
 import pytest
 
-from mcpgreen.schema.results.plain import Unencodable, to_plain
+from mcpgreen.schema.results.jsonable import Unencodable, to_jsonable
 
 
 @attrs.define
@@ -57,14 +57,14 @@ class Legacy:
     ],
 )
 def test_what_old_code_returns(value, plain):
-    assert repr(to_plain(value)) == repr(plain)
+    assert repr(to_jsonable(value)) == repr(plain)
 
 
 def test_database_rows_and_cursors():
     connection = sqlite3.connect(":memory:")
-    assert to_plain(connection.execute("SELECT 1, 'a'")) == [[1, "a"]]
+    assert to_jsonable(connection.execute("SELECT 1, 'a'")) == [[1, "a"]]
     connection.row_factory = sqlite3.Row
-    assert to_plain(connection.execute("SELECT 1 AS n").fetchall()) == [{"n": 1}]
+    assert to_jsonable(connection.execute("SELECT 1 AS n").fetchall()) == [{"n": 1}]
     connection.close()
 
 
@@ -81,6 +81,6 @@ def test_cycles_and_endless_generators_are_errors():
     cycle = []
     cycle.append(cycle)
     with pytest.raises(Unencodable, match="contains itself"):
-        to_plain(cycle)
+        to_jsonable(cycle)
     with pytest.raises(Unencodable, match="more than 1,000,000"):
-        to_plain(itertools.count())
+        to_jsonable(itertools.count())

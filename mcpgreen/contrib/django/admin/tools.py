@@ -34,7 +34,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field
 from mcpgreen.server.auth.users import require_all_rights
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.sources import RESULT_FOR_A_MODEL
+from mcpgreen.server.features.sources import MODEL_RESULT_BYTES
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.patterns import Patterns
 from mcpgreen.server.seam import result_limit
@@ -71,7 +71,7 @@ def add_admin(server: Server, users: SiteUsers, exclude: Patterns, show: Pattern
         tool = Tool(function, annotations={"readOnlyHint": True}, pinned=True)
         # The site's handler applies its own transactions and error pages.
         tool.in_frameworks = False
-        tool.usual_result_bytes = RESULT_FOR_A_MODEL
+        tool.default_result_bytes = MODEL_RESULT_BYTES
         server.tools.add(tool)
 
 
@@ -140,7 +140,7 @@ class _AdminTools:
         def read(admin: Any, request: SiteRequest, run_view: RunView) -> Json:
             reader = RecordReader(self._policy)
             listing = ListPage(reader, admin, request, run_view, query.strip(), filters or {})
-            return page_of(listing, page, result_limit(ctx) or RESULT_FOR_A_MODEL)
+            return page_of(listing, page, result_limit(ctx) or MODEL_RESULT_BYTES)
 
         return self._read_model_page(ctx, model, "changelist", [], read)
 

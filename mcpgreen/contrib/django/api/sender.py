@@ -33,7 +33,7 @@ from mcpgreen.contrib.site_api import (
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse
 from mcpgreen.expose.openapi.source import GIVE_A_TOKEN, OTHER_PATH, Api, ApiOptions
-from mcpgreen.server.auth.principal import split
+from mcpgreen.server.auth.principal import split_principal
 from mcpgreen.server.context import Context
 
 _NEEDS_A_TOKEN = (
@@ -118,7 +118,7 @@ class _ApiCall:
 
     def _check_auth_from_token(self, auth: Any) -> None:
         """Check Ninja's `request.auth`. Where a token is optional, it may be only True or such."""
-        self._check_user(split(auth)[0])
+        self._check_user(split_principal(auth)[0])
         names = (self._bearer, str(self._user.pk), self._user.get_username())
         is_placeholder = isinstance(auth, (int, str)) and str(auth) not in names
         if self._was_anonymous or is_placeholder:
@@ -126,7 +126,7 @@ class _ApiCall:
 
     def _check_auth_from_session(self, auth: Any) -> None:
         """Check Ninja's `request.auth`, where the call has brought no token."""
-        found = split(auth)[0]
+        found = split_principal(auth)[0]
         self._check_user(found)
         has_no_token = self._was_anonymous or not self._has_credentials
         if self._request.takes_a_token and has_no_token and not is_same_user(found, self._user):

@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from mcpgreen.runtime import native, started
+from mcpgreen.runtime import callthreads, native
 from mcpgreen.runtime.internals import calling_module
 from mcpgreen.runtime.scope import CapturedOutput, Redirection, Scope, current_scope
 
@@ -29,7 +29,7 @@ _install_lock = native.allocate_lock()
 
 def replace_streams() -> None:
     """Put the proxies in place, unless they are there."""
-    started.track()
+    callthreads.track()
     for name in ("stdout", "stderr"):
         if not isinstance(getattr(sys, name), _StreamProxy):
             _install_proxy(name)
@@ -49,7 +49,7 @@ def _make_local(redirect: Any, name: str) -> None:
         call = _current_call()
         if call is None:
             return original_enter(manager)
-        started.track()
+        callthreads.track()
         target = vars(manager)["_new_target"]
         call.redirections += (Redirection(manager, name, _install_proxy(name), target),)
         return target
@@ -77,7 +77,7 @@ def _install_proxy(name: str) -> int:
 
 
 def _current_call() -> Scope | None:
-    return current_scope.get() or started.call_of_this_thread()
+    return current_scope.get() or callthreads.call_of_this_thread()
 
 
 def _captured_output() -> CapturedOutput | None:

@@ -13,7 +13,7 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.net.auth import Auth, Challenge, Renewal
 
 if TYPE_CHECKING:
-    from mcpgreen.client.auth.person import OAuth
+    from mcpgreen.client.auth.oauth import OAuth
 
 SECRET_VARIABLE = "MCPGREEN_CLIENT_SECRET"
 
@@ -24,7 +24,7 @@ class StoredLogin(Auth):
     @cached_property
     def oauth(self) -> OAuth:
         """The OAuth that does the work, on the default file of tokens."""
-        from mcpgreen.client.auth.person import OAuth
+        from mcpgreen.client.auth.oauth import OAuth
 
         oauth = OAuth()
         oauth.credentials.secret = os.environ.get(SECRET_VARIABLE)
@@ -39,8 +39,8 @@ class StoredLogin(Auth):
         # "" stands for a server that nobody has signed in to.
         return token is None or (bool(token) and self.oauth.is_due(token))
 
-    def answers(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
-        return self.oauth.answers(challenge, token, renewals)
+    def should_renew(self, challenge: Challenge, token: str | None, renewals: int) -> bool:
+        return self.oauth.should_renew(challenge, token, renewals)
 
     def is_same_user(self, old: str | None, new: str | None) -> bool:
         return self.oauth.is_same_user(old, new)

@@ -40,7 +40,7 @@ class JobStatus(NamedTuple):
     error: BaseException | None = None
 
 
-class Runner(Protocol):
+class JobRunner(Protocol):
     """Reaches one system's jobs. Its methods run in a call, and may wait or raise RpcError."""
 
     name: str
@@ -55,7 +55,7 @@ class Runner(Protocol):
 class JobPoller:
     """Polls one job until it ends. Use it on the call's own greenlet or thread."""
 
-    def __init__(self, ctx: Context, runner: Runner, job: Json) -> None:
+    def __init__(self, ctx: Context, runner: JobRunner, job: Json) -> None:
         self._ctx = ctx
         self._runner = runner
         self._job = job

@@ -17,8 +17,8 @@ from greenlet import getcurrent
 
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.internals import existing_hub
-from mcpgreen.runtime.stall import is_stall_thread
-from mcpgreen.runtime.threads import ThreadPool
+from mcpgreen.runtime.stallwatch import is_stall_thread
+from mcpgreen.runtime.threadpool import ThreadPool
 
 _MAX_BACKLOG = 1000
 

@@ -54,7 +54,7 @@ class Config:
             # The last three are known by their syntax or section. Other entries are not theirs.
             self._dialect = self._dialect_by_keys()
 
-    def take_servers_of(self, other: Config) -> None:
+    def replace_entries(self, other: Config) -> None:
         """Replace the entries with those of `other`, and add its settings."""
         self.entries = other.entries
         self._settings += other._settings
@@ -87,7 +87,7 @@ class Config:
             is_denied or (bool(allowed) and name not in allowed) or self._is_denied_by_rules(name)
         )
 
-    def require_consent(self, name: str) -> None:
+    def check_allowed_to_start(self, name: str) -> None:
         """Raise ConfigError if the host might not start this server, or would ask first."""
         if self._settings_error is not None:
             raise ConfigError(

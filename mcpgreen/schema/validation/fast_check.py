@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.validation.patterns import Search, searcher
+from mcpgreen.schema.validation.patterns import Search, compile_pattern
 
 Check = Callable[[Any], bool]
 
@@ -63,7 +63,7 @@ def type_names(schema: Json) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def quick_check(schema: Any) -> Check:
+def compile_fast_check(schema: Any) -> Check:
     """Compile `schema`. True means valid; False means only that this check cannot tell."""
     if not isinstance(schema, dict):
         return lambda value: schema is True
@@ -100,7 +100,7 @@ def _keyword_check(name: str, setting: Any) -> Check:
         options = {(type(o), o) for o in setting if not isinstance(o, (list, dict))}
         return lambda value: type(value) not in (list, dict) and (type(value), value) in options
     if name == "items":
-        item_check = quick_check(setting)
+        item_check = compile_fast_check(setting)
         # It is compiled only if a long list ever comes.
         by_columns = cache(lambda: _column_check(setting))
         return lambda value: (
@@ -109,21 +109,21 @@ def _keyword_check(name: str, setting: Any) -> Check:
         )
     if name == "prefixItems":
         # `items` is applied to these too, which can only accept less.
-        leading = [quick_check(each) for each in setting]
+        leading = [compile_fast_check(each) for each in setting]
         return lambda value: (
             type(value) is not list or all(check(item) for check, item in zip(leading, value))
         )
     if name == "const":
         return _keyword_check("enum", [setting])
     if name == "anyOf":
-        branches = [quick_check(branch) for branch in setting]
+        branches = [compile_fast_check(branch) for branch in setting]
         return lambda value: any(branch(value) for branch in branches)
     return lambda value: False
 
 
 def _search(pattern: Any) -> Search:
     try:
-        return searcher(pattern)
+        return compile_pattern(pattern)
     except (TypeError, ValueError):
         return lambda text: False
 
@@ -131,14 +131,16 @@ def _search(pattern: Any) -> Search:
 def _object_check(schema: Json, kinds: frozenset[type]) -> Check:
     properties = schema.get("properties", {})
     required = frozenset(schema.get("required", ()))
-    others = quick_check(schema.get("additionalProperties", True))
+    others = compile_fast_check(schema.get("additionalProperties", True))
     # Most fields ask for a type and nothing more, which takes no call to check.
     only_typed = {
         name: _python_types(field)
         for name, field in properties.items()
         if isinstance(field, dict) and field.keys() <= _NO_RULE
     }
-    checks = {name: quick_check(properties[name]) for name in properties.keys() - only_typed.keys()}
+    checks = {
+        name: compile_fast_check(properties[name]) for name in properties.keys() - only_typed.keys()
+    }
 
     def check(value: Any) -> bool:
         if type(value) is not dict or dict not in kinds:
@@ -158,7 +160,7 @@ def _column_check(schema: Any) -> Check:
     """Compile a check of a non-empty list, equal to `quick_check(schema)` on every item."""
     if not isinstance(schema, dict):
         return lambda values: schema is True
-    each = quick_check(schema)
+    each = compile_fast_check(schema)
     keywords = schema.keys() - _NO_RULE
     kinds = _python_types(schema)
     if not keywords:

@@ -31,7 +31,7 @@ from mcpgreen.client.auth.stores import default_path
 from mcpgreen.client.terminal import in_terminal_foreground
 from mcpgreen.errors import AuthorizationRequired
 from mcpgreen.net.auth import Challenge
-from mcpgreen.net.fetching import Fetcher, failure, shown, strings_at
+from mcpgreen.net.fetching import Fetcher, shown_url, sign_in_error, strings_at
 from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
@@ -61,7 +61,7 @@ class OAuth(SignIn):
 
     # `mcpgreen login` sets these. It waits for a person even if its input is no terminal.
     opens_browser = True
-    is_attended = False
+    is_interactive = False
 
     def __init__(
         self,
@@ -121,7 +121,7 @@ class OAuth(SignIn):
         fetcher = _fetcher_for(url, headers, ca_file)
         answer = fetcher.post(url, "server's URL", POST_HEADERS, request_frame(0, "ping", None))
         if answer.status == 404:
-            raise failure(f"{shown(url)} answers 404. A server's URL often ends in /mcp.")
+            raise sign_in_error(f"{shown_url(url)} answers 404. A server's URL often ends in /mcp.")
         header = answer.headers.get("WWW-Authenticate", "")
         challenge = Challenge.read(401, header if answer.status == 401 else "")
         found = self._discover(
@@ -212,15 +212,15 @@ class OAuth(SignIn):
                     self._timeout, self._on_authorize is None, fetcher.is_wanted
                 )
         if returned is None:
-            raise failure(f"Nobody signed in to {server} within {self._timeout:g} s.")
+            raise sign_in_error(f"Nobody signed in to {server} within {self._timeout:g} s.")
         if browser.query_of(returned).get("state") != [state]:
-            raise failure("What on_authorize returned is not the URL that ends this sign-in.")
+            raise sign_in_error("What on_authorize returned is not the URL that ends this sign-in.")
         return self._finish(returned, fetcher)[1]
 
     def _listen(self, old_grant: Json) -> browser.RedirectListener | None:
         """Listen for the browser, if a person can be waited for."""
         is_web_app = self._redirect_uri is not None and not self.store.is_file
-        can_prompt = self.is_attended or (in_terminal_foreground() and not is_web_app)
+        can_prompt = self.is_interactive or (in_terminal_foreground() and not is_web_app)
         if not (self._can_listen and (can_prompt or self._on_authorize is not None)):
             return None
         # The same port again, so that the same registration will do.
@@ -257,7 +257,7 @@ class OAuth(SignIn):
         """Store a pending sign-in, or find one that is just the same. Returns its state and URL."""
         metadata = found.metadata
         if "S256" not in strings_at(metadata, "code_challenge_methods_supported"):
-            raise failure(f"{shown(metadata['issuer'])} does not declare PKCE with S256.")
+            raise sign_in_error(f"{shown_url(metadata['issuer'])} does not declare PKCE with S256.")
         page = fetcher.checked(metadata.get("authorization_endpoint"), "authorization_endpoint")
         # With no scope at all, a server gives its default ones, which this would replace.
         if scopes and "offline_access" in strings_at(metadata, "scopes_supported"):
@@ -312,12 +312,14 @@ class OAuth(SignIn):
         """Redeem the code in a callback URL, and store the grant. Returns its key and the grant."""
         given = browser.query_of(callback_url)
         if any(len(given.get(name, ())) > 1 for name in ("state", "code", "iss", "error")):
-            raise failure("The sign-in came back with a parameter twice.")
+            raise sign_in_error("The sign-in came back with a parameter twice.")
         answer = {name: values[0] for name, values in given.items()}
         with self.store.editing() as document:
             pending = document["pending"].pop(answer.get("state"), None)
         if pending is None or not _is_unexpired(pending):
-            raise failure("This sign-in was not begun here, or has expired or ended. Begin again.")
+            raise sign_in_error(
+                "This sign-in was not begun here, or has expired or ended. Begin again."
+            )
         server = pending["server"]
         grant = {name: value for name, value in pending.items() if name not in _ONLY_WHILE_PENDING}
         form = {
@@ -369,13 +371,13 @@ def _code_in(answer: dict[str, str], pending: Json) -> str:
     """Return the code, if the right issuer sent it. Another issuer's error is never quoted."""
     issuer = pending["issuer"]
     if answer.get("iss", None if pending.get("expects_iss") else issuer) != issuer:
-        raise failure(
-            f"The sign-in came back without the iss of {shown(issuer)}, so it is refused."
+        raise sign_in_error(
+            f"The sign-in came back without the iss of {shown_url(issuer)}, so it is refused."
         )
     if "error" in answer or not answer.get("code"):
         words = ": ".join(filter(None, map(answer.get, ("error", "error_description"))))
-        raise failure(
-            f"{shown(issuer)} refused the sign-in: {words or 'it gave no code'}",
+        raise sign_in_error(
+            f"{shown_url(issuer)} refused the sign-in: {words or 'it gave no code'}",
             [answer.get("code", "")],
         )
     return answer["code"]

@@ -19,15 +19,15 @@ from mcpgreen.protocol.content import (
     Text,
 )
 from mcpgreen.protocol.results import Message, ResourceResult, ToolResult
-from mcpgreen.schema.results.direct import json_text
-from mcpgreen.schema.results.plain import (
-    ALREADY_PLAIN,
+from mcpgreen.schema.results.json_writer import json_text
+from mcpgreen.schema.results.jsonable import (
+    JSON_SCALARS,
     FieldReader,
     is_collection,
     is_loaded_type,
     items_of,
     simplifier_for,
-    to_plain,
+    to_jsonable,
 )
 
 if TYPE_CHECKING:
@@ -42,16 +42,16 @@ _WEB_RESPONSES = (
 )
 
 
-def tool_result(value: Any, tool_name: str, any_structure: bool = False) -> Json:
+def tool_result(value: Any, tool_name: str, structures_any_result: bool = False) -> Json:
     """Convert a tool's return value to a tools/call result.
 
-    An object is also structured content. With `any_structure`, so is any other data.
+    An object is also structured content. With `structures_any_result`, so is any other data.
     """
     kind = type(value)
-    if (kind is str or kind is int) and not any_structure:
+    if (kind is str or kind is int) and not structures_any_result:
         return {"content": [{"type": "text", "text": str(value)}]}
     if isinstance(value, ToolResult):
-        result: Json = to_plain(value.raw)
+        result: Json = to_jsonable(value.raw)
         content = result.get("content")
         if not content and result.get("structuredContent") is not None:
             # Many hosts show the model nothing but the content.
@@ -60,16 +60,16 @@ def tool_result(value: Any, tool_name: str, any_structure: bool = False) -> Json
     if isinstance(value, (Content, *_BINARY)):
         return {"content": [block_of(value, tool_name)]}
     if is_web_response(value):
-        return _result_of_response(_read(value, tool_name), tool_name, any_structure)
+        return _result_of_response(_read(value, tool_name), tool_name, structures_any_result)
     if is_collection(value) and not isinstance(value, enum.Enum):
         value = items_of(value)
         if any(issubclass(each, Content) for each in {item.__class__ for item in value}):
             return {"content": [block_of(item, tool_name) for item in value]}
-        if not any_structure:
+        if not structures_any_result:
             return {"content": [{"type": "text", "text": json_text(value)}]}
-    data = to_plain(value)
+    data = to_jsonable(value)
     result = {"content": [{"type": "text", "text": text_of(data)}]}
-    if type(data) is dict or any_structure:
+    if type(data) is dict or structures_any_result:
         result["structuredContent"] = data
     return result
 
@@ -77,7 +77,7 @@ def tool_result(value: Any, tool_name: str, any_structure: bool = False) -> Json
 def is_object(value: Any) -> bool:
     """Whether `value` is a dict, or a dataclass or the like that goes out as one."""
     kind = type(value)
-    if kind is dict or kind in ALREADY_PLAIN or kind is list:
+    if kind is dict or kind in JSON_SCALARS or kind is list:
         return kind is dict
     return type(simplifier_for(value)) is FieldReader and not (
         is_web_response(value) or is_collection(value)
@@ -89,13 +89,15 @@ def is_web_response(value: Any) -> bool:
     return any(is_loaded_type(value, *where) for where in _WEB_RESPONSES)
 
 
-def _result_of_response(response: ParsedResponse, tool_name: str, any_structure: bool) -> Json:
+def _result_of_response(
+    response: ParsedResponse, tool_name: str, structures_any_result: bool
+) -> Json:
     if response.is_error:
         return {**tool_result(response.body, tool_name), "isError": True}
-    if not any_structure:
+    if not structures_any_result:
         return tool_result(response.add_headers_to(response.body), tool_name)
     # The tool's output schema has no place for the headers, so they get a block of their own.
-    result = tool_result(response.body, tool_name, any_structure)
+    result = tool_result(response.body, tool_name, structures_any_result)
     headers = response.add_headers_to({})
     if headers:
         result["content"] = [*result["content"], block_of(text_of(headers), tool_name)]
@@ -114,7 +116,7 @@ def error_text(response: Any) -> str:
 
 
 def _as_message(body: Any) -> str:
-    return "The request failed." if isinstance(body, Content) else text_of(to_plain(body))
+    return "The request failed." if isinstance(body, Content) else text_of(to_jsonable(body))
 
 
 def body_of(value: Any) -> Any:
@@ -130,7 +132,7 @@ def body_of(value: Any) -> Any:
 def resource_result(value: Any, uri: str, mime_type: str | None) -> Json:
     """Convert a resource's return value to a resources/read result."""
     if isinstance(value, ResourceResult):
-        return to_plain(value)  # type: ignore[no-any-return]
+        return to_jsonable(value)  # type: ignore[no-any-return]
     if value is None:
         raise ResourceNotFound(uri)
     if is_web_response(value):
@@ -157,12 +159,12 @@ def _contents(value: Any, uri: str, mime_type: str | None) -> Any:
     if isinstance(value, EmbeddedResource):
         value = value.resource
     if isinstance(value, ResourceContents):
-        return to_plain(value)
+        return to_jsonable(value)
     if isinstance(value, (Image, Audio)):
         return ResourceContents(uri, value.data, value.mime_type).raw
     if isinstance(value, _BINARY):
         return ResourceContents(uri, bytes(value), mime_type or "application/octet-stream").raw
-    data = value.text if isinstance(value, Text) else to_plain(value)
+    data = value.text if isinstance(value, Text) else to_jsonable(value)
     usual = "text/plain" if isinstance(data, str) else "application/json"
     return ResourceContents(uri, text_of(data), mime_type or usual).raw
 
@@ -171,7 +173,7 @@ def block_of(value: Any, source: str) -> Json:
     """Make one content block of any value. Bytes get the URI `blob://{source}`."""
     if isinstance(value, _BINARY):
         value = EmbeddedResource(f"blob://{source}", bytes(value), "application/octet-stream")
-    data = to_plain(value)
+    data = to_jsonable(value)
     return data if isinstance(value, Content) else {"type": "text", "text": text_of(data)}
 
 
@@ -180,10 +182,10 @@ def message_json(turn: Any) -> Json:
     if isinstance(turn, dict) and turn.keys() == {"role", "content"}:
         content = turn["content"]
         is_block = isinstance(content, dict) and "type" in content
-        block = to_plain(content) if is_block else block_of(content, "message")
+        block = to_jsonable(content) if is_block else block_of(content, "message")
         turn = Message(turn["role"], Content.from_wire(block, "content"))
     if isinstance(turn, Message):
-        return to_plain(turn)  # type: ignore[no-any-return]
+        return to_jsonable(turn)  # type: ignore[no-any-return]
     return {"role": "user", "content": block_of(turn, "message")}
 
 
@@ -194,4 +196,4 @@ def text_of(data: Any) -> str:
 
 def texts_of(values: Any) -> list[str]:
     """Return each item of a collection as text."""
-    return [text_of(to_plain(value)) for value in items_of(values)]
+    return [text_of(to_jsonable(value)) for value in items_of(values)]

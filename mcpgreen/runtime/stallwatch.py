@@ -40,7 +40,7 @@ class StallWatch:
         self._reactor = reactor
         self._is_busy = is_busy
         self._on_stall = on_stall
-        self._wakeup = native.new_alarm()
+        self._wakeup = native.acquired_lock()
         self._on_stall_lock = native.plain_lock()
         self._started = False
         self._stopped = False

@@ -61,19 +61,19 @@ class ThreadPool:
     def submit(
         self,
         job: Callable[[], object],
-        or_else: Callable[[Callable[[], object]], object] | None = None,
+        if_no_thread: Callable[[Callable[[], object]], object] | None = None,
         owner: str = "",
     ) -> None:
         """Queue `job` for `owner`. If no thread can be started, `or_else(job)` takes it."""
         queued = _QueuedJob(job, owner)
         with self._lock:
             self._jobs.append(queued)
-        if not self._wake_or_start_thread(owner) and or_else is not None:
+        if not self._wake_or_start_thread(owner) and if_no_thread is not None:
             with self._lock:
                 if queued not in self._jobs:
                     return
                 self._jobs.remove(queued)
-            or_else(job)
+            if_no_thread(job)
 
     @contextlib.contextmanager
     def not_counting_this_thread(self, limit: int) -> Iterator[None]:
@@ -148,7 +148,7 @@ class ThreadPool:
 
     def _work(self) -> None:
         self._thread_idents.add(native.get_ident())
-        wakeup = native.new_alarm()
+        wakeup = native.acquired_lock()
         owner = None
         while job := self._next_job(wakeup, owner):
             owner = job.owner

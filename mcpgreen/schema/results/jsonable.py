@@ -1,8 +1,8 @@
 """Turns Python values into JSON data: dicts, lists, strings, numbers, booleans and None.
 
-`to_plain` walks a value. For each object that JSON does not have, it applies the server's encoder
-or else `simplify`, and goes on with what that gives. An unknown type is an error, and is never
-sent by its attributes, since one of those may be a secret.
+`to_jsonable` walks a value. For each object that JSON does not have, it applies the server's
+encoder or else `simplify`, and goes on with what that gives. An unknown type is an error, and is
+never sent by its attributes, since one of those may be a secret.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ LONG_LIST = 12
 # Past this many types, the cache of their simplifiers starts afresh.
 _MAX_CACHED_TYPES = 2048
 _simplifiers: dict[type, Simplifier] = {}
-ALREADY_PLAIN = frozenset({str, int, bool, type(None)})
+JSON_SCALARS = frozenset({str, int, bool, type(None)})
 # These go out as their `str`. They are looked for only if the program has imported them.
 _EXACT_AS_TEXT = {
     "decimal": ("Decimal",),
@@ -51,13 +51,13 @@ _EXACT_AS_TEXT = {
 }
 
 
-def to_plain(value: Any, depth: int = 0) -> Any:
+def to_jsonable(value: Any, depth: int = 0) -> Any:
     """Return `value` as dicts, lists, strings, numbers, booleans and None, or raise Unencodable.
 
     `depth` counts the containers that are around it.
     """
     kind = type(value)
-    if kind in ALREADY_PLAIN:
+    if kind in JSON_SCALARS:
         return value
     if kind is float:
         return value if math.isfinite(value) else None
@@ -68,7 +68,7 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         # The checks of types are made here to save a call for each key and each item.
         members = {
             (key if type(key) is str else key_text(key)): (
-                item if type(item) in ALREADY_PLAIN else to_plain(item, depth)
+                item if type(item) in JSON_SCALARS else to_jsonable(item, depth)
             )
             for key, item in value.items()
         }
@@ -77,15 +77,15 @@ def to_plain(value: Any, depth: int = 0) -> Any:
         return members
     if kind is list or kind is tuple:
         if len(value) >= LONG_LIST and depth < MAX_DEPTH // 2:
-            from mcpgreen.schema.results.columns import plain_items
+            from mcpgreen.schema.results.columns import jsonable_items
 
-            return plain_items(value, depth)
-        return [item if type(item) in ALREADY_PLAIN else to_plain(item, depth) for item in value]
-    simpler = encoded(value) if current_encoders.get() else value
-    return to_plain(simplify(value) if simpler is value else simpler, depth)
+            return jsonable_items(value, depth)
+        return [item if type(item) in JSON_SCALARS else to_jsonable(item, depth) for item in value]
+    simpler = apply_encoders(value) if current_encoders.get() else value
+    return to_jsonable(simplify(value) if simpler is value else simpler, depth)
 
 
-def encoded(value: Any) -> Any:
+def apply_encoders(value: Any) -> Any:
     """Apply the current encoders to `value`. Returns `value` itself if none is for its type."""
     used: list[Encoder] = []
     while (encoder := encoder_for(type(value), current_encoders.get())) is not None:
@@ -218,7 +218,7 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
             advice = "Use .values() to choose the fields that you mean to share."
         raise _unknown_type(kind, advice)
     if is_pydantic(kind):
-        return dump_pydantic(value, to_plain, items_of)
+        return dump_pydantic(value, to_jsonable, items_of)
     if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
     if is_loaded_type(value, "numpy", "ndarray", "generic"):
@@ -315,7 +315,7 @@ def with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
 def key_text(key: Any) -> str:
     """Return a dict's key as the string that JSON needs."""
     # A key has to become a scalar, so it is allowed only a few steps.
-    plain = key if type(key) in (tuple, frozenset) else to_plain(key, MAX_DEPTH - 4)
+    plain = key if type(key) in (tuple, frozenset) else to_jsonable(key, MAX_DEPTH - 4)
     if isinstance(plain, (list, dict, tuple, frozenset)):
         raise Unencodable(f"Cannot use an object of type {type(key).__qualname__} as a JSON key.")
     if plain is None or isinstance(plain, bool):

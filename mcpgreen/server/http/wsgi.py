@@ -25,7 +25,7 @@ class WsgiResponse(NamedTuple):
     body: Iterable[bytes] = ()
 
 
-class Refusal(RpcError):
+class HttpError(RpcError):
     """Turns a request away. It is sent as a JSON-RPC error, under an HTTP status."""
 
     def __init__(
@@ -96,22 +96,22 @@ def accepts(header: str, media_type: str) -> bool:
 
 
 def read_request_body(environ: Environ, limit: int) -> bytes:
-    """Return the body. Raises Refusal if it is malformed, or is longer than `limit` bytes."""
+    """Return the body. Raises HttpError if it is malformed, or is longer than `limit` bytes."""
     declared = environ.get("CONTENT_LENGTH")
     if declared:
         if not (declared.isdecimal() and len(declared) < 20):
-            raise Refusal(400, "Content-Length is not a number.")
+            raise HttpError(400, "Content-Length is not a number.")
         if int(declared) > limit:
             raise _too_large(limit)
     elif environ.get("HTTP_TRANSFER_ENCODING", "chunked").lower() != "chunked":
-        raise Refusal(400, "The only Transfer-Encoding that is supported is chunked.")
+        raise HttpError(400, "The only Transfer-Encoding that is supported is chunked.")
     elif not environ.get("wsgi.input_terminated"):
-        raise Refusal(411, "Content-Length is required.")
+        raise HttpError(411, "Content-Length is required.")
     try:
         body: bytes = environ["wsgi.input"].read(int(declared) if declared else limit + 1)
     except (OSError, ValueError):
         # gevent's server raises ValueError for a chunk that has no size.
-        raise Refusal(400, "The body did not arrive, or its chunks are malformed.") from None
+        raise HttpError(400, "The body did not arrive, or its chunks are malformed.") from None
     if len(body) > limit:
         raise _too_large(limit)
     return body
@@ -130,5 +130,5 @@ def _environ_key(header_name: str) -> str:
     return key if key in _UNPREFIXED else f"HTTP_{key}"
 
 
-def _too_large(limit: int) -> Refusal:
-    return Refusal(413, f"Invalid Request: frame exceeds {limit} bytes.")
+def _too_large(limit: int) -> HttpError:
+    return HttpError(413, f"Invalid Request: frame exceeds {limit} bytes.")

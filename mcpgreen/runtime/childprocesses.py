@@ -17,12 +17,12 @@ from mcpgreen.runtime import fork, native
 _POLL_SECONDS = 0.05
 
 # The process groups that we have started and not yet ended. Any thread or signal handler may add or
-# remove one, or call `kill_all`.
+# remove one, or call `kill_live_groups`.
 live_groups: set[int] = set()
 fork.run_in_child(live_groups.clear)
 
 
-def kill_all() -> None:
+def kill_live_groups() -> None:
     """Kill each of `live_groups`, for an exit that cannot wait for them."""
     for group in live_groups.copy():
         with contextlib.suppress(OSError):

@@ -15,8 +15,8 @@ from mcpgreen.runtime import fork
 from mcpgreen.runtime.patching.apply import patch_for_threads
 from mcpgreen.schema.arguments.signature import Signature
 from mcpgreen.schema.callables import name_of
-from mcpgreen.schema.results.plain import to_plain
-from mcpgreen.schema.results.returns import texts_of
+from mcpgreen.schema.results.jsonable import to_jsonable
+from mcpgreen.schema.results.return_values import texts_of
 from mcpgreen.server.auth.access import Access, Allow
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _MAY_BE_A_WRONG_TYPE = (TypeError, AttributeError, ValueError, LookupError)
 
 
-class Definition(Entry):
+class FunctionEntry(Entry):
     """An Entry that is made of a function, whose signature checks and converts the arguments."""
 
     def __init__(
@@ -93,7 +93,7 @@ class Definition(Entry):
             return call_user_code(signature.call, values, invocation.context)
         except _MAY_BE_A_WRONG_TYPE as error:
             if invocation.method == "tools/call":
-                from mcpgreen.schema.arguments.untyped import attach_advice
+                from mcpgreen.schema.arguments.type_advice import attach_advice
 
                 attach_advice(error, invocation.arguments, signature.schema)
             raise
@@ -164,14 +164,14 @@ def checked_object(label: str, mapping: Mapping[str, Any] | None) -> Json | None
     """Return a mapping as JSON, or raise TypeError."""
     if mapping is not None and not isinstance(mapping, Mapping):
         raise TypeError(f"{label} must be a dict, not {type(mapping).__name__}.")
-    return cast("Json | None", to_plain(mapping))
+    return cast("Json | None", to_jsonable(mapping))
 
 
 def checked_icons(icons: Iterable[Mapping[str, Any]] | None) -> list[Json] | None:
     """Return icons as JSON, or raise ValueError for one that a host would reject."""
     if icons is None:
         return None
-    checked = [to_plain(icon) for icon in icons]
+    checked = [to_jsonable(icon) for icon in icons]
     for icon in checked:
         if not isinstance(icon, dict) or not isinstance(icon.get("src"), str) or not icon["src"]:
             raise ValueError('icons is a list of dicts, each with a "src" that holds its URI.')

@@ -18,7 +18,7 @@ from mcpgreen.server.auth.principal import CallerWithPrincipal, scopes_of
 from mcpgreen.server.auth.verifiers import CannotVerify, Verifier, VerifyToken, authenticate
 from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.core.service import Service
-from mcpgreen.server.http.environ import Environ, Headers, Refusal
+from mcpgreen.server.http.wsgi import Environ, Headers, HttpError
 
 _METADATA_PATH = "/.well-known/oauth-protected-resource"
 _CREDENTIAL_HEADERS = (
@@ -110,34 +110,36 @@ class ProtectedResource:
             raise ValueError("required_scopes needs verify_token.")
 
     def admit(self, caller: HttpCaller, service: Service) -> None:
-        """Verify the caller's token and give the caller its principal, or raise Refusal."""
+        """Verify the caller's token and give the caller its principal, or raise HttpError."""
         environ = caller.environ
         verify = self.verify_token
         if verify is None:
             if self._allow_unauthenticated or _is_local(environ):
                 return
-            raise Refusal(
+            raise HttpError(
                 403,
                 "Serving beyond loopback, or through a proxy, needs verify_token, or "
                 "allow_unauthenticated=True.",
             )
         scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
-            raise Refusal(401, "A bearer token is required.", self.challenge(environ))
+            raise HttpError(401, "A bearer token is required.", self.challenge(environ))
         try:
             is_valid = service.run_outside_a_call(
                 lambda: authenticate(caller, token.strip(), verify, environ, self._url),
                 hashed(environ["HTTP_AUTHORIZATION"]),
             )
         except CannotVerify:
-            raise Refusal(503, "Tokens cannot be checked now.", {"Retry-After": "5"}) from None
+            raise HttpError(503, "Tokens cannot be checked now.", {"Retry-After": "5"}) from None
         except Exception as error:
             text = f"Internal error (reference {service.report_failure('verify_token', error)})."
-            raise Refusal(500, text, code=INTERNAL_ERROR) from None
+            raise HttpError(500, text, code=INTERNAL_ERROR) from None
         if not is_valid:
-            raise Refusal(401, "The token is not valid.", self.challenge(environ, "invalid_token"))
+            raise HttpError(
+                401, "The token is not valid.", self.challenge(environ, "invalid_token")
+            )
         if self._scopes and not scopes_of(caller.principal).issuperset(self._scopes):
-            raise Refusal(
+            raise HttpError(
                 403,
                 f"The token needs these scopes: {' '.join(self._scopes)}.",
                 self.challenge(environ, "insufficient_scope"),
@@ -167,7 +169,7 @@ class ProtectedResource:
         return paths
 
     def metadata(self, environ: Environ) -> Json:
-        """Answer a request for a document under `/.well-known/`, or raise Refusal."""
+        """Answer a request for a document under `/.well-known/`, or raise HttpError."""
         path = environ["PATH_INFO"]
         if _METADATA_PATH in path and self._has_metadata:
             endpoint = environ.get("SCRIPT_NAME", "") + path.replace(_METADATA_PATH, "")
@@ -179,7 +181,7 @@ class ProtectedResource:
             )
         if _METADATA_PATH in path and self.verify_token is not None:
             report_once("A client cannot find where to sign in. Give authorization_servers.")
-        raise Refusal(404, "There is no such document.")
+        raise HttpError(404, "There is no such document.")
 
     def _metadata_url(self, environ: Environ) -> str:
         mount_point = environ.get("SCRIPT_NAME", "")

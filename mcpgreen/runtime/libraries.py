@@ -7,11 +7,16 @@ a feature needs it.
 from __future__ import annotations
 
 import functools
+import gc
+import site
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any, Callable
+
+from mcpgreen.errors import MissingExtra
 
 # By module name, what to call once it has been imported.
 _import_hooks: dict[str, Callable[[ModuleType], None]] = {}
@@ -57,3 +62,41 @@ def before_method(owner: type, name: str, hook: Callable[[Any], None]) -> None:
         return method(self, *args, **kwargs)
 
     setattr(owner, name, hooked)
+
+
+# The packages whose name on PyPI is not that of their module.
+_PYPI_NAMES = {"dotenv": "python-dotenv", "jwt": "PyJWT", "opentelemetry": "opentelemetry-api"}
+
+
+def require(module: str, purpose: str, extra: str) -> Any:
+    """Import an optional dependency, or raise MissingExtra to say that `purpose` needs `extra`."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        package = _PYPI_NAMES.get(module, module)
+        raise MissingExtra(
+            f'{purpose} needs {package}. Install the "{extra}" extra: mcpgreen[{extra}].'
+        ) from None
+
+
+def instances_of(*classes: type) -> list[Any]:
+    """Return every instance of these classes. It reads the whole heap, so call it seldom."""
+    # By type alone, since isinstance() would wake lazy proxies such as Django's settings.
+    return [each for each in gc.get_objects() if issubclass(type(each), classes)]
+
+
+@functools.lru_cache(maxsize=10_000)
+def is_user_module(module: str) -> bool:
+    """Whether a module is neither Python's, nor an installed library's, nor ours."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    is_ours = module.partition(".")[0] == "mcpgreen"
+    return isinstance(file, str) and not is_ours and not file.startswith(_library_folders())
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    import sysconfig
+
+    return (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())

@@ -18,7 +18,7 @@ from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.content import Content
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.results.bounded_reader import BoundedReader
-from mcpgreen.schema.results.returns import text_of
+from mcpgreen.schema.results.return_values import text_of
 from mcpgreen.schema.validation.validator import Path, Validator, path_text
 
 _ADVICE = "Ask for less, by a filter or a smaller page. A next page would skip what was cut."
@@ -34,7 +34,7 @@ _MIN_ERROR_LIMIT = 500
 _MIN_CUT_STRING_LENGTH = 100
 
 
-def limited_result(
+def truncate_result(
     value: Any, convert: Callable[[Any], Json], limit: int, output_schema: Json | None
 ) -> Json:
     """Return the result that `convert` makes of a tool's value, within `limit` bytes of JSON.
@@ -61,7 +61,7 @@ def limited_result(
     return cut
 
 
-def limited_error(result: Json, limit: int) -> Json:
+def truncate_error(result: Json, limit: int) -> Json:
     """Cut an error result to `limit` bytes, but never so short that our own messages are cut."""
     limit = max(limit, _MIN_ERROR_LIMIT)
     if len(encode(result)) <= limit:

@@ -11,7 +11,7 @@ import orjson
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import current_encoders
-from mcpgreen.schema.results.plain import LONG_LIST, simplify, to_plain, with_text_keys
+from mcpgreen.schema.results.jsonable import LONG_LIST, simplify, to_jsonable, with_text_keys
 from mcpgreen.schema.validation.validator import Validator
 
 # With these, orjson refuses the types that it would write differently from us.
@@ -37,13 +37,13 @@ def json_text(value: list[Any] | dict[Any, Any]) -> str:
     return encode(members, default=str).decode()
 
 
-def checked_text(value: Any, output: Validator) -> tuple[str, bool]:
+def json_text_and_validity(value: Any, output: Validator) -> tuple[str, bool]:
     """Return the JSON of a dict or a dataclass, and whether the fast check finds that it fits.
 
     A long list is converted, checked and written in slices, so its copy never exists whole.
     """
     members = with_text_keys(value) if type(value) is dict else simplify(value)
-    # As `to_plain` counts, for which simplifying is a level too.
+    # As `to_jsonable` counts, for which simplifying is a level too.
     depth = 1 if type(value) is dict else 2
     to_write = {}
     to_check = {}
@@ -52,11 +52,11 @@ def checked_text(value: Any, output: Validator) -> tuple[str, bool]:
         is_long = type(item) is list and len(item) > _ROWS_AT_ONCE
         accepts = output.slice_check(name) if is_long else None
         if accepts is None:
-            to_write[name] = to_check[name] = to_plain(item, depth)
+            to_write[name] = to_check[name] = to_jsonable(item, depth)
             continue
         slices = []
         for start in range(0, len(item), _ROWS_AT_ONCE):
-            rows = to_plain(item[start : start + _ROWS_AT_ONCE], depth)
+            rows = to_jsonable(item[start : start + _ROWS_AT_ONCE], depth)
             fits = fits and accepts(rows)
             slices.append(encode(rows)[1:-1])
         to_write[name] = orjson.Fragment(b"[%b]" % b",".join(slices))
@@ -79,7 +79,7 @@ def _if_already_plain(value: Any) -> str | None:
 def _to_encode(value: Any, depth: int) -> Any:
     """Convert `value` only as far as `encode(..., default=str)` needs."""
     if type(value) is not list or len(value) < LONG_LIST:
-        return to_plain(value, depth)
-    from mcpgreen.schema.results.columns import plain_items
+        return to_jsonable(value, depth)
+    from mcpgreen.schema.results.columns import jsonable_items
 
-    return plain_items(value, depth + 1, only_to_encode=True)
+    return jsonable_items(value, depth + 1, only_to_encode=True)
