@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast, overload
 
 from mcpgreen.mounts.sharing import SharedUpstreams
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import severity
+from mcpgreen.protocol.messages import KINDS, NAMED_KINDS, severity
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
@@ -41,7 +41,7 @@ from mcpgreen.server.features.function_entry import (
 from mcpgreen.server.features.lifecycle import Lifecycle
 from mcpgreen.server.features.prompts import Prompt, Prompts
 from mcpgreen.server.features.resources import Resource, Resources, ResourceTemplate
-from mcpgreen.server.features.sources import KINDS, NAMED_KINDS, Source
+from mcpgreen.server.features.sources import Source
 from mcpgreen.server.features.subscriptions import Subscriptions
 from mcpgreen.server.features.tools import ProcessRunner, Tool, Tools, ToolSearch
 from mcpgreen.server.settings import Settings
@@ -357,8 +357,8 @@ class Server:
         """
         from mcpgreen.expose.commands.command import CommandTools
         from mcpgreen.expose.commands.programs import commands_of
+        from mcpgreen.expose.patterns import Patterns
         from mcpgreen.server.auth.users import is_superuser
-        from mcpgreen.server.patterns import Patterns
 
         exclude = Patterns.of(exclude, "exclude")
         commands = commands_of(program, name, main, only, exclude)

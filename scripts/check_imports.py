@@ -9,6 +9,7 @@ Usage: check_imports.py PATH-TO-THE-PACKAGE
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,66 +18,36 @@ from typing import NamedTuple
 PACKAGE = "mcpgreen"
 
 MAX_FILES_IN_A_CIRCLE = 3
-# The annotation of `ctx.server`: this module may import this name, for types only.
-CIRCLE_EXCEPTION = ("mcpgreen.server.context", "Server")
-
-# These folders use the rest of the package as a third party would: by public names, and by SEAMS.
-ADD_ONS = ("mcpgreen.contrib", "mcpgreen.expose", "mcpgreen.mounts")
-# Each is a whole module, or one name in a module.
-SEAMS = {
-    "mcpgreen.client.core.forwarding",
-    "mcpgreen.errors",
-    "mcpgreen.protocol.codec",
-    "mcpgreen.schema.references.resolve_pointer",
-    "mcpgreen.net.single",
-    "mcpgreen.protocol.messages",
-    "mcpgreen.protocol.tasks",
-    "mcpgreen.rpc.extension",
-    "mcpgreen.server.core.callerkeys.current_caller_key",
-    "mcpgreen.server.seam",
-    "mcpgreen.server.tasks.jobs",
-    "mcpgreen.server.store",
-    "mcpgreen.server.auth.access.Access",
-    "mcpgreen.server.auth.access.require_write_scope",
-    "mcpgreen.server.features.sources",
-    "mcpgreen.server.auth.users",
-    "mcpgreen.server.auth.verifiers.Verifier",
-    "mcpgreen.server.patterns.Patterns",
-    "mcpgreen.server.auth.principal",
-    # What mounting a Server builds on.
-    "mcpgreen.server.auth.access.combined",
-    "mcpgreen.server.core.registry.Registry",
-    "mcpgreen.server.features.resources.Resources",
-    # For reading what an application gives.
-    "mcpgreen.schema.callables",
-    "mcpgreen.schema.hints.read_signature",
-    "mcpgreen.schema.validation.patterns.compile_pattern",
-    "mcpgreen.schema.results.jsonable.Unencodable",
-    "mcpgreen.schema.results.jsonable.to_jsonable",
-    "mcpgreen.schema.results.responses",
-    # For reaching one over HTTP.
-    "mcpgreen.net.pool",
-    "mcpgreen.protocol.framing",
-    "mcpgreen.net.target.HttpTarget",
-    # What the frameworks' glue builds on.
-    "mcpgreen.expose.commands.command",
-    "mcpgreen.expose.commands.from_argparse",
-    "mcpgreen.expose.openapi.requests.Request",
-    "mcpgreen.expose.openapi.senders",
-    "mcpgreen.expose.openapi.source",
-    "mcpgreen.runtime.libraries.require",
-    # For tracing requests.
-    "mcpgreen.runtime.scope.current_scope",
-    "mcpgreen.server.core.call.Call",
-    "mcpgreen.server.core.request.trace_fields",
-    # For waiting and reporting.
-    "mcpgreen.runtime.background",
-    "mcpgreen.runtime.diagnostics",
-    "mcpgreen.runtime.scope.wait_safely",
-    "mcpgreen.runtime.boundedtable",
-    "mcpgreen.runtime.threadpool",
-    "mcpgreen.runtime.waiting",
+# Public attributes whose types lie higher up. Each module may import that name, for types only.
+CIRCLE_EXCEPTIONS = {
+    ("mcpgreen.server.context", "Server"),
+    ("mcpgreen.rpc.extension", "Client"),
+    ("mcpgreen.rpc.extension", "Context"),
 }
+
+# These folders use the two ends as a third party would: by public names, and by the SEAM.
+ADD_ONS = ("mcpgreen.contrib", "mcpgreen.expose", "mcpgreen.mounts")
+# These know nothing of a server or a client, so any folder may build on them.
+FOUNDATIONS = ("errors", "net", "protocol", "runtime", "schema")
+# By module, its private names that an add-on may import. server/seam.py lists its own in `__all__`.
+SEAM_MODULE = "mcpgreen.server.seam"
+SEAM = {
+    # Not in server/seam.py, since only a server that has tasks loads them.
+    "mcpgreen.server.tasks.jobs": {"JobRunner", "JobStatus"},
+    # What contrib/ builds on.
+    "mcpgreen.expose.commands.command": {"CommandTools", "PrivilegedTools", "refuse_prompts"},
+    "mcpgreen.expose.commands.from_argparse": {"commands_of_parsers"},
+    "mcpgreen.expose.openapi.senders": {"ApiRequest", "ApiResponse", "read_body", "run_wsgi"},
+    "mcpgreen.expose.openapi.source": {"Api", "ApiOptions", "GIVE_A_TOKEN", "OTHER_PATH"},
+    "mcpgreen.expose.patterns": {"Patterns"},
+}
+
+CORE = "mcpgreen.server.core"
+# The words of features, at the start of any word in a name, a comment or a string.
+FEATURE_WORDS = re.compile(
+    r"(?:(?<![A-Za-z])|(?=[A-Z]))(?i:task|worker|cluster|redis|record|mount|search|question|elicit"
+    r"|guard|rate.?limit|celery|django|flask)"
+)
 
 # Only INTERNALS may use the private names of these libraries.
 LIBRARIES = ("gevent", "urllib3")
@@ -104,7 +75,8 @@ class Module:
         self.path = path.relative_to(root.parent)
         self.name = ".".join(self.path.with_suffix("").parts).removesuffix(".__init__")
         self.folder = ".".join(self.path.parent.parts)
-        self.tree = ast.parse(path.read_bytes(), str(path))
+        self.text = path.read_text("utf-8")
+        self.tree = ast.parse(self.text, str(path))
         self.imports: list[Import] = []
 
 
@@ -175,7 +147,7 @@ def check_circles(modules: Modules) -> Iterator[str]:
 def _dependencies(module: Module, modules: Modules) -> set[str]:
     found = set()
     for each in module.imports:
-        if each.for_types and (module.name, each.name) == CIRCLE_EXCEPTION:
+        if each.for_types and (module.name, each.name) in CIRCLE_EXCEPTIONS:
             continue
         found.add(each.module)
         # Importing a module first runs the `__init__` of each folder on the way to it.
@@ -195,25 +167,39 @@ def _reachable(start: str, graph: dict[str, set[str]]) -> set[str]:
 
 
 def check_add_ons(modules: Modules) -> Iterator[str]:
-    """contrib/, expose/ and mounts/ import only public names and the seams."""
-    public = _public_names(modules[PACKAGE])
-    allowed = SEAMS.union(public.values())
+    """contrib/, expose/ and mounts/ import only public names and the seam."""
+    public = {each.name: each.target for each in modules[PACKAGE].imports}
+    public = {name: public[name] for name in _exported_by(modules[PACKAGE]) if name in public}
+    seam = {**SEAM, SEAM_MODULE: _exported_by(modules[SEAM_MODULE])}
     for module in modules.values():
         own = ".".join(module.name.split(".")[:2])
-        for each in module.imports if own in ADD_ONS else []:
-            outside = _is_within(each.module, PACKAGE) and not _is_within(each.module, own)
-            if outside and allowed.isdisjoint([each.module, each.target]):
+        if own not in ADD_ONS:
+            continue
+        open_folders = [own, *(f"{PACKAGE}.{folder}" for folder in FOUNDATIONS)]
+        for each in module.imports:
+            is_open = any(_is_within(each.module, folder) for folder in open_folders)
+            if is_open or not _is_within(each.module, PACKAGE):
+                continue
+            if each.target not in public.values() and each.name not in seam.get(each.module, ()):
                 hint = f"; the public one is {public[each.name]}" if each.name in public else ""
                 yield f"{module.path}:{each.line}: imports {each.target}{hint}"
 
 
-def _public_names(top: Module) -> dict[str, str]:
-    """Map each name in `__all__` to the dotted path that `__init__.py` imports it from."""
-    listed = [each.name for each in top.imports]
-    for node in top.tree.body:
+def _exported_by(module: Module) -> set[str]:
+    """Return the names in a module's literal `__all__`, or else all that it imports."""
+    for node in module.tree.body:
         if isinstance(node, ast.Assign) and _last_name(node.targets[0]) == "__all__":
-            listed = ast.literal_eval(node.value)
-    return {each.name: each.target for each in top.imports if each.name in listed}
+            return set(ast.literal_eval(node.value))
+    return {each.name for each in module.imports if each.name}
+
+
+def check_core(modules: Modules) -> Iterator[str]:
+    """server/core/ names no feature."""
+    for module in modules.values():
+        if _is_within(module.name, CORE):
+            for number, line in enumerate(module.text.splitlines(), 1):
+                for word in FEATURE_WORDS.findall(line):
+                    yield f"{module.path}:{number}: says {word!r}"
 
 
 def check_private_names(modules: Modules) -> Iterator[str]:
@@ -280,7 +266,7 @@ def check_fork_hooks(modules: Modules) -> Iterator[str]:
 def main(folder: str) -> int:
     """Print each rule and what breaks it, and return the exit code."""
     modules, code = read_package(Path(folder).resolve()), 0
-    for check in (check_circles, check_add_ons, check_private_names, check_fork_hooks):
+    for check in (check_circles, check_add_ons, check_core, check_private_names, check_fork_hooks):
         faults = list(check(modules))
         print("BROKEN:" if faults else "Kept:", check.__doc__)
         for fault in faults:

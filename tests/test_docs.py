@@ -51,6 +51,16 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
             assert anchor in [each.lower().replace(" ", "-").replace("'", "") for each in headings]
 
 
+def test_the_design_names_only_files_and_folders_that_exist():
+    named = re.findall(
+        r"[\w/]+\.py\b|(?<![\w/.])(?:\w+/)+(?![\w.])", (ROOT / "docs/design.md").read_text()
+    )
+    paths = [*ROOT.glob("mcpgreen/**/*"), *ROOT.glob("scripts/*")]
+    existing = [str(path) + "/" * path.is_dir() for path in [ROOT / "mcpgreen", *paths]]
+    assert len(named) > 50
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in existing)] == []
+
+
 @pytest.mark.usefixtures("django_settings")
 @pytest.mark.parametrize("module", ["web", "flask_site", "django_site"])
 def test_the_deployments_answer_under_gunicorn(module, tmp_path):

@@ -21,8 +21,8 @@ from mcpgreen.rpc.extension import Extension, ExtensionRequest
 from mcpgreen.runtime.libraries import require
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.server.context import current_context
-from mcpgreen.server.core.call import Call
 from mcpgreen.server.records.record import CallRecord
+from mcpgreen.server.seam import Call
 
 require("opentelemetry", "Tracing", "otel")
 
@@ -137,7 +137,7 @@ class _Instruments:
             parent = _extract({**inherited, **object_at(request.params, "_meta")})
         began = time.monotonic()
         attributes = _request_attributes(request.method, request.params)
-        session = request.client and request.client.connector.session
+        session = request.client.connector.session if request.client else None
         if session is not None:
             attributes |= _transport_attributes(session.connection.per_request)
         span = self._tracer.start_span(

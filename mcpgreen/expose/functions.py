@@ -12,13 +12,13 @@ from typing import Any
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose import boto
+from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.schema.callables import innermost, signature_of
-from mcpgreen.server.auth.access import Access
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.patterns import Patterns
+from mcpgreen.server.seam import Access
 
 
 def expose(

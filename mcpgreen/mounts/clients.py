@@ -25,22 +25,13 @@ from mcpgreen.errors import (
 )
 from mcpgreen.mounts.upstream import Gateway, Upstream, UpstreamList
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import object_at
+from mcpgreen.protocol.messages import KINDS, NAMED_KINDS, object_at
 from mcpgreen.protocol.tasks import META_TASK_TOOL
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.scope import wait_safely
-from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.sources import (
-    KINDS,
-    NAMED_KINDS,
-    Clash,
-    Entry,
-    ForwardedEntry,
-    Source,
-    resource_at,
-    template_for,
-)
+from mcpgreen.server.features.sources import Entry, Source
+from mcpgreen.server.seam import Access, Clash, ForwardedEntry, resource_at, template_for
 
 _NOT_FOUND = (RESOURCE_NOT_FOUND, INVALID_PARAMS)
 

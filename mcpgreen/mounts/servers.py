@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any, Callable, Protocol, TypeVar
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.server.auth.access import Access
+from mcpgreen.protocol.messages import NAMED_KINDS
 from mcpgreen.server.context import Context
-from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.prompts import Prompt
-from mcpgreen.server.features.resources import Resource, Resources, ResourceTemplate
-from mcpgreen.server.features.sources import NAMED_KINDS, Clash, Entry, ForwardedEntry, Source
+from mcpgreen.server.features.resources import Resource, ResourceTemplate
+from mcpgreen.server.features.sources import Entry, Source
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.seam import Access, Clash, ForwardedEntry, Registry, Resources
 
 T = TypeVar("T")
 

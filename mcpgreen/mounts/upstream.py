@@ -17,16 +17,16 @@ from mcpgreen.errors import (
 )
 from mcpgreen.mounts.relay import log_entry, relay
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import LIST_KINDS, result_frame
+from mcpgreen.protocol.messages import KINDS, LIST_KINDS, result_frame
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event, Mutex, Outcome
-from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context, current_context
-from mcpgreen.server.features.sources import KINDS, Entry, ForwardedEntry
+from mcpgreen.server.features.sources import Entry
+from mcpgreen.server.seam import Access, ForwardedEntry
 from mcpgreen.server.settings import Settings
 
 _FETCH: dict[str, Callable[..., list[Any]]] = {

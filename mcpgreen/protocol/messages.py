@@ -34,6 +34,10 @@ KIND_NAMES: dict[type, str] = {
     object: "a value",
 }
 
+# A kind is called what its list is on the wire. Two kinds are keyed by name, and two by URI.
+NAMED_KINDS = ("tools", "prompts")
+KINDS = (*NAMED_KINDS, "resources", "resourceTemplates")
+# The lists that each have their own `list_changed` notification.
 LIST_KINDS = ("tools", "resources", "prompts")
 
 # Each MCP level, with its place on the scale of Python's `logging`.

@@ -6,11 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import Any, Callable, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.results.jsonable import Unencodable
+
+if TYPE_CHECKING:
+    from mcpgreen.client.client import Client
+    from mcpgreen.server.context import Context
 
 S = TypeVar("S")
 R = TypeVar("R")
@@ -28,11 +32,18 @@ class ExtensionRequest:
 
     __slots__ = ("client", "context", "method", "params")
 
-    def __init__(self, method: str, params: Json, context: Any = None, client: Any = None) -> None:
+    def __init__(
+        self,
+        method: str,
+        params: Json,
+        context: Context | None = None,
+        client: object = None,
+    ) -> None:
         self.method = method
         self.params = params
-        self.context = context
-        self.client = client
+        # An extension is written for one end, and need not check for the other's None.
+        self.context = cast("Context", context)
+        self.client = cast("Client", client)
 
     def __repr__(self) -> str:
         return f"<ExtensionRequest {self.method}>"

@@ -12,9 +12,10 @@ FOLDERS = (
     "cli contrib workers expose mounts client server net rpc runtime schema protocol "
     "schema/arguments schema/results schema/validation "
     "server/stdio server/http server/tasks server/features server/questions server/core "
-    "server/cluster server/search server/records server/auth"
+    "server/cluster server/search server/records server/auth "
+    "client/toolbox client/config client/auth client/core client/transports"
 )
-SERVER_MODULES = "seam inprocess watchdog store signing patterns settings"
+SERVER_MODULES = "seam inprocess watchdog store signing listeners settings"
 FOR_TYPES = "if TYPE_CHECKING:\n    "
 SERVER = "from mcpgreen.app import Server"
 CONTEXT = "server/context"
@@ -22,11 +23,16 @@ SOUND = {
     **{f"{folder}/__init__": "" for folder in FOLDERS.split()},
     "__init__": f"{FOR_TYPES}{SERVER}, Unlisted\n__all__ = ['Server']",
     "errors": "",
+    "client/client": "",
+    "client/manager": "",
+    "rpc/extension": f"{FOR_TYPES}from mcpgreen.client.client import Client\n"
+    "    from mcpgreen.server.context import Context",
     "protocol/codec": "",
     "protocol/messages": "",
     "runtime/fork": "import os\nos.register_at_fork(after_in_child=print)",
     CONTEXT: FOR_TYPES + SERVER,
     **{f"server/{name}": "" for name in SERVER_MODULES.split()},
+    "server/seam": "__all__ = ['Listed']",
     "app": "import mcpgreen.server.context, mcpgreen.server.http",
 }
 
@@ -126,6 +132,8 @@ def test_add_ons_may_use_public_names_seams_and_their_own_folder(faults):
         from mcpgreen.protocol import messages
         from mcpgreen.protocol.codec import Json
         from mcpgreen.expose.b import helper
+        from mcpgreen.server.seam import Listed
+        from mcpgreen.server.tasks.jobs import JobRunner
     """
     assert not faults({"expose/a": source, "expose/b": ""})
 
@@ -138,12 +146,23 @@ def test_add_ons_may_use_public_names_seams_and_their_own_folder(faults):
         ("contrib/a", "from mcpgreen.server.context import Server"),
         ("contrib/a", "from mcpgreen import Server"),
         ("contrib/a", "from mcpgreen.expose import helper"),
-        ("expose/deep/a", "from ...schema.references import resolve_pointer, other"),
-        ("mounts/a", f"{FOR_TYPES}import mcpgreen.protocol.codec"),
+        ("contrib/a", "from mcpgreen.server.seam import Unlisted"),
+        ("contrib/a", "from mcpgreen.server import seam"),
+        ("expose/deep/a", "from ...server.tasks.jobs import JobRunner, JobPoller"),
+        ("mounts/a", f"{FOR_TYPES}import mcpgreen.client.core"),
+        ("mounts/a", "from mcpgreen.rpc.extension import run_layers"),
     ],
 )
 def test_add_ons_may_use_nothing_else(faults, name, source):
     assert f"mcpgreen/{name}.py:" in faults({name: source})
+
+
+@pytest.mark.parametrize(
+    "source", ["call.task = 1", "class RunningTask: ...", "# For a worker.", "has_rate_limit = 1"]
+)
+def test_the_core_names_no_feature(faults, source):
+    assert "mcpgreen/server/core/a.py:1:" in faults({"server/core/a": source})
+    assert not faults({"server/features/a": source, "server/core/a": "amount = 1"})
 
 
 @pytest.mark.parametrize(
@@ -199,6 +218,9 @@ def test_the_layers_excuse_the_annotation_of_ctx_server(linter):
         ("server/features", "server.stdio"),
         ("server/questions", "server.features"),
         ("server/core", "server.questions"),
+        ("server/http", "server.cluster"),
+        ("server", "workers"),
+        ("client/transports", "client.core"),
     ],
 )
 def test_a_layer_imports_only_from_those_below(linter, importer, imported):

@@ -13,9 +13,9 @@ from mcpgreen.app import Server
 from mcpgreen.cli.serve import flags, targets
 from mcpgreen.cli.usage import UsageError, as_usage_error, parse_header, split_names
 from mcpgreen.errors import ConfigError
+from mcpgreen.expose.patterns import Patterns
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.auth.users import is_superuser
-from mcpgreen.server.patterns import Patterns
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 

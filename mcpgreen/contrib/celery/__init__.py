@@ -19,11 +19,10 @@ from mcpgreen.expose.commands.command import PrivilegedTools
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.schema.results.jsonable import to_jsonable
-from mcpgreen.server.auth.users import UserFrom, is_superuser
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.seam import before_long_wait, tasks_of
+from mcpgreen.server.seam import UserFrom, before_long_wait, is_superuser, tasks_of
 from mcpgreen.server.tasks.jobs import JobRunner
 
 if TYPE_CHECKING:

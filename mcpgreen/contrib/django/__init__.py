@@ -17,8 +17,8 @@ from django.apps import apps
 from mcpgreen.contrib.django.callers import SiteUsers
 from mcpgreen.contrib.django.connections import close_idle_on_exit, lend_connections
 from mcpgreen.contrib.django.framework import DjangoFramework
-from mcpgreen.server.auth.users import UserFrom, is_superuser
-from mcpgreen.server.patterns import Patterns
+from mcpgreen.expose.patterns import Patterns
+from mcpgreen.server.seam import UserFrom, is_superuser
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -14,9 +14,8 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import connections
 
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.server.auth.principal import CREDENTIAL, Credential, NamedCaller
-from mcpgreen.server.auth.users import NO_ACTIVE_USER, UserFrom, user_and_token
 from mcpgreen.server.context import Context
+from mcpgreen.server.seam import NO_ACTIVE_USER, Credential, NamedCaller, UserFrom, user_and_token
 
 
 def require_users() -> None:
@@ -72,7 +71,7 @@ class NamedUser(NamedCaller):
         if request not in self._by_request:
             user = _active_user(self._name)
             if user is not None:
-                setattr(user, CREDENTIAL, self._credential)
+                self._credential.attach_to(user)
             self._by_request[request] = user
         return self._by_request[request]
 

@@ -25,12 +25,12 @@ from mcpgreen.contrib.django.pool import (
     current_pool,
     reset_between_callers,
 )
+from mcpgreen.runtime.callerkeys import current_caller_key
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.context import current_context
-from mcpgreen.server.core.call import Call
-from mcpgreen.server.core.callerkeys import current_caller_key
+from mcpgreen.server.seam import Call
 
 # For `verify_token` and the handlers of notifications. They have slots of their own, since an
 # answer or a cancellation must get in while calls hold all of theirs.

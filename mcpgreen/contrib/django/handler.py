@@ -25,7 +25,7 @@ from django.utils.module_loading import import_string
 from mcpgreen.contrib.django.connections import is_in_a_transaction
 from mcpgreen.contrib.site_api import NOT_THE_USER, add_random_cookie, bypassing, guard_backend
 from mcpgreen.errors import MissingScope, ToolError
-from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, environ_for, read_body
+from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
 from mcpgreen.server.context import Context
 
 # Middleware for single sign-on leaves alone a session that this backend began.
@@ -127,7 +127,7 @@ def send_to_site(
     or keeps its response.
     """
     is_secure = settings.SECURE_SSL_REDIRECT or settings.SESSION_COOKIE_SECURE
-    environ = environ_for(request, ctx, _allowed_host(), "https" if is_secure else "http")
+    environ = request.environ(ctx, _allowed_host(), "https" if is_secure else "http")
     if is_secure and settings.SECURE_PROXY_SSL_HEADER:
         environ.setdefault(*settings.SECURE_PROXY_SSL_HEADER)
     for options in settings.CACHES.values():

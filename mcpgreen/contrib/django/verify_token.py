@@ -28,8 +28,8 @@ from mcpgreen.contrib.django.token_classes import (
 )
 from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.server.auth.principal import CREDENTIAL, Credential, Principal, scopes_of
-from mcpgreen.server.auth.verifiers import Verifier
+from mcpgreen.server.auth.principal import Principal
+from mcpgreen.server.seam import Credential, Verifier, scopes_of
 
 # All that a token class is shown of a request, so that no cookie or other header signs anyone in.
 _SHOWN_KEYS = (
@@ -105,7 +105,8 @@ class SiteVerifier(Verifier):
             return None
         # The class may keep the object, and give it again for another token.
         user = _copy_user(user)
-        setattr(user, CREDENTIAL, credential)
+        if credential is not None:
+            credential.attach_to(user)
         return user
 
     def _verify_own(self, request: Any, token: str, resource: str) -> tuple[Any, Credential] | None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from mcpgreen.app import Server
     from mcpgreen.expose.openapi.source import ApiOptions
-    from mcpgreen.server.auth.users import UserFrom
+    from mcpgreen.server.seam import UserFrom
 
 __all__ = ["expose_api", "install"]
 

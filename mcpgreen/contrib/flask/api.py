@@ -27,10 +27,10 @@ from mcpgreen.contrib.site_api import (
     with_callers_token,
 )
 from mcpgreen.errors import ConfigError, MissingScope, ToolError
-from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, environ_for, run_wsgi
+from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
 from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
-from mcpgreen.server.auth.users import NO_ACTIVE_USER, UserFrom, user_and_token
 from mcpgreen.server.context import Context
+from mcpgreen.server.seam import NO_ACTIVE_USER, UserFrom, user_and_token
 
 # In the environ of one of our requests, its `_UserCheck`.
 _USER_CHECK = "mcpgreen.user_check"
@@ -119,7 +119,7 @@ class _AppSender:
         has_users = self._login_manager is not None
         request = with_callers_token(request, ctx, has_users)
         is_secure = config["PREFERRED_URL_SCHEME"] == "https" or config["SESSION_COOKIE_SECURE"]
-        environ = environ_for(request, ctx, host_of(self._app), "https" if is_secure else "http")
+        environ = request.environ(ctx, host_of(self._app), "https" if is_secure else "http")
         self._check_route(environ, len(request.variables))
 
         user_id = self._user_id

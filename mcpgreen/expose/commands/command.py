@@ -13,12 +13,13 @@ from typing import Any, Callable, NamedTuple
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.commands.effects import Stopped, checking_effects, refuse_chosen_file, setting
 from mcpgreen.expose.commands.options import Level, argv_for
+from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, Invocation, Source
+from mcpgreen.server.features.sources import Entry, Invocation, Source
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.patterns import Patterns
+from mcpgreen.server.seam import MODEL_RESULT_BYTES
 
 _PROMPTED = "The command asks for input, which a tool cannot give. Give it as an argument."
 # Inside a command, the methods of stdin that it has tried to read with. None outside one.

@@ -8,7 +8,7 @@ from typing import Any, Callable
 from mcpgreen.expose.commands.command import CliCommand, servable
 from mcpgreen.expose.commands.from_argparse import commands_of_program
 from mcpgreen.expose.commands.from_click import commands_of_click, is_click
-from mcpgreen.server.patterns import Patterns
+from mcpgreen.expose.patterns import Patterns
 
 
 def commands_of(

@@ -16,9 +16,9 @@ from typing import Callable, NamedTuple
 from urllib.parse import unquote
 
 from mcpgreen.expose.openapi.document import VARIABLE, Document, Unusable, items_at
+from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.server.patterns import Patterns
 
 # What stands between the slashes of a path, in lower case.
 Segments = tuple[str, ...]

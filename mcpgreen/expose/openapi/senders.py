@@ -14,8 +14,8 @@ from urllib.parse import unquote, urlsplit
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.protocol.framing import OVERSIZE, read_up_to
 from mcpgreen.schema.results.responses import header_dict
-from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context
+from mcpgreen.server.seam import require_write_scope
 
 MAX_BODY_BYTES = 16 << 20
 MAY_BE_DONE = "It may have carried out the request, so check before trying again."
@@ -51,6 +51,36 @@ class ApiRequest(NamedTuple):
         if ctx is not None and self.method != "GET":
             require_write_scope(ctx)
 
+    def environ(self, ctx: Context | None, host: str, scheme: str) -> dict[str, Any]:
+        """Return its WSGI environ. `host` is used unless the operator's headers name one."""
+        environ: dict[str, Any] = {
+            "REQUEST_METHOD": self.method,
+            "SCRIPT_NAME": "",
+            "PATH_INFO": unquote(self.path, "latin-1"),
+            "QUERY_STRING": self.query,
+            "SERVER_NAME": host.partition(":")[0],
+            "SERVER_PORT": "443" if scheme == "https" else "80",
+            "SERVER_PROTOCOL": "HTTP/1.1",
+            "REMOTE_ADDR": (ctx and ctx.remote_address) or "127.0.0.1",
+            "CONTENT_LENGTH": str(len(self.body)),
+            "HTTP_HOST": host,
+            "HTTP_USER_AGENT": "mcpgreen",
+            "wsgi.version": (1, 0),
+            "wsgi.url_scheme": scheme,
+            "wsgi.input": io.BytesIO(self.body),
+            "wsgi.errors": sys.stderr,
+            "wsgi.multithread": True,
+            "wsgi.multiprocess": False,
+            "wsgi.run_once": False,
+        }
+        # Behind a proxy, the site's throttles and logs look here for the caller's address.
+        if ctx and ctx.headers.get("X-Forwarded-For"):
+            environ["HTTP_X_FORWARDED_FOR"] = ctx.headers["X-Forwarded-For"]
+        for name, value in self.headers.items():
+            key = name.upper().replace("-", "_")
+            environ[key if key == "CONTENT_TYPE" else f"HTTP_{key}"] = value
+        return environ
+
 
 class ApiResponse(NamedTuple):
     """What an application answered. The names of the `headers` are in lower case."""
@@ -77,37 +107,6 @@ def read_body(chunks: Iterable[bytes], limit: int = MAX_BODY_BYTES) -> bytes:
 
 def _too_long(limit: int) -> ToolError:
     return ToolError(f"The response runs past {limit >> 20} MiB. Ask for less.")
-
-
-def environ_for(request: ApiRequest, ctx: Context | None, host: str, scheme: str) -> dict[str, Any]:
-    """Return a request's WSGI environ. `host` is used unless the operator's headers name one."""
-    environ: dict[str, Any] = {
-        "REQUEST_METHOD": request.method,
-        "SCRIPT_NAME": "",
-        "PATH_INFO": unquote(request.path, "latin-1"),
-        "QUERY_STRING": request.query,
-        "SERVER_NAME": host.partition(":")[0],
-        "SERVER_PORT": "443" if scheme == "https" else "80",
-        "SERVER_PROTOCOL": "HTTP/1.1",
-        "REMOTE_ADDR": (ctx and ctx.remote_address) or "127.0.0.1",
-        "CONTENT_LENGTH": str(len(request.body)),
-        "HTTP_HOST": host,
-        "HTTP_USER_AGENT": "mcpgreen",
-        "wsgi.version": (1, 0),
-        "wsgi.url_scheme": scheme,
-        "wsgi.input": io.BytesIO(request.body),
-        "wsgi.errors": sys.stderr,
-        "wsgi.multithread": True,
-        "wsgi.multiprocess": False,
-        "wsgi.run_once": False,
-    }
-    # Behind a proxy, the site's throttles and logs look here for the caller's address.
-    if ctx and ctx.headers.get("X-Forwarded-For"):
-        environ["HTTP_X_FORWARDED_FOR"] = ctx.headers["X-Forwarded-For"]
-    for name, value in request.headers.items():
-        key = name.upper().replace("-", "_")
-        environ[key if key == "CONTENT_TYPE" else f"HTTP_{key}"] = value
-    return environ
 
 
 def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> ApiResponse:
@@ -139,7 +138,7 @@ def to_wsgi(app: Callable[..., Any]) -> Sender:
 
     def send(request: ApiRequest, ctx: Context | None) -> ApiResponse:
         request.require_scope(ctx)
-        return run_wsgi(app, environ_for(request, ctx, "localhost", "http"))
+        return run_wsgi(app, request.environ(ctx, "localhost", "http"))
 
     return send
 

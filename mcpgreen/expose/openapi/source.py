@@ -20,16 +20,16 @@ from mcpgreen.expose.openapi.results import result_of
 from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFilter, routes_of
 from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.expose.openapi.senders import ApiRequest, Sender, to_http
+from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.background import on_new_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
 from mcpgreen.schema.results.responses import whole_body
-from mcpgreen.server.auth.principal import authorization_in
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, Invocation, Source
-from mcpgreen.server.patterns import Patterns
+from mcpgreen.server.features.sources import Entry, Invocation, Source
+from mcpgreen.server.seam import MODEL_RESULT_BYTES, authorization_of
 from mcpgreen.server.settings import Settings
 
 SEARCH_ABOVE = 40
@@ -173,7 +173,7 @@ class Api(Source):
             raise ToolError("The arguments are nested too deeply.") from None
         if request.variables and self._filter.leads_elsewhere(operation.route, request.path):
             raise ToolError(OTHER_PATH)
-        token = authorization_in(ctx.call.request.caller)
+        token = authorization_of(ctx)
         request = request._replace(
             headers={**request.headers, **self._headers},
             callers_authorization="" if ctx.principal is None else token,

@@ -12,13 +12,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from mcpgreen.rpc.caller import Account, Caller
-from mcpgreen.server.core.callerkeys import hashed
+from mcpgreen.runtime.callerkeys import hashed
+
+T = TypeVar("T")
 
 # The attribute in which a user who is a principal keeps its Credential.
-CREDENTIAL = "mcpgreen_credential"
+_CREDENTIAL = "mcpgreen_credential"
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,17 @@ class Credential(NamedTuple):
     resource: str = ""
     # Whether the user may have given it to some other application, for some other purpose.
     lacks_audience: bool = False
+
+    @staticmethod
+    def of(principal: Any) -> Credential | None:
+        """Return what came with the token of a principal who is one of a site's users."""
+        found = getattr(principal, _CREDENTIAL, None)
+        return found if isinstance(found, Credential) else None
+
+    def attach_to(self, user: T) -> T:
+        """Note on a user that it has come with this credential, and return the user."""
+        setattr(user, _CREDENTIAL, self)
+        return user
 
     def __repr__(self) -> str:
         return f"<Credential {sorted(self.scopes)}>"
@@ -128,7 +141,7 @@ def split_principal(principal: Any) -> tuple[Any, Any]:
         return principal[0], principal[1]
     if not hasattr(principal, "is_authenticated") and hasattr(principal, "user"):
         return principal.user, principal
-    credential = credential_of(principal)
+    credential = Credential.of(principal)
     return principal, credential and credential.token
 
 
@@ -136,19 +149,8 @@ def scopes_of(principal: Any) -> set[str]:
     """Return what a principal's `scopes`, `scope` or `scp` holds. A pair's are its token's."""
     if type(principal) is tuple and len(principal) == 2:
         principal = principal[1]
-    scopes = _field(credential_of(principal) or principal, "scopes", "scope", "scp") or ()
+    scopes = _field(Credential.of(principal) or principal, "scopes", "scope", "scp") or ()
     return set(scopes.split() if isinstance(scopes, str) else scopes)
-
-
-def credential_of(principal: Any) -> Credential | None:
-    """Return what came with the token of a principal who is one of a site's users."""
-    found = getattr(principal, CREDENTIAL, None)
-    return found if isinstance(found, Credential) else None
-
-
-def authorization_in(caller: Caller | None) -> str:
-    """Return the Authorization header of an HTTP request's sender, or nothing."""
-    return "" if caller is None else caller.headers.get("Authorization", "")
 
 
 def _text_from(user: Any, method: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from mcpgreen.errors import ToolError
-from mcpgreen.server.auth.principal import credential_of, split_principal
+from mcpgreen.server.auth.principal import Credential, split_principal
 from mcpgreen.server.context import Context
 
 # Takes a principal, and returns a user, a token that has a `user`, the two as a pair, or None.
@@ -30,7 +30,7 @@ def user_and_token(ctx: Context, user_from: UserFrom | None) -> tuple[Any, Any]:
 
 def require_all_rights(ctx: Context) -> None:
     """Raise ToolError for a token that must not stand for all that its user may do."""
-    credential = credential_of(ctx.principal)
+    credential = Credential.of(ctx.principal)
     caller = ctx.call.request.caller
     if credential and credential.lacks_audience and not (caller and caller.has_required_scopes):
         raise ToolError(

@@ -10,13 +10,13 @@ from typing import Any, Callable
 from weakref import WeakKeyDictionary
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.runtime.callerkeys import hashed
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.auth.principal import Identity, identity_of
 from mcpgreen.server.cluster.node import Cluster, process_id
 from mcpgreen.server.cluster.redis import RedisStore
-from mcpgreen.server.core.callerkeys import hashed
-from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.registry import Registry
+from mcpgreen.server.listeners import Listeners
 from mcpgreen.server.store import EVERYONE, StoreUnavailable
 
 # The store of each run that has joined a cluster. It knows when Redis is down, and fails at once.

@@ -12,8 +12,8 @@ from mcpgreen.rpc.extension import Extension, Wrapper
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import LogLimit
 from mcpgreen.runtime.state import StateHolder
-from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.request import InFlight, Request, Response
+from mcpgreen.server.listeners import Listeners
 from mcpgreen.server.settings import Settings
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from mcpgreen.rpc.caller import Caller
 from mcpgreen.rpc.endpoint import ResponseHandler
 from mcpgreen.rpc.route import Route
 from mcpgreen.server.core.era import Peer
-from mcpgreen.server.core.listeners import Listener
+from mcpgreen.server.listeners import Listener
 
 # A result, an error, or None for a cancelled request, which gets no response at all.
 Response = Union[Json, RpcError, None]

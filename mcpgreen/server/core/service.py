@@ -14,6 +14,7 @@ from mcpgreen.protocol.messages import META_SERVER_INFO, RequestId
 from mcpgreen.protocol.revisions import Versions
 from mcpgreen.rpc.caller import Caller
 from mcpgreen.rpc.extension import run_layers
+from mcpgreen.runtime.callerkeys import hashed, using_caller_key
 from mcpgreen.runtime.databases.ledger import run_with_ledger, watch_databases
 from mcpgreen.runtime.diagnostics import report_exception
 from mcpgreen.runtime.patching.apply import patch_for_threads
@@ -23,10 +24,9 @@ from mcpgreen.runtime.state import StateHolder
 from mcpgreen.runtime.stdstreams import make_redirections_local
 from mcpgreen.runtime.waiting import Mutex
 from mcpgreen.schema.encoders import Encoders
-from mcpgreen.server.core.callerkeys import hashed, using_caller_key
-from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.registry import ContextFactory, Registry
 from mcpgreen.server.core.scheduler import Scheduler
+from mcpgreen.server.listeners import Listeners
 from mcpgreen.server.settings import Settings
 
 if TYPE_CHECKING:

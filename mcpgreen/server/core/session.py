@@ -17,12 +17,12 @@ from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.core import era
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.era import Peer
-from mcpgreen.server.core.listeners import Listener
 from mcpgreen.server.core.registry import Method
 from mcpgreen.server.core.request import InFlight, Request, RequestSession, method_not_found
 from mcpgreen.server.core.scheduler import Runnable, too_busy
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import shutting_down
+from mcpgreen.server.listeners import Listener
 
 _ALWAYS_EXPECTED = ("notifications/progress", "notifications/roots/list_changed")
 _serial_numbers = itertools.count()
@@ -47,7 +47,8 @@ class Session(Endpoint, RequestSession):
 
     def adopt(self, peer: Peer | None) -> None:
         """Remember the client that a handshake described or, given None, forget it."""
-        self.peer = self.listener.peer = peer
+        self.peer = peer
+        self.listener.wants_log = None if peer is None else peer.wants_log
         self.accepts_batches = peer is not None and peer.revision.batches
         self.listener.kinds = self.service.registry.announced_lists() if peer else set()
 

@@ -21,12 +21,13 @@ from typing import Any, Callable, NamedTuple, TypeVar
 from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.downgrade import fit_listing
+from mcpgreen.protocol.messages import NAMED_KINDS
 from mcpgreen.runtime import native
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.function_entry import FunctionEntry
-from mcpgreen.server.features.sources import NAMED_KINDS, Clash, Entry, Source, resource_at
+from mcpgreen.server.features.sources import Clash, Entry, Source, resource_at
 
 D = TypeVar("D", bound=FunctionEntry)
 Provider = TypeVar("Provider", bound=Callable[[Context], Iterable[Any]])

@@ -24,9 +24,6 @@ from mcpgreen.server.context import Context
 if TYPE_CHECKING:
     from mcpgreen.protocol.uritemplate import UriTemplate
 
-# A kind is called what its list is on the wire. Two kinds are keyed by name, and two by URI.
-NAMED_KINDS = ("tools", "prompts")
-KINDS = (*NAMED_KINDS, "resources", "resourceTemplates")
 
 # The most bytes of a result, for the tools that we make of other people's code.
 MODEL_RESULT_BYTES = 50_000

@@ -19,9 +19,9 @@ from mcpgreen.protocol.messages import META_SUBSCRIPTION, object_at, parameter
 from mcpgreen.protocol.tasks import require_tasks
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.server.context import Context
-from mcpgreen.server.core.listeners import Listener
 from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
 from mcpgreen.server.features.resources import Resources
+from mcpgreen.server.listeners import Listener
 
 _MAX_SUBSCRIPTIONS = 1000
 _MAX_LISTENERS = 10_000

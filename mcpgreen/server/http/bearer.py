@@ -13,10 +13,10 @@ from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
+from mcpgreen.runtime.callerkeys import hashed
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.auth.principal import CallerWithPrincipal, scopes_of
 from mcpgreen.server.auth.verifiers import CannotVerify, Verifier, VerifyToken, authenticate
-from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.http.wsgi import Environ, Headers, HttpError
 

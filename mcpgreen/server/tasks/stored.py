@@ -13,9 +13,9 @@ from typing import Callable
 
 from mcpgreen.errors import BUSY, INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json
+from mcpgreen.runtime.callerkeys import hashed
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.context import Context, server_of
-from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.store import EVERYONE, StoreUnavailable
 from mcpgreen.server.tasks import taskdata
 from mcpgreen.server.tasks.jobs import JobRunner

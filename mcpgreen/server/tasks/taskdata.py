@@ -13,9 +13,9 @@ from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.tasks import ENDED, META_PROGRESS, META_TASK
+from mcpgreen.runtime.callerkeys import hashed
 from mcpgreen.server.auth.access import AccessChecks
 from mcpgreen.server.core.call import Call
-from mcpgreen.server.core.callerkeys import hashed
 from mcpgreen.server.features.toolcall import tool_name_of
 
 _WHILE_WORKING = ("statusMessage", "progress", "inputRequests", "inputResponses", "request")

@@ -12,10 +12,10 @@ from gevent import monkey
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
+from mcpgreen.runtime.callerkeys import using_caller_key
 from mcpgreen.runtime.databases.connections import watch_connections
 from mcpgreen.runtime.databases.ledger import run_with_ledger, watch_databases
 from mcpgreen.runtime.scope import current_scope, make_sleep_a_safe_point
-from mcpgreen.server.core.callerkeys import using_caller_key
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.errors import ExplainedError
 from mcpgreen.server.features.function_entry import FunctionEntry

@@ -19,10 +19,10 @@ from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.server.context import server_of
-from mcpgreen.server.core.listeners import Listeners
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.tools import Tool
+from mcpgreen.server.listeners import Listeners
 from mcpgreen.workers import references, wire
 from mcpgreen.workers.child.channel import Channel
 from mcpgreen.workers.plans import Part, ServerPlan, ToolPlan, label_of

@@ -8,7 +8,7 @@ import click
 import pytest
 
 from mcpgreen import ConfigError, Principal, RpcError, Server, Settings
-from mcpgreen.server.auth.principal import CREDENTIAL, Credential
+from mcpgreen.server.auth.principal import Credential
 from tests.support import SERVE, run, write
 
 START = "import argparse, getopt, logging, optparse, os, sys\nran = []\n"
@@ -164,7 +164,7 @@ def wipe():
 @pytest.mark.parametrize(
     "principal",
     [
-        superuser(**{CREDENTIAL: Credential(frozenset(), lacks_audience=True)}),
+        Credential(frozenset(), lacks_audience=True).attach_to(superuser()),
         superuser(is_superuser=lambda: False),
         superuser(is_active=False),
     ],
@@ -179,7 +179,7 @@ def test_who_is_no_superuser(server, connect, wipe, principal):
 @pytest.mark.parametrize(
     "holding",
     [
-        lambda scopes: superuser(**{CREDENTIAL: Credential(frozenset(scopes))}),
+        lambda scopes: Credential(frozenset(scopes)).attach_to(superuser()),
         lambda scopes: types.SimpleNamespace(user=superuser(), scope=" ".join(scopes)),
         lambda scopes: (superuser(), Principal("token", scopes)),
     ],

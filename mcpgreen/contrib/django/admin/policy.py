@@ -19,7 +19,7 @@ from django.db.models.expressions import Col
 from django.db.models.sql import Query
 
 from mcpgreen.contrib.secrets import NAMING_FIELDS, is_secret_name, words_of
-from mcpgreen.server.patterns import Patterns
+from mcpgreen.expose.patterns import Patterns
 
 # Classes by their dotted paths. Whatever derives from one holds credentials too.
 _CREDENTIAL_MODELS = (

@@ -30,14 +30,12 @@ from mcpgreen.contrib.django.handler import (
 from mcpgreen.contrib.secrets import is_secret_name
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest
+from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field
-from mcpgreen.server.auth.users import require_all_rights
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.sources import MODEL_RESULT_BYTES
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.patterns import Patterns
-from mcpgreen.server.seam import result_limit
+from mcpgreen.server.seam import MODEL_RESULT_BYTES, require_all_rights, result_limit
 
 ModelLabel = Annotated[str, "As admin_models gives it: app_label.model_name."]
 FilterValues = Annotated[

@@ -24,7 +24,7 @@ from mcpgreen.contrib.django.token_classes import (
 )
 from mcpgreen.contrib.site_api import NOT_THE_USER
 from mcpgreen.errors import ToolError
-from mcpgreen.server.auth.principal import credential_of
+from mcpgreen.server.seam import Credential
 
 
 def authenticate(request: SiteRequest, view: Any, user: Any, token: Any, bearer: str) -> bool:
@@ -35,7 +35,7 @@ def authenticate(request: SiteRequest, view: Any, user: Any, token: Any, bearer:
     us than if it were sent to the site.
     """
     kinds = authentication_classes(view)
-    credential = credential_of(user)
+    credential = Credential.of(user)
     for kind in kinds:
         if not (bearer and takes_tokens(kind)):
             continue

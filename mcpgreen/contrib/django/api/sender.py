@@ -33,8 +33,8 @@ from mcpgreen.contrib.site_api import (
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse
 from mcpgreen.expose.openapi.source import GIVE_A_TOKEN, OTHER_PATH, Api, ApiOptions
-from mcpgreen.server.auth.principal import split_principal
 from mcpgreen.server.context import Context
+from mcpgreen.server.seam import split_principal
 
 _NEEDS_A_TOKEN = (
     "The operation goes by a token, so --user does not say who calls it, and nothing was done. "

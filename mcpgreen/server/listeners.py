@@ -12,7 +12,6 @@ from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import native
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.server.core.era import Peer
 
 # Ends a subscription at its source. It may be called on the hub, so it must not wait.
 Unsubscribe = Callable[[], Any]
@@ -26,8 +25,8 @@ _MAX_OPEN_URL_QUESTIONS = 10_000
 class Listener:
     """What one handshake-era session, or one `subscriptions/listen` request, wants to hear of."""
 
-    # Set for a session, which also hears logs that belong to no call.
-    peer: Peer | None = None
+    # Whether it wants a log entry of a level. Only a session hears logs that belong to no call.
+    wants_log: Callable[[str], bool] | None = None
     # Ends the stream that it listens on, at shutdown.
     end_stream: Callable[[], Any] | None = None
     _is_closed = False
@@ -182,8 +181,8 @@ class Listeners:
     def log(self, params: Json, principal: Any) -> None:
         """Send a log entry to each session that wants its level, and is not slow to read."""
         for listener in self._listeners.copy():
-            peer, route = listener.peer, listener.route
-            wanted = peer is not None and peer.wants_log(params["level"])
+            wants_log, route = listener.wants_log, listener.route
+            wanted = wants_log is not None and wants_log(params["level"])
             if wanted and route and not route.congested and listener.belongs_to(principal):
                 listener.send("notifications/message", params)
 
