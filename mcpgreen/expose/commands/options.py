@@ -102,16 +102,17 @@ def is_named_as_an_output(name: str, help: str, is_path: bool) -> bool:
 
 def argv_for(levels: list[Level], arguments: Json) -> list[str]:
     """Return the command line for a tool's arguments. Raises ToolError."""
-    # Where a group and its command have an option of one name, it is the command's.
-    owners = {option.name: level for level in levels for option in level.options}
+    # Of options that share a name, only the last is written: a command's, and not its group's.
+    owners = {option.name: option for level in levels for option in level.options}
     argv = []
     for level in levels:
-        own = {name: value for name, value in arguments.items() if owners.get(name) is level}
-        argv += _level_words(level, own, is_last=level is levels[-1])
+        argv += _level_words(level, arguments, owners, is_last=level is levels[-1])
     return argv
 
 
-def _level_words(level: Level, arguments: Json, is_last: bool) -> list[str]:
+def _level_words(
+    level: Level, arguments: Json, owners: dict[str, Option], is_last: bool
+) -> list[str]:
     """Write the word that chooses a level, its flags, and then its positional arguments."""
     # After "--" nothing is an option. But a group's parser would not look further, and an
     # argument that takes all the rest would get the "--" too.
@@ -123,7 +124,7 @@ def _level_words(level: Level, arguments: Json, is_last: bool) -> list[str]:
     # The last positional argument that was not given.
     missing = None
     for option in level.options:
-        value = arguments.get(option.name)
+        value = arguments.get(option.name) if owners[option.name] is option else None
         if value == [] and option.takes_no_values:
             words.append(option.flag)
         elif value == [] and option.default:

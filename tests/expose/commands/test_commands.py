@@ -82,6 +82,19 @@ def test_a_click_group(on_stdio, flags):
     assert drop(yes=True) == "v0 dropped"
 
 
+def test_click_options_that_share_a_name_get_its_value_once():
+    @click.command()
+    @click.option("--label", "tags", multiple=True)
+    @click.option("--tag", "tags", multiple=True)
+    def mark(tags):
+        print(tags)
+
+    server = Server("marks")
+    server.expose_cli(mark)
+    with Client.in_process(server) as client:
+        assert caller(client, "mark")(tags=["a"]) == "('a',)"
+
+
 def test_an_argparse_parser_with_commands(on_stdio):
     client = on_stdio("--cli", "programs:parser")
     assert [(tool.name, tool.description) for tool in client.tools()] == [("add", "Add stock.")]
