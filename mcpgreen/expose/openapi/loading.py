@@ -119,6 +119,9 @@ def _check_sharing(root: Any, label: str, what: str, node_class: Any = ()) -> No
         if depth > _MAX_DEPTH:
             raise ConfigError(f"{label} contains itself, or is nested too deeply.")
         content = value.value if isinstance(value, node_class) else value
+        if isinstance(value, node_class) and value.id == "mapping":
+            # It holds pairs, which are no level of the document.
+            content = [part for pair in content for part in pair]
         size = 0
         if isinstance(content, (dict, list, tuple)):
             items = [*content, *content.values()] if isinstance(content, dict) else content

@@ -104,6 +104,12 @@ def test_json_can_say_null_and_an_empty_list(client):
     assert result.structured_content["body"] == 'sent {"note":null,"tags":[]}'
 
 
+def test_yaml_may_nest_objects_as_deeply_as_json(tmp_path, connect):
+    text = "openapi: 3.1.0\npaths: {/a: {get: {}}}\nx: " + "{a: " * 150 + "1" + "}" * 150
+    server = Server.from_openapi(write(tmp_path / "api.yaml", text), app=app)
+    assert [tool.name for tool in connect(server).tools()] == ["get_a"]
+
+
 def test_a_long_name_over_many_values_is_refused(client):
     wide = {"k" * 400_000: [1] * 50_000}
     for name, arguments in [
