@@ -97,11 +97,11 @@ class ApiResponse(NamedTuple):
 Sender = Callable[[ApiRequest, "Context | None"], ApiResponse]
 
 
-def read_body(chunks: Iterable[bytes], limit: int = MAX_BODY_BYTES) -> bytes:
-    """Join the chunks of a response's body. Raises ToolError if they pass `limit` bytes."""
-    body = read_up_to(chunks, limit)
+def read_body(chunks: Iterable[bytes]) -> bytes:
+    """Join the chunks of a response's body. Raises ToolError if it is too long."""
+    body = read_up_to(chunks, MAX_BODY_BYTES)
     if body is OVERSIZE:
-        raise _too_long(limit)
+        raise _too_long(MAX_BODY_BYTES)
     return body
 
 

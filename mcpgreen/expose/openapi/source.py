@@ -330,13 +330,13 @@ class _OperationTool(Entry):
     # The application applies its own transactions and error pages.
     in_frameworks = False
     default_result_bytes = MODEL_RESULT_BYTES
-    # No argument is repeated in a header, and finding that out would make the schema.
-    mirrors: Any = None
 
     def __init__(self, api: Api, operation: Operation) -> None:
         self.name = operation.route.name
         self.thread = api.thread
         self.runs_to_its_end = api.is_in_process
+        # No argument is repeated in a header, and finding that out would make the schema.
+        self.mirrors = {}
         self.operation = operation
         self._api = api
 

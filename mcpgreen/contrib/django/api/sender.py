@@ -62,9 +62,6 @@ class _ApiCall:
     `has_credentials` says whether the operator's headers may sign the request in.
     """
 
-    # This is set by `_prepare`.
-    _user: Any
-
     def __init__(
         self, users: SiteUsers, has_credentials: bool, request: ApiRequest, ctx: Context | None
     ) -> None:
