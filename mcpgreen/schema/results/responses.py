@@ -139,10 +139,12 @@ def parse_content_type(content_type: str) -> Message:
     return header
 
 
-def _decode_text(body: bytes, header: Message, charset: str, errors: str) -> str:
-    # As in a browser, a label that names no charset, such as "utf8mb4", counts as no label.
+def _decode_text(body: bytes, header: Message, default_charset: str, errors: str) -> str:
+    # A label that names no charset, such as "utf8mb4", is read as UTF-8. The default may be such a
+    # label too, since Django takes a response's `charset` from its header.
+    charset = "utf-8"
     with contextlib.suppress(LookupError, TypeError, ValueError):
-        named = codecs.lookup(header.get_content_charset() or charset).name
+        named = codecs.lookup(header.get_content_charset() or default_charset).name
         # These two are no charsets, and their time grows with the square of the length.
         if named not in ("punycode", "idna"):
             # This raises for a codec that gives no text, such as "hex".

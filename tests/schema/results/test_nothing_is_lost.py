@@ -292,3 +292,16 @@ def test_an_object_of_very_many_keys_is_refused_with_no_search(returning, monkey
     result = returning(dict.fromkeys(map(str, range(count)), item), max_result_bytes=50_000)
     assert "cannot be cut" in result.text
     assert len(encodings) <= 2
+
+
+@pytest.mark.parametrize("label", ["utf8mb4", "punycode", "hex", "undefined"])
+def test_a_response_whose_charset_is_none_that_we_know_is_read_as_utf_8(server, connect, label):
+    from werkzeug.wrappers import Response
+
+    @server.tool
+    def page():
+        response = Response("é".encode(), content_type=f"text/plain; charset={label}")
+        response.charset = label  # As Django's takes it from the header.
+        return response
+
+    assert connect(server).call_tool("page").text == "é"
