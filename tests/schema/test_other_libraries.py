@@ -4,7 +4,7 @@ import json
 import statistics
 import subprocess
 import sys
-from typing import Annotated, Generic, Optional, TypeVar, Union
+from typing import Annotated, Any, Generic, Optional, TypeVar, Union
 
 import pydantic
 import pydantic.v1
@@ -338,6 +338,18 @@ def test_a_model_of_pydantic_1_goes_out_only_through_an_encoder(server, connect)
         assert "SECRET" not in result.text
     server.encoder(Legacy, lambda model: {"fields": len(model.__fields__)})
     assert client.call_tool("one").structured_content == {"fields": 1}
+
+
+def test_its_encoder_applies_inside_a_model_of_pydantic_2(server, call):
+    class Holder(pydantic.BaseModel):
+        held: Any
+
+    def holder():
+        return Holder(held=[Legacy()])
+
+    assert "Legacy is a Pydantic 1 model" in call(holder).text
+    server.encoder(Legacy, Legacy.dict)
+    assert call(holder).structured_content == {"held": [{}]}
 
 
 Nested = Union[int, list["Nested"], dict[str, "Nested"]]

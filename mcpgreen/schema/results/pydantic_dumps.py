@@ -110,7 +110,13 @@ class _IteratorReader:
             changed = self._changes(dict(enumerate(value)))
             return kind(changed.get(n, item) for n, item in enumerate(value)) if changed else value
         if is_pydantic(kind) or hasattr(kind, "__dataclass_fields__"):
-            return value if is_database_model(kind) else self._with_fields_read(value, kind)
+            # A Pydantic 1 model is refused, unless an encoder will convert it.
+            is_encoded = encoder_for(kind, current_encoders.get()) and is_pydantic_1(kind)
+            return (
+                value
+                if is_encoded or is_database_model(kind)
+                else self._with_fields_read(value, kind)
+            )
         if issubclass(kind, Iterator):
             return _ReadIterator([self.with_iterators_read(item) for item in self._read(value)])
         return value
@@ -310,7 +316,7 @@ def _needs_no_inspection(hint: Any, seen: set[type]) -> bool:
         return bool(args) and all(_needs_no_inspection(arg, seen) for arg in args)
     if not isinstance(origin, type):
         return False
-    if is_pydantic(origin):
+    if is_pydantic(origin) and not is_pydantic_1(origin):
         return origin in seen or not _find_fields_to_inspect(origin, seen)
     return issubclass(origin, _SCALAR_TYPES)
 
