@@ -71,8 +71,7 @@ class CallerJobs:
         while True:
             # Read first, so that every job that came before the event is run.
             was_set = self._event.is_set
-            if self.jobs or self._droppable_jobs:
-                self.run_queued()
+            self.run_queued()
             seconds = 0 if was_set else time_left()
             if seconds <= 0:
                 return self._event.is_set

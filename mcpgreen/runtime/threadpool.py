@@ -64,7 +64,7 @@ class ThreadPool:
         if_no_thread: Callable[[Callable[[], object]], object] | None = None,
         owner: str = "",
     ) -> None:
-        """Queue `job` for `owner`. If no thread can be started, `or_else(job)` takes it."""
+        """Queue `job` for `owner`. If no thread can be started, `if_no_thread(job)` takes it."""
         queued = _QueuedJob(job, owner)
         with self._lock:
             self._jobs.append(queued)

@@ -57,8 +57,7 @@ class Event:
     def set(self) -> None:
         """Set the flag and wake the waiters."""
         self.is_set = True
-        if self._callbacks:
-            _pop_and_call_all(self._callbacks)
+        _pop_and_call_all(self._callbacks)
         _pop_and_call_all(self._wakers)
 
     def when_set(self, action: Callable[[], object]) -> None:

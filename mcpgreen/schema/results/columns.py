@@ -33,7 +33,7 @@ _MAX_LEVELS = 4
 
 
 def jsonable_items(items: Sequence[Any], depth: int, only_to_encode: bool = False) -> list[Any]:
-    """Return `[to_plain(item, depth) for item in items]`.
+    """Return `[to_jsonable(item, depth) for item in items]`.
 
     With `only_to_encode`, it leaves alone what orjson writes the same, given `default=str`.
     """

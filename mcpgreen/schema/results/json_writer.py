@@ -1,6 +1,6 @@
 """Writes the JSON text of a list or a dict without first making a JSON copy of all of it.
 
-This is only for speed and memory: the text is what `encode(to_plain(value))` would give.
+This is only for speed and memory: the text is what `encode(to_jsonable(value))` would give.
 """
 
 from __future__ import annotations

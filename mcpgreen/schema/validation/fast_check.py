@@ -157,7 +157,7 @@ def _object_check(schema: Json, kinds: frozenset[type]) -> Check:
 
 
 def _column_check(schema: Any) -> Check:
-    """Compile a check of a non-empty list, equal to `quick_check(schema)` on every item."""
+    """Compile a check of a non-empty list, equal to `compile_fast_check` on every item."""
     if not isinstance(schema, dict):
         return lambda values: schema is True
     each = compile_fast_check(schema)
