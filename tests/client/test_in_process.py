@@ -135,6 +135,21 @@ def test_an_inline_question_that_fails_frees_the_caller(server, connect):
         connect(server, STATELESS, inline=True, on_sample=refuse).call_tool("ask")
 
 
+def test_a_question_is_answered_though_the_callbacks_error_cannot_be_sent(server, connect):
+    def refuse(request):
+        raise RpcError(-1, "No.", {"why": object()})
+
+    @server.tool
+    def ask(ctx: Context):
+        try:
+            return ctx.sample("Hello").text
+        except RpcError as error:
+            return error.message
+
+    pending = connect(server, "2025-11-25", on_sample=refuse).submit_tool("ask")
+    assert pending.result(PATIENCE).text == "The client's callback was interrupted."
+
+
 def test_an_inline_call_times_out_and_can_be_interrupted(server, connect):
     @server.tool(timeout=0.01)
     def slow(ctx: Context):

@@ -474,11 +474,11 @@ class ClientSession(Endpoint):
             self.answer(question, answer(self.connection.name, question.method, question.params))
         except RpcError as error:
             self.answer(question, error)
-        except BaseException:
+        finally:
+            # Sent only if neither of those was, as when the error's data cannot be encoded.
             self.answer(
                 question, RpcError(INTERNAL_ERROR, "The client's callback was interrupted.")
             )
-            raise
 
     def _headers(self, method: str, params: Json | None) -> dict[str, str]:
         """Return the headers in which a stateless request over HTTP repeats parts of its body."""
