@@ -207,7 +207,7 @@ class ClientManager:
         """Make a server's client, or one that holds the ConfigError if its entry is bad."""
         options = {**self._options, "name": name}
         try:
-            entry = ServerEntry(self._config, name, self._config.workspace, self._inputs)
+            entry = ServerEntry(self._config, name, self._inputs)
             if entry.disabled:
                 return _unusable_client(None, {**options, "disabled": True})
             self._config.check_allowed_to_start(name)

@@ -1,1 +1,1 @@
-"""The one outbound HTTP client: its pool, proxies, cookies and bounded fetches."""
+"""Outbound HTTP: a pool with tokens and cookies, proxies, bounded fetches and single requests."""

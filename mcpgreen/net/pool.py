@@ -1,9 +1,9 @@
 """Sends HTTP requests, on urllib3: tokens, cookies, redirects, and requests that can be cut short.
 
-Every outbound request of the package goes through an `HttpPool`. A pool holds one identity: its
-token and its cookies go with each of its requests, so callers who differ must not share one.
+The client's requests go through an `HttpPool`, and so do those of OAuth. A pool holds one identity:
+its token and its cookies go with each of its requests, so callers who differ must not share one.
 
-This is the only module that imports urllib3, which is an extra. Import it only where it is needed.
+urllib3 is an extra, so import this module only where it is needed. `single.py` works without it.
 """
 
 from __future__ import annotations

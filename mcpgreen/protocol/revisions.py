@@ -34,7 +34,7 @@ class Revision:
         self.icons                      = row(0, 0, 0, 1, 1)
         self.argument_errors_as_results = row(0, 0, 0, 1, 1)
         # Structured content and output schemas that are not objects.
-        self.structures_any_result              = row(0, 0, 0, 0, 1)
+        self.structures_any_result      = row(0, 0, 0, 0, 1)
         # fmt: on
 
 

@@ -1,1 +1,1 @@
-"""One JSON-RPC endpoint for both sides."""
+"""What both ends share: the JSON-RPC endpoint, routes, pipes, children and the Extension."""

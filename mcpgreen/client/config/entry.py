@@ -35,7 +35,7 @@ class ServerEntry:
     It notes each key that it reads, so that `warnings` can name all the others.
     """
 
-    def __init__(self, config: Config, name: str, workspace: str, inputs: Inputs) -> None:
+    def __init__(self, config: Config, name: str, inputs: Inputs) -> None:
         raw = config.entries[name]
         if isinstance(raw, ConfigError):
             raise raw
@@ -54,10 +54,10 @@ class ServerEntry:
         self._read_keys: set[str] = set()
         self._warnings: list[str] = []
         self._variables = Variables(
-            self._dialect, workspace, config.folder, inputs, self._warnings.append
+            self._dialect, config.workspace, config.folder, inputs, self._warnings.append
         )
         # Where the host would start the server. None is the working directory.
-        self.project = workspace if config.is_project else None
+        self.project = config.workspace if config.is_project else None
 
     @property
     def disabled(self) -> bool:

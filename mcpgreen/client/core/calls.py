@@ -258,7 +258,7 @@ class ClientCall(PendingCall[Any], ClientRequest):
             for key, question in questions.items()
         }
 
-    # Following a task. The public methods after `follow` are those of `PolledCall`.
+    # Following a task. The public methods after `follow` are for its `TaskPoller`.
 
     def follow(self, task_id: str, task: Json | None = None) -> ClientCall:
         """Wait for a task's end in place of an answer. `task` is its state, if we began it."""
@@ -299,7 +299,7 @@ class ClientCall(PendingCall[Any], ClientRequest):
         return call(self._connector, method, params)
 
     def call_later(self, seconds: float, job: Callable[[], None]) -> None:
-        """Run a job away from the reader, unless the call has ended by then."""
+        """Run a job away from the reader, unless the call has ended. Its exception ends it."""
 
         def run() -> None:
             if not self._outcomes:

@@ -14,7 +14,7 @@ from typing import Any
 from mcpgreen.client.core.requests import InternalRequest
 from mcpgreen.client.core.session import ClientSession
 from mcpgreen.client.transports.connection import http_status_of, is_transient
-from mcpgreen.client.transports.health import Backoff, HealthEvent
+from mcpgreen.client.transports.health import HealthEvent
 from mcpgreen.errors import (
     METHOD_NOT_FOUND,
     STATELESS_ERRORS,
@@ -42,7 +42,7 @@ _LATE_HANDSHAKE_SECONDS = 1.0
 _UNAUTHORIZED_STATUSES = (401, 407)
 _NO_HANDSHAKE_CODES = (METHOD_NOT_FOUND, *STATELESS_ERRORS)
 # Over HTTP, a probe that fails for a transient reason is sent again after each of these pauses.
-_PROBE_RETRY_SECONDS = [Backoff(0.2, 1).delay(retries) for retries in range(2)]
+_PROBE_RETRY_SECONDS = (0.2, 0.4)
 _NOT_NEEDED = "The client no longer needs this request to connect."
 # Early servers give the date of the first revision's draft.
 _DRAFTS = {"2024-10-07": "2024-11-05"}

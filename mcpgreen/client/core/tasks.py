@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from time import monotonic
-from typing import Any, Callable, Protocol
+from typing import TYPE_CHECKING, Any
 
 from mcpgreen.client.transports.connection import http_status_of
 from mcpgreen.client.transports.health import Backoff
@@ -26,31 +26,15 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_text, error_from_wire, object_at, value_at
 from mcpgreen.protocol.tasks import ENDED, META_PROGRESS
 
+if TYPE_CHECKING:
+    from mcpgreen.client.core.calls import ClientCall
+
 _DEFAULT_POLL_MS = 1000
 _MIN_POLL_MS = 20
 _MAX_POLL_MS = 60_000
 # After a poll that failed.
 _POLL_BACKOFF = Backoff(0.1, 2)
 _MAX_QUESTIONS = 10_000
-
-
-class PolledCall(Protocol):
-    """What a TaskPoller needs of the call that became its task."""
-
-    def request_about_task(self, method: str, params: Json) -> Json:
-        """Make a request, and wait for its result."""
-
-    def call_later(self, seconds: float, job: Callable[[], None]) -> None:
-        """Run a job that may wait, unless the call has ended by then. Its exception ends it."""
-
-    def answer_questions(self, questions: dict[str, Json]) -> dict[str, Json]:
-        """Put a task's questions to whoever can answer them."""
-
-    def on_progress(self, params: Json) -> None:
-        """Handle a progress report."""
-
-    def finish(self, outcome: Json | BaseException) -> None:
-        """End the call with a result or an error."""
 
 
 class TaskPoller:
@@ -61,7 +45,7 @@ class TaskPoller:
     """
 
     def __init__(
-        self, call: PolledCall, task_id: str, stateless: bool, is_ours: bool, timeout: float
+        self, call: ClientCall, task_id: str, stateless: bool, is_ours: bool, timeout: float
     ) -> None:
         self._call = call
         self._task_id = task_id

@@ -21,6 +21,7 @@ from typing import Any, Callable, NamedTuple
 from urllib.parse import urljoin
 
 from gevent import monkey
+from urllib3 import HTTPResponse
 from urllib3.exceptions import ReadTimeoutError
 
 from mcpgreen.client.transports.connection import (
@@ -328,7 +329,7 @@ class HttpConnection(Connection):
             self.health.report(HealthEvent.FAILED, error if is_outage else None)
 
     def _check_status(
-        self, response: Any, request_id: RequestId | None, may_expire: bool = True
+        self, response: HTTPResponse, request_id: RequestId | None, may_expire: bool = True
     ) -> None:
         """Raise unless the server has accepted the request.
 

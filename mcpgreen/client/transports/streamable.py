@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 from itertools import chain
 from time import monotonic
-from typing import Any
+
+from urllib3 import HTTPResponse
 
 from mcpgreen.client.transports.connection import (
     Connection,
@@ -122,7 +123,7 @@ class StreamableConnection(HttpConnection):
         is_opening = self._revision is None
         is_handshake_era = self._revision is not None and not self._revision.stateless
         # The POST's response, once the server has accepted it.
-        accepted: Any = None
+        accepted: HTTPResponse | None = None
         if is_opening:
             # An earlier offer may have been given a session, and then refused.
             self._session_headers = {}
@@ -167,7 +168,7 @@ class StreamableConnection(HttpConnection):
             return self._listen_for_answer()
         # Checked last, because a proxy may decompress a body and leave the header in place.
         encoding = "" if accepted is None else accepted.headers.get("Content-Encoding", "").lower()
-        if encoding in _URLLIB3_EXTRAS and encoding not in accepted.CONTENT_DECODERS:
+        if encoding in _URLLIB3_EXTRAS and encoding not in HTTPResponse.CONTENT_DECODERS:
             extra = f"urllib3[{_URLLIB3_EXTRAS[encoding]}]"
             return self.failure(
                 f"compressed its answer with {encoding}. Install {extra} to read it"
@@ -184,7 +185,7 @@ class StreamableConnection(HttpConnection):
         return self.failure("answered HTTP 202, and has no stream on which the result could follow")
 
     def _deliver(
-        self, response: Any, events: EventParser, replies: Route, transfer: Transfer
+        self, response: HTTPResponse, events: EventParser, replies: Route, transfer: Transfer
     ) -> None:
         """Pass on what a body holds. Servers mislabel it, so its first byte says what it is."""
         chunks = body_chunks(response)
