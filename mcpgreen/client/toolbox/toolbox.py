@@ -117,7 +117,7 @@ class Toolbox:
             result = self._client.call_tool(
                 offer.tool.name, {offer.arguments.get(k, k): v for k, v in given.items()}
             )
-        except (MCPError, ValueError, TypeError) as error:
+        except (MCPError, ValueError, TypeError, RecursionError) as error:
             return ToolResult(str(error) or type(error).__name__, is_error=True)
         if not result.text and result.structured_content is not None:
             return ToolResult(

@@ -254,3 +254,18 @@ def test_a_default_is_not_taken_for_a_schema(server, connect):
     server.tool(name="odd", input_schema=schema)(lambda **given: "")
     ((given, _),) = converse(connect(server), "openai", [("odd", {})]).tools.values()
     assert given["properties"] == {**properties, "default": {"type": "array", "items": {}}}
+
+
+def test_a_wrong_argument_that_leads_into_an_endless_union_is_an_error_result(server, connect):
+    # Strict mode never looks at the `items` of a string.
+    schema = {
+        "type": "object",
+        "properties": {"word": {"type": "string", "items": {"$ref": "#/$defs/loop"}}},
+        "$defs": {"loop": {"anyOf": [{"$ref": "#/$defs/loop"}]}},
+    }
+    server.tool(lambda **arguments: "Done.", name="say", input_schema=schema)
+    toolbox = Toolbox(connect(server), "anthropic", strict=True)
+    [message] = toolbox.run(
+        [{"type": "tool_use", "id": "1", "name": "say", "input": {"word": [1]}}]
+    )
+    assert message["content"][0]["is_error"]
