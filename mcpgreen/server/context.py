@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -284,6 +285,12 @@ def log_params(level: str, data: Any, logger: str | None, encoders: Encoders) ->
     }
 
 
+@functools.singledispatch
+def context_of(call: Call) -> Context:
+    """Make a call's Context. A call in a worker process registers another kind."""
+    return Context(call)
+
+
 def current_context() -> Context:
     """Return the running call's Context from anywhere beneath its handler.
 
@@ -292,5 +299,4 @@ def current_context() -> Context:
     call = current_scope.get()
     if not isinstance(call, Call):
         raise LookupError("current_context() was called outside an MCP call.")
-    # A call in a worker process has a Context of another kind.
-    return call.get_state(Context) or Context(call)
+    return context_of(call)

@@ -9,7 +9,7 @@ import pytest
 
 from mcpgreen import Client, ElicitAnswer, Principal, RpcError
 from tests.servers import workers as served
-from tests.support import ERAS, HANDSHAKE, PATIENCE, SERVE, SERVERS, STATELESS, eventually
+from tests.support import ERAS, HANDSHAKE, PATIENCE, SERVE, SERVERS, STATELESS, eventually, write
 from tests.support.wire import text
 
 WAYS = [("patched", HANDSHAKE), ("patched", STATELESS), ("no-patch", HANDSHAKE), ("in", STATELESS)]
@@ -169,3 +169,22 @@ def test_in_process_options(connect):
 def test_a_question_to_a_client_that_cannot_answer(spawn, version):
     wire = spawn(sys.executable, SERVERS / "workers.py", version=version).open(capabilities={})
     assert "elicitation" in json.dumps(wire.call("order"))
+
+
+def test_a_worker_frees_each_call_without_the_garbage_collector(tmp_path):
+    source = """
+        import gc
+
+        from mcpgreen import Server, current_context
+
+        server = Server("frees")
+
+        @server.tool(process=True)
+        def count_calls() -> int:
+            gc.disable()
+            assert current_context().principal is None
+            return sum(type(each).__name__ == "WorkerCall" for each in gc.get_objects())
+    """
+    script = write(tmp_path / "frees.py", source)
+    with Client.stdio(SERVE[0], [*SERVE[1:], script], inherit_env=True) as client:
+        assert [client.call_tool("count_calls").text for _ in range(3)] == ["1"] * 3

@@ -12,7 +12,7 @@ from mcpgreen.errors import ProtocolError, ToolError
 from mcpgreen.protocol.revisions import REVISIONS
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.waiting import Event
-from mcpgreen.server.context import Context
+from mcpgreen.server.context import Context, context_of
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.era import Peer
 from mcpgreen.server.core.request import Request, RequestSession
@@ -51,8 +51,6 @@ class WorkerCall(Call):
             session, _NO_ROUTE, peer, command.request_id, "tools/call", command.params
         )
         super().__init__(service, request, service.registry.methods["tools/call"])
-        self.context = WorkerContext(self)
-        self.set_state(Context, self.context)
         self.runs_to_its_end = command.runs_to_its_end
         self.is_progress_wanted = command.wants_progress
         self._channel = channel
@@ -74,6 +72,16 @@ class WorkerCall(Call):
         if self._channel.is_open and not self.has_ended:
             self.ask_server(wire.SetShields(count))
         self._shields = count
+
+    @cached_property
+    def principal(self) -> Any:
+        """Who is calling. It is fetched at first use, since copying takes time and may fail."""
+        return pickle.loads(self.ask_server(wire.SimpleOperation.GET_PRINCIPAL))
+
+    @cached_property
+    def caller_details(self) -> wire.CallerDetails:
+        """The rest of what the server knows of the caller, fetched at first use."""
+        return wire.CallerDetails(*self.ask_server(wire.SimpleOperation.GET_CALLER_DETAILS))
 
     def is_success(self, result: Any) -> bool:
         # The server has the timer, and its cancellation may not have arrived yet.
@@ -117,28 +125,28 @@ class WorkerCall(Call):
 class WorkerContext(Context):
     """The Context that a tool gets in a worker.
 
-    What it knows of the caller is fetched at first use, since copying takes time and may fail.
+    The call does not hold it. That cycle would keep each call's arguments in an idle worker.
     """
 
     call: WorkerCall
 
-    @cached_property
+    @property
     def principal(self) -> Any:
-        return pickle.loads(self.call.ask_server(wire.SimpleOperation.GET_PRINCIPAL))
+        return self.call.principal
 
     @property
     def is_remote(self) -> bool:
-        return self._caller_details.is_remote
+        return self.call.caller_details.is_remote
 
     @property
     def remote_address(self) -> str | None:
-        return self._caller_details.remote_address
+        return self.call.caller_details.remote_address
 
     @property
     def headers(self) -> Mapping[str, str]:
         from mcpgreen.server.http.wsgi import Headers
 
-        headers = self._caller_details.headers
+        headers = self.call.caller_details.headers
         return Headers.of(headers) if headers else headers
 
     def become_task(self) -> None:
@@ -155,6 +163,5 @@ class WorkerContext(Context):
         except ProtocolError as error:
             raise ToolError(f"The client's answer is malformed: {error}") from None
 
-    @cached_property
-    def _caller_details(self) -> wire.CallerDetails:
-        return wire.CallerDetails(*self.call.ask_server(wire.SimpleOperation.GET_CALLER_DETAILS))
+
+context_of.register(WorkerCall, WorkerContext)

@@ -23,7 +23,7 @@ from mcpgreen.server.features.invoke import run_in_arounds_again
 from mcpgreen.server.features.sources import Invocation
 from mcpgreen.server.features.tools import Tool, run_in_this_process
 from mcpgreen.workers import variables, wire
-from mcpgreen.workers.child.call import WorkerCall
+from mcpgreen.workers.child.call import WorkerCall, WorkerContext
 from mcpgreen.workers.child.channel import Channel
 from mcpgreen.workers.child.printing import PipedOutput, printing_to
 from mcpgreen.workers.child.rebuild import Rebuilder, without_serving
@@ -107,7 +107,7 @@ class CommandLoop:
 
     def _run(self, call: WorkerCall, tool: Tool, command: wire.CallTool) -> Json:
         """Run the tool inside all that surrounds it in a worker. Each `job` wraps the last."""
-        invocation = Invocation("tools/call", tool.name, command.arguments, call.context)
+        invocation = Invocation("tools/call", tool.name, command.arguments, WorkerContext(call))
         job = partial(run_in_this_process, tool, invocation, partial(_run_function, tool))
         values = {}
         if command.variables is not None:
