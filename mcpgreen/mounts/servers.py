@@ -127,8 +127,10 @@ class NestedServer(Source):
         call = ctx.call
         request = call.request
         service = call.service.child(self._registry)
-        if call.observer is not None:
-            call.observer.on_child(service)
+        # Read once, since a timeout on another thread takes the observer away.
+        observer = call.observer
+        if observer is not None:
+            observer.on_child(service)
         own_params, own_method = request.params, request.method
         request.params = params
         request.method = method or own_method

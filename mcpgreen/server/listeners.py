@@ -51,7 +51,9 @@ class Listener:
 
     def belongs_to(self, principal: Any) -> bool:
         """Whether `principal` is who listens here. None matches every listener."""
-        caller = None if self.route is None else self.route.caller
+        # Another thread may take the route away.
+        route = self.route
+        caller = None if route is None else route.caller
         return principal is None or (caller is not None and caller.is_principal(principal))
 
     def subscribe(self, uri: str, unsubscribe: Unsubscribe | None, own: str | None) -> None:

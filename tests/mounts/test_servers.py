@@ -1,8 +1,12 @@
 """A Server mounted on another in the same process."""
 
+import itertools
+import sys
+
 import pytest
 
 from mcpgreen import Client, Context, Extension, RpcError, Server, Settings, Tool, ToolError
+from mcpgreen.mounts.servers import NestedServer
 from tests.support import ERAS, write
 from tests.support.web import Site
 from tests.support.wire import text
@@ -144,3 +148,32 @@ def test_on_a_thread_each_around_hook_sees_its_own_server(serve):
         del inner
     """)
     assert text(wire.call("t")) == '["test","inner","test","inner","inner"]'
+
+
+@pytest.mark.parametrize("line", range(8))
+def test_a_recorded_call_may_be_stopped_at_any_point_on_its_way_in(line):
+    outer, inner, errors = Server("outer"), Server("inner"), []
+    inner.tool(lambda: "done", name="work")
+    outer.mount(inner)
+    outer.on_call(lambda record: None)
+    outer.on_error(errors.append)
+
+    @outer.middleware
+    def stop_as_another_thread_would(invocation, proceed):
+        lines = itertools.count()
+
+        def trace(frame, event, argument):
+            if event == "line" and next(lines) == line:
+                invocation.context.call.stop(RpcError(1, "Stopped."))
+            return trace if frame.f_code is NestedServer._forward.__code__ else None
+
+        previous = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            return proceed()
+        finally:
+            sys.settrace(previous)
+
+    with Client.in_process(outer) as client, pytest.raises(RpcError, match="Stopped"):
+        client.call_tool("work")
+    assert errors == []
