@@ -32,15 +32,13 @@ class WorkerPool(ServiceHooks):
         self._workers: set[Worker] = set()
         self._idle: list[Worker] = []
         self.is_closed = False
+        # If two threads each make a pool, the one that is never used has nothing to clean up.
+        service.hooks.append(self)
 
     @classmethod
     def of(cls, service: Service) -> WorkerPool:
         """Return the pool that a server shares with those mounted on it."""
-        root = service.root
-        pool = root.ensure_state(cls, root)
-        if pool not in root.hooks:
-            root.hooks.append(pool)
-        return pool
+        return service.root.ensure_state(cls, service.root)
 
     def acquire_slot(self, call: Call) -> None:
         """Wait for a slot, in turn and as a safe point. Raises RpcError if too many wait."""

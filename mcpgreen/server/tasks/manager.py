@@ -17,7 +17,7 @@ from mcpgreen.protocol.codec import Json, encoded_size
 from mcpgreen.runtime import native
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report
-from mcpgreen.runtime.waiting import Event
+from mcpgreen.runtime.waiting import Event, poll
 from mcpgreen.server.core.service import Service, ServiceHooks
 from mcpgreen.server.store import ClusterNode, ExpiringValue, MemoryStore, Store, StoreUnavailable
 from mcpgreen.server.tasks import taskdata
@@ -32,14 +32,11 @@ _REFRESH_SECONDS = 3600.0
 _QUIET_SECONDS, _CLOSE_SECONDS = 1.0, 3.0
 _MAX_ENDED, _MAX_ENDED_BYTES = 10_000, 32 << 20
 
-_creation_lock = native.allocate_lock()
-
 
 def task_manager(service: Service) -> TaskManager:
     """Return a running server's TaskManager, making it if need be."""
-    # Making one adds hooks to the service, so two threads must not each make one.
-    with _creation_lock:
-        return service.root.ensure_state(TaskManager, service.root)
+    # Two threads may each make one, and the spare stays idle. A cluster's is made at the start.
+    return service.root.ensure_state(TaskManager, service.root)
 
 
 class TaskManager(ServiceHooks):
@@ -230,8 +227,7 @@ class TaskManager(ServiceHooks):
 
     def _wait_for_writers(self, deadline: Callable[[], float]) -> int:
         """Wait until every end is stored or the time is up. Returns how many are not stored."""
-        while self.has_work() and monotonic() < deadline():
-            Event().wait(0.02)
+        poll(lambda: not self.has_work() or monotonic() >= deadline())
         return self._count_unstored()
 
 
