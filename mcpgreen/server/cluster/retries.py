@@ -1,4 +1,4 @@
-"""Carries a stateless client's retry to the process where its call is parked, and the answer route.
+"""Carries a stateless client's retry to the process where its call is parked, and the answer back.
 
 One retry and its response are an *exchange*. Redis does not promise that a message arrives. So the
 node that has the client asks the other every so often whether it still has the exchange, and fails

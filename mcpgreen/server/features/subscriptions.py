@@ -1,6 +1,6 @@
 """The requests with which a client asks to hear of changes to resources and lists.
 
-They check what the caller may see, and set up a Listener. core/listeners.py sends the changes.
+They check what the caller may see, and set up a Listener. server/listeners.py sends the changes.
 """
 
 from __future__ import annotations

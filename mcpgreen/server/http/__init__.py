@@ -4,7 +4,7 @@ A request passes through these modules, in this order:
 
     app             The WSGI application, which starts and stops a service in each process
     origins         Checks Host and Origin
-    auth            Finds who is calling, or sends a challenge
+    bearer          Finds who is calling, or sends a challenge
     handler         Does what POST, GET and DELETE mean, in a session from `sessions`
     exchange        Carries the call's frames to the response
 
