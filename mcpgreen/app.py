@@ -43,6 +43,7 @@ from mcpgreen.server.features.prompts import Prompt, Prompts
 from mcpgreen.server.features.resources import Resource, Resources, ResourceTemplate
 from mcpgreen.server.features.sources import Source
 from mcpgreen.server.features.subscriptions import Subscriptions
+from mcpgreen.server.features.toolcall import report_long_result
 from mcpgreen.server.features.tools import ProcessRunner, Tool, Tools, ToolSearch
 from mcpgreen.server.settings import Settings
 
@@ -112,6 +113,7 @@ class Server:
         self.settings = settings or Settings()
         self.capabilities = checked_object("capabilities", capabilities) or {}
         self.registry = Registry(self, answer_exception)
+        self.registry.on_long_result.append(report_long_result)
         self.internals = ServerInternals(self)
         self._sources: list[Source] = []
         self._mounts: Mounts | None = None

@@ -59,13 +59,11 @@ def fit_block(block: Json, revision: Revision) -> Json:
 
 def fit_tool_result(result: Json, revision: Revision) -> Json:
     """Fit a tool's result."""
+    if revision.icons and (revision.structures_any_result or "structuredContent" not in result):
+        return result
     data = result.get("structuredContent")
     is_object = type(data) in (dict, Fragment)
-    takes_data = (
-        "structuredContent" not in result
-        or revision.structures_any_result
-        or (revision.structured_content and is_object)
-    )
+    takes_data = "structuredContent" not in result or (revision.structured_content and is_object)
     if revision.icons and takes_data:
         return result
     blocks = [fit_block(block, revision) for block in result["content"]]

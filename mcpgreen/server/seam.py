@@ -88,7 +88,7 @@ def expect_commits() -> None:
 
 def result_limit(ctx: Context) -> int:
     """Return the most bytes that the running tool's result may have, or 0 if it has no limit."""
-    return ToolCall.of(ctx.call).result_limit
+    return ctx.call.ensure_state(ToolCall).result_limit
 
 
 def before_long_wait(ctx: Context) -> None:

@@ -22,7 +22,7 @@ _PDF = "application/pdf"
 _NO_CONTENT = "The tool gave no content."
 
 
-class ToolCall(NamedTuple):
+class ModelCall(NamedTuple):
     """A model's call. Its arguments are a dict, or the JSON text that the model wrote."""
 
     id: str
@@ -41,7 +41,7 @@ class _Attachment(NamedTuple):
         return f"data:{self.mime_type};base64,{self.data}"
 
 
-Results = list[tuple[ToolCall, ToolResult]]
+Results = list[tuple[ModelCall, ToolResult]]
 
 
 class OpenAiChat:
@@ -58,12 +58,12 @@ class OpenAiChat:
         )
         return {"type": "function", "function": function}
 
-    def read(self, item: Json) -> ToolCall | None:
+    def read(self, item: Json) -> ModelCall | None:
         """Return the call that an item is, if it is one."""
         function = object_at(item, "function")
         if not function:
             return None
-        return ToolCall(item["id"], str(function.get("name")), function.get("arguments"))
+        return ModelCall(item["id"], str(function.get("name")), function.get("arguments"))
 
     def messages(self, results: Results) -> list[Json]:
         """Return a message for each result. Those take only text, so files follow as a user's."""
@@ -96,10 +96,10 @@ class OpenAiResponses(OpenAiChat):
         function = super().define(name, tool, schema, is_strict)["function"]
         return {"type": "function", **function, "strict": is_strict}
 
-    def read(self, item: Json) -> ToolCall | None:
+    def read(self, item: Json) -> ModelCall | None:
         if item.get("type") != "function_call":
             return None
-        return ToolCall(item["call_id"], str(item.get("name")), item.get("arguments"))
+        return ModelCall(item["call_id"], str(item.get("name")), item.get("arguments"))
 
     def messages(self, results: Results) -> list[Json]:
         return [
@@ -133,11 +133,11 @@ class AnthropicMessages:
             name=name, description=_description(tool), input_schema=schema, strict=is_strict or None
         )
 
-    def read(self, item: Json) -> ToolCall | None:
+    def read(self, item: Json) -> ModelCall | None:
         """Return the call that a block is, if it is one."""
         if item.get("type") != "tool_use":
             return None
-        return ToolCall(item["id"], str(item.get("name")), item.get("input"))
+        return ModelCall(item["id"], str(item.get("name")), item.get("input"))
 
     def messages(self, results: Results) -> list[Json]:
         """Return the results of one turn, which must all be in one message."""
@@ -145,7 +145,7 @@ class AnthropicMessages:
             {"role": "user", "content": [self._result(call, result) for call, result in results]}
         ]
 
-    def _result(self, call: ToolCall, result: ToolResult) -> Json:
+    def _result(self, call: ModelCall, result: ToolResult) -> Json:
         # With `is_error`, the API takes only text.
         has_files = any(
             isinstance(part, _Attachment) for part in _parts(result, marks_errors=False)

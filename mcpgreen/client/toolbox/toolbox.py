@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from mcpgreen.client.client import Client
 from mcpgreen.client.manager import ClientManager
-from mcpgreen.client.toolbox.apis import APIS, ToolCall
+from mcpgreen.client.toolbox.apis import APIS, ModelCall
 from mcpgreen.client.toolbox.schemas import as_object_schema, as_strict, without_nulls
 from mcpgreen.errors import MCPError, ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
@@ -103,7 +103,7 @@ class Toolbox:
         self._offers = offers
         return offers
 
-    def _result(self, call: ToolCall) -> ToolResult:
+    def _result(self, call: ModelCall) -> ToolResult:
         """Make one call. Whatever goes wrong becomes an error result, for the model to read."""
         try:
             offer = self._offers.get(call.name) or self._list().get(call.name)
@@ -148,7 +148,7 @@ def _legal_names(names: Collection[str], characters: str | None) -> dict[str, st
     return found
 
 
-def _arguments_of(call: ToolCall) -> Json:
+def _arguments_of(call: ModelCall) -> Json:
     arguments = call.arguments or {}
     if isinstance(arguments, str):
         try:

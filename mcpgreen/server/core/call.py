@@ -38,6 +38,8 @@ from mcpgreen.server.core.scheduler import Runnable
 from mcpgreen.server.core.service import Service
 
 T = TypeVar("T")
+# More bytes than a model can read.
+_LONG_FRAME = 1_000_000
 
 
 class CallHooks:
@@ -49,9 +51,6 @@ class CallHooks:
     def amend_result(self, call: Call, result: Json) -> Json:
         """Return the result to send. It may be the handler's, or that of a failure or a timeout."""
         return result
-
-    def on_result_frame(self, call: Call, frame: bytes) -> None:
-        """See a result once it has been encoded."""
 
     def on_resume(self, call: Call) -> None:
         """Learn that the call has a new request to answer."""
@@ -92,7 +91,8 @@ class Call(Scope, Runnable):
     _progress: Progress | None = None
 
     def __init__(self, service: Service, request: Request, method: Method) -> None:
-        super().__init__()
+        # As StateHolder does, without the cost of calling that for every request.
+        self._states = {}
         # The server whose code is running, which changes on the way into a child server.
         self.service = service
         # The same, but after an exception it stays at the innermost server, which raised that.
@@ -230,11 +230,13 @@ class Call(Scope, Runnable):
 
     def answer(self, response: Response) -> None:
         """Amend and send the response, if a request is still waiting for one. Any thread may."""
+        if (self.hooks or self.error_note) and isinstance(response, dict):
+            response = self._amended(response)
         if self.response_lock is None:
-            self.send_response(self._amended(response))
+            self.send_response(response)
         else:
             with self.response_lock:
-                self.send_response(self._amended(response))
+                self.send_response(response)
 
     def answer_failure(self, response: Json | RpcError) -> None:
         """Answer for a handler that has raised, and end what it left open with `stay_open`."""
@@ -287,15 +289,13 @@ class Call(Scope, Runnable):
         if self.cancelled:
             on_stop()
 
-    def _amended(self, response: Response) -> Response:
-        if response is None or isinstance(response, RpcError):
-            return response
-        if self.error_note and response.get("isError"):
+    def _amended(self, result: Json) -> Json:
+        if self.error_note and result.get("isError"):
             note = {"type": "text", "text": self.error_note}
-            response = {**response, "content": [*response.get("content", ()), note]}
+            result = {**result, "content": [*result.get("content", ()), note]}
         for hooks in self.hooks:
-            response = hooks.amend_result(self, response)
-        return response
+            result = hooks.amend_result(self, result)
+        return result
 
     def _encode(self, response: Response) -> bytes | None:
         request = self.request
@@ -308,8 +308,9 @@ class Call(Scope, Runnable):
             ours, theirs = self.service.result_meta, response.get("_meta")
             response["_meta"] = {**ours, **theirs} if theirs else ours
         frame = result_frame(request.id, response)
-        for hooks in self.hooks:
-            hooks.on_result_frame(self, frame)
+        if len(frame) > _LONG_FRAME:
+            for on_long_result in self.service.root.registry.on_long_result:
+                on_long_result(self, len(frame))
         return frame
 
     # Notifications

@@ -102,6 +102,9 @@ class Registry(StateHolder):
         self.middleware: list[Callable[..., Any]] = []
         self.frameworks: list[Framework] = []
 
+        # Each is told the size of a result that is too long for a model.
+        self.on_long_result: list[Callable[[Call, int], None]] = []
+
         # What each run of the server passes through.
         self.before_start: list[Callable[[Service], None]] = []
         self.lifespans: list[ContextFactory] = []

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
-from mcpgreen.runtime.scope import Scope
 from mcpgreen.runtime.stdstreams import replace_streams
 from mcpgreen.server.core.call import Call, CallHooks
-from mcpgreen.server.core.service import Service
 from mcpgreen.server.features.sources import Entry
 
-# A frame of this many bytes is more than a model can read.
-_LONG_RESULT = 1_000_000
 _MAX_OUTPUT_BYTES = 1 << 20
 
 
 class ToolCall(CallHooks):
-    """The tools feature's state for one call. Get it with `ToolCall.of`."""
+    """The tools feature's state for one call. It is among the hooks only if it has work there."""
 
     # The tool and its name, as the server that the client calls knows them. Set once it is found.
     tool: Entry | None = None
@@ -26,23 +22,19 @@ class ToolCall(CallHooks):
     # The limit for a tool that has none, which `run_tool` sets.
     default_result_limit = 0
 
-    @classmethod
-    def of(cls, call: Call) -> ToolCall:
-        """Return a call's state, making it if need be. Call it from the call's own code."""
-        state = call.ensure_state(cls)
-        call.add_hooks(state)
-        return state
-
-    def limit_result_of(self, tool: Entry, service: Service) -> None:
+    def limit_result_of(self, tool: Entry, call: Call) -> None:
         """Set `result_limit` to the tool's own limit, or else to that of its nearest server."""
-        if tool.max_result_bytes is not None:
-            self.result_limit = tool.max_result_bytes
-            return
-        limit = service.registry.server.settings.max_result_bytes
-        while not limit and service.parent is not None:
-            service = service.parent
+        limit = tool.max_result_bytes
+        if limit is None:
+            service = call.service
             limit = service.registry.server.settings.max_result_bytes
-        self.result_limit = limit or tool.default_result_bytes or self.default_result_limit
+            while not limit and service.parent is not None:
+                service = service.parent
+                limit = service.registry.server.settings.max_result_bytes
+            limit = limit or tool.default_result_bytes or self.default_result_limit
+        self.result_limit = limit
+        if limit:
+            call.add_hooks(self)
 
     def amend_result(self, call: Call, result: Json) -> Json:
         """Add what the tool printed to an error result, and cut that to the limit."""
@@ -56,13 +48,16 @@ class ToolCall(CallHooks):
             result = truncate_error(result, self.result_limit)
         return result
 
-    def on_result_frame(self, call: Call, frame: bytes) -> None:
-        if len(frame) > _LONG_RESULT and not self.result_limit:
-            report_once(
-                f"The tool {self.name} gave a result of {len(frame) / 1e6:.1f} MB, more than a "
-                "model can read. Set max_result_bytes, or --max-result-bytes, to cut it.",
-                key=(ToolCall, self.name),
-            )
+
+def report_long_result(call: Call, size: int) -> None:
+    """Tell the operator of a tool's result that has no limit, and is too long for a model."""
+    state = call.get_state(ToolCall)
+    if state is not None and not state.result_limit:
+        report_once(
+            f"The tool {state.name} gave a result of {size / 1e6:.1f} MB, more than a model can "
+            "read. Set max_result_bytes, or --max-result-bytes, to cut it.",
+            key=(ToolCall, state.name),
+        )
 
 
 def tool_name_of(call: Call) -> str:
@@ -101,7 +96,8 @@ class Output:
         return {**result, "content": [{"type": "text", "text": text}, *content]}
 
 
-def capture(call: Scope) -> None:
+def capture(call: Call) -> None:
     """Collect what this call, and any thread that it starts, prints from now on."""
     call.output = Output()
+    call.add_hooks(call.ensure_state(ToolCall))
     replace_streams()

@@ -181,6 +181,7 @@ class Tool(FunctionEntry):
             return (self._run_capturing if self.capture_output else super().run)(invocation)
         if self.capture_output:
             ctx.call.output = Output()
+            ctx.call.add_hooks(ctx.call.ensure_state(ToolCall))
         result = self.process_runner.run(invocation)
         # What was printed is added in the server, so `max_result_bytes` has yet to count it.
         return (ToolResult if self.capture_output else _WorkerResult).wrap(result)
@@ -283,7 +284,7 @@ class Tools(Extension):
                 search.require_read_only(tool)
             return self._run(tool, params["name"], params["arguments"], ctx)
 
-        ToolCall.of(ctx.call).default_result_limit = MODEL_RESULT_BYTES
+        ctx.call.ensure_state(ToolCall).default_result_limit = MODEL_RESULT_BYTES
         # The extensions see it as a call of the tool that really runs.
         return run_in_extensions(run, redirected, ctx)
 
@@ -293,8 +294,8 @@ class Tools(Extension):
         if call.is_repeat and not tool.polls_a_job:
             # Since the job was queued, its tool's name has passed to code that would run here.
             _raise_unknown(name)
-        state = ToolCall.of(call)
-        state.limit_result_of(tool, service)
+        state = call.ensure_state(ToolCall)
+        state.limit_result_of(tool, call)
         if any(service.encoders):
             tool = tool.for_encoders(service.encoders)
         if service.parent is None:
@@ -351,7 +352,7 @@ def _raise_unknown(name: str) -> NoReturn:
 def run_in_this_process(tool: Tool, invocation: Invocation, run: Run) -> Json:
     """In a worker process, do `run` and convert its result. The server has applied the options."""
     call = invocation.context.call
-    ToolCall.of(call).limit_result_of(tool, call.service)
+    call.ensure_state(ToolCall).limit_result_of(tool, call)
     if any(call.service.encoders):
         tool = tool.for_encoders(call.service.encoders)
     return run_in_middleware(tool, invocation, run, _convert, ToolResult)

@@ -212,7 +212,7 @@ class RunningTask(CallHooks, TaskQuestions):
             ttl = self._service.settings.task_ttl
             return {**taskdata.to_wire(self.id, self.data, ttl), "resultType": "task"}
         # Only an error may lack what an output schema promises.
-        tool = ToolCall.of(self._call).tool
+        tool = self._call.ensure_state(ToolCall).tool
         is_error = tool is not None and "outputSchema" in tool.listing
         return taskdata.still_running_result(self.id, self.data, is_error)
 

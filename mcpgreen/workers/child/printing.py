@@ -15,7 +15,7 @@ from typing import Any
 from mcpgreen.protocol.codec import Json
 from mcpgreen.rpc.pipes import private_copy
 from mcpgreen.runtime import fork, native
-from mcpgreen.runtime.scope import Scope
+from mcpgreen.server.core.call import Call
 from mcpgreen.server.features.toolcall import Output, capture
 from mcpgreen.server.stdio.streams import flush_standard_output
 
@@ -35,7 +35,7 @@ class PipedOutput(Output):
 
 
 @contextlib.contextmanager
-def printing_to(pipe: int, call: Scope) -> Iterator[None]:
+def printing_to(pipe: int, call: Call) -> Iterator[None]:
     """Send what is printed within this block down `pipe`, which is then closed."""
     flush_standard_output()
     saved = {fd: private_copy(fd) for fd in (1, 2)}
