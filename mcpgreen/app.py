@@ -378,7 +378,7 @@ class Server:
             self.internals.list_changed("tools")
 
     def middleware(self, fn: F) -> F:
-        """Wrap every tool, resource, prompt and completion call in `fn(call, proceed)`."""
+        """Wrap every tool, resource, prompt and completion call in `fn(invocation, proceed)`."""
         self.registry.middleware.append(_checked(fn))
         return fn
 

@@ -56,7 +56,10 @@ def test_the_design_names_only_files_and_folders_that_exist():
         r"[\w/]+\.py\b|(?<![\w/.])(?:\w+/)+(?![\w.])", (ROOT / "docs/design.md").read_text()
     )
     paths = [*ROOT.glob("mcpgreen/**/*"), *ROOT.glob("scripts/*")]
-    existing = [str(path) + "/" * path.is_dir() for path in [ROOT / "mcpgreen", *paths]]
+    existing = [
+        str(path) + "/" * path.is_dir()
+        for path in [ROOT / "mcpgreen", ROOT / "tests", ROOT / "scripts", *paths]
+    ]
     assert len(named) > 50
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in existing)] == []
 

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Protocol
 from greenlet import greenlet as Greenlet
 
 from mcpgreen.errors import Cancelled
+from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.reactor import leave_inherited_hub
 from mcpgreen.runtime.state import StateHolder
@@ -95,7 +96,7 @@ class Scope(StateHolder):
         """Return the trace fields that a nested request should carry."""
         return {}
 
-    def is_success(self, result: Any) -> bool:
+    def is_success(self, result: Json) -> bool:
         """Whether a handler's result is no error, and is still wanted."""
         return not self.cancelled
 

@@ -33,7 +33,7 @@ class WorkerPool(ServiceHooks):
         self._idle: list[Worker] = []
         self.is_closed = False
         # If two threads each make a pool, the one that is never used has nothing to clean up.
-        service.hooks.append(self)
+        service.add_hooks(self)
 
     @classmethod
     def of(cls, service: Service) -> WorkerPool:

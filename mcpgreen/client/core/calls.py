@@ -57,7 +57,9 @@ _EMPTY_ROUND_BACKOFF = Backoff(0.05, 0.5)
 _MAX_THREADS = 1024
 # By session, the threads that run its calls, and the scopes of the unfinished ones. These threads
 # are not those that run callbacks, since a call may be waiting for one to answer its question.
-_workers: WeakKeyDictionary[ClientSession, tuple[ThreadPool, set[Scope]]] = WeakKeyDictionary()
+_submit_threads: WeakKeyDictionary[ClientSession, tuple[ThreadPool, set[Scope]]] = (
+    WeakKeyDictionary()
+)
 
 
 def call(
@@ -403,7 +405,7 @@ class BackgroundCall(PendingCall[Any]):
         self._scope = _CallScope()
         # Settled when the extensions have returned, with the error of cancelling the task, if any.
         self._finished: Outcome[None] = Outcome()
-        threads, unfinished = _workers.setdefault(
+        threads, unfinished = _submit_threads.setdefault(
             self.session, (ThreadPool(_MAX_THREADS, "mcpgreen-call"), set())
         )
         if len(unfinished) >= MAX_IN_FLIGHT:

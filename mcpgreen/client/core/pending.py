@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 from time import monotonic
-from typing import Any, Callable, Generic, TypeVar
+from typing import Any, Callable, Generic, TypeVar, cast
 
 from mcpgreen.client.core.connector import Connector
 from mcpgreen.client.core.options import parse_timeout
@@ -52,8 +52,7 @@ class PendingCall(Generic[T]):
         self._params = params
         self._given_timeout = timeout
         self._timeout = connector.options.timeout if timeout is None else parse_timeout(timeout)
-        # The user's function, or None.
-        self._progress_callback: Any = on_progress
+        self._progress_callback = on_progress
         self._generation = fork.generation
         self._notifications_seen = self.session.notifications.count
         self.ended = Event()
@@ -154,7 +153,7 @@ class PendingCall(Generic[T]):
 
         def report() -> None:
             try:
-                self._progress_callback(done, total, message)
+                cast(OnProgress, self._progress_callback)(done, total, message)
             except Exception as error:
                 failures = self.session.options.callbacks.failures
                 failures.log(logging.ERROR, "on_progress failed for %s.", self._label, error=error)

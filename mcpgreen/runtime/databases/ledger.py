@@ -9,11 +9,12 @@ from __future__ import annotations
 import importlib
 import sys
 from functools import cache, partial
-from typing import Any, Callable, Protocol, TypeVar
+from typing import Any, Callable, Protocol, TypeVar, cast
 
 from greenlet import getcurrent
 
 from mcpgreen.errors import ToolError
+from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report, report_exception
 from mcpgreen.runtime.libraries import after_import
@@ -135,7 +136,7 @@ def run_with_ledger(job: Callable[[], T], call: Scope | None = None) -> T:
     succeeded = False
     try:
         result = job()
-        succeeded = call is None or call.is_success(result)
+        succeeded = call is None or call.is_success(cast(Json, result))
         return result
     finally:
         del _entered[here]

@@ -21,7 +21,8 @@ def join(service: Service) -> None:
     """Make a running server a node of its cluster."""
     cluster = Cluster(service)
     forwarder = RetryForwarder(service, cluster)
-    service.hooks += [cluster, forwarder]
+    service.add_hooks(cluster)
+    service.add_hooks(forwarder)
     service.set_state(ClusterNode, cluster)
     service.set_state(ParkedCalls, forwarder)
     service.set_state(Sessions, SharedSessions(service, cluster))

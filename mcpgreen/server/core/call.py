@@ -18,7 +18,7 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 from time import monotonic
-from typing import Any, Callable, TypeVar
+from typing import Callable, TypeVar
 
 from greenlet import getcurrent
 
@@ -49,7 +49,12 @@ class CallHooks:
     """
 
     def amend_result(self, call: Call, result: Json) -> Json:
-        """Return the result to send. It may be the handler's, or that of a failure or a timeout."""
+        """Return the result to send in place of `result`, which must not be changed.
+
+        It sees the handler's result, an `isError` one of a failure or a timeout, and each
+        `input_required`. It does not see a JSON-RPC error, a cancellation, or what is given to
+        `send_response`. If two threads answer at once it may see both, though one is dropped.
+        """
         return result
 
     def on_resume(self, call: Call) -> None:
@@ -65,7 +70,7 @@ class Call(Scope, Runnable):
     Most calls change few of these attributes, so their defaults live on the class.
     """
 
-    # The name of what it runs, once that has been found.
+    # The name of the tool, prompt or resource. It is empty until the caller has been admitted.
     name = ""
     # Whether the server has made this call itself, to repeat one that was admitted before.
     is_repeat = False
@@ -81,8 +86,9 @@ class Call(Scope, Runnable):
     observer: RequestObserver | None = None
     # Hears each report's done, total and message, whether or not the client asked for progress.
     progress_listener: Callable[[float, float | None, str | None], None] | None = None
-    # Held while answering. A feature that calls `redirect_response_to` sets it, and holds it then.
-    response_lock: contextlib.AbstractContextManager[Any] | None = None
+    # Held while a call that has hooks is answered. A feature that calls `redirect_response_to` puts
+    # a real lock here, and holds that meanwhile.
+    response_lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
     hooks: tuple[CallHooks, ...] = ()
     _cleanups: contextlib.ExitStack | None = None
     _on_stop: Callable[[], None] | None = None
@@ -95,7 +101,7 @@ class Call(Scope, Runnable):
         self._states = {}
         # The server whose code is running, which changes on the way into a child server.
         self.service = service
-        # The same, but after an exception it stays at the innermost server, which raised that.
+        # After an exception, the server whose code raised it.
         self.failing_service = service
         self.request = request
         self._method = method
@@ -193,7 +199,7 @@ class Call(Scope, Runnable):
             # Its traceback holds this call, and every frame of the handler.
             self.error = None
 
-    # What is known of it
+    # Properties
 
     @property
     def label(self) -> str:
@@ -214,13 +220,13 @@ class Call(Scope, Runnable):
 
     @property
     def holds_up_shutdown(self) -> bool:
-        """Whether the handler is in a shield. That around a failure's report does not count."""
+        """Whether the handler is in a shield. The one in `_handle_exception` does not count."""
         return self.shields > 0 and self.error is None
 
     def trace_context(self) -> dict[str, str]:
         return trace_fields(self.request.params, self.request.caller)
 
-    def is_success(self, result: Any) -> bool:
+    def is_success(self, result: Json) -> bool:
         self.time_out_if_due()
         return not (
             self.cancelled or (self.request.method == "tools/call" and result.get("isError"))
@@ -229,14 +235,14 @@ class Call(Scope, Runnable):
     # Responding
 
     def answer(self, response: Response) -> None:
-        """Amend and send the response, if a request is still waiting for one. Any thread may."""
-        if (self.hooks or self.error_note) and isinstance(response, dict):
-            response = self._amended(response)
-        if self.response_lock is None:
+        """Pass the response through the hooks and send it, if one is still due. Any thread may."""
+        if not (self.hooks or self.error_note):
             self.send_response(response)
-        else:
-            with self.response_lock:
-                self.send_response(response)
+            return
+        with self.response_lock:
+            if isinstance(response, dict) and self.is_pending:
+                response = self._amended(response)
+            self.send_response(response)
 
     def answer_failure(self, response: Json | RpcError) -> None:
         """Answer for a handler that has raised, and end what it left open with `stay_open`."""
@@ -246,7 +252,7 @@ class Call(Scope, Runnable):
             self.stop(response)
 
     def send_response(self, response: Response) -> None:
-        """Encode and send the response as it is. The caller holds any `response_lock`."""
+        """Encode and send the response, unseen by any hook. The caller holds `response_lock`."""
         if not self._pending_request:
             return
         # First, so that a result which cannot be encoded leaves the request to be failed.
@@ -305,7 +311,7 @@ class Call(Scope, Runnable):
             return error_frame(request.id, response)
         if request.peer.revision.stateless:
             response.setdefault("resultType", "complete")
-            ours, theirs = self.service.result_meta, response.get("_meta")
+            ours, theirs = self.service.root.result_meta, response.get("_meta")
             response["_meta"] = {**ours, **theirs} if theirs else ours
         frame = result_frame(request.id, response)
         if len(frame) > _LONG_FRAME:

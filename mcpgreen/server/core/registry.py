@@ -92,7 +92,7 @@ class Registry(StateHolder):
         self.extensions: list[Extension] = []
         self.methods: dict[str, Method] = {}
 
-        # What a request passes through, outermost first.
+        # What a request passes through, outermost first. A child server's first two are not used.
         self.make_observer: ObserverFactory | None = None
         self.before_call: list[Callable[[Call], None]] = []
         self.arounds: list[ContextFactory] = []
@@ -105,7 +105,7 @@ class Registry(StateHolder):
         # Each is told the size of a result that is too long for a model.
         self.on_long_result: list[Callable[[Call, int], None]] = []
 
-        # What each run of the server passes through.
+        # What each run of the server passes through. A child server's `before_start` is not used.
         self.before_start: list[Callable[[Service], None]] = []
         self.lifespans: list[ContextFactory] = []
 

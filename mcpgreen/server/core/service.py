@@ -38,7 +38,7 @@ T = TypeVar("T")
 class ServiceHooks:
     """What a feature does as a service stops. Override the methods that you need.
 
-    They are called in this order. Add the object to the `hooks` of the root service.
+    They are called in this order. Give the object to `Service.add_hooks`.
     """
 
     def has_work(self) -> bool:
@@ -49,7 +49,7 @@ class ServiceHooks:
         """Learn that no more calls will be admitted."""
 
     def finish_work(self, deadline: Callable[[], float]) -> None:
-        """Wait for that work, once the calls have ended. The deadline may move meanwhile."""
+        """Wait for the work that `has_work` tells of. The deadline may move meanwhile."""
 
     def before_cleanup(self) -> None:
         """Stop what must not outlast the lifespans."""
@@ -95,10 +95,15 @@ class Service(StateHolder):
         self.result_meta = {META_SERVER_INFO: server_info}
         # Signs session ids and `requestState`. Only the root's is used.
         self.secret = os.urandom(32)
-        self.hooks: list[ServiceHooks] = []
+        # In the order of adding. A dict, so that two threads cannot add one object twice.
+        self.hooks: dict[ServiceHooks, None] = {}
         self._lifespan_exits = contextlib.ExitStack()
         self._children: dict[Registry, Service] = {}
         self._starting_child = Mutex()
+
+    def add_hooks(self, hooks: ServiceHooks) -> None:
+        """Have `hooks` called as this run of the server stops. Adding them again does nothing."""
+        self.root.hooks[hooks] = None
 
     def start(self, inherit_context: bool = True) -> None:
         """Run the lifespans. Each call's context begins as a copy of the one that they leave."""
@@ -119,7 +124,7 @@ class Service(StateHolder):
     def stop(self) -> None:
         """Run the lifespans' clean-up."""
         self.scheduler.pool.close()
-        for hooks in self.hooks:
+        for hooks in list(self.hooks):
             hooks.before_cleanup()
         try:
             self._context.run(self._lifespan_exits.close)
@@ -128,7 +133,7 @@ class Service(StateHolder):
 
     def has_background_work(self) -> bool:
         """Whether work is going on whose request has been answered already."""
-        return bool(self.scheduler.background) or any(each.has_work() for each in self.hooks)
+        return bool(self.scheduler.background) or any(each.has_work() for each in list(self.hooks))
 
     def enter_lifespans(self) -> contextlib.ExitStack:
         """Run this server's lifespans, then those of its children. Returns their clean-up."""
@@ -217,7 +222,7 @@ class Service(StateHolder):
                     report_exception("on_error", tracker_error, self.settings.debug)
 
     def _after_cleanup(self) -> None:
-        for hooks in reversed(self.hooks):
+        for hooks in reversed(list(self.hooks)):
             hooks.after_cleanup()
 
 

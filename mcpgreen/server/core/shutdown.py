@@ -36,10 +36,10 @@ def drain(service: Service, deadline: Callable[[], float], waits_for_threads: bo
         if not call.is_pending:
             # It waits for the client's next request, which would not be admitted now.
             call.stop()
-    for hooks in service.hooks:
+    for hooks in list(service.hooks):
         hooks.on_drain()
     scheduler.wait_until_idle(deadline)
-    for hooks in service.hooks:
+    for hooks in list(service.hooks):
         hooks.finish_work(deadline)
     if waits_for_threads:
         # The threads that calls started may use what the lifespan cleans up.

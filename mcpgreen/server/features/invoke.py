@@ -38,7 +38,7 @@ Convert = Callable[[Any, Entry, Invocation], Json]
 def invoke(
     entry: Entry, invocation: Invocation, run: Run, convert: Convert, result_type: type[Record]
 ) -> Json:
-    """Admit the caller, and do `run_in_middleware` as the entry's options ask.
+    """Check scopes and rate limits, then run an entry as its task, timeout and thread ask.
 
     Raises MissingScope or RateLimited before any of the user's code has run.
     """

@@ -43,7 +43,7 @@ class TaskManager(ServiceHooks):
     """The tasks of one running server. At most `max_tasks` run at once."""
 
     def __init__(self, service: Service) -> None:
-        service.hooks.append(self)
+        service.add_hooks(self)
         self.cluster = cluster = service.get_state(ClusterNode)
         self.store: Store = cluster.store if cluster else MemoryStore(service.settings.max_tasks)
         self.node = cluster.node if cluster else "here"
