@@ -65,7 +65,12 @@ def before_method(owner: type, name: str, hook: Callable[[Any], None]) -> None:
 
 
 # The packages whose name on PyPI is not that of their module.
-_PYPI_NAMES = {"dotenv": "python-dotenv", "jwt": "PyJWT", "opentelemetry": "opentelemetry-api"}
+_PYPI_NAMES = {
+    "dotenv": "python-dotenv",
+    "jwt": "PyJWT",
+    "opentelemetry": "opentelemetry-api",
+    "yaml": "PyYAML",
+}
 
 
 def require(module: str, purpose: str, extra: str) -> Any:

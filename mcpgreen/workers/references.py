@@ -181,6 +181,10 @@ class _Pickler(pickle.Pickler):
         if kind.__module__ == "django.utils.translation.trans_real" and hasattr(value, "language"):
             # The active language. Its catalogues are large, and the other interpreter has them.
             return sys.modules[kind.__module__].translation, (value.language(),)
+        if kind is types.MappingProxyType:
+            return _read_only, (dict(value),)
+        if issubclass(kind, types.ModuleType) and address_of(value.__name__):
+            return load_module, (address_of(value.__name__),)
         definition = _definition_of(value)
         if definition and not (self.finds_globals and is_name_guarded(definition)):
             return load_global, tuple(definition)
@@ -192,6 +196,11 @@ class _Pickler(pickle.Pickler):
             # This is how a server keeps a generator that is a lifespan or an `around` hook.
             return contextlib.contextmanager, (value.__wrapped__,)
         return NotImplemented
+
+
+def _read_only(mapping: dict[Any, Any]) -> Any:
+    # pickle cannot name the class itself.
+    return types.MappingProxyType(mapping)
 
 
 def _definition_of(value: Any) -> Global | None:

@@ -7,7 +7,6 @@ import pytest
 
 from mcpgreen import Client, Context, Extension, RpcError, Server, Settings, Tool, ToolError
 from mcpgreen.mounts.servers import NestedServer
-
 from mcpgreen.runtime.waiting import Event
 from tests.support import ERAS, STATELESS, write
 from tests.support.web import Site
@@ -179,6 +178,7 @@ def test_a_recorded_call_may_be_stopped_at_any_point_on_its_way_in(line):
     with Client.in_process(outer) as client, pytest.raises(RpcError, match="Stopped"):
         client.call_tool("work")
     assert errors == []
+
 
 def test_a_timeout_in_a_mounted_server_names_the_server_that_was_called(connect):
     inner, outer = Server("inner"), Server("outer")

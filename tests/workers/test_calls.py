@@ -4,6 +4,7 @@ import json
 import queue
 import re
 import sys
+from types import MappingProxyType
 
 import pytest
 
@@ -154,6 +155,12 @@ def test_an_exception_makes_the_server_import_nothing(workers):
     before = wire.call("errors")["result"]["structuredContent"]["modules"]
     wire.call("fail", kind="library")
     assert wire.call("errors")["result"]["structuredContent"]["modules"] == before == []
+
+
+def test_a_read_only_mapping_or_a_module_reaches_a_worker(connect):
+    claims = MappingProxyType({"backend": sys})
+    client = connect(served.server, principal=Principal("ann", claims=claims), raise_errors=True)
+    assert client.call_tool("whoami").structured_content["kind"] == "Principal"
 
 
 def test_in_process_options(connect):

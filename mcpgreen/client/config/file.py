@@ -49,13 +49,13 @@ def duplicate_keys(table: object) -> set[str]:
 def read_config(path: str) -> Any:
     """Parse TOML, or JSON that may have comments and trailing commas, or raise ConfigError."""
     text = read_text(path)
-    if not text.strip():
-        raise ConfigError(f"{path} is empty.")
-    may_be_toml = not text.lstrip().startswith(("{", "/"))
+    may_be_toml = text.lstrip()[:1] not in ("{", "/", "")
     try:
         if may_be_toml and (path.lower().endswith(".toml") or _TOML_HEADING.search(text)):
             return _parse_toml(text, path)
         text = _TRAILING_COMMA.sub(_blank_out, _COMMENT_OR_SPACE.sub(_blank_out, text))
+        if not text.strip():
+            raise ConfigError(f"{path} is empty.")
         return json.loads(text, object_pairs_hook=JsonObject, parse_int=Number, parse_float=Number)
     except json.JSONDecodeError as error:
         hint = _HINTS.get(text[error.pos : error.pos + 1], "")

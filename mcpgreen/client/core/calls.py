@@ -22,6 +22,7 @@ from mcpgreen.client.core.notifications import callback_source
 from mcpgreen.client.core.pending import OnProgress, PendingCall
 from mcpgreen.client.core.requests import ClientRequest
 from mcpgreen.client.core.session import (
+    GARBLED_FRAME,
     MAX_IN_FLIGHT,
     STOPPED_WAITING,
     ClientSession,
@@ -353,7 +354,7 @@ class ClientCall(PendingCall[Any], ClientRequest):
             limit = "before max_timeout" if left_in_all <= 0 else f"within {self._timeout:g} s"
             text = f"Server {session.connection.name!r} did not answer {self._label} {limit}."
             if session.garbled_frame_at > self._began_at:
-                text += " It printed other text on the same line as a frame, which was not read."
+                text += f" {GARBLED_FRAME}"
             if self.method == "tools/call":
                 text += f" {MAY_STILL_FINISH}"
             self._abort(RequestTimeout(text))

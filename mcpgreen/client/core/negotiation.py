@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any
 
 from mcpgreen.client.core.requests import InternalRequest
-from mcpgreen.client.core.session import ClientSession
+from mcpgreen.client.core.session import GARBLED_FRAME, ClientSession
 from mcpgreen.client.transports.connection import http_status_of, is_transient
 from mcpgreen.client.transports.health import HealthEvent
 from mcpgreen.errors import (
@@ -297,7 +297,8 @@ class Negotiation:
         """Wait until any of the requests has ended, or raise. Returns the first one given."""
         if not self._wait(list(requests), FOREVER):
             limit = self._options.connect_timeout
-            raise self._session.connection.failure(f"did not answer within {limit:g} s")
+            cause = f". {GARBLED_FRAME.removesuffix('.')}" if self._session.garbled_frame_at else ""
+            raise self._session.connection.failure(f"did not answer within {limit:g} s{cause}")
         return requests[0]
 
     def _no_common_revision(self, theirs: list[Any]) -> ConnectionFailed:

@@ -68,6 +68,7 @@ if TYPE_CHECKING:
 STOPPED_WAITING = "The client stopped waiting."
 MAX_IN_FLIGHT = 100_000
 MAX_LIST_ENTRIES = 1_000_000
+GARBLED_FRAME = "It printed other text on the same line as a frame, which was not read."
 _MAX_OPEN_QUESTIONS = 256
 _MAX_UNWANTED_TASKS = 4096
 _MAX_SERVER_IDS = 4096

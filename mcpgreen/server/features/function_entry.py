@@ -82,10 +82,6 @@ class FunctionEntry(Entry):
             _meta=self.meta,
         )
 
-    @property
-    def function(self) -> Callable[..., Any]:
-        return self.fn
-
     def run(self, invocation: Invocation) -> Any:
         signature = self.signature
         values = signature.bind(invocation.arguments)
@@ -130,6 +126,11 @@ class FunctionEntry(Entry):
     def _listing_fields(self) -> Json:
         """Return the fields of the listing that only this kind of entry has."""
         raise NotImplementedError
+
+
+def function_of(entry: Entry) -> Callable[..., Any]:
+    """Return the function that an entry runs, in which a framework may look for a view's marks."""
+    return entry.fn if isinstance(entry, FunctionEntry) else entry.run
 
 
 def call_user_code(fn: Callable[[Json, Context], Any], arguments: Json, ctx: Context) -> Any:

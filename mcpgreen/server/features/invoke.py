@@ -21,6 +21,7 @@ from mcpgreen.schema.encoders import with_encoders
 from mcpgreen.schema.results.jsonable import apply_encoders
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.features.errors import explain_now
+from mcpgreen.server.features.function_entry import function_of
 from mcpgreen.server.features.sources import Entry, ForwardedEntry, Invocation
 from mcpgreen.server.questions.retries import Retries
 
@@ -159,7 +160,7 @@ def _run_in_layers(
 
     def run_as_view() -> Json:
         job = partial(run, invocation)
-        return run_in_frameworks(call, entry.function, invocation.arguments, job, to_json)
+        return run_in_frameworks(call, function_of(entry), invocation.arguments, job, to_json)
 
     def middleware_layer(hook: Callable[..., Any], _: None, proceed: Callable[[], Any]) -> Any:
         def proceed_with(changed: Invocation = invocation) -> Any:

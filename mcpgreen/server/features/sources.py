@@ -98,11 +98,6 @@ class Entry:
         """The listing that a search reads. It may lack the schemas, if those are slow to make."""
         return self.listing
 
-    @property
-    def function(self) -> Callable[..., Any]:
-        """The function that the entry runs, in which a framework may look for a view's marks."""
-        return self.run
-
     def exists_for(self, ctx: Context) -> bool:
         """Whether the caller can find the entry by its name."""
         return self.access is None or self.access.exists_for(ctx)

@@ -40,7 +40,12 @@ from mcpgreen.server.core.call import Call
 from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.extensions import JsonHandler, run_in_extensions
-from mcpgreen.server.features.function_entry import FunctionEntry, checked_object, checked_timeout
+from mcpgreen.server.features.function_entry import (
+    FunctionEntry,
+    checked_object,
+    checked_timeout,
+    function_of,
+)
 from mcpgreen.server.features.invoke import Run, invoke, run_in_middleware
 from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, Invocation
 from mcpgreen.server.features.toolcall import Output, ToolCall, capture
@@ -329,7 +334,7 @@ def _run_exposed_code(tool: Entry, invocation: Invocation) -> Any:
         if has_a_driver():
             from mcpgreen.runtime.databases.connections import watch_connections
 
-            watch_connections(tool.function)
+            watch_connections(function_of(tool))
     if tool.runs_to_its_end:
         ctx.call.run_to_its_end()
     else:

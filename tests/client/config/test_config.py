@@ -88,13 +88,14 @@ def test_numbers_home_and_variables(load, monkeypatch, tmp_path):
         ("/* " * 100_000, "line 1, column 1"),
         (PLAIN.encode("cp1252"), "line 7.*not UTF-8"),
         ("", "empty"),
+        ("// nothing yet\n", "empty"),
         ("[" * 100_000, "nested too deeply"),
         ("[]", "should hold an object"),
         ('{"mcpServers": []}', "mcpServers should be an object"),
         ('{"theme": "dark"}', 'no "mcpServers"'),
         ('{"command": "npx"}', "one server with no name"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_bad_file_names_the_cause(load, contents, words):
     with pytest.raises(ConfigError, match=words):
