@@ -30,73 +30,87 @@ if TYPE_CHECKING:
 
     from mcpgreen.app import Server as Server
     from mcpgreen.client.auth.oauth import OAuth as OAuth
-    from mcpgreen.client.auth.programs import ClientCredentials as ClientCredentials
-    from mcpgreen.client.auth.programs import EnterpriseExchange as EnterpriseExchange
-    from mcpgreen.client.auth.programs import JwtBearer as JwtBearer
+    from mcpgreen.client.auth.programs import (
+        ClientCredentials as ClientCredentials,
+        EnterpriseExchange as EnterpriseExchange,
+        JwtBearer as JwtBearer,
+    )
     from mcpgreen.client.client import Client as Client
     from mcpgreen.client.core.connector import Status as Status
     from mcpgreen.client.core.pending import PendingCall as PendingCall
     from mcpgreen.client.manager import ClientManager as ClientManager
     from mcpgreen.client.toolbox.toolbox import Toolbox as Toolbox
     from mcpgreen.client.transports.custom import Transport as Transport
-    from mcpgreen.errors import AuthorizationFailed as AuthorizationFailed
-    from mcpgreen.errors import AuthorizationRequired as AuthorizationRequired
-    from mcpgreen.errors import Cancelled as Cancelled
-    from mcpgreen.errors import CapabilityError as CapabilityError
-    from mcpgreen.errors import ConfigError as ConfigError
-    from mcpgreen.errors import ConnectionFailed as ConnectionFailed
-    from mcpgreen.errors import MCPError as MCPError
-    from mcpgreen.errors import ProtocolError as ProtocolError
-    from mcpgreen.errors import RequestCancelled as RequestCancelled
-    from mcpgreen.errors import RequestTimeout as RequestTimeout
-    from mcpgreen.errors import ResourceNotFound as ResourceNotFound
-    from mcpgreen.errors import RpcError as RpcError
-    from mcpgreen.errors import ToolError as ToolError
-    from mcpgreen.errors import UrlElicitationRequired as UrlElicitationRequired
-    from mcpgreen.protocol.content import Audio as Audio
-    from mcpgreen.protocol.content import Content as Content
-    from mcpgreen.protocol.content import EmbeddedResource as EmbeddedResource
-    from mcpgreen.protocol.content import Image as Image
-    from mcpgreen.protocol.content import ResourceContents as ResourceContents
-    from mcpgreen.protocol.content import ResourceLink as ResourceLink
-    from mcpgreen.protocol.content import Text as Text
-    from mcpgreen.protocol.listings import Implementation as Implementation
-    from mcpgreen.protocol.listings import Page as Page
-    from mcpgreen.protocol.listings import PromptArgument as PromptArgument
-    from mcpgreen.protocol.listings import PromptInfo as PromptInfo
-    from mcpgreen.protocol.listings import ResourceInfo as ResourceInfo
-    from mcpgreen.protocol.listings import ResourceTemplateInfo as ResourceTemplateInfo
-    from mcpgreen.protocol.listings import ToolInfo as ToolInfo
-    from mcpgreen.protocol.questions import ElicitAnswer as ElicitAnswer
-    from mcpgreen.protocol.questions import ElicitRequest as ElicitRequest
-    from mcpgreen.protocol.questions import LogMessage as LogMessage
-    from mcpgreen.protocol.questions import Notice as Notice
-    from mcpgreen.protocol.questions import Root as Root
-    from mcpgreen.protocol.questions import SampleMessage as SampleMessage
-    from mcpgreen.protocol.questions import SampleRequest as SampleRequest
-    from mcpgreen.protocol.questions import SampleResult as SampleResult
-    from mcpgreen.protocol.results import Completion as Completion
-    from mcpgreen.protocol.results import Message as Message
-    from mcpgreen.protocol.results import PromptResult as PromptResult
-    from mcpgreen.protocol.results import ResourceResult as ResourceResult
-    from mcpgreen.protocol.results import ToolResult as ToolResult
-    from mcpgreen.rpc.extension import Extension as Extension
-    from mcpgreen.rpc.extension import ExtensionRequest as ExtensionRequest
+    from mcpgreen.errors import (
+        AuthorizationFailed as AuthorizationFailed,
+        AuthorizationRequired as AuthorizationRequired,
+        Cancelled as Cancelled,
+        CapabilityError as CapabilityError,
+        ConfigError as ConfigError,
+        ConnectionFailed as ConnectionFailed,
+        MCPError as MCPError,
+        ProtocolError as ProtocolError,
+        RequestCancelled as RequestCancelled,
+        RequestTimeout as RequestTimeout,
+        ResourceNotFound as ResourceNotFound,
+        RpcError as RpcError,
+        ToolError as ToolError,
+        UrlElicitationRequired as UrlElicitationRequired,
+    )
+    from mcpgreen.protocol.content import (
+        Audio as Audio,
+        Content as Content,
+        EmbeddedResource as EmbeddedResource,
+        Image as Image,
+        ResourceContents as ResourceContents,
+        ResourceLink as ResourceLink,
+        Text as Text,
+    )
+    from mcpgreen.protocol.listings import (
+        Implementation as Implementation,
+        Page as Page,
+        PromptArgument as PromptArgument,
+        PromptInfo as PromptInfo,
+        ResourceInfo as ResourceInfo,
+        ResourceTemplateInfo as ResourceTemplateInfo,
+        ToolInfo as ToolInfo,
+    )
+    from mcpgreen.protocol.questions import (
+        ElicitAnswer as ElicitAnswer,
+        ElicitRequest as ElicitRequest,
+        LogMessage as LogMessage,
+        Notice as Notice,
+        Root as Root,
+        SampleMessage as SampleMessage,
+        SampleRequest as SampleRequest,
+        SampleResult as SampleResult,
+    )
+    from mcpgreen.protocol.results import (
+        Completion as Completion,
+        Message as Message,
+        PromptResult as PromptResult,
+        ResourceResult as ResourceResult,
+        ToolResult as ToolResult,
+    )
+    from mcpgreen.rpc.extension import Extension as Extension, ExtensionRequest as ExtensionRequest
     from mcpgreen.runtime.patching.apply import patch as patch
     from mcpgreen.schema.field import Field as Field
     from mcpgreen.schema.results.responses import WebResult as WebResult
     from mcpgreen.server.auth.jwt import JwtVerifier as JwtVerifier
     from mcpgreen.server.auth.principal import Principal as Principal
-    from mcpgreen.server.context import Context as Context
-    from mcpgreen.server.context import current_context as current_context
+    from mcpgreen.server.context import Context as Context, current_context as current_context
     from mcpgreen.server.core.frameworks import Framework as Framework
     from mcpgreen.server.features.catalog import Catalog as Catalog
     from mcpgreen.server.features.prompts import Prompt as Prompt
-    from mcpgreen.server.features.resources import Resource as Resource
-    from mcpgreen.server.features.resources import ResourceTemplate as ResourceTemplate
-    from mcpgreen.server.features.sources import Entry as Entry
-    from mcpgreen.server.features.sources import Invocation as Invocation
-    from mcpgreen.server.features.sources import Source as Source
+    from mcpgreen.server.features.resources import (
+        Resource as Resource,
+        ResourceTemplate as ResourceTemplate,
+    )
+    from mcpgreen.server.features.sources import (
+        Entry as Entry,
+        Invocation as Invocation,
+        Source as Source,
+    )
     from mcpgreen.server.features.tools import Tool as Tool
     from mcpgreen.server.http.app import WsgiApp as WsgiApp
     from mcpgreen.server.questions.question import Question as Question

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from mcpgreen.rpc.caller import Caller
 from mcpgreen.runtime.waiting import Event
-
-if TYPE_CHECKING:
-    from mcpgreen.rpc.caller import Caller
 
 
 class Route:

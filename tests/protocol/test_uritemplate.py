@@ -3,8 +3,7 @@ import sys
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from mcpgreen import RpcError
 from mcpgreen.protocol.uritemplate import UriTemplate

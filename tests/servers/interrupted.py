@@ -16,8 +16,7 @@ import psutil
 from gevent import monkey
 
 from mcpgreen import Client, ClientManager, ConnectionFailed, Server
-from mcpgreen.client.transports import connection, custom, streamable
-from mcpgreen.client.transports import http as base
+from mcpgreen.client.transports import connection, custom, http as base, streamable
 from tests.support import HANDSHAKE, PATIENCE, SERVERS, eventually, size
 
 kind, how, url = sys.argv[1:]

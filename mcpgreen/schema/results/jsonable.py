@@ -24,8 +24,13 @@ import orjson
 from mcpgreen.protocol.codec import decode
 from mcpgreen.protocol.content import to_base64
 from mcpgreen.protocol.record import Record
-from mcpgreen.schema.encoders import DUPLICATE_KEYS, Encoder, current_encoders, encoder_for
-from mcpgreen.schema.encoders import Unencodable as Unencodable
+from mcpgreen.schema.encoders import (
+    DUPLICATE_KEYS,
+    Encoder,
+    Unencodable as Unencodable,
+    current_encoders,
+    encoder_for,
+)
 from mcpgreen.schema.models import is_database_model, is_pydantic
 from mcpgreen.schema.results.pydantic_dumps import dump_pydantic
 

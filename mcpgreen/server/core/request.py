@@ -88,8 +88,7 @@ class Request:
     @property
     def caller(self) -> Caller | None:
         """Who sent the request. None on stdio, unless the operator has named someone."""
-        caller: Caller | None = self.route.caller
-        return caller
+        return self.route.caller
 
     @property
     def identity(self) -> str:

@@ -48,8 +48,9 @@ class CommandLoop:
         monkey.patch_all = lambda *_, **__: None
         with self._rebuilder.lifespan_exits:
             while self._do_next_command():
-                # This empties the pipe of cancellations, which the tool may never have looked at.
-                self._channel.is_cancelled(self._command_number)
+                # Now and then, empty the pipe of cancellations, which tools may never look at.
+                if self._command_number % 256 == 0:
+                    self._channel.is_cancelled(self._command_number)
 
     def _do_next_command(self) -> bool:
         """Wait for a command, and answer it. Returns False if there are no more."""

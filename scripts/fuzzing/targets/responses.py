@@ -18,8 +18,7 @@ from fuzzing import faults
 from fuzzing.seeds import BREAK, HANDSHAKE, STATELESS, frame, notification, result
 from mcpgreen import Client, ConnectionFailed, MCPError, RpcError
 from mcpgreen.client.core import negotiation
-from mcpgreen.client.transports import http as base
-from mcpgreen.client.transports import streamable
+from mcpgreen.client.transports import http as base, streamable
 from mcpgreen.client.transports.child import _OutputSplitter
 from mcpgreen.net import proxies
 from mcpgreen.protocol.framing import OVERSIZE, EventParser, LineSplitter

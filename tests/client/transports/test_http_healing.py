@@ -30,8 +30,8 @@ from tests.support import (
     STATELESS,
     eventually,
     run_python,
+    write as write_file,
 )
-from tests.support import write as write_file
 from tests.support.proxies import free_port, relay, sticky_balancer
 from tests.support.web import EVENTS, JSON, Site, answer, plain_server, scripted_site
 

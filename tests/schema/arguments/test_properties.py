@@ -6,8 +6,7 @@ import typing
 import uuid
 from decimal import Decimal
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from jsonschema import Draft202012Validator
 
 from mcpgreen import Context

@@ -2,8 +2,7 @@ import json
 
 import psutil
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from tests.support import STATELESS, size
 from tests.support.wire import code, text
