@@ -6,26 +6,17 @@ inline server, and what a gateway passes on to its own client.
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import partial
 from typing import Callable
 
-from mcpgreen.runtime.scope import current_scope
+from mcpgreen.runtime.scope import current_scope, setting
 from mcpgreen.runtime.waiting import Event
 
 # Whether the running code was started by a timer or the like, and by no caller.
 in_background_work: ContextVar[bool] = ContextVar("mcpgreen.in_background_work", default=False)
-
-
-@contextlib.contextmanager
-def background_work() -> Iterator[None]:
-    """Mark a block, or a function, as work that no caller asked for: see `in_background_work`."""
-    token = in_background_work.set(True)
-    try:
-        yield
-    finally:
-        in_background_work.reset(token)
+# Marks a block, or a function that it decorates, as such work.
+background_work = partial(setting, in_background_work, True)
 
 
 class CallerJobs:

@@ -8,10 +8,9 @@ such as the check of a token, names its key with `using_caller_key`.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from contextvars import ContextVar
 
-from mcpgreen.runtime.scope import current_scope
+from mcpgreen.runtime.scope import current_scope, setting
 
 _named_key: ContextVar[str | None] = ContextVar("mcpgreen.caller_key", default=None)
 
@@ -24,14 +23,9 @@ def hashed(secret: str) -> str:
     return "*" + sha256(secret.encode("utf-8", "surrogatepass")).hexdigest()
 
 
-@contextlib.contextmanager
-def using_caller_key(key: str) -> Iterator[None]:
+def using_caller_key(key: str) -> contextlib.AbstractContextManager[None]:
     """Name the caller for whom the `around` hooks are about to run."""
-    previous = _named_key.set(key)
-    try:
-        yield
-    finally:
-        _named_key.reset(previous)
+    return setting(_named_key, key)
 
 
 def current_caller_key() -> str | None:

@@ -10,8 +10,9 @@ Any thread may call `mark_cancelled` and `must_stop`. The rest is for the code t
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from functools import cache
 from time import monotonic
@@ -146,6 +147,16 @@ def _leave_call() -> None:
     if current_scope.get() is not None:
         current_scope.set(None)
         leave_inherited_hub()
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Give a context variable a value for the length of the block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def wait_safely(event: Event, timeout: float = FOREVER) -> bool:

@@ -59,6 +59,7 @@ from mcpgreen.rpc.endpoint import Endpoint, parse_echoed_id
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.callerjobs import CallerJobs
+from mcpgreen.runtime.scope import setting
 from mcpgreen.runtime.waiting import Event
 
 if TYPE_CHECKING:
@@ -228,11 +229,8 @@ class ClientSession(Endpoint):
         self, method: str, params: Json | None, send: Callable[[Json | None], Json]
     ) -> Json:
         """Run `send(params)`, which makes an internal request, inside the client's extensions."""
-        token = in_internal_request.set(self)
-        try:
+        with setting(in_internal_request, self):
             return self.options.callbacks.extensions.run(method, params, send)
-        finally:
-            in_internal_request.reset(token)
 
     def send_and_wait(
         self, request: InternalRequest, method: str, params: Json | None, timeout: float

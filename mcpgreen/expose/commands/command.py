@@ -11,11 +11,12 @@ from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.errors import ConfigError, ToolError
-from mcpgreen.expose.commands.effects import Stopped, checking_effects, refuse_chosen_file, setting
+from mcpgreen.expose.commands.effects import Stopped, checking_effects, refuse_chosen_file
 from mcpgreen.expose.commands.options import Level, argv_for
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.diagnostics import report
+from mcpgreen.runtime.scope import setting
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation, Source
 from mcpgreen.server.features.tools import Tool

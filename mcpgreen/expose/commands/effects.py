@@ -10,10 +10,11 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, Callable, NamedTuple
+
+from mcpgreen.runtime.scope import setting
 
 # What each event does, and the index among its arguments of the file that it writes.
 _EFFECTS = {
@@ -47,16 +48,6 @@ class Stopped(BaseException):
 
 
 _check: ContextVar[Callable[[Effect], None] | None] = ContextVar("mcpgreen.effects", default=None)
-
-
-@contextlib.contextmanager
-def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    """Give a context variable a value for the length of the block."""
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def checking_effects(check: Callable[[Effect], None]) -> contextlib.AbstractContextManager[None]:

@@ -21,7 +21,7 @@ from typing import Any, Callable, NamedTuple
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import CliCommand, servable
 from mcpgreen.expose.commands.discovery import PARSING_METHODS, is_seen_to_use_argparse
-from mcpgreen.expose.commands.effects import Effect, Stopped, checking_effects, setting
+from mcpgreen.expose.commands.effects import Effect, Stopped, checking_effects
 from mcpgreen.expose.commands.options import (
     Level,
     Option,
@@ -32,6 +32,7 @@ from mcpgreen.expose.commands.options import (
     schema_of,
 )
 from mcpgreen.runtime.diagnostics import report
+from mcpgreen.runtime.scope import setting
 from mcpgreen.schema.hints import read_signature
 
 _TYPES: dict[Any, str] = {int: "integer", float: "number"}
