@@ -42,7 +42,7 @@ from mcpgreen.protocol.messages import severity
 from mcpgreen.protocol.questions import Notice
 from mcpgreen.protocol.results import Completion, PromptResult, ResourceResult, ToolResult
 from mcpgreen.rpc.extension import Extension
-from mcpgreen.runtime import fork, libraries
+from mcpgreen.runtime import libraries
 from mcpgreen.runtime.waiting import Mutex
 from mcpgreen.schema.results.jsonable import to_jsonable
 
@@ -85,8 +85,7 @@ class Client:
         name = given.pop("name", None) or name
         self._callbacks = Callbacks(given)
         self._callbacks.extensions.client = weakref.ref(self)
-        self._subscribing = Mutex()
-        fork.release_in_child(self._subscribing)
+        self._subscribing = Mutex(unlocks_in_child=True)
         self.connector = Connector(name, make_connection, Options(self._callbacks, **given))
         weakref.finalize(self, self.connector.abandon).atexit = False
 

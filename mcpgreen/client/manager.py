@@ -29,7 +29,6 @@ from mcpgreen.errors import (
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import ToolInfo
 from mcpgreen.protocol.results import ToolResult
-from mcpgreen.runtime import fork
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.waiting import Mutex
 
@@ -77,8 +76,7 @@ class ClientManager:
         Options(callbacks, **others)
         self._factories: dict[str, Callable[[Json], Transport]] = {}
         self._clients: dict[str, Client] = {}
-        self._mutex = Mutex()
-        fork.release_in_child(self._mutex)
+        self._mutex = Mutex(unlocks_in_child=True)
 
     @classmethod
     def from_file(

@@ -20,7 +20,7 @@ from typing import Any, Callable, Generic, TypeVar
 
 from gevent.hub import Waiter
 
-from mcpgreen.runtime import native
+from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.internals import existing_hub
 from mcpgreen.runtime.reactor import Reactor
 
@@ -159,10 +159,15 @@ class Outcome(Generic[T]):
 
 
 class Mutex:
-    """A lock whose holder may wait, since others wait for it as they would for an Event."""
+    """A lock whose holder may wait, since others wait for it as they would for an Event.
 
-    def __init__(self) -> None:
+    With `unlocks_in_child`, a forked child finds it unlocked, whoever held it in the parent.
+    """
+
+    def __init__(self, unlocks_in_child: bool = False) -> None:
         self.after_fork()
+        if unlocks_in_child:
+            fork.release_in_child(self)
 
     def after_fork(self) -> None:
         """Start again unlocked: the holder, if there was one, is in the parent."""

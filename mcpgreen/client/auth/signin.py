@@ -27,7 +27,7 @@ from mcpgreen.net.fetching import Fetcher, is_same_issuer, shown_url, sign_in_er
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
 from mcpgreen.protocol.text import redacted
-from mcpgreen.runtime import fork, native
+from mcpgreen.runtime import native
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.waiting import FOREVER, Mutex
 
@@ -58,10 +58,9 @@ class _RenewalLock:
     """Lets one caller at a time renew a server's token. Those who waited share its failure."""
 
     def __init__(self) -> None:
-        self.mutex = Mutex()
+        self.mutex = Mutex(unlocks_in_child=True)
         self.failure: AuthorizationFailed | None = None
         self.failed_at = 0.0
-        fork.release_in_child(self.mutex)
 
 
 class SignIn(Auth, ABC):

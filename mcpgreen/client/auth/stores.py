@@ -49,9 +49,7 @@ _OPTIONAL: dict[str, Any] = {
 
 # For stores that bring no lock. Two objects may be copies of one store, such as a session, so the
 # mutex is chosen by the text that they hold.
-_mutexes = [Mutex() for _ in range(64)]
-for _mutex in _mutexes:
-    fork.release_in_child(_mutex)
+_mutexes = [Mutex(unlocks_in_child=True) for _ in range(64)]
 
 
 class TokenStore:
@@ -195,8 +193,7 @@ class InMemory(_InMapping):
 
     def __init__(self) -> None:
         super().__init__({})
-        self._mutex = Mutex()
-        fork.release_in_child(self._mutex)
+        self._mutex = Mutex(unlocks_in_child=True)
 
     def lock(self) -> Mutex:
         """Return the store's own lock, so that no other store ever waits for this one."""

@@ -77,7 +77,7 @@ class Connector:
         self.options = options
         self.make_connection = make_connection
         self.close_count = 0
-        self._mutex = Mutex()
+        self._mutex = Mutex(unlocks_in_child=True)
         self._recovery_retries = 0
         self.after_fork()
         fork.release_in_child(self)
@@ -99,7 +99,6 @@ class Connector:
         # Called on closing. A call that follows a task has no request in flight, and ends by this.
         self.on_close: set[Callable[[], None]] = set()
         self._recovery_timer: Timer | None = None
-        self._mutex.after_fork()
 
     @property
     def error(self) -> MCPError | None:

@@ -79,8 +79,7 @@ def _patch_connections(connection: Any) -> None:
 
 def _patch_fork_server(forkserver: Any) -> None:
     connect = forkserver.connect_to_new_process
-    connecting = Mutex()
-    fork.release_in_child(connecting)
+    connecting = Mutex(unlocks_in_child=True)
 
     def connect_in_turn(fds: Any) -> Any:
         # The fork server takes one request at a time, and each caller blocks for its answer. So

@@ -134,10 +134,8 @@ class WsgiApp:
         self._detected_in = -1
         self._announces_close = False
         self._watcher: ShutdownWatcher | None = None
-        self._starting = Mutex()
-        self._stopping = Mutex()
-        fork.release_in_child(self._starting)
-        fork.release_in_child(self._stopping)
+        self._starting = Mutex(unlocks_in_child=True)
+        self._stopping = Mutex(unlocks_in_child=True)
         if verify_token is not None:
             server.internals.expect_users()
         elif not allow_unauthenticated:
