@@ -25,9 +25,11 @@ DROPPED_HEADER = (
     "HTTP servers and proxies drop a header with such a name. Use only letters, digits and -."
 )
 
+# What any HTTP header may be called, and the printable ASCII that it may hold.
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HEADER_VALUE = re.compile(r"[\t -~]*")
+
 _MARK = "x-mcp-header"
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_PRINTABLE = re.compile(r"[\t -~]*")
 _NEEDS_NO_DECODING = re.compile(r"[!-<>-~]*")
 _BASE64 = re.compile(r"=\?base64\?(.*)\?=")
 _DATA_KEYWORDS = ("default", "const", "enum", "examples")
@@ -40,7 +42,7 @@ class HeaderMismatch(RpcError):
 def encode_value(value: Any) -> str:
     """Write an argument or a name as a header value."""
     text = _to_text(value)
-    if _PRINTABLE.fullmatch(text) and text == text.strip() and not _BASE64.fullmatch(text):
+    if HEADER_VALUE.fullmatch(text) and text == text.strip() and not _BASE64.fullmatch(text):
         return text
     return f"=?base64?{base64.b64encode(text.encode('utf-8', 'replace')).decode()}?="
 
@@ -78,7 +80,7 @@ def mirrors_in(schema: Json) -> Mirrors:
     mirrors: Mirrors = {}
     for marked, path in marks:
         name = marked[_MARK]
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+        if not isinstance(name, str) or not HEADER_NAME.fullmatch(name):
             raise ValueError(f"{_MARK} {name!r:.40} is not a header name")
         if not path:
             raise ValueError(f"{_MARK} {name} is not on a property reached by properties alone")
@@ -118,7 +120,7 @@ def _to_text(value: Any) -> str:
 
 def _decode_value(header: str) -> str:
     """Return the text that a header carries, or raise ValueError."""
-    if not _PRINTABLE.fullmatch(header):
+    if not HEADER_VALUE.fullmatch(header):
         raise ValueError("not a header value")
     wrapped = _BASE64.fullmatch(header)
     return base64.b64decode(wrapped[1], validate=True).decode() if wrapped else header

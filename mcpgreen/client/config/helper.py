@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.net.auth import Auth, AuthSource
 from mcpgreen.net.target import HeaderToken, headers_of
 from mcpgreen.protocol.codec import decode_object
+from mcpgreen.protocol.headers import HEADER_NAME, HEADER_VALUE
 from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
 from mcpgreen.runtime import native
 from mcpgreen.runtime.reactor import choose_reactor
@@ -17,8 +17,6 @@ from mcpgreen.runtime.waiting import Outcome
 
 _SECONDS = 10
 _MAX_OUTPUT_BYTES = 65_536
-_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_VALUE = re.compile(r"[\t -~]*")
 
 
 class HeadersHelper:
@@ -78,7 +76,7 @@ def _headers_in(output: bytes) -> dict[str, str]:
     """Parse the command's output, or raise ConfigError without quoting it."""
     headers = decode_object(output)
     if headers is None or not all(
-        _NAME.fullmatch(name) and isinstance(value, str) and _VALUE.fullmatch(value)
+        HEADER_NAME.fullmatch(name) and isinstance(value, str) and HEADER_VALUE.fullmatch(value)
         for name, value in headers.items()
     ):
         raise ConfigError("it did not print a JSON object of header names and values")

@@ -13,7 +13,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.messages import drop_none, object_at
+from mcpgreen.protocol.messages import as_list, drop_none, object_at
 from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.validation.validator import subschemas
 
@@ -239,7 +239,7 @@ def _types(schema: Json) -> list[str]:
     given = schema.get("type", "object" if "properties" in schema else None)
     if given is None:
         return list(dict.fromkeys(_TYPES.get(type(each), "") for each in schema.get("enum", ())))
-    return [given] if isinstance(given, str) else list(given)
+    return as_list(given)
 
 
 def _takes_null(schema: Any, root: Json) -> bool:

@@ -12,13 +12,13 @@ from mcpgreen.expose.openapi.document import VARIABLE, Unusable, items_at
 from mcpgreen.expose.openapi.routes import ApiRoute
 from mcpgreen.expose.openapi.schemas import SchemaConverter
 from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.headers import HEADER_NAME
 from mcpgreen.protocol.messages import object_at
 
 # In an operation that a generator could not describe, this key holds the reason.
 SKIP = "x-mcpgreen-skip"
 MULTIPART = "multipart/form-data"
 URLENCODED = "application/x-www-form-urlencoded"
-HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 # These say who is asking, where the request goes or how it is framed, so they are no arguments.
 _RESERVED_HEADERS = re.compile(
     r"(proxy-)?authorization|cookie|host|accept(-encoding)?|content-(type|length|encoding)"

@@ -14,7 +14,7 @@ from mcpgreen.errors import INTERNAL_ERROR, ConfigError, RpcError, ToolError
 from mcpgreen.expose.openapi.document import Document, Unusable
 from mcpgreen.expose.openapi.loading import MAX_DOCUMENT_BYTES, load_document
 from mcpgreen.expose.openapi.masking import SecretMasker
-from mcpgreen.expose.openapi.operations import HEADER_NAME, SKIP, Operation
+from mcpgreen.expose.openapi.operations import SKIP, Operation
 from mcpgreen.expose.openapi.requests import ACCEPT, request_for
 from mcpgreen.expose.openapi.results import result_of
 from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFilter, routes_of
@@ -22,6 +22,7 @@ from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.expose.openapi.senders import ApiRequest, Sender, to_http
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.headers import HEADER_NAME
 from mcpgreen.runtime.background import on_new_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely

@@ -23,6 +23,7 @@ from gevent.pool import Pool
 
 from mcpgreen.runtime.diagnostics import INFO, report
 from mcpgreen.runtime.internals import request_body, skip_unread_body, unread_body_bytes
+from mcpgreen.runtime.waiting import poll
 from mcpgreen.server.core.shutdown import drain
 from mcpgreen.server.http.app import WsgiApp
 from mcpgreen.server.http.sockets import SOCKET_KEY
@@ -259,6 +260,4 @@ def serve_http(app: WsgiApp, host: str, port: int) -> None:
             server.close()
         finally:
             app.close(0)
-    with gevent.Timeout(_FLUSH_SECONDS, False):
-        while server.answering:
-            gevent.sleep(0.01)
+    poll(lambda: not server.answering, _FLUSH_SECONDS)

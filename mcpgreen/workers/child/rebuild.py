@@ -6,7 +6,6 @@ Whichever server is used, it ends up with exactly the hooks in its plan, or the 
 from __future__ import annotations
 
 import contextlib
-import gc
 import importlib
 import pickle
 from collections.abc import Iterable, Iterator
@@ -17,6 +16,7 @@ from mcpgreen.app import Server, ServerInternals
 from mcpgreen.errors import ToolError
 from mcpgreen.runtime import fork
 from mcpgreen.runtime.diagnostics import report
+from mcpgreen.runtime.libraries import instances_of
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.server.context import server_of
 from mcpgreen.server.core.registry import Registry
@@ -151,9 +151,7 @@ def without_serving() -> Iterator[None]:
 
 def _search_heap(name: str, tool: ToolPlan | None) -> Server | None:
     """Return the server that has this name and tool, unless there is none or more than one."""
-    named = [
-        each for each in gc.get_objects() if issubclass(type(each), Server) and each.name == name
-    ]
+    named = [each for each in instances_of(Server) if each.name == name]
     matches = [server for server in named if tool is None or _own_tool(server, tool)]
     return matches[0] if len(matches) == 1 else None
 
