@@ -133,6 +133,8 @@ def run_in_arounds_again(call: Call, values: Values, job: Callable[[], T]) -> T:
 
     Inside each server's hooks it has the `values` that middleware and extensions have set.
     """
+    if call.service.parent is None and not values:
+        return call.service.run_in_arounds(job)
     job = partial(call.run_in_service, call.service, job)
     for service in reversed(call.service.lineage()):
         if values:

@@ -185,7 +185,9 @@ os.chdir(PROJECT)
 os.environ.clear()
 os.environ.update(HOME=str(HOME), TOKEN=SECRET)
 file.open = open_inside
-manager._unusable = faults.noting_causes(manager._unusable, ConfigError, ValueError, RecursionError)
+manager._unusable_client = faults.noting_causes(
+    manager._unusable_client, ConfigError, ValueError, RecursionError
+)
 
 CHECKS = {
     config: [b"%b\n%b" % (path.encode(), text) for path, text in TEXTS],
