@@ -36,7 +36,7 @@ class Listener:
         self.kinds: set[str] = set()
         self.uris: dict[str, Unsubscribe | None] = {}
         # A client may spell a URI differently from the server. These map each way between the two.
-        self._own: dict[str, str] = {}
+        self.own_spellings: dict[str, str] = {}
         self._spellings: dict[str, tuple[str, ...]] = {}
         self._subscription_id = subscription_id
 
@@ -65,24 +65,20 @@ class Listener:
         self.uris[uri] = unsubscribe
         if own is not None:
             own = normalize_escapes(own)
-            self._own[uri] = own
+            self.own_spellings[uri] = own
             self._spellings[own] = (*self._spellings.get(own, ()), uri)
         if self._is_closed:
             self.unsubscribe(uri)
 
     def unsubscribe(self, uri: str) -> None:
         """Stop hearing of `uri`."""
-        own = self._own.pop(uri, "")
+        own = self.own_spellings.pop(uri, "")
         others = tuple(each for each in self._spellings.pop(own, ()) if each != uri)
         if others:
             self._spellings[own] = others
         unsubscribe = self.uris.pop(uri, None)
         if unsubscribe is not None:
             unsubscribe()
-
-    def own_spelling(self, uri: str) -> str | None:
-        """Return how the server spells a URI that is subscribed to, if anything serves it."""
-        return self._own.get(uri)
 
     def spellings(self, own: str) -> tuple[str, ...]:
         """Return the URIs under which it has subscribed to what the server calls `own`."""

@@ -78,7 +78,7 @@ class SharedSession(HttpSession):
         for uri in uris:
             if is_on and uri in listener.uris:
                 from_source = True if listener.uris[uri] else None
-                added[uri] = drop_none(own=listener.own_spelling(uri), fromSource=from_source)
+                added[uri] = drop_none(own=listener.own_spellings.get(uri), fromSource=from_source)
 
         def edit(data: Json) -> Json:
             others = {k: v for k, v in data["subscriptions"].items() if k not in uris}

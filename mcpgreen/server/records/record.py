@@ -171,9 +171,10 @@ class CallRecord(StateHolder, Runnable):
 
     def _was_refused(self, call: Call) -> bool:
         """Whether a call that ended in an error never reached the user's function."""
-        if isinstance(call.error, (BadArguments, MissingScope, RateLimited)):
-            return True
-        if self.error_code == METHOD_NOT_FOUND:
+        if (
+            isinstance(call.error, (BadArguments, MissingScope, RateLimited))
+            or self.error_code == METHOD_NOT_FOUND
+        ):
             return True
         if self.method in TARGET_PARAMETER:
             # A call gets its name once what it asks for has been found.
