@@ -100,6 +100,8 @@ class _ReachableConnections:
         return places
 
     def _connections(self) -> list[Any]:
+        if not self._places:
+            return []
         values = (value for place in self._places for value in _values_at(place))
         found = (_connection_in(value) for value in values if value is not None)
         return list({id(each): each for each in found if each is not None}.values())

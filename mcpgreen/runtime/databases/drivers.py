@@ -34,7 +34,7 @@ _POSTGRESQL_10 = 100_000
 
 def has_a_driver() -> bool:
     """Whether the program has imported a driver that we know."""
-    return any(name in sys.modules for name in _DRIVERS)
+    return not sys.modules.keys().isdisjoint(_DRIVERS)
 
 
 def is_connection(value: object) -> bool:

@@ -324,7 +324,7 @@ class Call(Scope, Runnable):
     @property
     def wants_progress(self) -> bool:
         """Whether anyone would hear a report of progress."""
-        return self.progress_listener is not None or is_id(self.request.meta.get("progressToken"))
+        return self.progress_listener is not None or "progressToken" in self.request.meta
 
     def notify(self, frame: bytes) -> None:
         """Send a notification about this call. Waits, as a safe point, for a slow client."""
