@@ -29,7 +29,7 @@ from mcpgreen.workers.references import (
 _FACTORY_NAME = re.compile(r"_?(create|make|build)(_\w+)?")
 
 
-class Origin(NamedTuple):
+class ToolOrigin(NamedTuple):
     """What was running when a tool was made."""
 
     # The innermost module that was being imported.
@@ -44,7 +44,7 @@ class Origin(NamedTuple):
     is_repeated: bool
 
 
-def find_origin() -> Origin:
+def find_origin() -> ToolOrigin:
     """Return the origin of a tool that is being made now."""
     module = factory = statement = None
     is_repeated = False
@@ -61,7 +61,7 @@ def find_origin() -> Origin:
         if module is not None or not is_line_guarded(address.file, frame.f_lineno):
             is_repeated = True
     is_in_a_call = current_scope.get() is not None
-    return Origin(module, factory, statement, is_in_a_call, is_repeated and not is_in_a_call)
+    return ToolOrigin(module, factory, statement, is_in_a_call, is_repeated and not is_in_a_call)
 
 
 def _module_name(frame: FrameType) -> str:
@@ -96,7 +96,7 @@ def _as_factory(frame: FrameType) -> Global | None:
     return None
 
 
-def check_importable(fn: Any, origin: Origin) -> None:
+def check_importable(fn: Any, origin: ToolOrigin) -> None:
     """Raise ValueError, saying what to do, unless a worker can get `fn`."""
     problem = _why_not_importable(fn)
     if problem:

@@ -16,7 +16,7 @@ from mcpgreen.schema.callables import innermost
 from mcpgreen.server.context import server_of
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.settings import Settings
-from mcpgreen.workers.origins import Origin
+from mcpgreen.workers.origins import ToolOrigin
 from mcpgreen.workers.references import MAIN, Global, dumps, globals_holding
 
 # The lifespans of these packages start mounted clients, or list an API. A worker serves neither.
@@ -54,7 +54,7 @@ class ToolPlan(NamedTuple):
 
     name: str
     function: Part
-    origin: Origin
+    origin: ToolOrigin
     options: dict[str, Any]
 
 

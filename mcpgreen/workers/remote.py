@@ -267,7 +267,7 @@ class _Exchange:
             with contextlib.suppress(Cancelled):
                 if isinstance(message, wire.Notify):
                     call.notify(message.frame)
-                elif isinstance(message, wire.Progress):
+                elif isinstance(message, wire.ReportProgress):
                     call.report_progress(message.done, message.total, message.message)
 
     def _perform(self, operation: wire.Operation) -> Any:

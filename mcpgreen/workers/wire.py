@@ -3,8 +3,8 @@
 The server sends one command at a time:
 
     LoadTool    ends with Loaded or Failure
-    CallTool    ends with Result or Failure. Before that come any Notify, Progress and Ask, and the
-                server answers each Ask with a Reply.
+    CallTool    ends with Result or Failure. Before that come any Notify, ReportProgress and Ask,
+                and the server answers each Ask with a Reply.
 
 A worker may send `Announce` at any time.
 
@@ -103,7 +103,7 @@ class Notify(NamedTuple):
     frame: bytes
 
 
-class Progress(NamedTuple):
+class ReportProgress(NamedTuple):
     """A report of the call's progress."""
 
     done: float
@@ -161,7 +161,7 @@ class AskClient(NamedTuple):
 
 Operation = Union[SimpleOperation, SetShields, AskClient]
 ToWorker = Union[LoadTool, CallTool, Reply]
-ToServer = Union[Loaded, Result, Failure, Notify, Progress, Announce, Ask]
+ToServer = Union[Loaded, Result, Failure, Notify, ReportProgress, Announce, Ask]
 
 _CLASSES = {each.__name__: each for each in get_args(Union[ToWorker, ToServer])}
 

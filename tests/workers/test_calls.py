@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 import pytest
 
-from mcpgreen import Client, ElicitAnswer, Principal, RpcError
+from mcpgreen import Client, Context, ElicitAnswer, Principal, RpcError, Server
 from tests.servers import workers as served
 from tests.support import ERAS, HANDSHAKE, PATIENCE, SERVE, SERVERS, STATELESS, eventually, write
 from tests.support.wire import text
@@ -157,10 +157,17 @@ def test_an_exception_makes_the_server_import_nothing(workers):
     assert wire.call("errors")["result"]["structuredContent"]["modules"] == before == []
 
 
+def kinds_in_the_claims(ctx: Context):
+    claims = ctx.principal.claims
+    return f"{type(claims).__name__} {claims['backend'].__name__}"
+
+
 def test_a_read_only_mapping_or_a_module_reaches_a_worker(connect):
-    claims = MappingProxyType({"backend": sys})
-    client = connect(served.server, principal=Principal("ann", claims=claims), raise_errors=True)
-    assert client.call_tool("whoami").structured_content["kind"] == "Principal"
+    server = Server("claims")
+    server.tool(kinds_in_the_claims, process=True)
+    principal = Principal("ann", claims=MappingProxyType({"backend": sys}))
+    client = connect(server, principal=principal, raise_errors=True)
+    assert client.call_tool("kinds_in_the_claims").text == "mappingproxy sys"
 
 
 def test_in_process_options(connect):

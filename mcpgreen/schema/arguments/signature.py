@@ -138,7 +138,7 @@ class Signature:
         except RecursionError:
             raise BadArguments("The arguments are nested too deeply.") from None
 
-    def call(self, values: Json, context: Any) -> Any:
+    def call(self, values: Json, context: object) -> Any:
         """Call the function with what `bind` returned, and with the call's context."""
         if self.context_names:
             values = {**values, **dict.fromkeys(self.context_names, context)}

@@ -38,7 +38,7 @@ class WorkerCall(Call):
     has_ended = False
     _reports_in_interval = 0
     _interval_ends = 0.0
-    _unsent_progress: wire.Progress | None = None
+    _unsent_progress: wire.ReportProgress | None = None
 
     def __init__(
         self, service: Service, command: wire.CallTool, command_number: int, channel: Channel
@@ -105,7 +105,7 @@ class WorkerCall(Call):
             self._interval_ends = now + self.service.settings.progress_interval
             self._reports_in_interval = 0
         self._reports_in_interval += 1
-        self._unsent_progress = wire.Progress(done, total, message)
+        self._unsent_progress = wire.ReportProgress(done, total, message)
         if self._reports_in_interval <= _PROGRESS_BURST:
             self.flush_progress()
 
