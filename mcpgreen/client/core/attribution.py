@@ -75,7 +75,9 @@ class CallAttribution:
         if request.method in _METHODS_WITHOUT_HANDLERS:
             return
         call = _AbandonedCall(request.caller_key, monotonic() + _ABANDONED_SECONDS)
-        for dropped in self._abandoned.put(request.id, call):
+        # A client that is not mounted has no use for the table, though it may be mounted later.
+        is_mounted = self._options.callbacks.forwards
+        for dropped in self._abandoned.put(request.id, call) if is_mounted else [call]:
             self._unknown_until = max(self._unknown_until, dropped.until)
 
     def note_answered(self, request_id: int) -> None:
