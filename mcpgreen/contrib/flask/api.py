@@ -7,23 +7,22 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import copy
 import functools
 from typing import Any, Callable
 
 import flask
 from werkzeug.exceptions import HTTPException
 from werkzeug.http import parse_cookie
-from werkzeug.wrappers import Response
 
-from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of
+from mcpgreen.contrib.flask.caches import forbid_caching, guard_caches
+from mcpgreen.contrib.flask.documents import find_documents
+from mcpgreen.contrib.flask.framework import host_of
+from mcpgreen.contrib.flask.users import load_active_user
 from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
     SERVED_AS_ANONYMOUS,
     add_random_cookie,
     bypassing,
-    guard_backend,
-    skipped_operation,
     with_callers_token,
 )
 from mcpgreen.errors import ConfigError, MissingScope, ToolError
@@ -42,54 +41,10 @@ def make_api(
     """Return the source of the app's operations. The arguments are those of `expose_api`."""
     api = Api(_AppSender(app, user, user_from).send, **options)
     if document is None:
-        api.add_documents(_generate_documents(app))
+        api.add_documents(find_documents(app))
     else:
         api.read(document)
     return api
-
-
-def _generate_documents(app: Any) -> list[Any]:
-    with app.test_request_context(headers={"Host": host_of(app)}):
-        smorest = app.extensions.get("flask-smorest")
-        if smorest:
-            apis = smorest["apis"].values() if "apis" in smorest else [smorest]
-            return [each["ext_obj"].spec.to_dict() for each in apis]
-        if getattr(app, "swag", None):
-            return [_from_flasgger(app.swag, spec) for spec in app.swag.config["specs"]]
-    raise ConfigError(
-        "The app uses neither flask-smorest nor flasgger. Name its document, as in "
-        "--openapi /swagger.json."
-    )
-
-
-def _from_flasgger(flasgger: Any, spec: dict[str, Any]) -> Any:
-    """Return one of flasgger's documents, in which a view that it cannot describe is skipped."""
-    with contextlib.suppress(Exception):
-        return flasgger.get_apispecs(spec["endpoint"])
-
-    def describe(rules: list[Any]) -> Any:
-        generator = copy.copy(flasgger)
-        # It keeps each document, and writes into its template and its settings.
-        generator.apispecs = {}
-        generator.template = copy.deepcopy(flasgger.template)
-        generator.config = copy.deepcopy(flasgger.config)
-        generator.get_url_mappings = lambda rule_filter=None: rules
-        return generator.get_apispecs(spec["endpoint"])
-
-    described, failures = [], []
-    for rule in flasgger.get_url_mappings(spec.get("rule_filter")):
-        try:
-            describe([rule])
-            described.append(rule)
-        except Exception as error:
-            failures.append((rule, error))
-    document = describe(described)
-    base_path = (flasgger.template or {}).get("basePath") or ""
-    for rule, failure in failures:
-        path = URL_VARIABLE.sub(r"{\1}", rule.rule).removeprefix(base_path.removesuffix("/"))
-        item = document["paths"].setdefault(path, {})
-        item.update({method.lower(): skipped_operation(failure) for method in rule.methods})
-    return document
 
 
 class _AppSender:
@@ -109,7 +64,7 @@ class _AppSender:
             raise ConfigError("The app does not use Flask-Login, so it has no users to call as.")
         if user is not None:
             with app.app_context():
-                if self._load_active_user(user) is None:
+                if load_active_user(self._login_manager, user) is None:
                     raise ConfigError(f"The app's user_loader has no active user {user!r}.")
         _check_user_before_views(app)
 
@@ -133,11 +88,11 @@ class _AppSender:
         if not app_checks_token:
             request.require_scope(ctx)
             if user_id is not None:
-                check.load_user = functools.partial(self._load_active_user, user_id)
+                check.load_user = functools.partial(load_active_user, self._login_manager, user_id)
                 if config["SESSION_COOKIE_NAME"] not in parse_cookie(environ):
                     add_random_cookie(environ, config["SESSION_COOKIE_NAME"])
 
-        _guard_caches(self._app)
+        guard_caches(self._app)
         # Outside the call's own app context, so that the request has its own `g` and teardown.
         context = contextvars.Context()
         context.run(bypassing.set, True)
@@ -145,16 +100,6 @@ class _AppSender:
         if check.refusal is not None:
             raise check.refusal
         return response._replace(notes=(SERVED_AS_ANONYMOUS,)) if check.was_anonymous else response
-
-    def _load_active_user(self, user_id: str) -> Any:
-        """Return the user whom the app's `user_loader` gives, or None unless that one is active."""
-        user_loader = self._login_manager.user_callback
-        try:
-            user = user_loader(user_id) if user_loader else None
-        except ValueError:
-            # As `int(user_id)` does, for a name.
-            return None
-        return user if getattr(user, "is_active", False) else None
 
     def _check_route(self, environ: dict[str, Any], variable_count: int) -> None:
         """Raise ToolError if an argument matches the fixed text of a route, listed or not."""
@@ -222,40 +167,9 @@ def _check_user_before_views(app: Any) -> None:
     def dispatch_request(*args: Any, **kwargs: Any) -> Any:
         check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
         if check is not None:
-            flask.after_this_request(_forbid_caching)
+            flask.after_this_request(forbid_caching)
             check.before_view()
         return dispatch(*args, **kwargs)
 
     setattr(dispatch_request, _USER_CHECK, True)
     app.dispatch_request = dispatch_request
-
-
-def _forbid_caching(response: Any) -> Any:
-    """Mark a response as not to be kept, for a cache in a hook or in WSGI middleware."""
-    response.cache_control.private = True
-    response.cache_control.no_store = True
-    return response
-
-
-def _guard_caches(app: Any) -> None:
-    """Have Flask-Caching's decorators stand aside for our requests, and its backends hide pages."""
-    caches = app.extensions.get("cache")
-    if isinstance(caches, dict):
-        for cache, backend in caches.items():
-            _guard_decorators(cache.__class__)
-            guard_backend(backend.__class__, _is_page)
-
-
-@functools.cache
-def _guard_decorators(cache_class: Any) -> None:
-    # This is what `cached` and `memoize` ask about their `unless`.
-    original = cache_class._bypass_cache  # noqa: SLF001
-
-    def bypass_cache(*args: Any, **kwargs: Any) -> Any:
-        return bypassing.get() or original(*args, **kwargs)
-
-    cache_class._bypass_cache = bypass_cache  # noqa: SLF001
-
-
-def _is_page(key: Any, value: Any) -> bool:
-    return isinstance(value, Response)
