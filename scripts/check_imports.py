@@ -40,6 +40,16 @@ SEAM = {
     "mcpgreen.expose.openapi.senders": {"ApiRequest", "ApiResponse", "read_body", "run_wsgi"},
     "mcpgreen.expose.openapi.source": {"Api", "ApiOptions", "GIVE_A_TOKEN", "OTHER_PATH"},
     "mcpgreen.expose.patterns": {"Patterns"},
+    "mcpgreen.expose.secrets": {
+        "HIDDEN",
+        "HIDDEN_HASH",
+        "NAMING_FIELDS",
+        "blank",
+        "blank_hashes",
+        "blank_inside",
+        "is_secret_name",
+        "words_of",
+    },
 }
 
 CORE = "mcpgreen.server.core"

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from mcpgreen.contrib.secrets import blank_inside, is_secret_name
+from mcpgreen.expose.secrets import blank_inside, is_secret_name
 from tests.contrib.django.office import serving
 from tests.support import SERVE, run
 

@@ -22,8 +22,8 @@ from mcpgreen.contrib.django.admin.pages import is_masked
 from mcpgreen.contrib.django.admin.policy import field_of
 from mcpgreen.contrib.django.admin.records import RecordReader
 from mcpgreen.contrib.django.handler import SiteRequest
-from mcpgreen.contrib.secrets import is_secret_name
 from mcpgreen.errors import ToolError
+from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.protocol.codec import Json
 
 _PLAIN_LOOKUP = re.compile(

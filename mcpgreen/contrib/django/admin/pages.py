@@ -11,8 +11,8 @@ from django.forms import PasswordInput
 from mcpgreen.contrib.django.admin.policy import SecretPolicy, field_of
 from mcpgreen.contrib.django.admin.records import RecordReader, add_without_replacing
 from mcpgreen.contrib.django.handler import RunView, SiteRequest
-from mcpgreen.contrib.secrets import HIDDEN
 from mcpgreen.errors import ToolError
+from mcpgreen.expose.secrets import HIDDEN
 from mcpgreen.protocol.codec import Json
 
 NOT_SHOWN = "This page of the admin is the site's own, and cannot be read."

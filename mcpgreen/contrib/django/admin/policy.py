@@ -18,8 +18,8 @@ from django.db import models
 from django.db.models.expressions import Col
 from django.db.models.sql import Query
 
-from mcpgreen.contrib.secrets import NAMING_FIELDS, is_secret_name, words_of
 from mcpgreen.expose.patterns import Patterns
+from mcpgreen.expose.secrets import NAMING_FIELDS, is_secret_name, words_of
 
 # Classes by their dotted paths. Whatever derives from one holds credentials too.
 _CREDENTIAL_MODELS = (

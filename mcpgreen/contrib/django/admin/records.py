@@ -27,7 +27,7 @@ from django.utils.html import strip_tags
 
 from mcpgreen.contrib.django.admin.policy import SecretPolicy, field_of, is_json
 from mcpgreen.contrib.django.admin.read_tracking import ReadLog, logging_reads, track_field
-from mcpgreen.contrib.secrets import (
+from mcpgreen.expose.secrets import (
     HIDDEN,
     HIDDEN_HASH,
     blank,

@@ -27,10 +27,10 @@ from mcpgreen.contrib.django.handler import (
     send_to_site,
     sign_in,
 )
-from mcpgreen.contrib.secrets import is_secret_name
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.expose.patterns import Patterns
+from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field
 from mcpgreen.server.context import Context

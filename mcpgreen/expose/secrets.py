@@ -1,6 +1,6 @@
 """Judges by its words whether a name is a secret's, and blanks secrets in data and in text.
 
-It knows no framework. `django/admin/policy.py` applies it to a site's models.
+It knows no framework. `pages/` applies it to HTML, and `contrib/django/` to a site's models.
 """
 
 from __future__ import annotations
