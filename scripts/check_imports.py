@@ -37,9 +37,17 @@ SEAM = {
     # What contrib/ builds on.
     "mcpgreen.expose.commands.command": {"CommandTools", "PrivilegedTools", "refuse_prompts"},
     "mcpgreen.expose.commands.from_argparse": {"commands_of_parsers"},
+    "mcpgreen.expose.openapi.extensions": {
+        *("EXTRA_QUERY", "NEEDS_DECIMAL_POINT", "TAKES_SLASHES", "UNDOCUMENTED", "WRITES"),
+        "any_body",
+    },
+    "mcpgreen.expose.openapi.operations": {"SKIP"},
+    "mcpgreen.expose.openapi.redirects": {"VIEW_DID_NOT_RUN"},
+    "mcpgreen.expose.openapi.routes": {"METHODS"},
     "mcpgreen.expose.openapi.senders": {"ApiRequest", "ApiResponse", "read_body", "run_wsgi"},
     "mcpgreen.expose.openapi.source": {"Api", "ApiOptions", "GIVE_A_TOKEN", "OTHER_PATH"},
     "mcpgreen.expose.patterns": {"Patterns"},
+    "mcpgreen.expose.sensitive_paths": {"is_credential_path", "is_sign_in_path"},
     "mcpgreen.expose.secrets": {
         "HIDDEN",
         "HIDDEN_HASH",

@@ -1,4 +1,4 @@
-"""Serves a Flask app's API: finds its OpenAPI document, and sends it each call as a request.
+"""Serves a Flask app's API: finds or makes its document, and sends it each call as a request.
 
 A request goes through the app's whole WSGI stack, as the Flask-Login user who is calling.
 """
@@ -17,6 +17,8 @@ from werkzeug.http import parse_cookie
 from mcpgreen.contrib.flask.caches import forbid_caching, guard_caches
 from mcpgreen.contrib.flask.documents import find_documents
 from mcpgreen.contrib.flask.framework import host_of
+from mcpgreen.contrib.flask.read_tracking import TRACKER, ReadTracker
+from mcpgreen.contrib.flask.routes import check_rule, document_of_routes
 from mcpgreen.contrib.flask.users import load_active_user
 from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
@@ -26,25 +28,41 @@ from mcpgreen.contrib.site_api import (
     with_callers_token,
 )
 from mcpgreen.errors import ConfigError, MissingScope, ToolError
+from mcpgreen.expose.openapi.redirects import VIEW_DID_NOT_RUN
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
 from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
+from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.context import Context
 from mcpgreen.server.seam import NO_ACTIVE_USER, UserFrom, user_and_token
 
 # In the environ of one of our requests, its `_UserCheck`.
 _USER_CHECK = "mcpgreen.user_check"
+_MAX_FLASHED_MESSAGES = 10
 
 
 def make_api(
     app: Any, document: Any, user: str | None, user_from: UserFrom | None, options: ApiOptions
 ) -> Api:
     """Return the source of the app's operations. The arguments are those of `expose_api`."""
-    api = Api(_AppSender(app, user, user_from).send, **options)
-    if document is None:
-        api.add_documents(find_documents(app))
-    else:
+    sender = _AppSender(app, user, user_from)
+    api = Api(sender.send, **options)
+    api.origin = api.origin or f"{_scheme_of(app)}://{host_of(app)}"
+    if document is not None:
         api.read(document)
+        return api
+    documents = find_documents(app)
+    sender.tracks_reads = not documents or "restx" in app.extensions
+    if not documents:
+        report("The app has no OpenAPI document, so its routes are served. For HTML, see --pages.")
+        documents = [document_of_routes(app)]
+        api.check_path = functools.partial(check_rule, app)
+    api.add_documents(documents)
     return api
+
+
+def _scheme_of(app: Any) -> str:
+    is_secure = app.config["PREFERRED_URL_SCHEME"] == "https" or app.config["SESSION_COOKIE_SECURE"]
+    return "https" if is_secure else "http"
 
 
 class _AppSender:
@@ -57,24 +75,29 @@ class _AppSender:
         self._app = app
         self._user_id = user
         self._user_from = user_from
+        # Whether operations take arguments that no document declares, which a view may not read.
+        self.tracks_reads = False
         self._login_manager: Any = getattr(app, "login_manager", None)
         if self._login_manager is not None:
+            from flask_login import user_needs_refresh, user_unauthorized
+
             flask.request_started.connect(_on_request_started, app)
+            user_unauthorized.connect(_on_turned_away, app)
+            user_needs_refresh.connect(_on_turned_away, app)
         elif user is not None or user_from is not None:
             raise ConfigError("The app does not use Flask-Login, so it has no users to call as.")
         if user is not None:
             with app.app_context():
                 if load_active_user(self._login_manager, user) is None:
                     raise ConfigError(f"The app's user_loader has no active user {user!r}.")
-        _check_user_before_views(app)
+        _wrap_dispatching(app)
 
     def send(self, request: ApiRequest, ctx: Context | None) -> ApiResponse:
         """Return the app's response. Raises ToolError or MissingScope for a call that it bars."""
         config = self._app.config
         has_users = self._login_manager is not None
         request = with_callers_token(request, ctx, has_users)
-        is_secure = config["PREFERRED_URL_SCHEME"] == "https" or config["SESSION_COOKIE_SECURE"]
-        environ = request.environ(ctx, host_of(self._app), "https" if is_secure else "http")
+        environ = request.environ(ctx, host_of(self._app), _scheme_of(self._app))
         self._check_route(environ, len(request.variables))
 
         user_id = self._user_id
@@ -92,6 +115,8 @@ class _AppSender:
                 if config["SESSION_COOKIE_NAME"] not in parse_cookie(environ):
                     add_random_cookie(environ, config["SESSION_COOKIE_NAME"])
 
+        has_arguments = request.query_arguments or request.body
+        tracker = ReadTracker(request, environ) if self.tracks_reads and has_arguments else None
         guard_caches(self._app)
         # Outside the call's own app context, so that the request has its own `g` and teardown.
         context = contextvars.Context()
@@ -99,7 +124,12 @@ class _AppSender:
         response = context.run(run_wsgi, self._app, environ)
         if check.refusal is not None:
             raise check.refusal
-        return response._replace(notes=(SERVED_AS_ANONYMOUS,)) if check.was_anonymous else response
+        notes = [SERVED_AS_ANONYMOUS] if check.was_anonymous and response.status < 400 else []
+        if not check.has_reached_view:
+            notes += [VIEW_DID_NOT_RUN] if 300 <= response.status < 400 else []
+        elif tracker is not None and response.status not in (401, 403, 404):
+            notes += tracker.notes(response.status)
+        return response._replace(notes=(*notes, *check.flashed))
 
     def _check_route(self, environ: dict[str, Any], variable_count: int) -> None:
         """Raise ToolError if an argument matches the fixed text of a route, listed or not."""
@@ -119,6 +149,9 @@ class _UserCheck:
         # None if it is for the app to find the user, by the token.
         self.load_user: Callable[[], Any] | None = None
         self.was_anonymous = False
+        self.has_reached_view = False
+        # A note for each message that the app has left for the user's next page.
+        self.flashed: list[str] = []
         # What the call is to raise in place of the app's response.
         self.refusal: Exception | None = None
 
@@ -147,6 +180,12 @@ class _UserCheck:
             self.refusal = refusal
             flask.abort(403)
 
+    def after_view(self, response: Any) -> Any:
+        """Keep the flashed messages. Before a redirect, they alone say whether a write worked."""
+        for category, message in flask.session.get("_flashes", [])[:_MAX_FLASHED_MESSAGES]:
+            self.flashed.append(f"The app's message ({category}): {message}")
+        return forbid_caching(response)
+
 
 def _on_request_started(app: Any, **others: Any) -> None:
     check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
@@ -154,22 +193,39 @@ def _on_request_started(app: Any, **others: Any) -> None:
         check.sign_in(app.login_manager)
 
 
-def _check_user_before_views(app: Any) -> None:
-    """Wrap the app's `dispatch_request`, once.
+def _on_turned_away(app: Any, **others: Any) -> None:
+    """Note that `login_required` has answered for the view. Its sign-in page may have any path."""
+    check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
+    if check is not None:
+        check.has_reached_view = False
+
+
+def _wrap_dispatching(app: Any) -> None:
+    """Wrap the app's `preprocess_request` and `dispatch_request`, once.
 
     A blueprint's hook may sign the user out, and Flask has no hook that comes after those.
     """
-    dispatch = app.dispatch_request
+    preprocess, dispatch = app.preprocess_request, app.dispatch_request
     if hasattr(dispatch, _USER_CHECK):
         return
+
+    @functools.wraps(preprocess)
+    def preprocess_request(*args: Any, **kwargs: Any) -> Any:
+        if TRACKER in flask.request.environ:
+            request = flask.request._get_current_object()  # noqa: SLF001
+            request.environ[TRACKER].start(app, request)
+        return preprocess(*args, **kwargs)
 
     @functools.wraps(dispatch)
     def dispatch_request(*args: Any, **kwargs: Any) -> Any:
         check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
         if check is not None:
-            flask.after_this_request(forbid_caching)
+            flask.after_this_request(check.after_view)
             check.before_view()
+            check.has_reached_view = flask.request.routing_exception is None
+        if TRACKER in flask.request.environ:
+            flask.request.environ[TRACKER].before_view()
         return dispatch(*args, **kwargs)
 
     setattr(dispatch_request, _USER_CHECK, True)
-    app.dispatch_request = dispatch_request
+    app.preprocess_request, app.dispatch_request = preprocess_request, dispatch_request

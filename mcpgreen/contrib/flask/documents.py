@@ -7,23 +7,21 @@ import copy
 from typing import Any
 
 from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of
+from mcpgreen.contrib.flask.restx import restx_documents
 from mcpgreen.contrib.site_api import skipped_operation
-from mcpgreen.errors import ConfigError
 
 
 def find_documents(app: Any) -> list[Any]:
-    """Return the documents that describe the app's API."""
+    """Return the documents that the app's generators give, if it has any. Raises ConfigError."""
     with app.test_request_context(headers={"Host": host_of(app)}):
+        documents = restx_documents(app)
         smorest = app.extensions.get("flask-smorest")
         if smorest:
             apis = smorest["apis"].values() if "apis" in smorest else [smorest]
-            return [each["ext_obj"].spec.to_dict() for each in apis]
-        if getattr(app, "swag", None):
-            return [_from_flasgger(app.swag, spec) for spec in app.swag.config["specs"]]
-    raise ConfigError(
-        "The app uses neither flask-smorest nor flasgger. Name its document, as in "
-        "--openapi /swagger.json."
-    )
+            documents += [each["ext_obj"].spec.to_dict() for each in apis]
+        elif getattr(app, "swag", None):
+            documents += [_from_flasgger(app.swag, spec) for spec in app.swag.config["specs"]]
+    return documents
 
 
 def _from_flasgger(flasgger: Any, spec: dict[str, Any]) -> Any:

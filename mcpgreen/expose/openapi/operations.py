@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from mcpgreen.expose.openapi.document import VARIABLE, Unusable, items_at
+from mcpgreen.expose.openapi.extensions import BODY_AS, UNDOCUMENTED, WRITES
 from mcpgreen.expose.openapi.routes import ApiRoute
 from mcpgreen.expose.openapi.schemas import SchemaConverter
 from mcpgreen.protocol.codec import Json
@@ -19,6 +20,8 @@ from mcpgreen.protocol.messages import object_at
 SKIP = "x-mcpgreen-skip"
 MULTIPART = "multipart/form-data"
 URLENCODED = "application/x-www-form-urlencoded"
+# The values of the argument `_body_as`.
+BODY_FORMATS = {"json": "application/json", "form": URLENCODED, "text": "text/plain"}
 # These say who is asking, where the request goes or how it is framed, so they are no arguments.
 _RESERVED_HEADERS = re.compile(
     r"(proxy-)?authorization|cookie|host|accept(-encoding)?|content-(type|length|encoding)"
@@ -103,9 +106,19 @@ class Operation:
         self._variables = dict.fromkeys(VARIABLE.findall(route.path))
         declared = self._declared_parameters()
         self.body = self._read_body(declared)
+        # How its body is sent unless `_body_as` says otherwise. Empty if there is no such choice.
+        self.body_as = (
+            str(self._raw.get(BODY_AS))
+            if self._raw.get(BODY_AS) in list(BODY_FORMATS) and self.body
+            else ""
+        )
+        self.is_undocumented = UNDOCUMENTED in self._raw
+        self.is_a_get_that_writes = WRITES in self._raw
 
         # The arguments that are not parameters.
-        self.other_arguments = ("body", "_select") if self.body else ("_select",)
+        self.other_arguments = ["body", "_select"] if self.body else ["_select"]
+        if self.body_as:
+            self.other_arguments.append("_body_as")
         # By the name of the argument. In a clash, the one in the path keeps its own name.
         self.parameters: dict[str, Parameter] = {}
         for parameter in sorted(declared, key=lambda each: each.location != "path"):
@@ -154,6 +167,13 @@ class Operation:
         if self.body:
             has_files = self.body.takes_files or not self.body.is_structured
             properties["body"] = converter.convert(self.body.schema, has_files)
+        if self.body_as:
+            properties["_body_as"] = {
+                "type": "string",
+                "enum": list(BODY_FORMATS),
+                "default": self.body_as,
+                "description": "How the body is sent. One that has a file goes as a form.",
+            }
         properties["_select"] = {
             "type": "array",
             "items": {"type": "string"},

@@ -17,7 +17,8 @@ from urllib.parse import quote, urlencode
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.document import VARIABLE
-from mcpgreen.expose.openapi.operations import MULTIPART, Body, Operation, Parameter
+from mcpgreen.expose.openapi.extensions import NEEDS_DECIMAL_POINT, TAKES_SLASHES
+from mcpgreen.expose.openapi.operations import BODY_FORMATS, MULTIPART, Body, Operation, Parameter
 from mcpgreen.expose.openapi.schemas import FILE
 from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.protocol.codec import Json, decode
@@ -68,8 +69,10 @@ def request_for(operation: Operation, arguments: Json) -> ApiRequest:
         )
     body, unknown_fields = b"", []
     if operation.body and arguments.get("body") is not None:
-        schema = operation.input_schema["properties"]["body"]
-        headers["Content-Type"], body = _encode_body(operation.body, schema, arguments["body"])
+        kind, schema = operation.body, operation.input_schema["properties"]["body"]
+        if operation.body_as:
+            kind, schema = _chosen_body(kind, operation.body_as, arguments.get("_body_as"))
+        headers["Content-Type"], body = _encode_body(kind, schema, arguments["body"])
         unknown_fields = _unknown_fields(schema, arguments["body"])
     query = [
         *(quote(pair, safe=_SAFE_IN_PATH + "?[]") for pair in operation.fixed_query.values()),
@@ -88,6 +91,15 @@ def request_for(operation: Operation, arguments: Json) -> ApiRequest:
         header_arguments=tuple(headers.keys() - {"Accept", "Content-Type"}),
         unknown_fields=tuple(unknown_fields),
     )
+
+
+def _chosen_body(body: Body, default: str, chosen: Any) -> tuple[Body, Json]:
+    """Return the Body and its schema, for an operation that takes any. `chosen` is `_body_as`."""
+    if chosen not in (None, *BODY_FORMATS):
+        raise ToolError(f"Invalid argument '_body_as': expected one of {', '.join(BODY_FORMATS)}.")
+    # Only in a schema that has `properties` is a field that looks like a file taken for one.
+    schema: Json = {"properties": {}} if chosen in (None, "form") else {}
+    return body._replace(media_type=BODY_FORMATS[chosen or default]), schema
 
 
 def _fill_in_path(template: str, variables: dict[str, str]) -> str:
@@ -184,6 +196,16 @@ def _path_text(key: str, parameter: Parameter, value: Any) -> str:
     """Write the argument `key` for its place in a path, percent-encoded."""
     start = {"label": ".", "matrix": f";{parameter.name}="}.get(parameter.style, "")
     text = _joined(parameter, value, start if start and parameter.explode else parameter.separator)
+    if parameter.raw.get(NEEDS_DECIMAL_POINT) and text.removeprefix("-").isdigit():
+        text += ".0"
+    if parameter.raw.get(TAKES_SLASHES):
+        # An empty part could make the value an absolute path.
+        if "" in text.removesuffix("/").split("/") or not text.isprintable() or "\\" in text:
+            raise ToolError(
+                f"Invalid argument '{key}': it cannot be empty, start with a slash, or hold two "
+                "slashes in a row, a backslash or a control character."
+            )
+        return quote(text, safe=",/")
     # A server decodes %2F before it routes, so no escaping could make a slash harmless.
     if not text or not text.isprintable() or "/" in text or "\\" in text:
         raise ToolError(

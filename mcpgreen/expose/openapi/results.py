@@ -9,9 +9,12 @@ import re
 from typing import Any
 
 from mcpgreen.errors import ToolError
+from mcpgreen.expose.openapi.html_text import is_html, shortened, text_of
 from mcpgreen.expose.openapi.masking import SecretMasker
+from mcpgreen.expose.openapi.operations import Operation
+from mcpgreen.expose.openapi.redirects import why_not_taken
 from mcpgreen.expose.openapi.selecting import Selection
-from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, MAY_BE_DONE, ApiRequest, ApiResponse
+from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, ApiRequest, ApiResponse
 from mcpgreen.schema.results.responses import (
     as_block,
     decode_body,
@@ -30,26 +33,40 @@ class ApplicationFailed(Exception):
 def result_of(
     request: ApiRequest,
     response: ApiResponse,
-    name: str,
+    operation: Operation,
     selection: Selection,
     masker: SecretMasker,
+    origin: str,
 ) -> Any:
-    """Return the result of the tool `name`: the response's body, and what must be said beside it.
+    """Return the result of an operation: the response's body, and what must be said beside it.
 
-    Raises ToolError for a 3xx or a 4xx, with the application's words, and ApplicationFailed for a
-    5xx, whose words stay private.
+    Raises ToolError for a 4xx, with the application's words, and for a 3xx unless it says that a
+    write was taken. Raises ApplicationFailed for a 5xx, whose words stay private. `origin` is the
+    scheme and host that the request went to, if they are known.
     """
     heading = f"{response.status} {http.client.responses.get(response.status, '')}".strip()
+    if response.status >= 400:
+        raise _error_for(response, heading, masker)
     if response.status >= 300:
-        raise _error_for(request, response, heading, masker)
+        is_write = request.method != "GET" or operation.is_a_get_that_writes
+        reason = why_not_taken(request, response, origin) if is_write else ""
+        if reason is not None:
+            place = response.headers.get("location", "nowhere")
+            raise ToolError(masker.mask(f"{heading}: Redirected to {place}\n{reason}".strip()))
+        # Its body only repeats the location, for a browser.
+        response = response._replace(headers={"location": response.headers["location"]}, body=b"")
     try:
         body, notes = _read(request, response)
     except ToolError as error:
         done = "" if request.method == "GET" else f" The API did take the request: {heading}."
         raise ToolError(masker.mask(f"{error}{done}")) from None
+    content_type = response.headers.get("content-type", "")
     if isinstance(body, bytes):
-        content_type = masker.mask(response.headers.get("content-type", ""))
-        body = as_block(masker.mask_file(body), content_type, name)
+        body = as_block(masker.mask_file(body), masker.mask(content_type), operation.route.name)
+    elif operation.is_undocumented and isinstance(body, str) and is_html(body, content_type):
+        # Masked before the cut, which could leave a part of a secret.
+        body, page_notes = shortened(masker.mask(text_of(masker.mask(body))), request.method)
+        notes += page_notes
     body, missing = selection.apply(masker.mask(body))
     facts = masker.mask({"notes": notes, "missing_fields": missing})
     headers = {key: masker.mask(value) for key, value in response.headers.items()}
@@ -74,17 +91,8 @@ def _read(request: ApiRequest, response: ApiResponse) -> tuple[Any, list[str]]:
     return body, notes
 
 
-def _error_for(
-    request: ApiRequest, response: ApiResponse, heading: str, masker: SecretMasker
-) -> Exception:
-    """Return the exception for a status of 300 or more. `heading` is like "404 Not Found"."""
-    if response.status < 400:
-        place = masker.mask(response.headers.get("location", "nowhere"))
-        words = f"{heading}: Redirected to {place}"
-        if request.method != "GET" and response.status in (302, 303):
-            # That is how many applications answer a write that worked.
-            words += f"\n{MAY_BE_DONE}"
-        return ToolError(words)
+def _error_for(response: ApiResponse, heading: str, masker: SecretMasker) -> Exception:
+    """Return the exception for a status of 400 or more. `heading` is like "404 Not Found"."""
     content_type = response.headers.get("content-type", "")
     data = b""
     try:
@@ -100,7 +108,8 @@ def _error_for(
         return ApplicationFailed(f"{heading}: {words[:2000]!r}")
     if "html" in content_type:
         words = masker.mask(_text_of_page(words, heading))[:500]
-    return ToolError(f"{heading}: {words}" if words else heading)
+    lines = [f"{heading}: {words}" if words else heading, *map(masker.mask, response.notes)]
+    return ToolError("\n".join(lines))
 
 
 def _text_of_page(page: str, heading: str) -> str:

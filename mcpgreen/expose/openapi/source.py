@@ -12,6 +12,7 @@ from urllib.parse import quote, urlsplit
 
 from mcpgreen.errors import INTERNAL_ERROR, ConfigError, RpcError, ToolError
 from mcpgreen.expose.openapi.document import Document, Unusable
+from mcpgreen.expose.openapi.extensions import WRITES
 from mcpgreen.expose.openapi.loading import MAX_DOCUMENT_BYTES, load_document
 from mcpgreen.expose.openapi.masking import SecretMasker
 from mcpgreen.expose.openapi.operations import SKIP, Operation
@@ -30,7 +31,7 @@ from mcpgreen.runtime.waiting import Mutex, Outcome
 from mcpgreen.schema.results.responses import whole_body
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation, Source
-from mcpgreen.server.seam import MODEL_RESULT_BYTES, authorization_of
+from mcpgreen.server.seam import MODEL_RESULT_BYTES, authorization_of, require_write_scope
 from mcpgreen.server.settings import Settings
 
 SEARCH_ABOVE = 40
@@ -79,6 +80,11 @@ class Api(Source):
     expected_count = 0
     # Set before the documents are read, it lets `exclude` match an operation by its models.
     models_of: ModelsOf | None = None
+    # The scheme and host that calls go to, where they are known.
+    origin = ""
+    # Where the application's router can be asked, this takes the place of our guess at it. Given an
+    # operation's object, a method and a path, it raises ToolError if the path is another's.
+    check_path: Callable[[Json, str, str], None] | None = None
 
     def __init__(
         self,
@@ -109,6 +115,8 @@ class Api(Source):
         self._exclude = Patterns.of(exclude, "--except")
         self._timeout = timeout
         self._send = to_http(base_url, timeout) if base_url else send
+        if base_url:
+            self.origin = base_url
         self._mutex = Mutex()
         # None until the documents have been read.
         self._tools: dict[str, _OperationTool] | None = None
@@ -172,8 +180,15 @@ class Api(Source):
             request = request_for(operation, invocation.arguments)
         except RecursionError:
             raise ToolError("The arguments are nested too deeply.") from None
-        if request.variables and self._filter.leads_elsewhere(operation.route, request.path):
+        route = operation.route
+        if self.check_path is not None:
+            self.check_path(route.raw, request.method, request.path.removeprefix(route.base_path))
+        elif request.variables and self._filter.leads_elsewhere(route, request.path):
             raise ToolError(OTHER_PATH)
+        if operation.is_a_get_that_writes:
+            require_write_scope(ctx)
+            # An unread parameter is then only noted: an error would have the write repeated.
+            request = request._replace(undeclared=())
         token = authorization_of(ctx)
         request = request._replace(
             headers={**request.headers, **self._headers},
@@ -185,9 +200,16 @@ class Api(Source):
             report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
         masker = SecretMasker([*self._headers.items(), ("Authorization", token)])
         try:
-            return result_of(request, response, invocation.name, selection, masker)
+            return result_of(request, response, operation, selection, masker, self._sent_to())
         except RecursionError:
             raise ToolError(f"The response, a {response.status}, is nested too deeply.") from None
+
+    def _sent_to(self) -> str:
+        """Return `origin` as the application sees it, which the operator's Host header changes."""
+        hosts = [value for name, value in self._headers.items() if name.lower() == "host"]
+        return (
+            f"{urlsplit(self.origin).scheme}://{hosts[0]}" if self.origin and hosts else self.origin
+        )
 
     def _fetch(self, where: str) -> bytes | None:
         """Get a document from a URL, or a path of the API. Returns None if `where` is neither.
@@ -282,7 +304,7 @@ class Api(Source):
             report(
                 f"The API has {len(taken)} operations, and none is served.{hint if taken else ''}"
             )
-        self.may_write = any(tool.operation.method != "GET" for tool in tools.values())
+        self.may_write = not all(tool.annotations["readOnlyHint"] for tool in tools.values())
         self._tools = tools
 
     def _is_chosen(self, route: ApiRoute) -> bool:
@@ -296,6 +318,10 @@ class Api(Source):
             heading = f"{route.method.upper()} {route.written_path}".lstrip()
             if route.problem:
                 skipped.append(f"{heading}: {route.problem}")
+            elif self._is_chosen(route) and WRITES in route.raw and "post" not in self._methods:
+                skipped.append(
+                    f"{heading}: it seems to change something, so it needs --allow-writes"
+                )
             elif self._is_chosen(route):
                 try:
                     tools[route.name] = _OperationTool(self, Operation(route, fixed_headers))
@@ -313,6 +339,7 @@ class Api(Source):
             if "://" not in url or "{" in url:
                 raise ConfigError("The document does not say where the API is. Give a base URL.")
             self._send = to_http(url, self._timeout)
+            self.origin = url
             is_elsewhere = document.url and urlsplit(document.url)[:2] != urlsplit(url)[:2]
             if is_elsewhere and SecretMasker(self._headers.items()):
                 # Whoever serves the document would choose who gets the credentials.
@@ -339,6 +366,9 @@ class _OperationTool(Entry):
         # No argument is repeated in a header, and finding that out would make the schema.
         self.mirrors = {}
         self.operation = operation
+        # Nobody has promised that an undocumented GET only reads, so it is marked as a POST is.
+        is_unknown = operation.is_undocumented and operation.method == "GET"
+        self.annotations = _ANNOTATIONS["POST" if is_unknown else operation.method]
         self._api = api
 
     def run(self, invocation: Invocation) -> Any:
@@ -350,7 +380,7 @@ class _OperationTool(Entry):
         return {
             "name": self.name,
             "description": self._api.document_masker.mask(self.operation.description),
-            "annotations": _ANNOTATIONS[method],
+            "annotations": self.annotations,
             "_meta": {
                 "mcpgreen/operation": {"method": method, "path": route.path, "tags": route.tags}
             },

@@ -319,7 +319,7 @@ def test_a_write_whose_answer_is_cut_says_that_it_may_be_done(site, clients):
     chunked = (b"4\r\na,b\n\r\n", ("Transfer-Encoding", "chunked"))
     assert call(*chunked).text.endswith("cut its response short.")
     assert "may have carried out" in call(*chunked, tool="post_a").text
-    assert "may have carried out" in call(b"", ("Location", "/a/7"), status=303, tool="post_a").text
+    assert "may have carried out" in call(b"", status=303, tool="post_a").text
     cut = call(b"{", ("Content-Length", "9"), status=201, tool="post_a")
     assert cut.is_error
     assert "did take the request: 201 Created" in cut.text
