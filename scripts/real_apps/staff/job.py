@@ -63,6 +63,10 @@ class Tools:
             raise StepFailed(f"{tool}: {result.text}")
         return result.text
 
+    def find_page(self, query, path):
+        """Return the path, if `find_pages` gives it for these words."""
+        return _search(re.escape(path), self.call("find_pages", query=query), path)[0]
+
     def open_page(self, path, query=None, find=None):
         return self.call("open_page", path=path, query=query, find=find)
 

@@ -36,7 +36,7 @@ class Reader:
         arguments = json.loads(arguments)
         self.calls[job] += 1
         result = self.client.call_tool(tool, arguments)
-        others = [f"[{each['type']}]" for each in result.content if each["type"] != "text"]
+        others = [f"[{each.type}]" for each in result.content if each.type != "text"]
         return "\n".join(["isError: true"] * result.is_error + [result.text, *others])
 
     def judge(self, job, answer):

@@ -1,5 +1,6 @@
 """Does jobs by their steps, and says what share of them was done."""
 
+from contextlib import closing
 from fnmatch import fnmatch
 
 from mcpgreen import MCPError
@@ -20,7 +21,8 @@ def run(applications, patterns, verbose):
         ]
         if jobs:
             print(f"== {application}", flush=True)
-            with site_of(application) as site, site.client() as client:
+            # The first call connects, so a server that does not start fails its own jobs only.
+            with site_of(application) as site, closing(site.client()) as client:
                 outcomes[application] = [_do(job, site, Tools(client, verbose)) for job in jobs]
     if not outcomes:
         raise SystemExit(f"No job's name fits {' or '.join(patterns)}.")

@@ -77,7 +77,8 @@ def count_contacts(tools):
     adds("company", "name = 'Fir Logistics' and city = 'Derby'"),
 )
 def add_company(tools):
-    tools.submit_form("/companyview/add", {"Name": "Fir Logistics", "City": "Derby"}, "Save")
+    page = tools.find_page("add company", "/companyview/add")
+    tools.submit_form(page, {"Name": "Fir Logistics", "City": "Derby"}, "Save")
 
 
 @job(

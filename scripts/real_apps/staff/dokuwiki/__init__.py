@@ -20,12 +20,14 @@ class DokuWiki(Site):
         # Debian spreads DokuWiki over the system, and its preload.php says where. Without that
         # file, conf/ and data/ are beside the code, as in DokuWiki's own archive.
         wiki = folder / "wiki"
-        shutil.copytree("/usr/share/dokuwiki", wiki, ignore=shutil.ignore_patterns("preload.php"))
+        left_out = shutil.ignore_patterns("preload.php", "testing")
+        shutil.copytree("/usr/share/dokuwiki", wiki, ignore=left_out)
         local = shutil.ignore_patterns("local.php", "*.auth.php")
         shutil.copytree("/etc/dokuwiki", wiki / "conf", ignore=local)
         for name in DATA_FOLDERS.split():
             (wiki / "data" / name).mkdir(parents=True)
-        shutil.copy(folder / "local.php", wiki / "conf")
+        for name in ("local.php", "plugins.protected.php"):
+            shutil.copy(folder / name, wiki / "conf")
         host = {**self.environment(), "HTTP_HOST": "127.0.0.1", "SERVER_PORT": "80"}
         for script in (["seed.php", USERNAME, PASSWORD], ["wiki/bin/indexer.php", "--quiet"]):
             subprocess.run(["php", *script], cwd=folder, env=host, check=True)

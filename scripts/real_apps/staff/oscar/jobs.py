@@ -21,12 +21,13 @@ def books_in_order(tools):
 
 @job(
     "Cleo Brook is on the phone. What are the numbers of her orders?",
-    [ORDERS, f"{ORDERS}?order_number=&name=Cleo+Brook"],
+    [ORDERS, f"{ORDERS}?order_number=&name=Brook"],
     says("100008", "100032", "100056", but_not=["100002", "100072"]),
 )
 def orders_of_customer(tools):
-    found = tools.submit_form(ORDERS, {"Customer name": "Cleo Brook"})
-    return "\n".join(lines(found, r"\b100\d{3}\b"))
+    # Given two names, Oscar finds those who have either.
+    found = tools.submit_form(ORDERS, {"Customer name": "Brook"})
+    return "\n".join(lines(found, r"\b100\d{3}\b.*Cleo Brook"))
 
 
 @job(
@@ -140,7 +141,7 @@ def record_dispatch(tools):
 def change_price_and_stock(tools):
     found = tools.submit_form("/dashboard/catalogue/", {"Product title": "Painted Harbour"})
     values = {"stockrecords-0-price": "14.25", "stockrecords-0-num_in_stock": 350}
-    tools.submit_form(link(found, r"/products/41/$"), values, "Save")
+    tools.submit_form(link(found, r"/products/41/(\?|$)"), values, "Save")
 
 
 @job(
@@ -205,7 +206,9 @@ def create_voucher(tools):
         "Usage": "Can only be used once per customer",
         "offers": ["Welcome discount"],
     }
-    tools.submit_form("/dashboard/vouchers/create/", values, "Save")
+    tools.submit_form(
+        tools.find_page("create voucher", "/dashboard/vouchers/create/"), values, "Save"
+    )
 
 
 @job(

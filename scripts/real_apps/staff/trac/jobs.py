@@ -89,7 +89,8 @@ def file_ticket(tools):
         "Priority": "critical",
         "Component": "component2",
     }
-    tools.submit_form("/newticket", values, "Create ticket")
+    tools.open_page("/")
+    tools.submit_form(tools.find_page("new ticket", "/newticket"), values, "Create ticket")
 
 
 @job(

@@ -14,6 +14,7 @@ BOOKKEEPING = (
 )
 # The editor gives each paragraph of rich text a key, so its markup changes on any save.
 SAME_BODY = "body like '<p%>Doors open at <b>six</b>.</p>'"
+UNBOLDED_BODY = "replace(replace(body, '<b>', ''), '</b>', '')"
 
 
 def edit_page_of(tools, title):
@@ -145,7 +146,7 @@ def delete_page(tools):
 @job(
     "On the Textile tour's page, the text should say that doors open at seven. Publish that.",
     ["/admin/pages/23/edit/"],
-    has("museum_eventpage", "page_ptr_id = 23 and body like '%Doors open at%seven%'"),
+    has("museum_eventpage", f"page_ptr_id = 23 and {UNBOLDED_BODY} like '%Doors open at seven%'"),
     keeps("museum_eventpage", ["body"]),
     needs_script=True,
 )
@@ -206,7 +207,8 @@ def retitle_image(tools):
 def import_redirects(tools):
     text = "from,to\n/shop,https://example.com/shop\n/jobs,https://example.com/jobs\n"
     values = {"File to import": text_file("redirects.csv", text)}
-    preview = tools.submit_form("/admin/redirects/import/", values, "Import")
+    page = tools.find_page("import redirects", "/admin/redirects/import/")
+    preview = tools.submit_form(page, values, "Import")
     tools.submit_form(reference(preview), {"From field": "from", "To field": "to"}, "Confirm")
 
 
