@@ -31,6 +31,29 @@ def test_a_superuser_is_shown_no_secret_on_any_page(admin):
     assert "SECRET" not in everything and "4321" not in everything
 
 
+def test_no_report_or_chosen_column_shows_a_secret(admin):
+    def offered(refusal):
+        return [name for name in refusal[:-1].rpartition(": ")[2].split(", ") if "|" not in name]
+
+    results = []
+    for model in (
+        "auth.user",
+        "admin.logentry",
+        "office.integration",
+        "office.hook",
+        "office.coupon",
+        "office.setting",
+    ):
+        for name in offered(admin.refusal(model, "admin_report", group_by="?")):
+            results.append(admin.call("admin_report", {"model": model, "group_by": name}))
+        fields = offered(admin.refusal(model, fields=["?"]))
+        results.append(admin.call("admin_search", {"model": model, "fields": fields}))
+    assert [each.text for each in results if each.is_error and "outside the" not in each.text] == []
+    everything = "".join(each.text for each in results)
+    assert '{"endpoint":"https://ann:[hidden]@mail.example.com/?k=[hidden]&' in everything
+    assert "SECRET" not in everything and "4321" not in everything
+
+
 def test_credential_models_are_left_out_with_their_proxies_and_subclasses(admin):
     assert {name.partition(".")[0] for name in admin.models()} == {"admin", "auth", "office"}
     for model in ("authtoken.tokenproxy", "knox.authtoken", "office.pass", "office.badge"):

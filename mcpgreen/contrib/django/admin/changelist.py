@@ -7,6 +7,7 @@ the filters that a URL cannot express, and keeps secrets out of the searching an
 from __future__ import annotations
 
 import copy
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Callable
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -15,17 +16,31 @@ from django.contrib.admin.exceptions import DisallowedModelAdminLookup
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import FieldError
-from django.db.models import F, Model, Q
+from django.db.models import F, Model, Q, QuerySet
 from django.http import QueryDict
 
-from mcpgreen.contrib.django.admin.filters import SearchFilters
+from mcpgreen.contrib.django.admin.columns import ListColumns
+from mcpgreen.contrib.django.admin.filters import SearchFilters, filtered_by
+from mcpgreen.contrib.django.admin.links import ServedPages, record_link
 from mcpgreen.contrib.django.admin.pages import NOT_SHOWN, safe_search_fields
+from mcpgreen.contrib.django.admin.querysets import refinable
 from mcpgreen.contrib.django.admin.records import RecordReader
 from mcpgreen.contrib.django.handler import RunView, SiteRequest
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
 
 _BAD_FILTERS = "The site's page does not take these filters, or a value does not suit its filter."
+
+
+@dataclass
+class Search:
+    """What a caller asks of a list."""
+
+    query: str
+    filters: Json
+    order_by: list[str] = field(default_factory=list)
+    # The columns to show, or None for the list's own.
+    fields: list[str] | None = None
 
 
 class ListPage:
@@ -37,17 +52,18 @@ class ListPage:
     def __init__(
         self,
         reader: RecordReader,
+        served: ServedPages,
         admin: Any,
         request: SiteRequest,
         run_view: RunView,
-        query: str,
-        filter_values: Json,
+        search: Search,
     ) -> None:
         self.reader = reader
         self.admin = admin
         self.search_fields = safe_search_fields(reader.policy, admin, request)
-        if query and not self.search_fields:
+        if search.query and not self.search_fields:
             raise ToolError(f"The admin cannot search {admin.opts.label_lower}. Use filters.")
+        self._served = served
         self._request = request
         self._run_view = run_view
         if getattr(admin.get_changelist, "func", None) is not _get_changelist:
@@ -55,17 +71,26 @@ class ListPage:
         request.mcpgreen_list_page = self
 
         # The page says which filters it has only once it is open, so it first opens with none.
-        self._query = "" if filter_values else query
+        self._query = "" if search.filters else search.query
         self.filters: SearchFilters | None = None
+        self.ordering: list[Any] = []
         response = self._checked_response(1)
         _require_table(request, response)
         self.first = response.context_data["cl"]
-        filters = SearchFilters(reader, request, self.first, filter_values)
-        if filter_values:
-            self._query = query
+        filters = SearchFilters(reader, request, self.first, search.filters)
+        if search.filters:
+            self._query = search.query
             self.filters = filters
             self.first = self.open(1)
             filters.check_obeyed(self.first)
+        self.columns = ListColumns(reader, request, self.first, filters)
+        self._chosen = None if search.fields is None else self.columns.chosen(search.fields)
+        if search.order_by:
+            self.ordering = self.columns.ordering(search.order_by)
+            self.first = self.open(1)
+            shown = getattr(self.first.result_list, "query", self.first.queryset.query)
+            if list(shown.order_by) != self.ordering:
+                raise ToolError("The site's page keeps its own order. Leave out order_by.")
         self.notes = self._notes(filters)
 
     def open(self, number: int) -> Any:
@@ -74,12 +99,25 @@ class ListPage:
 
     def rows(self, changelist: Any, part: slice) -> list[Json]:
         """Return the key and the columns of some of a ChangeList's records."""
-        names = [name for name in changelist.list_display if name != "action_checkbox"]
-        admin, queryset = changelist.model_admin, changelist.queryset
         return [
-            {"pk": self.reader.key(record), **self.reader.columns(record, names, admin, queryset)}
+            {
+                "pk": self.reader.key(record),
+                **self.columns.values(record, self._chosen, changelist.queryset),
+                **record_link(self._served, self.reader.policy, self.admin, record),
+            }
             for record in list(changelist.result_list)[part]
         ]
+
+    def all_records(self) -> Any:
+        """Return the queryset of the whole list. Raises ToolError if the page shows less."""
+        queryset, page = self.first.queryset, self.first.result_list
+        if not (isinstance(page, QuerySet) and page.query.where == queryset.query.where):
+            expected = queryset[: self.first.paginator.per_page]
+            if not {record.pk for record in expected} <= {record.pk for record in page}:
+                raise ToolError(
+                    "The site's page picks its rows outside the database. Use admin_search."
+                )
+        return refinable(queryset)
 
     def _notes(self, filters: SearchFilters) -> Json:
         """Say what can be filtered by, and how the list differs from what was asked for."""
@@ -167,13 +205,18 @@ class _CheckedChangeList(ChangeList):  # type: ignore[misc]
         admin.get_search_fields = lambda request: page.search_fields
         admin.get_search_results = partial(self._checked_search, admin.get_search_results)
         try:
-            queryset = super().get_queryset(request, *args, **kwargs)
+            queryset = refinable(super().get_queryset(request, *args, **kwargs))
         finally:
             self.model_admin = shared_admin
         if page.filters is not None:
             queryset = queryset.filter(*page.filters.conditions)
         if page.reader.is_filtered_log(self.model):
             queryset = page.reader.without_hidden_entries(queryset)
+        if page.ordering:
+            # This comes last, since a site's search may sort by relevance.
+            queryset = queryset.order_by(*page.ordering)
+            if not queryset.query.standard_ordering:
+                queryset = queryset.reverse()
         return queryset
 
     def get_ordering(self, request: SiteRequest, queryset: Any) -> Any:
@@ -214,7 +257,7 @@ class _CheckedChangeList(ChangeList):  # type: ignore[misc]
             self.has_searched = after.where != before.where or after.order_by != before.order_by
             if self.list_page.filters and self.list_page.filters.custom:
                 # A site's own search often adds records from outside what was filtered.
-                found = found.filter(pk__in=queryset.values("pk"))
+                found = refinable(found).filter(pk__in=queryset.values("pk"))
         return found, has_duplicates
 
 
@@ -222,11 +265,7 @@ def _filter_by_any(spec: Any, texts: list[str], request: SiteRequest, queryset: 
     """Apply a SimpleListFilter once for each value, and keep the records that any gives."""
     condition = Q()
     for text in texts:
-        spec.used_parameters = {spec.parameter_name: text}
-        narrowed = spec.queryset(request, queryset)
-        if narrowed is None:
-            return queryset
-        condition |= Q(pk__in=narrowed.values("pk"))
+        condition |= Q(pk__in=filtered_by(spec, text, request, queryset).values("pk"))
     return queryset.filter(condition)
 
 

@@ -6,6 +6,7 @@ A filter is obeyed or refused, never ignored, and it may compare only what the u
 
 from __future__ import annotations
 
+import copy
 import datetime
 import re
 from typing import Any
@@ -65,15 +66,17 @@ class SearchFilters:
         self._request = request
         self._unfiltered = changelist
         self._model = changelist.model
-        self._specs = {
+        # The page's own filters, by their parameters.
+        self.specs = {
             name: spec
             for spec in filter(self._holds_no_secret, changelist.filter_specs)
             for name in spec.expected_parameters()
             if name
         }
-        self._fields = self._comparable_fields()
+        # The names of the model's fields that may be compared.
+        self.fields = self._comparable_fields()
         # All that may be filtered by.
-        self.names = sorted(self._fields.union(self._specs))
+        self.names = sorted(self.fields.union(self.specs))
         # A Q for each comparison of a field, since the page drops some that its URL has.
         self.conditions: list[Any] = []
         # The values for each filter that runs the site's own code.
@@ -85,7 +88,6 @@ class SearchFilters:
 
     def check_obeyed(self, changelist: Any) -> None:
         """Raise ToolError if a custom filter has ignored its value, or has compared a secret."""
-        policy = self._reader.policy
         root = changelist.root_queryset
         for name, texts in self.custom.items():
             specs = [spec for spec in changelist.filter_specs if name in spec.expected_parameters()]
@@ -94,9 +96,14 @@ class SearchFilters:
             where = self._where_after(specs[0], root)
             if where is None and not self._is_offered(name, texts[0]):
                 raise ToolError(f"The site's filter {name!r} ignores {texts[0]!r:.60}.")
-            before = policy.secrets_in(self._model, root.query.where)
-            if where is not None and policy.secrets_in(self._model, where) - before:
-                raise ToolError(f"You cannot filter by {name!r}, which looks at a secret.")
+            if where is not None:
+                self._refuse_secrets(name, root, where)
+
+    def _refuse_secrets(self, name: str, root: Any, where: Any) -> None:
+        """Raise ToolError if a filter's WHERE clause compares more secrets than `root` does."""
+        policy = self._reader.policy
+        if policy.secrets_in(self._model, where) - policy.secrets_in(self._model, root.query.where):
+            raise ToolError(f"You cannot filter by {name!r}, which looks at a secret.")
 
     def defaults(self, changelist: Any) -> Json:
         """Describe, by name, the filters that the page applies though they were not asked for."""
@@ -113,15 +120,15 @@ class SearchFilters:
             used = [name for name in names if name in spec.used_parameters]
             name = (used or names or [str(spec.title)])[0]
             found.setdefault(name, {})
-            if name in self._specs and _choices_of(spec):
+            if name in self.specs and _choices_of(spec):
                 found[name] = {"value": spec.value(), "choices": _first_choices(_choices_of(spec))}
         return found
 
     def _is_offered(self, name: str, text: str) -> bool:
         """Whether the page offers this value of a filter, which may then be one for "all"."""
-        links = [each.get("query_string") for each in self._specs[name].choices(self._unfiltered)]
+        links = [each.get("query_string") for each in self.specs[name].choices(self._unfiltered)]
         is_linked = any((name, text) in parse_qsl(urlsplit(link or "").query) for link in links)
-        return is_linked or text in _choices_of(self._specs[name])
+        return is_linked or text in _choices_of(self.specs[name])
 
     def _where_after(self, spec: Any, queryset: Any) -> Any:
         """Return a queryset's WHERE clause once a spec has filtered it, or None if it is as was."""
@@ -130,24 +137,35 @@ class SearchFilters:
             return None
         return filtered.query.where
 
-    def _add(self, name: str, value: Any) -> None:
-        spec = self._specs.get(name)
+    def _known_name(self, name: str) -> str:
+        """Return a filter's name as the page has it. Raises ToolError if it cannot be used."""
         field, _, lookup = name.partition("__")
-        if spec is None and not (field in self._fields and _is_plain(self._model, field, lookup)):
-            raise ToolError(
-                f"You cannot filter by {name!r:.60}. You can filter by: {', '.join(self.names)}."
-            )
+        if name in self.specs or (field in self.fields and _is_plain(self._model, field, lookup)):
+            return name
+        for parameter, spec in self.specs.items():
+            # A report has `owner` for what the page's filter calls `owner__id__exact`.
+            if getattr(spec, "field_path", None) == name and parameter.endswith("__exact"):
+                return str(parameter)
+        raise ToolError(
+            f"You cannot filter by {name!r:.60}. You can filter by: {', '.join(self.names)}."
+        )
+
+    def _add(self, name: str, value: Any) -> None:
+        is_negated = name.endswith("__ne") and name not in self.specs
+        name = self._known_name(name.removesuffix("__ne") if is_negated else name)
+        spec = self.specs.get(name)
         values = value if isinstance(value, list) else [value]
         if not 0 < len(values) <= _MAX_VALUES:
             raise ToolError(f"The filter {name!r} takes from 1 to {_MAX_VALUES} values.")
         if any(each is None or isinstance(each, (dict, list)) for each in values):
             raise ToolError('A filter takes a plain value or a list. For null, use "name__isnull".')
-        if spec is not None and _is_custom(spec):
-            self._add_custom(name, spec, values)
+        if spec is not None and is_custom(spec):
+            add = self._exclude_custom if is_negated else self._add_custom
+            add(name, spec, values)
         elif name.endswith("__in") and isinstance(value, str):
-            self._add_comparison(name, value.split(","))
+            self._add_comparison(name, value.split(","), is_negated)
         else:
-            self._add_comparison(name, values)
+            self._add_comparison(name, values, is_negated)
 
     def _add_custom(self, name: str, spec: Any, values: list[Any]) -> None:
         choices = _choices_of(spec)
@@ -159,8 +177,19 @@ class SearchFilters:
         self.custom[name] = texts
         self.parameters[name] = texts[0]
 
-    def _add_comparison(self, name: str, values: list[Any]) -> None:
-        fields, lookup = _split_name(self._model, name)
+    def _exclude_custom(self, name: str, spec: Any, values: list[Any]) -> None:
+        """Leave out the records that a SimpleListFilter gives for any of the values."""
+        choices = _choices_of(spec)
+        if not choices:
+            raise ToolError(f"The site's filter {name!r} cannot end in __ne.")
+        root = self._unfiltered.root_queryset
+        for value in values:
+            narrowed = filtered_by(spec, _choice(name, choices, value), self._request, root)
+            self._refuse_secrets(name, root, narrowed.query.where)
+            self.conditions.append(~Q(pk__in=narrowed.values("pk")))
+
+    def _add_comparison(self, name: str, values: list[Any], is_negated: bool) -> None:
+        fields, lookup = split_name(self._model, name)
         path = "__".join(field.name for field in fields)
         texts = [_comparison_text(name, fields[-1], lookup, value) for value in values]
         has_days = isinstance(fields[-1], DateTimeField) and any(map(_DAY.fullmatch, texts))
@@ -172,9 +201,13 @@ class SearchFilters:
             raise ToolError(f"The filter {name!r} cannot take {values!r:.100}.") from None
         if lookup in ("exact", "in"):
             self._check_choices(name, path, fields[-1], texts)
-        if any(field.many_to_many or field.one_to_many for field in fields):
+        if any(map(is_to_many, fields)):
             # A join would give a record once for each related one that fits.
             condition = Q(pk__in=matching.values("pk"))
+        if is_negated:
+            # Unlike SQL's NOT, Django's keeps the records whose value is null.
+            self.conditions.append(~condition)
+            return
         self.conditions.append(condition)
         # The page would read several values as one, and a day as its first instant.
         is_read_alike = not has_days or lookup in ("gte", "lt")
@@ -217,6 +250,19 @@ class SearchFilters:
         return {name for name in names if self._reader.policy.can_compare(self._model, name)}
 
 
+def filtered_by(spec: Any, text: str, request: SiteRequest, queryset: Any) -> Any:
+    """Return what a SimpleListFilter makes of a queryset, given one value."""
+    spec = copy.copy(spec)
+    spec.used_parameters = {spec.parameter_name: text}
+    narrowed = spec.queryset(request, queryset)
+    return queryset if narrowed is None else narrowed
+
+
+def is_to_many(field: Any) -> bool:
+    """Whether a field leads to any number of records."""
+    return bool(field.many_to_many or field.one_to_many)
+
+
 def _visible_fields(admin: Any, request: SiteRequest) -> set[Any]:
     """Name the fields that the user can see of every record that they can list."""
     listed = {*admin.get_list_display(request), admin.date_hierarchy}
@@ -230,7 +276,7 @@ def _visible_fields(admin: Any, request: SiteRequest) -> set[Any]:
     return listed | (set(flatten_fieldsets(admin.get_fieldsets(request))) - masked)
 
 
-def _is_custom(spec: Any) -> bool:
+def is_custom(spec: Any) -> bool:
     """Whether a spec does more than pass its parameters on as lookups, as most of Django's do."""
     if type(spec).queryset is not FieldListFilter.queryset:
         return True
@@ -294,7 +340,7 @@ def _comparison_text(name: str, field: Any, lookup: str, value: Any) -> str:
     return str(value)
 
 
-def _split_name(model: Any, name: str) -> tuple[list[Any], str]:
+def split_name(model: Any, name: str) -> tuple[list[Any], str]:
     """Split a filter's name, such as `owner__id__in`, into the fields it follows and the lookup."""
     parts = name.split("__")
     fields = []

@@ -8,6 +8,7 @@ from django.contrib.admin.utils import flatten_fieldsets
 from django.core.exceptions import PermissionDenied
 from django.forms import PasswordInput
 
+from mcpgreen.contrib.django.admin.links import ServedPages, model_links, record_link
 from mcpgreen.contrib.django.admin.policy import SecretPolicy, field_of
 from mcpgreen.contrib.django.admin.records import RecordReader, add_without_replacing
 from mcpgreen.contrib.django.handler import RunView, SiteRequest
@@ -20,7 +21,11 @@ NO_RECORD = "There is no such record that you can read."
 
 
 def read_index(
-    policy: SecretPolicy, admins: dict[str, Any], request: SiteRequest, run_view: RunView
+    policy: SecretPolicy,
+    served: ServedPages,
+    admins: dict[str, Any],
+    request: SiteRequest,
+    run_view: RunView,
 ) -> Json | None:
     """Describe those of `admins` that the user may view, or return None if they are not let in."""
     if run_view().status_code != 200:
@@ -30,6 +35,7 @@ def read_index(
             "model": label,
             "name": str(admin.opts.verbose_name_plural),
             "searchable": bool(safe_search_fields(policy, admin, request)),
+            **model_links(served, admin, request),
         }
         for label, admin in admins.items()
         if admin.has_module_permission(request) and admin.has_view_or_change_permission(request)
@@ -48,7 +54,9 @@ def is_masked(form_field: Any) -> bool:
     return is_hash or form_field.widget.is_hidden or isinstance(form_field.widget, PasswordInput)
 
 
-def read_record(reader: RecordReader, admin: Any, request: SiteRequest, run_view: RunView) -> Json:
+def read_record(
+    reader: RecordReader, served: ServedPages, admin: Any, request: SiteRequest, run_view: RunView
+) -> Json:
     """Return the fields of a record's page, and its inline records. Raises ToolError."""
     if reader.policy.hides_field(admin.model, admin.opts.pk):
         raise ToolError("The keys of these records are secrets. Use admin_search.")
@@ -62,6 +70,7 @@ def read_record(reader: RecordReader, admin: Any, request: SiteRequest, run_view
     if reader.hides_record(context["adminform"].form.instance):
         raise ToolError(NO_RECORD)
     values = _form_values(reader, context["adminform"], admin, admin.get_queryset(request))
+    values.update(record_link(served, reader.policy, admin, context["adminform"].form.instance))
     inlines: Json = {}
     for inline in context.get("inline_admin_formsets", ()):
         if not reader.policy.hides_model(inline.opts.model):
@@ -88,7 +97,8 @@ def _form_values(reader: RecordReader, admin_form: Any, admin: Any, queryset: An
         model_field = field_of(record, name)
         is_editable = form_field is not None and name not in admin_form.readonly_fields
         if is_editable and hasattr(form_field, "queryset"):
-            values[name] = _selected_records(reader, form, name)
+            initial = form.get_initial_for_field(form_field, name)
+            values[name] = offered_records(reader, form_field, initial)
         elif is_editable and model_field is None:
             initial = form.get_initial_for_field(form_field, name)
             values[name] = reader.form_value(record, name, initial)
@@ -102,10 +112,9 @@ def _form_values(reader: RecordReader, admin_form: Any, admin: Any, queryset: An
     return values
 
 
-def _selected_records(reader: RecordReader, form: Any, name: str) -> Any:
+def offered_records(reader: RecordReader, field: Any, selected: Any) -> Any:
     """Return the related records that a form's field shows: only those that it offers."""
-    field = form.fields[name]
-    initial = field.prepare_value(form.get_initial_for_field(field, name))
+    initial = field.prepare_value(selected)
     if initial in (None, ""):
         return None
     keys = initial if isinstance(initial, list) else [initial]

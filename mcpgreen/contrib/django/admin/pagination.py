@@ -11,6 +11,7 @@ from math import ceil
 from typing import Any
 
 from mcpgreen.contrib.django.admin.changelist import ListPage
+from mcpgreen.contrib.django.admin.links import PATH
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
 
@@ -27,7 +28,7 @@ _MIN_VALUE_LENGTH = 40
 def page_of(listing: ListPage, page: int, limit: int) -> Json:
     """Return one page of a list, in at most `limit` bytes. Raises ToolError past the last."""
     first = listing.first
-    room = limit - _OVERHEAD_BYTES - _size(listing.notes)
+    room = room_for_rows(limit, listing.notes)
     rows = listing.rows(first, slice(None))
     site_page_size, site_pages = first.paginator.per_page, first.paginator.num_pages
     if len(rows) >= first.result_count:
@@ -52,10 +53,15 @@ def page_of(listing: ListPage, page: int, limit: int) -> Json:
     return {**numbers, "rows": _fit_rows(rows, room), **listing.notes}
 
 
+def room_for_rows(limit: int, others: Json) -> int:
+    """Return the bytes that are left for rows in a result of `limit` that also has `others`."""
+    return limit - _OVERHEAD_BYTES - result_size(others)
+
+
 def _rows_per_part(rows: list[Json], most: int, room: float) -> int:
     """Return a number of rows, up to `most`, such that each run of that many fits in `room`."""
     # A row that would not fit by itself is shortened anyway, and need not have a page of its own.
-    sizes = [size if size <= room else room / 10 for size in map(_size, rows)]
+    sizes = [size if size <= room else room / 10 for size in map(result_size, rows)]
     count = most
     # Halving gives the same answer though a column such as "3 minutes ago" changes a little.
     while count > 1:
@@ -69,7 +75,7 @@ def _fit_rows(rows: list[Json], room: int) -> list[Json]:
     """Shorten the longest values until all the rows fit in `room` bytes."""
     fitted = rows
     max_length = room // 2
-    while _size(fitted) > room:
+    while result_size(fitted) > room:
         if max_length < _MIN_VALUE_LENGTH:
             return [{"pk": row["pk"], _SHORTENED: list(row)[1:]} for row in rows]
         fitted = [_shorten_row(row, max_length) for row in rows]
@@ -81,12 +87,12 @@ def _shorten_row(row: Json, max_length: int) -> Json:
     cut = {}
     for name, value in row.items():
         text = value if isinstance(value, str) else _json(value)
-        if name != "pk" and len(text) > max_length:
+        if name not in ("pk", PATH) and len(text) > max_length:
             cut[name] = text[:max_length] + "…"
     return {**row, **cut, _SHORTENED: list(cut)} if cut else row
 
 
-def _size(data: Any) -> int:
+def result_size(data: Any) -> int:
     """Count the bytes that data takes in a result, which has it both as data and as text."""
     text = _json(data)
     return len((text + _json(text)).encode(errors="surrogatepass"))

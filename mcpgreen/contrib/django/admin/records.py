@@ -60,6 +60,12 @@ def add_without_replacing(values: Json, name: str, value: Any) -> None:
     values[key] = value
 
 
+def column_label(entry: Any) -> str:
+    """Return the name that an entry of `list_display` has in a row."""
+    name = entry if isinstance(entry, str) else entry.__name__
+    return "text" if name == "__str__" else str(name)
+
+
 class RecordReader:
     """Reads records for one request. What it has found out is kept only for that long."""
 
@@ -71,7 +77,7 @@ class RecordReader:
         """Return a record's primary key, or HIDDEN."""
         if self.policy.hides_field(type(record), record._meta.pk):
             return HIDDEN
-        return self._to_data(record.pk)
+        return self.to_data(record.pk)
 
     def columns(self, record: Any, names: Iterable[Any], admin: Any, queryset: Any) -> Json:
         """Return the columns or read-only fields of a record that came from `queryset`.
@@ -81,7 +87,7 @@ class RecordReader:
         values: Json = {}
         secrets = self._secrets_of(record, queryset)
         for name in names:
-            label = name if isinstance(name, str) else name.__name__
+            label = column_label(name)
             if label == "pk" or self.is_password(record, label):
                 continue
             field = field_of(record, name)
@@ -94,7 +100,7 @@ class RecordReader:
             except (ObjectDoesNotExist, AttributeError, ValueError):
                 # The admin shows these as empty too.
                 value = None
-            add_without_replacing(values, "text" if label == "__str__" else label, value)
+            add_without_replacing(values, label, value)
         return values
 
     def is_password(self, record: Any, name: str) -> bool:
@@ -114,7 +120,7 @@ class RecordReader:
         `secrets` are the texts that it must not repeat. By default, those are the record's own.
         """
         if field.is_relation:
-            return self._to_data(value)
+            return self.to_data(value)
         if self.policy.hides_value(record, field):
             return blank(value)
         labels = dict(field.flatchoices) if type(value) is int else {}
@@ -122,15 +128,25 @@ class RecordReader:
             # A choice that is a number would say nothing by itself.
             return {"value": value, "text": str(labels[value])}
         if self.policy.shows(type(record), field.name):
-            return self._to_data(value)
+            return self.to_data(value)
         if secrets is None:
             secrets = self._secrets_of(record)
-        return blank_inside(_blank_texts(secrets, self._to_data(value)))
+        return blank_inside(_blank_texts(secrets, self.to_data(value)))
 
     def form_value(self, record: Any, name: str, value: Any) -> Any:
         """Return what may be shown of the `value` of a field that only the record's form has."""
-        data = _blank_texts(self._secrets_of(record), self._to_data(value))
+        data = _blank_texts(self._secrets_of(record), self.to_data(value))
         return self.blank_by_name(type(record), name, data)
+
+    def loose_value(self, model: Any, name: str, value: Any, hidden: list[Any]) -> Any:
+        """Return what may be shown of a value that was read with no record, as a group's is.
+
+        `hidden` are the values of hidden fields that it must not repeat.
+        """
+        data = self.to_data(value)
+        if self.policy.shows(model, name):
+            return data
+        return blank_inside(_blank_texts(_long_texts_in(hidden), data))
 
     def blank_by_name(self, model: Any, name: str, value: Any) -> Any:
         """Blank a value that is no field's if `name` is a secret's, or else the secrets inside."""
@@ -142,12 +158,12 @@ class RecordReader:
         """Return the key and name of each related record. Past a limit, the rest are counted."""
         if self.policy.hides_model(queryset.model):
             return HIDDEN
-        shown = [self._reference(record, label) for record in queryset[: _MAX_RELATED + 1]]
+        shown = [self.reference(record, label) for record in queryset[: _MAX_RELATED + 1]]
         if len(shown) > _MAX_RELATED:
             shown[-1] = {"not_shown": queryset.count() - _MAX_RELATED}
         return shown
 
-    def _reference(self, record: Any, label: Callable[[Any], Any] = str) -> Any:
+    def reference(self, record: Any, label: Callable[[Any], Any] = str) -> Any:
         """Return all that a page shows of another record: its key and its name."""
         # These reads are ours, and no sign that an enclosing column has used a secret.
         with logging_reads():
@@ -157,10 +173,10 @@ class RecordReader:
             secrets = self._secrets_of(record)
         return {"pk": key, "text": blank_inside(self._computed(lambda: label(record), secrets))}
 
-    def _to_data(self, value: Any) -> Any:
+    def to_data(self, value: Any) -> Any:
         """Convert a value to plain data, which says no more than the page's text would."""
         if isinstance(value, models.Model):
-            return self._reference(value)
+            return self.reference(value)
         if hasattr(value, "all") and hasattr(value, "model"):
             return self.references(value.all())
         if isinstance(value, str) and hasattr(value, "__html__"):
@@ -169,23 +185,24 @@ class RecordReader:
             # It is a FileField's file.
             value = value.name or None
         if isinstance(value, dict):
-            return {str(key): self._to_data(item) for key, item in value.items()}
+            return {str(key): self.to_data(item) for key, item in value.items()}
         if isinstance(value, (list, tuple)):
-            return [self._to_data(item) for item in value]
+            return [self.to_data(item) for item in value]
         if value is None or isinstance(value, (int, float, datetime.date, datetime.time)):
             return value
         # The page shows anything else as its text, which may be less than its fields.
         return blank_hashes(str(value))
 
+    def hidden_fields(self, model: Any) -> list[Any]:
+        """Return the fields of a model that are hidden in every record."""
+        fields = model._meta.concrete_fields
+        return [field for field in fields if self.policy.hides_field(model, field)]
+
     def _secrets_of(self, record: Any, queryset: Any = None) -> list[str]:
         """Return the secrets in a record's fields, and in the annotations of its `queryset`."""
         model = type(record)
-        hidden = [
-            vars(record).get(field.attname)
-            for field in model._meta.concrete_fields
-            if self.policy.hides_field(model, field)
-        ]
-        secrets = [text for text in _texts_in(hidden) if len(text) >= _MIN_COPY_LENGTH]
+        hidden = [vars(record).get(field.attname) for field in self.hidden_fields(model)]
+        secrets = _long_texts_in(hidden)
         annotations = queryset.query.annotations if queryset is not None else {}
         for name, expression in annotations.items():
             value = vars(record).get(name)
@@ -206,7 +223,7 @@ class RecordReader:
     def _computed(self, compute: Callable[[], Any], secrets: list[str]) -> Any:
         """Run the site's code, and blank in its result both `secrets` and any that it has read."""
         with logging_reads() as log:
-            value = self._to_data(compute())
+            value = self.to_data(compute())
         if blank(value) != HIDDEN:
             return value
         if any(map(self._selects_a_secret, log.queries)):
@@ -334,6 +351,11 @@ def _texts_in(value: Any) -> Iterator[str]:
             yield from _texts_in(item)
     elif blank(value) == HIDDEN:
         yield blank_hashes(str(value))
+
+
+def _long_texts_in(hidden: list[Any]) -> list[str]:
+    """Return the texts in hidden values that another field would not have by chance."""
+    return [text for text in _texts_in(hidden) if len(text) >= _MIN_COPY_LENGTH]
 
 
 def _blank_texts(secrets: list[str], value: Any) -> Any:

@@ -1,24 +1,26 @@
-"""The admin's three tools. Each requests the user's own page, and reads what it would show."""
+"""The admin's four tools. Each requests the user's own page, and reads what it would show."""
 
 from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, Any, Callable, Optional
+from typing import Annotated, Any, Callable, Optional, Union
 
 from django.apps import apps
 from django.contrib.admin.sites import all_sites
 from django.contrib.admin.utils import quote
 from django.http import HttpResponse
-from django.urls import NoReverseMatch, get_script_prefix, resolve, reverse
+from django.urls import resolve
 
 from mcpgreen.app import Server
-from mcpgreen.contrib.django.admin.changelist import ListPage
+from mcpgreen.contrib.django.admin.changelist import ListPage, Search
+from mcpgreen.contrib.django.admin.links import ServedPages, path_of, url_name_of
 from mcpgreen.contrib.django.admin.pages import NO_RECORD, NOT_SHOWN, read_index, read_record
 from mcpgreen.contrib.django.admin.pagination import page_of
 from mcpgreen.contrib.django.admin.policy import SecretPolicy
 from mcpgreen.contrib.django.admin.records import RecordReader, track_hidden_fields
+from mcpgreen.contrib.django.admin.report import MAX_GROUPS, Report
 from mcpgreen.contrib.django.callers import SiteUsers
 from mcpgreen.contrib.django.handler import (
     RunView,
@@ -37,12 +39,8 @@ from mcpgreen.server.context import Context
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.seam import MODEL_RESULT_BYTES, require_all_rights, result_limit
 
-ModelLabel = Annotated[str, "As admin_models gives it: app_label.model_name."]
-FilterValues = Annotated[
-    Optional[dict[str, Any]],
-    'Such as {"status": ["open", "paid"], "total__gte": 100}. A list means any of its values. '
-    "A result lists the names that may be used.",
-]
+FilterValues = Optional[dict[str, Any]]
+Names = Union[str, list[str], None]
 # Runs in place of a page's view, and returns the tool's result, or None if the user is not let in.
 ReadPage = Callable[[SiteRequest, RunView], Optional[Json]]
 # The same for a page of one model. The first argument is the ModelAdmin.
@@ -64,8 +62,8 @@ def add_admin(server: Server, users: SiteUsers, exclude: Patterns, show: Pattern
     exclude.check()
     show.check()
     track_hidden_fields(policy)
-    tools = _AdminTools(users, exclude, policy)
-    for function in (tools.admin_models, tools.admin_search, tools.admin_get):
+    tools = _AdminTools(server, users, exclude, policy)
+    for function in (tools.admin_models, tools.admin_search, tools.admin_report, tools.admin_get):
         tool = Tool(function, annotations={"readOnlyHint": True}, pinned=True)
         # The site's handler applies its own transactions and error pages.
         tool.in_frameworks = False
@@ -76,7 +74,7 @@ def add_admin(server: Server, users: SiteUsers, exclude: Patterns, show: Pattern
 def _admin_sites() -> Iterator[Any]:
     """Yield each AdminSite that has URLs, the usual one first."""
     for site in sorted(all_sites, key=lambda site: (site.name != "admin", site.name)):
-        path = _path_of(f"{site.name}:index", [])
+        path = path_of(f"{site.name}:index", [])
         # Another site may have the same name, and be the one that is served.
         if path is not None and getattr(resolve(path).func, "admin_site", site) is site:
             yield site
@@ -97,28 +95,27 @@ def _column_names(admin: Any) -> list[str]:
     return [*filter(None, names), *admin.form.declared_fields, *methods]
 
 
-def _path_of(url_name: str, args: list[str]) -> str | None:
-    """Return the path of a named URL, without the script prefix, or None if there is none."""
-    try:
-        return "/" + str(reverse(url_name, args=args)).removeprefix(get_script_prefix())
-    except NoReverseMatch:
-        return None
+def _names(given: Names) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
 
 
 class _AdminTools:
     """The public methods are the tools, and their docstrings are what the model reads."""
 
-    def __init__(self, users: SiteUsers, exclude: Patterns, policy: SecretPolicy) -> None:
+    def __init__(
+        self, server: Server, users: SiteUsers, exclude: Patterns, policy: SecretPolicy
+    ) -> None:
+        self._server = server
         self._users = users
         self._exclude = exclude
         self._policy = policy
 
     def admin_models(self, ctx: Context) -> Json:
-        """List the kinds of record that you can read in the site's admin."""
+        """List the site's models that the other admin tools take."""
         self._exclude.require_matched()
         indexes = []
         for site in _admin_sites():
-            read = partial(read_index, self._policy, self._visible_admins(site))
+            read = partial(read_index, self._policy, self._served(), self._visible_admins(site))
             indexes.append(self._read_page(ctx, f"{site.name}:index", [], read))
         models = ChainMap(*filter(None, indexes))
         if None in indexes and not models:
@@ -127,25 +124,65 @@ class _AdminTools:
 
     def admin_search(
         self,
-        model: ModelLabel,
+        model: str,
         ctx: Context,
-        query: Annotated[str, "Words for the admin's search box."] = "",
+        query: str = "",
         filters: FilterValues = None,
+        order_by: Names = None,
+        fields: list[str] | None = None,
         page: Annotated[int, Field(ge=1)] = 1,
     ) -> Json:
-        """List the records of one model, with the columns of its admin page."""
+        """List a model's records. query is for the admin's search box. filters is like
+        {"status": ["open", "paid"], "total__gte": 100, "owner__ne": 3}; a list means any of.
+        order_by is like "-total". fields chooses columns.
+        """
+        search = Search(query.strip(), filters or {}, _names(order_by), fields)
+        return self._read_list(
+            ctx, model, search, lambda listing, room: page_of(listing, page, room)
+        )
 
-        def read(admin: Any, request: SiteRequest, run_view: RunView) -> Json:
-            reader = RecordReader(self._policy)
-            listing = ListPage(reader, admin, request, run_view, query.strip(), filters or {})
-            return page_of(listing, page, result_limit(ctx) or MODEL_RESULT_BYTES)
+    def admin_report(
+        self,
+        model: str,
+        ctx: Context,
+        filters: FilterValues = None,
+        query: str = "",
+        group_by: Names = None,
+        metrics: list[str] | None = None,
+        order_by: Names = None,
+        limit: Annotated[int, Field(ge=1, le=MAX_GROUPS)] = 100,
+    ) -> Json:
+        """Count or total all the records that admin_search would list. metrics is like
+        ["count", "sum:total"], also avg, min, max. group_by takes fields, and a date's
+        placed__year, __month, __week or __day. order_by is like "-sum:total".
+        """
 
-        return self._read_model_page(ctx, model, "changelist", [], read)
+        def read(listing: ListPage, room: int) -> Json:
+            figures = ["count"] if metrics is None else metrics
+            return Report(listing, _names(group_by), figures, _names(order_by)).result(limit, room)
 
-    def admin_get(self, model: ModelLabel, pk: str | int, ctx: Context) -> Json:
-        """Read one record, with the fields of its admin page."""
-        read = partial(read_record, RecordReader(self._policy))
+        return self._read_list(ctx, model, Search(query.strip(), filters or {}), read)
+
+    def admin_get(self, model: str, pk: str | int, ctx: Context) -> Json:
+        """Read one record's admin page."""
+        read = partial(read_record, RecordReader(self._policy), self._served())
         return self._read_model_page(ctx, model, "change", [quote(str(pk))], read)
+
+    def _served(self) -> ServedPages:
+        # The page tools may be added after these.
+        return self._server.registry.ensure_state(ServedPages)
+
+    def _read_list(
+        self, ctx: Context, model: str, search: Search, read: Callable[[ListPage, int], Json]
+    ) -> Json:
+        """Open a model's list. `read` is given that, and the most bytes that it may return."""
+
+        def open_list(admin: Any, request: SiteRequest, run_view: RunView) -> Json:
+            reader = RecordReader(self._policy)
+            listing = ListPage(reader, self._served(), admin, request, run_view, search)
+            return read(listing, result_limit(ctx) or MODEL_RESULT_BYTES)
+
+        return self._read_model_page(ctx, model, "changelist", [], open_list)
 
     def _visible_admins(self, site: Any) -> dict[str, Any]:
         """Return a site's ModelAdmins by their models' labels, but for those of hidden models."""
@@ -160,7 +197,7 @@ class _AdminTools:
         for site in _admin_sites():
             admin = self._visible_admins(site).get(model.lower())
             if admin is not None:
-                url_name = f"{site.name}:{admin.opts.app_label}_{admin.opts.model_name}_{page}"
+                url_name = url_name_of(admin, page)
                 found = self._read_page(ctx, url_name, args, partial(_if_allowed, read, admin))
                 if found is not None:
                     return found
@@ -174,7 +211,7 @@ class _AdminTools:
 
         Returns what `read` does, or None if the site's middleware keeps the user from the view.
         """
-        path = _path_of(url_name, args)
+        path = path_of(url_name, args)
         if path is None:
             # The site has taken the page out of its URLs, unless it is the key that fits none.
             raise ToolError(NO_RECORD if args == [""] else NOT_SHOWN)

@@ -48,8 +48,12 @@ class Admin:
     def keys(self, model, **arguments):
         return [row["pk"] for row in self.search(model, **arguments)["rows"]]
 
-    def refusal(self, model, **arguments):
-        found = self.call("admin_search", {"model": model, **arguments})
+    def report(self, model, **arguments):
+        found = self.call("admin_report", {"model": model, **arguments})
+        return found.raise_for_error().structured_content
+
+    def refusal(self, model, tool="admin_search", **arguments):
+        found = self.call(tool, {"model": model, **arguments})
         assert found.is_error, found.text
         return found.text
 
