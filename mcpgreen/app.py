@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from mcpgreen.client.manager import ClientManager
     from mcpgreen.client.transports.memory import ServerEnd
     from mcpgreen.expose.openapi.source import ApiOptions
+    from mcpgreen.expose.pages.options import PageOptions
     from mcpgreen.mounts.clients import Mounts
     from mcpgreen.server.core.frameworks import Framework
     from mcpgreen.server.core.service import Service
@@ -338,6 +339,29 @@ class Server:
         api.read(document)
         api.add_to(self)
         return api.title
+
+    def expose_pages(
+        self,
+        patterns: str | Iterable[str],
+        *,
+        app: Callable[..., Any] | None = None,
+        base_url: str | None = None,
+        timeout: float = 60,
+        **options: Unpack[PageOptions],
+    ) -> None:
+        """Serve a site's pages and forms: the WSGI application `app`, or the one at `base_url`.
+
+        `patterns` and `exclude` are of paths, such as "/staff/*". Forms are sent only with
+        `allow_writes`. `login` is the path of the site's login page, and `login_fields` has the
+        values for its form. Raises ConfigError.
+        """
+        from mcpgreen.expose.pages.options import require_pages_extra
+
+        require_pages_extra()
+        from mcpgreen.expose.pages.sites import site_of
+        from mcpgreen.expose.pages.tools import add_pages
+
+        add_pages(self, site_of(app, base_url, timeout), patterns, options)
 
     def expose_cli(
         self,

@@ -34,6 +34,10 @@ SEAM_MODULE = "mcpgreen.server.seam"
 SEAM = {
     # Not in server/seam.py, since only a server that has tasks loads them.
     "mcpgreen.server.tasks.jobs": {"JobRunner", "JobStatus"},
+    # The English of `find_tools`, which `find_pages` shares.
+    "mcpgreen.server.search.words": {
+        *("ACTIONS", "PREPOSITIONS", "PURE_VERBS", "STOP_WORDS", "split", "stem"),
+    },
     # What contrib/ builds on.
     "mcpgreen.expose.commands.command": {"CommandTools", "PrivilegedTools", "refuse_prompts"},
     "mcpgreen.expose.commands.from_argparse": {"commands_of_parsers"},
@@ -46,6 +50,12 @@ SEAM = {
     "mcpgreen.expose.openapi.routes": {"METHODS"},
     "mcpgreen.expose.openapi.senders": {"ApiRequest", "ApiResponse", "read_body", "run_wsgi"},
     "mcpgreen.expose.openapi.source": {"Api", "ApiOptions", "GIVE_A_TOKEN", "OTHER_PATH"},
+    "mcpgreen.expose.pages.addresses": {"path_of", "query_of"},
+    "mcpgreen.expose.pages.options": {"PageOptions", "require_pages_extra"},
+    "mcpgreen.expose.pages.sites": {"NotSent", "Site", "SiteRoute", "WsgiSite"},
+    "mcpgreen.expose.pages.tools": {"add_pages"},
+    "mcpgreen.expose.pages.visitors": {"Visit", "Visitor"},
+    "mcpgreen.expose.pages.write_guard": {"current_guard", "guard_sqlalchemy"},
     "mcpgreen.expose.patterns": {"Patterns"},
     "mcpgreen.expose.sensitive_paths": {"is_credential_path", "is_sign_in_path"},
     "mcpgreen.expose.secrets": {

@@ -58,6 +58,10 @@ class Patterns:
             self._unmatched.pop(pattern, None)
         return bool(found)
 
+    def note_match(self, pattern: str) -> None:
+        """Note that a pattern fits something for which there is no name to give `matches`."""
+        self._unmatched.pop(pattern, None)
+
     def check(self) -> None:
         """Raise ConfigError for a pattern that matched nothing, unless more names are to come."""
         if self._unmatched and not self._is_shared and not self._late_lists:

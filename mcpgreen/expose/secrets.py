@@ -86,6 +86,8 @@ _VALUE_IN_TEXT = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s&;,
 
 # Is given each secret that is blanked.
 OnSecret = Callable[[Any], object]
+# Says whether a name is a secret's.
+IsSecret = Callable[[str], bool]
 
 
 def words_of(name: str) -> list[str]:
@@ -125,32 +127,34 @@ def blank_hashes(text: str) -> str:
     return _HASH.sub(HIDDEN_HASH, text)
 
 
-def blank_inside(data: Any, on_secret: OnSecret = lambda secret: None) -> Any:
+def blank_inside(
+    data: Any, on_secret: OnSecret = lambda secret: None, is_secret: IsSecret = is_secret_name
+) -> Any:
     """Blank the named secrets at any depth of JSON data or text. `on_secret` is given each."""
     if isinstance(data, str):
-        return _blank_in_text(data, on_secret)
+        return _blank_in_text(data, on_secret, is_secret)
     if isinstance(data, list):
-        return [blank_inside(item, on_secret) for item in data]
+        return [blank_inside(item, on_secret, is_secret) for item in data]
     if not isinstance(data, dict):
         return data
     names = [item for key, item in data.items() if str(key).lower() in NAMING_FIELDS]
-    has_secret_value = any(isinstance(name, str) and is_secret_name(name) for name in names)
+    has_secret_value = any(isinstance(name, str) and is_secret(name) for name in names)
     blanked = {}
     for key, item in data.items():
-        if is_secret_name(str(key)) or (has_secret_value and str(key).lower() == "value"):
+        if is_secret(str(key)) or (has_secret_value and str(key).lower() == "value"):
             on_secret(item)
             blanked[key] = blank(item)
         else:
-            blanked[key] = blank_inside(item, on_secret)
+            blanked[key] = blank_inside(item, on_secret, is_secret)
     return blanked
 
 
-def _blank_in_text(text: str, on_secret: OnSecret) -> str:
+def _blank_in_text(text: str, on_secret: OnSecret, is_secret: IsSecret) -> str:
     """Blank the named secrets in a text, which may be JSON, and any password in a URL."""
     if text.lstrip().startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):
             data = json.loads(text)
-            blanked = blank_inside(data, on_secret)
+            blanked = blank_inside(data, on_secret, is_secret)
             return text if blanked == data else json.dumps(blanked, ensure_ascii=False)
     for _, password in _PASSWORD_IN_A_URL.findall(text):
         on_secret(password)
@@ -159,7 +163,7 @@ def _blank_in_text(text: str, on_secret: OnSecret) -> str:
     # How much of the text is in `pieces`.
     done = 0
     for name in _NAME_IN_TEXT.finditer(text):
-        if name.start() < done or not is_secret_name(name[name.lastindex or 0]):
+        if name.start() < done or not is_secret(name[name.lastindex or 0]):
             continue
         value = _VALUE_IN_TEXT.match(text, name.end())
         if value is not None:

@@ -127,6 +127,7 @@ class HttpPool:
         on_new_token: Callable[[], object] = lambda: None,
         *,
         follows_redirects: bool = True,
+        keeps_cookies: bool = True,
     ) -> None:
         self.token = target.auth.first_token
         # Whether a refused request is made again with a token that may be another user's.
@@ -134,6 +135,7 @@ class HttpPool:
         self._target = target
         self._on_new_token = on_new_token
         self._max_requests = _MAX_REDIRECTS if follows_redirects else 1
+        self._keeps_cookies = keeps_cookies
         self._previous_token: str | None = None
         # Made when the server first sets one.
         self._cookies: Cookies | None = None
@@ -308,7 +310,8 @@ class HttpPool:
                     preload_content=False,
                 ),
             )
-            if is_same_origin and "Set-Cookie" in response.headers and token == self.token:
+            has_cookies = self._keeps_cookies and "Set-Cookie" in response.headers
+            if has_cookies and is_same_origin and token == self.token:
                 from mcpgreen.net.cookies import Cookies
 
                 cookies = self._cookies = self._cookies or Cookies()
@@ -407,7 +410,7 @@ def _login_in(url: str) -> str | None:
 
 def cause_of(error: BaseException) -> str:
     """Say why a client's request failed, and which of its TLS options might help."""
-    cause = _root_cause(error)
+    cause = root_cause(error)
     text = str(cause) or type(cause).__name__
     if isinstance(error, urllib3.exceptions.ProxyError):
         text = f"the proxy failed: {text}"
@@ -417,11 +420,11 @@ def cause_of(error: BaseException) -> str:
     return text
 
 
-def _root_cause(error: BaseException) -> BaseException:
+def root_cause(error: BaseException) -> BaseException:
     """Return the exception inside the layers that urllib3 puts around it."""
     if isinstance(error, OSError) and error.errno:
         return error
     for inner in (*error.args, error.__cause__):
         if isinstance(inner, Exception):
-            return _root_cause(inner)
+            return root_cause(inner)
     return error

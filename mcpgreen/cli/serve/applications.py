@@ -1,4 +1,4 @@
-"""Acts on the flags that serve a whole application: its API, admin, commands and Celery tasks."""
+"""Acts on the flags that serve a whole application: its API, admin, pages, commands and tasks."""
 
 from __future__ import annotations
 
@@ -26,8 +26,9 @@ def expose_application(server: Server, args: Namespace) -> None:
     allow = targets.load_function(args.allow_commands, "--allow-commands")
     only = Patterns(args.only, "--only")
     exclude = Patterns(getattr(args, "except"), "--except")
-    # A pattern need match in only one of the admin, the API and the programs.
-    with as_usage_error(ConfigError), only.shared(), exclude.shared():
+    show = Patterns(args.show_secrets, "--show-secrets")
+    # A pattern need match in only one of the admin, the API, the pages and the programs.
+    with as_usage_error(ConfigError), only.shared(), exclude.shared(), show.shared():
         if args.django:
             from mcpgreen.contrib import django
 
@@ -38,7 +39,7 @@ def expose_application(server: Server, args: Namespace) -> None:
                     user=args.user,
                     user_from=user_from,
                     exclude=exclude,
-                    show_secrets=args.show_secrets,
+                    show_secrets=show,
                 )
             commands = split_names(*args.command)
             if commands:
@@ -47,6 +48,8 @@ def expose_application(server: Server, args: Namespace) -> None:
                 )
         if args.api or args.openapi:
             _expose_api(server, args, user_from, only, exclude)
+        if args.pages:
+            _expose_pages(server, args, user_from, exclude, show)
         if args.celery:
             app = targets.load_celery_app(args.celery)
             if args.http and not (allow or flags.verifies_tokens(args)):
@@ -69,10 +72,11 @@ def _require_django_user(args: Namespace) -> None:
     from django.apps import apps
 
     calls_site_api = (args.api or args.openapi) and not args.base_url
-    if (args.admin or calls_site_api) and apps.is_installed("django.contrib.auth"):
+    needs_session = args.admin or (args.pages and not (args.base_url or args.login))
+    if (needs_session or calls_site_api) and apps.is_installed("django.contrib.auth"):
         if args.http and not flags.verifies_tokens(args):
             raise UsageError("Each call is made as a user. Give --verify-token or --django-auth.")
-        if not (args.http or args.user or (args.api_header and not args.admin)):
+        if not (args.http or args.user or (args.api_header and not needs_session)):
             raise UsageError("Each call is made as one of the site's users. Give --user NAME.")
 
 
@@ -102,18 +106,63 @@ def _expose_api(
 
         django.expose_api(server, args.openapi, user=args.user, user_from=user_from, **options)
     else:
-        server.expose_openapi(args.openapi, **options)
+        app = targets.load_wsgi_app(args.wsgi) if args.wsgi else None
+        server.expose_openapi(args.openapi, app=app, **options)
+
+
+def _expose_pages(
+    server: Server,
+    args: Namespace,
+    user_from: Callable[..., Any] | None,
+    exclude: Patterns,
+    show: Patterns,
+) -> None:
+    """Act on `--pages`."""
+    options = {
+        "allow_writes": args.allow_writes,
+        "exclude": exclude,
+        "show_secrets": show,
+        "writable_tables": args.writable_table,
+        "headers": dict(map(_parse_api_header, args.api_header)),
+        "login": args.login,
+        "login_fields": dict(map(_parse_login_field, args.login_field)),
+        "login_shared": args.login_shared,
+        "thread": args.thread,
+    }
+    if args.base_url:
+        server.expose_pages(args.pages, base_url=args.base_url, **options)
+    elif args.wsgi:
+        server.expose_pages(args.pages, app=targets.load_wsgi_app(args.wsgi), **options)
+    elif args.flask:
+        from mcpgreen.contrib import flask
+
+        app = targets.load_flask_app(args.flask)
+        flask.expose_pages(server, app, args.pages, user=args.user, user_from=user_from, **options)
+    else:
+        from mcpgreen.contrib import django
+
+        django.expose_pages(server, args.pages, user=args.user, user_from=user_from, **options)
 
 
 def _parse_api_header(text: str) -> tuple[str, str]:
-    """Split an `--api-header`, and fill in each `${NAME}` from the environment."""
     name, value = parse_header(text, "--api-header")
+    return name, _with_variables(value, f"--api-header {name}")
+
+
+def _parse_login_field(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        # The text may be the password itself.
+        raise UsageError("--login-field is like username=clerk, or 'password=${VARIABLE}'.")
+    return name, _with_variables(value, f"--login-field {name}")
+
+
+def _with_variables(value: str, flag: str) -> str:
+    """Fill in each `${NAME}` from the environment."""
     try:
-        return name, _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+        return _VARIABLE.sub(lambda match: os.environ[match[1]], value)
     except KeyError as error:
-        raise UsageError(
-            f"--api-header {name} needs the variable {error.args[0]}, which is not set."
-        ) from None
+        raise UsageError(f"{flag} needs the variable {error.args[0]}, which is not set.") from None
 
 
 def _expose_program(

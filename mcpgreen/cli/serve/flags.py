@@ -57,7 +57,7 @@ LOADING_FLAGS = {
     "loading a target": {
         "--expose": value("F,G", "serve its functions, or just these", nargs="?", const=""),
         "--exclude": repeatable("F,G*", "leave these out"),
-        "--thread": switch("run --expose, an API or commands on native threads"),
+        "--thread": switch("run --expose, an API, pages or commands on native threads"),
         "--process": switch("run what --expose serves in worker processes"),
         "--concurrent": switch("let calls of --expose and --cli overlap"),
         "--capture-output": switch("put what those print in their results"),
@@ -76,6 +76,8 @@ LOADING_FLAGS = {
         "--api": switch("the API of --django or --flask, from the document that it has"),
         "--openapi": value("DOCUMENT", "the API in a file, at a URL, or at a path of the app"),
         "--admin": switch("Django's admin, to read"),
+        "--pages": repeatable("PATTERN", "the pages and forms at these paths, such as '/staff/*'"),
+        "--wsgi": value("MODULE:NAME", "any WSGI application, for --pages or --openapi"),
         "--command": repeatable("NAME,NAME", "Django's management commands"),
         "--cli": repeatable("MODULE:NAME", "a click command or group, or an argparse parser"),
         "--celery": value("MODULE:NAME", "a Celery app, whose workers run its --task"),
@@ -83,12 +85,16 @@ LOADING_FLAGS = {
         "--user": value("NAME", "who is calling, over stdio"),
         "--user-from": value("MODULE:FUNCTION", "makes a user of the principal, over HTTP"),
         "--allow-commands": value("MODULE:FUNCTION", "who may run them over HTTP (superusers)"),
-        "--allow-writes": switch("also serve operations other than GET"),
+        "--allow-writes": switch("also send forms, and serve operations other than GET"),
         "--only": repeatable("PATTERN", "serve only these operations, by name, tag or path"),
-        "--except": repeatable("PATTERN", "leave these out, or these models of the admin"),
-        "--show-secrets": repeatable("PATTERN", "show these hidden models or fields of the admin"),
-        "--base-url": value("URL", "send the API's calls here, over HTTP"),
+        "--except": repeatable("PATTERN", "leave out these operations, paths or models"),
+        "--show-secrets": repeatable("PATTERN", "show these hidden models or fields"),
+        "--base-url": value("URL", "send requests here, over HTTP"),
         "--api-header": repeatable("'NAME: VALUE'", "send it with each; ${NAME} is a variable"),
+        "--login": value("PATH", "sign in to the pages through the form there"),
+        "--login-field": repeatable("NAME=VALUE", "a value for that form; ${NAME} is a variable"),
+        "--login-shared": switch("over --http, let every caller be that one user"),
+        "--writable-table": repeatable("PATTERN", "a table that merely opening a page may write"),
     },
     "who is calling over stdio, and who may write": {
         "--principal": value("NAME", "for scopes= and allow=; or use Django's --user"),
@@ -182,14 +188,16 @@ def verifies_tokens(args: Namespace) -> bool:
 
 def serves_application(args: Namespace) -> bool:
     """Whether the flags serve some part of an application, so that no target is needed."""
-    return bool(args.api or args.openapi or args.admin or args.command or args.cli or args.celery)
+    parts = (args.api, args.openapi, args.admin, args.pages, args.command, args.cli, args.celery)
+    return any(parts)
 
 
 def default_server_name(args: Namespace) -> str:
     """Name a server that has no target: after its application, or else "gateway"."""
     if not serves_application(args):
         return "gateway"
-    source = args.django or args.flask or args.celery or (args.cli[0] if args.cli else "api")
+    source = args.django or args.flask or args.wsgi or args.celery or next(iter(args.cli), None)
+    source = source or ("site" if args.pages else "api")
     return re.split(r"[.:]", os.path.basename(source))[0] or "gateway"
 
 
@@ -199,11 +207,13 @@ def _check_combination(args: Namespace) -> None:
     needs_target = exposes or not (args.mount_config or serves_application(args))
     has_api = args.api or args.openapi
     has_site = args.django or args.flask
-    calls_as_user = args.admin or (has_api and has_site and not args.base_url)
+    sends_requests = has_api or args.pages
+    calls_as_user = args.admin or (sends_requests and has_site and not args.base_url)
     has_built_in_verifier = args.django_auth or args.jwt_issuer
     # Each rule is what would be wrong, and the message for it.
     rules = (
         # The target.
+        (args.wsgi and not (args.pages or args.openapi), "--wsgi needs --pages or --openapi"),
         (needs_target and args.target is None, "the following arguments are required: target"),
         (args.exclude and not exposes, "--exclude needs --expose"),
         (args.concurrent and not (exposes or args.cli), "--concurrent needs --expose or --cli"),
@@ -220,23 +230,48 @@ def _check_combination(args: Namespace) -> None:
         (args.user and args.http, "--user is for stdio; over --http, each token says who calls"),
         (
             args.user and not (calls_as_user or args.django),
-            "--user needs a site's API, or --django",
+            "--user needs --django, or the API or pages of --flask; for other sites, see --login",
         ),
         (
             args.allow_commands and not (args.command or args.cli or args.celery),
             "--allow-commands needs --command, --cli or --celery",
         ),
         (bool(args.celery) != bool(args.task), "--celery and --task go together"),
-        (args.show_secrets and not args.admin, "--show-secrets needs --admin"),
+        (
+            args.show_secrets and not (args.admin or args.pages),
+            "--show-secrets needs --admin or --pages",
+        ),
         (args.only and not (has_api or args.cli), "--only needs an API, or --cli"),
         (
-            getattr(args, "except") and not (has_api or args.cli or args.admin),
+            getattr(args, "except") and not (sends_requests or args.cli or args.admin),
             "--except has nothing to leave out",
         ),
         (
-            (args.allow_writes or args.base_url or args.api_header) and not has_api,
-            "--allow-writes, --base-url and --api-header need --api or --openapi",
+            (args.allow_writes or args.base_url or args.api_header) and not sends_requests,
+            "--allow-writes, --base-url and --api-header need --api, --openapi or --pages",
         ),
+        # Pages.
+        (
+            args.pages and not (has_site or args.wsgi or args.base_url),
+            "--pages needs a site: --django, --flask, --wsgi or --base-url",
+        ),
+        (args.wsgi and (has_site or args.base_url), "--wsgi is the site; give no other"),
+        (
+            args.pages and args.django and args.flask,
+            "--pages serves one site; give --django or --flask",
+        ),
+        (
+            (args.login or args.writable_table) and not args.pages,
+            "--login and --writable-table need --pages",
+        ),
+        (bool(args.login) != bool(args.login_field), "--login and --login-field go together"),
+        (args.login_shared and not args.login, "--login-shared needs --login"),
+        (
+            args.login and args.http and not args.login_shared,
+            "--login with --http makes every caller one user of the site; if that is meant, give "
+            "--login-shared",
+        ),
+        (args.login and args.user, "--login and --user each say who the user is; give one"),
         # Who is calling.
         (
             args.verify_token and has_built_in_verifier,

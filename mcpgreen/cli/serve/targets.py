@@ -141,6 +141,21 @@ def load_flask_app(target: str) -> Any:
     return app
 
 
+@cache
+def load_wsgi_app(target: str) -> Callable[..., Any]:
+    """Return the WSGI application that a target is, makes or holds under a usual name."""
+    add_to_path(target)
+    app = load(target)
+    if isinstance(app, ModuleType):
+        app = getattr(app, "application", None) or getattr(app, "app", app)
+    if target.endswith("()"):
+        app = call_factory(app, target)
+    if not callable(app):
+        raise UsageError(f"--wsgi {target} is no WSGI application. Give MODULE:NAME.")
+    application: Callable[..., Any] = app
+    return application
+
+
 def load_celery_app(target: str) -> Any:
     """Return the Celery app that a target names. As with `celery -A`, `:app` may be left out."""
     add_to_path(target)

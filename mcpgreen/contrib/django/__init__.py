@@ -1,4 +1,4 @@
-"""Treats each call as Django treats a request, and serves a site's API, admin and commands.
+"""Treats each call as Django treats a request, and serves a site's API, admin, pages and commands.
 
 This module has the public functions. `install` needs only `framework`, `connections` and `pool`.
 The rest is imported when it is used, since much of it needs Django to have been set up.
@@ -25,9 +25,18 @@ if TYPE_CHECKING:
 
     from mcpgreen.app import Server
     from mcpgreen.expose.openapi.source import ApiOptions
+    from mcpgreen.expose.pages.options import PageOptions
     from mcpgreen.server.context import Context
 
-__all__ = ["expose_admin", "expose_api", "expose_commands", "install", "setup", "verifier"]
+__all__ = [
+    "expose_admin",
+    "expose_api",
+    "expose_commands",
+    "expose_pages",
+    "install",
+    "setup",
+    "verifier",
+]
 
 
 def setup(settings: str | None = None) -> None:
@@ -95,6 +104,28 @@ def expose_admin(
         exclude=Patterns.of(exclude, "--except"),
         show=Patterns.of(show_secrets, "--show-secrets"),
     )
+
+
+def expose_pages(
+    server: Server,
+    patterns: str | Iterable[str],
+    *,
+    user: str | None = None,
+    user_from: UserFrom | None = None,
+    **options: Unpack[PageOptions],
+) -> None:
+    """Serve the site's pages and forms, through all its middleware, as the user who is calling.
+
+    Over stdio that is `user`. Over HTTP it is the principal, or `user_from(principal)`. The
+    patterns and the options are those of `Server.expose_pages`.
+    """
+    from mcpgreen.expose.pages.options import require_pages_extra
+
+    require_pages_extra()
+    install(server)
+    from mcpgreen.contrib.django.pages.site import add_site
+
+    add_site(server, patterns, SiteUsers(user, user_from), options)
 
 
 def expose_commands(

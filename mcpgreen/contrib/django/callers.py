@@ -32,6 +32,7 @@ class SiteUsers:
 
     def __init__(self, name: str | None, user_from: UserFrom | None) -> None:
         self._name = name
+        self.is_named = name is not None or user_from is not None
         self._user_from = user_from
         self.exist = apps.is_installed("django.contrib.auth")
         if name is not None:

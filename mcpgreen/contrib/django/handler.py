@@ -1,7 +1,7 @@
 """Sends a request through all of a Django site's middleware, as one of its users.
 
-The API and the admin both reach the site in this way. Each request carries `RequestHooks`, by
-which they step in around its view.
+The API, the admin and the pages all reach the site in this way. Each request carries
+`RequestHooks`, by which they step in around its view.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
 from mcpgreen.server.context import Context
 
 # Middleware for single sign-on leaves alone a session that this backend began.
-_BACKEND = "django.contrib.auth.backends.ModelBackend"
+MODEL_BACKEND = "django.contrib.auth.backends.ModelBackend"
 
 # Runs the view that a request's path leads to, and returns its response.
 RunView = Callable[[], Any]
@@ -119,16 +119,19 @@ def load_handler() -> _SiteHandler:
 
 
 def send_to_site(
-    request: ApiRequest, ctx: Context | None, prepare: Callable[[SiteRequest], None]
+    request: ApiRequest,
+    ctx: Context | None,
+    prepare: Callable[[SiteRequest], None],
+    url: str | None = None,
 ) -> ApiResponse:
     """Return the site's response, or raise what a hook has refused the request with.
 
-    `prepare` is given Django's request before any middleware is. No page cache answers the request
-    or keeps its response.
+    `prepare` is given Django's request before any middleware is. `url` takes the place of
+    `site_url()`. No page cache answers the request or keeps its response.
     """
-    is_secure = settings.SECURE_SSL_REDIRECT or settings.SESSION_COOKIE_SECURE
-    environ = request.environ(ctx, _allowed_host(), "https" if is_secure else "http")
-    if is_secure and settings.SECURE_PROXY_SSL_HEADER:
+    scheme, _, host = (url or site_url()).partition("://")
+    environ = request.environ(ctx, host, scheme)
+    if scheme == "https" and settings.SECURE_PROXY_SSL_HEADER:
         environ.setdefault(*settings.SECURE_PROXY_SSL_HEADER)
     for options in settings.CACHES.values():
         _guard_cache(options["BACKEND"])
@@ -150,7 +153,8 @@ def send_to_site(
             raise site_request.mcpgreen.refusal
         body = read_body(response if response.streaming else [response.content])
         headers = {name.lower(): value for name, value in response.items()}
-        return ApiResponse(response.status_code, headers, body)
+        cookies = tuple(cookie.OutputString() for cookie in response.cookies.values())
+        return ApiResponse(response.status_code, headers, body, cookies=cookies)
 
 
 def _close_resources(response: Any) -> None:
@@ -192,10 +196,16 @@ def _fill_session(user: Any, session: Any) -> None:
     """Make a new session one of `user`'s that is never stored."""
     if not isinstance(session, SessionBase):
         return
-    data = {auth.SESSION_KEY: str(user.pk), auth.BACKEND_SESSION_KEY: _BACKEND}
+    data = session_data(user, MODEL_BACKEND)
+    vars(session).update(_session_cache=data, accessed=True, save=lambda must_create=False: None)
+
+
+def session_data(user: Any, backend: str) -> dict[str, str]:
+    """Return what the session of a user holds, if `backend` has signed them in."""
+    data = {auth.SESSION_KEY: str(user.pk), auth.BACKEND_SESSION_KEY: backend}
     if callable(getattr(user, "get_session_auth_hash", None)):
         data[auth.HASH_SESSION_KEY] = user.get_session_auth_hash()
-    vars(session).update(_session_cache=data, accessed=True, save=lambda must_create=False: None)
+    return data
 
 
 @cache
@@ -212,6 +222,8 @@ def _is_page(key: Any, value: Any) -> bool:
     return type(value) is tuple and tuple(map(type, value)) == (bytes, int, dict)
 
 
-def _allowed_host() -> str:
+def site_url() -> str:
+    """Return a scheme and a host that the site accepts."""
+    is_secure = settings.SECURE_SSL_REDIRECT or settings.SESSION_COOKIE_SECURE
     hosts = [host.lstrip(".") for host in settings.ALLOWED_HOSTS if host != "*"]
-    return str(hosts[0]) if hosts else "localhost"
+    return f"{'https' if is_secure else 'http'}://{hosts[0] if hosts else 'localhost'}"

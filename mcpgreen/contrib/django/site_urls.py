@@ -17,6 +17,7 @@ class SiteUrl(NamedTuple):
     pattern: str
     # The path at which its list of URLs is included, with each variable as {name}.
     prefix: str
+    name: str | None = None
 
 
 def site_urls(resolver: Any = None, above: str = "/") -> Iterator[SiteUrl]:
@@ -27,7 +28,7 @@ def site_urls(resolver: Any = None, above: str = "/") -> Iterator[SiteUrl]:
         if hasattr(entry, "url_patterns"):
             yield from site_urls(entry, pattern)
         else:
-            yield SiteUrl(entry.callback, pattern, prefix)
+            yield SiteUrl(entry.callback, pattern, prefix, entry.name)
 
 
 def is_drf_view(view: Any) -> bool:

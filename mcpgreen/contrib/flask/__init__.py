@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mcpgreen.contrib.flask.framework import FlaskFramework
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
     from mcpgreen.app import Server
     from mcpgreen.expose.openapi.source import ApiOptions
+    from mcpgreen.expose.pages.options import PageOptions
     from mcpgreen.server.seam import UserFrom
 
-__all__ = ["expose_api", "install"]
+__all__ = ["expose_api", "expose_pages", "install"]
 
 
 def install(server: Server, app: Any) -> None:
@@ -40,9 +41,32 @@ def expose_api(
     """Serve the app's API, through the app itself, as the Flask-Login user who is calling.
 
     Over stdio, `user` is the id that its `user_loader` takes. Over HTTP it is the principal, or
-    `user_from(principal)`. With no `document`, that of flask-smorest or flasgger is used. The
-    options are those of `Server.expose_openapi`.
+    `user_from(principal)`. With no `document`, that of Flask-RESTX, flask-smorest or flasgger is
+    used, or else the app's routes are served. The options are those of `Server.expose_openapi`.
     """
     from mcpgreen.contrib.flask.api import make_api
 
     make_api(app, document, user, user_from, options).add_to(server)
+
+
+def expose_pages(
+    server: Server,
+    app: Any,
+    patterns: str | Iterable[str],
+    *,
+    user: str | None = None,
+    user_from: UserFrom | None = None,
+    **options: Unpack[PageOptions],
+) -> None:
+    """Serve the app's pages and forms, as the Flask-Login user who is calling.
+
+    `user` and `user_from` are as for `expose_api`. The patterns and the options are those of
+    `Server.expose_pages`.
+    """
+    from mcpgreen.expose.pages.options import require_pages_extra
+
+    require_pages_extra()
+    from mcpgreen.contrib.flask.pages import FlaskSite
+    from mcpgreen.expose.pages.tools import add_pages
+
+    add_pages(server, FlaskSite(app, user, user_from, options), patterns, options)

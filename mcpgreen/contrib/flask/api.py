@@ -16,10 +16,10 @@ from werkzeug.http import parse_cookie
 
 from mcpgreen.contrib.flask.caches import forbid_caching, guard_caches
 from mcpgreen.contrib.flask.documents import find_documents
-from mcpgreen.contrib.flask.framework import host_of
+from mcpgreen.contrib.flask.framework import host_of, scheme_of
 from mcpgreen.contrib.flask.read_tracking import TRACKER, ReadTracker
 from mcpgreen.contrib.flask.routes import check_rule, document_of_routes
-from mcpgreen.contrib.flask.users import load_active_user
+from mcpgreen.contrib.flask.users import load_active_user, require_user
 from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
     SERVED_AS_ANONYMOUS,
@@ -27,7 +27,7 @@ from mcpgreen.contrib.site_api import (
     bypassing,
     with_callers_token,
 )
-from mcpgreen.errors import ConfigError, MissingScope, ToolError
+from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.redirects import VIEW_DID_NOT_RUN
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
 from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
@@ -46,7 +46,7 @@ def make_api(
     """Return the source of the app's operations. The arguments are those of `expose_api`."""
     sender = _AppSender(app, user, user_from)
     api = Api(sender.send, **options)
-    api.origin = api.origin or f"{_scheme_of(app)}://{host_of(app)}"
+    api.origin = api.origin or f"{scheme_of(app)}://{host_of(app)}"
     if document is not None:
         api.read(document)
         return api
@@ -58,11 +58,6 @@ def make_api(
         api.check_path = functools.partial(check_rule, app)
     api.add_documents(documents)
     return api
-
-
-def _scheme_of(app: Any) -> str:
-    is_secure = app.config["PREFERRED_URL_SCHEME"] == "https" or app.config["SESSION_COOKIE_SECURE"]
-    return "https" if is_secure else "http"
 
 
 class _AppSender:
@@ -84,12 +79,7 @@ class _AppSender:
             flask.request_started.connect(_on_request_started, app)
             user_unauthorized.connect(_on_turned_away, app)
             user_needs_refresh.connect(_on_turned_away, app)
-        elif user is not None or user_from is not None:
-            raise ConfigError("The app does not use Flask-Login, so it has no users to call as.")
-        if user is not None:
-            with app.app_context():
-                if load_active_user(self._login_manager, user) is None:
-                    raise ConfigError(f"The app's user_loader has no active user {user!r}.")
+        require_user(app, user, user_from)
         _wrap_dispatching(app)
 
     def send(self, request: ApiRequest, ctx: Context | None) -> ApiResponse:
@@ -97,7 +87,7 @@ class _AppSender:
         config = self._app.config
         has_users = self._login_manager is not None
         request = with_callers_token(request, ctx, has_users)
-        environ = request.environ(ctx, host_of(self._app), _scheme_of(self._app))
+        environ = request.environ(ctx, host_of(self._app), scheme_of(self._app))
         self._check_route(environ, len(request.variables))
 
         user_id = self._user_id

@@ -45,6 +45,12 @@ def host_of(app: Any) -> str:
     return str(app.config["SERVER_NAME"] or trusted[0].lstrip("."))
 
 
+def scheme_of(app: Any) -> str:
+    """Return the scheme by which the app expects to be reached."""
+    is_secure = app.config["PREFERRED_URL_SCHEME"] == "https" or app.config["SESSION_COOKIE_SECURE"]
+    return "https" if is_secure else "http"
+
+
 class _HookAnswered(Exception):
     """A `before_request` hook has answered in the view's place."""
 

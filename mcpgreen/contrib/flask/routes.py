@@ -120,7 +120,8 @@ def _operation(app: Any, rule: Any, method: str) -> Json:
 def _is_sensitive(app: Any, endpoint: str, path: str) -> bool:
     """Whether a route signs in or out or handles credentials, by its path or its view's name."""
     login_view = getattr(getattr(app, "login_manager", None), "login_view", None)
-    names = (path, "/" + endpoint.rpartition(".")[2])
+    view_name = endpoint.rpartition(".")[2]
+    names = (path, view_name, view_name.replace("_", "/"))
     return login_view in (endpoint, path) or any(
         is_sign_in_path(name) or is_credential_path(name) for name in names
     )

@@ -4,6 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from mcpgreen.errors import ConfigError
+from mcpgreen.server.seam import UserFrom
+
+
+def require_user(app: Any, user_id: str | None, user_from: UserFrom | None) -> None:
+    """Raise ConfigError if the app cannot be called as that user, or has none for `user_from`."""
+    login_manager = getattr(app, "login_manager", None)
+    if login_manager is None and (user_id is not None or user_from is not None):
+        raise ConfigError("The app does not use Flask-Login, so it has no users to call as.")
+    if user_id is not None:
+        with app.app_context():
+            if load_active_user(login_manager, user_id) is None:
+                raise ConfigError(f"The app's user_loader has no active user {user_id!r}.")
+
 
 def load_active_user(login_manager: Any, user_id: str) -> Any:
     """Return the user whom the app's `user_loader` gives, or None unless that one is active."""

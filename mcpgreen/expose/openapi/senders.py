@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Callable, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.protocol.framing import OVERSIZE, read_up_to
+from mcpgreen.protocol.headers import HEADER_NAME
 from mcpgreen.schema.results.responses import header_dict
 from mcpgreen.server.context import Context
 from mcpgreen.server.seam import require_write_scope
@@ -90,11 +91,22 @@ class ApiResponse(NamedTuple):
     body: bytes
     # Sentences from the sender that go into the result, such as that an argument was never read.
     notes: tuple[str, ...] = ()
+    # Each Set-Cookie header, since those cannot be joined.
+    cookies: tuple[str, ...] = ()
 
 
 # The Context is None while the document itself is fetched. A sender asks for the write scope,
 # unless the application will judge the caller's token itself.
 Sender = Callable[[ApiRequest, "Context | None"], ApiResponse]
+
+
+def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
+    """Return the operator's headers, ready to send. Raises ConfigError."""
+    checked = {name: str(value).strip() for name, value in (headers or {}).items()}
+    for name, value in checked.items():
+        if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+            raise ConfigError("A header's name or value has a character that it cannot carry.")
+    return checked
 
 
 def read_body(chunks: Iterable[bytes]) -> bytes:
@@ -121,7 +133,8 @@ def run_wsgi(app: Callable[..., Any], environ: dict[str, Any]) -> ApiResponse:
 
     def start_response(status: str, headers: Any, exc_info: Any = None) -> Callable[[bytes], None]:
         nonlocal head
-        head = ApiResponse(int(status[:3]), header_dict(headers), b"")
+        cookies = tuple(value for name, value in headers if name.lower() == "set-cookie")
+        head = ApiResponse(int(status[:3]), header_dict(headers), b"", cookies=cookies)
         return write
 
     chunks = app(environ, start_response)

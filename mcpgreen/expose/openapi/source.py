@@ -20,10 +20,9 @@ from mcpgreen.expose.openapi.requests import ACCEPT, request_for
 from mcpgreen.expose.openapi.results import result_of
 from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFilter, routes_of
 from mcpgreen.expose.openapi.selecting import Selection
-from mcpgreen.expose.openapi.senders import ApiRequest, Sender, to_http
+from mcpgreen.expose.openapi.senders import ApiRequest, Sender, checked_headers, to_http
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.headers import HEADER_NAME
 from mcpgreen.runtime.background import on_new_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
@@ -98,10 +97,7 @@ class Api(Source):
         timeout: float = 60,
         thread: bool = False,
     ) -> None:
-        self._headers = {name: str(value).strip() for name, value in (headers or {}).items()}
-        for name, value in self._headers.items():
-            if not (HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                raise ConfigError("A header's name or value has a character that it cannot carry.")
+        self._headers = checked_headers(headers)
         self.thread = thread
         self.title = ""
         self.may_write = allow_writes

@@ -48,6 +48,7 @@ _MAX_CONTENT_TYPE_LENGTH = 1000
 # Any other name is no compression: Wagtail writes "None", and some servers a charset.
 _UNSUPPORTED_COMPRESSIONS = ("br", "zstd", "compress", "x-compress", "bzip2", "xz")
 _TEXT_ENDINGS = ("json", "jsonl", "xml", "yaml", "javascript", "csv", "sql", "urlencoded")
+_NOT_IN_TEXT = re.compile(rb"\A%PDF|[\x00-\x08\x0e-\x1f]")
 # A float keeps the value of any number that is written in this many characters, with no exponent.
 _SAFE_FLOAT_LENGTH = 16
 
@@ -126,9 +127,24 @@ def decode_body(body: bytes, content_type: str, default_charset: str = "utf-8") 
     media_type = header.get_content_type()
     if "json" in media_type:
         return _from_json(_decode_text(body, header, "utf-8", "strict").removeprefix("\ufeff"))
-    if media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS):
+    if _is_text(media_type):
         return _decode_text(body, header, default_charset, "replace")
     return body
+
+
+def decode_text(body: bytes, content_type: str) -> str | None:
+    """Return a body as text, or None if it is binary. Sites give any type to an uploaded text."""
+    header = parse_content_type(content_type or "text/plain")
+    if _is_text(header.get_content_type()):
+        return _decode_text(body, header, "utf-8", "replace")
+    if header.get_content_maintype() != "application" or _NOT_IN_TEXT.search(body):
+        return None
+    text = body.decode("utf-8", "replace")
+    return None if "\ufffd" in text else text
+
+
+def _is_text(media_type: str) -> bool:
+    return media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)
 
 
 def parse_content_type(content_type: str) -> Message:

@@ -102,9 +102,13 @@ class SecretPolicy:
         labels = _labels_of(model)
         return self._show.matches(*labels, *(f"{label}.{name}" for label in labels))
 
+    def excludes(self, model: Any) -> bool:
+        """Whether the operator has left a model out."""
+        return self._exclude.matches(*_labels_of(model))
+
     def _hides_model(self, model: Any) -> bool:
         """Whether a model is excluded, or holds credentials and `show` names none of its fields."""
-        if self._exclude.matches(*_labels_of(model)):
+        if self.excludes(model):
             return True
         if not _is_credential(model):
             return False
@@ -122,6 +126,10 @@ class SecretPolicy:
             if field.concrete and field.remote_field.parent_link:
                 return self.hides_field(model, target)
             return self.hides_field(related, target or related._meta.pk)
+        return self.holds_secret(model, field)
+
+    def holds_secret(self, model: Any, field: Any) -> bool:
+        """Whether a field that is no relation holds a secret, be its model hidden or not."""
         if field.name == "password" and issubclass(model, AbstractBaseUser):
             return True
         return _holds_a_secret(model, field) and not self.shows(model, field.name)

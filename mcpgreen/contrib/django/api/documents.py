@@ -43,7 +43,7 @@ def find_generators(with_writes: bool) -> tuple[Generate, int]:
     # One for each NinjaAPI, and one for all of REST framework, in the order of their URLs.
     generators: dict[Any, Generate] = {}
     operations = set()
-    for view, _, prefix in site_urls():
+    for view, _, prefix, _ in site_urls():
         if is_drf_view(view):
             generators.setdefault("rest_framework", _from_drf)
             methods = getattr(view, "actions", None) or dir(view.cls)

@@ -22,6 +22,7 @@ from mcpgreen.contrib.django.handler import (
     load_handler,
     send_to_site,
     sign_in,
+    site_url,
 )
 from mcpgreen.contrib.django.site_urls import is_drf_view
 from mcpgreen.contrib.django.token_classes import authentication_classes
@@ -47,6 +48,7 @@ def add_api(server: Server, document: Any, users: SiteUsers, options: ApiOptions
     load_handler()
     has_credentials = any(name.lower() != "host" for name in options.get("headers") or ())
     api = Api(lambda request, ctx: _ApiCall(users, has_credentials, request, ctx).send(), **options)
+    api.origin = api.origin or site_url()
     api.models_of = OperationModels().labels
     if document is None:
         generate, api.expected_count = find_generators(bool(options.get("allow_writes")))
@@ -76,7 +78,7 @@ class _ApiCall:
     def send(self) -> ApiResponse:
         """Return the site's response. Raises ToolError or MissingScope for a call that it bars."""
         response = send_to_site(self._request, self._ctx, self._prepare)
-        if response.status >= 300:
+        if response.status >= (300 if self._request.method == "GET" else 400):
             return response
         notes = [] if self._query is None else self._query.notes_for(self._request)
         if self._was_anonymous:

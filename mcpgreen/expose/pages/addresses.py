@@ -1,0 +1,184 @@
+"""Decides which addresses are the site's, and which of those are served.
+
+An *address* is a percent-encoded path with any query, such as "/orders/?page=2". Every path, link,
+form and redirect becomes one in `locate`, and is judged in `refusal`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase, translate
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote, unquote, urljoin, urlsplit
+
+from mcpgreen.errors import ConfigError
+from mcpgreen.expose.patterns import Patterns
+from mcpgreen.expose.sensitive_paths import is_credential_parameter, is_credential_path
+from mcpgreen.net.target import Origin, origin
+
+Pairs = Sequence[tuple[str, str]]
+
+CHANGES_CREDENTIALS = "it signs out, or changes a password or a second factor"
+# Most links are like this, and need neither joining nor quoting.
+_PLAIN_ADDRESS = re.compile(r"(?:/[\w~-][\w~.-]*)*/?(?:\?[\w~.=&%+/,:;-]+)?", re.ASCII)
+# Brackets are quoted too, since they would end a link in Markdown.
+_SAFE_IN_PATH = "/%:@!$&'*+,;="
+_SAFE_IN_QUERY = "/%:@!$&*+,;=?"
+# Servers disagree on what these mean, so that a path could be judged as one and served as another.
+_AMBIGUOUS_PATH = re.compile(r"/\.\.?(?:[/;]|$)|[\\\x00-\x1f\x7f]")
+_MAX_LENGTH = 8000
+
+
+def path_of(address: str) -> str:
+    """Return an address less its query."""
+    return address.partition("?")[0]
+
+
+def query_of(address: str) -> list[tuple[str, str]]:
+    """Return the parameters in an address."""
+    return parse_qsl(address.partition("?")[2], keep_blank_values=True)
+
+
+def locate(href: str, base: str, site_url: str, encoding: str = "utf-8") -> str | None:
+    """Return the address that a link on the page `base` leads to, or None if it leaves the site.
+
+    `site_url` is the site's scheme and host. A query is encoded in the page's `encoding`.
+    """
+    if href.startswith("/") and _PLAIN_ADDRESS.fullmatch(href):
+        return href
+    before_query, mark, query = href.strip().partition("#")[0].partition("?")
+    try:
+        # To a browser, a backslash is a slash.
+        url = urljoin(site_url + base, before_query.replace("\\", "/") + mark + query)
+        if not _is_on_site(url, site_url):
+            return None
+        parts = urlsplit(url)
+        path = quote(parts.path or "/", _SAFE_IN_PATH)
+        # `urljoin` would keep the page's own query for a bare "?".
+        query = "" if mark and not query else parts.query
+        query = quote(query, _SAFE_IN_QUERY, encoding, "xmlcharrefreplace")
+    except ValueError:
+        return None
+    return f"{path}?{query}" if query else path
+
+
+def _is_on_site(url: str, site_url: str) -> bool:
+    if url.startswith(f"{site_url}/"):
+        return True
+    found, own = origin(url), origin(site_url)
+    # Behind a proxy that does the TLS, a site writes "http". The request still goes by HTTPS.
+    is_secure = own.scheme == "https" and own.port == 443
+    return found in (own, Origin("http", own.host, 80) if is_secure else own)
+
+
+class _PathPattern(NamedTuple):
+    """One pattern: a glob for the path, and perhaps one for each of some parameters."""
+
+    path: re.Pattern[str]
+    parameters: Pairs
+
+    @classmethod
+    def of(cls, text: str, covers_subpaths: bool) -> _PathPattern:
+        path, mark, query = text.partition("?")
+        if "=" not in query:
+            # It is the glob's own question mark.
+            path, query = path + mark + query, ""
+        path = unquote(path).removesuffix("/")
+        globs = [path, f"{path}/*"] if covers_subpaths and path else [path]
+        pattern = re.compile("|".join(map(translate, globs)), re.IGNORECASE)
+        return cls(pattern, parse_qsl(query.casefold()))
+
+    def fits(self, paths: Iterable[str], parameters: Pairs, needs_each_value: bool) -> bool:
+        """Whether any spelling of a path fits. A site may read any value of a repeated name."""
+        if not any(map(self.path.match, paths)):
+            return False
+        for name, glob in self.parameters:
+            values = [value for key, value in parameters if key.casefold() == name]
+            fitting = [fnmatchcase(value.casefold(), glob) for value in values]
+            if not any(fitting) or (needs_each_value and not all(fitting)):
+                return False
+        return True
+
+
+class ServedPaths:
+    """The addresses that `patterns` choose, less those of `exclude` and those never served.
+
+    A pattern may have the site's `prefix`, such as "/shop", or not. Raises ConfigError.
+    """
+
+    def __init__(self, patterns: Patterns, exclude: Patterns, prefix: str) -> None:
+        if not patterns:
+            raise ConfigError("Give a pattern of the pages to serve, such as '/staff/*'.")
+        for pattern in patterns:
+            if not is_path_pattern(pattern):
+                raise ConfigError(f"--pages {pattern!r} is no path. Start it with / or *.")
+        self.patterns = list(patterns)
+        self._prefix = prefix
+        self._chosen = [_PathPattern.of(each, covers_subpaths=False) for each in patterns]
+        self._excluded = [
+            _PathPattern.of(each, covers_subpaths=True) for each in exclude if is_path_pattern(each)
+        ]
+
+    def refusal(self, address: str, posted: Pairs = (), is_chosen: bool = False) -> str | None:
+        """Say why an address is not served, or return None if it is.
+
+        `posted` are a form's entries, which a site may read as it does a query. With `is_chosen`,
+        the address need not fit the patterns.
+        """
+        path, mark, _ = address.partition("?")
+        if len(address) > _MAX_LENGTH:
+            return f"it is longer than {_MAX_LENGTH:,} characters"
+        decoded = unquote(path)
+        # A proxy may decode it once, and the site again.
+        twice = unquote(decoded)
+        if _AMBIGUOUS_PATH.search(twice):
+            return "its path has a dot segment, a backslash or a control character"
+        parameters = [*query_of(address), *posted] if mark else posted
+        if not (is_chosen or self._is_chosen(decoded, parameters)):
+            return f"it is outside {', '.join(self.patterns)}"
+        if self._excluded:
+            paths = self._spellings(decoded) + self._spellings(_as_routed(twice))
+            if any(each.fits(paths, parameters, False) for each in self._excluded):
+                return "the operator has left it out"
+        if is_credential_path(decoded):
+            return CHANGES_CREDENTIALS
+        if any(is_credential_parameter(name, value) for name, value in parameters):
+            return CHANGES_CREDENTIALS
+        return None
+
+    def with_prefix(self, address: str) -> str:
+        """Return an address that the caller or the operator gave, under the site's prefix."""
+        return address if self._is_under_prefix(path_of(address)) else self._prefix + address
+
+    def starts(self) -> list[str]:
+        """Return where each pattern begins, such as "/staff/" for "/staff/*"."""
+        fixed = [re.split(r"[*\[]", pattern)[0] or "/" for pattern in self.patterns]
+        return list(dict.fromkeys(self.with_prefix(quote(each, "/%?=&")) for each in fixed))
+
+    def _is_chosen(self, path: str, parameters: Pairs) -> bool:
+        if not self._is_under_prefix(path):
+            return False
+        paths = self._spellings(path)
+        return any(each.fits(paths, parameters, True) for each in self._chosen)
+
+    def _is_under_prefix(self, path: str) -> bool:
+        return f"{path}/".startswith(f"{self._prefix}/")
+
+    def _spellings(self, path: str) -> list[str]:
+        """Return a path with and without its final slash, and the site's prefix."""
+        bare = path.removesuffix("/")
+        spellings = [bare, f"{bare}/"]
+        if self._prefix:
+            spellings += [each.removeprefix(self._prefix) for each in spellings]
+        return spellings
+
+
+def is_path_pattern(pattern: str) -> bool:
+    """Whether a pattern is of paths. Others name a model, an operation or a command."""
+    return pattern.startswith(("/", "*"))
+
+
+def _as_routed(path: str) -> str:
+    """Return a path as the most forgiving server reads it: with no ";x" and no empty segment."""
+    return re.sub("/{2,}", "/", re.sub(";[^/]*", "", path))

@@ -1,0 +1,165 @@
+"""The search of `find_pages`, over a site's routes and the links that a caller has been shown."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections import Counter
+from fnmatch import fnmatchcase
+from math import log
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from mcpgreen.errors import ToolError
+from mcpgreen.expose.pages.addresses import is_path_pattern, path_of
+from mcpgreen.expose.pages.navigation import Navigator
+from mcpgreen.expose.pages.results import View, result_of
+from mcpgreen.expose.pages.sites import NotSent, SiteRoute
+from mcpgreen.expose.pages.visitors import Visit
+from mcpgreen.expose.patterns import Patterns
+from mcpgreen.expose.sensitive_paths import is_sign_in_path
+from mcpgreen.server.search.words import ACTIONS, PREPOSITIONS, PURE_VERBS, STOP_WORDS, split, stem
+
+_MAX_FOUND = 15
+_MAX_STARTING_POINTS = 60
+_MAX_STARTS_READ = 5
+_MAX_QUERY_WORDS = 20
+_VARIABLE = re.compile(r"\{[^{}]*\}")
+
+
+class _Candidate(NamedTuple):
+    address: str
+    # A link's text, or a route's name.
+    words: str
+    is_a_link: bool
+
+
+def find_pages(navigator: Navigator, visit: Visit, query: str) -> str:
+    """Return the lines of `find_pages`. Raises ToolError if the site cannot be reached."""
+    _read_starts(navigator, visit)
+    candidates = _candidates(navigator, visit)
+    words = [word for word in split(query) if word not in STOP_WORDS and word not in PREPOSITIONS]
+    ranked = _rank(candidates, words[:_MAX_QUERY_WORDS])
+    lines = []
+    limit = _MAX_FOUND
+    if not ranked:
+        ranked, limit = _starting_points(navigator, candidates), _MAX_STARTING_POINTS
+        lines.append("No page fits those words. Start at:" if query.strip() else "Start at:")
+    found = []
+    for candidate in ranked:
+        example = _VARIABLE.sub("1", candidate.address)
+        if navigator.browser.refusal(visit, example) is None:
+            found.append(candidate)
+        if len(found) > limit:
+            break
+    lines += [f"[{each.words or each.address}]({each.address})" for each in found[:limit]]
+    if len(found) > limit:
+        lines.append("There are more. Give other words.")
+    return navigator.masker(visit).mask("\n".join(lines))
+
+
+def match_routes(patterns: Patterns, routes: list[SiteRoute], prefix: str) -> None:
+    """Tell `patterns` which of them could fit a route, so that `check` refuses the others."""
+    paths = [route.path.casefold() for route in routes]
+    paths += [path.removeprefix(prefix) for path in paths if prefix]
+    for path in paths:
+        patterns.matches(path)
+    for pattern in filter(is_path_pattern, patterns):
+        glob = path_of(pattern).casefold()
+        first = glob.strip("/").partition("/")[0]
+        # A route that takes any path would excuse every slip of the pen.
+        beside = [path for path in paths if path.strip("/").partition("/")[0] == first]
+        if any(_could_fit(glob, path) for path in beside or paths):
+            patterns.note_match(pattern)
+
+
+def _could_fit(glob: str, route: str) -> bool:
+    wanted, parts = glob.strip("/").split("/"), route.strip("/").split("/")
+    for index, part in enumerate(parts):
+        if index >= len(wanted):
+            return False
+        if "{" not in part and not fnmatchcase(part, wanted[index]):
+            return False
+        if "*" in wanted[index]:
+            return True
+    return len(wanted) == len(parts) or "{" in parts[-1] or wanted[len(parts)] == "*"
+
+
+def _read_starts(navigator: Navigator, visit: Visit) -> None:
+    """Learn the links of the pages at which the patterns begin, once for each caller."""
+    if visit.visitor.has_read_starts:
+        return
+    for address in navigator.browser.served.starts()[:_MAX_STARTS_READ]:
+        try:
+            page = navigator.open(visit, address, stops_writes=True)
+        except NotSent:
+            raise
+        except ToolError:
+            continue
+        if navigator.problem_with(page) is None and page.is_html:
+            # The caller is not shown these forms.
+            with contextlib.suppress(ToolError):
+                result_of(navigator, visit, page, View(is_seen=False))
+                visit.visitor.menu_links.update({page.address: page.document.title[:100]})
+    visit.visitor.menu_links.update(
+        {
+            address: text
+            for address, text in visit.visitor.links.items()
+            if not _is_a_record(address)
+        }
+    )
+    visit.visitor.has_read_starts = True
+
+
+def _candidates(navigator: Navigator, visit: Visit) -> list[_Candidate]:
+    visitor = visit.visitor
+    links = {**dict(visitor.links.items()), **dict(visitor.menu_links.items())}
+    found = {address: _Candidate(address, text, True) for address, text in links.items()}
+    for route in navigator.browser.site.routes(visit.ctx) or ():
+        link = found.get(route.path)
+        if link is None:
+            found[route.path] = _Candidate(route.path, route.words, False)
+    return [
+        candidate
+        for address, candidate in found.items()
+        if navigator.browser.is_linked(_VARIABLE.sub("1", address))
+        and not is_sign_in_path(path_of(address))
+    ]
+
+
+def _rank(candidates: list[_Candidate], words: list[str]) -> list[_Candidate]:
+    """Return those that have any of the words. A rare word counts for more, and a verb for less."""
+    subjects = {stem(word) for word in words if word not in PURE_VERBS}
+    actions = {ACTIONS[word] for word in words if word in PURE_VERBS and word in ACTIONS}
+    own_words = [split(f"{each.words} {unquote(each.address)}") for each in candidates]
+    stems = [set(map(stem, each)) for each in own_words]
+    counts = Counter(word for each in stems for word in each & subjects)
+    scores = {}
+    for index, candidate in enumerate(candidates):
+        score = sum(1 + log(len(candidates) / counts[word]) for word in stems[index] & subjects)
+        has_the_action = any(ACTIONS.get(word) in actions for word in own_words[index])
+        if score or (has_the_action and not subjects):
+            extra_words = len(stems[index] - subjects)
+            is_general = not _is_a_record(candidate.address)
+            scores[candidate] = (
+                2 * score
+                + has_the_action
+                + (candidate.is_a_link + is_general) / 2
+                - extra_words / 10
+            )
+    return sorted(scores, key=lambda candidate: -scores[candidate])
+
+
+def _starting_points(navigator: Navigator, candidates: list[_Candidate]) -> list[_Candidate]:
+    """Return the pages that are no one record's, the nearest to the top first."""
+    general = [each for each in candidates if not _is_a_record(each.address)]
+    links = [each for each in general if each.is_a_link]
+    starts = [_Candidate(address, "", False) for address in navigator.browser.served.starts()]
+    chosen = links if len(links) > 3 else general or starts
+    return sorted(
+        chosen, key=lambda each: (each.address.rstrip("/").count("/"), "?" in each.address)
+    )
+
+
+def _is_a_record(address: str) -> bool:
+    return re.search(r"[/=]\d|\{", address) is not None
