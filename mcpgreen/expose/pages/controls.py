@@ -90,6 +90,9 @@ class ControlWriter:
         if control.value and self._names.hides(control):
             return [HIDDEN]
         value = control.value
+        if control.kind == "hidden" and value.startswith(("{\n", "[\n")):
+            # It is an editor's JSON, whose indentation says nothing.
+            value = re.sub(r"\n\s*", "", value)
         if len(value) > 10:
             value = blank_inside(value, is_secret=self._names.has)
         quoted = json.dumps(value, ensure_ascii=False)
@@ -109,7 +112,7 @@ class ControlWriter:
         if is_read_only(select):
             return parts
         if takes_any_value(select):
-            return [*parts, "a script lists the choices, so give the id"]
+            return [*parts, "its choices are not listed, so give an id"]
         options = [option for option in select.options if option.value and not option.is_disabled]
         return [*parts, self._choices(select, options)]
 

@@ -214,7 +214,22 @@ def _set_control(control: Control, value: Any) -> None:
             raise ToolError(f"would be overwritten with {HIDDEN}, which only stands for a secret.")
         if control.kind not in ("textarea", "hidden") and re.search("[\r\n]", text):
             raise ToolError("takes one line.")
+        if _holds_json(control) and not _is_json(text):
+            raise ToolError("holds JSON, which a script edits. Give JSON of the same shape.")
         control.value = text
+
+
+def _holds_json(control: Control) -> bool:
+    """Whether a control is the hidden half of an editor, such as one for rich text."""
+    value = control.value
+    return control.kind == "hidden" and value.startswith(("{", "[", "null")) and _is_json(value)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), (dict, list, type(None)))
+    except (ValueError, RecursionError):
+        return False
 
 
 def _set_select(select: Control, value: Any) -> None:

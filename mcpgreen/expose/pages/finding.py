@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.pages.addresses import is_path_pattern, path_of
+from mcpgreen.expose.pages.addresses import is_path_pattern, path_of, query_of
 from mcpgreen.expose.pages.navigation import Navigator
 from mcpgreen.expose.pages.results import View, result_of
 from mcpgreen.expose.pages.sites import NotSent, SiteRoute
@@ -24,6 +24,7 @@ _MAX_FOUND = 15
 _MAX_STARTING_POINTS = 60
 _MAX_STARTS_READ = 5
 _MAX_QUERY_WORDS = 20
+_MIN_PART_LENGTH = 4
 _VARIABLE = re.compile(r"\{[^{}]*\}")
 
 
@@ -32,6 +33,8 @@ class _Candidate(NamedTuple):
     # A link's text, or a route's name.
     words: str
     is_a_link: bool
+    # The name of a link's route, which is searched and not shown.
+    route_words: str = ""
 
 
 def find_pages(navigator: Navigator, visit: Visit, query: str) -> str:
@@ -119,6 +122,8 @@ def _candidates(navigator: Navigator, visit: Visit) -> list[_Candidate]:
         link = found.get(route.path)
         if link is None:
             found[route.path] = _Candidate(route.path, route.words, False)
+        else:
+            found[route.path] = link._replace(route_words=route.words)
     return [
         candidate
         for address, candidate in found.items()
@@ -131,23 +136,38 @@ def _rank(candidates: list[_Candidate], words: list[str]) -> list[_Candidate]:
     """Return those that have any of the words. A rare word counts for more, and a verb for less."""
     subjects = {stem(word) for word in words if word not in PURE_VERBS}
     actions = {ACTIONS[word] for word in words if word in PURE_VERBS and word in ACTIONS}
-    own_words = [split(f"{each.words} {unquote(each.address)}") for each in candidates]
+    own_words = [_words_of(each) for each in candidates]
     stems = [set(map(stem, each)) for each in own_words]
-    counts = Counter(word for each in stems for word in each & subjects)
+    # Old paths run their words together, as in /companyview/.
+    long_subjects = [subject for subject in subjects if len(subject) >= _MIN_PART_LENGTH]
+    matched = [
+        each & subjects | {subject for subject in long_subjects if subject in " ".join(each)}
+        for each in stems
+    ]
+    counts = Counter(word for each in matched for word in each)
     scores = {}
     for index, candidate in enumerate(candidates):
-        score = sum(1 + log(len(candidates) / counts[word]) for word in stems[index] & subjects)
+        score = 2 * sum(1 + log(len(candidates) / counts[word]) for word in matched[index])
         has_the_action = any(ACTIONS.get(word) in actions for word in own_words[index])
         if score or (has_the_action and not subjects):
-            extra_words = len(stems[index] - subjects)
-            is_general = not _is_a_record(candidate.address)
-            scores[candidate] = (
-                2 * score
-                + has_the_action
-                + (candidate.is_a_link + is_general) / 2
-                - extra_words / 10
-            )
-    return sorted(scores, key=lambda candidate: -scores[candidate])
+            is_general = not _is_a_record(candidate.address) and "?" not in candidate.address
+            score += 2 * has_the_action + is_general + candidate.is_a_link / 2
+            scores[candidate] = score - len(stems[index] - subjects) / 10
+    # Of a list's rows, and of its orderings, the best one stands for the rest.
+    by_shape: dict[tuple[str, frozenset[str]], _Candidate] = {}
+    matched_by = dict(zip(candidates, matched))
+    for candidate in sorted(scores, key=lambda candidate: -scores[candidate]):
+        is_named = not set(map(stem, split(candidate.words))).isdisjoint(subjects)
+        shape = re.sub(r"\d+|=[^&]*", "", candidate.address)
+        shape += candidate.words if is_named else ""
+        by_shape.setdefault((shape, frozenset(matched_by[candidate])), candidate)
+    return list(by_shape.values())
+
+
+def _words_of(candidate: _Candidate) -> list[str]:
+    values = [value for _, value in query_of(candidate.address) if not value.startswith("/")]
+    path = unquote(path_of(candidate.address))
+    return split(" ".join([candidate.words, candidate.route_words, path, *values]))
 
 
 def _starting_points(navigator: Navigator, candidates: list[_Candidate]) -> list[_Candidate]:

@@ -194,24 +194,30 @@ def label_of(node: LexborNode) -> str:
 def attach_labels(root: LexborNode, controls: dict[int, Control]) -> set[int]:
     """Give each field its label. Returns the `mem_id` of each <label> that was used."""
     fields = [control for control in controls.values() if control.kind not in BUTTON_KINDS]
-    by_id = {control.attributes.get("id"): control for control in reversed(fields)}
+    # Two forms of a page often repeat an id, and then each label is meant for the next of them.
+    by_id: dict[str | None, list[Control]] = {}
+    for control in reversed(fields):
+        by_id.setdefault(control.attributes.get("id"), []).append(control)
     used = set()
     for label in root.css("label") if fields else ():
         inner = label.css_first("input:not([type=hidden]), select, textarea")
         target = label.attrs.get("for")
-        labelled = by_id.get(target) if target else controls.get(inner.mem_id if inner else 0)
+        if target:
+            labelled = by_id[target].pop() if by_id.get(target) else None
+        else:
+            labelled = None if inner is None else controls.get(inner.mem_id)
         if labelled is None or labelled.has_label_element or not labelled.name:
             continue
         words = label.text()
-        if inner is not None:
-            words = words.replace(inner.text(), " ")
+        if inner is not None and inner.tag != "input":
+            words = words.replace(inner.text() or " ", " ")
         labelled.label = " ".join(words.split()).rstrip(": ")
         labelled.has_label_element = True
         used.add(label.mem_id)
     for control in fields:
         if not control.label:
             get = control.attributes.get
-            words = get("aria-label") or get("title") or get("placeholder") or ""
+            words = get("aria-label") or get("placeholder") or get("title") or ""
             control.label = " ".join(words.split())
     return used
 

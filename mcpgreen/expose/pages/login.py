@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.pages.addresses import locate, path_of, query_of
 from mcpgreen.expose.pages.browser import Browser, Page
+from mcpgreen.expose.pages.document import text_of
 from mcpgreen.expose.pages.filling import Fields, fill, listed
 from mcpgreen.expose.pages.forms import Form
 from mcpgreen.expose.pages.messages import Level, find_messages
@@ -17,6 +18,7 @@ from mcpgreen.expose.pages.sites import NotSent
 from mcpgreen.expose.pages.submission import Submission, submission_of
 from mcpgreen.expose.pages.visitors import Visit
 from mcpgreen.expose.secrets import is_secret_name
+from mcpgreen.expose.sensitive_paths import is_sign_in_path
 from mcpgreen.net.cookies import Cookies
 from mcpgreen.runtime.diagnostics import report
 
@@ -82,22 +84,22 @@ class Login:
         """Whether the site has answered as it does to someone who is not signed in."""
         if self.is_asked_for(page):
             return True
-        if page.status not in (401, 403) or self._signs is None:
+        if self._signs is None:
             return False
+        if page.status not in (401, 403):
+            # A wiki shows its pages to anyone, and only offers to sign them in.
+            return page.is_html and not self._signs.links_to_login and self._links_to_login(page)
         # It may only be that this user may not see that page.
         landing = self._get(visit, self._signs.landing)
-        return landing.status in (401, 403) or self.is_asked_for(landing)
+        return landing.status in (401, 403) or self.has_lapsed(visit, landing)
 
     def is_asked_for(self, page: Page) -> bool:
-        """Whether a page leads to the login page, has its form, or has gained a link to it."""
+        """Whether a page leads to the login page, or has its form."""
         if page.location is not None:
             return self._is_login_page(page.location)
-        signs = self._signs
-        if signs is None or not page.is_html:
+        if self._signs is None or not page.is_html:
             return False
-        if any(_outline(form) == signs.form for form in page.forms.forms):
-            return True
-        return not signs.links_to_login and self._links_to_login(page)
+        return any(_outline(form) == self._signs.form for form in page.forms.forms)
 
     def _send_form(self, visit: Visit) -> _Signs:
         page = self._get(visit, self._address)
@@ -146,11 +148,12 @@ class Login:
         return is_its_path and set(query_of(self._address)) <= set(query_of(address))
 
     def _links_to_login(self, page: Page) -> bool:
-        """Whether a link says to sign in. A link to the home page may lead there too."""
-        document = page.document
+        """Whether a link to the login page says to sign in. Others may lead there, as to a feed."""
+        links = page.document.body.css("a[href*=login i], a[href*=signin i], a[href*=sign_in i]")
         return any(
-            self._is_login_page(document.locate(link.attrs.sget("href")) or "")
-            for link in document.body.css("a[href*=login i], a[href*=signin i], a[href*=sign_in i]")
+            is_sign_in_path(text_of(link))
+            and self._is_login_page(page.document.locate(link.attrs.sget("href")) or "")
+            for link in links
         )
 
 

@@ -63,6 +63,8 @@ class MarkdownWriter:
         self._forms = forms
         self._names = names
         self._is_served = is_served
+        # What `find` keeps must make sense by itself.
+        self._is_whole = bool(words)
         self._pieces: list[str] = []
         # The form of the last control that was written.
         self._form: Form | None = None
@@ -147,7 +149,7 @@ class MarkdownWriter:
             self._pieces.append(_BREAK)
             self._children(table)
         else:
-            lines = write_table(table, self._cell, self._names)
+            lines = write_table(table, self._cell, self._names, self._is_whole)
             self._pieces.append(_BREAK + _BREAK.join(lines))
         self._pieces.append(_BREAK)
 
@@ -191,7 +193,8 @@ class MarkdownWriter:
         if href.startswith(("#", "javascript:")):
             self._pieces.append(f" {text} " if len(text) > 1 else "")
             return
-        text = text or label_of(node)
+        if len(text) < 2 and not text.isalnum():
+            text = label_of(node)
         address = self._document.locate(href)
         if address is None:
             is_worth_showing = text and href.startswith(("http", "mailto:")) and text not in href

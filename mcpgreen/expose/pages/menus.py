@@ -7,6 +7,7 @@ on another page. One that leads mostly to parts of this page, such as its tabs o
 from __future__ import annotations
 
 import re
+from typing import Callable
 
 from selectolax.lexbor import LexborNode
 
@@ -29,8 +30,13 @@ _CONTENT = "main, [role=main], h1, textarea, th, input[type=checkbox], [role=ale
 _MAX_OTHER_TEXT = 200
 
 
-def find_menus(document: Document, seen: Recent[int, str]) -> list[LexborNode]:
-    """Return the elements to drop. `seen` has the address at which each menu was first met."""
+def find_menus(
+    document: Document, seen: Recent[int, str], can_be_sent: Callable[[LexborNode], bool]
+) -> list[LexborNode]:
+    """Return the elements to drop. `seen` has the address at which each menu was first met.
+
+    `can_be_sent` says whether an element has any control of a form that the caller may post.
+    """
     candidates = {node.mem_id: node for node in document.body.css(_CANDIDATES)}
     if not candidates:
         candidates = _first_block_of_links(document)
@@ -45,7 +51,7 @@ def find_menus(document: Document, seen: Recent[int, str]) -> list[LexborNode]:
             attributes.get(name) or "" for name in ("id", "class", "role", "aria-label")
         )
         marks = marks.lower()
-        if not links or _OF_THE_PAGE.search(marks) or _has_content(node):
+        if not links or _OF_THE_PAGE.search(marks) or _has_content(node) or can_be_sent(node):
             continue
         hrefs = [link.attrs.sget("href") for link in links]
         if len(_squeezed(node)) - sum(len(_squeezed(link)) for link in links) > _MAX_OTHER_TEXT:
@@ -68,9 +74,8 @@ def find_menus(document: Document, seen: Recent[int, str]) -> list[LexborNode]:
 def _has_content(node: LexborNode) -> bool:
     if node.css_first(_CONTENT) is not None:
         return True
-    # A search box or a button that signs out may go with it.
-    fields = node.css("input:not([type=hidden]), select, button[type=submit][name], button[form]")
-    return len(fields) > 2 or any(each.tag == "button" for each in fields)
+    # A search box may go with it.
+    return len(node.css("input:not([type=hidden], [type=submit]), select")) > 2
 
 
 def _is_about_the_page(hrefs: list[str], document: Document) -> bool:

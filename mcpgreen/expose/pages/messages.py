@@ -29,6 +29,9 @@ _SUCCESS_WORD = re.compile(r"\b(success|ok)\b")
 _MESSAGE_WORD = re.compile(
     r"\b(alert|flash(es|ed)?|messages?|messagelist|(status|error|err|ok)?msgs?|notice|errornote)\b"
 )
+_PLAIN_NAME = re.compile(
+    r"(^|\s)([a-z]+[-_]?)?(err(or)?s?|success|warning)([-_]?[a-z]+)?(\s|$)", re.IGNORECASE
+)
 # These are so named for how they look.
 _DECORATION = re.compile(r"\b(btn|button|badge|label|icon|fa|bi|glyphicon|bg|table|progress|tag)\b")
 _RED = re.compile(r"(^|color:\s*)(red|#f00|#ff0000|#c00|#cc0000)\b")
@@ -110,7 +113,9 @@ def _read(node: LexborNode, marks: str, forms: Forms) -> Message | None:
         return None
     is_in_a_table = node.tag == "td" or any(each.tag == "td" for each in around[:2])
     is_named = level is not Level.INFO and not (is_coloured or "text" in marks.split())
-    is_certain = bool(is_a_banner) or (not is_in_a_table and (is_marked or is_named))
+    # A longer name, such as "preview-error-details", is that of some part of the page.
+    is_plainly_named = is_named and bool(_PLAIN_NAME.search(f"{node.attrs.get('class')} {node.id}"))
+    is_certain = bool(is_a_banner) or (not is_in_a_table and (is_marked or is_plainly_named))
     if control is not None and node.tag != "label":
         is_certain = is_named
     return Message(level, text, node, control, is_certain)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 from urllib.parse import unquote
 
 from selectolax.lexbor import LexborNode
@@ -15,7 +15,7 @@ from mcpgreen.expose.pages.browser import Page
 from mcpgreen.expose.pages.choosing import NEEDS_A_SCRIPT
 from mcpgreen.expose.pages.document import Document, text_of
 from mcpgreen.expose.pages.excerpts import excerpt, lines_with
-from mcpgreen.expose.pages.forms import label_of
+from mcpgreen.expose.pages.forms import CONTROLS, label_of
 from mcpgreen.expose.pages.markdown import MarkdownWriter
 from mcpgreen.expose.pages.menus import find_menus
 from mcpgreen.expose.pages.messages import Level, Message, find_messages
@@ -31,6 +31,7 @@ MAX_TEXT_BYTES = 20_000
 MAX_FILE_BYTES = 5 << 20
 _MAX_REFUSAL_LENGTH = 500
 _MAX_MESSAGE_BYTES = 4000
+_MAX_LINKS_IN_A_MESSAGE = 3
 # A page with scripts and fewer characters than this is waiting for them.
 _MIN_CONTENT_LENGTH = 150
 _PREFIXES = {Level.ERROR: "ERROR: ", Level.WARNING: "Warning: "}
@@ -133,12 +134,21 @@ def _read_html(
     for message in messages:
         if message.control is not None:
             writer.controls.errors.setdefault(message.control, []).append(message.text)
-    # A message's links and buttons stay where they are.
-    unwanted = [each.node for each in messages if each.node.css_first("a[href], form") is None]
+    messages = [_with_links(each, document, browser.is_linked) for each in messages]
+    # A message's form stays where it is.
+    unwanted = [each.node for each in messages if each.node.css_first("form") is None]
+    notices = [node for node in document.body.css("noscript") if _asks_for_scripts(node)]
+    unwanted += notices
     unwanted += [node for node in document.body.css(_DECORATION) if _is_only_decoration(node)]
     if visit.hidden_ids:
         unwanted += [node for node in document.body.css("[id]") if node.id in visit.hidden_ids]
-    menus = [] if words else find_menus(document, visitor.menus)
+
+    def can_be_sent(node: LexborNode) -> bool:
+        owners = {control.form for control in forms.inside(node) if control.kind != "hidden"}
+        targets = [form.target(document) for form in owners if form and form.posts()]
+        return any(map(browser.is_linked, filter(None, targets)))
+
+    menus = [] if words else find_menus(document, visitor.menus, can_be_sent)
     for menu in menus:
         _note_menu(navigator, visit, document, menu)
     blank_labelled_values(document, browser.names, forms.labels)
@@ -151,7 +161,9 @@ def _read_html(
     head = [] if view.offset else _message_lines(messages)
     if document.title:
         head.append(f"# {document.title:.200}")
-    if has_scripts and (is_waiting or _is_nearly_empty(document, text, bool(messages))):
+    if (has_scripts or notices) and (
+        is_waiting or (not messages and _is_nearly_empty(text, bool(notices)))
+    ):
         head.append(f"This page {NEEDS_A_SCRIPT}, so some or all of it is missing.")
     refresh = document.tree.css_first("meta[http-equiv=refresh i][content*='=']")
     if refresh is not None:
@@ -179,14 +191,23 @@ def _is_only_decoration(node: LexborNode) -> bool:
     return bool(node.text(strip=True)) and node.css_first("a, input, select") is None
 
 
-def _is_nearly_empty(document: Document, text: str, has_messages: bool) -> bool:
-    if has_messages or "{" in text:
-        return False
-    notice = document.body.css_first("noscript")
-    words = "" if notice is None else text_of(notice)
-    if "javascript" in words.lower():
-        return len(text) - len(words) < _MIN_CONTENT_LENGTH
-    return not text or (len(text) < _MIN_CONTENT_LENGTH and "loading" in text.lower())
+def _with_links(message: Message, document: Document, is_linked: Callable[[str], bool]) -> Message:
+    """Write a message's links into its text. One often leads to the record that was just made."""
+    text = message.text
+    for link in message.node.css("a[href]:not([href^='#'])")[:_MAX_LINKS_IN_A_MESSAGE]:
+        address = document.locate(link.attrs.sget("href"))
+        if address is not None and is_linked(address) and text_of(link):
+            text += f" [{text_of(link)}]({address})"
+    return message._replace(text=text)
+
+
+def _asks_for_scripts(noscript: LexborNode) -> bool:
+    return "javascript" in noscript.text().lower() and noscript.css_first(CONTROLS) is None
+
+
+def _is_nearly_empty(text: str, asks_for_scripts: bool) -> bool:
+    is_short = len(text) < _MIN_CONTENT_LENGTH and "{" not in text
+    return is_short and (asks_for_scripts or not text or "loading" in text.lower())
 
 
 def _note_menu(navigator: Navigator, visit: Visit, document: Document, menu: LexborNode) -> None:

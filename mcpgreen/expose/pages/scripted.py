@@ -71,7 +71,7 @@ def _field_of_a_script(page: Page, form: Form) -> str | None:
 
 def _is_mount_point(node: LexborNode, is_labelled: bool) -> bool:
     """Whether an empty element is where a script will put an editor for the data that it holds."""
-    if node.tag != "div" or node.css_first("div *") is not None:
+    if node.tag != "div" or next(node.iter(), None) is not None:
         return False
     data = [value or "" for name, value in node.attributes.items() if name.startswith("data-")]
     return any(map(_HOLDS_DATA.match, data)) or (is_labelled and bool(data))

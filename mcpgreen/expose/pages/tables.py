@@ -12,6 +12,8 @@ from mcpgreen.expose.pages.privacy import SecretNames, blank_cells, secret_colum
 HEADING_RULE = "|-|"
 # A page may give any span. A browser bounds them too.
 _MAX_SPAN = 50
+_MIN_MENU_LINKS = 4
+_CONTROL = re.compile(r"\{(?:button|[^\s{}\"]+)[:}]")
 _MARKUP = re.compile(r"\]\([^)]*\)|\{[^}]*\}|[\[\]]|^\d+ ")
 
 
@@ -26,9 +28,13 @@ def is_for_layout(table: LexborNode) -> bool:
 
 
 def write_table(
-    table: LexborNode, write_cell: Callable[[LexborNode], str], names: SecretNames
+    table: LexborNode, write_cell: Callable[[LexborNode], str], names: SecretNames, is_whole: bool
 ) -> list[str]:
-    """Return a table's lines. `write_cell` gives the text of any element, on one line."""
+    """Return a table's lines. `write_cell` gives the text of any element, on one line.
+
+    Unless `is_whole`, a menu of links that each row has is written only once.
+    """
+    menus: set[str] = set()
     lines = []
     has_spans = table.css_first("[colspan], [rowspan]") is not None
     # By column, for how many further rows a cell above takes its place.
@@ -62,15 +68,30 @@ def write_table(
                 value_column = lowered.index("value") if "value" in lowered else None
             elif secret or value_column is not None:
                 blank_cells(texts, secret, value_column, names)
-            if not (has_headings or is_heading) and any(text.endswith("}") for text in texts):
+            if not (has_headings or is_heading) and any(map(_CONTROL.search, texts)):
                 # It lays out a form, whose labels have moved to their fields.
                 lines.append(" ".join(filter(None, texts)))
                 continue
-            lines.append(f"|{'|'.join(texts)}|")
+            line = f"|{'|'.join(texts)}|"
+            if not is_whole and line.count("](") > _MIN_MENU_LINKS:
+                line = f"|{'|'.join(_without_repeated_menu(text, menus) for text in texts)}|"
+            lines.append(line)
             if is_heading:
                 lines.append(HEADING_RULE + "-|" * (len(texts) - 1))
                 has_headings = True
     return lines
+
+
+def _without_repeated_menu(cell: str, menus: set[str]) -> str:
+    """Drop a cell's links if an earlier row had the same but for their numbers."""
+    parts = cell.split("; ")
+    for index, part in enumerate(parts):
+        if part.count("](") >= _MIN_MENU_LINKS:
+            shape = re.sub(r"\d+(?=[^()]*\))", "", part)
+            if shape in menus and parts[0] is not part:
+                parts[index] = "(links as above)"
+            menus.add(shape)
+    return "; ".join(parts)
 
 
 def _looks_like_headings(cells: list[LexborNode]) -> bool:

@@ -25,7 +25,9 @@ class Wagtail(Site):
 
     def flags(self):
         pages = ["--pages", "/admin/*", "--pages", "/documents/*"]
-        return ["--django", "mysite.settings.dev", *pages, "--user", USERNAME]
+        # The page editor makes a row there the first time that someone opens it.
+        writable = ["--writable-table", "wagtailcore_pagesubscription"]
+        return ["--django", "mysite.settings.dev", *pages, *writable, "--user", USERNAME]
 
     def http_command(self, port):
         return [self.program("python"), "manage.py", "runserver", f"127.0.0.1:{port}", "--noreload"]
