@@ -41,6 +41,7 @@ _NEVER_MESSAGES = frozenset(
     ("a", "body", "button", "form", "i", "img", "input", "option", "select", "table", "textarea")
 ) | {"html", "tr", "th"}
 _MAX_LENGTH = 1000
+_MAX_LENGTH_OF_ONE = 300
 _MAX_MESSAGES = 50
 _MAX_CANDIDATES = 1000
 
@@ -167,11 +168,9 @@ def _innermost(found: dict[int, Message]) -> list[Message]:
     messages = dict(found)
     for key, message in found.items():
         for around in filter(None, (found.get(each.mem_id) for each in _ancestors(message.node))):
-            is_a_mere_part = (
-                not message.is_certain or 2 * len(message.text) < len(around.text) < 300
-            )
-            has_own_level = around.level is Level.INFO and message.level is not Level.INFO
-            if is_a_mere_part and not has_own_level:
+            is_short = 2 * len(message.text) < len(around.text) < _MAX_LENGTH_OF_ONE
+            # An outer one with no level is a box for several. Any other may have a heading.
+            if not message.is_certain or (is_short and around.level is not Level.INFO):
                 del messages[key]
                 break
             outer.add(around.node.mem_id)
@@ -210,7 +209,9 @@ def _control_beside(node: LexborNode, side: str, forms: Forms) -> Control | None
     while sibling is not None and looked_at < 3:
         if sibling.is_element_node:
             looked_at += 1
-            fields = [control for control in forms.inside(sibling) if control.is_field]
+            fields = [
+                control for control in forms.inside(sibling) if control.is_field and control.form
+            ]
             if fields:
                 is_one_field = len({control.name for control in fields}) <= 2
                 return fields[0 if side == "next" else -1] if is_one_field else None

@@ -196,8 +196,9 @@ def _with_links(message: Message, document: Document, is_linked: Callable[[str],
     text = message.text
     for link in message.node.css("a[href]:not([href^='#'])")[:_MAX_LINKS_IN_A_MESSAGE]:
         address = document.locate(link.attrs.sget("href"))
-        if address is not None and is_linked(address) and text_of(link):
-            text += f" [{text_of(link)}]({address})"
+        before, words, after = text.rpartition(text_of(link) or "\0")
+        if words and address is not None and is_linked(address) and "](" not in after[:100]:
+            text = f"{before}[{words}]({address}){after}"
     return message._replace(text=text)
 
 

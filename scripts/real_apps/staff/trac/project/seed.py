@@ -46,7 +46,8 @@ for n in range(1, 121):
     ticket.populate(
         {
             "summary": f"{PARTS.split()[(n - 1) // 12]} {FAULTS[(n - 1) % 12]}",
-            "description": "Seen on the live site.\n\n * Open the page\n * Wait",
+            # A browser sends each newline as CRLF, so that is how a ticket has them.
+            "description": "Seen on the live site.\r\n\r\n * Open the page\r\n * Wait",
             "reporter": ("ann", "ben", "cleo")[n % 3],
             "owner": ("dev", "eva", "finn", "gita", "hugo")[n % 5],
             "type": "enhancement" if n % 6 == 5 else "defect",
