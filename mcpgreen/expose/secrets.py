@@ -71,10 +71,11 @@ _METADATA_SUFFIXES = _set_of(
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 
-# As Django's hashers write them, and as crypt does.
+# As Django's hashers write them, and as crypt and Werkzeug do.
 _HASH = re.compile(
     r"\b(pbkdf2_\w+|argon2|bcrypt\w*|scrypt|(unsalted_)?(md5|sha1)|crypt)\$[\w$./+=,-]{20,}"
     r"|\$(2[aby]|argon2\w*|[156y])\$[\w$./+=,-]{20,}"
+    r"|\b(pbkdf2|scrypt):[\w:]{1,30}\$[\w$./+=]{20,}"
 )
 _PASSWORD_IN_A_URL = re.compile(r"(://[^\s/:@]*:)([^\s/@]+)(?=@)")
 # `"name": `, `name = `, `<name>` and an Authorization header. A bare `name: ` is too often prose.
@@ -83,6 +84,7 @@ _NAME_IN_TEXT = re.compile(
     r"|<([\w-]{1,64})>|\b(Authorization): \w+ "
 )
 _VALUE_IN_TEXT = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s&;,"'<{}()\[\]]+)""")
+_KEPT_DIGITS = re.compile(r'"\\u0000number ([\d.eE+-]+)"')
 
 # Is given each secret that is blanked.
 OnSecret = Callable[[Any], object]
@@ -149,13 +151,20 @@ def blank_inside(
     return blanked
 
 
+def _number_of(digits: str) -> float | str:
+    """Return a JSON number as a float or, if that would change it, as text that is marked."""
+    return float(digits) if repr(float(digits)) == digits else f"\0number {digits}"
+
+
 def _blank_in_text(text: str, on_secret: OnSecret, is_secret: IsSecret) -> str:
     """Blank the named secrets in a text, which may be JSON, and any password in a URL."""
     if text.lstrip().startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):
-            data = json.loads(text)
+            data = json.loads(text, parse_float=_number_of)
             blanked = blank_inside(data, on_secret, is_secret)
-            return text if blanked == data else json.dumps(blanked, ensure_ascii=False)
+            if blanked == data:
+                return text
+            return _KEPT_DIGITS.sub(r"\1", json.dumps(blanked, ensure_ascii=False))
     for _, password in _PASSWORD_IN_A_URL.findall(text):
         on_secret(password)
     text = _PASSWORD_IN_A_URL.sub(rf"\1{HIDDEN}", text)

@@ -13,13 +13,16 @@ import json
 import re
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
+from itertools import islice
 from urllib.parse import quote, quote_plus
 
 from selectolax.lexbor import LexborNode
 
+from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.masking import SecretMasker
-from mcpgreen.expose.pages.document import Document, text_of
-from mcpgreen.expose.pages.forms import Control, Form
+from mcpgreen.expose.pages.document import Document
+from mcpgreen.expose.pages.forms import CONTROLS, Control, Form, Forms
+from mcpgreen.expose.pages.markup import LINK_MIDDLE, OPEN_BRACE, finished_line
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import (
     HIDDEN,
@@ -34,11 +37,33 @@ from mcpgreen.expose.secrets import (
 _MIN_SECRET_LENGTH = 6
 _MAX_LABEL_LENGTH = 40
 _MAX_LABEL_WORDS = 4
-# "API key: abc123" in prose. A value with no digit or sign is more likely the start of a sentence.
-_LABEL_IN_TEXT = re.compile(r": (?=\S*[\d_$#@!+/=-])([^\s|{}\[\]()\"]{6,})")
-_WORDS_AT_THE_END = re.compile(r"(?:[A-Za-z_-]+ )?[A-Za-z_-]+$")
+# A label has no more nodes than this in it.
+_MAX_LABEL_NODES = 12
+_LABELS = "label, dt, th, b, strong, td:first-child, [class*=label]"
+# These labels mean a secret. Others, such as "Salt", "Gift token" and "Allen key", are also words.
+_SURELY_SECRET = re.compile(
+    r"_|^[a-z]+$|\bPIN\b|(?i:passw|pass ?(phrase|code)|pwd|otp|cv[cv]|^secret$|^pin code"
+    r"|^connection|(api|access|auth|app|bearer|client|consumer|encryption|private|refresh|secret"
+    r"|security|session|shared|signing|ssh|webhook|recovery|backup|seed)"
+    r"\W?(key|token|secret|code|phrase|answer))"
+)
+# One word, which is neither a plain word, a number, a date nor a short code in capitals.
+_LIKE_A_SECRET = re.compile(
+    r"(?=\S*[a-z])(?=\S*[\d_])\S{6,}|[a-z]\S{8,}|(?=\S*[A-Za-z])\S{13,}|\d{12,}"
+)
+# In a secret's place, these only say whether there is one.
+_NO_SECRET = frozenset(("", "-", "\u2014", "yes", "no", "true", "false", "none", "set", "not set"))
+# What may follow a label in text: after its colon, or alone on the next line.
+_VALUE_IN_TEXT = re.compile(
+    r'(:[ |])([^\s|{}\[\]()"]{4,})|(\n(?:```\n)?)([^\s|{}\[\]()"]{8,})$', re.MULTILINE
+)
+_WORDS_AT_THE_END = re.compile(r"(?<![\w-])(?:[\w-]+ )?[\w-]+(?=:?$)")
+_QUOTED_VALUE = re.compile(r'(?<=: )"(?:[^"\\]|\\.)+"')
+_MARKUP = re.compile(f"{LINK_MIDDLE}[^)]*\\)|{OPEN_BRACE}[^}}]*}}|[\\[\\]]|^\\d+ ")
+_PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)(?:[\w+/=\s]|\\[rn]){40,}")
 # Text with none of these has no secret that `blank_inside` would find, and it is slow.
 _MAY_NAME_A_SECRET = re.compile(r"=|://|[\"']\s{0,4}:|<|Authorization")
+_JSON_START = re.compile(r"""\s*(\{\s*"|\[\s*[\[{"])""")
 _PASSWORD_NAME = re.compile(r"(^|[^a-z])(new|old|confirm)?(password|passwd|pwd?|pass)\d?($|[^a-z])")
 
 _is_secret_name = lru_cache(4096)(is_secret_name)
@@ -66,6 +91,16 @@ class SecretNames:
         )
         return _is_secret_name(own) and not self.shows(own)
 
+    def is_sure_of(self, label: str) -> bool:
+        """Whether whatever stands under a label is a secret."""
+        return self.has(label) and bool(_SURELY_SECRET.search(label.strip(" :*")))
+
+    def labels_a_secret(self, label: str, value: str) -> bool:
+        """Whether a value is secret by its label. An everyday word needs one that looks it."""
+        if not self.has(label) or value.lower() in _NO_SECRET:
+            return False
+        return self.is_sure_of(label) or bool(_LIKE_A_SECRET.fullmatch(value))
+
     def shows(self, name: str) -> bool:
         """Whether the operator has asked for a name to be shown."""
         return bool(self._shown) and self._shown.matches(name, "_".join(words_of(name)))
@@ -74,16 +109,23 @@ class SecretNames:
         """Whether a control's value is a secret. Boxes and choices are the site's own words."""
         if control.kind == "password":
             return True
-        if self.has(control.name) or (self.has(control.label) and not self.shows(control.name)):
-            return control.kind not in ("date", "datetime-local", "time")
-        return control.name.endswith("value") and self._is_a_secret_setting(control)
+        if control.kind in ("date", "datetime-local", "time"):
+            return False
+        if self.has(control.name):
+            return True
+        return self.labels_a_secret(control.label, control.value) and not self.shows(control.name)
 
-    def _is_a_secret_setting(self, control: Control) -> bool:
-        """Whether a field is the `value` beside a `name` such as "smtp_password"."""
-        start = control.name.removesuffix("value")
-        naming = [start + each for each in NAMING_FIELDS]
-        others = control.form.controls if control.form else []
-        return any(each.name in naming and self.has(each.value) for each in others)
+
+def secret_settings(forms: Forms, names: SecretNames) -> set[Control]:
+    """Return each field that is the `value` beside a `name` such as "smtp_password"."""
+    controls = forms.controls.values()
+    secret = {
+        (control.form, f"{control.name.removesuffix(ending)}value")
+        for control in controls
+        if control.name.endswith(NAMING_FIELDS) and names.has(control.value)
+        for ending in NAMING_FIELDS
+    }
+    return {each for each in controls if (each.form, each.name) in secret} if secret else set()
 
 
 def is_password(control: Control) -> bool:
@@ -101,48 +143,135 @@ def only_changes_a_password(forms: list[Form]) -> bool:
     return len(fields) >= 2 and all(control.kind == "password" for control in fields)
 
 
-def blank_labelled_values(document: Document, names: SecretNames, used_labels: set[int]) -> None:
-    """Blank what follows a label such as "API key", where that is text and no field."""
-    for label in document.body.css("label, dt, th, b, strong, td:first-child, [class*=label]"):
-        text = label.text(strip=True)
-        if not 2 <= len(text) <= _MAX_LABEL_LENGTH or not names.has(text):
+def blank_labelled_values(document: Document, forms: Forms, names: SecretNames) -> set[Control]:
+    """Blank the text that follows a label such as "API key". Returns the fields that follow one."""
+    secret: set[Control] = set()
+    for label in document.body.css(_LABELS):
+        words = _short_text(label)
+        if len(words) < 2 or not names.has(words) or label.mem_id in forms.labels:
             continue
-        value = _next_with_text(label)
-        if value is None or label.mem_id in used_labels or label.css_first("a") is not None:
+        value = _next_with_content(label)
+        if value is None or label.css_first("a") is not None or _is_a_heading_too(value):
             continue
-        if label.tag in ("th", "td") and (value.tag != "td" or _next_with_text(value) is not None):
-            continue
-        if value.is_text_node:
-            value.replace_with(f" {HIDDEN} ")
-        elif value.css_first("input, select, textarea, button") is None:
-            value.inner_html = HIDDEN
+        controls = [] if value.is_text_node else forms.inside(value)
+        unlabelled = [each for each in controls if not each.has_label_element]
+        secret.update(each for each in unlabelled if names.labels_a_secret(words, each.value))
+        is_sure = names.is_sure_of(words) and _stands_as_a_label(label, words, value)
+        _blank_in(value, is_all_secret=is_sure and not controls)
+    return secret
 
 
-def _next_with_text(node: LexborNode) -> LexborNode | None:
+def _short_text(node: LexborNode) -> str:
+    """Return an element's text if it may be a label's. A layout's cell holds the whole page."""
+    child = node.first_child
+    is_plain = child is None or (child.is_text_node and child.next is None)
+    if not is_plain and any(islice(node.traverse(include_text=True), _MAX_LABEL_NODES, None)):
+        return ""
+    text = node.text().strip()
+    return text if len(text) <= _MAX_LABEL_LENGTH else ""
+
+
+def _next_with_content(node: LexborNode) -> LexborNode | None:
     sibling = node.next
-    while sibling is not None and (sibling.is_comment_node or not text_of(sibling).strip(": ")):
+    while sibling is not None:
+        if sibling.is_element_node and sibling.css_first(CONTROLS) is not None:
+            break
+        if not sibling.is_comment_node and sibling.text().strip().strip(":"):
+            break
         sibling = sibling.next
     return sibling
 
 
-def secret_columns(headings: list[str], names: SecretNames) -> list[int]:
-    """Return the indexes of a table's columns that are named as secrets."""
-    return [index for index, heading in enumerate(headings) if names.has(heading)]
+def _is_a_heading_too(node: LexborNode) -> bool:
+    """Whether what follows a label is the next label, or the next column's heading."""
+    if node.tag != "td":
+        return node.tag in ("th", "dt", "label")
+    row = node.parent
+    return row is not None and len(row.css("b, strong")) >= len(row.css("td, th"))
 
 
-def blank_cells(
-    row: list[str], secret: list[int], value_column: int | None, names: SecretNames
-) -> None:
-    """Blank a row's secret cells, and its value if it is a setting such as "smtp_password"."""
-    if value_column is not None and any(names.has(_link_text(cell)) for cell in row):
-        secret = [*secret, value_column]
-    for index in secret:
-        if index < len(row) and row[index] not in ("", "-") and "{" not in row[index][:1]:
-            row[index] = HIDDEN
+def _stands_as_a_label(label: LexborNode, words: str, value: LexborNode) -> bool:
+    """Whether words label what follows, and neither begin a sentence nor a row of several cells."""
+    if label.tag in ("b", "strong"):
+        text = value.text().strip()
+        return words.endswith(":") or text.startswith(":") or " " not in text
+    return label.tag != "td" or words.endswith(":") or _next_with_content(value) is None
 
 
-def _link_text(cell: str) -> str:
-    return cell[1:].partition("](")[0] if cell.startswith("[") else cell
+def _blank_in(node: LexborNode, is_all_secret: bool) -> None:
+    """Blank all of a node, or only the texts in it that look like secrets."""
+    if node.text().strip().lstrip(": ").lower() in _NO_SECRET:
+        return
+    if is_all_secret and not node.is_text_node:
+        for child in list(node.iter(include_text=True)):
+            child.decompose(recursive=False)
+        node.insert_child(HIDDEN)
+        return
+    for each in [node] if node.is_text_node else list(node.traverse(include_text=True)):
+        text = (each.text_content or "").strip().lstrip(": ") if each.is_text_node else ""
+        if text and (is_all_secret or _LIKE_A_SECRET.fullmatch(text)):
+            each.replace_with(f" {HIDDEN} ")
+
+
+class SecretColumns:
+    """Blanks the secrets in a table's rows. It is false if the `headings` suggest none.
+
+    Unless they `are_sure`, they may be a row of data: two cells are then a label and its value.
+    """
+
+    def __init__(self, headings: list[str], names: SecretNames, are_sure: bool = True) -> None:
+        self._names = names
+        plain = list(map(_without_markup, headings))
+        lowered = [heading.lower() for heading in plain]
+        self._value_column = lowered.index("value") if "value" in lowered else None
+        is_a_label = not are_sure and (len(plain) <= 2 or any(x.endswith(":") for x in plain))
+        # By index, the heading of each column that is named as a secret. With two cells, the
+        # second may be one, for a label comes first.
+        self._secret = {
+            index: heading
+            for index, heading in enumerate(plain)
+            if names.has(heading) and not (is_a_label and (index == 0 or heading.endswith(":")))
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._secret) or self._value_column is not None
+
+    def blank(self, row: list[str]) -> None:
+        """Blank a row's secret cells, and its value if it is a setting such as "smtp_password"."""
+        labels = self._secret
+        if self._value_column is not None:
+            naming = map(_without_markup, row[: self._value_column])
+            labels = {self._value_column: next(filter(self._names.has, naming), ""), **labels}
+        for index, label in labels.items():
+            if index >= len(row) or not label:
+                continue
+            if OPEN_BRACE in row[index]:
+                # The field itself stays, so that it can be filled in.
+                row[index] = self._blank_fields(label, row[index])
+            elif any(self._names.labels_a_secret(label, each) for each in _parts_of(row[index])):
+                row[index] = HIDDEN
+
+    def _blank_fields(self, label: str, cell: str) -> str:
+        def blanked(quoted: re.Match[str]) -> str:
+            return HIDDEN if self._names.labels_a_secret(label, quoted[0][1:-1]) else quoted[0]
+
+        before, brace, rest = cell.partition(OPEN_BRACE)
+        words = [HIDDEN if _is_like_a_key(each) else each for each in before.split(" ")]
+        return " ".join(words) + brace + _QUOTED_VALUE.sub(blanked, rest)
+
+
+def _is_like_a_key(word: str) -> bool:
+    return bool(_LIKE_A_SECRET.fullmatch(word)) and not word.isalpha()
+
+
+def _parts_of(cell: str) -> list[str]:
+    """Return a cell's text, and any key that stands in it among other words."""
+    text = _without_markup(cell)
+    return [text, *filter(_is_like_a_key, text.split())]
+
+
+def _without_markup(cell: str) -> str:
+    return _MARKUP.sub("", cell).strip()
 
 
 def blank_csv(text: str, names: SecretNames) -> str:
@@ -151,14 +280,16 @@ def blank_csv(text: str, names: SecretNames) -> str:
     delimiter = max(",;\t", key=first_line.count)
     try:
         headings = next(csv.reader([first_line], delimiter=delimiter), [])
-        secret = secret_columns(headings, names)
+        secret = SecretColumns(headings, names)
         if not secret:
             return text
         rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter))
     except csv.Error:
-        return HIDDEN
+        raise ToolError("The file's secret columns cannot be told from its others.") from None
     for row in rows[1:]:
-        blank_cells(row, secret, None, names)
+        secret.blank(row)
+    if not any(HIDDEN in row for row in rows):
+        return text
     written = io.StringIO()
     csv.writer(written, delimiter=delimiter, lineterminator="\n").writerows(rows)
     return written.getvalue()
@@ -170,27 +301,32 @@ class Masker:
     def __init__(
         self, names: SecretNames, headers: Iterable[tuple[str, str]], values: Iterable[str]
     ) -> None:
-        self._names = names
+        self.names = names
         self._headers = SecretMasker(headers)
         self._values = [value for value in values if len(value) >= _MIN_SECRET_LENGTH]
 
     def mask(self, text: str) -> str:
         """Return text with no secret in it."""
-        text = self._headers.mask(self.mask_known(text))
+        text = self.mask_known(text)
         if "$" in text:
             text = blank_hashes(text)
-        if text.lstrip()[:1] in "{[":
-            text = blank_inside(text, is_secret=self._names.has)
+        if "PRIVATE KEY-----" in text:
+            text = _PRIVATE_KEY.sub(HIDDEN, text)
+        if _JSON_START.match(text):
+            text = blank_inside(text, is_secret=self.names.has)
         elif _MAY_NAME_A_SECRET.search(text):
-            lines = text.split("\n")
-            text = "\n".join(map(self._blank_named, lines))
-        return _LABEL_IN_TEXT.sub(self._blank_after_label, text)
+            text = "\n".join(map(self._blank_named, text.split("\n")))
+        return self.mask_named(text)
+
+    def mask_named(self, text: str) -> str:
+        """Blank each value that follows a label, as in "API key: abc123"."""
+        return _VALUE_IN_TEXT.sub(self._blank_after_label, text)
 
     def mask_known(self, text: str) -> str:
-        """Return text with none of `values` in it."""
+        """Return text with none of `values` or `headers` in it."""
         for spelling in self._spellings:
             text = text.replace(spelling, HIDDEN)
-        return text
+        return str(self._headers.mask(text))
 
     def mask_file(self, data: bytes) -> bytes:
         """Return a file with no secret in it, of the same length."""
@@ -201,13 +337,20 @@ class Masker:
     def _blank_named(self, line: str) -> str:
         if not _MAY_NAME_A_SECRET.search(line):
             return line
-        return str(blank_inside(line, is_secret=self._names.has))
+        return str(blank_inside(line, is_secret=self.names.has))
 
     def _blank_after_label(self, found: re.Match[str]) -> str:
-        before = found.string[max(found.start() - _MAX_LABEL_LENGTH, 0) : found.start()]
-        label = _WORDS_AT_THE_END.search(before)
-        is_secret = label and self._names.has(label[0])
-        return f": {HIDDEN}" if is_secret else found[0]
+        separator, value = found[1] or found[3], found[2] or found[4]
+        text, start = found.string, found.start()
+        # A plain word is more likely the start of a sentence, as in "Password: sent by post".
+        if value.isalpha() and (found[3] or text[found.end() : found.end() + 1] not in ("", "\n")):
+            return found[0]
+        label = _WORDS_AT_THE_END.search(text[max(start - _MAX_LABEL_LENGTH, 0) : start])
+        if label is None or not self.names.labels_a_secret(label[0], value.rstrip(".,;")):
+            return found[0]
+        is_a_field = text.endswith("{" + label[0], 0, start)
+        is_unlike_one = found[3] and not _LIKE_A_SECRET.fullmatch(value)
+        return found[0] if is_a_field or is_unlike_one else separator + HIDDEN
 
     @cached_property
     def _spellings(self) -> list[str]:
@@ -219,6 +362,7 @@ class Masker:
                 spellings |= {" ".join(value.split()), in_quotes, json.dumps(value)[1:-1]}
                 encoded = value.encode("utf-8", "replace")
                 spellings |= {quote(encoded), quote_plus(encoded), html.escape(value)}
-                spellings.add(value.replace("|", "\\|"))
+                in_a_page = finished_line(" ".join(value.split()))
+                spellings |= {in_a_page, in_a_page.replace("|", "\\|")}
         long_enough = [each for each in spellings if len(each) >= _MIN_SECRET_LENGTH]
         return sorted(long_enough, key=len, reverse=True)
