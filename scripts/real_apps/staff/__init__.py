@@ -5,6 +5,7 @@
     judges.py       what decides that a job was done
     runner.py       does jobs by their steps
     reader.py       lets a model do them instead, one call at a time
+    race/           measures what the jobs' pages cost, beside Playwright MCP
     APP/            the site; its jobs.py; and in project/, what its deployer would write
 
 `scripts/realapps` installs the applications. Then, in `scripts/`, any of their environments runs

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from real_apps.staff import APPLICATIONS, jobs_of, reader, runner
+from real_apps.staff.race import long_pages, pages
 
 parser = argparse.ArgumentParser(prog="python -m real_apps.staff")
 commands = parser.add_subparsers(dest="command", required=True)
@@ -11,6 +12,10 @@ run = commands.add_parser("run", help="do jobs by their steps")
 run.add_argument("applications", nargs="+", choices=APPLICATIONS)
 run.add_argument("--job", action="append", metavar="PATTERN", help="only jobs with such names")
 run.add_argument("--verbose", action="store_true", help="print every call and result")
+race = commands.add_parser("race", help="measure what pages cost, beside Playwright MCP")
+race.add_argument("applications", nargs="+", choices=APPLICATIONS)
+race.add_argument("--rounds", type=int, default=8, help="how many times to time each page")
+race.add_argument("--verbose", action="store_true", help="print each page's figures")
 for name, words, arguments in (
     ("jobs", "list the jobs' names and tasks", ()),
     ("serve", "keep a fresh site and a client open for the commands below", ()),
@@ -28,6 +33,12 @@ for name, words, arguments in (
 options = parser.parse_args()
 if options.command == "run":
     sys.exit(runner.run(options.applications, options.job or ["*"], options.verbose))
+elif options.command == "race":
+    are_aims_met = [
+        pages.race(options.applications, options.rounds, options.verbose),
+        long_pages.race(options.rounds),
+    ]
+    sys.exit(not all(are_aims_met))
 elif options.command == "jobs":
     for job in jobs_of(options.application).values():
         print(f"{job.name}: {job.task}")
