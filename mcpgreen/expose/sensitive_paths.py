@@ -11,11 +11,13 @@ from urllib.parse import unquote
 
 # What may stand beside the telling word, as in "wp-login.php" and "changeMyPassword".
 _FILLER = (
-    "account|accounts|action|add|admin|all|asp|aspx|auth|backup|cfm|cgi|change|complete|confirm|"
-    "create|delete|device|devices|disable|do|done|edit|enable|expired|force|forgot|forgotten|form|"
-    "generate|htm|html|jsp|list|lost|manage|me|my|new|now|own|page|php|pl|plugin|proxy|recover|remove|"
-    "require|reset|retrieve|self|sessions?|set|settings|setup|special|staff|static|update|user|"
-    "users|verify|view|wp"
+    "account|accounts|action|add|admin|all|auth|authentication|backup|btn|button|change|chg|"
+    "complete|confirm|create|delete|device|devices|disable|do|done|edit|enable|expired|force|"
+    "forgot|forgotten|form|generate|jspring|list|lost|manage|me|my|new|now|own|page|plugin|proxy|"
+    "recover|remove|require|reset|retrieve|security|self|sessions?|set|settings|setup|show|special|"
+    "staff|static|update|user|users|verify|view|wp|"
+    # The endings of files.
+    "ashx|aspx?|cfm|cgi|[psx]?html?|jsf|json|jsp|php[345]?|pl|py"
 )
 
 
@@ -24,11 +26,15 @@ def _segment_pattern(telling: str) -> re.Pattern[str]:
 
 
 _SIGN_IN = _segment_pattern("(?:log|sign)(?:in|on)|sso|saml|authenticate")
-_SIGN_OUT = "log(?:out|off)|signout|endsession"
-_CREDENTIAL_CHANGE = _segment_pattern(
-    f"{_SIGN_OUT}|passwords?|passwd|pwd?|twofactor|twofa|2fa|mfa|[th]?otp|otptotp|totpdevice|"
-    "webauthn|passkeys?|authenticator|(?:recovery|backup)codes?|changecredentials"
+_SIGN_OUT_WORDS = "log(?:out|off)|signout|endsession"
+_SECOND_FACTOR_WORDS = (
+    "twofactor|twofa|2fa|mfa|[th]?otp|otptotp|totpdevice|webauthn|passkeys?|authenticator|"
+    "(?:recovery|backup)codes?"
 )
+_PASSWORD_WORDS = "passwords?|passwd|pwd?|(?:ch|chg|change|reset|lost|forgot)pass|changecredentials"
+_SIGN_OUT = _segment_pattern(_SIGN_OUT_WORDS)
+_SECOND_FACTOR = _segment_pattern(f"(?:{_SECOND_FACTOR_WORDS})(?:enabled|secret|key)?")
+_CREDENTIAL_CHANGE = _segment_pattern(f"{_SIGN_OUT_WORDS}|{_PASSWORD_WORDS}|{_SECOND_FACTOR_WORDS}")
 _CREDENTIAL_STORE = _segment_pattern(
     "(?:api|auth|access|personalaccess|oauth2?|refresh|bearer)?tokens?|(?:api|access|ssh)keys?|"
     "oauth2?(?:provider)?|credentials?"
@@ -39,9 +45,11 @@ _MAY_CHANGE_CREDENTIALS = re.compile(
     re.IGNORECASE,
 )
 # An old site names its action in one of these, as in index.php?do=logout.
-_ACTION_PARAMETERS = frozenset(
-    ("a", "act", "action", "cmd", "command", "do", "func", "fuseaction", "mod", "mode", "module")
-) | {"op", "p", "page", "r", "route", "task", "title", "view"}
+_ACTION_PARAMETERS = frozenset(("act", "action", "cmd", "command", "do", "fuseaction", "op"))
+# These may name an action, or may hold a person's words, such as the task "Reset password".
+_ROUTE_PARAMETERS = frozenset(
+    ("a", "c", "controller", "event", "fn", "func", "function", "handler", "m", "method", "mod")
+) | {"mode", "module", "p", "page", "r", "rm", "route", "task", "view"}
 _MAX_SEGMENT_LENGTH = 60
 
 
@@ -54,14 +62,34 @@ def is_sign_in_path(path: str) -> bool:
 
 def is_credential_path(path: str) -> bool:
     """Whether a path looks like one that signs out, or changes a password or a second factor."""
-    return bool(_MAY_CHANGE_CREDENTIALS.search(path)) and _has_segment(_CREDENTIAL_CHANGE, path)
+    if not _MAY_CHANGE_CREDENTIALS.search(path):
+        return False
+    return _has_segment(_CREDENTIAL_CHANGE, path) or path.rstrip("/").endswith("session/destroy")
 
 
 def is_credential_parameter(name: str, value: str) -> bool:
     """Whether a parameter asks for such a page, as `do=logout` and a bare `logout` do."""
-    if name.lower() in _ACTION_PARAMETERS:
+    name = name.lower()
+    if name in _ACTION_PARAMETERS:
         return is_credential_path(value)
-    return re.fullmatch(_SIGN_OUT, name.lower().replace("_", "")) is not None
+    if name in _ROUTE_PARAMETERS:
+        return " " not in value.strip() and is_credential_path(value)
+    # These hold a search and a heading, except as in q=user/logout and title=Special:UserLogout.
+    if name == "q":
+        return "/" in value and is_credential_path(value)
+    if name == "title":
+        return value.lower().startswith("special:") and is_credential_path(value)
+    if name.startswith("/"):
+        return is_credential_path(name)
+    # ASP.NET puts the names of a button's containers before its own.
+    own_name = name.rpartition("$")[2]
+    is_like_one = "out" in own_name or "off" in own_name
+    return is_like_one and _has_segment(_SIGN_OUT, own_name)
+
+
+def is_second_factor_name(name: str) -> bool:
+    """Whether a field's name is like `totp_secret` or `user[two_factor_enabled]`."""
+    return _has_segment(_SECOND_FACTOR, name.replace("[", "/").replace("$", "/"))
 
 
 def is_token_path(path: str) -> bool:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase, translate
-from typing import NamedTuple
-from urllib.parse import parse_qsl, quote, unquote, urljoin, urlsplit
+from typing import Callable, NamedTuple
+from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urljoin, urlsplit
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.patterns import Patterns
@@ -27,6 +27,10 @@ _SAFE_IN_PATH = "/%:@!$&'*+,;="
 _SAFE_IN_QUERY = "/%:@!$&*+,;=?"
 # Servers disagree on what these mean, so that a path could be judged as one and served as another.
 _AMBIGUOUS_PATH = re.compile(r"/\.\.?(?:[/;]|$)|[\\\x00-\x1f\x7f]")
+_ENCODED_SLASH = re.compile("%2f", re.IGNORECASE)
+# Rails serves /payroll as /payroll.csv too, and Windows drops a final dot or space.
+_FORMAT_SUFFIX = re.compile(r"(\.[a-z]{2,5}|[. ]+)/?$", re.IGNORECASE)
+_INDEX_FILE = re.compile(r"/(index|default)\.[a-z]{2,5}$", re.IGNORECASE)
 _MAX_LENGTH = 8000
 
 
@@ -37,7 +41,22 @@ def path_of(address: str) -> str:
 
 def query_of(address: str) -> list[tuple[str, str]]:
     """Return the parameters in an address."""
-    return parse_qsl(address.partition("?")[2], keep_blank_values=True)
+    return _split_query(address.partition("?")[2])
+
+
+def without_parameters(address: str, is_dropped: Callable[[str], object]) -> str:
+    """Return an address less the parameters with certain names. The rest keep their encoding."""
+    path, _, query = address.partition("?")
+    parts = filter(None, query.split("&"))
+    kept = [each for each in parts if not is_dropped(unquote_plus(each.partition("=")[0]))]
+    return f"{path}?{'&'.join(kept)}" if kept else path
+
+
+def differs_by_a_slash(address: str, other: str) -> bool:
+    """Whether two addresses are the same, but that one's path has a final slash."""
+    path, other_path = path_of(address), path_of(other)
+    is_alike = path != other_path and path.rstrip("/") == other_path.rstrip("/")
+    return is_alike and query_of(address) == query_of(other)
 
 
 def locate(href: str, base: str, site_url: str, encoding: str = "utf-8") -> str | None:
@@ -79,13 +98,16 @@ class _PathPattern(NamedTuple):
     parameters: Pairs
 
     @classmethod
-    def of(cls, text: str, covers_subpaths: bool) -> _PathPattern:
+    def of(cls, text: str, is_excluding: bool) -> _PathPattern:
         path, mark, query = text.partition("?")
         if "=" not in query:
             # It is the glob's own question mark.
             path, query = path + mark + query, ""
         path = unquote(path).removesuffix("/")
-        globs = [path, f"{path}/*"] if covers_subpaths and path else [path]
+        globs = [path]
+        if is_excluding and path:
+            # A folder's own path is another name for its index file.
+            globs += [f"{path}/*", _INDEX_FILE.sub("", path)]
         pattern = re.compile("|".join(map(translate, globs)), re.IGNORECASE)
         return cls(pattern, parse_qsl(query.casefold()))
 
@@ -115,9 +137,9 @@ class ServedPaths:
                 raise ConfigError(f"--pages {pattern!r} is no path. Start it with / or *.")
         self.patterns = list(patterns)
         self._prefix = prefix
-        self._chosen = [_PathPattern.of(each, covers_subpaths=False) for each in patterns]
+        self._chosen = [_PathPattern.of(each, is_excluding=False) for each in patterns]
         self._excluded = [
-            _PathPattern.of(each, covers_subpaths=True) for each in exclude if is_path_pattern(each)
+            _PathPattern.of(each, is_excluding=True) for each in exclude if is_path_pattern(each)
         ]
 
     def refusal(self, address: str, posted: Pairs = (), is_chosen: bool = False) -> str | None:
@@ -126,7 +148,7 @@ class ServedPaths:
         `posted` are a form's entries, which a site may read as it does a query. With `is_chosen`,
         the address need not fit the patterns.
         """
-        path, mark, _ = address.partition("?")
+        path, _, query = address.partition("?")
         if len(address) > _MAX_LENGTH:
             return f"it is longer than {_MAX_LENGTH:,} characters"
         decoded = unquote(path)
@@ -134,11 +156,18 @@ class ServedPaths:
         twice = unquote(decoded)
         if _AMBIGUOUS_PATH.search(twice):
             return "its path has a dot segment, a backslash or a control character"
-        parameters = [*query_of(address), *posted] if mark else posted
-        if not (is_chosen or self._is_chosen(decoded, parameters)):
+        parameters = _parameters_as_read(query, posted) if query or posted else ()
+        # To some servers, /staff%2Fx is one segment, and so no page under /staff/.
+        segments = unquote(_ENCODED_SLASH.sub("%252F", path)) if "%" in path else path
+        if not (is_chosen or self._is_chosen(segments, parameters)):
             return f"it is outside {', '.join(self.patterns)}"
         if self._excluded:
-            paths = self._spellings(decoded) + self._spellings(_as_routed(twice))
+            paths = self._spellings(decoded)
+            routed = _as_routed(twice)
+            if routed != decoded:
+                paths += self._spellings(routed)
+            if "." in routed or routed.endswith(" "):
+                paths += self._spellings(_FORMAT_SUFFIX.sub("", routed))
             if any(each.fits(paths, parameters, False) for each in self._excluded):
                 return "the operator has left it out"
         if is_credential_path(decoded):
@@ -181,4 +210,26 @@ def is_path_pattern(pattern: str) -> bool:
 
 def _as_routed(path: str) -> str:
     """Return a path as the most forgiving server reads it: with no ";x" and no empty segment."""
+    if ";" not in path and "//" not in path:
+        return path
     return re.sub("/{2,}", "/", re.sub(";[^/]*", "", path))
+
+
+def _parameters_as_read(query: str, posted: Pairs) -> Pairs:
+    """Return a request's parameters in each way that a site might read them."""
+    pairs = _split_query(query)
+    if ";" in query:
+        # Perl's CGI, and old versions of Python and Rack, also split at a semicolon.
+        pairs += _split_query(query.replace(";", "&"))
+    pairs += posted
+    # PHP drops the spaces before a name, and reads do[logout]=1 as an array under "do".
+    for name, value in [pair for pair in pairs if "[" in pair[0] or pair[0].startswith(" ")]:
+        own_name, _, key = name.lstrip().partition("[")
+        pairs.append((own_name, key.partition("]")[0] or value))
+    return pairs
+
+
+def _split_query(query: str) -> list[tuple[str, str]]:
+    """Do what `parse_qsl` does, in a fraction of its time, since every link is judged."""
+    parts = (each.partition("=") for each in query.replace("+", " ").split("&") if each)
+    return [(unquote(name), unquote(value)) for name, _, value in parts]

@@ -10,11 +10,18 @@ from collections.abc import Iterable, Mapping
 from email.message import Message
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, ApiRequest, ApiResponse
-from mcpgreen.expose.pages.addresses import Pairs, ServedPaths, locate, path_of, query_of
+from mcpgreen.expose.pages.addresses import (
+    Pairs,
+    ServedPaths,
+    differs_by_a_slash,
+    locate,
+    path_of,
+    query_of,
+)
 from mcpgreen.expose.pages.document import Document, is_html
 from mcpgreen.expose.pages.forms import Forms
 from mcpgreen.expose.pages.privacy import SecretNames
@@ -23,14 +30,17 @@ from mcpgreen.expose.pages.submission import Submission
 from mcpgreen.expose.pages.visitors import Visit
 from mcpgreen.expose.pages.write_guard import WriteGuard, WriteStopped, current_guard
 from mcpgreen.expose.patterns import Patterns
+from mcpgreen.net.cookies import Cookies
+from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.runtime.diagnostics import report_exception, report_once
 from mcpgreen.schema.results.responses import whole_body
 
+WANTS_IT_AGAIN = "the form would have to be sent again"
 _ACCEPT = "text/html,application/xhtml+xml,*/*;q=0.8"
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 10
-# In process there is no other host, and no wire.
-_COOKIE_LIMITS = re.compile(r";\s*(domain\s*=[^;]*|secure\s*(?=;|$))", re.IGNORECASE)
+_COOKIE_DOMAIN = re.compile(r";\s*domain\s*=[^;]*", re.IGNORECASE)
+_COOKIE_SECURE = re.compile(r";\s*secure\s*(?=;|$)", re.IGNORECASE)
 
 
 class Page:
@@ -41,8 +51,9 @@ class Page:
         self.response = response
         self.status = response.status
         self.content_type = response.headers.get("content-type", "")
-        is_a_download = response.headers.get("content-disposition", "").startswith("attachment")
-        self.is_html = is_html(self.content_type, response.body) and not is_a_download
+        disposition = response.headers.get("content-disposition", "")
+        self.is_a_download = disposition.lower().startswith("attachment")
+        self.is_html = is_html(self.content_type, response.body) and not self.is_a_download
         # Whether a redirect has led here.
         self.is_redirected = False
         # If it is a redirect that was not followed: where to, if that is the site's, and why not.
@@ -122,25 +133,35 @@ class Browser:
 
         With `is_sign_in`, they may lead anywhere on the site.
         """
+        response = self._send(visit, submission, referrer, stops_writes)
+        page = Page(submission.address, response, self.site, visit)
         for count in range(_MAX_REDIRECTS + 1):
-            response = self._send(visit, submission, referrer, stops_writes)
-            page = Page(submission.address, response, self.site, visit)
-            page.is_redirected = count > 0
-            location = response.headers.get("location")
-            if response.status not in _REDIRECTS or location is None:
-                return page
-            page.location = self._locate(location, submission.address)
+            location = page.response.headers.get("location")
+            if page.status not in _REDIRECTS or location is None:
+                break
+            page.location = self._locate(location, page.address)
             if page.location is None:
-                page.why_not_followed = "it is on another site"
-            elif submission.method == "POST" and response.status in (307, 308):
-                page.why_not_followed = "the form would have to be sent again"
+                page.why_not_followed = "it is on another site, or has another scheme or port"
+            elif submission.method == "POST" and count == 0 and _wants_it_again(page):
+                page.why_not_followed = WANTS_IT_AGAIN
             elif count == _MAX_REDIRECTS:
                 page.why_not_followed = "the redirects do not end"
             elif not is_sign_in:
                 page.why_not_followed = self.refusal(visit, page.location)
             if page.location is None or page.why_not_followed is not None:
                 break
-            submission = Submission("GET", page.location)
+            try:
+                response = self._send(
+                    visit, Submission("GET", page.location), referrer, stops_writes
+                )
+            except ToolError as error:
+                if stops_writes:
+                    raise
+                # The first request may have changed something, and must not seem to have failed.
+                page.why_not_followed = str(error).rstrip(".")
+                break
+            page = Page(page.location, response, self.site, visit)
+            page.is_redirected = True
         return page
 
     def _locate(self, location: str, base: str) -> str | None:
@@ -167,6 +188,8 @@ class Browser:
             submission.method, path, query, headers | dict(self.headers), submission.body
         )
         guard = WriteGuard(self._writable_tables) if stops_writes else None
+        # A sign-in may replace the jar meanwhile, and this answer must not spoil the new one.
+        cookies = visit.visitor.cookies
         token = current_guard.set(guard)
         try:
             response = site.send(request, visit)
@@ -174,7 +197,7 @@ class Browser:
             raise
         except WriteStopped:
             response = ApiResponse(500, {}, b"")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             # A web server would answer 500. In debug mode, Flask leaves that to us.
             report_exception("The site's page", error, visit.ctx.settings.debug)
             response = ApiResponse(500, {}, b"")
@@ -188,14 +211,27 @@ class Browser:
             raise WouldWrite(
                 f"Opening {submission.address} would change the site's data, so it was stopped."
             )
-        self._store_cookies(visit, path, response)
+        self._store_cookies(cookies, path, response)
         body = whole_body(response.status, response.headers, response.body, MAX_BODY_BYTES)
         return response._replace(body=body)
 
-    def _store_cookies(self, visit: Visit, path: str, response: ApiResponse) -> None:
-        if response.cookies:
-            headers: Any = Message()
-            for cookie in response.cookies:
-                is_local = self.site.is_in_process
-                headers["Set-Cookie"] = _COOKIE_LIMITS.sub("", cookie) if is_local else cookie
-            visit.visitor.cookies.store(self.site.url + path, headers)
+    def _store_cookies(self, cookies: Cookies, path: str, response: ApiResponse) -> None:
+        if not response.cookies:
+            return
+        site = self.site
+        headers: Any = Message()
+        for cookie in response.cookies:
+            # In process there is no other host. There and on loopback, there is no wire.
+            if site.is_in_process:
+                cookie = _COOKIE_DOMAIN.sub("", cookie)
+            if site.is_in_process or is_loopback(urlsplit(site.url).hostname or ""):
+                cookie = _COOKIE_SECURE.sub("", cookie)
+            headers["Set-Cookie"] = cookie
+        cookies.store(site.url + path, headers)
+
+
+def _wants_it_again(redirect: Page) -> bool:
+    """Whether a redirect says that a form went to the wrong address, and so was not acted on."""
+    if redirect.status == 301:
+        return differs_by_a_slash(redirect.address, redirect.location or "")
+    return redirect.status in (307, 308)

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.addresses import is_path_pattern, path_of, query_of
+from mcpgreen.expose.pages.browser import WouldWrite
 from mcpgreen.expose.pages.navigation import Navigator
 from mcpgreen.expose.pages.results import View, result_of
 from mcpgreen.expose.pages.sites import NotSent, SiteRoute
@@ -24,6 +25,7 @@ _MAX_FOUND = 15
 _MAX_STARTING_POINTS = 60
 _MAX_STARTS_READ = 5
 _MAX_QUERY_WORDS = 20
+_MAX_QUERY_LENGTH = 1000
 _MIN_PART_LENGTH = 4
 _VARIABLE = re.compile(r"\{[^{}]*\}")
 
@@ -41,7 +43,11 @@ def find_pages(navigator: Navigator, visit: Visit, query: str) -> str:
     """Return the lines of `find_pages`. Raises ToolError if the site cannot be reached."""
     _read_starts(navigator, visit)
     candidates = _candidates(navigator, visit)
-    words = [word for word in split(query) if word not in STOP_WORDS and word not in PREPOSITIONS]
+    words = [
+        word
+        for word in split(query[:_MAX_QUERY_LENGTH])
+        if word not in STOP_WORDS and word not in PREPOSITIONS
+    ]
     ranked = _rank(candidates, words[:_MAX_QUERY_WORDS])
     lines = []
     limit = _MAX_FOUND
@@ -55,6 +61,9 @@ def find_pages(navigator: Navigator, visit: Visit, query: str) -> str:
             found.append(candidate)
         if len(found) > limit:
             break
+    if not found:
+        patterns = ", ".join(navigator.browser.served.patterns)
+        return f"No such page is known yet. Give open_page a path that fits {patterns}."
     lines += [f"[{each.words or each.address}]({each.address})" for each in found[:limit]]
     if len(found) > limit:
         lines.append("There are more. Give other words.")
@@ -92,26 +101,33 @@ def _read_starts(navigator: Navigator, visit: Visit) -> None:
     """Learn the links of the pages at which the patterns begin, once for each caller."""
     if visit.visitor.has_read_starts:
         return
-    for address in navigator.browser.served.starts()[:_MAX_STARTS_READ]:
-        try:
-            page = navigator.open(visit, address, stops_writes=True)
-        except NotSent:
-            raise
-        except ToolError:
-            continue
+    visitor = visit.visitor
+    starts = navigator.browser.served.starts()[:_MAX_STARTS_READ]
+    have_answered = [_read_start(navigator, visit, address) for address in starts]
+    general = {
+        address: text for address, text in visitor.links.items() if not _is_a_record(address)
+    }
+    visitor.menu_links.update(general)
+    visitor.has_read_starts = all(have_answered)
+
+
+def _read_start(navigator: Navigator, visit: Visit, address: str) -> bool:
+    """Learn one page's links. Returns False if the site has failed, and may not the next time."""
+    if navigator.browser.refusal(visit, address) is not None:
+        return True
+    try:
+        page = navigator.open(visit, address, stops_writes=True)
+    except NotSent:
+        raise
+    except ToolError as error:
+        return isinstance(error, WouldWrite)
+    with contextlib.suppress(ToolError):
         if navigator.problem_with(page) is None and page.is_html:
             # The caller is not shown these forms.
-            with contextlib.suppress(ToolError):
-                result_of(navigator, visit, page, View(is_seen=False))
-                visit.visitor.menu_links.update({page.address: page.document.title[:100]})
-    visit.visitor.menu_links.update(
-        {
-            address: text
-            for address, text in visit.visitor.links.items()
-            if not _is_a_record(address)
-        }
-    )
-    visit.visitor.has_read_starts = True
+            result_of(navigator, visit, page, View(is_seen=False))
+            title = navigator.masker(visit).mask(page.document.title)
+            visit.visitor.menu_links.update({page.address: title[:100]})
+    return page.status < 500
 
 
 def _candidates(navigator: Navigator, visit: Visit) -> list[_Candidate]:

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import re
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborNode
 
 from mcpgreen.expose.pages.document import Document
+from mcpgreen.expose.pages.field_errors import control_named_in, control_of, is_marked_invalid
 from mcpgreen.expose.pages.forms import Control, Forms
 
 Level = Enum("Level", ["ERROR", "WARNING", "SUCCESS", "INFO"])
@@ -29,17 +31,25 @@ _SUCCESS_WORD = re.compile(r"\b(success|ok)\b")
 _MESSAGE_WORD = re.compile(
     r"\b(alert|flash(es|ed)?|messages?|messagelist|(status|error|err|ok)?msgs?|notice|errornote)\b"
 )
+_NOTE_WORD = re.compile(r"\b(info|notify|status)\b")
+_BANNER_WORD = re.compile(r"\b(alert|flash|errornote|nonfield|messagelist)\b")
+_BETWEEN_WORDS = re.compile("[-_]|(?<=[a-z])(?=[A-Z])")
+# A longer name, such as "preview-error-details", is that of some part of the page.
 _PLAIN_NAME = re.compile(
     r"(^|\s)([a-z]+[-_]?)?(err(or)?s?|success|warning)([-_]?[a-z]+)?(\s|$)", re.IGNORECASE
 )
 # These are so named for how they look.
 _DECORATION = re.compile(r"\b(btn|button|badge|label|icon|fa|bi|glyphicon|bg|table|progress|tag)\b")
-_RED = re.compile(r"(^|color:\s*)(red|#f00|#ff0000|#c00|#cc0000)\b")
+_RED = re.compile(r"(^|(?<!-)color:\s*)((dark)?red|#?ff0000|#?cc0000|#f00|#c00)\b")
 _INVISIBLE = re.compile(r"(^|\s)(hidden|hide|d-none|\w-hidden)(\s|$)")
 _INVISIBLE_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
 _NEVER_MESSAGES = frozenset(
     ("a", "body", "button", "form", "i", "img", "input", "option", "select", "table", "textarea")
 ) | {"html", "tr", "th"}
+_FIELDS = "input:not([type=hidden]), select, textarea"
+# In the box around a field that has an error, Bootstrap 2 and 3 give that error these classes.
+_HELP_TEXT = ".help-block, .help-inline"
+_WORD = re.compile(r"[^\W\d]{2}")
 _MAX_LENGTH = 1000
 _MAX_LENGTH_OF_ONE = 300
 _MAX_MESSAGES = 50
@@ -57,19 +67,30 @@ class Message(NamedTuple):
     is_certain: bool = True
 
 
+class _Marks(NamedTuple):
+    """What the words in an element's class, id and role say of it."""
+
+    words: str
+    level: Level
+    # "message", "flash" and the like.
+    is_a_message: bool
+    # A message that is about the whole page, and no one field.
+    is_a_banner: bool
+    # "info" or "status", which much else is called too.
+    is_a_note: bool
+    # "text-danger" and its like give only a colour.
+    is_only_a_colour: bool
+    is_decoration: bool
+
+
 def find_messages(document: Document, forms: Forms) -> list[Message]:
     """Return a page's messages, in its order."""
     found: dict[int, Message] = {}
     nodes = {node.mem_id: node for node in document.body.css(_CANDIDATES)[:_MAX_CANDIDATES]}
     for node in nodes.values():
-        marks = _marks_of(node)
-        if node.tag in _NEVER_MESSAGES or _DECORATION.search(marks):
-            continue
-        items = [child for child in node.iter() if child.tag == "li"]
-        for each in items if node.tag in ("ul", "ol") else [node]:
-            message = _read(each, marks if each is node else f"{marks} {_marks_of(each)}", forms)
-            if message is not None:
-                found[each.mem_id] = message
+        if node.tag not in _NEVER_MESSAGES:
+            for message in _messages_in(node, forms):
+                found.setdefault(message.node.mem_id, message)
     return _innermost(found)[:_MAX_MESSAGES]
 
 
@@ -81,53 +102,114 @@ def is_invisible(node: LexborNode) -> bool:
     return bool(_INVISIBLE_STYLE.search(attributes.get("style") or ""))
 
 
-def _marks_of(node: LexborNode) -> str:
-    """Return the words in an element's class, id and role, in lower case."""
+def _messages_in(node: LexborNode, forms: Forms) -> list[Message]:
+    """Return the messages that an element is, or that it lists."""
+    names = _names_of(node)
+    marks = _marks_of(names)
+    if marks.is_decoration:
+        return []
+    if node.tag in ("ul", "ol"):
+        items = [child for child in node.iter() if child.tag == "li"]
+        read = [_read(item, _marks_of(f"{names} {_names_of(item)}"), forms) for item in items]
+    elif marks.level is Level.ERROR and node.css_first(_FIELDS) is not None:
+        # This is the row or the box around a field that has an error.
+        read = [_read(each, marks, forms) for each in node.css(_HELP_TEXT)]
+    else:
+        message = _read(node, marks, forms)
+        return [] if message is None else _by_field(message, forms)
+    return [message for message in read if message is not None]
+
+
+def _names_of(node: LexborNode) -> str:
     get = node.attributes.get
-    marks = f"{get('class') or ''} {get('id') or ''} {get('role') or ''}"
-    return re.sub("[-_]|(?<=[a-z])(?=[A-Z])", " ", marks).lower()
+    return f"{get('class') or ''} {get('id') or ''} {get('role') or ''}"[:_MAX_LENGTH_OF_ONE]
 
 
-def _read(node: LexborNode, marks: str, forms: Forms) -> Message | None:
+@lru_cache(1024)
+def _marks_of(names: str) -> _Marks:
+    words = _BETWEEN_WORDS.sub(" ", names).lower()
+    return _Marks(
+        words,
+        _level_of(words),
+        is_a_message=bool(_MESSAGE_WORD.search(words)),
+        is_a_banner=bool(_BANNER_WORD.search(words)),
+        is_a_note=bool(_NOTE_WORD.search(words)),
+        is_only_a_colour="text" in words.split(),
+        is_decoration=bool(_DECORATION.search(words)),
+    )
+
+
+def _read(node: LexborNode, marks: _Marks, forms: Forms) -> Message | None:
     """Return the message that an element is, if it is one."""
-    level = _level_of(marks)
-    is_marked = bool(_MESSAGE_WORD.search(marks))
-    is_coloured = "text danger" in marks or _is_red(node)
-    if level is Level.INFO and is_coloured:
+    level = marks.level
+    is_red = _is_red(node)
+    if level is Level.INFO and is_red:
         level = Level.ERROR
-    elif level is Level.INFO and not (is_marked or re.search(r"\b(info|notify|status)\b", marks)):
+    if level is Level.INFO and not (marks.is_a_message or marks.is_a_note):
         return None
-    # This is the row or the box around a field that has an error.
-    if node.css_first("input:not([type=hidden]), select, textarea, table") is not None:
+    text = _visible_text(node)
+    if text is None:
+        return None
+    is_feedback = "invalid feedback" in marks.words
+    control = None
+    if level is Level.ERROR and (is_feedback or not marks.is_a_banner):
+        # Django writes a list of errors before its field, and most others write theirs after.
+        control = control_of(node, forms, comes_first="errorlist" in marks.words)
+    if is_feedback and not _is_feedback_shown(marks, control):
+        return None
+    if control is not None and text.strip(" :*") == control.label.strip(" :*"):
+        # It is only the field's label, in the colour of an error.
+        return None
+    return Message(level, text, node, control, _is_certain(node, marks, is_red, control))
+
+
+def _visible_text(node: LexborNode) -> str | None:
+    """Return an element's words, unless it is hidden, or is too much to be a message."""
+    if node.css_first(f"{_FIELDS}, table") is not None:
         return None
     text = _words_in(node)
-    if len(text) > _MAX_LENGTH or not re.search(r"[^\W\d]{2}", text):
+    if len(text) > _MAX_LENGTH or not _WORD.search(text):
         return None
-    around = _ancestors(node)
-    if is_invisible(node) or any(map(is_invisible, around[:3])):
-        return None
-    is_a_banner = re.search(r"\b(alert|flash|errornote|nonfield|messagelist)\b", marks)
-    may_be_a_fields = level is Level.ERROR and not (is_a_banner and "feedback" not in marks)
-    control = _control_near(node, marks, forms) if may_be_a_fields else None
-    if "invalid feedback" in marks and not (control and _is_marked_invalid(control)):
-        # Bootstrap writes these beforehand, and shows one only beside a field that is so marked.
-        return None
-    is_in_a_table = node.tag == "td" or any(each.tag == "td" for each in around[:2])
-    is_named = level is not Level.INFO and not (is_coloured or "text" in marks.split())
-    # A longer name, such as "preview-error-details", is that of some part of the page.
-    is_plainly_named = is_named and bool(_PLAIN_NAME.search(f"{node.attrs.get('class')} {node.id}"))
-    is_certain = bool(is_a_banner) or (not is_in_a_table and (is_marked or is_plainly_named))
+    return None if any(map(is_invisible, [node, *_ancestors(node)[:3]])) else text
+
+
+def _is_feedback_shown(marks: _Marks, control: Control | None) -> bool:
+    """Whether Bootstrap shows an `invalid-feedback`, which a page may hold in readiness."""
+    return "d block" in marks.words or (control is not None and is_marked_invalid(control))
+
+
+def _is_certain(node: LexborNode, marks: _Marks, is_red: bool, control: Control | None) -> bool:
+    """Whether an element is marked as a message, and not only coloured or named like one."""
+    has_a_level = marks.level is not Level.INFO and not (is_red or marks.is_only_a_colour)
     if control is not None and node.tag != "label":
-        is_certain = is_named
-    return Message(level, text, node, control, is_certain)
+        return has_a_level or is_marked_invalid(control)
+    if marks.is_a_banner:
+        return True
+    if any(each.tag == "td" for each in [node, *_ancestors(node)[:2]]):
+        return False
+    if marks.is_a_message:
+        return True
+    return has_a_level and bool(_PLAIN_NAME.search(f"{node.attrs.get('class')} {node.id}"))
 
 
-def _level_of(marks: str) -> Level:
-    if _ERROR_WORD.search(marks):
+def _by_field(message: Message, forms: Forms) -> list[Message]:
+    """Split a summary of errors into its items, if those begin with the labels of fields."""
+    if message.level is not Level.ERROR or message.control is not None:
+        return [message]
+    items = [(node, _words_in(node)) for node in message.node.css("li")[:_MAX_MESSAGES]]
+    parts = [
+        message._replace(text=text, node=node, control=control_named_in(text, forms))
+        for node, text in items
+    ]
+    return parts if any(part.control for part in parts) else [message]
+
+
+def _level_of(words: str) -> Level:
+    if _ERROR_WORD.search(words):
         return Level.ERROR
-    if _WARNING_WORD.search(marks):
+    if _WARNING_WORD.search(words):
         return Level.WARNING
-    return Level.SUCCESS if _SUCCESS_WORD.search(marks) else Level.INFO
+    return Level.SUCCESS if _SUCCESS_WORD.search(words) else Level.INFO
 
 
 def _is_red(node: LexborNode) -> bool:
@@ -135,18 +217,12 @@ def _is_red(node: LexborNode) -> bool:
     return bool(_RED.search((get("color") or get("style") or "").lower()))
 
 
-def _is_marked_invalid(control: Control) -> bool:
-    return "invalid" in control.attributes.get("class", "") or (
-        control.attributes.get("aria-invalid") == "true"
-    )
-
-
 def _words_in(node: LexborNode) -> str:
-    """Return an element's text, less that of the button which closes it."""
+    """Return an element's text, less that of its icon, and of the button which closes it."""
     text = " ".join(node.text().split())
     if node.css_first("li, p, br, div") is not None:
         text = re.sub(r" (?=[.,;:!?”)])|(?<=[“(]) ", "", " ".join(node.text(separator=" ").split()))
-    for closer in node.css("button, [class*=close]"):
+    for closer in node.css("button, [class*=close], [class*=error-icon]"):
         words = " ".join(closer.text().split())
         text = text.removeprefix(words).removesuffix(words).strip()
     return text
@@ -175,45 +251,6 @@ def _innermost(found: dict[int, Message]) -> list[Message]:
                 break
             outer.add(around.node.mem_id)
             if message.level is Level.INFO:
-                message = messages[key] = message._replace(level=around.level)
+                message = message._replace(level=around.level)
+            message = messages[key] = message._replace(control=message.control or around.control)
     return [message for key, message in messages.items() if key not in outer]
-
-
-def _control_near(node: LexborNode, marks: str, forms: Forms) -> Control | None:
-    """Return the field that an error is about: the one that names it, or that it stands beside."""
-    holder = node.parent if node.tag == "li" and node.parent is not None else node
-    if holder.id:
-        for each in forms.controls.values():
-            get = each.attributes.get
-            if holder.id in f"{get('aria-describedby', '')} {get('aria-errormessage', '')}".split():
-                return each
-    current = holder
-    for parent in _ancestors(holder)[:4]:
-        # Django writes a list of errors before its field, and most others write theirs after.
-        sides = ("next", "prev") if "errorlist" in marks else ("prev", "next")
-        for side in sides:
-            control = _control_beside(current, side, forms)
-            if control is not None:
-                is_above_all = parent.tag == "form" and side != sides[0]
-                return None if is_above_all else control
-        if parent.tag in ("form", "tr", "main"):
-            break
-        current = parent
-    return None
-
-
-def _control_beside(node: LexborNode, side: str, forms: Forms) -> Control | None:
-    """Return the nearest field in the two or three elements on one side of an element."""
-    sibling = getattr(node, side)
-    looked_at = 0
-    while sibling is not None and looked_at < 3:
-        if sibling.is_element_node:
-            looked_at += 1
-            fields = [
-                control for control in forms.inside(sibling) if control.is_field and control.form
-            ]
-            if fields:
-                is_one_field = len({control.name for control in fields}) <= 2
-                return fields[0 if side == "next" else -1] if is_one_field else None
-        sibling = getattr(sibling, side)
-    return None

@@ -5,20 +5,21 @@ from __future__ import annotations
 import http.client
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlencode
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.pages.addresses import CHANGES_CREDENTIALS, locate, path_of, query_of
+from mcpgreen.expose.pages.addresses import CHANGES_CREDENTIALS, locate, path_of, without_parameters
 from mcpgreen.expose.pages.browser import Browser, Page
+from mcpgreen.expose.pages.document import python_codec
 from mcpgreen.expose.pages.filling import as_text
-from mcpgreen.expose.pages.login import Login
+from mcpgreen.expose.pages.login import Login, offers_sign_out
 from mcpgreen.expose.pages.privacy import Masker, only_changes_a_password
-from mcpgreen.expose.pages.submission import Submission
+from mcpgreen.expose.pages.submission import Submission, urlencoded
 from mcpgreen.expose.pages.visitors import HeldPages, Visit, is_reference
 from mcpgreen.expose.secrets import HIDDEN
 from mcpgreen.expose.sensitive_paths import is_sign_in_path
 from mcpgreen.runtime.diagnostics import report_once
 
+ASKS_TO_SIGN_IN = "The site asks for a sign-in: this user may not go there, or is not signed in."
 # A shorter cookie holds a preference, such as a language, and is no secret.
 _MIN_COOKIE_LENGTH = 20
 
@@ -31,23 +32,26 @@ class Navigator:
         self.login = login
         self.held = HeldPages()
 
-    def address_of(self, path: str, query: Mapping[str, Any] | None = None) -> str:
+    def address_of(self, visit: Visit, path: str, query: Mapping[str, Any] | None = None) -> str:
         """Return the address for a tool's arguments. `query` replaces parameters of its names."""
         if HIDDEN in path:
             raise ToolError(f"The path has {HIDDEN} in it. Give its link's text to submit_form.")
-        address = locate(path, "/", self.browser.site.url)
+        codec = visit.visitor.codec
+        address = locate(path, "/", self.browser.site.url, codec)
         if address is None:
             raise ToolError(f"{path!r:.200} is not served: it is on another site.")
         address = self.browser.served.with_prefix(address)
         if not query:
             return address
-        pairs = [pair for pair in query_of(address) if pair[0] not in query]
+        pairs = []
         for name, given in query.items():
             values = given if isinstance(given, list) else [given]
             if not values or any(isinstance(value, (dict, list)) for value in values):
                 raise ToolError(f"In query, {name!r:.100} is a value, or a list of one or more.")
             pairs += [(name, as_text(value)) for value in values if value is not None]
-        return f"{path_of(address)}?{urlencode(pairs, errors='replace')}".removesuffix("?")
+        address = without_parameters(address, query.__contains__)
+        separator = "&" if "?" in address else "?"
+        return address + separator + urlencoded(pairs, codec) if pairs else address
 
     def open(
         self, visit: Visit, address: str, *, stops_writes: bool, referrer: str | None = None
@@ -63,15 +67,10 @@ class Navigator:
                 visit, request, referrer=referrer, stops_writes=stops_writes
             )
 
-        if self.login is None:
-            return get()
-        sign_ins = visit.visitor.sign_ins
-        if sign_ins:
-            page = get()
-            if not self.login.has_lapsed(visit, page):
-                return page
-        self.login.sign_in(visit, sign_ins)
-        return get()
+        page = get() if self.login is None else self.login.open(visit, get)
+        if page.status == 200 and page.is_html and _names_its_charset(page) and page.forms.forms:
+            visit.visitor.codec = python_codec(page.document.encoding)
+        return page
 
     def held_page(self, visit: Visit, reference: str) -> Page | None:
         """Return the page for a reference, or None if this is a path. Raises ToolError."""
@@ -86,7 +85,7 @@ class Navigator:
                 report_once(
                     "The site asks its visitors to sign in. Give --login and --login-field."
                 )
-            return "The site asks for a sign-in: this user may not go there, or is not signed in."
+            return ASKS_TO_SIGN_IN
         if page.why_not_followed is not None:
             place = "elsewhere" if page.location is None else f"to {path_of(page.location):.200}"
             return f"The site redirects {place}, which is not followed: {page.why_not_followed}."
@@ -100,9 +99,13 @@ class Navigator:
         """Whether the site has sent the caller to its login page."""
         if page.location is not None and is_sign_in_path(path_of(page.location)):
             return True
-        if self.login is not None and page.status < 500:
+        if page.status >= 500:
+            return False
+        if self.login is not None:
             return self.login.is_asked_for(page)
-        return page.is_redirected and is_sign_in_path(path_of(page.address))
+        # The page of a site's own settings for signing in has such a path too.
+        is_at_login = page.is_redirected and is_sign_in_path(path_of(page.address))
+        return is_at_login and not offers_sign_out(page)
 
     def masker(self, visit: Visit) -> Masker:
         """Return what blanks this call's secrets, as they are known by now."""
@@ -113,6 +116,10 @@ class Navigator:
         if self.login is not None:
             values += self.login.secrets
         return Masker(self.browser.names, self.browser.headers.items(), values)
+
+
+def _names_its_charset(page: Page) -> bool:
+    return "charset" in page.content_type.lower() or b"charset" in page.response.body[:2048].lower()
 
 
 def status_text(page: Page) -> str:

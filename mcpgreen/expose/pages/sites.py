@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any, Callable, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body, run_wsgi
@@ -121,8 +121,9 @@ class RemoteSite(Site):
         parts = urlsplit(base_url)
         if "@" in parts.netloc or parts.query:
             raise ConfigError("A site's URL has no password and no query. Use --login or a header.")
-        self.url = f"{parts.scheme}://{parts.netloc}"
-        self.prefix = parts.path.rstrip("/")
+        # Requests go here, even if a Host header gives the site another `url`.
+        self._root = self.url = f"{parts.scheme}://{parts.netloc}"
+        self.prefix = quote(parts.path.rstrip("/"), "/%:@!$&'*+,;=")
         self._timeout = timeout or None
         # All callers share its connections, so it must keep nothing of any.
         self._pool = HttpPool(target, follows_redirects=False, keeps_cookies=False)
@@ -133,7 +134,7 @@ class RemoteSite(Site):
         from mcpgreen.net.pool import Transfer, root_cause
 
         request = self.with_cookies(request, visit)
-        url = f"{self.url}{request.path}?{request.query}".removesuffix("?")
+        url = f"{self._root}{request.path}?{request.query}".removesuffix("?")
         body = request.body if request.method == "POST" else None
         try:
             with self._pool.request(
@@ -145,7 +146,7 @@ class RemoteSite(Site):
             # The words of any other error may quote the server, which may repeat a secret.
             reason = cause if isinstance(cause, OSError) else type(cause).__name__
             kind = NotSent if isinstance(error, ConnectTimeoutError) else ToolError
-            raise kind(f"The site at {self.url} gave no whole answer: {reason}.") from None
+            raise kind(f"The site at {self._root} gave no whole answer: {reason}.") from None
         cookies = tuple(response.headers.getlist("Set-Cookie"))
         headers = header_dict(response.headers.items())
         return ApiResponse(response.status, headers, data, cookies=cookies)

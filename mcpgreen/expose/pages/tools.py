@@ -67,15 +67,14 @@ def add_pages(
     show = Patterns.of(options.get("show_secrets", ()), "--show-secrets")
     headers = checked_headers(options.get("headers"))
     headers = {name.title(): value for name, value in headers.items()}
-    if site.is_in_process and "Host" in headers:
+    if "Host" in headers:
         site.url = f"{site.url.partition('://')[0]}://{headers['Host']}"
     served = ServedPaths(chosen, exclude, site.prefix)
     _check_patterns(site, chosen, exclude, show)
     browser = Browser(site, served, show, headers, as_list(options.get("writable_tables", ())))
-    login_path = options.get("login")
-    if options.get("login_fields") and not login_path:
-        raise ConfigError("The fields of a login need its page: give --login, or login=.")
-    login = Login(browser, login_path, options.get("login_fields") or {}) if login_path else None
+    if options.get("writable_tables") and not site.is_in_process:
+        raise ConfigError("--writable-table is for a site in this process, and not at a base URL.")
+    login = _login_of(browser, options)
     allow_writes = options.get("allow_writes", False)
     tools = _PageTools(Navigator(browser, login), allow_writes, options.get("login_shared", False))
     # Where a GET cannot be stopped at a write, nothing says that it only reads.
@@ -96,6 +95,16 @@ def add_pages(
         server.tools.add(tool)
     server.lifespan(tools.lifespan)
     return browser
+
+
+def _login_of(browser: Browser, options: PageOptions) -> Login | None:
+    """Return the Login that the options describe, if they do. Raises ConfigError."""
+    path = options.get("login")
+    if path:
+        return Login(browser, path, options.get("login_fields") or {})
+    if options.get("login_fields") or options.get("login_shared"):
+        raise ConfigError("login_fields and login_shared need the login page: give login=.")
+    return None
 
 
 def _check_patterns(site: Site, chosen: Patterns, exclude: Patterns, show: Patterns) -> None:
@@ -149,10 +158,9 @@ class _PageTools:
             if page is not None and query:
                 raise ToolError("A reference takes no query.")
             if page is None:
+                address = navigator.address_of(visit, path, query)
                 try:
-                    page = navigator.open(
-                        visit, navigator.address_of(path, query), stops_writes=True
-                    )
+                    page = navigator.open(visit, address, stops_writes=True)
                 except WouldWrite as error:
                     raise ToolError(f"{error} {self._how_to_write()}") from None
             problem = navigator.problem_with(page)

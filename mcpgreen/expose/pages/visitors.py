@@ -16,6 +16,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.senders import ApiResponse
 from mcpgreen.net.cookies import Cookies
 from mcpgreen.runtime import native
+from mcpgreen.runtime.diagnostics import report_exception
 from mcpgreen.runtime.waiting import Mutex
 from mcpgreen.server.context import Context
 
@@ -30,11 +31,13 @@ IDLE_SECONDS = 30 * 60
 REFERENCE_PREFIX = "ref:"
 _HELD_SECONDS = 10 * 60
 _MAX_HELD_PAGES = 8
+_MAX_HELD_PAGES_IN_ALL = 2000
 _MAX_HELD_BYTES = 64 << 20
 _MAX_LINKS = 2000
 _MAX_FILES = 2000
 _MAX_MENUS = 200
 _MAX_PAGES_SEEN = 200
+_MAX_OUTCOMES = 20
 
 
 class Recent(Generic[K, V]):
@@ -79,6 +82,10 @@ class Visitor:
         self.menus: Recent[int, str] = Recent(_MAX_MENUS)
         # By address, its forms as they were last shown.
         self.forms: Recent[str, list[FormVersion]] = Recent(_MAX_PAGES_SEEN)
+        # By a form's path, what the site said when it was last sent.
+        self.outcomes: Recent[str, frozenset[str]] = Recent(_MAX_OUTCOMES)
+        # Python's name for the charset of the last page with a form. A query is sent in it.
+        self.codec = "utf-8"
         self.has_read_starts = False
         # How many times they have been signed in through the site's form.
         self.sign_ins = 0
@@ -112,8 +119,8 @@ class Visitors:
         key = ctx.call.caller_key
         caller = ctx.call.request.caller
         if caller is not None and ctx.principal is None:
-            # With no tokens, a session is all that tells two clients apart.
-            key += caller.headers.get("Mcp-Session-Id", "")
+            # With no tokens, a session or an address is all that tells two clients apart.
+            key += caller.headers.get("Mcp-Session-Id") or caller.address or ""
         now = monotonic()
         ended = []
         with self._lock:
@@ -126,8 +133,7 @@ class Visitors:
             visitor = self._by_key[key] = self._by_key.get(key) or Visitor()
             self._by_key.move_to_end(key)
             visitor.last_call = now
-        for each in ended:
-            self._on_end(each)
+        self._end(ended)
         return visitor
 
     def end_all(self) -> None:
@@ -135,8 +141,15 @@ class Visitors:
         with self._lock:
             ended = list(self._by_key.values())
             self._by_key.clear()
-        for each in ended:
-            self._on_end(each)
+        self._end(ended)
+
+    def _end(self, visitors: list[Visitor]) -> None:
+        for visitor in visitors:
+            try:
+                self._on_end(visitor)
+            except Exception as error:
+                # It is no fault of the caller whose call this is.
+                report_exception("Ending a caller's session", error, False)
 
 
 def is_reference(page: str) -> bool:
@@ -164,13 +177,20 @@ class HeldPages:
         now = monotonic()
         with self._lock:
             self._pages[reference] = _HeldPage(visit, address, response, now + _HELD_SECONDS)
-            size = own_count = 0
+            size = count = own_count = 0
             for key, page in reversed(list(self._pages.items())):
-                own_count += page.visit.visitor is visit.visitor
-                is_surplus = page.visit.visitor is visit.visitor and own_count > _MAX_HELD_PAGES
-                size += len(page.response.body)
-                if is_surplus or page.expires < now or size > _MAX_HELD_BYTES:
+                is_own = page.visit.visitor is visit.visitor
+                is_surplus = (
+                    count >= _MAX_HELD_PAGES_IN_ALL
+                    or (is_own and own_count >= _MAX_HELD_PAGES)
+                    or size + len(page.response.body) > _MAX_HELD_BYTES
+                )
+                if is_surplus or page.expires < now:
                     del self._pages[key]
+                else:
+                    size += len(page.response.body)
+                    count += 1
+                    own_count += is_own
         return reference
 
     def get(self, visit: Visit, reference: str) -> tuple[str, ApiResponse]:
