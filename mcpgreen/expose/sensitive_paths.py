@@ -45,7 +45,7 @@ _MAY_CHANGE_CREDENTIALS = re.compile(
     re.IGNORECASE,
 )
 # An old site names its action in one of these, as in index.php?do=logout.
-_ACTION_PARAMETERS = frozenset(("act", "action", "cmd", "command", "do", "fuseaction", "op"))
+ACTION_PARAMETERS = frozenset(("act", "action", "cmd", "command", "do", "fuseaction", "op"))
 # These may name an action, or may hold a person's words, such as the task "Reset password".
 _ROUTE_PARAMETERS = frozenset(
     ("a", "c", "controller", "event", "fn", "func", "function", "handler", "m", "method", "mod")
@@ -70,7 +70,7 @@ def is_credential_path(path: str) -> bool:
 def is_credential_parameter(name: str, value: str) -> bool:
     """Whether a parameter asks for such a page, as `do=logout` and a bare `logout` do."""
     name = name.lower()
-    if name in _ACTION_PARAMETERS:
+    if name in ACTION_PARAMETERS:
         return is_credential_path(value)
     if name in _ROUTE_PARAMETERS:
         return " " not in value.strip() and is_credential_path(value)

@@ -14,7 +14,11 @@ from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urljoin, urlsp
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.patterns import Patterns
-from mcpgreen.expose.sensitive_paths import is_credential_parameter, is_credential_path
+from mcpgreen.expose.sensitive_paths import (
+    ACTION_PARAMETERS,
+    is_credential_parameter,
+    is_credential_path,
+)
 from mcpgreen.net.target import Origin, origin
 
 Pairs = Sequence[tuple[str, str]]
@@ -222,10 +226,13 @@ def _parameters_as_read(query: str, posted: Pairs) -> Pairs:
         # Perl's CGI, and old versions of Python and Rack, also split at a semicolon.
         pairs += _split_query(query.replace(";", "&"))
     pairs += posted
-    # PHP drops the spaces before a name, and reads do[logout]=1 as an array under "do".
+    # PHP drops the spaces before a name, and reads page[]=pay and do[logout]=1 as arrays.
     for name, value in [pair for pair in pairs if "[" in pair[0] or pair[0].startswith(" ")]:
-        own_name, _, key = name.lstrip().partition("[")
-        pairs.append((own_name, key.partition("]")[0] or value))
+        own_name, _, key = name.lstrip().removesuffix("]").partition("[")
+        if not key or key.isdecimal():
+            pairs.append((own_name, value))
+        elif own_name in ACTION_PARAMETERS:
+            pairs.append((own_name, key))
     return pairs
 
 

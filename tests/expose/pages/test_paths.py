@@ -143,7 +143,7 @@ def test_ordinary_pages_with_such_words_are_served(site, tools):
     ]:
         site.pages[path.partition("?")[0]] = "An ordinary page"
         assert "An ordinary page" in tools.open(path).text, path
-    fields = '<input name="title"><input name="task">'
+    fields = '<input name="title"><input name="task"><input name="event[password]">'
     site.form("/new", redirect("/passes"), f'<form method="post">{fields}</form>')
     assert not tools.submit("/new", {"title": "Password reset", "task": "Log out"}).is_error
 
