@@ -128,6 +128,7 @@ prepare_for_checks() {
     use_redis
     use_haproxy
     use_system_program mariadbd mariadb-server
+    use_system_program chromium chromium
 }
 
 # step COMMAND...: run it, and say how long it took.
