@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
-
-import webencodings
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.addresses import locate
+from mcpgreen.expose.pages.charsets import decode_page, output_encoding, python_codec
 
 MAX_PAGE_BYTES = 10 << 20
 TOO_DEEP = "The page's elements are nested too deeply to read."
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
-_CHARSET_IN_HEADER = re.compile(r"""charset\s*=\s*["']?([\w:.-]+)""", re.IGNORECASE)
-_CHARSET_IN_META = re.compile(
-    rb"""<meta\s[^>]{0,200}?charset\s*=\s*["']?([\w:.-]+)""", re.IGNORECASE
-)
-# A browser looks on through the whole of <head>.
-_BYTES_WITH_META = 8192
 # The parser's time grows with the square of the depth, and these are never closed for their author.
 _NESTING_TAGS = ("div", "span", "font", "b", "i", "ul", "ol", "dl", "table", "center", "blockquote")
 _MAX_UNCLOSED = 5000
@@ -36,13 +27,13 @@ class Document:
             )
         self.address = address
         self._site_url = site_url
-        self.source, encoding = webencodings.decode(body, _encoding_of(body, content_type))
+        self.source, encoding = decode_page(body, content_type)
         # The name of the encoding in which its forms and its links' queries are sent.
-        self.encoding = output_encoding(encoding.name) or "utf-8"
+        self.encoding = output_encoding(encoding) or "utf-8"
         # Whether some of its bytes were not in its encoding, and now stand as U+FFFD.
         self.is_damaged = "\ufffd" in self.source and "\ufffd".encode() not in body
         _refuse_deep_nesting(self.source)
-        self.tree = LexborHTMLParser(self.source)
+        self.tree = parse(self.source)
         # A page of frames has no body.
         root = self.tree.body or self.tree.root
         assert root is not None
@@ -60,6 +51,12 @@ class Document:
         return locate(href, self._base, self._site_url, python_codec(self.encoding))
 
 
+def parse(source: str) -> LexborHTMLParser:
+    """Return the tree for some HTML."""
+    # With its events, the parser goes through all of a <select> again for each <option>.
+    return LexborHTMLParser(source, options=LexborDocumentOptions.WO_EVENTS)
+
+
 def is_html(content_type: str, body: bytes) -> bool:
     """Whether a response is a page. A browser takes one with no type for what it looks like."""
     if content_type:
@@ -70,33 +67,6 @@ def is_html(content_type: str, body: bytes) -> bool:
 def text_of(node: LexborNode) -> str:
     """Return the words in an element, on one line."""
     return " ".join(node.text().split())
-
-
-def output_encoding(label: str) -> str | None:
-    """Return the name of the encoding in which a browser sends text for a label, if it knows it."""
-    encoding = webencodings.lookup(label)
-    if encoding is None:
-        return None
-    return "utf-8" if encoding.name.startswith(("utf-16", "replacement")) else str(encoding.name)
-
-
-@lru_cache(64)
-def python_codec(encoding: str) -> str:
-    """Return Python's name for one of the web's encodings."""
-    return str(webencodings.lookup(encoding).codec_info.name)
-
-
-def _encoding_of(body: bytes, content_type: str) -> str:
-    """Return the label of a page's encoding. A byte order mark comes before it."""
-    in_header = _CHARSET_IN_HEADER.search(content_type)
-    if in_header and webencodings.lookup(in_header[1]):
-        return in_header[1]
-    in_meta = _CHARSET_IN_META.search(body, 0, _BYTES_WITH_META)
-    named = output_encoding(in_meta[1].decode()) if in_meta else None
-    if named:
-        return named
-    is_utf8 = not body.isascii() and "\ufffd" not in body.decode("utf-8", "replace")
-    return "utf-8" if is_utf8 else "windows-1252"
 
 
 def _refuse_deep_nesting(source: str) -> None:

@@ -5,13 +5,15 @@ The HTML standard says which form owns each control, and what value each starts 
 
 from __future__ import annotations
 
+import bisect
 import re
 from dataclasses import dataclass, field
-from decimal import Decimal, InvalidOperation
+from functools import cached_property
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborNode
 
-from mcpgreen.expose.pages.document import Document, text_of
+from mcpgreen.expose.pages.document import Document, parse, text_of
+from mcpgreen.expose.pages.sanitizing import ASCII_SPACE, sanitized
 
 Attributes = dict[str, str]
 
@@ -20,10 +22,13 @@ SUBMIT_KINDS = ("submit", "image")
 BUTTON_KINDS = (*SUBMIT_KINDS, "button", "reset")
 CHECKED_KINDS = ("checkbox", "radio")
 _INPUT_KINDS = frozenset(
-    ("hidden", "text", "search", "tel", "url", "email", "password", "date", "month", "week", "time")
-) | {"datetime-local", "number", "range", "color", "file", *CHECKED_KINDS, *BUTTON_KINDS}
-_ASCII_SPACE = " \t\n\r\f"
-_SPACES = re.compile(f"[{_ASCII_SPACE}]+")
+    {"hidden", "text", "search", "tel", "url", "email", "password", "number", "range", "color"}
+    | {"date", "month", "week", "time", "datetime-local", "file", *CHECKED_KINDS, *BUTTON_KINDS}
+)
+_SPACES = re.compile(f"[{ASCII_SPACE}]+")
+_MORE_THAN_ONE = re.compile(r"\s*\+?0*([2-9]|1\d)")
+_FORM_AS_WRITTEN = re.compile(r"<form[\s>].*?(?:</form|\Z)", re.IGNORECASE | re.DOTALL)
+_CONTROL_TAG = re.compile(r"<(?:input|select|textarea|button)[\s/>]", re.IGNORECASE)
 _TAG_TO_MARK = re.compile(r"<(?:/form|form|input|select|textarea|button)(?=[\s/>])", re.IGNORECASE)
 
 
@@ -57,6 +62,8 @@ class Control:
     # Whether it lies in a part of the page that the caller may not see.
     is_withheld: bool = False
     form: Form | None = None
+    # By name, what pressing it puts in its form's hidden inputs.
+    hidden_values: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_field(self) -> bool:
@@ -94,6 +101,30 @@ class Form:
         """Return the buttons that send it."""
         return [control for control in self.controls if control.kind in SUBMIT_KINDS]
 
+    def named_like(self, start: str) -> list[Control]:
+        """Return the page's own controls whose names begin with `start`, in the page's order."""
+        controls, names = self._index
+        first = bisect.bisect_left(names, (start,))
+        end = bisect.bisect_left(names, (f"{start}\U0010ffff",))
+        return [controls[place] for place in sorted(place for _, place in names[first:end])]
+
+    @cached_property
+    def templates(self) -> list[str]:
+        """The pieces of HTML that its page keeps for scripts to copy."""
+        sources = []
+        for node in self.node.parser.css(
+            "template, script[type], [data-prototype], [data-template]"
+        ):
+            source = node.attrs.get("data-prototype") or node.attrs.get("data-template")
+            sources.append(source or (node.text() if node.tag == "script" else node.html) or "")
+        return sources
+
+    @cached_property
+    def _index(self) -> tuple[list[Control], list[tuple[str, int]]]:
+        """Its controls, and their names and places in the order of the names."""
+        names = sorted((control.name, place) for place, control in enumerate(self.controls))
+        return list(self.controls), names
+
 
 class Forms:
     """All of a page's forms and controls. `hidden_ids` name the elements that are withheld."""
@@ -127,20 +158,32 @@ class Forms:
         return [control for control in found if control is not None]
 
     def _assign_owners(self, document: Document) -> None:
+        counts = []
         for form in self.forms:
-            for control in self.inside(form.node):
+            inside = self.inside(form.node)
+            counts.append(len(inside))
+            for control in inside:
                 control.form = form
         controls = list(self.controls.values())
-        if self.forms and any(map(_may_have_lost_its_form, controls)):
-            for control, index in zip(controls, _open_forms(document.source, len(controls))):
+        # An empty form may be one that was written between a table's rows.
+        is_suspect = 0 in counts or any(map(_may_have_lost_its_form, controls))
+        if self.forms and is_suspect and counts != _counts_as_written(document.source):
+            indexes = _open_forms(document.source, len(controls), len(self.forms))
+            for control, index in zip(controls, indexes):
                 if index is not None:
                     control.form = self.forms[index]
-        by_id = {form.attributes.get("id"): form for form in reversed(self.forms)}
+        by_id = self._forms_by_id(document) if any(map(_names_its_form, controls)) else {}
         for control in controls:
-            if "form" in control.attributes:
+            if _names_its_form(control):
                 control.form = by_id.get(control.attributes["form"])
             if control.form is not None:
                 control.form.controls.append(control)
+
+    def _forms_by_id(self, document: Document) -> dict[str | None, Form | None]:
+        """An id means the first element that has it, which may be no form."""
+        forms = {form.node.mem_id: form for form in self.forms}
+        nodes = reversed(document.tree.css("[id]"))
+        return {node.id or None: forms.get(node.mem_id) for node in nodes}
 
 
 def attributes_of(node: LexborNode) -> Attributes:
@@ -174,7 +217,7 @@ def read_control(node: LexborNode) -> Control:
         control.value = attributes.get("value", "Submit" if is_bare else "")
         control.label = label_of(node) if tag == "button" else attributes.get("alt", control.value)
     else:
-        control.value = _first_value(kind, attributes)
+        control.value = sanitized(kind, attributes.get("value", ""), attributes)
     return control
 
 
@@ -194,25 +237,15 @@ def label_of(node: LexborNode) -> str:
 def attach_labels(root: LexborNode, controls: dict[int, Control]) -> set[int]:
     """Give each field its label. Returns the `mem_id` of each <label> that was used."""
     fields = [control for control in controls.values() if control.kind not in BUTTON_KINDS]
-    # Two forms of a page often repeat an id, and then each label is meant for the next of them.
-    by_id: dict[str | None, list[Control]] = {}
-    for control in reversed(fields):
-        by_id.setdefault(control.attributes.get("id"), []).append(control)
     used = set()
-    for label in root.css("label") if fields else ():
-        inner = label.css_first("input:not([type=hidden]), select, textarea")
-        target = label.attrs.get("for")
-        if target:
-            labelled = by_id[target].pop() if by_id.get(target) else None
-        else:
-            labelled = None if inner is None else controls.get(inner.mem_id)
-        if labelled is None or labelled.has_label_element or not labelled.name:
+    for label, control in _labels_and_controls(root, fields) if fields else ():
+        if control.has_label_element or not control.name:
             continue
         words = label.text()
-        if inner is not None and inner.tag != "input":
-            words = words.replace(inner.text() or " ", " ")
-        labelled.label = " ".join(words.split()).rstrip(": ")
-        labelled.has_label_element = True
+        if control.kind in ("select", "textarea") and label.css_first(control.kind) is not None:
+            words = words.replace(control.node.text() or " ", " ")
+        control.label = " ".join(words.split()).rstrip(": ")
+        control.has_label_element = True
         used.add(label.mem_id)
     for control in fields:
         if not control.label:
@@ -222,10 +255,37 @@ def attach_labels(root: LexborNode, controls: dict[int, Control]) -> set[int]:
     return used
 
 
+def _labels_and_controls(
+    root: LexborNode, fields: list[Control]
+) -> list[tuple[LexborNode, Control]]:
+    """Pair each <label> with the control that it is for.
+
+    Those around a box come first, since a group's label may also be for the group's first box.
+    """
+    by_node = {control.node.mem_id: control for control in fields}
+    # Two forms of a page often repeat an id, and then each label is meant for the next of them.
+    by_id: dict[str | None, list[Control]] = {}
+    for control in reversed(fields):
+        by_id.setdefault(control.attributes.get("id"), []).append(control)
+    around_boxes, others = [], []
+    for label in root.css("label"):
+        node = label.css_first("input:not([type=hidden]), select, textarea")
+        inner = None if node is None else by_node.get(node.mem_id)
+        target = label.attrs.get("for")
+        is_for_inner = inner is not None and target in (None, "", inner.attributes.get("id"))
+        if inner is not None and is_for_inner and inner.kind in CHECKED_KINDS:
+            around_boxes.append((label, inner))
+        elif target and by_id.get(target):
+            others.append((label, by_id[target].pop()))
+        elif inner is not None and is_for_inner:
+            others.append((label, inner))
+    return around_boxes + others
+
+
 def _read_options(select: LexborNode, attributes: Attributes) -> list[Option]:
-    in_disabled_groups = set()
-    if select.css_first("optgroup") is not None:
-        in_disabled_groups = {node.mem_id for node in select.css("optgroup[disabled] option")}
+    in_disabled_groups = {node.mem_id for node in select.css("optgroup[disabled] option")}
+    for script in select.css("option script"):
+        script.decompose()
     options = []
     for node in select.css("option"):
         found = node.attributes
@@ -240,47 +300,12 @@ def _read_options(select: LexborNode, attributes: Attributes) -> list[Option]:
         selected = [option for option in options if option.is_selected]
         for option in selected[:-1]:
             option.is_selected = False
-        size = attributes.get("size", "").strip()
-        is_a_drop_down = not (size.isdecimal() and size.lstrip("0") not in ("", "1"))
+        is_a_drop_down = not _MORE_THAN_ONE.match(attributes.get("size", ""))
         if is_a_drop_down and not selected:
             first = next((option for option in options if not option.is_disabled), None)
             if first is not None:
                 first.is_selected = True
     return options
-
-
-def _first_value(kind: str, attributes: Attributes) -> str:
-    """Return an input's value, tidied as a browser tidies it.
-
-    A browser would also empty a date or a number that it cannot read. That would change a field
-    which nobody has named, so such a value stays.
-    """
-    value = attributes.get("value", "")
-    if kind == "hidden":
-        return value
-    if kind == "file":
-        return ""
-    if kind == "color":
-        return value.lower() or "#000000"
-    if kind == "range" and not value:
-        return _middle_of_range(attributes)
-    value = value.replace("\n", "").replace("\r", "")
-    if kind == "email" and "multiple" in attributes:
-        return ",".join(part.strip(_ASCII_SPACE) for part in value.split(","))
-    return value.strip(_ASCII_SPACE) if kind in ("url", "email") else value
-
-
-def _middle_of_range(attributes: Attributes) -> str:
-    """Return where a slider with no value stands: at the step that is nearest its middle."""
-    try:
-        low, high = Decimal(attributes.get("min") or 0), Decimal(attributes.get("max") or 100)
-        middle = max(high - low, Decimal(0)) / 2
-        if attributes.get("step") != "any":
-            step = Decimal(attributes.get("step") or 1)
-            middle = (middle + step / 2) // step * step
-        return f"{(low + middle).normalize():f}"
-    except (InvalidOperation, ArithmeticError):
-        return "50"
 
 
 def _keep_last_radio(form: Form) -> None:
@@ -293,12 +318,21 @@ def _keep_last_radio(form: Form) -> None:
             checked[control.name] = control
 
 
+def _names_its_form(control: Control) -> bool:
+    return "form" in control.attributes
+
+
 def _may_have_lost_its_form(control: Control) -> bool:
     is_sent = control.name or control.kind in SUBMIT_KINDS
-    return bool(is_sent) and control.form is None and "form" not in control.attributes
+    return bool(is_sent) and control.form is None and not _names_its_form(control)
 
 
-def _open_forms(source: str, control_count: int) -> list[int | None]:
+def _counts_as_written(source: str) -> list[int]:
+    """Count the controls' tags from each <form> to its end. It is quicker than parsing again."""
+    return [len(_CONTROL_TAG.findall(each)) for each in _FORM_AS_WRITTEN.findall(source)]
+
+
+def _open_forms(source: str, control_count: int, form_count: int) -> list[int | None]:
     """Return, for each control, the index of the form that was still open where it was written.
 
     In `<table><form><tr><td><input>` the tree has an empty form, and yet a browser gives it the
@@ -309,7 +343,7 @@ def _open_forms(source: str, control_count: int) -> list[int | None]:
         place = f" mcpgreen-at={tag.start()} "
         return f"<template{place}></template>{tag[0]}" if "/" in tag[0] else tag[0] + place
 
-    marked = LexborHTMLParser(_TAG_TO_MARK.sub(mark, source)).css("[mcpgreen-at]")
+    marked = parse(_TAG_TO_MARK.sub(mark, source)).css("[mcpgreen-at]")
     forms = [node.mem_id for node in marked if node.tag == "form"]
     index_of = {mem_id: index for index, mem_id in enumerate(forms)}
     open_form = None
@@ -320,4 +354,5 @@ def _open_forms(source: str, control_count: int) -> list[int | None]:
         else:
             owners[node.mem_id] = open_form
     in_order = [owners[node.mem_id] for node in marked if node.mem_id in owners]
-    return in_order if len(in_order) == control_count else []
+    is_the_same_tree = (len(in_order), len(forms)) == (control_count, form_count)
+    return in_order if is_the_same_tree else []
