@@ -168,11 +168,14 @@ TARGETS = {
         fill("q", "a b&c=d+é*~'()!"),
         values={"q": "a b&c=d+é*~'()!"},
     ),
-    "get with no entries": page(f"<form action='/find?old=1'>{GO}</form>"),
+    "get with no entries": page(f"<form action='/find?old=1'>{GO}</form>", button="Go"),
     "get ignores enctype": page(
-        f"<form {MULTIPART}><textarea name=t>a\nb</textarea><input type=file name=f>{GO}</form>"
+        f"<form {MULTIPART}><textarea name=t>a\nb</textarea><input type=file name=f>{GO}</form>",
+        button="Go",
     ),
-    "unknown method": page(f"<form method=put action=/sent><input name=a value=1>{GO}</form>"),
+    "unknown method": page(
+        f"<form method=put action=/sent><input name=a value=1>{GO}</form>", button="Go"
+    ),
     "unknown enctype": post("<input name=a value=1>", attributes="enctype=application/json"),
     "formaction": post(
         "<input name=a value=1><button id=b formaction='else?x=1'>Else</button>",
@@ -184,7 +187,8 @@ TARGETS = {
         "<input name=a value=1><button id=b formmethod=GET>B</button>", enter("#b")
     ),
     "formmethod post": page(
-        "<form action='/sent?x=1'><input name=a value=1><button id=go formmethod=post>Go</button>"
+        "<form action='/sent?x=1'><input name=a value=1><button id=go formmethod=post>Go</button>",
+        button="Go",
     ),
     "formenctype": post(
         "<input name=a value=1><input type=submit id=b formenctype=MULTIPART/form-data>",

@@ -194,7 +194,7 @@ def test_boxes_that_a_script_would_copy_into_a_form_are_refused(site):
     ],
 )
 def test_a_form_that_needs_a_script_is_refused(site, form):
-    assert NEEDS_A_SCRIPT in site.refusal(form)
+    assert NEEDS_A_SCRIPT in site.refusal(form, form=1)
 
 
 @pytest.mark.parametrize(
