@@ -6,7 +6,11 @@ from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNod
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.addresses import locate
-from mcpgreen.expose.pages.charsets import decode_page, output_encoding, python_codec
+from mcpgreen.expose.pages.charsets import (
+    decode_page,
+    output_encoding,
+    python_codec as python_codec,
+)
 
 MAX_PAGE_BYTES = 10 << 20
 TOO_DEEP = "The page's elements are nested too deeply to read."
