@@ -38,6 +38,8 @@ from mcpgreen.expose.secrets import HIDDEN, blank_inside
 _MAX_CHOICES = 20
 # A shorter list of choices is written again, for each field that has it.
 _MAX_REPEATED_LENGTH = 60
+# Finding a formset's new row takes a pass over the page.
+_MAX_NEW_ROWS = 50
 _ODD_SPACE = re.compile(r"[^\S ]")
 _FORMATS = {
     "date": "YYYY-MM-DD",
@@ -79,6 +81,7 @@ class ControlWriter:
         self._described: dict[Form, tuple[str, bool]] = {}
         # The form whose line was the last to be written.
         self._form: Form | None = None
+        self._formset_count = 0
 
     def form_start(self, node: LexborNode) -> str:
         """Return the line for a <form>, if it has anything to show."""
@@ -129,6 +132,10 @@ class ControlWriter:
         """Show what a formset's scripts offer by a hidden input: a new row, or deleting one."""
         if control.name.endswith(COUNTER_ENDING):
             formset = Formset(form, control)
+            self._formset_count += 1
+            if self._formset_count > _MAX_NEW_ROWS:
+                start = f"{formset.prefix}-{formset.row_count}-"
+                return f"{LINE_END}The names of a new row's fields begin with {start}{LINE_END}"
             row = [] if formset.is_full else formset.new_row()
             fields = [each for each in row if each.is_field and not each.name.endswith("-DELETE")]
             written = "".join(map(self._field, fields))
@@ -202,7 +209,9 @@ class ControlWriter:
             value = re.sub(r"\n\s*", "", value)
         # Once it is in quotes, its own quotes and lines would not be known for what they are.
         if ":" in value or "=" in value or "<" in value:
-            value = self._masker.mask_named(blank_inside(value, is_secret=self._masker.names.has))
+            value = self._masker.mask_labelled(
+                blank_inside(value, is_secret=self._masker.names.has)
+            )
         quoted = json.dumps(value, ensure_ascii=False)
         if not quoted.isascii():
             quoted = _ODD_SPACE.sub(lambda space: f"\\u{ord(space[0]):04x}", quoted)

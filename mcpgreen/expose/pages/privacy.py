@@ -39,6 +39,7 @@ _MAX_LABEL_LENGTH = 40
 _MAX_LABEL_WORDS = 4
 # A label has no more nodes than this in it.
 _MAX_LABEL_NODES = 12
+_NEXT_LABELS = ("th", "dt", "label")
 _LABELS = "label, dt, th, b, strong, td:first-child, [class*=label]"
 # These labels mean a secret. Others, such as "Salt", "Gift token" and "Allen key", are also words.
 _SURELY_SECRET = re.compile(
@@ -61,8 +62,10 @@ _WORDS_AT_THE_END = re.compile(r"(?<![\w-])(?:[\w-]+ )?[\w-]+(?=:?$)")
 _QUOTED_VALUE = re.compile(r'(?<=: )"(?:[^"\\]|\\.)+"')
 _MARKUP = re.compile(f"{LINK_MIDDLE}[^)]*\\)|{OPEN_BRACE}[^}}]*}}|[\\[\\]]|^\\d+ ")
 _PRIVATE_KEY = re.compile(r"(?<=PRIVATE KEY-----)(?:[\w+/=\s]|\\[rn]){40,}")
-# Text with none of these has no secret that `blank_inside` would find, and it is slow.
-_MAY_NAME_A_SECRET = re.compile(r"=|://|[\"']\s{0,4}:|<|Authorization")
+# Besides a name and "=", these are all by which `blank_inside` finds a secret, and it is slow.
+_SIGNS_OF_A_SECRET = ("@", '":', "':", " :", "=>", "</", "Authorization")
+# For reversed text, in which the search can skip from one "=" to the next.
+_REVERSED_NAME = re.compile(r"= {0,4}([\w-]{1,64})")
 _JSON_START = re.compile(r"""\s*(\{\s*"|\[\s*[\[{"])""")
 _PASSWORD_NAME = re.compile(r"(^|[^a-z])(new|old|confirm)?(password|passwd|pwd?|pass)\d?($|[^a-z])")
 
@@ -151,7 +154,7 @@ def blank_labelled_values(document: Document, forms: Forms, names: SecretNames) 
         if len(words) < 2 or not names.has(words) or label.mem_id in forms.labels:
             continue
         value = _next_with_content(label)
-        if value is None or label.css_first("a") is not None or _is_a_heading_too(value):
+        if value is None or label.css_first("a") is not None or value.tag in _NEXT_LABELS:
             continue
         controls = [] if value.is_text_node else forms.inside(value)
         unlabelled = [each for each in controls if not each.has_label_element]
@@ -182,20 +185,16 @@ def _next_with_content(node: LexborNode) -> LexborNode | None:
     return sibling
 
 
-def _is_a_heading_too(node: LexborNode) -> bool:
-    """Whether what follows a label is the next label, or the next column's heading."""
-    if node.tag != "td":
-        return node.tag in ("th", "dt", "label")
-    row = node.parent
-    return row is not None and len(row.css("b, strong")) >= len(row.css("td, th"))
-
-
 def _stands_as_a_label(label: LexborNode, words: str, value: LexborNode) -> bool:
     """Whether words label what follows, and neither begin a sentence nor a row of several cells."""
     if label.tag in ("b", "strong"):
         text = value.text().strip()
         return words.endswith(":") or text.startswith(":") or " " not in text
-    return label.tag != "td" or words.endswith(":") or _next_with_content(value) is None
+    if label.tag != "td" or words.endswith(":"):
+        return True
+    # Two bold cells are the headings of columns.
+    are_bold = all(each.css_first("b, strong") is not None for each in (label, value))
+    return not are_bold and _next_with_content(value) is None
 
 
 def _blank_in(node: LexborNode, is_all_secret: bool) -> None:
@@ -314,11 +313,11 @@ class Masker:
             text = _PRIVATE_KEY.sub(HIDDEN, text)
         if _JSON_START.match(text):
             text = blank_inside(text, is_secret=self.names.has)
-        elif _MAY_NAME_A_SECRET.search(text):
-            text = "\n".join(map(self._blank_named, text.split("\n")))
-        return self.mask_named(text)
+        else:
+            text = self._blank_in_lines(text)
+        return self.mask_labelled(text)
 
-    def mask_named(self, text: str) -> str:
+    def mask_labelled(self, text: str) -> str:
         """Blank each value that follows a label, as in "API key: abc123"."""
         return _VALUE_IN_TEXT.sub(self._blank_after_label, text)
 
@@ -334,10 +333,21 @@ class Masker:
             data = data.replace(secret, b"*" * len(secret))
         return self._headers.mask_file(data)
 
-    def _blank_named(self, line: str) -> str:
-        if not _MAY_NAME_A_SECRET.search(line):
-            return line
-        return str(blank_inside(line, is_secret=self.names.has))
+    def _blank_in_lines(self, text: str) -> str:
+        """Give `blank_inside` only the lines that may have a secret."""
+        names = [name[::-1] for name in set(_REVERSED_NAME.findall(text[::-1]))]
+        signs = [sign for sign in _SIGNS_OF_A_SECRET if sign in text]
+        if "://" not in text and "@" in signs:
+            signs.remove("@")
+        if any(map(self.names.has, names)):
+            signs.append("=")
+        if not signs:
+            return text
+        has_a_sign = re.compile("|".join(signs)).search
+        return "\n".join(
+            blank_inside(line, is_secret=self.names.has) if has_a_sign(line) else line
+            for line in text.split("\n")
+        )
 
     def _blank_after_label(self, found: re.Match[str]) -> str:
         separator, value = found[1] or found[3], found[2] or found[4]

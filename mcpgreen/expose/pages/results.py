@@ -10,6 +10,7 @@ from typing import NamedTuple
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.addresses import path_of
 from mcpgreen.expose.pages.browser import Page
+from mcpgreen.expose.pages.collector import collector_paused
 from mcpgreen.expose.pages.excerpts import Excerpt, excerpt, lines_with, one_record_to_a_line
 from mcpgreen.expose.pages.messages import Message
 from mcpgreen.expose.pages.navigation import Navigator, status_text
@@ -53,10 +54,11 @@ def result_of(navigator: Navigator, visit: Visit, page: Page, view: View) -> Too
     limit = result_limit(visit.ctx)
     view = view._replace(verdict=masker.mask(view.verdict))
     if page.is_html:
-        reader = PageReader(navigator.browser, visit, page, masker, words)
-        if view.is_seen:
-            reader.note_forms()
-        reading = reader.read(view.messages)
+        with collector_paused():
+            reader = PageReader(navigator.browser, visit, page, masker, words)
+            if view.is_seen:
+                reader.note_forms()
+            reading = reader.read(view.messages)
     else:
         decoded = decode_text(page.response.body, page.content_type)
         if decoded is None:

@@ -9,6 +9,7 @@ from typing import Callable
 
 from selectolax.lexbor import LexborNode
 
+from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.markup import LINK_MIDDLE, OPEN_BRACE
 from mcpgreen.expose.pages.privacy import SecretColumns, SecretNames
 
@@ -16,6 +17,8 @@ HEADING_RULE = "|-|"
 _SECTIONS = ("thead", "tbody", "tfoot")
 # Spans are followed this far across. Otherwise a small page could ask for millions of cells.
 _MAX_COLUMNS = 100
+# For each of a table's own cells, how many may be covered from above.
+_MAX_COVERED_PER_CELL = 20
 _MAX_REPEATED_LENGTH = 40
 _MIN_MENU_LINKS = 4
 # A page's frame has a row for its head, one for its body and one for its foot.
@@ -53,11 +56,12 @@ class TableWriter:
         self._is_whole = is_whole
         # By column, a cell above that covers further rows: how many, and what to write in them.
         self._covered: dict[int, tuple[int, str]] = {}
+        self._room_to_cover = 10 * _MAX_COLUMNS
         # By a menu of links, less the numbers in its addresses, the first record that had it.
         self._menus: dict[str, str] = {}
 
     def lines(self, table: LexborNode) -> list[str]:
-        """Return a table's lines."""
+        """Return a table's lines. Raises ToolError."""
         lines = []
         has_headings = False
         for texts, are_headings in self._rows(table):
@@ -113,6 +117,9 @@ class TableWriter:
         """Add a cell for each that a span covers, so that the columns stay in line."""
         if self._covered and _is_first_of_its_section(row):
             self._covered.clear()
+        self._room_to_cover += _MAX_COVERED_PER_CELL * len(cells) - len(self._covered)
+        if self._room_to_cover < 0:
+            raise ToolError("The cells of one of the page's tables span too many rows to read.")
         above = {column: text for column, (_, text) in self._covered.items()}
         self._covered = {
             column: (count - 1, text)

@@ -21,6 +21,7 @@ _SOURCE_OF_ROWS = re.compile(r"data-.*(url|ajax|source|src)")
 _REQUEST = re.compile(r"ajax|fetch\(|getJSON|XMLHttpRequest", re.IGNORECASE)
 # A page with more characters than this has something of its own to say.
 _MAX_SHELL_LENGTH = 150
+_MAX_TABLES = 10
 
 
 def script_notices(document: Document) -> list[LexborNode]:
@@ -43,13 +44,15 @@ def has_an_empty_place(document: Document) -> bool:
         if is_empty and place.css_first(f"{CONTROLS}, img") is None:
             return True
     tables = [table for table in document.body.css("table") if table.css_first("td") is None]
-    if not tables:
-        return False
-    code = "".join(filter(_REQUEST.search, (script.text() for script in scripts)))
-    return any(
-        any(map(_SOURCE_OF_ROWS.fullmatch, table.attributes)) or (table.id and table.id in code)
-        for table in tables[:10]
-    )
+    return any(_is_filled_by_a_script(table, scripts) for table in tables[:_MAX_TABLES])
+
+
+def _is_filled_by_a_script(table: LexborNode, scripts: list[LexborNode]) -> bool:
+    if any(map(_SOURCE_OF_ROWS.fullmatch, table.attributes)):
+        return True
+    name = table.id
+    codes = (script.text() for script in scripts)
+    return bool(name and any(name in code and _REQUEST.search(code) for code in codes))
 
 
 def is_a_shell(document: Document, text: str, has_notices: bool) -> bool:

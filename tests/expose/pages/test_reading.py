@@ -328,7 +328,7 @@ def test_any_other_download_is_given_as_a_file(site, body, content_type):
         "<font><b>" * 2000 + "Hats",
         "</p></table><td><b><i>Hats</b></i><select><table><a href='http://['>",
         "<table><tr><td colspan=x rowspan=-1>Hats<td colspan=99999999999>b<tr>",
-        "<table><tr>" + "<td colspan=999 rowspan=9999>Hats" * 500 + "<tr><td>a" * 500,
+        "<table><tr>" + "<td colspan=999 rowspan=9999>Hats" * 500 + "<tr><td>a" * 50,
         "<frameset><frame src=/staff/a/ name=Hats></frameset>",
         b"\xff\0Hats\xc3",
     ],
@@ -344,3 +344,10 @@ def test_a_page_that_is_nested_too_deeply_says_so(site, opening):
     result = site.open()
     assert result.is_error
     assert "nested too deeply" in result.text
+
+
+def test_a_table_whose_spans_would_multiply_it_says_so(site):
+    site.serve("<table><tr>" + "<td rowspan=9999>Hats" * 100 + "<tr><td>a" * 1000)
+    result = site.open()
+    assert result.is_error
+    assert "span too many rows" in result.text

@@ -92,7 +92,7 @@ def _time_ours(pages, client, site_seconds, rounds):
     for number in range(1 + rounds):
         for page in pages:
             # They take turns to go first, since the second finds the machine's caches warm.
-            before = site_seconds(page.path) if number % 2 else None
+            before = site_seconds(page.path) if number % 2 == 0 else None
             parts = list(_read_parts(client, page.path))
             own = before or site_seconds(page.path)
             page.our_bytes = sum(len(text.encode()) for text, _ in parts)
