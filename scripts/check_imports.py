@@ -50,12 +50,15 @@ SEAM = {
     "mcpgreen.expose.openapi.routes": {"METHODS"},
     "mcpgreen.expose.openapi.senders": {"ApiRequest", "ApiResponse", "read_body", "run_wsgi"},
     "mcpgreen.expose.openapi.source": {"Api", "ApiOptions", "GIVE_A_TOKEN", "OTHER_PATH"},
-    "mcpgreen.expose.pages.addresses": {"path_of", "query_of"},
+    "mcpgreen.expose.pages.addresses": {"ServedPaths", "path_of", "query_of"},
     "mcpgreen.expose.pages.options": {"PageOptions", "require_pages_extra"},
     "mcpgreen.expose.pages.sites": {"NotSent", "Site", "SiteRoute", "WsgiSite"},
     "mcpgreen.expose.pages.tools": {"add_pages"},
     "mcpgreen.expose.pages.visitors": {"Visit", "Visitor"},
-    "mcpgreen.expose.pages.write_guard": {"current_guard", "guard_sqlalchemy"},
+    "mcpgreen.expose.pages.write_guard": {
+        *("OTHER_WRITES", "current_guard", "guard_databases", "only_record_a_visit"),
+        "raise_if_stopped",
+    },
     "mcpgreen.expose.patterns": {"Patterns"},
     "mcpgreen.expose.sensitive_paths": {"is_credential_path", "is_sign_in_path"},
     "mcpgreen.expose.secrets": {

@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import re
 import secrets
+from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, Callable
 
@@ -23,6 +24,7 @@ NOT_THE_USER = "The site signed the user out, or took the call for another's, so
 SERVED_AS_ANONYMOUS = (
     "The view does not accept the caller's sign-in, so it answered as it would a visitor."
 )
+_MAX_NAMES_LISTED = 40
 _CREDENTIAL_HEADER = re.compile("cookie|auth|token|secret|api.?key", re.IGNORECASE)
 
 # Takes a cache's key and its value, and says whether that value is a page.
@@ -47,6 +49,26 @@ def with_callers_token(request: ApiRequest, ctx: Context | None, has_users: bool
     if request.callers_authorization:
         headers = {"Authorization": request.callers_authorization, **headers}
     return request._replace(headers=headers)
+
+
+def unread_notes(kind: str, unread: list[str], looked_for: Iterable[str]) -> list[str]:
+    """Say which arguments a view never read, and what it looked for in vain.
+
+    `kind` says what they are, such as "query parameters".
+    """
+    notes = sentence_on(f"The view never read the {kind} {{}}.", unread)
+    return notes and notes + sentence_on("It looked for {}.", sorted(looked_for))
+
+
+def sentence_on(template: str, names: list[str]) -> list[str]:
+    """Return `template` with the names in it, or no sentence if there are none."""
+    quoted = ", ".join(f"'{name:.60}'" for name in names[:_MAX_NAMES_LISTED])
+    return [template.format(quoted)] if names else []
+
+
+def wrong_guess(notes: list[str]) -> ToolError:
+    """Return the error for a GET whose `_query` was not obeyed, as the `notes` say."""
+    return ToolError(" ".join([*notes, "Change '_query', and call again."]))
 
 
 def skipped_operation(error: Exception) -> Json:

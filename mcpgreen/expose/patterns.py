@@ -32,6 +32,8 @@ class Patterns:
         self._names: dict[str, str] = {}
         self._is_shared = False
         self._late_lists: list[Callable[[], object]] = []
+        # One for each API that these filter. It is given a request's method and path.
+        self.request_tests: list[Callable[[str, str], bool]] = []
 
     @classmethod
     def of(cls, given: Iterable[str], option: str) -> Patterns:
@@ -57,6 +59,15 @@ class Patterns:
         for pattern in found:
             self._unmatched.pop(pattern, None)
         return bool(found)
+
+    def covers_request(self, method: str, path: str) -> bool:
+        """Whether a request is for an operation that a pattern matches, as by its name or a tag."""
+        return bool(self._patterns) and any(test(method, path) for test in self.request_tests)
+
+    @property
+    def has_unmatched(self) -> bool:
+        """Whether any pattern has matched nothing so far."""
+        return bool(self._unmatched)
 
     def note_match(self, pattern: str) -> None:
         """Note that a pattern fits something for which there is no name to give `matches`."""

@@ -29,6 +29,11 @@ class Cookies:
         with self._lock:
             return [cookie.value or "" for cookie in self._jar]
 
+    def clear(self) -> None:
+        """Forget every cookie."""
+        with self._lock:
+            self._jar.clear()
+
     def header_for(self, url: str) -> str | None:
         """Return the value of a request's Cookie header."""
         request = Request(url)

@@ -19,7 +19,7 @@ from typing import Any, Callable
 from mcpgreen.errors import MissingExtra
 
 # By module name, what to call once it has been imported.
-_import_hooks: dict[str, Callable[[ModuleType], None]] = {}
+_import_hooks: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
@@ -29,7 +29,7 @@ def after_import(name: str, hook: Callable[[ModuleType], None]) -> None:
     """
     if not _import_hooks:
         sys.meta_path.insert(0, _HookFinder())
-    _import_hooks[name] = hook
+    _import_hooks.setdefault(name, []).append(hook)
     if name in sys.modules:
         hook(sys.modules[name])
 
@@ -46,7 +46,8 @@ class _HookFinder:
 
         def exec_module(module: ModuleType) -> None:
             original_exec_module(module)
-            _import_hooks[name](module)
+            for hook in _import_hooks[name]:
+                hook(module)
 
         spec.loader.exec_module = exec_module
         return spec

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 
 from django.apps import apps
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
-from django.db import connections
 
+from mcpgreen.contrib.django.connections import closing_new_connections
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.server.context import Context
 from mcpgreen.server.seam import NO_ACTIVE_USER, Credential, NamedCaller, UserFrom, user_and_token
@@ -91,13 +91,8 @@ def _active_user(name: str) -> Any:
 def _user_at_start(name: str) -> Any:
     """Return the active user of that name, outside any call. Raises ConfigError."""
     require_users()
-    unopened = [each for each in connections.all() if each.connection is None]
-    try:
+    with closing_new_connections():
         user = _active_user(name)
-    finally:
-        # Calls have their own connections, and a forked worker must not inherit this one.
-        for connection in unopened:
-            connection.close()
     if user is None:
         raise ConfigError(f"The site has no active user named {name!r}.")
     return user

@@ -206,6 +206,20 @@ def lend_connections() -> contextlib.AbstractContextManager[None]:
     return _loans.get(call.greenlet) or _Loan(call)
 
 
+@contextlib.contextmanager
+def closing_new_connections() -> Iterator[None]:
+    """Close the connections that a block opens at the start, outside any call.
+
+    Calls have their own connections, and a forked worker must not inherit these.
+    """
+    unopened = [each for each in db.connections.all() if each.connection is None]
+    try:
+        yield
+    finally:
+        for connection in unopened:
+            connection.close()
+
+
 def is_in_a_transaction() -> bool:
     """Whether this thread has a transaction open, as a test's has."""
     return any(each.in_atomic_block for each in db.connections.all(True))

@@ -20,6 +20,7 @@ from django.http import parse_cookie
 from django.http.response import HttpResponseBase
 from django.urls import set_script_prefix
 from django.utils.cache import patch_cache_control
+from django.utils.http import is_same_domain
 from django.utils.module_loading import import_string
 
 from mcpgreen.contrib.django.connections import is_in_a_transaction
@@ -226,4 +227,10 @@ def site_url() -> str:
     """Return a scheme and a host that the site accepts."""
     is_secure = settings.SECURE_SSL_REDIRECT or settings.SESSION_COOKIE_SECURE
     hosts = [host.lstrip(".") for host in settings.ALLOWED_HOSTS if host != "*"]
+    # Over HTTPS, the CSRF check wants a form to come from a host under its cookie's domain.
+    uses_sessions = settings.CSRF_USE_SESSIONS
+    domain = settings.SESSION_COOKIE_DOMAIN if uses_sessions else settings.CSRF_COOKIE_DOMAIN
+    if domain:
+        others = [domain.lstrip(".")] if "*" in settings.ALLOWED_HOSTS else []
+        hosts = sorted(hosts + others, key=lambda host: not is_same_domain(host, domain))
     return f"{'https' if is_secure else 'http'}://{hosts[0] if hosts else 'localhost'}"

@@ -16,12 +16,11 @@ from urllib.parse import parse_qsl
 import flask
 
 from mcpgreen.contrib.flask.view_code import names_used_by
-from mcpgreen.errors import ToolError
+from mcpgreen.contrib.site_api import sentence_on, unread_notes, wrong_guess
 from mcpgreen.expose.openapi.senders import ApiRequest
 
 # In the environ of one of our requests, its ReadTracker.
 TRACKER = "mcpgreen.read_tracker"
-_MAX_NAMES_LISTED = 40
 # Code with these names may tell a dict from a subclass of it, so it is given a plain one.
 _NEEDS_A_PLAIN_DICT = {"type", "yaml", "safe_dump"}
 _READS_OF_ONE_VALUE = ("__getitem__", "pop", "setdefault")
@@ -53,15 +52,15 @@ class _Reads:
         """Return sentences on what was not obeyed. `counts` has how many values each name has."""
         unread = [] if self.is_wholly_read else [n for n in counts if n not in self.looked_up]
         only_one = set() if self.is_wholly_read else self.read_one - self.read_all
-        lists = {
-            f"The view never read the {kind} {{}}.": unread,
-            "It looked for {}.": sorted(self.looked_up - counts.keys()) if unread else [],
-            "The view read only the first value of {}.": [n for n in only_one if counts[n] > 1],
-            "The view could not convert the value of {}, and used its default.": [
-                name for name in counts if name in self.not_converted
-            ],
-        }
-        return [sentence.format(_quoted(names)) for sentence, names in lists.items() if names]
+        partly_read = [name for name in only_one if counts[name] > 1]
+        refused = [name for name in counts if name in self.not_converted]
+        return [
+            *unread_notes(kind, unread, self.looked_up - counts.keys()),
+            *sentence_on("The view read only the first value of {}.", partly_read),
+            *sentence_on(
+                "The view could not convert the value of {}, and used its default.", refused
+            ),
+        ]
 
 
 class ReadTracker:
@@ -114,7 +113,7 @@ class ReadTracker:
             return notes
         is_certain = not any(reads.was_read_by_a_hook for reads in self.all_reads())
         if status < 300 and is_certain and self._query_notes(self._sent.undeclared):
-            raise ToolError(" ".join([*notes, "Change '_query', and call again."]))
+            raise wrong_guess(notes)
         return notes
 
     def _query_notes(self, names: tuple[str, ...]) -> list[str]:
@@ -152,10 +151,6 @@ class ReadTracker:
         if self._json is None:
             self._json, self._json_fields = _tracked_class(dict)(value), list(value)
         return self._json
-
-
-def _quoted(names: list[str]) -> str:
-    return ", ".join(f"'{name:.60}'" for name in names[:_MAX_NAMES_LISTED])
 
 
 class _Tracked:

@@ -131,12 +131,31 @@ class RouteFilter:
         # By the name of a route that no pattern left out, the excluded one that it would reach.
         self.aliases = _aliases(routes, excluded) if excluded else {}
         self.left_out = unwanted | excluded | self.aliases.keys()
+        self._routes = routes
+        excluded.update(self.aliases)
+        self._excluded = [each for each in routes if each.name in excluded]
         # By their number of segments, all paths, each with whether an operation on it is left out.
         self._paths: dict[int, dict[Segments, bool]] = defaultdict(dict)
         for route in routes:
             segments = _segments(route.full_path)
             paths = self._paths[len(segments)]
             paths[segments] = route.name in self.left_out or paths.get(segments, False)
+
+    def excludes_request(self, method: str, path: str) -> bool:
+        """Whether a request that comes another way, as a page's does, is an excluded route's."""
+        sent = _segments(_FORMAT_SUFFIX.sub("", unquote(path).removesuffix("/")))
+        readings = [_readings(segment) for segment in sent]
+
+        def closest(routes: list[ApiRoute]) -> list[int]:
+            own = [each.full_path for each in routes if each.method == method.lower()]
+            templates = [_segments(_FORMAT_SUFFIX.sub("", each)) for each in own]
+            templates = [each for each in templates if len(each) == len(sent)]
+            fitting = [each for each in templates if all(map(_fits, readings, each))]
+            return max(map(_fixed_lengths, fitting), default=[])
+
+        excluded = closest(self._excluded)
+        # /users/me may be served where /users/{id} is not.
+        return bool(excluded) and excluded == closest(self._routes)
 
     def leads_elsewhere(self, route: ApiRoute, sent_path: str) -> bool:
         """Whether arguments have made `/users/{id}` into another path, such as `/users/export`."""

@@ -109,6 +109,7 @@ class Api(Source):
         self._methods = METHODS if allow_writes else ("get",)
         self._only = Patterns.of(only, "--only")
         self._exclude = Patterns.of(exclude, "--except")
+        self._exclude.request_tests.append(self._excludes_request)
         self._timeout = timeout
         self._send = to_http(base_url, timeout) if base_url else send
         if base_url:
@@ -199,6 +200,11 @@ class Api(Source):
             return result_of(request, response, operation, selection, masker, self._sent_to())
         except RecursionError:
             raise ToolError(f"The response, a {response.status}, is nested too deeply.") from None
+
+    def _excludes_request(self, method: str, path: str) -> bool:
+        """Whether `exclude` leaves out a request's operation. With no document, any may be."""
+        self._wait_for_tools()
+        return not hasattr(self, "_filter") or self._filter.excludes_request(method, path)
 
     def _sent_to(self) -> str:
         """Return `origin` as the application sees it, which the operator's Host header changes."""

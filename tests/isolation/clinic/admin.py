@@ -5,7 +5,7 @@ from clinic.models import Record
 
 @admin.register(Record)
 class RecordAdmin(admin.ModelAdmin):
-    list_display = ["marker"]
+    list_display = search_fields = ["marker"]
 
     def get_queryset(self, request):
         return super().get_queryset(request).filter(owner=request.user)

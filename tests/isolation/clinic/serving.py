@@ -20,6 +20,7 @@ server, annex = Server("clinic", settings=Settings(search_above=5, **limits)), S
 django.install(server)
 django.expose_api(server)
 django.expose_admin(server)
+django.expose_pages(server, "/admin/*", allow_writes=True)
 django.expose_commands(server, ["report"], allow=lambda ctx: ctx.principal.is_staff)
 celery.expose(server, jobs.app, ["export"], allow=lambda ctx: ctx.principal.is_staff)
 server.on_call(log_access)

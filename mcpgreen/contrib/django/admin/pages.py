@@ -44,8 +44,7 @@ def read_index(
 
 def safe_search_fields(policy: SecretPolicy, admin: Any, request: SiteRequest) -> list[Any]:
     """Return those of a ModelAdmin's `search_fields` that hold no secret."""
-    fields = admin.get_search_fields(request) or ()
-    return [each for each in fields if policy.can_compare(admin.model, str(each).lstrip("^=@"))]
+    return policy.searchable(admin.model, admin.get_search_fields(request) or ())
 
 
 def is_masked(form_field: Any) -> bool:

@@ -88,6 +88,8 @@ class SecretPolicy:
         self.hides_model: Callable[[Any], bool] = cache(self._hides_model)
         self.hides_field: Callable[[Any, Any], bool] = cache(self._hides_field)
         self.shows: Callable[[Any, str], bool] = cache(self._shows)
+        self.excludes: Callable[[Any], bool] = cache(self._excludes)
+        self.holds_secret: Callable[[Any, Any], bool] = cache(self._holds_secret)
 
     def match_patterns(self, model: Any, names: Iterable[str] = ()) -> None:
         """Try the patterns on a model, its fields and further `names`, before they are checked."""
@@ -102,7 +104,7 @@ class SecretPolicy:
         labels = _labels_of(model)
         return self._show.matches(*labels, *(f"{label}.{name}" for label in labels))
 
-    def excludes(self, model: Any) -> bool:
+    def _excludes(self, model: Any) -> bool:
         """Whether the operator has left a model out."""
         return self._exclude.matches(*_labels_of(model))
 
@@ -128,11 +130,16 @@ class SecretPolicy:
             return self.hides_field(related, target or related._meta.pk)
         return self.holds_secret(model, field)
 
-    def holds_secret(self, model: Any, field: Any) -> bool:
+    def _holds_secret(self, model: Any, field: Any) -> bool:
         """Whether a field that is no relation holds a secret, be its model hidden or not."""
         if field.name == "password" and issubclass(model, AbstractBaseUser):
             return True
         return _holds_a_secret(model, field) and not self.shows(model, field.name)
+
+    def may_hide(self, model: Any, field: Any) -> bool:
+        """Whether a field's value, or a part of it, is hidden in any record."""
+        depends_on_record = is_json(field) or self.naming_fields(model, field)
+        return bool(depends_on_record or self.hides_field(model, field))
 
     def hides_value(self, record: Any, field: Any) -> bool:
         """Whether one record's value is hidden, as that of a setting named "smtp_password" is."""
@@ -166,10 +173,14 @@ class SecretPolicy:
             model = field.related_model
         return True
 
+    def searchable(self, model: Any, search_fields: Iterable[Any]) -> list[Any]:
+        """Return those of a ModelAdmin's `search_fields` that hold no secret."""
+        return [each for each in search_fields if self.can_compare(model, str(each).lstrip("^=@"))]
+
     def secrets_in(self, model: Any, expression: Any) -> Counter[Any]:
         """Count the fields with secrets in a resolved expression, or in a query's conditions."""
         found: Counter[Any] = Counter()
-        for field, keys in _columns_in(expression, []):
+        for field, keys in columns_in(expression, []):
             # A proxy's columns are those of its parent, which a pattern may not fit.
             owner = model if issubclass(model, field.model) else field.model
             if not self._can_compare_field(owner, field, keys):
@@ -249,7 +260,7 @@ def _holds_a_secret(model: Any, field: Any) -> bool:
     return not (is_short or has_value or isinstance(field, models.SlugField))
 
 
-def _columns_in(node: Any, keys: list[str]) -> Iterator[tuple[Any, list[str]]]:
+def columns_in(node: Any, keys: list[str]) -> Iterator[tuple[Any, list[str]]]:
     """Yield each field that an expression reads, with the keys that it follows into JSON."""
     if isinstance(node, Col):
         yield node.target, keys
@@ -262,4 +273,4 @@ def _columns_in(node: Any, keys: list[str]) -> Iterator[tuple[Any, list[str]]]:
         return
     inner_keys = [node.key_name, *keys] if hasattr(node, "key_name") else []
     for part in parts:
-        yield from _columns_in(part, inner_keys)
+        yield from columns_in(part, inner_keys)

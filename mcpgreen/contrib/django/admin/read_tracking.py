@@ -30,7 +30,6 @@ class ReadLog(NamedTuple):
 @contextlib.contextmanager
 def logging_reads() -> Iterator[ReadLog]:
     """Give a log of what the block reads. What an inner block logs is not in it."""
-    log = ReadLog([], [])
 
     def log_query(execute: Callable[..., Any], sql: str, *args: Any) -> Any:
         if _current.get() is log:
@@ -41,8 +40,19 @@ def logging_reads() -> Iterator[ReadLog]:
     with contextlib.ExitStack() as stack:
         for connection in connections.all():
             stack.enter_context(connection.execute_wrapper(log_query))
-        stack.callback(_current.reset, _current.set(log))
+        log = stack.enter_context(logging_field_reads())
         yield log
+
+
+@contextlib.contextmanager
+def logging_field_reads() -> Iterator[ReadLog]:
+    """Give a log of the fields that the block reads, and of no queries."""
+    log = ReadLog([], [])
+    token = _current.set(log)
+    try:
+        yield log
+    finally:
+        _current.reset(token)
 
 
 def track_field(model: Any, field: Any) -> None:

@@ -46,8 +46,7 @@ def track_hidden_fields(policy: SecretPolicy) -> None:
     """Track the reads of each field, of all the site's models, that may hold something hidden."""
     for model in apps.get_models():
         for field in model._meta.concrete_fields:
-            depends_on_record = _is_log(model) or policy.naming_fields(model, field)
-            if depends_on_record or is_json(field) or policy.hides_field(model, field):
+            if is_log(model) or policy.may_hide(model, field):
                 track_field(model, field)
 
 
@@ -207,7 +206,7 @@ class RecordReader:
         for name, expression in annotations.items():
             value = vars(record).get(name)
             if isinstance(value, str) and self.policy.secrets_in(model, expression):
-                secrets.extend(_texts_in(value))
+                secrets.extend(texts_in(value))
         return secrets
 
     # Values that the site's code computes
@@ -248,7 +247,7 @@ class RecordReader:
                     hidden.append(value)
                 elif is_json(field) and not self.policy.shows(type(record), field.name):
                     blank_inside(value, nested.append)
-        return list(_texts_in(hidden)), list(_texts_in(nested))
+        return list(texts_in(hidden)), list(texts_in(nested))
 
     def _selects_a_secret(self, words: set[str]) -> bool:
         """Whether a query reads hidden values other than into records, whose fields are tracked."""
@@ -284,28 +283,58 @@ class RecordReader:
 
     def is_filtered_log(self, model: Any) -> bool:
         """Whether a model is a log, some of whose entries may be left out."""
-        return _is_log(model) and not self.policy.shows(model, "object_repr")
+        return is_log(model) and not self.policy.shows(model, "object_repr")
 
     def without_hidden_entries(self, entries: Any) -> Any:
         """Filter a log's queryset of entries about hidden models, or that may name a secret."""
-        entries = entries.exclude(content_type__in=self._hidden_content_types)
+        entries = entries.exclude(content_type__in=list(self._hidden_content_types))
         if field_of(entries.model, "change_message") is not None:
             # The entry of a record also has the names of the inline records that changed with it.
-            with translation.override(None):
-                names = {str(model._meta.verbose_name) for model in self._models_with_hidden_names}
-            for name in names:
+            for name in self._hidden_verbose_names:
                 entries = entries.exclude(change_message__contains=f'"name": {json.dumps(name)}')
         return entries
+
+    def blanked_entry(self, entry: Any) -> dict[str, str]:
+        """Return those loaded fields of a log's entry that may name a secret, with that blanked."""
+        values = vars(entry)
+        blanked = {}
+        content_type = values.get("content_type_id")
+        if content_type is None or content_type in self._hidden_content_types:
+            blanked["object_repr"] = HIDDEN
+        if content_type is None or self._hidden_content_types.get(content_type):
+            blanked["object_id"] = HIDDEN
+        message = values.get("change_message")
+        if isinstance(message, str) and '"object"' in message:
+            with contextlib.suppress(ValueError):
+                changes = json.loads(message, object_hook=self._blank_change)
+                blanked["change_message"] = json.dumps(changes)
+        return {name: text for name, text in blanked.items() if isinstance(values.get(name), str)}
+
+    def _blank_change(self, change: Json) -> Json:
+        """Blank the name in a part of a change's message, if it is a hidden inline record's."""
+        is_hidden = "object" in change and change.get("name") in self._hidden_verbose_names
+        return {**change, "object": HIDDEN} if is_hidden else change
 
     def _is_hidden_entry(self, model: Any, pk: Any) -> bool:
         return not self.without_hidden_entries(models.QuerySet(model).filter(pk=pk)).exists()
 
     @cached_property
-    def _hidden_content_types(self) -> list[Any]:
+    def _hidden_verbose_names(self) -> set[str]:
+        with translation.override(None):
+            return {str(model._meta.verbose_name) for model in self._models_with_hidden_names}
+
+    @cached_property
+    def _hidden_content_types(self) -> dict[Any, bool]:
+        """The keys of those whose records' names are hidden, and whether their keys are too."""
         content_types = apps.get_model("contenttypes.ContentType").objects.all()
         # None is for a model that is gone, since what it had for a name cannot be known.
         hidden = [None, *self._models_with_hidden_names]
-        return [each.pk for each in content_types if each.model_class() in hidden]
+        models_by_key = {each.pk: each.model_class() for each in content_types}
+        return {
+            key: model is None or self.policy.hides_field(model, model._meta.pk)
+            for key, model in models_by_key.items()
+            if model in hidden
+        }
 
     @cached_property
     def _models_with_hidden_names(self) -> list[Any]:
@@ -315,7 +344,7 @@ class RecordReader:
         """Whether `str()` of a model's records may show something hidden."""
         if self.policy.hides_field(model, model._meta.pk):
             return True
-        if model.__str__ is models.Model.__str__ or _is_log(model):
+        if model.__str__ is models.Model.__str__ or is_log(model):
             return False
         samples = []
         # A model's constructor may need arguments, and a model may have no table.
@@ -328,7 +357,7 @@ class RecordReader:
         return any(self.reads_a_secret(partial(_try_str, sample)) for sample in samples)
 
 
-def _is_log(model: Any) -> bool:
+def is_log(model: Any) -> bool:
     """Whether a model stores other records' names, as the admin's LogEntry and audit logs do."""
     has_type = getattr(field_of(model, "content_type"), "is_relation", False)
     return has_type and field_of(model, "object_repr") is not None
@@ -344,18 +373,18 @@ def _try_str(record: Any) -> None:
         str(record)
 
 
-def _texts_in(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
     """Yield the text of each value in nested data, as a `RecordReader` would show it."""
     if isinstance(value, (dict, list)):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts_in(item)
+            yield from texts_in(item)
     elif blank(value) == HIDDEN:
         yield blank_hashes(str(value))
 
 
 def _long_texts_in(hidden: list[Any]) -> list[str]:
     """Return the texts in hidden values that another field would not have by chance."""
-    return [text for text in _texts_in(hidden) if len(text) >= _MIN_COPY_LENGTH]
+    return [text for text in texts_in(hidden) if len(text) >= _MIN_COPY_LENGTH]
 
 
 def _blank_texts(secrets: list[str], value: Any) -> Any:

@@ -19,15 +19,10 @@ from mcpgreen.contrib.django.connections import is_in_a_transaction
 from mcpgreen.contrib.django.site_urls import is_drf_view, ninja_api_of, site_urls
 from mcpgreen.contrib.site_api import skip_reason, skipped_operation
 from mcpgreen.errors import ConfigError
+from mcpgreen.expose.openapi.extensions import EXTRA_QUERY
 from mcpgreen.runtime.diagnostics import report
 
 _METHODS = ("get", "post", "put", "patch", "delete")
-_EXTRA_QUERY = {
-    "name": "_query",
-    "in": "query",
-    "description": "Further query parameters, by name, that the view reads but does not declare.",
-    "schema": {"type": "object", "additionalProperties": {}},
-}
 
 # Returns OpenAPI documents, and may take seconds.
 Generate = Callable[[], list[Any]]
@@ -103,7 +98,7 @@ def _from_drf() -> list[Any]:
 
 def _allow_undeclared_input(operation: Any, method: str) -> None:
     """Let an operation take any query, and a write any body: no generator sees all that is read."""
-    operation["parameters"] = [*operation.get("parameters", ()), _EXTRA_QUERY]
+    operation["parameters"] = [*operation.get("parameters", ()), EXTRA_QUERY]
     has_body = any(each.get("in") in ("body", "formData") for each in operation["parameters"])
     if method in ("post", "put", "patch") and not has_body:
         operation.setdefault("requestBody", {"content": {"application/json": {}}})

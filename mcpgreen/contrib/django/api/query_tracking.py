@@ -15,10 +15,8 @@ from typing import Any
 from django.http import QueryDict
 
 from mcpgreen.contrib.django.handler import SiteRequest
-from mcpgreen.errors import ToolError
+from mcpgreen.contrib.site_api import sentence_on, unread_notes, wrong_guess
 from mcpgreen.expose.openapi.senders import ApiRequest
-
-_MAX_NAMES_LISTED = 40
 
 
 class QueryTracker:
@@ -62,19 +60,13 @@ class QueryTracker:
         unread = [name for name in names if name not in seen]
         only_one = self.read_one - self.read_all
         partly_read = [name for name in names if name in only_one and self.counts.get(name, 0) > 1]
-        notes = []
-        if unread:
-            notes.append(f"The view never read the query parameters {_quoted(unread)}.")
-            others = sorted(self.looked_up.difference(names))
-            if others:
-                notes.append(f"It looked for {_quoted(others)}.")
-        if partly_read:
-            notes.append(f"The view read only the last value of {_quoted(partly_read)}.")
+        notes = unread_notes("query parameters", unread, self.looked_up.difference(names))
+        notes += sentence_on("The view read only the last value of {}.", partly_read)
         if notes and request.method != "GET":
             return [*notes, "The request was carried out all the same, so do not simply repeat it."]
         guessed = set(request.undeclared) - self._read_by_middleware
         if guessed.intersection(unread + partly_read):
-            raise ToolError(" ".join([*notes, "Change '_query', and call again."]))
+            raise wrong_guess(notes)
         return notes
 
     def _before_view(self) -> None:
@@ -95,10 +87,6 @@ class QueryTracker:
             return self._get_full_path(*args, **kwargs)
         finally:
             self._is_tracking = was_tracking
-
-
-def _quoted(names: list[str]) -> str:
-    return ", ".join(f"'{name:.60}'" for name in names[:_MAX_NAMES_LISTED])
 
 
 class _TrackedValues(list[str]):

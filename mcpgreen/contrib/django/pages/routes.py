@@ -4,19 +4,39 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from django.conf import settings
+from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.contrib.admindocs.utils import replace_named_groups, replace_unnamed_groups
 from django.http import HttpRequest
+from django.utils import translation
 
-from mcpgreen.contrib.django.site_urls import site_urls
+from mcpgreen.contrib.django.site_urls import SiteUrl, site_urls
 from mcpgreen.expose.pages.sites import SiteRoute
 
 _VARIABLE = re.compile(r"<(?:\w+:)?(\w+)>")
+_CHARACTER_CLASS = re.compile(r"\[[^\]]*\]|\\[dwS]")
+_SEGMENT_WITH_A_PATTERN = re.compile(r"[^/]*[*+|()\[][^/]*")
+# The admin's page for an app has the labels of all as the choices in one regular expression.
+_APP_LABELS = re.compile(r"\(\?P<app_label>([\w|]+)\)")
 
 
-def routes_for(user: Any, prefix: str) -> list[SiteRoute]:
+def all_routes() -> list[SiteRoute]:
+    """Return every route, and one in any language for each of `i18n_patterns`."""
+    routes = [route for route, _ in _routes()]
+    other = next((code for code, _ in settings.LANGUAGES if code != _own_language()), None)
+    if other is not None and is_language_prefix_patterns_used(settings.ROOT_URLCONF)[0]:
+        known = {route.path for route in routes}
+        with translation.override(other):
+            paths = {path for url in site_urls() for path in _paths_of(url)} - known
+        routes += [SiteRoute(path.replace(f"/{other}/", "/{language}/", 1)) for path in paths]
+    return routes
+
+
+def routes_for(user: Any) -> list[SiteRoute]:
     """Return the routes, but for the admin's of models that `user` may not see. None sees all."""
     request = HttpRequest()
     request.user = user
@@ -28,38 +48,58 @@ def routes_for(user: Any, prefix: str) -> list[SiteRoute]:
             return any(admin.get_model_perms(request).values())
         return False
 
-    return [
-        route._replace(path=prefix + route.path)
-        for route, admin in _routes()
-        if user is None or admin is None or is_allowed(admin)
-    ]
+    return [route for route, admin in _routes() if None in (user, admin) or is_allowed(admin)]
+
+
+def without_language(path: str) -> str:
+    """Return a path less the language with which `i18n_patterns` begins it."""
+    is_used = is_language_prefix_patterns_used(settings.ROOT_URLCONF)[0]
+    has_language = is_used and translation.get_language_from_path(path)
+    return "/" + path[1:].partition("/")[2] if has_language else path
+
+
+def _own_language() -> str:
+    with contextlib.suppress(LookupError):
+        # The site serves "en-us" as "en".
+        return str(translation.get_supported_language_variant(settings.LANGUAGE_CODE))
+    return str(settings.LANGUAGE_CODE)
 
 
 @cache
 def _routes() -> list[tuple[SiteRoute, Any]]:
-    """Return each route, with its ModelAdmin if it has one."""
-    routes = []
-    for url in site_urls():
-        admin = getattr(url.view, "model_admin", None)
-        is_the_admins = admin is not None or hasattr(url.view, "admin_site")
-        # These only redirect, or take whatever no other route of the admin has.
-        is_a_catch_all = url.name in (None, "app_list") and url.pattern.endswith(
-            (">/", ")$", ")/$")
-        )
-        is_an_old_redirect = url.name is None and url.pattern.endswith("<path:object_id>/")
-        if is_an_old_redirect or (
-            is_a_catch_all and (is_the_admins or _is_catch_all_view(url.view))
-        ):
-            continue
-        path = replace_unnamed_groups(replace_named_groups(url.pattern))
-        path = re.sub(r"[\^$?\\]", "", _VARIABLE.sub(r"{\1}", path).removesuffix("\\Z"))
-        words = re.sub("[-_]", " ", url.name or "")
-        if admin is not None:
-            action = words.rpartition(" ")[2].replace("changelist", "list")
-            words = f"{admin.opts.verbose_name_plural}: {action}"
-        routes.append((SiteRoute(path, words), admin))
-    return routes
+    """Return each route in the site's own language, with its ModelAdmin if it has one."""
+    with translation.override(_own_language()):
+        return [
+            (SiteRoute(path, _words_of(url)), getattr(url.view, "model_admin", None))
+            for url in site_urls()
+            for path in _paths_of(url)
+        ]
 
 
-def _is_catch_all_view(view: Any) -> bool:
-    return bool(getattr(view, "__name__", "") == "catch_all_view")
+def _paths_of(url: SiteUrl) -> Iterator[str]:
+    """Yield a URL's paths, with each variable as {name}."""
+    is_an_old_redirect = url.name is None and url.pattern.endswith("<path:object_id>/")
+    # The admin's own would fit any slip of the pen.
+    if is_an_old_redirect or getattr(url.view, "__name__", "") == "catch_all_view":
+        return
+    labels = _APP_LABELS.search(url.pattern)
+    for label in labels[1].split("|") if labels else [""]:
+        path = replace_unnamed_groups(replace_named_groups(_APP_LABELS.sub(label, url.pattern)))
+        path = _VARIABLE.sub(r"{\1}", _CHARACTER_CLASS.sub("*", path)).removesuffix("\\Z")
+        if "}?" in path:
+            yield _plain(re.sub(r"\{\w+\}\?", "", path))
+        yield _plain(path)
+
+
+def _plain(path: str) -> str:
+    """Take what is left of a regular expression out of a path."""
+    return _SEGMENT_WITH_A_PATTERN.sub("{part}", re.sub(r"[\^$?\\]", "", path))
+
+
+def _words_of(url: SiteUrl) -> str:
+    words = re.sub("[-_]", " ", url.name or "")
+    admin = getattr(url.view, "model_admin", None)
+    if admin is None:
+        return words
+    action = words.rpartition(" ")[2].replace("changelist", "list")
+    return f"{admin.opts.verbose_name_plural}: {action}"

@@ -1,4 +1,7 @@
-"""Gives each caller a real session of the site's, as its user. Nothing records a sign-in."""
+"""Gives each caller a real session of the site's, as its user. Nothing records a sign-in.
+
+Each session is in its Visitor's cookies, for the site at `url`.
+"""
 
 from __future__ import annotations
 
@@ -9,91 +12,88 @@ from typing import Any
 from django.conf import settings
 from django.contrib import auth
 from django.http import parse_cookie
-from django.utils.module_loading import import_string
 
 from mcpgreen.contrib.django.handler import MODEL_BACKEND, SiteRequest, is_same_user, session_data
 from mcpgreen.contrib.site_api import NOT_THE_USER
+from mcpgreen.contrib.site_pages import SignedOut
 from mcpgreen.expose.pages.sites import NotSent
 from mcpgreen.expose.pages.visitors import Visitor
-from mcpgreen.net.cookies import Cookies
 
 # If this process is killed, what it has left in the site's store lapses by itself.
 _SESSION_SECONDS = 3600
 
 
-class SignedOut(NotSent):
-    """The middleware did not take a request for its user's, so its view has not run."""
-
-
-class Sessions:
-    """Begins, checks and ends sessions. Each is in its Visitor's cookies, for the site at `url`."""
-
-    def begin(self, visitor: Visitor, user: Any, url: str) -> None:
-        """Give a visitor a session of `user`'s, unless they have one."""
+def begin(visitor: Visitor, user: Any, url: str) -> None:
+    """Give a visitor a session of `user`'s, unless they have one. Raises NotSent."""
+    if _key_of(visitor, url) is not None:
+        return
+    with visitor.signing_in:
         if _key_of(visitor, url) is not None:
             return
-        with visitor.signing_in:
-            if _key_of(visitor, url) is not None:
-                return
-            session = _store()
-            session.update(session_data(user, _backend_for(user) or MODEL_BACKEND))
-            session.set_expiry(min(_SESSION_SECONDS, settings.SESSION_COOKIE_AGE))
-            session.save()
-            headers: Any = Message()
-            headers["Set-Cookie"] = f"{settings.SESSION_COOKIE_NAME}={session.session_key}; Path=/"
-            visitor.cookies.store(f"{url}/", headers)
+        session = _store()
+        session.update(session_data(user, _backend_for(user)))
+        session.set_expiry(min(_SESSION_SECONDS, settings.SESSION_COOKIE_AGE))
+        session.save()
+        cookie = f"{settings.SESSION_COOKIE_NAME}={session.session_key}"
+        headers: Any = Message()
+        # Under the site's own path, so that a cookie that it sets later replaces this one.
+        headers["Set-Cookie"] = f"{cookie}; Path={_cookie_path()}"
+        visitor.cookies.store(url + _cookie_path(), headers)
 
-    def expect(self, request: SiteRequest, user: Any) -> None:
-        """Have a request refused before its view, unless it is `user`'s by then."""
 
-        def take_the_user(session: Any) -> None:
-            # No backend of the site would: it trusts only a header of its web server's.
-            if session.get(auth.SESSION_KEY) == str(user.pk):
-                request.__dict__.update(_cached_user=user, _acached_user=user)
+def expect(request: SiteRequest, user: Any) -> None:
+    """Have a request refused with SignedOut before its view, unless it is `user`'s by then."""
 
-        def check() -> None:
-            if not is_same_user(getattr(request, "user", None), user):
-                raise SignedOut(NOT_THE_USER)
+    def take_the_user(session: Any) -> None:
+        is_ours = session.get(auth.BACKEND_SESSION_KEY) == MODEL_BACKEND
+        if is_ours and session.get(auth.SESSION_KEY) == str(user.pk):
+            request.__dict__.update(_cached_user=user, _acached_user=user)
 
-        if not _ordinary_backends():
-            request.mcpgreen.on_set["session"] = take_the_user
-        request.mcpgreen.before_view.append(check)
+    def check() -> None:
+        if not is_same_user(getattr(request, "user", None), user):
+            raise SignedOut(NOT_THE_USER)
 
-    def end(self, visitor: Visitor, url: str) -> None:
-        """Delete a visitor's session, and forget all their cookies."""
-        key = _key_of(visitor, url)
-        visitor.cookies = Cookies()
-        if key is not None:
-            _store(key).delete()
+    backends = settings.AUTHENTICATION_BACKENDS
+    if MODEL_BACKEND not in backends and any(map(_trusts_a_header, backends)):
+        # Django would not load a user through a backend that the site does not list.
+        request.mcpgreen.on_set["session"] = take_the_user
+    request.mcpgreen.before_view.append(check)
+
+
+def end(visitor: Visitor, url: str) -> None:
+    """Delete a visitor's session, and forget all their cookies."""
+    key = _key_of(visitor, url)
+    visitor.cookies.clear()
+    if key is not None:
+        _store(key).delete()
 
 
 def _store(key: str | None = None) -> Any:
     return import_module(settings.SESSION_ENGINE).SessionStore(key)
 
 
+def _cookie_path() -> str:
+    return str(settings.SESSION_COOKIE_PATH or "/")
+
+
 def _key_of(visitor: Visitor, url: str) -> str | None:
-    path = settings.SESSION_COOKIE_PATH or "/"
-    cookies = parse_cookie(visitor.cookies.header_for(url + path) or "")
+    cookies = parse_cookie(visitor.cookies.header_for(url + _cookie_path()) or "")
     key: str | None = cookies.get(settings.SESSION_COOKIE_NAME)
     return key
 
 
-def _ordinary_backends() -> list[str]:
-    """Return the site's backends, but for those whose middleware ends a session with no header."""
+def _trusts_a_header(path: str) -> bool:
+    """Whether a backend is one whose middleware ends its sessions, in a request with no header."""
     from django.contrib.auth.backends import RemoteUserBackend
 
-    paths = settings.AUTHENTICATION_BACKENDS
-    backends = {path: import_string(path) for path in paths}
-    return [
-        path
-        for path, backend in backends.items()
-        if hasattr(backend, "get_user") and not issubclass(backend, RemoteUserBackend)
-    ]
+    return isinstance(auth.load_backend(path), RemoteUserBackend)
 
 
-def _backend_for(user: Any) -> str | None:
-    """Return a backend that finds the user. Some only check permissions."""
-    for path in _ordinary_backends():
-        if is_same_user(auth.load_backend(path).get_user(user.pk), user):
-            return path
-    return None
+def _backend_for(user: Any) -> str:
+    """Return the backend for a session of the user's. Raises NotSent if none will have them."""
+    for path in sorted(settings.AUTHENTICATION_BACKENDS, key=_trusts_a_header):
+        backend = auth.load_backend(path)
+        # Some only check permissions.
+        if hasattr(backend, "get_user") and is_same_user(backend.get_user(user.pk), user):
+            return MODEL_BACKEND if _trusts_a_header(path) else str(path)
+    raise NotSent("None of the site's authentication backends accepts the user.")

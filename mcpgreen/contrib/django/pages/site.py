@@ -4,36 +4,43 @@ from __future__ import annotations
 
 import contextlib
 import mimetypes
+import re
 from collections.abc import Iterable
-from functools import cache
-from typing import Any, Callable
-from urllib.parse import unquote
+from functools import partial
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import SuspiciousOperation
 from django.core.files.storage import default_storage
-from django.db import connections
+from django.urls import Resolver404, resolve
 
 from mcpgreen.app import Server
 from mcpgreen.contrib.django.admin.links import ServedPages
 from mcpgreen.contrib.django.callers import SiteUsers
 from mcpgreen.contrib.django.handler import SiteRequest, load_handler, send_to_site, site_url
-from mcpgreen.contrib.django.pages.hiding import Hiding, model_of_path
-from mcpgreen.contrib.django.pages.routes import routes_for
-from mcpgreen.contrib.django.pages.sessions import Sessions, SignedOut
+from mcpgreen.contrib.django.pages import sessions, views
+from mcpgreen.contrib.django.pages.hiding import Hiding
+from mcpgreen.contrib.django.pages.routes import all_routes, routes_for, without_language
+from mcpgreen.contrib.django.pages.writes import bookkeeping_tables, guard_the_site, writable_tables
 from mcpgreen.contrib.site_api import with_callers_token
+from mcpgreen.contrib.site_pages import SignedOut, refusal_of, require_not_left_out
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
-from mcpgreen.expose.pages.addresses import path_of
+from mcpgreen.expose.pages.addresses import ServedPaths, path_of
 from mcpgreen.expose.pages.options import PageOptions
 from mcpgreen.expose.pages.sites import Site, SiteRoute
 from mcpgreen.expose.pages.tools import add_pages
 from mcpgreen.expose.pages.visitors import Visit, Visitor
-from mcpgreen.expose.pages.write_guard import current_guard, guard_sqlalchemy
+from mcpgreen.expose.pages.write_guard import current_guard, raise_if_stopped
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.server.context import Context
 from mcpgreen.server.seam import require_all_rights
+
+# Each of Django's pages for developers ends by saying why it is shown.
+_DEBUG_PAGE = re.compile(rb"DEBUG\s*=\s*True")
+# Its panels have the settings and each query.
+_DEBUG_TOOLBAR_ID = "djDebug"
 
 
 def add_site(
@@ -42,15 +49,11 @@ def add_site(
     """Add the page tools to `server`, and let the admin's results link to them."""
     load_handler()
     site = DjangoSite(users, has_login=bool(options.get("login")))
-    # A cache's table may have any name.
-    caches = [
-        each for each in settings.CACHES.values() if each["BACKEND"].endswith("DatabaseCache")
-    ]
-    site.bookkeeping_tables = [each["LOCATION"] for each in caches]
+    options = options.copy()
+    options["writable_tables"] = writable_tables(options.get("writable_tables", ()))
     browser = add_pages(server, site, patterns, options)
-    server.registry.ensure_state(ServedPages).allows = lambda path: browser.is_linked(
-        site.prefix + path
-    )
+    served = server.registry.ensure_state(ServedPages)
+    served.allows = lambda path: browser.is_linked(site.prefix + path)
 
 
 class DjangoSite(Site):
@@ -62,76 +65,119 @@ class DjangoSite(Site):
         if has_login and users.is_named:
             raise ConfigError("A login and a user each say who is calling. Give one.")
         self._users = users
-        self._sessions = Sessions()
         self.has_users = users.exist and not has_login
         self.url = site_url()
         self.prefix = (settings.FORCE_SCRIPT_NAME or "").rstrip("/")
-        media_url = str(settings.MEDIA_URL or "")
+        self.bookkeeping_tables = bookkeeping_tables()
+        media_path = urlsplit(str(settings.MEDIA_URL or "")).path
         # With no MEDIA_URL, Django gives the site's root.
-        if media_url.startswith("/") and media_url.rstrip("/") not in ("", self.prefix):
-            self.media_prefix = media_url
-        guard_sqlalchemy()
+        if media_path.rstrip("/") not in ("", self.prefix):
+            self.media_prefix = media_path
+        guard_the_site()
 
     def hide(self, exclude: Patterns, show: Patterns) -> None:
+        # The routes come first, since to load them may register more of the admin.
+        all_routes()
         self._hiding = Hiding(exclude, show)
+        self._exclude = exclude
+        self._show = show
+        plain = Patterns([without_language(self._own_path(each)) for each in exclude], "--except")
+        self._in_any_language = ServedPaths(Patterns(["*"], "--pages"), plain, "")
 
     def shows_credentials(self, address: str) -> bool:
-        model = model_of_path(unquote(path_of(address)).removeprefix(self.prefix))
-        if model is None:
-            return super().shows_credentials(address)
-        return self._hiding.policy.hides_model(model)
+        match = self._match(path_of(address))
+        verdict = None if match is None else views.is_refused(match, self._hiding.policy)
+        return super().shows_credentials(address) if verdict is None else verdict
 
     def routes(self, ctx: Context | None) -> list[SiteRoute]:
-        user = self._users.calling(ctx)[0] if ctx is not None and self.has_users else None
-        return routes_for(user, self.prefix)
+        if ctx is not None:
+            routes = routes_for(self._users.calling(ctx)[0] if self.has_users else None)
+            return [route._replace(path=self.prefix + route.path) for route in routes]
+        files = [SiteRoute(f"{self.media_prefix}{{file}}")] if self.media_prefix else []
+        return [*files, *(each._replace(path=self.prefix + each.path) for each in all_routes())]
 
     def end_session(self, visitor: Visitor) -> None:
-        self._sessions.end(visitor, self.url)
+        sessions.end(visitor, self.url)
 
     def send(self, request: ApiRequest, visit: Visit) -> ApiResponse:
+        self._require_served(request)
         user = None
         if self.has_users:
             require_all_rights(visit.ctx)
             user = self._users.calling(visit.ctx)[0]
-            self._sessions.begin(visit.visitor, user, self.url)
         try:
             response = self._send_once(request, visit, user)
         except SignedOut:
-            self.end_session(visit.visitor)
             if request.method != "GET":
                 raise
             # The session has lapsed, and no view has run.
-            self._sessions.begin(visit.visitor, user, self.url)
             response = self._send_once(request, visit, user)
-        if response.status == 404 and request.path.startswith(self.media_prefix or "\0"):
-            return self._stored_file(request.path) or response
-        if (
-            settings.DEBUG
-            and response.status >= 400
-            and b"<code>DEBUG = True</code>" in response.body
-        ):
-            return ApiResponse(response.status, {}, b"")
+        if response.status == 404 and request.method == "GET":
+            response = self._stored_file(request.path) or response
+        if settings.DEBUG:
+            visit.hidden_ids.add(_DEBUG_TOOLBAR_ID)
+            if response.status >= 400 and _DEBUG_PAGE.search(response.body):
+                return ApiResponse(response.status, {}, b"")
         return response
 
+    def _own_path(self, path: str) -> str:
+        """Return a path less the site's prefix."""
+        return path.removeprefix(self.prefix) if path.startswith(f"{self.prefix}/") else path
+
+    def _match(self, path: str) -> Any:
+        try:
+            return resolve(self._own_path(unquote(path)))
+        except Resolver404:
+            return None
+
+    def _require_served(self, request: ApiRequest) -> None:
+        """Refuse another way to what the operator has left out."""
+        if self._exclude:
+            path = without_language(self._own_path(request.path))
+            require_not_left_out(self._exclude, request, path)
+            reason = self._in_any_language.refusal(f"{path}?{request.query}")
+            if reason is not None:
+                raise refusal_of(request, f"{request.path:.200} is not served: {reason}.")
+
     def _send_once(self, request: ApiRequest, visit: Visit, user: Any) -> ApiResponse:
-        request = self.with_cookies(with_callers_token(request, visit.ctx, self.has_users), visit)
-        request = request._replace(path=request.path.removeprefix(self.prefix))
-        with contextlib.ExitStack() as stack:
+        if user is not None:
+            sessions.begin(visit.visitor, user, self.url)
+        sent = self.with_cookies(with_callers_token(request, visit.ctx, self.has_users), visit)
+        sent = sent._replace(path=sent.path.removeprefix(self.prefix))
 
-            def prepare(site_request: SiteRequest) -> None:
-                site_request._dont_enforce_csrf_checks = False  # noqa: SLF001
-                if user is not None:
-                    self._sessions.expect(site_request, user)
-                stack.enter_context(self._hiding.watching(site_request, visit, user))
+        def prepare(site_request: SiteRequest) -> None:
+            site_request._dont_enforce_csrf_checks = False  # noqa: SLF001
+            hooks = site_request.mcpgreen
+            if user is not None:
+                sessions.expect(site_request, user)
+            hooks.before_view.append(partial(self._require_allowed_view, site_request, request))
+            # Before the middleware can store a message, if the view has caught the stop.
+            hooks.after_view.append(lambda response: raise_if_stopped(current_guard.get()))
+            stack.enter_context(self._hiding.watching(site_request, visit))
 
-            if current_guard.get() is not None:
-                for connection in connections.all():
-                    stack.enter_context(connection.execute_wrapper(_guarded))
-            return send_to_site(request, visit.ctx, prepare, self.url)
+        try:
+            with contextlib.ExitStack() as stack:
+                return send_to_site(sent, visit.ctx, prepare, self.url)
+        except SignedOut:
+            self.end_session(visit.visitor)
+            raise
+
+    def _require_allowed_view(self, site_request: SiteRequest, request: ApiRequest) -> None:
+        """Judge the view that was found. Middleware may choose the language, or other URLs."""
+        match = site_request.resolver_match
+        is_refused = match is not None and views.is_refused(match, self._hiding.policy)
+        if is_refused and not self._show.matches(request.path):
+            raise refusal_of(request, views.NOT_SERVED)
 
     def _stored_file(self, path: str) -> ApiResponse | None:
         """Read an uploaded file, which outside DEBUG is the web server's to serve."""
-        name = unquote(path).removeprefix(self.media_prefix or "")
+        if self.media_prefix is None or not path.startswith(self.media_prefix):
+            return None
+        match = self._match(path)
+        if match and f"/{match.route.lstrip('^')}".startswith(self._own_path(self.media_prefix)):
+            # The site has a view of its own for its files, and that has refused this one.
+            return None
+        name = unquote(path).removeprefix(self.media_prefix)
         try:
             with default_storage.open(name) as file:
                 body = read_body(file.chunks())
@@ -141,17 +187,3 @@ class DjangoSite(Site):
         # As a download, so that an uploaded page cannot pose as one of the site's.
         headers = {"content-type": media_type, "content-disposition": "attachment"}
         return ApiResponse(200, headers, body)
-
-
-def _guarded(execute: Callable[..., Any], sql: Any, *arguments: Any) -> Any:
-    """Show a statement to the request's WriteGuard, and then run it."""
-    guard = current_guard.get()
-    if guard is not None:
-        guard.check(str(sql), _columns_of)
-    return execute(sql, *arguments)
-
-
-@cache
-def _columns_of(table: str) -> list[str]:
-    models = [model for model in apps.get_models() if model._meta.db_table.lower() == table]
-    return [field.column for model in models for field in model._meta.concrete_fields]
