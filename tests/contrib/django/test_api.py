@@ -152,3 +152,12 @@ def test_a_large_api_is_listed_before_its_document_is_ready(on_stdio, tmp_path):
 )
 def test_it_does_not_start_without_knowing_who_calls(refusal, flags, words):
     assert words in refusal(*API, *flags)
+
+
+@pytest.mark.parametrize("generator", ["spectacular", "yasg", "ninja"])
+def test_what_is_left_out_of_a_generated_api_is_no_page_either(on_stdio, generator):
+    name = names_in(on_stdio(*API, "--user", "ann", GENERATOR=generator))["get"]
+    ann = on_stdio(*API, "--user", "ann", "--pages", "*", "--except", name, GENERATOR=generator)
+    for path in ("/api/orders/1/", "/api/orders/1.json", "/api/orders/1/?format=json"):
+        assert "left it out" in ann.call_tool("open_page", {"path": path}).text
+    assert "left it out" not in ann.call_tool("open_page", {"path": "/api/orders/"}).text
