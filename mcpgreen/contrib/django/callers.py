@@ -53,7 +53,11 @@ class SiteUsers:
                 return None, None
             raise ToolError("Nobody is calling. Start the server with --user NAME, or user=.")
         # Read for each call, so that a change to the user or its permissions applies at once.
-        user = _active_user(self._name)
+        caller = None if ctx is None else ctx.call.request.caller
+        if ctx is not None and isinstance(caller, NamedUser) and caller.name == self._name:
+            user = ctx.principal
+        else:
+            user = _active_user(self._name)
         if user is None:
             raise ToolError(NO_ACTIVE_USER)
         return user, None
@@ -63,14 +67,14 @@ class NamedUser(NamedCaller):
     """Makes the user of `--user` the principal over stdio. It is read again for each call."""
 
     def __init__(self, name: str, scopes: Iterable[str]) -> None:
-        self._name = name
+        self.name = name
         self._credential = Credential(frozenset(scopes))
         self._by_request: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         super().__init__(_user_at_start(name), is_remote=False)
 
     def principal_for(self, request: object) -> Any:
         if request not in self._by_request:
-            user = _active_user(self._name)
+            user = _active_user(self.name)
             if user is not None:
                 self._credential.attach_to(user)
             self._by_request[request] = user

@@ -7,6 +7,7 @@ The API, the admin and the pages all reach the site in this way. Each request ca
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from functools import cache, partial, wraps
 from typing import Any, Callable
 
@@ -16,6 +17,7 @@ from django.contrib.sessions.backends.base import SessionBase
 from django.core import signals
 from django.core.exceptions import PermissionDenied
 from django.core.handlers.wsgi import WSGIHandler, WSGIRequest
+from django.db import connections
 from django.http import parse_cookie
 from django.http.response import HttpResponseBase
 from django.urls import set_script_prefix
@@ -140,7 +142,8 @@ def send_to_site(
     with contextlib.ExitStack() as cleanup:
         # Either signal would close a connection that is in a transaction, as a test's is.
         if not is_in_a_transaction():
-            signals.request_started.send(sender=WSGIHandler, environ=environ)
+            with _keeping_connections():
+                signals.request_started.send(sender=WSGIHandler, environ=environ)
             cleanup.callback(signals.request_finished.send, sender=WSGIHandler)
         site_request = SiteRequest(environ)
         prepare(site_request)
@@ -156,6 +159,23 @@ def send_to_site(
         headers = {name.lower(): value for name, value in response.items()}
         cookies = tuple(cookie.OutputString() for cookie in response.cookies.values())
         return ApiResponse(response.status_code, headers, body, cookies=cookies)
+
+
+@contextlib.contextmanager
+def _keeping_connections() -> Iterator[None]:
+    """Keep the connection that has just found the user, which CONN_MAX_AGE = 0 would close."""
+    kept = {
+        each: each.close_at
+        for each in connections.all()
+        if each.connection is not None and each.settings_dict["CONN_MAX_AGE"] == 0
+    }
+    for connection in kept:
+        connection.close_at = None
+    try:
+        yield
+    finally:
+        for connection, close_at in kept.items():
+            connection.close_at = close_at
 
 
 def _close_resources(response: Any) -> None:

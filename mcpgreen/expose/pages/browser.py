@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from email.message import Message
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -22,6 +22,7 @@ from mcpgreen.expose.pages.addresses import (
     path_of,
     query_of,
 )
+from mcpgreen.expose.pages.collector import collector_paused
 from mcpgreen.expose.pages.document import Document, is_html
 from mcpgreen.expose.pages.forms import Forms
 from mcpgreen.expose.pages.privacy import SecretNames
@@ -39,6 +40,8 @@ WANTS_IT_AGAIN = "the form would have to be sent again"
 _ACCEPT = "text/html,application/xhtml+xml,*/*;q=0.8"
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 10
+_MAX_JUDGED_LINKS = 2000
+_MAX_JUDGED_LENGTH = 300
 _COOKIE_DOMAIN = re.compile(r";\s*domain\s*=[^;]*", re.IGNORECASE)
 _COOKIE_SECURE = re.compile(r";\s*secure\s*(?=;|$)", re.IGNORECASE)
 
@@ -70,7 +73,8 @@ class Page:
     @cached_property
     def forms(self) -> Forms:
         """Its forms and controls."""
-        return Forms(self.document, self._visit.hidden_ids)
+        with collector_paused():
+            return Forms(self.document, self._visit.hidden_ids)
 
 
 class WouldWrite(ToolError):
@@ -94,6 +98,8 @@ class Browser:
         self.headers = headers
         self._show = show
         self._writable_tables = [*writable_tables, *site.bookkeeping_tables]
+        # Pages repeat their links, and the answer is the same for every caller.
+        self._was_linked = lru_cache(_MAX_JUDGED_LINKS)(self._is_linked)
 
     def refusal(self, visit: Visit, address: str, posted: Pairs = ()) -> str | None:
         """Say why the caller may not request an address, or return None if they may."""
@@ -113,6 +119,10 @@ class Browser:
 
     def is_linked(self, address: str) -> bool:
         """Whether to show a link. It is quicker than `refusal`, which has the last word."""
+        is_short = len(address) <= _MAX_JUDGED_LENGTH
+        return self._was_linked(address) if is_short else self._is_linked(address)
+
+    def _is_linked(self, address: str) -> bool:
         return self.served.refusal(address, (), self.is_uploaded_file(address)) is None
 
     def is_uploaded_file(self, address: str) -> bool:

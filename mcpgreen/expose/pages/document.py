@@ -74,7 +74,7 @@ def text_of(node: LexborNode) -> str:
 
 
 def _refuse_deep_nesting(source: str) -> None:
-    if len(source) < 20 * _MAX_UNCLOSED:
+    if source.count("<") <= _MAX_UNCLOSED:
         return
     source = source.lower()
     unclosed = sum(

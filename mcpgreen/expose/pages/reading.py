@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -60,8 +59,7 @@ class PageReader:
         self._words = words
         self._document = page.document
         self._forms = page.forms
-        # A page links to most addresses more than once.
-        self._is_linked = cache(browser.is_linked)
+        self._is_linked = browser.is_linked
 
     def note_forms(self) -> None:
         """Keep what says whether the page's forms are later still the same."""
