@@ -52,7 +52,7 @@ SEAM = {
     "mcpgreen.expose.openapi.source": {"Api", "ApiOptions", "GIVE_A_TOKEN", "OTHER_PATH"},
     "mcpgreen.expose.pages.addresses": {"ServedPaths", "path_of", "query_of"},
     "mcpgreen.expose.pages.options": {"PageOptions", "require_pages_extra"},
-    "mcpgreen.expose.pages.sites": {"NotSent", "Site", "SiteRoute", "WsgiSite"},
+    "mcpgreen.expose.pages.sites": {"NotSent", "Site", "SiteRoute", "WsgiSite", "refusal_of", "require_not_left_out"},
     "mcpgreen.expose.pages.tools": {"add_pages"},
     "mcpgreen.expose.pages.visitors": {"Visit", "Visitor"},
     "mcpgreen.expose.pages.write_guard": {

@@ -35,10 +35,10 @@ def pytest_unconfigure(config):
     count = sum(MISSING_PROGRAM in str(report.longrepr) for report in skipped)
     if count:
         reporter.write_line(
-            f"\n{count} tests were skipped for want of Redis, PostgreSQL, MariaDB or HAProxy. To "
-            "get them:\n"
-            "  Debian: sudo apt-get install redis-server postgresql mariadb-server haproxy\n"
-            "  macOS: brew install redis postgresql mariadb haproxy\n"
+            f"\n{count} tests were skipped for want of Redis, PostgreSQL, MariaDB, HAProxy or "
+            "Chromium. To get them:\n"
+            "  Debian: sudo apt-get install redis-server postgresql mariadb-server haproxy chromium\n"
+            "  macOS: brew install redis postgresql mariadb haproxy chromium\n"
             "The tests start their own servers, so none needs to be running."
         )
 

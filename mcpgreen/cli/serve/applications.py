@@ -17,7 +17,6 @@ from mcpgreen.expose.patterns import Patterns
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.auth.users import is_superuser
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def expose_application(server: Server, args: Namespace) -> None:
@@ -160,7 +159,7 @@ def _parse_login_field(text: str) -> tuple[str, str]:
 def _with_variables(value: str, flag: str) -> str:
     """Fill in each `${NAME}` from the environment."""
     try:
-        return _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+        return flags.VARIABLE.sub(lambda match: os.environ[match[1]], value)
     except KeyError as error:
         raise UsageError(f"{flag} needs the variable {error.args[0]}, which is not set.") from None
 

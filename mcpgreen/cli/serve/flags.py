@@ -15,6 +15,9 @@ from mcpgreen._version import __version__
 from mcpgreen.cli.usage import Flags, make_parser, repeatable, switch, value
 from mcpgreen.server.settings import Settings
 
+# In the value of `--api-header` or `--login-field`, a variable of the environment.
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+
 
 def _parse_address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")

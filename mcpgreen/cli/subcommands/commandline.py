@@ -6,6 +6,7 @@ SERVER is a target of `mcpgreen-serve`, a URL, `--config FILE NAME`, or `-- comm
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from typing import Any
 
@@ -96,6 +97,10 @@ class CommandLine:
             if as_a_host and self._target_name:
                 # Exactly what `mcpgreen config` would have a host start, and from elsewhere.
                 _, entry = host_entry(self._command[len(_SERVE) :])
+                # Whoever sets the host up must give it the variables that the flags name.
+                named = flags.VARIABLE.findall(" ".join([*args.api_header, *args.login_field]))
+                given = {name: os.environ[name] for name in named if name in os.environ}
+                entry["env"] = {**entry.get("env", {}), **given}
                 return Client.stdio(**entry, cwd="/", name=self._target_name, **options)
             return Client.stdio(
                 self._command[0],

@@ -17,7 +17,7 @@ from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of, scheme_of
 from mcpgreen.contrib.flask.hiding import Findings, current_findings, watch_sqlalchemy
 from mcpgreen.contrib.flask.users import load_active_user, require_user
 from mcpgreen.contrib.site_api import NOT_THE_USER, bypassing, with_callers_token
-from mcpgreen.contrib.site_pages import COMPARES_A_SECRET, SignedOut, require_not_left_out
+from mcpgreen.contrib.site_pages import COMPARES_A_SECRET, SignedOut
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
 from mcpgreen.expose.pages.addresses import path_of, query_of
@@ -67,7 +67,6 @@ class FlaskSite(WsgiSite):
 
     def hide(self, exclude: Patterns, show: Patterns) -> None:
         super().hide(exclude, show)
-        self._exclude = exclude
         self._show = show
 
     def shows_credentials(self, address: str) -> bool:
@@ -106,7 +105,6 @@ class FlaskSite(WsgiSite):
                 app.session_interface.save_session(app, session, app.response_class())
 
     def send(self, request: ApiRequest, visit: Visit) -> ApiResponse:
-        require_not_left_out(self._exclude, request, request.path.removeprefix(self.prefix))
         user_id = self._user_id
         if self.has_users and visit.ctx.is_remote:
             require_all_rights(visit.ctx)

@@ -26,7 +26,7 @@ from mcpgreen.expose.pages.collector import collector_paused
 from mcpgreen.expose.pages.document import Document, is_html
 from mcpgreen.expose.pages.forms import Forms
 from mcpgreen.expose.pages.privacy import SecretNames
-from mcpgreen.expose.pages.sites import Site
+from mcpgreen.expose.pages.sites import Site, require_not_left_out
 from mcpgreen.expose.pages.submission import Submission
 from mcpgreen.expose.pages.visitors import Visit
 from mcpgreen.expose.pages.write_guard import WriteGuard, WriteStopped, current_guard
@@ -88,6 +88,7 @@ class Browser:
         self,
         site: Site,
         served: ServedPaths,
+        exclude: Patterns,
         show: Patterns,
         headers: Mapping[str, str],
         writable_tables: Iterable[str],
@@ -96,6 +97,7 @@ class Browser:
         self.served = served
         self.names = SecretNames(show)
         self.headers = headers
+        self._exclude = exclude
         self._show = show
         self._writable_tables = [*writable_tables, *site.bookkeeping_tables]
         # Pages repeat their links, and the answer is the same for every caller.
@@ -197,6 +199,8 @@ class Browser:
         request = ApiRequest(
             submission.method, path, query, headers | dict(self.headers), submission.body
         )
+        if self._exclude:
+            require_not_left_out(self._exclude, request, path.removeprefix(site.prefix))
         guard = WriteGuard(self._writable_tables) if stops_writes else None
         # A sign-in may replace the jar meanwhile, and this answer must not spoil the new one.
         cookies = visit.visitor.cookies

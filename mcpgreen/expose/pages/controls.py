@@ -29,7 +29,7 @@ from mcpgreen.expose.pages.forms import (
     Form,
     Forms,
 )
-from mcpgreen.expose.pages.formsets import COUNTER_ENDING, PLACEHOLDER, ROW_FIELD, Formset
+from mcpgreen.expose.pages.formsets import COUNTER_ENDING, PLACEHOLDER, ROW_FIELD, Formset, Rows, field_lists_of
 from mcpgreen.expose.pages.markup import LINE_END, braced, verbatim
 from mcpgreen.expose.pages.privacy import Masker, secret_settings
 from mcpgreen.expose.pages.submission import urlencoded
@@ -131,18 +131,25 @@ class ControlWriter:
     def _offered_by_a_formset(self, control: Control, form: Form) -> str:
         """Show what a formset's scripts offer by a hidden input: a new row, or deleting one."""
         if control.name.endswith(COUNTER_ENDING):
-            formset = Formset(form, control)
-            self._formset_count += 1
-            if self._formset_count > _MAX_NEW_ROWS:
-                start = f"{formset.prefix}-{formset.row_count}-"
-                return f"{LINE_END}The names of a new row's fields begin with {start}{LINE_END}"
-            row = [] if formset.is_full else formset.new_row()
-            fields = [each for each in row if each.is_field and not each.name.endswith("-DELETE")]
-            written = "".join(map(self._field, fields))
-            return written and f"{LINE_END}To add a row, fill in: {written}{LINE_END}"
+            return self._new_row(Formset(form, control))
         if control.name.endswith("-DELETE") and ROW_FIELD.fullmatch(control.name):
             return f" [{'x' if control.value else ' '}] Delete {braced(control.name)} "
         return ""
+
+    def row_templates(self) -> list[tuple[LexborNode, str]]:
+        """Return each element whose text is the HTML of a new row, and what to show in its place."""
+        lists = [rows for form in self._forms.values() for rows in field_lists_of(form)]
+        return [(rows.holder, self._new_row(rows)) for rows in lists]
+
+    def _new_row(self, rows: Rows) -> str:
+        self._formset_count += 1
+        if self._formset_count > _MAX_NEW_ROWS:
+            start = f"{rows.prefix}-{rows.row_count}-"
+            return f"{LINE_END}The names of a new row's fields begin with {start}{LINE_END}"
+        row = [] if rows.is_full else rows.new_row()
+        fields = [each for each in row if each.is_field and not each.name.endswith("-DELETE")]
+        written = "".join(map(self._field, fields))
+        return written and f"{LINE_END}To add a row, fill in: {written}{LINE_END}"
 
     def _without_a_form(self, control: Control) -> str:
         """Return what a control shows, if only a script could send it."""

@@ -9,7 +9,7 @@ from mcpgreen.expose.pages.addresses import locate
 from mcpgreen.expose.pages.charsets import (
     decode_page,
     output_encoding,
-    python_codec as python_codec,
+    python_codec,
 )
 
 MAX_PAGE_BYTES = 10 << 20

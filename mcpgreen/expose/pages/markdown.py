@@ -95,6 +95,9 @@ class MarkdownWriter:
             **dict.fromkeys(("iframe", "frame", "embed", "object"), self._frame),
             **dict.fromkeys(("del", "s", "strike"), self._struck),
         }
+        self._templates = {node.mem_id: text for node, text in self._controls.row_templates()}
+        if self._templates:
+            self._writers["div"] = self._row_template
         try:
             self._children(self._document.body)
         except RecursionError:
@@ -278,6 +281,11 @@ class MarkdownWriter:
     def _form(self, node: LexborNode) -> bool:
         self._pieces.append(self._controls.form_start(node))
         return False
+
+    def _row_template(self, node: LexborNode) -> bool:
+        text = self._templates.get(node.mem_id)
+        self._pieces.append(text or "")
+        return text is not None
 
     def _label(self, node: LexborNode) -> bool:
         if node.mem_id in self._forms.labels:

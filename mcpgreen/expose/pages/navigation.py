@@ -9,7 +9,7 @@ from typing import Any
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.addresses import CHANGES_CREDENTIALS, locate, path_of, without_parameters
 from mcpgreen.expose.pages.browser import Browser, Page
-from mcpgreen.expose.pages.document import python_codec
+from mcpgreen.expose.pages.charsets import python_codec
 from mcpgreen.expose.pages.filling import as_text
 from mcpgreen.expose.pages.login import Login, offers_sign_out
 from mcpgreen.expose.pages.privacy import Masker, only_changes_a_password
@@ -113,9 +113,8 @@ class Navigator:
             each for each in visit.visitor.cookies.values() if len(each) >= _MIN_COOKIE_LENGTH
         ]
         values = [*visit.secrets, *(each for each in cookies if "/" not in each[:2])]
-        if self.login is not None:
-            values += self.login.secrets
-        return Masker(self.browser.names, self.browser.headers.items(), values)
+        passwords = () if self.login is None else list(self.login.secrets)
+        return Masker(self.browser.names, self.browser.headers.items(), values, passwords)
 
 
 def _names_its_charset(page: Page) -> bool:

@@ -11,7 +11,7 @@ import html
 import io
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property, lru_cache
 from itertools import islice
 from urllib.parse import quote, quote_plus
@@ -295,14 +295,19 @@ def blank_csv(text: str, names: SecretNames) -> str:
 
 
 class Masker:
-    """Blanks one call's secrets in text. `headers` are ours, and `values` any others."""
+    """Blanks one call's secrets in text. `headers` and `passwords` are ours, and `values` others."""
 
     def __init__(
-        self, names: SecretNames, headers: Iterable[tuple[str, str]], values: Iterable[str]
+        self,
+        names: SecretNames,
+        headers: Iterable[tuple[str, str]],
+        values: Iterable[str],
+        passwords: Collection[str] = (),
     ) -> None:
         self.names = names
         self._headers = SecretMasker(headers)
-        self._values = [value for value in values if len(value) >= _MIN_SECRET_LENGTH]
+        self._values = [each for each in (*values, *passwords) if len(each) >= _MIN_SECRET_LENGTH]
+        self._short_passwords = [each for each in passwords if 0 < len(each) < _MIN_SECRET_LENGTH]
 
     def mask(self, text: str) -> str:
         """Return text with no secret in it."""
@@ -325,6 +330,9 @@ class Masker:
         """Return text with none of `values` or `headers` in it."""
         for spelling in self._spellings:
             text = text.replace(spelling, HIDDEN)
+        for password in self._short_passwords:
+            # As a whole word, and not in a path: with "admin", no link could be followed.
+            text = re.sub(rf"(?<![\w/]){re.escape(password)}(?![\w/])", HIDDEN, text)
         return str(self._headers.mask(text))
 
     def mask_file(self, data: bytes) -> bytes:

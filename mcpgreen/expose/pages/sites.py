@@ -10,11 +10,11 @@ from time import monotonic
 from typing import Any, Callable, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.errors import ConfigError, RpcError, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body, run_wsgi
 from mcpgreen.expose.pages.addresses import path_of
 from mcpgreen.expose.pages.visitors import Visit, Visitor
-from mcpgreen.expose.pages.write_guard import guard_sqlalchemy
+from mcpgreen.expose.pages.write_guard import guard_databases
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.sensitive_paths import is_token_path
 from mcpgreen.runtime.libraries import require
@@ -34,6 +34,28 @@ class SiteRoute(NamedTuple):
 
 class NotSent(ToolError):
     """A request failed before the site's own code could act on it."""
+
+
+def refusal_of(request: ApiRequest, message: str) -> ToolError:
+    """Return the error for a request that is refused before its view.
+
+    For a GET, NotSent would mean that the site cannot be reached at all.
+    """
+    return ToolError(message) if request.method == "GET" else NotSent(message)
+
+
+def require_not_left_out(exclude: Patterns, request: ApiRequest, own_path: str) -> None:
+    """Refuse a request for an API's operation that `exclude` leaves out, as by its name or tag.
+
+    `own_path` is the request's path less any prefix, as the API's document may have it.
+    """
+    try:
+        exclude.require_matched()
+    except RpcError as error:
+        raise NotSent(error.message) from None
+    if any(exclude.covers_request(request.method, path) for path in {request.path, own_path}):
+        message = f"{request.path:.200} is not served: the operator has left it out."
+        raise refusal_of(request, message)
 
 
 class Site:
@@ -89,7 +111,7 @@ class WsgiSite(Site):
 
     def __init__(self, app: Callable[..., Any]) -> None:
         self.app = app
-        self.has_write_guard = guard_sqlalchemy()
+        self.has_write_guard = guard_databases()
 
     def send(self, request: ApiRequest, visit: Visit) -> ApiResponse:
         return run_wsgi(self.app, self.environ(request, visit))

@@ -71,8 +71,9 @@ def add_pages(
         site.url = f"{site.url.partition('://')[0]}://{headers['Host']}"
     served = ServedPaths(chosen, exclude, site.prefix)
     _check_patterns(site, chosen, exclude, show)
-    browser = Browser(site, served, show, headers, as_list(options.get("writable_tables", ())))
-    if options.get("writable_tables") and not site.is_in_process:
+    writable_tables = as_list(options.get("writable_tables", ()))
+    browser = Browser(site, served, exclude, show, headers, writable_tables)
+    if writable_tables and not site.is_in_process:
         raise ConfigError("--writable-table is for a site in this process, and not at a base URL.")
     login = _login_of(browser, options)
     allow_writes = options.get("allow_writes", False)

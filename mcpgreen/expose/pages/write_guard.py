@@ -145,9 +145,6 @@ def guard_databases() -> bool:
     return _has_django_database() or _has_sqlalchemy_engine()
 
 
-guard_sqlalchemy = guard_databases
-
-
 @cache
 def _watch_imports() -> None:
     after_import("sqlalchemy", _guard_engines)

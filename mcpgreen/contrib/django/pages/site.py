@@ -24,7 +24,8 @@ from mcpgreen.contrib.django.pages.hiding import Hiding
 from mcpgreen.contrib.django.pages.routes import all_routes, routes_for, without_language
 from mcpgreen.contrib.django.pages.writes import bookkeeping_tables, guard_the_site, writable_tables
 from mcpgreen.contrib.site_api import with_callers_token
-from mcpgreen.contrib.site_pages import SignedOut, refusal_of, require_not_left_out
+from mcpgreen.contrib.site_pages import SignedOut
+from mcpgreen.expose.pages.sites import refusal_of, require_not_left_out
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
 from mcpgreen.expose.pages.addresses import ServedPaths, path_of
