@@ -358,7 +358,7 @@ class Server:
         from mcpgreen.expose.pages.options import require_pages_extra
 
         require_pages_extra()
-        from mcpgreen.expose.pages.sites import site_of
+        from mcpgreen.expose.pages.browsing.sites import site_of
         from mcpgreen.expose.pages.tools import add_pages
 
         add_pages(self, site_of(app, base_url, timeout), patterns, options)

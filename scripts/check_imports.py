@@ -50,12 +50,19 @@ SEAM = {
     "mcpgreen.expose.openapi.routes": {"METHODS"},
     "mcpgreen.expose.openapi.senders": {"ApiRequest", "ApiResponse", "read_body", "run_wsgi"},
     "mcpgreen.expose.openapi.source": {"Api", "ApiOptions", "GIVE_A_TOKEN", "OTHER_PATH"},
-    "mcpgreen.expose.pages.addresses": {"ServedPaths", "path_of", "query_of"},
+    "mcpgreen.expose.pages.parsing.addresses": {"ServedPaths", "path_of", "query_of"},
     "mcpgreen.expose.pages.options": {"PageOptions", "require_pages_extra"},
-    "mcpgreen.expose.pages.sites": {"NotSent", "Site", "SiteRoute", "WsgiSite", "refusal_of", "require_not_left_out"},
+    "mcpgreen.expose.pages.browsing.sites": {
+        "NotSent",
+        "Site",
+        "SiteRoute",
+        "WsgiSite",
+        "refusal_of",
+        "require_not_left_out",
+    },
     "mcpgreen.expose.pages.tools": {"add_pages"},
-    "mcpgreen.expose.pages.visitors": {"Visit", "Visitor"},
-    "mcpgreen.expose.pages.write_guard": {
+    "mcpgreen.expose.pages.browsing.visitors": {"Visit", "Visitor"},
+    "mcpgreen.expose.pages.browsing.write_guard": {
         *("OTHER_WRITES", "current_guard", "guard_databases", "only_record_a_visit"),
         "raise_if_stopped",
     },

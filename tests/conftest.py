@@ -37,7 +37,8 @@ def pytest_unconfigure(config):
         reporter.write_line(
             f"\n{count} tests were skipped for want of Redis, PostgreSQL, MariaDB, HAProxy or "
             "Chromium. To get them:\n"
-            "  Debian: sudo apt-get install redis-server postgresql mariadb-server haproxy chromium\n"
+            "  Debian: sudo apt-get install redis-server postgresql mariadb-server haproxy "
+            "chromium\n"
             "  macOS: brew install redis postgresql mariadb haproxy chromium\n"
             "The tests start their own servers, so none needs to be running."
         )

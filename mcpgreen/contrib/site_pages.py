@@ -6,10 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from mcpgreen.errors import RpcError, ToolError
-from mcpgreen.expose.openapi.senders import ApiRequest
-from mcpgreen.expose.pages.sites import NotSent
-from mcpgreen.expose.patterns import Patterns
+from mcpgreen.expose.pages.browsing.sites import NotSent
 
 COMPARES_A_SECRET = "That would search, filter or sort by a secret, so the page is not shown."
 # What a view puts around a search's words, for LIKE or for a regular expression.

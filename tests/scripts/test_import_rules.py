@@ -13,7 +13,9 @@ FOLDERS = (
     "schema/arguments schema/results schema/validation "
     "server/stdio server/http server/tasks server/features server/questions server/core "
     "server/cluster server/search server/records server/auth "
-    "client/toolbox client/config client/auth client/core client/transports"
+    "client/toolbox client/config client/auth client/core client/transports "
+    "expose/pages expose/pages/sending expose/pages/reading expose/pages/browsing "
+    "expose/pages/filling expose/pages/parsing"
 )
 SERVER_MODULES = "seam inprocess watchdog store signing listeners settings"
 FOR_TYPES = "if TYPE_CHECKING:\n    "
@@ -32,6 +34,7 @@ SOUND = {
     "runtime/fork": "import os\nos.register_at_fork(after_in_child=print)",
     CONTEXT: FOR_TYPES + SERVER,
     **{f"server/{name}": "" for name in SERVER_MODULES.split()},
+    **{f"expose/pages/{name}": "" for name in ("tools", "finding", "options")},
     "server/seam": "__all__ = ['Listed']",
     "app": "import mcpgreen.server.context, mcpgreen.server.http",
 }

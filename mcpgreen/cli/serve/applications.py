@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from typing import Any, Callable
@@ -16,7 +15,6 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.server.auth.users import is_superuser
-
 
 
 def expose_application(server: Server, args: Namespace) -> None:

@@ -20,11 +20,11 @@ from mcpgreen.contrib.site_api import NOT_THE_USER, bypassing, with_callers_toke
 from mcpgreen.contrib.site_pages import COMPARES_A_SECRET, SignedOut
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
-from mcpgreen.expose.pages.addresses import path_of, query_of
+from mcpgreen.expose.pages.browsing.sites import SiteRoute, WsgiSite
+from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
+from mcpgreen.expose.pages.browsing.write_guard import current_guard, raise_if_stopped
 from mcpgreen.expose.pages.options import PageOptions
-from mcpgreen.expose.pages.sites import SiteRoute, WsgiSite
-from mcpgreen.expose.pages.visitors import Visit, Visitor
-from mcpgreen.expose.pages.write_guard import current_guard, raise_if_stopped
+from mcpgreen.expose.pages.parsing.addresses import path_of, query_of
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.sensitive_paths import is_credential_path
 from mcpgreen.server.context import Context

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.pages.addresses import is_path_pattern, path_of, query_of
-from mcpgreen.expose.pages.browser import WouldWrite
-from mcpgreen.expose.pages.navigation import Navigator
-from mcpgreen.expose.pages.results import View, result_of
-from mcpgreen.expose.pages.sites import NotSent, SiteRoute
-from mcpgreen.expose.pages.visitors import Visit
+from mcpgreen.expose.pages.browsing.browser import WouldWrite
+from mcpgreen.expose.pages.browsing.navigation import Navigator
+from mcpgreen.expose.pages.browsing.sites import NotSent, SiteRoute
+from mcpgreen.expose.pages.browsing.visitors import Visit
+from mcpgreen.expose.pages.parsing.addresses import is_path_pattern, path_of, query_of
+from mcpgreen.expose.pages.reading.results import View, result_of
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.sensitive_paths import is_sign_in_path
 from mcpgreen.server.search.words import ACTIONS, PREPOSITIONS, PURE_VERBS, STOP_WORDS, split, stem

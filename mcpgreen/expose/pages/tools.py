@@ -8,16 +8,16 @@ from typing import Annotated, Any, Optional, Protocol, Union
 
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.senders import checked_headers
-from mcpgreen.expose.pages.addresses import ServedPaths, is_path_pattern
-from mcpgreen.expose.pages.browser import Browser, WouldWrite
+from mcpgreen.expose.pages.browsing.browser import Browser, WouldWrite
+from mcpgreen.expose.pages.browsing.login import Login
+from mcpgreen.expose.pages.browsing.navigation import Navigator
+from mcpgreen.expose.pages.browsing.sites import Site
+from mcpgreen.expose.pages.browsing.visitors import Visit, Visitors
 from mcpgreen.expose.pages.finding import find_pages, match_routes
-from mcpgreen.expose.pages.login import Login
-from mcpgreen.expose.pages.navigation import Navigator
 from mcpgreen.expose.pages.options import PageOptions
-from mcpgreen.expose.pages.results import View, result_of
-from mcpgreen.expose.pages.sites import Site
-from mcpgreen.expose.pages.submitting import FormCall
-from mcpgreen.expose.pages.visitors import Visit, Visitors
+from mcpgreen.expose.pages.parsing.addresses import ServedPaths, is_path_pattern
+from mcpgreen.expose.pages.reading.results import View, result_of
+from mcpgreen.expose.pages.sending.submitting import FormCall
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.protocol.results import ToolResult

@@ -5,8 +5,8 @@ import secrets
 import pytest
 
 from mcpgreen import Client, Principal, RpcError, Server
-from mcpgreen.expose.pages import visitors
-from mcpgreen.expose.pages.sites import WsgiSite
+from mcpgreen.expose.pages.browsing import visitors
+from mcpgreen.expose.pages.browsing.sites import WsgiSite
 from mcpgreen.expose.pages.tools import add_pages
 from tests.expose.pages import old_site
 from tests.expose.pages.old_site import Tools, page, reference_in

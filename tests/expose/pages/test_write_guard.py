@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcpgreen.expose.pages.write_guard import WriteGuard, WriteStopped
+from mcpgreen.expose.pages.browsing.write_guard import WriteGuard, WriteStopped
 from tests.support import run_python
 
 COLUMNS = {
@@ -107,7 +107,7 @@ def test_after_a_stop_nothing_is_written_and_a_rollback_still_runs():
 def test_the_guard_is_vouched_for_only_where_it_sees_the_programs_database():
     program = """
 import pytest
-from mcpgreen.expose.pages.write_guard import *
+from mcpgreen.expose.pages.browsing.write_guard import *
 
 assert not guard_databases()
 import sqlalchemy

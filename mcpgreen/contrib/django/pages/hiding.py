@@ -32,7 +32,7 @@ from mcpgreen.contrib.django.pages.findings import Findings, current_findings
 from mcpgreen.contrib.django.pages.logs import blank_entries_of
 from mcpgreen.contrib.django.pages.queries import note_raw_sql, watch_queries
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.pages.visitors import Visit, Visitor
+from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import HIDDEN_HASH
 

@@ -15,7 +15,7 @@ from django.http import HttpRequest
 from django.utils import translation
 
 from mcpgreen.contrib.django.site_urls import SiteUrl, site_urls
-from mcpgreen.expose.pages.sites import SiteRoute
+from mcpgreen.expose.pages.browsing.sites import SiteRoute
 
 _VARIABLE = re.compile(r"<(?:\w+:)?(\w+)>")
 _CHARACTER_CLASS = re.compile(r"\[[^\]]*\]|\\[dwS]")

@@ -16,8 +16,8 @@ from django.http import parse_cookie
 from mcpgreen.contrib.django.handler import MODEL_BACKEND, SiteRequest, is_same_user, session_data
 from mcpgreen.contrib.site_api import NOT_THE_USER
 from mcpgreen.contrib.site_pages import SignedOut
-from mcpgreen.expose.pages.sites import NotSent
-from mcpgreen.expose.pages.visitors import Visitor
+from mcpgreen.expose.pages.browsing.sites import NotSent
+from mcpgreen.expose.pages.browsing.visitors import Visitor
 
 # If this process is killed, what it has left in the site's store lapses by itself.
 _SESSION_SECONDS = 3600

@@ -25,15 +25,14 @@ from mcpgreen.contrib.django.pages.routes import all_routes, routes_for, without
 from mcpgreen.contrib.django.pages.writes import bookkeeping_tables, guard_the_site, writable_tables
 from mcpgreen.contrib.site_api import with_callers_token
 from mcpgreen.contrib.site_pages import SignedOut
-from mcpgreen.expose.pages.sites import refusal_of, require_not_left_out
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
-from mcpgreen.expose.pages.addresses import ServedPaths, path_of
+from mcpgreen.expose.pages.browsing.sites import Site, SiteRoute, refusal_of, require_not_left_out
+from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
+from mcpgreen.expose.pages.browsing.write_guard import current_guard, raise_if_stopped
 from mcpgreen.expose.pages.options import PageOptions
-from mcpgreen.expose.pages.sites import Site, SiteRoute
+from mcpgreen.expose.pages.parsing.addresses import ServedPaths, path_of
 from mcpgreen.expose.pages.tools import add_pages
-from mcpgreen.expose.pages.visitors import Visit, Visitor
-from mcpgreen.expose.pages.write_guard import current_guard, raise_if_stopped
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.server.context import Context
 from mcpgreen.server.seam import require_all_rights

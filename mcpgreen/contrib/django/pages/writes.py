@@ -14,7 +14,7 @@ from django.db import Error, connections
 from django.db.models.signals import pre_save
 
 from mcpgreen.contrib.django.connections import closing_new_connections
-from mcpgreen.expose.pages.write_guard import (
+from mcpgreen.expose.pages.browsing.write_guard import (
     OTHER_WRITES,
     current_guard,
     guard_databases,

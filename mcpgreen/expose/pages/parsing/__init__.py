@@ -1,0 +1,14 @@
+"""Makes plain data of a page, and judges its addresses and its secrets. There is no I/O here.
+
+addresses.py        which addresses are the site's, and which of those are served
+charsets.py         bytes to text and back, as a browser has it
+document.py         a page's tree
+forms.py            its forms and controls; `sanitizing.py` gives each input's first value
+formsets.py         the rows that can be added to a form
+script_buttons.py   links whose script only sends a form
+messages.py         what the site says of the last request; `field_errors.py` finds each one's field
+wording.py          whether a sentence reports a refusal or a success
+privacy.py          what is blanked
+markup.py           keeps a page's words from posing as our markup
+collector.py        pauses the garbage collector meanwhile
+"""
