@@ -63,9 +63,9 @@ SEAM = {
     "mcpgreen.expose.pages.tools": {"add_pages"},
     "mcpgreen.expose.pages.browsing.visitors": {"Visit", "Visitor"},
     "mcpgreen.expose.pages.browsing.write_guard": {
-        *("OTHER_WRITES", "current_guard", "guard_databases", "only_record_a_visit"),
-        "raise_if_stopped",
+        *("WriteGuard", "WriteStopped", "current_guard", "guard_databases", "raise_if_stopped"),
     },
+    "mcpgreen.expose.pages.browsing.sql_writes": {"only_record_a_visit"},
     "mcpgreen.expose.patterns": {"Patterns"},
     "mcpgreen.expose.sensitive_paths": {"is_credential_path", "is_sign_in_path"},
     "mcpgreen.expose.secrets": {

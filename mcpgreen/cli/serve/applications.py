@@ -44,7 +44,7 @@ def expose_application(server: Server, args: Namespace) -> None:
                     server, commands, allow=allow, user_from=user_from, thread=args.thread
                 )
         if args.api or args.openapi:
-            _expose_api(server, args, user_from, only, exclude)
+            _expose_api(server, args, user_from, only, exclude, show)
         if args.pages:
             _expose_pages(server, args, user_from, exclude, show)
         if args.celery:
@@ -83,6 +83,7 @@ def _expose_api(
     user_from: Callable[..., Any] | None,
     only: Patterns,
     exclude: Patterns,
+    show: Patterns,
 ) -> None:
     """Act on `--api` or `--openapi`."""
     options = {
@@ -97,6 +98,11 @@ def _expose_api(
         from mcpgreen.contrib import flask
 
         app = targets.load_flask_app(args.flask)
+        writable = Patterns(args.writable_table, "--writable-table")
+        for pattern in writable if args.pages else ():
+            # The pages use it, even if the API does not.
+            writable.note_match(pattern)
+        options.update(show_secrets=show, writable_tables=writable)
         flask.expose_api(server, app, args.openapi, user=args.user, user_from=user_from, **options)
     elif args.django:
         from mcpgreen.contrib import django

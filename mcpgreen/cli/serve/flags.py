@@ -241,8 +241,8 @@ def _check_combination(args: Namespace) -> None:
         ),
         (bool(args.celery) != bool(args.task), "--celery and --task go together"),
         (
-            args.show_secrets and not (args.admin or args.pages),
-            "--show-secrets needs --admin or --pages",
+            args.show_secrets and not (args.admin or args.pages or (args.api and args.flask)),
+            "--show-secrets needs --admin or --pages, or --api with --flask",
         ),
         (args.only and not (has_api or args.cli), "--only needs an API, or --cli"),
         (
@@ -263,9 +263,10 @@ def _check_combination(args: Namespace) -> None:
             args.pages and args.django and args.flask,
             "--pages serves one site; give --django or --flask",
         ),
+        (args.login and not args.pages, "--login needs --pages"),
         (
-            (args.login or args.writable_table) and not args.pages,
-            "--login and --writable-table need --pages",
+            args.writable_table and not (args.pages or (args.api and args.flask)),
+            "--writable-table needs --pages, or --api with --flask",
         ),
         (bool(args.login) != bool(args.login_field), "--login and --login-field go together"),
         (args.login_shared and not args.login, "--login-shared needs --login"),

@@ -36,6 +36,8 @@ def expose_api(
     *,
     user: str | None = None,
     user_from: UserFrom | None = None,
+    show_secrets: Iterable[str] = (),
+    writable_tables: Iterable[str] = (),
     **options: Unpack[ApiOptions],
 ) -> None:
     """Serve the app's API, through the app itself, as the Flask-Login user who is calling.
@@ -43,10 +45,17 @@ def expose_api(
     Over stdio, `user` is the id that its `user_loader` takes. Over HTTP it is the principal, or
     `user_from(principal)`. With no `document`, that of Flask-RESTX, flask-smorest or flasgger is
     used, or else the app's routes are served. The options are those of `Server.expose_openapi`.
+
+    In those routes' results, values that are named as secrets are blanked, but for the names in
+    `show_secrets`. Without `allow_writes`, a route is stopped at its first write to the database,
+    unless that is to one of `writable_tables`.
     """
     from mcpgreen.contrib.flask.api import make_api
+    from mcpgreen.expose.patterns import Patterns
 
-    make_api(app, document, user, user_from, options).add_to(server)
+    show = Patterns.of(show_secrets, "--show-secrets")
+    writable = Patterns.of(writable_tables, "--writable-table")
+    make_api(app, document, user, user_from, show, writable, options).add_to(server)
 
 
 def expose_pages(

@@ -31,32 +31,61 @@ from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.redirects import VIEW_DID_NOT_RUN
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
 from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
-from mcpgreen.runtime.diagnostics import report
+from mcpgreen.expose.pages.browsing.write_guard import (
+    WriteGuard,
+    WriteStopped,
+    current_guard,
+    guard_databases,
+    raise_if_stopped,
+)
+from mcpgreen.expose.patterns import Patterns
+from mcpgreen.expose.secrets import is_secret_name
+from mcpgreen.runtime.diagnostics import report, report_once
 from mcpgreen.server.context import Context
-from mcpgreen.server.seam import NO_ACTIVE_USER, UserFrom, user_and_token
+from mcpgreen.server.seam import NO_ACTIVE_USER, UserFrom, require_write_scope, user_and_token
 
 # In the environ of one of our requests, its `_UserCheck`.
 _USER_CHECK = "mcpgreen.user_check"
 _MAX_FLASHED_MESSAGES = 10
+_WOULD_WRITE = (
+    "This would change the app's data, so it was stopped. The server's operator can allow that "
+    "with --allow-writes."
+)
 
 
 def make_api(
-    app: Any, document: Any, user: str | None, user_from: UserFrom | None, options: ApiOptions
+    app: Any,
+    document: Any,
+    user: str | None,
+    user_from: UserFrom | None,
+    show: Patterns,
+    writable: Patterns,
+    options: ApiOptions,
 ) -> Api:
     """Return the source of the app's operations. The arguments are those of `expose_api`."""
     sender = _AppSender(app, user, user_from)
     api = Api(sender.send, **options)
     api.origin = api.origin or f"{scheme_of(app)}://{host_of(app)}"
+    documents = find_documents(app) if document is None else []
     if document is not None:
         api.read(document)
-        return api
-    documents = find_documents(app)
-    sender.tracks_reads = not documents or "restx" in app.extensions
-    if not documents:
+    elif documents:
+        sender.tracks_reads = "restx" in app.extensions
+        api.add_documents(documents)
+    else:
         report("The app has no OpenAPI document, so its routes are served. For HTML, see --pages.")
-        documents = [document_of_routes(app)]
+        sender.tracks_reads = True
+        # Nobody has published these routes, or promised that a GET only reads.
+        sender.guard_writes(writable, options.get("allow_writes", False))
+        api.is_secret = lambda name: is_secret_name(name) and not show.matches(name)
+        # There is no list of the names that a view may return, or of the tables that it may write.
+        for patterns in (show, writable) if api.is_in_process else (show,):
+            for pattern in patterns:
+                patterns.note_match(pattern)
         api.check_path = functools.partial(check_rule, app)
-    api.add_documents(documents)
+        api.add_documents([document_of_routes(app)])
+    show.check()
+    writable.check()
     return api
 
 
@@ -72,6 +101,9 @@ class _AppSender:
         self._user_from = user_from
         # Whether operations take arguments that no document declares, which a view may not read.
         self.tracks_reads = False
+        # The tables that any GET may write, or None if no request is stopped at a write.
+        self._writable: list[str] | None = None
+        self._allows_writes = False
         self._login_manager: Any = getattr(app, "login_manager", None)
         if self._login_manager is not None:
             from flask_login import user_needs_refresh, user_unauthorized
@@ -81,6 +113,11 @@ class _AppSender:
             user_needs_refresh.connect(_on_turned_away, app)
         require_user(app, user, user_from)
         _wrap_dispatching(app)
+
+    def guard_writes(self, writable: Patterns, allows_writes: bool) -> None:
+        """Stop a request at its first write to the database, unless its caller may write."""
+        guard_databases()
+        self._writable, self._allows_writes = list(writable), allows_writes
 
     def send(self, request: ApiRequest, ctx: Context | None) -> ApiResponse:
         """Return the app's response. Raises ToolError or MissingScope for a call that it bars."""
@@ -111,7 +148,7 @@ class _AppSender:
         # Outside the call's own app context, so that the request has its own `g` and teardown.
         context = contextvars.Context()
         context.run(bypassing.set, True)
-        response = context.run(run_wsgi, self._app, environ)
+        response = self._run(context, environ, ctx)
         if check.refusal is not None:
             raise check.refusal
         notes = [SERVED_AS_ANONYMOUS] if check.was_anonymous and response.status < 400 else []
@@ -120,6 +157,35 @@ class _AppSender:
         elif tracker is not None and response.status not in (401, 403, 404):
             notes += tracker.notes(response.status)
         return response._replace(notes=(*notes, *check.flashed))
+
+    def _run(
+        self, context: contextvars.Context, environ: dict[str, Any], ctx: Context | None
+    ) -> ApiResponse:
+        """Run a request, under a write guard if it may not write."""
+        refusal = self._refusal_of_a_write(ctx) if environ["REQUEST_METHOD"] == "GET" else None
+        if self._writable is None or refusal is None:
+            return context.run(run_wsgi, self._app, environ)
+        guard = WriteGuard(self._writable)
+        context.run(current_guard.set, guard)
+        try:
+            response = context.run(run_wsgi, self._app, environ)
+        except (WriteStopped, Exception):
+            # The view may have caught the stop, and failed in some other way.
+            if guard.stopped_at is None:
+                raise
+        if guard.stopped_at is not None:
+            report_once(guard.advice("A GET"))
+            raise refusal
+        return response
+
+    def _refusal_of_a_write(self, ctx: Context | None) -> Exception | None:
+        if not self._allows_writes or ctx is None:
+            return ToolError(_WOULD_WRITE)
+        try:
+            require_write_scope(ctx)
+        except MissingScope as refusal:
+            return refusal
+        return None
 
     def _check_route(self, environ: dict[str, Any], variable_count: int) -> None:
         """Raise ToolError if an argument matches the fixed text of a route, listed or not."""
@@ -172,6 +238,8 @@ class _UserCheck:
 
     def after_view(self, response: Any) -> Any:
         """Keep the flashed messages. Before a redirect, they alone say whether a write worked."""
+        # Before the session can store a message, if the view has caught the stop.
+        raise_if_stopped(current_guard.get())
         for category, message in flask.session.get("_flashes", [])[:_MAX_FLASHED_MESSAGES]:
             self.flashed.append(f"The app's message ({category}): {message}")
         return forbid_caching(response)

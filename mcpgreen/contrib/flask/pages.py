@@ -17,12 +17,15 @@ from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of, scheme_of
 from mcpgreen.contrib.flask.hiding import Findings, current_findings, watch_sqlalchemy
 from mcpgreen.contrib.flask.users import load_active_user, require_user
 from mcpgreen.contrib.site_api import NOT_THE_USER, bypassing, with_callers_token
-from mcpgreen.contrib.site_pages import COMPARES_A_SECRET, SignedOut
-from mcpgreen.errors import ConfigError, ToolError
+from mcpgreen.contrib.site_pages import SignedOut, require_login_or_user, send_signed_in
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
 from mcpgreen.expose.pages.browsing.sites import SiteRoute, WsgiSite
 from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
-from mcpgreen.expose.pages.browsing.write_guard import current_guard, raise_if_stopped
+from mcpgreen.expose.pages.browsing.write_guard import (
+    current_guard,
+    guard_databases,
+    raise_if_stopped,
+)
 from mcpgreen.expose.pages.options import PageOptions
 from mcpgreen.expose.pages.parsing.addresses import path_of, query_of
 from mcpgreen.expose.patterns import Patterns
@@ -51,8 +54,7 @@ class FlaskSite(WsgiSite):
         self, app: Any, user: str | None, user_from: UserFrom | None, options: PageOptions
     ) -> None:
         super().__init__(app)
-        if options.get("login") and (user is not None or user_from is not None):
-            raise ConfigError("A login and a user each say who is calling. Give one.")
+        require_login_or_user(bool(options.get("login")), user is not None or user_from is not None)
         require_user(app, user, user_from)
         self._flask = app
         self._user_id = user
@@ -61,7 +63,7 @@ class FlaskSite(WsgiSite):
         self.prefix = (app.config["APPLICATION_ROOT"] or "").rstrip("/")
         self.has_users = hasattr(app, "login_manager") and not options.get("login")
         # Before its version 3, Flask-SQLAlchemy makes its Engine only for the first query.
-        self.has_write_guard = self.has_write_guard or "sqlalchemy" in app.extensions
+        self.has_write_guard = guard_databases(expects_engine="sqlalchemy" in app.extensions)
         _wrap_dispatching(app)
         watch_sqlalchemy()
 
@@ -111,18 +113,12 @@ class FlaskSite(WsgiSite):
             user_id = user_and_token(visit.ctx, self._user_from)[0].get_id()
         if "debugtoolbar" in self._flask.blueprints:
             visit.hidden_ids.add(_DEBUG_TOOLBAR_ID)
-        try:
-            return self._send_once(request, visit, user_id)
-        except SignedOut:
-            if request.method != "GET":
-                raise
-            # The session has lapsed, and no view has run.
-            return self._send_once(request, visit, user_id)
+        return send_signed_in(request, functools.partial(self._send_once, request, visit, user_id))
 
     def _send_once(self, request: ApiRequest, visit: Visit, user_id: str | None) -> ApiResponse:
         environ = self.environ(with_callers_token(request, visit.ctx, self.has_users), visit)
         sign_in = environ[_SIGN_IN] = _SignIn(user_id)
-        findings = Findings(self._show, [value for _, value in query_of(f"?{request.query}")])
+        findings = Findings(self._show, query_of(f"?{request.query}"))
         guard_caches(self._flask)
         # Outside the call's own app context, so that the request has its own `g` and teardown.
         context = contextvars.Context()
@@ -134,8 +130,7 @@ class FlaskSite(WsgiSite):
         if sign_in.is_refused:
             self.end_session(visit.visitor)
             raise SignedOut(NOT_THE_USER)
-        if findings.compares_a_secret:
-            raise ToolError(COMPARES_A_SECRET)
+        findings.judge(response)
         return response
 
 
@@ -160,7 +155,7 @@ def _wrap_dispatching(app: Any) -> None:
             flask.abort(403)
         findings = current_findings.get()
         if findings is not None:
-            findings.is_in_view = True
+            findings.request = flask.request._get_current_object()  # noqa: SLF001
         return answer
 
     setattr(preprocess_request, _SIGN_IN, True)

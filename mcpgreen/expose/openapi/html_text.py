@@ -14,13 +14,13 @@ _ENDS_A_LINE = re.compile(r"</?(br|div|p|li|tr|h[1-6]|title|dt|option|section)\b
 _ENDS_A_CELL = re.compile(r"</t[dh]\s*>", re.I)
 
 
-def is_html(body: str, content_type: str) -> bool:
+def has_markup(body: str, content_type: str) -> bool:
     """Whether a body is markup. Flask labels any string as HTML, be it plain words or JSON."""
     is_data = body.lstrip().startswith(("{", "[", "<?xml"))
     return "html" in content_type and not is_data and _TAG.search(body) is not None
 
 
-def text_of(page: str) -> str:
+def strip_tags(page: str) -> str:
     """Return the words that a page shows, with a line for each block."""
     page = " ".join(_NOT_SHOWN.sub(" ", page).split())
     page = _ENDS_A_CELL.sub(" | ", _ENDS_A_LINE.sub("\n", page))

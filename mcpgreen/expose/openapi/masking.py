@@ -10,6 +10,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from mcpgreen.expose.secrets import IsSecret, blank_inside
+
 # The start and the end of a secret in a text.
 Span = tuple[int, int]
 
@@ -38,7 +40,10 @@ class SecretMasker:
     It is false if the headers hold no secret.
     """
 
-    def __init__(self, headers: Iterable[tuple[str, str]]) -> None:
+    def __init__(
+        self, headers: Iterable[tuple[str, str]], is_secret: IsSecret | None = None
+    ) -> None:
+        self._is_secret = is_secret
         secrets: set[str] = set()
         for name, value in headers:
             if not _PUBLIC_HEADER.fullmatch(name.lower().replace("_", "-")):
@@ -53,13 +58,20 @@ class SecretMasker:
         return bool(self._secrets)
 
     def mask(self, value: Any) -> Any:
-        """Return text or JSON data with no secret in any key or value."""
+        """Return text or JSON data with no secret in any key or value.
+
+        With `is_secret`, the values whose names it accepts are blanked too.
+        """
+        masked = self._mask_value(value)
+        return blank_inside(masked, is_secret=self._is_secret) if self._is_secret else masked
+
+    def _mask_value(self, value: Any) -> Any:
         if not self._secrets:
             return value
         if isinstance(value, str):
             return self._mask_text(value, keep_length=False)
         if isinstance(value, list):
-            return [self.mask(item) for item in value]
+            return [self._mask_value(item) for item in value]
         if isinstance(value, dict):
             return self._mask_object(value)
         return MASK if type(value) is int and str(value) in self._secrets else value
@@ -81,7 +93,7 @@ class SecretMasker:
             # Two keys must not become one.
             if name != key and (name in masked or name in members):
                 name = f"{name} ({len(masked) + 1})"
-            masked[name] = self.mask(item)
+            masked[name] = self._mask_value(item)
         return masked
 
     def _mask_text(self, text: str, keep_length: bool) -> str:

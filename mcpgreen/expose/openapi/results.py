@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.openapi.html_text import is_html, shortened, text_of
+from mcpgreen.expose.openapi.html_text import has_markup, shortened, strip_tags
 from mcpgreen.expose.openapi.masking import SecretMasker
 from mcpgreen.expose.openapi.operations import Operation
 from mcpgreen.expose.openapi.redirects import why_not_taken
@@ -63,9 +63,9 @@ def result_of(
     content_type = response.headers.get("content-type", "")
     if isinstance(body, bytes):
         body = as_block(masker.mask_file(body), masker.mask(content_type), operation.route.name)
-    elif operation.is_undocumented and isinstance(body, str) and is_html(body, content_type):
+    elif operation.is_undocumented and isinstance(body, str) and has_markup(body, content_type):
         # Masked before the cut, which could leave a part of a secret.
-        body, page_notes = shortened(masker.mask(text_of(masker.mask(body))), request.method)
+        body, page_notes = shortened(masker.mask(strip_tags(masker.mask(body))), request.method)
         notes += page_notes
     body, missing = selection.apply(masker.mask(body))
     facts = masker.mask({"notes": notes, "missing_fields": missing})

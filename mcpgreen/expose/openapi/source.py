@@ -22,6 +22,7 @@ from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFil
 from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.expose.openapi.senders import ApiRequest, Sender, checked_headers, to_http
 from mcpgreen.expose.patterns import Patterns
+from mcpgreen.expose.secrets import IsSecret
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.background import on_new_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
@@ -84,6 +85,8 @@ class Api(Source):
     # Where the application's router can be asked, this takes the place of our guess at it. Given an
     # operation's object, a method and a path, it raises ToolError if the path is another's.
     check_path: Callable[[Json, str, str], None] | None = None
+    # If it is set, the values whose names it accepts are blanked in each result.
+    is_secret: IsSecret | None = None
 
     def __init__(
         self,
@@ -195,7 +198,7 @@ class Api(Source):
         response = self._send(request, ctx)
         if response.status == 401 and not ctx.is_remote:
             report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
-        masker = SecretMasker([*self._headers.items(), ("Authorization", token)])
+        masker = SecretMasker([*self._headers.items(), ("Authorization", token)], self.is_secret)
         try:
             return result_of(request, response, operation, selection, masker, self._sent_to())
         except RecursionError:

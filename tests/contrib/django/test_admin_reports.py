@@ -79,10 +79,21 @@ def test_each_kind_of_value_has_its_metrics(admin):
         "sum:lines": 6,
         "sum:worth": "7.60",
         "avg:worth": "2.533333",
-        "sum:doubled": 14,
     }
     (row,) = admin.report(SALE, metrics=list(expected))["rows"]
     assert row == expected
+
+
+def test_metrics_takes_one_name(admin):
+    assert table(admin, metrics="sum:total") == [("50.25",)]
+
+
+@pytest.mark.parametrize("name", ["owed", "net", "doubled", "area", "buyer", "masked"])
+def test_a_column_is_not_taken_for_what_it_is_sorted_by(admin, name):
+    for arguments in ({"metrics": f"sum:{name}"}, {"group_by": name}):
+        refusal = admin.refusal(SALE, "admin_report", **arguments)
+        assert "outside the database" in refusal and "card" not in refusal
+        assert ("sorted by 'total'" in refusal) == (name in ("owed", "net"))
 
 
 def test_no_values_give_null_and_no_records_give_no_groups(admin):
@@ -108,10 +119,7 @@ def test_no_values_give_null_and_no_records_give_no_groups(admin):
         ("total", [("0.05", 1), ("10.10", 2), ("30.00", 1)]),
         ("is_sent", [(False, 3), (True, 1)]),
         ("customer", [(C1, 2), (C2, 1), (None, 1)]),
-        ("buyer", [(C1, 2), (C2, 1), (None, 1)]),
-        ("area", [("R1", 2), ("R2", 1), (None, 1)]),
         ("lines", [(0, 1), (1, 1), (2, 1), (3, 1)]),
-        ("doubled", [(4, 1), (10, 1), (None, 2)]),
         ("note", [("", 2), (f"Use {HIDDEN}", 1), (f'{{"token": "{HIDDEN}"}}', 1)]),
     ],
 )

@@ -188,7 +188,8 @@ def test_show_secrets_shows_only_what_it_names(tmp_path_factory):
 def test_a_model_that_is_left_out_is_shown_nowhere(tmp_path_factory, release):
     depot = Depot(tmp_path_factory, release)
     with depot.serve("--pages", "*", "--allow-writes", "--except", "depot.Payment") as ann:
-        for how in ("records", "joined", "total", "raw"):
+        counts, conditions = ("count", "exists", "length"), ("filter", "exclude", "order")
+        for how in ("records", "joined", "total", "raw", *counts, *conditions):
             assert "depot.Payment, which is left out" in ann.refusal(f"/staff/payments/{how}/")
         assert "777" not in ann.open(f"{ORDERS}1/change/")
         assert "777" not in ann.rejection(f"{ORDERS}1/change/", {"payment_set-0-amount": 1})

@@ -1,6 +1,7 @@
 """An app with Flask-Login, Flask-WTF, Flask-SQLAlchemy and Flask-Admin. $DEPOT is its database."""
 
 import datetime
+import gzip
 import os
 
 import flask
@@ -33,6 +34,12 @@ class Carrier(db.Model):
 
 class Catalog(db.Model):
     id = sa.Column(sa.Integer, primary_key=True)
+
+
+class ApiToken(db.Model):
+    id = sa.Column(sa.Integer, primary_key=True)
+    note = sa.Column(sa.String)
+    pin = sa.Column(sa.Boolean)
 
 
 class WebSession(db.Model):
@@ -109,8 +116,40 @@ def carrier():
     return flask_bare.page("{{ it.name }} uses {{ it.api_key }}", it=db.session.get(Carrier, 1))
 
 
+READS = {
+    "record": lambda: db.session.get(Carrier, 1).api_key,
+    "columns": lambda: db.session.query(Carrier.name, Carrier.api_key).first(),
+    "label": lambda: db.session.scalar(sa.select(sa.func.trim(Carrier.api_key).label("it"))),
+    "subquery": lambda: db.session.query(sa.select(Carrier.api_key.label("it")).subquery()).all(),
+    "text": lambda: db.session.execute(sa.text("SELECT * FROM carrier")).fetchmany(1),
+    "name": lambda: db.session.get(Carrier, 1).name,
+    "note": lambda: db.session.query(ApiToken.note).order_by(ApiToken.pin).all(),
+    "sorted": lambda: db.session.query(Carrier.name).order_by(Carrier.api_key).all(),
+}
+
+
+@app.route("/staff/read/<how>")
+def read(how):
+    return flask_bare.page("It is {{ it }}", it=READS[how]())
+
+
+@app.route("/staff/export/<how>")
+def export(how):
+    return flask.Response(gzip.compress(str(READS[how]()).encode()), mimetype="application/gzip")
+
+
+@app.route("/staff/find/<how>", methods=["GET", "POST"])
+def find(how):
+    words = flask.request.values.get("q", "")
+    condition = Carrier.api_key == words if how == "whole" else Carrier.api_key.startswith(words)
+    form = "<form method=post><input type=hidden name=csrf_token value={{ csrf_token() }}>"
+    body = f"{form}<input name=q><button>Find</button></form><p>{{{{ count }}}} found"
+    return flask_bare.page(body, count=Carrier.query.filter(condition).count())
+
+
 with app.app_context():
     if not sa.inspect(db.engine).has_table("user"):
         db.create_all()
+        db.session.add(ApiToken(note="For the scanner"))
         db.session.add_all([User(id="ann"), Carrier(name="Acme", api_key="SECRET-of-the-carrier")])
         db.session.commit()

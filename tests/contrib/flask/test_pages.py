@@ -120,6 +120,28 @@ def test_nothing_is_filtered_or_sorted_by_a_secret(ann):
     assert "by a secret" in ann.refusal("/admin/carrier/", flt0_7="SE")
 
 
+@pytest.mark.parametrize("how", ["record", "columns", "label", "subquery", "text"])
+def test_a_secret_is_kept_however_it_is_read(ann, how):
+    text = ann.open(f"/staff/read/{how}")
+    assert "[hidden]" in text and "SECRET" not in text
+    assert "may have a secret" in ann.refusal(f"/staff/export/{how}")
+
+
+def test_a_file_that_is_made_with_no_secret_is_given(ann):
+    assert not ann.call("open_page", path="/staff/export/name").is_error
+
+
+def test_a_form_may_look_a_secret_up_and_may_not_search_by_it(ann):
+    assert "by a secret" in ann.rejection("/staff/find/part", {"q": "SEC"})
+    assert "0 found" in ann.submit("/staff/find/whole", {"q": "SEC"})
+    assert "by a secret" in ann.refusal("/staff/find/whole", q="SEC")
+
+
+def test_the_apps_own_order_is_no_reason_to_refuse_a_page(ann):
+    assert "For the scanner" in ann.open("/staff/read/note", state="open")
+    assert "Acme" in ann.open("/staff/read/sorted", page=2)
+
+
 def test_a_stored_session_is_deleted_at_the_end(tmp_path):
     database = tmp_path / "depot.sqlite3"
     flags = ["--user", "ann", "--thread", "--show-secrets", "api_key"]
@@ -148,3 +170,28 @@ def test_each_caller_has_their_own_session_and_needs_the_write_scope(stack):
         bob.submit("/staff/", {"note": "tea"})
     assert "Hello bob. Your note is empty." in bob.open("/staff/")
     assert "Hello ann. Your note is milk." in ann.open("/staff/")
+
+
+def test_the_guard_is_not_claimed_beside_another_orm(tmp_path):
+    (tmp_path / "mixed.py").write_text("import peewee\nfrom flask_depot import app\n")
+    flags = ["--flask", "mixed:app", *PAGES, "--user", "ann"]
+    with serve(*flags, DEPOT=tmp_path / "depot.sqlite3", PYTHONPATH=tmp_path) as ann:
+        assert not ann.is_read_only()
+        assert "would change" in ann.refusal("/staff/do/orm")
+
+
+def test_the_routes_of_an_api_with_no_document_are_stopped_at_a_write(tmp_path):
+    # They need nothing of the `pages` extra.
+    (tmp_path / "selectolax.py").write_text("raise ImportError")
+    env = {"DEPOT": tmp_path / "depot.sqlite3", "PYTHONPATH": tmp_path}
+    flags = ["--flask", "flask_depot:app", "--api", "--user", "ann"]
+    with serve(*flags, **env) as ann:
+        for act in ("orm", "connection", "bare"):
+            result = ann.call("do", act=act)
+            assert result.is_error and "--allow-writes" in result.text
+        assert "Done" in ann.call("do", act="seen").text
+    assert sql(env["DEPOT"], "SELECT * FROM catalog") == []
+    for more in (["--allow-writes"], ["--writable-table", "catalog"]):
+        with serve(*flags, *more, **env) as ann:
+            assert "Done" in ann.call("do", act="orm").text
+    assert len(sql(env["DEPOT"], "SELECT * FROM catalog")) == 2

@@ -10,7 +10,7 @@ import pytest
 from flask import request
 from flask.views import MethodView
 
-from mcpgreen import Client, Server
+from mcpgreen import Client, ConfigError, Server
 from mcpgreen.contrib.flask import expose_api
 
 KEY = "0b9e8e0c-5f0e-4d5b-9d55-1f3a5c1f2e10"
@@ -301,3 +301,18 @@ def test_a_resource_that_defeats_restx_loses_only_itself(fault, capfd):
     with serving(app) as client:
         assert list(tools_of(client)) == ["get_hats"]
     assert "Skipped GET /odd: its view could not be described" in capfd.readouterr().err
+
+
+def test_values_named_as_secrets_are_blanked_unless_they_are_to_be_shown():
+    app = flask.Flask("hooks")
+    hook = {"name": "Billing", "api_key": "sk_live_1", "mail": {"password": "hunter22"}}
+    app.add_url_rule("/hook/<int:status>", "hook", lambda status: (hook, status))
+    with serving(app) as client:
+        blanked = {**hook, "api_key": "[hidden]", "mail": {"password": "[hidden]"}}
+        assert data(client, "hook", status=200) == blanked
+        assert "sk_live" not in error(client, "hook", status=400)
+    with serving(app, show_secrets=["api_key"]) as client:
+        assert data(client, "hook", status=200) == {**blanked, "api_key": "sk_live_1"}
+    document = {"openapi": "3.1.0", "info": {"title": "Hooks"}, "paths": {}}
+    with pytest.raises(ConfigError, match="--show-secrets"):
+        expose_api(Server("hooks"), app, document, show_secrets=["api_key"])

@@ -30,6 +30,9 @@ def stopped_at(statement, *writable):
         "REPLACE INTO `shop`.`orders` VALUES (1)",
         "DELETE FROM [dbo].[orders]",
         "TRUNCATE TABLE ONLY orders",
+        "drop table orders",
+        "CREATE TABLE IF NOT EXISTS orders (a, b)",
+        "CREATE UNIQUE INDEX by_a ON orders (a)",
         "MERGE INTO orders USING other ON true WHEN MATCHED THEN DELETE",
         "  -- it's a note\n/* and\nanother */ UPDATE orders SET a = 1",
         "SELECT 1; DELETE FROM orders",
@@ -66,10 +69,38 @@ def test_a_table_that_only_sounds_like_bookkeeping_is_guarded(table):
 
 
 @pytest.mark.parametrize(
-    "statement", ["CALL pay(1)", "drop table orders", "COPY orders FROM STDIN"]
+    "statement",
+    ["CALL pay(1)", "drop table a_cache, orders", "COPY orders FROM STDIN", "CREATE SCHEMA a"],
 )
-def test_a_statement_that_could_write_anywhere_is_stopped(statement):
-    assert stopped_at(statement) == statement.split()[0].lower()
+def test_a_statement_that_could_write_anywhere_is_stopped_and_no_table_is_advised(statement):
+    guard = WriteGuard(["call", "create"])
+    with pytest.raises(WriteStopped):
+        guard.check(statement, lambda table: [])
+    verb = statement.split()[0].upper()
+    assert guard.advice("It") == f"It was stopped at {verb}, which may write to any table."
+
+
+@pytest.mark.parametrize("table", ["door_access_log", "page_views"])
+@pytest.mark.parametrize("verb", ["DELETE FROM", "TRUNCATE", "DROP TABLE"])
+def test_a_log_may_be_added_to_and_never_emptied(table, verb):
+    assert stopped_at(f"INSERT INTO {table} VALUES (1)") is None
+    assert stopped_at(f"INSERT INTO {table} VALUES (1); {verb} {table}") == table
+
+
+def test_only_a_request_that_has_added_to_a_log_may_update_it():
+    update = "UPDATE request_log SET status = 200 WHERE id = 1"
+    assert stopped_at(update) == "request_log"
+    assert stopped_at(f"INSERT INTO request_log VALUES (1); {update}") is None
+
+
+def test_a_temporary_table_is_none_of_the_applications():
+    create = "create temp table if not exists t(x)"
+    use = "delete from t; insert into t select a, b from orders; create index i on t(x)"
+    assert stopped_at(f"{create}; {use}; drop table t; insert into temp.u values (1)") is None
+    for statement in (use, f"{create}; delete from main.t", f"{create}; drop table t; {use}"):
+        assert stopped_at(statement) == "t"
+    assert stopped_at(f"{create}; insert into orders select * from t") == "orders"
+    assert stopped_at(f"{create}; update t join orders set orders.a = 1") == ""
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ The page's view runs, but its template's context is read in place of its HTML.
 - `tools` has the tools, and makes the request.
 - `pages` reads the index and one record's page.
 - `changelist`, `filters` and `pagination` read a list page.
-- `columns` says what a list may be sorted and totalled by, with the help of `displayed`.
+- `columns` says what a list may be sorted and totalled by.
 - `report`, `groups` and `metrics` have the database total a list.
 - `querysets` copes with the shapes of the site's querysets, and `links` gives pages' paths.
 - `records` turns a record into data. All that a caller is shown of one passes through it.

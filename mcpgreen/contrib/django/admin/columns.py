@@ -1,7 +1,8 @@
 """Decides what a user may show, sort, group and total a list by, and how the database reads each.
 
 The fields are those that can be filtered by. A column that the site's code computes is known to
-the database only by what it is sorted by, which may be more than the column shows.
+the database only if an annotation or a field has its name. What the admin sorts it by may be any
+other value, so that serves only to sort.
 """
 
 from __future__ import annotations
@@ -9,24 +10,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Callable
 
 from django.contrib import admin
 from django.core.exceptions import FieldError
 from django.db.models import (
     Aggregate,
     BinaryField,
-    CharField,
     F,
     Func,
     OrderBy,
     OuterRef,
     Subquery,
-    TextField,
 )
 from django.db.models.expressions import Col
 
-from mcpgreen.contrib.django.admin.displayed import displays
 from mcpgreen.contrib.django.admin.filters import SearchFilters, is_custom, is_to_many, split_name
 from mcpgreen.contrib.django.admin.pages import offered_records
 from mcpgreen.contrib.django.admin.policy import field_of, is_json
@@ -45,8 +43,6 @@ _REVEALING_FILTERS = (
     admin.DateFieldListFilter,
     admin.RelatedFieldListFilter,
 )
-# How many records a computed column is compared with the database on.
-_SAMPLE_SIZE = 100
 
 
 @dataclass
@@ -60,8 +56,6 @@ class Column:
     field: Any
     # Whether the value is a field's own, so that the field's choices and places hold for it.
     is_stored: bool = True
-    # The entry of `list_display`, if the site's code computes the column.
-    computed: Any = None
     # Whether the column rises as its value falls, as an age does.
     is_reversed: bool = False
     # If only a filter shows this relation, the keys that the filter lists.
@@ -95,13 +89,16 @@ class ListColumns:
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
-        """All the columns that the database can sort or group by."""
-        found = [*self._of_filters(), *self._of_site_code(), *self._of_fields()]
-        return {
-            column.name: column
-            for column in sorted(found, key=lambda column: column.name)
-            if not (is_json(column.field) or isinstance(column.field, BinaryField))
-        }
+        """All the columns that the database can group by or total."""
+        # A method often returns the annotation of its own name.
+        computed = self._of_site_code(column_label)
+        return _by_name([*self._of_filters(), *computed, *self._of_fields()])
+
+    @cached_property
+    def _sortable(self) -> dict[str, Column]:
+        """All the columns that the database can sort by."""
+        found = [*self.by_name.values(), *self._of_site_code(self._order_field)]
+        return _by_name([each for each in found if not is_to_many(each.field)])
 
     def chosen(self, names: list[str]) -> list[Any]:
         """Return the entry of `list_display`, or the field, for each name. Raises ToolError."""
@@ -131,17 +128,12 @@ class ListColumns:
 
     def ordering(self, names: list[str]) -> list[Any]:
         """Return the terms that sort by `names`, and then by the key. Raises ToolError."""
-        sortable = {name: each for name, each in self.by_name.items() if not is_to_many(each.field)}
-        sortable_by = self._changelist.sortable_by
+        sortable = self._sortable
         terms = []
         for name in names:
             column = sortable.get(name.removeprefix("-"))
             if column is None:
                 raise unknown_name("sort by", name.removeprefix("-"), sortable)
-            has_link = sortable_by is None or column.computed in sortable_by
-            if not (has_link and self._order_field(column.computed)):
-                # A browser cannot sort by it, so its order may tell more than the page does.
-                self.require_displayed(column)
             is_falling = name.startswith("-") != column.is_reversed
             is_own = column.name in self._filters.fields
             may_be_null = not is_own or split_name(self._model, column.name)[0][0].null
@@ -158,26 +150,20 @@ class ListColumns:
         # Django 3.2 would group a bare subquery by the key that it refers to.
         return Func(value, template="%(expressions)s", output_field=column.field)
 
-    def require_displayed(self, column: Column) -> None:
-        """Raise ToolError if a computed column shows something other than its database value."""
-        if column.computed is None:
+    def refuse_computed(self, name: str) -> None:
+        """Raise ToolError if the database can sort by a column, and does not have its value."""
+        if name in self.by_name or name not in self._sortable:
             return
-        keys = self._changelist.queryset.values("pk")
-        queryset = self._annotated(column).filter(pk__in=keys, mcpgreen_value__isnull=False)
-        if isinstance(column.field, (CharField, TextField)):
-            # Any cell would seem to show an empty text.
-            queryset = queryset.exclude(mcpgreen_value="")
-        records = list(queryset[:_SAMPLE_SIZE])
-        values = [record.mcpgreen_value for record in records]
-        names = self.related_names(column, values) if column.field.is_relation else {}
-        labels = dict(column.field.flatchoices) if column.is_stored else {}
-        for record, value in zip(records, values):
-            shown = list(self.values(record, [column.computed], queryset).values())
-            spellings = [names[value]] if names else [value, str(labels.get(value, value))]
-            if not any(displays(shown, each) for each in spellings):
-                raise ToolError(
-                    f"The site works out {column.name!r} outside the database, which cannot use it."
-                )
+        field = getattr(self._sortable[name].expression, "name", None)
+        hint = (
+            f" It is sorted by {field!r}, which may differ from it."
+            if field in self.by_name
+            else ""
+        )
+        raise ToolError(
+            f"The site works out {name!r} outside the database, which cannot total or group it."
+            f"{hint} You can use: {', '.join(self.by_name)}."
+        )
 
     def related_names(self, column: Column, keys: list[Any]) -> dict[Any, Any]:
         """Return, for each key of a relation, the reference that the user's pages would show."""
@@ -237,16 +223,16 @@ class ListColumns:
                 keys = {key for key, _ in spec.lookup_choices} if field.is_relation else None
                 yield Column(spec.field_path, F(spec.field_path), field, listed_keys=keys)
 
-    def _of_site_code(self) -> Iterator[Column]:
+    def _of_site_code(self, term_of: Callable[[Any], Any]) -> Iterator[Column]:
+        """Yield each computed column for which the database has the value `term_of(entry)`."""
         policy = self._reader.policy
         for entry in self._listed:
-            name = column_label(entry)
-            if field_of(self._model, entry) is not None:
+            name, term = column_label(entry), term_of(entry)
+            if not term or field_of(self._model, entry) is not None:
                 continue
             if is_secret_name(name) and not policy.shows(self._model, name):
                 continue
-            # A method often returns the annotation of its own name.
-            expression, is_reversed = _without_direction(self._order_field(entry) or name)
+            expression, is_reversed = _without_direction(term)
             query = self._changelist.queryset.query.clone()
             try:
                 resolved = expression.resolve_expression(query)
@@ -258,14 +244,26 @@ class ListColumns:
             path, rest = split_name(self._model, getattr(expression, "name", ""))
             if path and rest == "exact" and path[-1].concrete:
                 field = path[-1]
-            yield Column(name, expression, field, isinstance(resolved, Col), entry, is_reversed)
+            yield Column(name, expression, field, isinstance(resolved, Col), is_reversed)
 
     def _order_field(self, entry: Any) -> Any:
-        """Return what the admin sorts an entry of `list_display` by, or None."""
+        """Return what a browser can have an entry of `list_display` sorted by, or None."""
+        sortable_by = self._changelist.sortable_by
+        if sortable_by is not None and entry not in sortable_by:
+            return None
         try:
-            return entry and self._changelist.get_ordering_field(entry)
+            return self._changelist.get_ordering_field(entry)
         except AttributeError:
             return None
+
+
+def _by_name(columns: list[Column]) -> dict[str, Column]:
+    """Return the columns that can be compared. Of two with one name, the later is kept."""
+    return {
+        column.name: column
+        for column in sorted(columns, key=lambda column: column.name)
+        if not (is_json(column.field) or isinstance(column.field, BinaryField))
+    }
 
 
 def _plain(field: Any) -> Any:

@@ -37,11 +37,11 @@ class Grouping:
         by_name = columns.by_name
         dates = [each for each in by_name if isinstance(by_name[each].field, models.DateField)]
         field, _, self._period = (name, "", "") if name in by_name else name.rpartition("__")
+        columns.refuse_computed(field or name)
         if name not in by_name and not (field in dates and self._period in _PERIODS):
             periods = [f"{each}__{'|'.join(_PERIODS)}" for each in dates]
             raise unknown_name("group by", name, [*by_name, *periods])
         self.column = by_name[field]
-        columns.require_displayed(self.column)
         self.expression = columns.for_plain_records(self.column)
         if self._period:
             self.expression = Trunc(self.expression, self._period, models.DateField())

@@ -21,7 +21,7 @@ class ServedPages:
         self.allows: Callable[[str], bool] = lambda path: False
 
 
-def path_of(url_name: str, args: list[str]) -> str | None:
+def reverse_or_none(url_name: str, args: list[str]) -> str | None:
     """Return the path of a named URL, without the script prefix, or None if there is none."""
     try:
         return "/" + str(reverse(url_name, args=args)).removeprefix(get_script_prefix())
@@ -49,5 +49,5 @@ def record_link(served: ServedPages, policy: SecretPolicy, admin: Any, record: A
 
 
 def _link(served: ServedPages, name: str, admin: Any, page: str, args: list[str]) -> Json:
-    path = path_of(url_name_of(admin, page), args)
+    path = reverse_or_none(url_name_of(admin, page), args)
     return {name: path} if path is not None and served.allows(path) else {}

@@ -44,11 +44,11 @@ class Metric:
         if name == "count":
             self.aggregates[alias] = models.Count("pk")
             return
+        columns.refuse_computed(field)
         aggregate, kinds = _FUNCTIONS.get(self._function, (None, ()))
         column = self._column = columns.by_name.get(field)
         if aggregate is None or column is None or not isinstance(column.field, kinds):
             raise _unknown_metric(name, columns)
-        columns.require_displayed(column)
         value = columns.for_plain_records(column)
         self.aggregates[alias] = aggregate(value)
         if isinstance(column.field, models.DecimalField) and kinds is _AMOUNTS:

@@ -15,7 +15,7 @@ from django.urls import resolve
 
 from mcpgreen.app import Server
 from mcpgreen.contrib.django.admin.changelist import ListPage, Search
-from mcpgreen.contrib.django.admin.links import ServedPages, path_of, url_name_of
+from mcpgreen.contrib.django.admin.links import ServedPages, reverse_or_none, url_name_of
 from mcpgreen.contrib.django.admin.pages import NO_RECORD, NOT_SHOWN, read_index, read_record
 from mcpgreen.contrib.django.admin.pagination import page_of
 from mcpgreen.contrib.django.admin.policy import SecretPolicy
@@ -74,7 +74,7 @@ def add_admin(server: Server, users: SiteUsers, exclude: Patterns, show: Pattern
 def _admin_sites() -> Iterator[Any]:
     """Yield each AdminSite that has URLs, the usual one first."""
     for site in sorted(all_sites, key=lambda site: (site.name != "admin", site.name)):
-        path = path_of(f"{site.name}:index", [])
+        path = reverse_or_none(f"{site.name}:index", [])
         # Another site may have the same name, and be the one that is served.
         if path is not None and getattr(resolve(path).func, "admin_site", site) is site:
             yield site
@@ -148,7 +148,7 @@ class _AdminTools:
         filters: FilterValues = None,
         query: str = "",
         group_by: Names = None,
-        metrics: list[str] | None = None,
+        metrics: Names = None,
         order_by: Names = None,
         limit: Annotated[int, Field(ge=1, le=MAX_GROUPS)] = 100,
     ) -> Json:
@@ -158,7 +158,7 @@ class _AdminTools:
         """
 
         def read(listing: ListPage, room: int) -> Json:
-            figures = ["count"] if metrics is None else metrics
+            figures = ["count"] if metrics is None else _names(metrics)
             return Report(listing, _names(group_by), figures, _names(order_by)).result(limit, room)
 
         return self._read_list(ctx, model, Search(query.strip(), filters or {}), read)
@@ -211,7 +211,7 @@ class _AdminTools:
 
         Returns what `read` does, or None if the site's middleware keeps the user from the view.
         """
-        path = path_of(url_name, args)
+        path = reverse_or_none(url_name, args)
         if path is None:
             # The site has taken the page out of its URLs, unless it is the key that fits none.
             raise ToolError(NO_RECORD if args == [""] else NOT_SHOWN)

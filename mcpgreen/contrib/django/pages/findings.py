@@ -41,6 +41,8 @@ class Findings:
         self.is_in_view = False
         # Every page may greet its user, even if the model of users is left out.
         self.user: Any = None
+        # The compiler of the query that is being sent, unless that was written by hand.
+        self.compiler: Any = None
 
     def update(self) -> None:
         """Judge the fields that have been read since the last call."""

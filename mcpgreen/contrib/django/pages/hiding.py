@@ -11,7 +11,6 @@ A page's HTML does not say what it shows. But its code must read a value in orde
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial, wraps
@@ -30,13 +29,13 @@ from mcpgreen.contrib.django.handler import SiteRequest
 from mcpgreen.contrib.django.pages.admin_hooks import hook_the_admin
 from mcpgreen.contrib.django.pages.findings import Findings, current_findings
 from mcpgreen.contrib.django.pages.logs import blank_entries_of
-from mcpgreen.contrib.django.pages.queries import note_raw_sql, watch_queries
+from mcpgreen.contrib.django.pages.queries import note_tables, watch_queries
+from mcpgreen.contrib.site_pages import FILE_WITH_A_SECRET, can_be_blanked
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import HIDDEN_HASH
 
-_TEXT_TYPE = re.compile(r"text/|application/([\w.-]+\+)?(json|xml|csv|javascript)\b")
 # To find which models' names are hidden takes a query for each, so the answer is kept for a while.
 _READER_SECONDS = 300
 _MAX_MESSAGE_SECRETS = 1000
@@ -78,7 +77,7 @@ class Hiding:
             findings = Findings(request, kept.reader, stack.enter_context(logging_field_reads()))
             stack.callback(current_findings.reset, current_findings.set(findings))
             for connection in connections.all() if self._excluded_tables else ():
-                wrapper = partial(note_raw_sql, self._excluded_tables)
+                wrapper = partial(note_tables, self._excluded_tables)
                 stack.enter_context(connection.execute_wrapper(wrapper))
             view = _WatchedView(findings)
             yield
@@ -123,9 +122,9 @@ class _WatchedView:
         for model in findings.excluded:
             if model not in withheld:
                 raise ToolError(f"The page shows {model._meta.label}, which is left out.")
-        is_text = _TEXT_TYPE.match(response.get("Content-Type", ""))
+        is_text = can_be_blanked(response.get("Content-Type", ""))
         if not is_text and findings.secrets[self._start : self._end]:
-            raise ToolError("The file may have a secret in it, which could not be blanked.")
+            raise ToolError(FILE_WITH_A_SECRET)
 
     def _before(self) -> None:
         findings = self._findings

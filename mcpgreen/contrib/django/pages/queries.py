@@ -1,4 +1,4 @@
-"""Watches a page's queries, for what they compare and for what they select into no record.
+"""Watches what a page's queries read, what they compare, and what they select into no record.
 
 A search, a filter or an ordering by a secret would give it away a letter at a time. Any view may
 do that, under any parameter, so it is the query that is judged.
@@ -22,6 +22,8 @@ from mcpgreen.contrib.site_pages import COMPARES_A_SECRET, came_from
 
 # A form may look up a secret that its user knows, or check that a new one is unique.
 _WHOLE_COMPARISONS = ("exact", "iexact", "in")
+# In the SQL that Django writes, which may have a column or a keyword of a table's name.
+_TABLE = re.compile(r"""\b(?:from|join)\s+["`]?(\w+)|\b(\w+)["`]?\.""")
 
 
 @cache
@@ -34,10 +36,13 @@ def watch_queries() -> None:
         findings = current_findings.get()
         if findings is None or not findings.is_in_view:
             return execute_sql(compiler, *args, **kwargs)
-        # This also keeps the statement from `note_raw_sql`.
         with unwatched():
             _judge(findings, compiler.query)
+        outer, findings.compiler = findings.compiler, compiler
+        try:
             result = execute_sql(compiler, *args, **kwargs)
+        finally:
+            findings.compiler = outer
         # The one row of `aggregate` does not pass through `results_iter`.
         if type(result) is tuple:
             list(_noting_secrets(findings, compiler, [result]))
@@ -52,20 +57,31 @@ def watch_queries() -> None:
     SQLCompiler.execute_sql, SQLCompiler.results_iter = judge_and_execute, watched_results
 
 
-def note_raw_sql(tables: dict[str, Any], execute: Any, sql: Any, *arguments: Any) -> Any:
-    """An `execute_wrapper` that notes a hand-written query of `tables`, which are left out."""
+def note_tables(tables: dict[str, Any], execute: Any, sql: Any, *arguments: Any) -> Any:
+    """An `execute_wrapper` that notes each query of `tables`, which are left out."""
     findings = current_findings.get()
     if findings is not None and findings.is_in_view:
-        words = set(re.findall(r"\w+", str(sql).lower()))
-        if "select" in words:
-            findings.excluded += [tables[name] for name in words.intersection(tables)]
+        compiler = findings.compiler
+        names = _tables_read(str(sql), is_by_hand=compiler is None).intersection(tables)
+        if names and compiler is not None and compiler.query.select_related:
+            # The admin joins each relation in its list. Those records count only if they are read.
+            query = compiler.query.clone()
+            query.select_related = False
+            query.clear_deferred_loading()
+            own_sql = query.get_compiler(connection=compiler.connection).as_sql()[0]
+            names &= _tables_read(own_sql, is_by_hand=False)
+        findings.excluded += [tables[name] for name in sorted(names)]
     return execute(sql, *arguments)
 
 
-def _loose_columns(query: Any) -> list[Any]:
-    """Return what a query selects other than into a record's fields, whose reads are tracked."""
-    own = [*query.select, *query.annotation_select.values()]
-    return own + [each for part in query.combined_queries for each in _loose_columns(part)]
+def _tables_read(sql: str, is_by_hand: bool) -> set[str]:
+    """Return words that include the name of each table that a statement selects from."""
+    sql = sql.lower()
+    if "select" not in sql:
+        return set()
+    if is_by_hand:
+        return set(re.findall(r"\w+", sql))
+    return {name for names in _TABLE.findall(sql) for name in names}
 
 
 def _model_of(query: Any, field: Any) -> Any:
@@ -79,9 +95,9 @@ def _fields_in(expression: Any) -> list[Any]:
 
 
 def _judge(findings: Findings, query: Any) -> None:
-    for expression in _loose_columns(query):
-        for field in _fields_in(expression):
-            findings.note_field(_model_of(query, field), field)
+    # A proxy has no table of its own for `note_tables` to see.
+    if query.model and query.model._meta.proxy and findings.policy.excludes(query.model):
+        findings.excluded.append(query.model)
     request = findings.request
     asked = [value for _, values in request.GET.lists() for value in values]
     # To parse the body before the view does would use it up.

@@ -24,12 +24,15 @@ from mcpgreen.contrib.django.pages.hiding import Hiding
 from mcpgreen.contrib.django.pages.routes import all_routes, routes_for, without_language
 from mcpgreen.contrib.django.pages.writes import bookkeeping_tables, guard_the_site, writable_tables
 from mcpgreen.contrib.site_api import with_callers_token
-from mcpgreen.contrib.site_pages import SignedOut
-from mcpgreen.errors import ConfigError
+from mcpgreen.contrib.site_pages import SignedOut, require_login_or_user, send_signed_in
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
 from mcpgreen.expose.pages.browsing.sites import Site, SiteRoute, refusal_of, require_not_left_out
 from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
-from mcpgreen.expose.pages.browsing.write_guard import current_guard, raise_if_stopped
+from mcpgreen.expose.pages.browsing.write_guard import (
+    current_guard,
+    guard_databases,
+    raise_if_stopped,
+)
 from mcpgreen.expose.pages.options import PageOptions
 from mcpgreen.expose.pages.parsing.addresses import ServedPaths, path_of
 from mcpgreen.expose.pages.tools import add_pages
@@ -59,11 +62,8 @@ def add_site(
 class DjangoSite(Site):
     """The site in this process. With `has_login`, its own form says who the user is."""
 
-    has_write_guard = True
-
     def __init__(self, users: SiteUsers, has_login: bool) -> None:
-        if has_login and users.is_named:
-            raise ConfigError("A login and a user each say who is calling. Give one.")
+        require_login_or_user(has_login, users.is_named)
         self._users = users
         self.has_users = users.exist and not has_login
         self.url = site_url()
@@ -78,6 +78,8 @@ class DjangoSite(Site):
     def hide(self, exclude: Patterns, show: Patterns) -> None:
         # The routes come first, since to load them may register more of the admin.
         all_routes()
+        # By now the views have imported whatever else they keep data with.
+        self.has_write_guard = guard_databases()
         self._hiding = Hiding(exclude, show)
         self._exclude = exclude
         self._show = show
@@ -105,13 +107,7 @@ class DjangoSite(Site):
         if self.has_users:
             require_all_rights(visit.ctx)
             user = self._users.calling(visit.ctx)[0]
-        try:
-            response = self._send_once(request, visit, user)
-        except SignedOut:
-            if request.method != "GET":
-                raise
-            # The session has lapsed, and no view has run.
-            response = self._send_once(request, visit, user)
+        response = send_signed_in(request, partial(self._send_once, request, visit, user))
         if response.status == 404 and request.method == "GET":
             response = self._stored_file(request.path) or response
         if settings.DEBUG:

@@ -14,11 +14,10 @@ from django.db import Error, connections
 from django.db.models.signals import pre_save
 
 from mcpgreen.contrib.django.connections import closing_new_connections
+from mcpgreen.expose.pages.browsing.sql_writes import only_record_a_visit
 from mcpgreen.expose.pages.browsing.write_guard import (
-    OTHER_WRITES,
     current_guard,
     guard_databases,
-    only_record_a_visit,
     raise_if_stopped,
 )
 from mcpgreen.expose.patterns import Patterns
@@ -37,7 +36,6 @@ def writable_tables(given: Iterable[str]) -> list[str]:
         for model in apps.get_models(include_auto_created=True)
         if patterns.matches(model._meta.label, model._meta.db_table)
     ]
-    patterns.matches(*OTHER_WRITES)
     if patterns.has_unmatched:
         # A table may have no model.
         with closing_new_connections():
@@ -88,4 +86,4 @@ def _allow_recording_a_visit(sender: Any, instance: Any, using: str, **others: A
     for stored in rows.values(*(each.attname for each in fields)):
         changed = [f.column for f in fields if getattr(instance, f.attname) != stored[f.attname]]
         if not changed or only_record_a_visit(changed):
-            guard.harmless_updates.update(each.model._meta.db_table.lower() for each in fields)
+            guard.harmless.updates.update(each.model._meta.db_table.lower() for each in fields)

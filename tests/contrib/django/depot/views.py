@@ -176,10 +176,17 @@ def payments(request, how):
         with connection.cursor() as cursor:
             cursor.execute("SELECT amount FROM depot_payment")
             return page(request, "{{ shown }}", shown=cursor.fetchall())
+    orders = models.Order.objects.select_related("customer")
     shown = {
         "records": lambda: [each.amount for each in models.Payment.objects.all()],
         "joined": lambda: list(models.Order.objects.values_list("payment__amount")),
         "total": lambda: models.Payment.objects.aggregate(Sum("amount")),
+        "count": lambda: models.Payment.objects.filter(amount__gt=500).count(),
+        "exists": lambda: models.Payment.objects.exists(),
+        "length": lambda: len(models.Payment.objects.all()),
+        "filter": lambda: list(orders.filter(payment__amount__gt=500)),
+        "exclude": lambda: list(orders.exclude(payment__amount__gt=500)),
+        "order": lambda: list(orders.order_by("-payment__amount")),
     }[how]()
     return page(request, "{{ shown }}", shown=shown)
 

@@ -26,21 +26,23 @@ class State(admin.SimpleListFilter):
 class Sales(admin.ModelAdmin):
     list_display = [
         *("customer", "status", "total", "placed", "api_key", "lines", "worth", "area", "buyer"),
-        *("masked", "keyed", "doubled", "tagged", "shout", "latest"),
+        *("masked", "keyed", "doubled", "tagged", "shout", "latest", "owed", "net"),
     ]
     fields = ["discount", "took", "due", "tags", "note"]
     list_filter = ["is_sent", "line__item", State]
     search_fields = ["line__item"]
     list_per_page = 2
 
-    worth = column("line_total", lambda sale: format_html("<b>€{}</b>", sale.line_total))
+    worth = column("worth", lambda sale: format_html("<b>€{}</b>", sale.worth))
     area = column("customer__region__name", lambda sale: sale.customer.region.name)
     buyer = column("customer", lambda sale: f"See {sale.customer}")
     masked = column("card", lambda sale: f"**** {sale.card[-4:]}")
     keyed = column("api_key", lambda sale: "Set")
     doubled = column(F("discount") * 2, lambda sale: sale.discount and sale.discount * 2)
     tagged = column("tags__name", lambda sale: sale.tags.count())
-    latest = column("last_placed", lambda sale: f"{sale.last_placed:%d %B %Y}")
+    latest = column("latest", lambda sale: f"{sale.latest:%d %B %Y}")
+    owed = column("-total", lambda sale: -sale.total)
+    net = column("total", lambda sale: sale.total - (sale.discount or 0))
     shout = column(None, lambda sale: sale.status.upper())
     lines = column(None, lambda sale: sale.lines)
 
@@ -48,9 +50,9 @@ class Sales(admin.ModelAdmin):
         sales = super().get_queryset(request).filter(seller=request.user)
         return sales.annotate(
             lines=Count("line"),
-            line_total=Sum("line__price"),
+            worth=Sum("line__price"),
             unseen=F("margin"),
-            last_placed=Max("placed"),
+            latest=Max("placed"),
         )
 
     def has_add_permission(self, request):
