@@ -69,7 +69,7 @@ def is_credential_path(path: str) -> bool:
 
 def is_credential_parameter(name: str, value: str) -> bool:
     """Whether a parameter asks for such a page, as `do=logout` and a bare `logout` do."""
-    name = name.lower()
+    name = _plain_name(name)
     if name in ACTION_PARAMETERS:
         return is_credential_path(value)
     if name in _ROUTE_PARAMETERS:
@@ -87,6 +87,12 @@ def is_credential_parameter(name: str, value: str) -> bool:
     return is_like_one and _has_segment(_SIGN_OUT, own_name)
 
 
+def may_name_an_action(name: str) -> bool:
+    """Whether a parameter may say which page is meant, as in index.php?action=add."""
+    name = _plain_name(name)
+    return name in ACTION_PARAMETERS or name in _ROUTE_PARAMETERS
+
+
 def is_second_factor_name(name: str) -> bool:
     """Whether a field's name is like `totp_secret` or `user[two_factor_enabled]`."""
     return _has_segment(_SECOND_FACTOR, name.replace("[", "/").replace("$", "/"))
@@ -95,6 +101,11 @@ def is_second_factor_name(name: str) -> bool:
 def is_token_path(path: str) -> bool:
     """Whether a path looks like that of a list of API tokens, keys or the like, or of one."""
     return _has_segment(_CREDENTIAL_STORE, path)
+
+
+def _plain_name(parameter: str) -> str:
+    """Return a name less the mark by which a site tells its own from fields, as in `@action`."""
+    return parameter.lower().lstrip("@:_.")
 
 
 def _has_segment(pattern: re.Pattern[str], path: str) -> bool:

@@ -26,7 +26,9 @@ from mcpgreen.server.context import Context
 from mcpgreen.server.features.tools import Tool
 
 Query = Annotated[Optional[dict[str, Any]], "Query parameters, such as the fields of a GET form."]
-Words = Annotated[str, "Keeps only the lines with these words. A field's name lists its choices."]
+Words = Annotated[
+    str, "Keeps only the lines with these words. To see all of a field's choices, give its name."
+]
 Offset = Annotated[int, Field(ge=0, description="Where to go on in a long page.")]
 PageName = Annotated[str, "The form's page: a path, or the reference after `page:` in a result."]
 Values = Annotated[
@@ -69,7 +71,7 @@ def add_pages(
     headers = {name.title(): value for name, value in headers.items()}
     if "Host" in headers:
         site.url = f"{site.url.partition('://')[0]}://{headers['Host']}"
-    served = ServedPaths(chosen, exclude, site.prefix)
+    served = ServedPaths(chosen, exclude, site.prefix, show)
     _check_patterns(site, chosen, exclude, show)
     writable_tables = as_list(options.get("writable_tables", ()))
     browser = Browser(site, served, exclude, show, headers, writable_tables)
@@ -164,6 +166,7 @@ class _PageTools:
                     page = navigator.open(visit, address, stops_writes=True)
                 except WouldWrite as error:
                     raise ToolError(f"{error} {self._how_to_write()}") from None
+                visit.visitor.pages_read.update({address: True})
             problem = navigator.problem_with(page)
             if problem is not None:
                 raise ToolError(problem)

@@ -32,7 +32,16 @@ def redirect():
 
 @pytest.mark.parametrize("status", [301, 302, 303])
 @pytest.mark.parametrize(
-    "location", ["/orders/7", "/orders", "?saved=1", "{origin}/orders", "/orders/login-kit", "/"]
+    "location",
+    [
+        "/orders/7",
+        "/orders",
+        "?saved=1",
+        "{origin}/orders",
+        "/orders/login-kit",
+        "/",
+        "/bills?client_id=7",
+    ],
 )
 def test_a_write_that_was_taken_gives_its_status_and_location(redirect, status, location):
     result, location = redirect(status, location)
@@ -51,6 +60,11 @@ def test_a_write_that_was_taken_gives_its_status_and_location(redirect, status, 
         (301, "//www.shop.test/orders", "scheme or the host, so nothing was done"),
         (302, "/accounts/login/", "sign-in page, so nothing was done"),
         (302, "/door?next=%2Forders", "sign-in first, so nothing was done"),
+        (302, "https://id.test/start?client_id=a", "sign-in first, so nothing was done"),
+        (302, "/oauth2/authorize?client_id=a", "sign-in first, so nothing was done"),
+        (302, "https://id.test/start?SAMLRequest=a", "sign-in first, so nothing was done"),
+        (302, "/access-denied", "reports an error"),
+        (302, "/error?code=3", "reports an error"),
         (302, "/en-us/orders", "check before trying again"),
         (302, "http://[", "check before trying again"),
         (300, "/orders/7", "check before trying again"),

@@ -52,7 +52,7 @@ class FormSite:
         result = self.submit(html, values, **arguments)
         assert result.is_error
         assert self.requests == []
-        assert "Nothing was sent." in result.text
+        assert "Nothing was sent" in result.text
         return result.text
 
 

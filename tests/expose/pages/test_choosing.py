@@ -233,3 +233,55 @@ def test_a_form_that_needs_a_script_is_refused(site, form):
 )
 def test_an_ordinary_form_is_not_taken_for_a_scripts(site, controls, attributes):
     assert site.sent(post(TITLE + controls, attributes), {"title": "Cap"}).startswith("title=Cap")
+
+
+OPERATION = "<input type=hidden name=op value=save><textarea name=body></textarea>"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "function setOp(o) { document.f.op.value = o }",
+        "var setOp = function (o) { if (o) { put('op', o) } };"
+        "function put(n, v) { f[n].value = v }",
+        "function setOp(o) { document.f.action = '/' + o }",
+        "/* It is in another file. */",
+    ],
+)
+def test_a_button_whose_function_says_what_to_do_is_refused(site, script):
+    buttons = "<button>Save</button><button onclick=\"setOp('delete')\">Delete</button>"
+    page = f"<script>{script}</script>{post(OPERATION + buttons)}"
+    assert NEEDS_A_SCRIPT in site.refusal(page, button="Delete")
+    assert site.sent(page, button="Save") == "op=save&body="
+
+
+def test_a_function_that_only_checks_a_form_is_passed_over(site):
+    script = (
+        "<script>function validate() { f.body.value = f.body.value.trim(); return f.op.value == 1 }"
+        "function other() { f.op.value = 2 }</script>"
+    )
+    buttons = "<button onclick=\"return confirm('Sure')\">Save</button><button>Copy</button>"
+    page = script + post(OPERATION + buttons, "onsubmit='return validate()'")
+    assert site.sent(page) == "op=save&body="
+
+
+def test_a_field_whose_script_sets_another_is_mentioned(site):
+    page = post(
+        "<select name=how[note]><option><option selected>NULL</select>"
+        "<input name=note oninput=\"this.form['how[note]'].selectedIndex = 0\">"
+    )
+    assert "may also set how[note]" in site.submit(page, {"note": "x"}).text
+    assert "may also" not in site.submit(page, {"note": "x", "how[note]": ""}).text
+
+
+def test_values_are_not_sent_with_a_first_button_that_deletes(site):
+    page = post(f"{TITLE}<button name=a>Delete</button><button name=b>Save</button>")
+    assert "as `button`: Save." in site.refusal(page, {"title": "x"})
+    assert site.sent(page, {"title": "x"}, button="Delete") == "title=x&a="
+    assert site.sent(post(f"{TITLE}<button>Cancel order</button>"), {"title": "x"}) == "title=x"
+
+
+def test_a_hint_has_no_links_text(site):
+    page = "<dl><dt>API key<dd><a href=/k>hunter2hunter2</a></dl>" + NOTE
+    for wanted in ("Nope", "hunter2"):
+        assert "hunter2hunter2" not in site.refusal(page, button=wanted)

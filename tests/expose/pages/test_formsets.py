@@ -3,6 +3,7 @@
 # ruff: noqa: F811
 
 import html
+import json
 
 import pytest
 
@@ -48,6 +49,8 @@ def entries(site, page, values):
         f"<template><tr><td>{TEMPLATE}</td></tr></template>",
         f"<script type=text/template>{TEMPLATE}</script>",
         f"<script type=text/template>{html.escape(TEMPLATE)}</script>",
+        f"<script>if (a<b) rows.append(`<tr><td>{TEMPLATE}</tr>`.replace(/x/g, n))</script>",
+        f"<script>var row = {json.dumps(TEMPLATE).replace('<', chr(92) + 'u003C')};</script>",
         f'<div data-prototype="{html.escape(TEMPLATE)}"></div>',
     ],
 )

@@ -137,12 +137,22 @@ REFUSALS = {
     "text": Response("ERROR: duplicate key"),
     "a redirect to an error page": redirect("/Error.aspx?aspxerrorpath=/edit"),
     "a redirect with an error's number": redirect("/edit?error=3"),
+    "a database's own words": "Duplicate entry 'x' for key 'name'",
+    "an alert that goes back": '<script>alert("Nein");history.back()</script>',
+    "a redirect to a denial": redirect("/access-denied"),
+    "a redirect to an error's code": redirect("/error?code=3"),
+    "a redirect to OAuth": redirect("http://localhost:1/start?client_id=a"),
+    "a redirect to SAML": redirect("http://localhost:1/start?SAMLRequest=a"),
     "a redirect that adds a slash": redirect("/edit/", 301),
 }
 SUCCESSES = {
     "a message": '<div class="alert alert-success">Gut</div>' + NAME_FORM,
     "a message in red": "<font color=red>Record saved.</font>" + NAME_FORM,
-    "a deletion in red": '<div class="alert alert-danger">Post deleted successfully</div>',
+    "red text on another page": '<h1>Invoice</h1><p class="text-danger">10 days late</p>'
+    + NAME_FORM,
+    "a denied request": '<p class="alert alert-info">Leave request denied.</p>',
+    "an alert that may never run": '<script>function f() { alert("No"); history.back() }</script>',
+    "a redirect that names a client": redirect("/invoices?client_id=7"),
     "a further step that failed": '<p class="success">Saved</p><p class="error">No mail went</p>',
     "a warning": '<p class="warning">Saved, but the mail could not be sent</p>' + NAME_FORM,
     "the word error": "<h1>Error report saved</h1><p>Imported with 0 errors.</p>",
@@ -208,7 +218,6 @@ class Flashes:
     ("message", "is_error"),
     [
         ('<ul class="messagelist"><li class="error">Nein</li></ul>', True),
-        ('<p class="alert">Could not save the order</p>', True),
         ("<font color=red>Invalid date</font>", True),
         ('<div class="flash">Order saved</div>', False),
     ],
@@ -224,9 +233,99 @@ def test_a_flashed_message_comes_first(site, tools_for, location, message, is_er
         assert "> ERROR: The backup" not in result.text
 
 
-def test_a_flashed_error_with_no_markup(site, tools):
-    Flashes(site, "<p>A surname is required.</p>", "/edit")
-    assert tools.submit("/edit", ANN).is_error
+@pytest.mark.parametrize(
+    ("message", "location"),
+    [
+        ("<p>A surname is required.</p>", "/edit"),
+        ('<p class="alert">Could not save the order</p>', "/list"),
+        ('<p class="alert">Could not save the order</p>', "/elsewhere"),
+        ('<p class="alert alert-info">Leave request denied.</p>', "/edit"),
+        ('<p class="text-danger">Payment is 10 days late</p>', "/edit"),
+    ],
+)
+def test_after_a_redirect_wording_or_colour_only_raises_a_doubt(site, tools_for, message, location):
+    Flashes(site, message, location)
+    result = tools_for(["/edit", "/list"], app=site).submit("/edit", ANN)
+    assert not result.is_error
+    verdict, said = result.text.splitlines()[:2]
+    assert verdict.startswith("It is unclear")
+    assert said[2:] in message
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "1 paid, 0 failed.",
+        "3 failed jobs requeued.",
+        "2 orders marked as invalid.",
+        "Ticket 'Wrong address' closed.",
+        "Order shipped. The customer must sign for it.",
+    ],
+)
+def test_a_count_a_name_or_an_instruction_is_no_refusal(site, tools, words):
+    message = f'<p class="alert alert-info">{words}</p>'
+    Flashes(site, message, "/edit")
+    site.form("/add", message)
+    for path in ("/edit", "/add"):
+        result = tools.submit(path, ANN)
+        assert not result.is_error
+        assert result.text.startswith(f"> {words}")
+
+
+@pytest.mark.parametrize(
+    ("words", "verdict"),
+    [
+        ("Only approved orders can be shipped.", "The site did not"),
+        ("Payment declined, order cancelled.", "The site did not"),
+        ("Invalid data sent.", "The site did not"),
+        ("Upload failed. File removed.", "The site did not"),
+        ("That order cannot be restored.", "The site did not"),
+        ("Post deleted successfully", "It is unclear"),
+    ],
+)
+def test_no_wording_overturns_the_markup_of_an_error(site, tools, words, verdict):
+    Flashes(site, f'<p class="alert alert-danger">{words}</p>', "/edit")
+    result = tools.submit("/edit", ANN)
+    assert result.is_error
+    assert result.text.startswith(verdict)
+
+
+@pytest.mark.parametrize(("old", "is_error"), [("Bob", True), ("", False)])
+def test_a_form_that_is_back_without_its_values_under_a_standing_error(site, tools, old, is_error):
+    form = NAME_FORM.replace("<input", f'<input value="{old}"')
+    site.form("/edit", redirect("/edit"), BANNER + form)
+    for _ in range(2):
+        result = tools.submit("/edit", ANN)
+        assert result.is_error == is_error
+        assert ("its old values" if is_error else "without the values") in result.text
+
+
+def test_a_failure_names_the_buttons_that_were_not_pressed(site, tools):
+    form = '<form method="post"><button>Go</button><input name="name" value="Bob"><button>Save'
+
+    def listing(request):
+        return ('<p class="warning">No action selected.</p>' if site.posts() else "") + form
+
+    site.form("/list", redirect("/list"), listing)
+    result = tools.submit("/list", ANN)
+    assert result.is_error
+    assert "'Go', was pressed. To press another, give it as `button`: Save." in result.text
+
+
+def test_a_reply_that_is_only_a_script(site, tools):
+    site.form("/add", r"""<script>alert('Gut \u00e4'); window.location.href = "list";</script>""")
+    result = tools.submit("/add", ANN)
+    assert not result.is_error
+    assert result.text.startswith("The page goes on to /list\n> Gut ä\n")
+    site.form("/edit", '<script><!--\nalert("Nein");history.go(-1)\n//--></script>')
+    assert tools.submit("/edit", ANN).text.startswith("The site reports an error.\n> ERROR: Nein")
+
+
+def test_a_success_whose_next_page_has_gone(site, tools):
+    Flashes(site, '<p class="success">3 pages have been unpublished</p>', "/gone")
+    result = tools.submit("/edit", ANN)
+    assert not result.is_error
+    assert result.text.startswith("> 3 pages have been unpublished\nThe site took the request.")
 
 
 def test_an_error_that_lingers_is_still_an_error(site, tools):
@@ -247,6 +346,7 @@ def test_an_error_that_the_query_asks_for(site, tools):
 def test_a_banner_of_the_next_page_is_no_error(site, tools, location):
     site.form("/edit", redirect(location))
     site.pages["/list"] = site.pages["/sso/"] = BANNER + '<a href="/logout">Leave</a>'
+    tools.open(location.partition("?")[0])
     assert not tools.submit("/edit", ANN).is_error
 
 
@@ -366,3 +466,28 @@ def test_a_page_that_redirects_has_no_other_form_sent(site, serve_site):
     assert "no form was sent" in tools.submit("/approve").text
     assert not site.posts()
     assert "Deleted" in tools.submit("/delete").text
+
+
+def test_with_no_guard_a_redirects_target_is_opened_once(site, site_url, tools_for):
+    site.form("/pay", redirect("/charge?id=7"))
+    site.pages["/charge"] = BANNER
+    result = tools_for(base_url=site_url).submit("/pay", ANN)
+    assert "may be about this request or may always stand there" in result.text
+    assert site.paths().count("/charge") == 1
+
+
+@pytest.mark.parametrize("form", ['action="/open"><button>Back', "><button>Undo"])
+def test_with_no_guard_a_page_that_acts_is_not_undone(site, site_url, tools_for, form):
+    site.pages["/close"] = f'Closed. <form method="post" {form}</button></form>'
+    tools = tools_for(base_url=site_url)
+    assert "no form was sent" in tools.submit("/close").text
+    assert site.paths() == ["/close"]
+    assert "but a GET of the page" in tools.submit("/close", button="Nope").text
+    assert tools.submit("/logout").text.endswith("Nothing was sent.")
+
+
+def test_with_no_guard_a_page_is_not_opened_again_for_its_message(site, site_url, tools_for):
+    site.pages["/close"] = '<form method="post" action="/open"><button>Undo</button></form>'
+    site.pages["/open"] = redirect("/gone")
+    assert not tools_for(base_url=site_url).submit("/close", button="Undo").is_error
+    assert site.paths() == ["/close", "/open", "/gone"]

@@ -5,6 +5,7 @@ from werkzeug import Response
 
 from tests.expose.pages import old_site
 from tests.expose.pages.old_site import page, redirect
+from tests.support import run_python
 
 site, site_url, tools_for = old_site.site, old_site.site_url, old_site.tools_for
 serve_site, tools = old_site.serve_site, old_site.tools
@@ -126,7 +127,13 @@ def test_credential_pages_are_refused(site, tools):
     for path in [
         *("/logout", "/logout.php", "/Account/LogOff", "/users/sign_out", "/session/destroy"),
         *("/j_spring_security_logout", "/logout.action", "/%6cogout", "/index.php?do=logout"),
-        *("/?logout", "/cgi?a=1;action=logout", "/doku.php?do[logout]=1", "/?q=user/logout"),
+        *(
+            "/?logout",
+            "/?@action=logout",
+            "/cgi?a=1;action=logout",
+            "/doku.php?do[logout]=1",
+            "/?q=user/logout",
+        ),
         *("/index.php?/auth/logout", "/index.php?r=site/logout", "/?title=Special:UserLogout"),
         *("/wp-login.php?action=lostpassword", "/changepass.php", "/users/password/edit"),
         *("/Manage/TwoFactorAuthentication", "/Manage/ShowRecoveryCodes", "/me/2fa", "/api-keys/"),
@@ -174,9 +181,9 @@ def test_credential_forms_are_refused(site, tools, fields, values, button):
 
 def test_a_new_user_may_be_given_a_password_and_a_profile_changed(site, tools):
     form = '<form method="post">{}<input type="password" name="pw"><button>{}</button></form>'
-    site.form("/users", "Added", form.format('<input name="email">', "Add"))
+    site.form("/users/add", "Added", form.format('<input name="email">', "Add"))
     site.form("/me", "Saved", form.format(PROFILE, "Save"))
-    assert not tools.submit("/users", {"email": "bob@shop.test", "pw": "x"}).is_error
+    assert not tools.submit("/users/add", {"email": "bob@shop.test", "pw": "x"}).is_error
     assert not tools.submit("/me", {"email": "a@shop.test"}).is_error
     assert [each["pw"] for each in site.posts()] == ["x", ""]
 
@@ -196,3 +203,46 @@ def test_secure_cookies_work_where_there_is_no_wire(site, serve_site):
     tools.open("/")
     tools.open("/")
     assert site.requests[-1].cookies["visit"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("path", "is_new"),
+    [
+        ("/users/7/edit", False),
+        ("/users/7?from=new", False),
+        ("/new-york/users/7", False),
+        ("/index.php?action=add", True),
+    ],
+)
+def test_only_an_address_says_that_a_user_is_new(site, tools, path, is_new):
+    form = '<input name="city"><input type="password" name="pw"><button>Save and add another'
+    site.form(path.partition("?")[0], "Saved", f'<form method="post">{form}')
+    assert tools.submit(path, {"pw": "x"}).is_error != is_new
+    assert len(site.posts()) == is_new
+
+
+@pytest.mark.parametrize("path", ["/timesheet/sign-out", "/tokens/gift", "/credentials/nurse/3"])
+def test_the_operator_may_say_that_a_path_is_an_ordinary_one(site, tools_for, path):
+    site.form(path, "Saved", '<form method="post"><button>Sign out</button></form>')
+    assert "not served" in tools_for(app=site).open(path).text
+    tools = tools_for(app=site, show_secrets=[path])
+    assert "Saved" in tools.submit(path, button="Sign out").text
+    assert "not served" in tools.open("/logout").text
+    assert "not served" in tools_for(app=site, show_secrets=["*"]).open("/logout").text
+
+
+def test_the_operator_is_told_of_that_once():
+    program = """
+        from mcpgreen import Client, Server
+        server = Server("site")
+        server.expose_pages("*", app=lambda environ, start: [])
+        with Client.in_process(server) as client:
+            for path in ("/timesheet/sign-out", "/tokens/gift"):
+                client.call_tool("open_page", {"path": path})
+    """
+    assert run_python(program).stderr.count("give that path to --show-secrets") == 1
+
+
+def test_a_setting_that_is_a_password_leaves_its_page_readable(site, tools):
+    site.pages["/mail"] = '<form method="post"><input type="password" name="smtp_password"></form>'
+    assert "{smtp_password: " in tools.open("/mail").text

@@ -124,3 +124,33 @@ def test_a_form_that_has_only_moved_is_sent(site, tools):
     tools.open("/edit")
     before.append('<form method="post"><input type="hidden" name="id" value="9"></form>')
     assert not tools.submit("/edit", ANN).is_error
+
+
+def test_a_page_is_known_under_another_query_unless_that_names_another_record(site, tools):
+    hidden = {"lines-0-id": 1}
+    site.form("/rows", "Saved", lambda request: form_with(hidden))
+    tools.open("/rows?from=list&order=1")
+    hidden["lines-0-id"] = 2
+    assert "has changed" in tools.submit("/rows?from=menu&order=1", ANN).text
+    hidden["lines-0-id"] = 3
+    assert not tools.submit("/rows?order=2", ANN).is_error
+
+
+@pytest.mark.parametrize(("key", "is_refused"), [("lines-0-qty", False), ("lines-1-qty", True)])
+def test_an_added_row_matters_only_if_the_call_names_it(site, tools, key, is_refused):
+    ids = [7]
+
+    def form(request):
+        rows = "".join(
+            f'<input type="hidden" name="lines-{n}-id" value="{each}"><input name="lines-{n}-qty">'
+            for n, each in enumerate(ids)
+        )
+        return (
+            f'<form method="post"><input type=hidden name=lines-TOTAL_FORMS value={len(ids)}>{rows}'
+        )
+
+    site.form("/edit", "Saved", form)
+    tools.open("/edit")
+    ids.append(8)
+    assert ("has changed" in tools.submit("/edit", {key: 5}).text) == is_refused
+    assert len(site.posts()) == (not is_refused)

@@ -19,6 +19,7 @@ from mcpgreen.expose.pages.browsing.visitors import Visit
 from mcpgreen.expose.pages.browsing.write_guard import WriteGuard, WriteStopped, current_guard
 from mcpgreen.expose.pages.filling.submission import Submission
 from mcpgreen.expose.pages.parsing.addresses import (
+    CHANGES_CREDENTIALS,
     Pairs,
     ServedPaths,
     differs_by_a_slash,
@@ -37,6 +38,7 @@ from mcpgreen.runtime.diagnostics import report_exception, report_once
 from mcpgreen.schema.results.responses import whole_body
 
 WANTS_IT_AGAIN = "the form would have to be sent again"
+_SHOWS_CREDENTIALS = "its records are credentials, or are left out"
 _ACCEPT = "text/html,application/xhtml+xml,*/*;q=0.8"
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MAX_REDIRECTS = 10
@@ -113,7 +115,7 @@ class Browser:
             is_shown = visit.visitor.files.get(unquote(path_of(address)))
             return None if is_shown else "it is an uploaded file that no page has shown you"
         if self.site.shows_credentials(address) and not self._show.matches(path_of(address)):
-            return "its records are credentials, or are left out"
+            return _SHOWS_CREDENTIALS
         for name, value in query_of(address):
             if value and "__" in name and any(map(self.names.has, name.split("__"))):
                 return f"{name!r:.100} would search by a secret"
@@ -242,6 +244,16 @@ class Browser:
                 cookie = _COOKIE_SECURE.sub("", cookie)
             headers["Set-Cookie"] = cookie
         cookies.store(site.url + path, headers)
+
+
+def report_refusal(address: str, reason: str) -> None:
+    """Tell the operator how to serve a page that was refused for its words, which may mislead."""
+    if reason in (CHANGES_CREDENTIALS, _SHOWS_CREDENTIALS):
+        report_once(
+            f"{path_of(address):.200} was refused, since it seems to handle credentials. If its "
+            "path only sounds so, give that path to --show-secrets.",
+            key=report_refusal,
+        )
 
 
 def _wants_it_again(redirect: Page) -> bool:

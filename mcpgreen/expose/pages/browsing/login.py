@@ -10,8 +10,10 @@ from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.pages.browsing.browser import WANTS_IT_AGAIN, Browser, Page
 from mcpgreen.expose.pages.browsing.sites import NotSent
 from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
+from mcpgreen.expose.pages.filling.fields import Fields
+from mcpgreen.expose.pages.filling.hints import listed
 from mcpgreen.expose.pages.filling.submission import Submission, submission_of
-from mcpgreen.expose.pages.filling.values import Fields, fill, listed
+from mcpgreen.expose.pages.filling.values import fill
 from mcpgreen.expose.pages.parsing.addresses import locate, path_of, query_of
 from mcpgreen.expose.pages.parsing.document import text_of
 from mcpgreen.expose.pages.parsing.forms import Control, Form

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.pages.browsing.browser import Browser, Page
+from mcpgreen.expose.pages.browsing.browser import Browser, Page, report_refusal
 from mcpgreen.expose.pages.browsing.login import Login, offers_sign_out
 from mcpgreen.expose.pages.browsing.visitors import HeldPages, Visit, is_reference
 from mcpgreen.expose.pages.filling.submission import Submission, urlencoded
@@ -64,6 +64,7 @@ class Navigator:
         """GET an address as the caller, whatever the site then answers. Raises ToolError."""
         reason = self.browser.refusal(visit, address)
         if reason is not None:
+            report_refusal(address, reason)
             raise ToolError(f"{address:.200} is not served: {reason}.")
 
         def get() -> Page:
@@ -76,6 +77,10 @@ class Navigator:
         if page.status == 200 and page.is_html and _names_its_charset(page) and page.forms.forms:
             visit.visitor.codec = python_codec(page.document.encoding)
         return page
+
+    def is_safe_to_repeat(self, visit: Visit, address: str) -> bool:
+        """Whether we may open an address unasked. On an old site, any GET may charge a card."""
+        return self.browser.site.has_write_guard or bool(visit.visitor.pages_read.get(address))
 
     def held_page(self, visit: Visit, reference: str) -> Page | None:
         """Return the page for a reference, or None if this is a path. Raises ToolError."""
@@ -96,7 +101,9 @@ class Navigator:
             return f"The site redirects {place}, which is not followed: {page.why_not_followed}."
         if page.status >= 500:
             return f"The site failed, with {status_text(page)}."
-        if page.is_html and only_changes_a_password(page.forms.forms):
+        is_for_a_password = page.is_html and only_changes_a_password(page.forms.forms)
+        if is_for_a_password and not self.browser.served.is_shown(page.address):
+            report_refusal(page.address, CHANGES_CREDENTIALS)
             return f"{path_of(page.address):.200} is not served: {CHANGES_CREDENTIALS}."
         return None
 

@@ -82,6 +82,8 @@ class Visitor:
         self.menus: Recent[int, str] = Recent(_MAX_MENUS)
         # By address, its forms as they were last shown.
         self.forms: Recent[str, list[FormVersion]] = Recent(_MAX_PAGES_SEEN)
+        # The addresses that they have given to `open_page`, and so take for pages that only read.
+        self.pages_read: Recent[str, bool] = Recent(_MAX_PAGES_SEEN)
         # By a form's path, what the site said when it was last sent.
         self.outcomes: Recent[str, frozenset[str]] = Recent(_MAX_OUTCOMES)
         # Python's name for the charset of the last page with a form. A query is sent in it.

@@ -9,8 +9,9 @@ from typing import Any, Callable, NamedTuple
 from selectolax.lexbor import LexborNode
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.pages.filling.values import Fields, listed, nearest, plain
-from mcpgreen.expose.pages.parsing.document import Document, text_of
+from mcpgreen.expose.pages.filling.fields import Fields
+from mcpgreen.expose.pages.filling.hints import listed, nearest, plain
+from mcpgreen.expose.pages.parsing.document import Document
 from mcpgreen.expose.pages.parsing.forms import SUBMIT_KINDS, Control, Form, Forms, label_of
 from mcpgreen.expose.pages.parsing.formsets import formsets_of, row_of
 from mcpgreen.expose.pages.parsing.script_buttons import script_buttons
@@ -18,6 +19,8 @@ from mcpgreen.expose.pages.parsing.script_buttons import script_buttons
 NEEDS_A_SCRIPT = "needs JavaScript, which is not run here"
 # With one of these, a script makes another request in place of the link's or the form's own.
 SCRIPTED_REQUEST = re.compile(r"(data-)?(hx|ic)-(post|put|patch|delete)|data-(turbo-)?method")
+_DISCARDS = re.compile(r"(?<![a-z])(delete|remove|cancel|discard|destroy)", re.IGNORECASE)
+_SAVES = re.compile(r"(?<![a-z])(save|update|apply|submit|ok)(?![a-z])", re.IGNORECASE)
 _MAX_DESCRIBED = 10
 
 
@@ -73,7 +76,23 @@ def choose(
     first = next(iter(buttons[form]), None)
     if first is not None and (first.is_disabled or first.is_withheld):
         raise ToolError("The form's first button is disabled. Name another as `button`.")
+    if values and first is not None and _discards(first) and any(map(_saves, form.buttons())):
+        raise ToolError(
+            f"The form's first button is {shown_label(first)!r:.100}, which may not save the "
+            f"values. Name that or another as `button`: {listed(other_buttons(form, first))}."
+        )
     return Choice(form, first)
+
+
+def shown_label(button: Control) -> str:
+    """Return the words by which a page shows a button, which also serve to name it."""
+    return button.label or button.value or button.name or "Submit"
+
+
+def other_buttons(form: Form, button: Control) -> list[str]:
+    """Return the labels of the buttons that could be pressed in place of one."""
+    usable = [each for each in form.buttons() if not (each.is_disabled or each.is_withheld)]
+    return [label for label in map(shown_label, usable) if label != shown_label(button)]
 
 
 def describe(form: Form) -> str:
@@ -134,14 +153,19 @@ def _fitting_buttons(buttons: list[Control], wanted: str) -> list[Control]:
     buttons = [each for each in buttons if not each.is_withheld]
     words = plain(wanted)
     return (
-        [each for each in buttons if plain(_shown_label(each)) == words]
+        [each for each in buttons if plain(shown_label(each)) == words]
         or [each for each in buttons if wanted in (each.name, f"{each.name}={each.value}")]
         or [each for each in buttons if wanted in (each.value, each.attributes.get("id"))]
     )
 
 
-def _shown_label(button: Control) -> str:
-    return button.label or button.value or button.name or "Submit"
+def _discards(button: Control) -> bool:
+    """Whether a button deletes or cancels. Its name may be in English where its label is not."""
+    return bool(_DISCARDS.search(f"{button.label} {button.name}"))
+
+
+def _saves(button: Control) -> bool:
+    return bool(_SAVES.search(f"{shown_label(button)} {button.name}")) and not _discards(button)
 
 
 def _only_button(buttons: list[Control], wanted: str) -> Control:
@@ -204,8 +228,9 @@ def _no_such_button(document: Document, forms: Forms, wanted: str) -> ToolError:
     buttons = [each for form in forms.forms for each in form.buttons() if not each.is_withheld]
     if _fitting_buttons(buttons, wanted):
         return ToolError(f"The button {wanted!r:.100} is in another form.")
-    known = [*map(_shown_label, buttons), *filter(None, map(text_of, links))]
-    return ToolError(f"The page has no button {wanted!r:.100}.{nearest(wanted, known)}")
+    # No link is offered, since its text may be one that the page blanks as a secret.
+    hint = nearest(wanted, list(map(shown_label, buttons)))
+    return ToolError(f"The page has no button or link {wanted!r:.100}.{hint}")
 
 
 def _no_such_fields(

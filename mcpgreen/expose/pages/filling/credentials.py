@@ -8,36 +8,46 @@ from __future__ import annotations
 import re
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.pages.parsing.addresses import CHANGES_CREDENTIALS, path_of
+from mcpgreen.expose.pages.parsing.addresses import CHANGES_CREDENTIALS, path_of, query_of
 from mcpgreen.expose.pages.parsing.forms import Control, Form
 from mcpgreen.expose.pages.parsing.privacy import SecretNames, is_password
 from mcpgreen.expose.secrets import words_of
-from mcpgreen.expose.sensitive_paths import is_credential_path, is_second_factor_name
+from mcpgreen.expose.sensitive_paths import (
+    is_credential_path,
+    is_second_factor_name,
+    may_name_an_action,
+)
 
 _ADDING_WORDS = frozenset({"add", "adduser", "new", "newuser", "create", "register", "invite"})
+_CHANGING_WORDS = frozenset({"edit", "change", "update"})
 _NAMES_A_USER = re.compile("user|login|mail|name", re.IGNORECASE)
 
 
-def adds_a_user(address: str, form: Form, button: Control | None, is_held: bool) -> bool:
+def adds_a_user(address: str, form: Form, is_held: bool) -> bool:
     """Whether a form, not yet filled in, is for a new record, which may be given a password."""
-    if is_held:
-        # It has come back with the caller's own values, so only its path can tell.
-        last_segment = path_of(address).rstrip("/").rpartition("/")[2]
-        return not _ADDING_WORDS.isdisjoint(words_of(last_segment))
-    typed = [each for each in form.controls if each.kind in ("text", "email")]
-    naming = [each for each in typed if _NAMES_A_USER.search(each.name)]
-    if not typed or any(each.value for each in naming):
+    # Only the end of a path says what its page does: /new-york/users/7 adds nothing.
+    parts = path_of(address).rstrip("/").split("/")[-2:]
+    parts += [value for name, value in query_of(address) if may_name_an_action(name)]
+    words = words_of(" ".join(parts))
+    if _ADDING_WORDS.isdisjoint(words) or not _CHANGING_WORDS.isdisjoint(words):
         return False
-    words = words_of(f"{address} {button.label if button else ''}")
-    return not _ADDING_WORDS.isdisjoint(words)
+    if is_held:
+        # It has come back with the caller's own values, so only its address can tell.
+        return True
+    typed = [each for each in form.controls if each.kind in ("text", "email")]
+    return bool(typed) and not any(each.value for each in typed if _NAMES_A_USER.search(each.name))
+
+
+def require_no_credential_button(button: Control | None) -> None:
+    """Raise ToolError if a button says that it signs out, or changes a password or the like."""
+    if button is not None and is_credential_path(button.label):
+        raise ToolError(f"The button {button.label!r:.100} is not served: {CHANGES_CREDENTIALS}.")
 
 
 def require_no_credentials(
-    named: list[Control], button: Control | None, names: SecretNames, may_set_a_password: bool
+    named: list[Control], names: SecretNames, may_set_a_password: bool
 ) -> None:
-    """Raise ToolError if the button, or any field that the caller has `named`, is such a one."""
-    if button is not None and is_credential_path(button.label):
-        raise ToolError(f"The button {button.label!r:.100} is not served: {CHANGES_CREDENTIALS}.")
+    """Raise ToolError if any field that the caller has `named` is a password or a second factor."""
     for control in named:
         if names.shows(control.name):
             continue

@@ -1,99 +1,30 @@
 """Puts the caller's values into a form. What a person could not enter there is refused.
 
-A *field* is all the controls that share a name. Whether a value is valid is for the site to say.
+Whether a value is valid is for the site to say.
 """
 
 from __future__ import annotations
 
 import base64
-import difflib
-import heapq
 import json
 import mimetypes
 import re
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any
 
-from selectolax.lexbor import LexborNode
-
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.pages.parsing.document import text_of
+from mcpgreen.expose.pages.filling.fields import HIDDEN_FLAGS, Field, Fields
+from mcpgreen.expose.pages.filling.hints import listed, nearest, plain
 from mcpgreen.expose.pages.parsing.forms import BUTTON_KINDS, CHECKED_KINDS, Control, Form, Option
-from mcpgreen.expose.pages.parsing.formsets import PLACEHOLDER, ROW_FIELD
 from mcpgreen.expose.pages.parsing.sanitizing import sanitized
 from mcpgreen.expose.secrets import HIDDEN, HIDDEN_HASH
 
-Field = list[Control]
-
 _YES = ("true", "yes", "on", "1", "y", "checked")
 _NO = ("false", "no", "off", "0", "n")
-# For each way in which a hidden input says no, how it says yes.
-_HIDDEN_FLAGS = {"": "1", "0": "1", "false": "true", "False": "True"}
 _FILE_KEYS = {"filename", "text", "base64", "type"}
 _SOURCE_OF_CHOICES = re.compile("ajax|autocomplet|url|source|remote|lookup|tags|chain|depend")
 _MORE_CHOICES = re.compile("ajax|remote|tags|chain|depend|cascad")
 _WIDGET_OF_CHOICES = re.compile("ajax|autocomplet|select2|remote|lookup|typeahead")
-# A hidden input with such a name says which record or method a request is for.
-_IDENTIFYING_NAME = re.compile(r"(^|[-_\[])(id|pk|method|FORMS)\]?$")
-_SHOWN_CONTROLS = "input:not([type=hidden]), select, textarea"
-_MAX_LABEL_LENGTH = 200
-_MAX_LISTED = 12
-# Comparing a name with each of very many would be slow.
-_MAX_COMPARED = 2000
-
-
-class Fields:
-    """The fields of a form that the caller may name. With `has_all_hidden`, any hidden one too."""
-
-    def __init__(self, form: Form, has_all_hidden: bool = False) -> None:
-        self.by_name: dict[str, Field] = {}
-        hidden: dict[str, Field] = {}
-        for control in form.controls:
-            if not control.name or control.is_withheld or PLACEHOLDER in control.name:
-                continue
-            if control.is_field:
-                self.by_name.setdefault(control.name, []).append(control)
-            elif control.kind == "hidden" and (has_all_hidden or _awaits_a_script(control)):
-                hidden.setdefault(control.name, []).append(control)
-        self._shown_names = list(self.by_name)
-        # A hidden input may share a checkbox's name, to be sent when that is not checked.
-        self.by_name = {**hidden, **self.by_name}
-
-    def find(self, key: str) -> list[Field]:
-        """Return the fields that a name or a label may mean. A box's label means that box alone."""
-        if key in self.by_name:
-            return [self.by_name[key]]
-        wanted = plain(key)
-        return self._by_label.get(wanted) or self._by_nearby_words.get(wanted) or []
-
-    def names_and_labels(self) -> list[str]:
-        """Return the names and labels that a page shows."""
-        labels = [self.by_name[name][0].label for name in self._shown_names]
-        return [*self._shown_names, *filter(None, labels)]
-
-    @cached_property
-    def _by_label(self) -> dict[str, list[Field]]:
-        found: dict[str, list[Field]] = {}
-        for field in self.by_name.values():
-            for control in field:
-                if control.label:
-                    found.setdefault(plain(control.label), []).append([control])
-        return found
-
-    @cached_property
-    def _by_nearby_words(self) -> dict[str, list[Field]]:
-        """The fields by what stands before them, which is all the label that old forms have."""
-        found: dict[str, list[Field]] = {}
-        seen: dict[int, str | None] = {}
-        for name in self._shown_names:
-            field = self.by_name[name]
-            words = {plain(name), plain(name.removesuffix("[]"))}
-            if len(field) > 1 or not field[0].has_label_element:
-                words.update(map(plain, _words_before(field[0].node, seen)))
-            for each in words - {""}:
-                found.setdefault(each, []).append(field)
-        return found
 
 
 def fill(fields: Fields, values: Mapping[str, Any]) -> list[Control]:
@@ -143,37 +74,6 @@ def choice_text(label: str, value: str) -> str:
     return label if label == value else f"{label} ({value})".lstrip()
 
 
-def plain(label: str) -> str:
-    """Return a label without what may differ when someone repeats it."""
-    return " ".join(label.casefold().split()).strip(" :*")
-
-
-def nearest(given: str, known: list[str] | Mapping[str, str]) -> str:
-    """Return a sentence with those of `known` that are most like `given`, or with all of a few.
-
-    A mapping gives, for each text that is compared, the one to show.
-    """
-    shown = known if isinstance(known, Mapping) else {each: each for each in known}
-    if not shown:
-        return ""
-    by_plain = {plain(text): each for text, each in shown.items()}
-    wanted = plain(given[:100])
-    # In a long list, only those that begin most like it are compared.
-    alike = heapq.nlargest(_MAX_COMPARED, by_plain, key=lambda each: _shared_start(each, wanted))
-    close = difflib.get_close_matches(wanted, alike, n=3)
-    close += [each for each in by_plain if wanted and wanted in each][:3]
-    if close:
-        return f" The nearest: {listed(by_plain[each] for each in close)}."
-    return f" It has: {listed(shown.values())}."
-
-
-def listed(items: Iterable[str]) -> str:
-    """Join the first few of some names, for a message."""
-    unique = list(dict.fromkeys(items))
-    rest = f", and {len(unique) - _MAX_LISTED} more" if len(unique) > _MAX_LISTED else ""
-    return ", ".join(f"{each:.100}" for each in unique[:_MAX_LISTED]) + rest
-
-
 def as_text(value: Any) -> str:
     """Return a value as it would be typed. An object or a list is its JSON."""
     if isinstance(value, str):
@@ -181,12 +81,6 @@ def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
     return "" if value is None else json.dumps(value, ensure_ascii=False)
-
-
-def _shared_start(one: str, other: str) -> int:
-    """Count the characters with which both texts begin."""
-    differing = (index for index, pair in enumerate(zip(one, other)) if pair[0] != pair[1])
-    return next(differing, min(len(one), len(other)))
 
 
 def _only_field(fields: Fields, key: str) -> Field:
@@ -242,9 +136,9 @@ def _set_files(control: Control, value: Any) -> None:
 
 
 def _set_flag(hidden: Control, is_on: bool) -> None:
-    if hidden.value in _HIDDEN_FLAGS:
+    if hidden.value in HIDDEN_FLAGS:
         if is_on:
-            hidden.value = _HIDDEN_FLAGS[hidden.value]
+            hidden.value = HIDDEN_FLAGS[hidden.value]
     elif hidden.value.casefold() not in _YES:
         raise ToolError("takes a text, and not a boolean.")
     elif not is_on:
@@ -437,48 +331,3 @@ def _can_send_files(form: Form | None) -> bool:
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _awaits_a_script(hidden: Control) -> bool:
-    """Whether a hidden input is one that a script would fill in, as it does a row's DELETE."""
-    if ROW_FIELD.fullmatch(hidden.name) and hidden.name.endswith(("-DELETE", "-ORDER")):
-        return True
-    if _IDENTIFYING_NAME.search(hidden.name):
-        return False
-    # A class on a hidden input is there for a script to find it by.
-    is_a_switch = hidden.value in _HIDDEN_FLAGS and "class" in hidden.attributes
-    return is_a_switch or not hidden.value
-
-
-def _words_before(node: LexborNode, seen: dict[int, str | None]) -> list[str]:
-    """Return the words just before a control, and those before each of the elements around it.
-
-    `seen` keeps what was found before each element, since many controls may lie in one.
-    """
-    found = []
-    current: LexborNode | None = node
-    for _ in range(5):
-        if current is None or current.tag in ("form", "body", "tr"):
-            break
-        if current.mem_id not in seen:
-            seen[current.mem_id] = _text_before(current)
-        text = seen[current.mem_id]
-        if text is None:
-            break
-        if text:
-            found.append(text)
-        current = current.parent
-    return found[:2]
-
-
-def _text_before(node: LexborNode) -> str | None:
-    """Return the text of the nearest earlier sibling with any, or None if a field comes first."""
-    sibling = node.prev
-    while sibling is not None:
-        if sibling.is_element_node and sibling.css_first(_SHOWN_CONTROLS) is not None:
-            return None
-        text = "" if sibling.is_comment_node else text_of(sibling)
-        if text:
-            return text[:_MAX_LABEL_LENGTH]
-        sibling = sibling.prev
-    return ""

@@ -10,10 +10,11 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from mcpgreen.expose.pages.parsing.addresses import query_of
+from mcpgreen.expose.pages.parsing.addresses import path_of, query_of
 from mcpgreen.expose.pages.parsing.forms import SUBMIT_KINDS, Form
-from mcpgreen.expose.pages.parsing.formsets import ROW_FIELD
+from mcpgreen.expose.pages.parsing.formsets import ROW_FIELD, row_of
 from mcpgreen.expose.secrets import words_of
+from mcpgreen.expose.sensitive_paths import may_name_an_action
 
 _ID_WORDS = frozenset({"id", "ids", "pk", "ptr", "uuid", "guid"})
 _VERSION_WORDS = frozenset(
@@ -44,6 +45,10 @@ class FormVersion(NamedTuple):
             changed |= self.others.items() ^ other.others.items()
         return {name for name, _ in changed}
 
+    def is_like(self, other: FormVersion) -> bool:
+        """Whether both have a field of one name that says which record or version they are for."""
+        return not {*self.records, *self.versions}.isdisjoint([*other.records, *other.versions])
+
 
 def version_of(form: Form) -> FormVersion:
     """Read a form's FormVersion."""
@@ -66,23 +71,83 @@ def version_of(form: Form) -> FormVersion:
 
 
 def changes_in(
-    form: Form, forms: list[Form], seen: list[FormVersion], is_chosen_by_number: bool
+    form: Form,
+    forms: list[Form],
+    seen: list[FormVersion],
+    named: list[str],
+    is_chosen_by_number: bool,
 ) -> set[str]:
-    """Name what is not as the caller saw it, in one of a page's `forms`."""
+    """Name what is not as the caller saw it, in one of a page's `forms`.
+
+    `named` has the names of the fields and the button that the call means.
+    """
     now = version_of(form)
     in_its_place = seen[form.number - 1 : form.number]
     if not is_chosen_by_number:
         # Its fields or its button have singled it out, and it may have moved.
-        differences = [each.differences(now, False) for each in [*in_its_place, *seen]]
+        earlier = list(filter(now.is_like, seen)) or [*in_its_place, *seen]
+        differences = [_changes_since(each, now, named, False) for each in earlier]
         return min(differences, key=len, default=set(now.records))
     if not in_its_place:
         return {"its number"}
-    names = now.others.keys()
+    alike = [each for each in seen if each.others.keys() == now.others.keys()]
     # The last row that is left has none beside it now, but had.
-    is_one_of_many = sum(each.others.keys() == names for each in seen) > 1 or len(seen) != len(
-        forms
+    is_one_of_many = len(alike) > 1 or len(seen) != len(forms)
+    return _changes_since(in_its_place[0], now, named, is_one_of_many)
+
+
+def last_seen(
+    address: str, form: Form, forms: list[Form], pages: list[tuple[str, list[FormVersion]]]
+) -> list[FormVersion] | None:
+    """Return the forms last shown of the page at `address`, which now has `forms`.
+
+    `pages` are those seen, the oldest first. A query may only say where the caller came from, so
+    a page has many addresses.
+    """
+    exact = dict(pages).get(address)
+    if exact is not None:
+        return exact
+    now = version_of(form)
+    search_fields = {
+        each.name
+        for other in forms
+        if not other.posts()
+        for each in other.controls
+        if each.is_field
+    }
+    search = {(name, value) for name, value in query_of(address) if name in search_fields}
+    for other, seen in reversed(pages):
+        # With a search of their own, the caller means the rows that it finds.
+        is_one_page = _may_be_one_page(address, other) and search <= set(query_of(other))
+        if is_one_page and any(map(now.is_like, seen)):
+            return seen
+    return None
+
+
+def _may_be_one_page(address: str, other: str) -> bool:
+    """Whether two addresses have one path, and queries that name no different records."""
+    if path_of(address).rstrip("/") != path_of(other).rstrip("/"):
+        return False
+    others = dict(query_of(other))
+    return not any(
+        value.isdecimal() or may_name_an_action(name) or not _ID_WORDS.isdisjoint(words_of(name))
+        for name, value in query_of(address)
+        if others.get(name, value) != value
     )
-    return in_its_place[0].differences(now, is_one_of_many)
+
+
+def _changes_since(
+    seen: FormVersion, now: FormVersion, named: list[str], is_one_of_many: bool
+) -> set[str]:
+    """Name the differences, less the rows that have been added and that the call leaves alone."""
+    changed = seen.differences(now, is_one_of_many)
+    known_rows = set(map(row_of, [*seen.records, *seen.versions, *named]))
+    rows = {name: row_of(name) for name in changed}
+    added = {name: row[0] for name, row in rows.items() if row and row not in known_rows}
+    counters = {
+        f"{prefix}-{kind}_FORMS" for prefix in added.values() for kind in ("TOTAL", "INITIAL")
+    }
+    return changed - added.keys() - counters
 
 
 def _place_of(version: FormVersion, name: str, value: str) -> dict[str, str] | None:

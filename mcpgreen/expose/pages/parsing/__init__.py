@@ -5,6 +5,7 @@ charsets.py         bytes to text and back, as a browser has it
 document.py         a page's tree
 forms.py            its forms and controls; `sanitizing.py` gives each input's first value
 formsets.py         the rows that can be added to a form
+scripts.py          the strings and functions in a page's scripts
 script_buttons.py   links whose script only sends a form
 messages.py         what the site says of the last request; `field_errors.py` finds each one's field
 wording.py          whether a sentence reports a refusal or a success

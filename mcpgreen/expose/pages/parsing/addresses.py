@@ -130,10 +130,13 @@ class _PathPattern(NamedTuple):
 class ServedPaths:
     """The addresses that `patterns` choose, less those of `exclude` and those never served.
 
-    A pattern may have the site's `prefix`, such as "/shop", or not. Raises ConfigError.
+    A pattern may have the site's `prefix`, such as "/shop", or not. The paths in `show` are
+    ordinary pages, whatever their words. Raises ConfigError.
     """
 
-    def __init__(self, patterns: Patterns, exclude: Patterns, prefix: str) -> None:
+    def __init__(
+        self, patterns: Patterns, exclude: Patterns, prefix: str, show: Iterable[str] = ()
+    ) -> None:
         if not patterns:
             raise ConfigError("Give a pattern of the pages to serve, such as '/staff/*'.")
         for pattern in patterns:
@@ -144,6 +147,10 @@ class ServedPaths:
         self._chosen = [_PathPattern.of(each, is_excluding=False) for each in patterns]
         self._excluded = [
             _PathPattern.of(each, is_excluding=True) for each in exclude if is_path_pattern(each)
+        ]
+        # Here "*" means the names of all secrets, and no path.
+        self._shown = [
+            _PathPattern.of(each, is_excluding=False) for each in show if each.startswith("/")
         ]
 
     def refusal(self, address: str, posted: Pairs = (), is_chosen: bool = False) -> str | None:
@@ -174,11 +181,16 @@ class ServedPaths:
                 paths += self._spellings(_FORMAT_SUFFIX.sub("", routed))
             if any(each.fits(paths, parameters, False) for each in self._excluded):
                 return "the operator has left it out"
-        if is_credential_path(decoded):
+        if is_credential_path(decoded) and not self.is_shown(address):
             return CHANGES_CREDENTIALS
         if any(is_credential_parameter(name, value) for name, value in parameters):
             return CHANGES_CREDENTIALS
         return None
+
+    def is_shown(self, address: str) -> bool:
+        """Whether the operator has said that a page is an ordinary one, whatever its words."""
+        paths, parameters = self._spellings(unquote(path_of(address))), query_of(address)
+        return any(each.fits(paths, parameters, True) for each in self._shown)
 
     def with_prefix(self, address: str) -> str:
         """Return an address that the caller or the operator gave, under the site's prefix."""

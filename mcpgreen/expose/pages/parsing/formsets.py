@@ -13,7 +13,7 @@ from __future__ import annotations
 import dataclasses
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from selectolax.lexbor import LexborNode
@@ -29,6 +29,7 @@ from mcpgreen.expose.pages.parsing.forms import (
     attach_labels,
     read_control,
 )
+from mcpgreen.expose.pages.parsing.scripts import inline_scripts, strings_in
 
 PLACEHOLDER = "__prefix__"
 COUNTER_ENDING = "-TOTAL_FORMS"
@@ -79,7 +80,10 @@ class Rows:
         """Add the next rows to the form. Raises ToolError if it cannot have them."""
         numbers = range(self.row_count, self.row_count + count)
         if not self._template:
-            raise ToolError(f"The page offers no further row of {self.prefix}.")
+            raise ToolError(
+                f"The page offers no further row of {self.prefix}: it has none to copy. Fill in "
+                "only the rows that it shows, or look for a page that adds one."
+            )
         if numbers.stop > self.max_rows:
             raise ToolError(f"The site allows no more rows of {self.prefix} than {self.max_rows}.")
         place = self._end()
@@ -132,10 +136,17 @@ class Formset(Rows):
         return 1 + max(index for index, each in enumerate(controls) if own.match(each.name))
 
     def _template_in_text(self, start: str) -> list[Control]:
-        for source in self._form.templates:
-            if start in source:
-                return _row(_controls_in(source), start)
+        for source in self._sources():
+            if start in source and (row := _row(_controls_in(source), start)):
+                return row
         return []
+
+    def _sources(self) -> Iterator[str]:
+        """Give the HTML that the page keeps for scripts, and then that in their own strings."""
+        yield from self._form.templates
+        for script in inline_scripts(self._form.node.parser):
+            if PLACEHOLDER in script:
+                yield "".join(each for each in strings_in(script) if "<" in each)
 
     def _last_row(self) -> list[Control]:
         number = self.row_count - 1

@@ -14,7 +14,8 @@ from selectolax.lexbor import LexborNode
 from mcpgreen.expose.pages.parsing.document import Document
 from mcpgreen.expose.pages.parsing.forms import Control, Form, Forms, label_of
 
-_WHOLE_SCRIPT = r"\s*(?:javascript:)?\s*{}\s*;?\s*(?:return false\s*;?\s*)?"
+# No two runs of spaces meet, or the time would grow with the square of their length.
+_WHOLE_SCRIPT = r"\s*(?:javascript:\s*)?{}\s*(?:;\s*)?(?:return false\s*(?:;\s*)?)?"
 _STRING = r"""['"]([^'"\\]*)['"]"""
 _POSTBACK = re.compile(_WHOLE_SCRIPT.format(rf"__doPostBack\({_STRING},\s*{_STRING}\)"))
 _POSTBACK_FIELDS = ("__EVENTTARGET", "__EVENTARGUMENT")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,24 +12,18 @@ from selectolax.lexbor import LexborNode
 
 from mcpgreen.expose.pages.browsing.browser import Page
 from mcpgreen.expose.pages.filling.submission import Submission
-from mcpgreen.expose.pages.parsing.addresses import path_of, query_of
 from mcpgreen.expose.pages.parsing.document import text_of
 from mcpgreen.expose.pages.parsing.field_errors import control_of, is_marked_invalid
-from mcpgreen.expose.pages.parsing.forms import CONTROLS, Form
+from mcpgreen.expose.pages.parsing.forms import CHECKED_KINDS, CONTROLS, Form
 from mcpgreen.expose.pages.parsing.messages import Level, Message, is_invisible
 from mcpgreen.expose.pages.parsing.wording import (
     asks_to_confirm,
     opens_with_failure,
+    says_plain_refusal,
     says_refusal,
     says_success,
 )
 
-_ERROR_PAGE = re.compile(
-    r"/((generic|app|server|custom)?[-_]?error([-_]?page)?|(access[-_]?)?denied|forbidden"
-    r"|unauthori[sz]ed|50\d(?=\.))(\.\w+)?/?$",
-    re.IGNORECASE,
-)
-_ERROR_PARAMETERS = ("err", "error", "errmsg", "errormsg", "error_message", "aspxerrorpath")
 _FAILED_STATES = ("error", "fail", "failure", "invalid")
 # Words in these are no message.
 _NOT_PROSE = frozenset(
@@ -49,12 +44,22 @@ class Sent(NamedTuple):
     form: Form | None = None
     # Whether the origin can be opened again without changing anything.
     can_reopen: bool = False
+    # The name of each field that the caller has changed, and what it held before.
+    old_values: Sequence[tuple[str, list[str]]] = ()
+    # Sentences for the result: one for any outcome, and one for an outcome that is no success.
+    caveat: str = ""
+    advice: str = ""
 
 
-class Reading:
-    """Weighs what a page says, as the answer to `sent`."""
+class Evidence:
+    """Weighs what a page says, as the answer to `sent`.
 
-    def __init__(self, answer: Page, sent: Sent) -> None:
+    Markup comes first, and no wording overturns it. Most sites redirect once they have taken a
+    form, so after a redirect wording alone only raises a doubt.
+    """
+
+    def __init__(self, answer: Page, sent: Sent, is_reopened: bool = False) -> None:
+        self._has_moved_on = answer.is_redirected or is_reopened
         self._answer = answer
         self._sent = sent
 
@@ -72,8 +77,13 @@ class Reading:
 
     def weigh(self, messages: list[Message]) -> list[Message]:
         """Give each message the level that it has in truth, and drop what is no message."""
-        weighed = [message._replace(level=self._level_of(message)) for message in messages]
-        return [each for each in weighed if each.is_certain or self._is_a_message(each)]
+        weighed = []
+        for message in messages:
+            level = self._level_of(message)
+            if message.is_certain or self._is_a_message(message, level):
+                control = message.control if level is Level.ERROR else None
+                weighed.append(message._replace(level=level, control=control))
+        return weighed
 
     def is_refusal(self, messages: list[Message]) -> bool:
         """Whether new messages, once weighed, say that the request was refused."""
@@ -89,13 +99,40 @@ class Reading:
         # Some sites only warn of a refusal.
         warnings = [each.text for each in messages if each.level is Level.WARNING]
         is_only_warned = bool(warnings) and not any(map(says_success, warnings))
-        return is_only_warned and is_shown_again and not self._answer.is_redirected
+        return is_only_warned and (self._is_shown_again or self.has_kept_old_values())
+
+    def is_in_doubt(self, messages: list[Message]) -> bool:
+        """Whether new messages, once weighed, leave it open how the request went."""
+        errors = [each for each in messages if each.level is Level.ERROR]
+        if any(each.control for each in errors) or self._has_new_invalid_fields():
+            return False
+        if any(each.level is Level.SUCCESS for each in messages):
+            return False
+        if errors:
+            return all(map(self._may_be_no_error, errors))
+        notes = [each for each in messages if each.level is Level.INFO]
+        return any(not e.is_certain or says_refusal(self._own_words(e.text)) for e in notes)
+
+    def lacks_the_values(self) -> bool:
+        """Whether the form has come back with each changed field as it was before."""
+        if self.form_again is None or not self._sent.old_values:
+            return False
+        values = values_in(self.form_again)
+        return all(values.get(name) == old for name, old in self._sent.old_values)
+
+    def has_kept_old_values(self) -> bool:
+        """Whether it lacks them, and is not just blank again, as a form that adds records is."""
+        return self.lacks_the_values() and any(any(old) for _, old in self._sent.old_values)
+
+    def _may_be_no_error(self, error: Message) -> bool:
+        """Whether an error is only red text, or has words that sound like a success."""
+        words = self._own_words(error.text)
+        return _only_reports_success(words) if error.is_certain else not says_refusal(words, True)
 
     def unmarked_errors(self, said_before: frozenset[str]) -> list[Message]:
         """Return the new sentences that say "no", where nothing marks them as messages."""
         body, origin = self._answer.document.body, self._sent.origin
-        is_shown_again = self.form_again is not None
-        if not is_shown_again and len(text_of(body)) > _MAX_SHORT_PAGE:
+        if self.form_again is None and len(text_of(body)) > _MAX_SHORT_PAGE:
             return []
         old_sentences = set() if origin is None else set(_sentences_in(origin.document.body))
         errors = []
@@ -104,7 +141,7 @@ class Reading:
                 continue
             own_words = self._own_words(text)
             is_success = says_success(own_words)
-            is_refusal = says_refusal(own_words, is_shown_again)
+            is_refusal = says_refusal(own_words, self._is_shown_again)
             if self._sent.submission.method == "GET":
                 # Most such answers are lists and records, which may say anything.
                 is_refusal = is_refusal and own_words.lower().startswith("error:")
@@ -113,32 +150,61 @@ class Reading:
             if is_success:
                 return []
             holder = _holder_of(node, text)
+            level = Level.INFO if self._has_moved_on else Level.ERROR
             control = None
-            if is_shown_again and holder.is_element_node:
+            if self._is_shown_again and holder.is_element_node:
                 control = control_of(holder, self._answer.forms, comes_first=holder.tag == "li")
-            errors.append(Message(Level.ERROR, text, holder, control, is_certain=False))
+            errors.append(Message(level, text, holder, control, is_certain=False))
         return errors
 
     def _level_of(self, message: Message) -> Level:
-        """Return a message's level. Some sites make every message red, and some make none."""
+        """Return a message's level. Its words count only where its markup leaves room."""
         if message.level is Level.SUCCESS or (message.control and message.is_certain):
             return message.level
         words = self._own_words(message.text)
-        if message.level is not Level.ERROR and says_refusal(words, self.form_again is not None):
+        if asks_to_confirm(words) and self._is_a_confirmation:
+            return Level.WARNING
+        if message.level is Level.ERROR:
+            return Level.ERROR if message.is_certain else self._level_of_red_text(words)
+        # With neither a redirect nor its form, a page may still report on a denied request.
+        is_meant = self._is_shown_again or says_plain_refusal(words)
+        if is_meant and not self._has_moved_on and says_refusal(words, self._is_shown_again):
             return Level.ERROR
-        if says_success(words) and not _mentions_failure(words, message):
-            return Level.WARNING if message.level is Level.WARNING else Level.SUCCESS
-        is_a_question = self.form_again is None and asks_to_confirm(words)
-        return Level.WARNING if is_a_question else message.level
+        is_a_success = message.level is Level.INFO and says_success(words)
+        return Level.SUCCESS if is_a_success else message.level
 
-    def _is_a_message(self, message: Message) -> bool:
+    def _level_of_red_text(self, words: str) -> Level:
+        """Return the level of what is only coloured, as a success or a late payment may be too."""
+        if _only_reports_success(words):
+            return Level.SUCCESS
+        if says_refusal(words, self.form_again is not None):
+            return Level.ERROR
+        origin = self._sent.origin
+        is_the_same_page = origin is not None and _headings_of(origin) == _headings_of(self._answer)
+        return Level.ERROR if self._is_shown_again and is_the_same_page else Level.INFO
+
+    def _is_a_message(self, message: Message, level: Level) -> bool:
         """Whether text that is only coloured, or named like a message, speaks of the request."""
         words = self._own_words(message.text)
         if not words or _is_a_cell_of_a_record(message.node):
             return False
-        if message.level is Level.ERROR:
+        if level is Level.SUCCESS:
+            return says_success(words)
+        if Level.ERROR in (level, message.level):
             return self.form_again is not None or says_refusal(words)
-        return message.level is Level.SUCCESS and says_success(words)
+        return False
+
+    @cached_property
+    def _is_shown_again(self) -> bool:
+        """Whether the form has come back at once, as a refused one does."""
+        return self.form_again is not None and not self._has_moved_on
+
+    @cached_property
+    def _is_a_confirmation(self) -> bool:
+        """Whether the page has a new form to send, in place of the one that was."""
+        origin = self._sent.origin
+        new_forms = _posts_of(self._answer) - (set() if origin is None else _posts_of(origin))
+        return self.form_again is None and bool(new_forms)
 
     def _own_words(self, text: str) -> str:
         """Return a text less what the caller wrote, since a ticket may be titled "Error: jam"."""
@@ -160,12 +226,18 @@ class Reading:
         return bool(invalid - {e.name for e in self._sent.form.controls if is_marked_invalid(e)})
 
 
-def is_error_address(address: str) -> bool:
-    """Whether a redirect's target says that the request failed, as /Error.aspx and ?error=3 do."""
-    return bool(_ERROR_PAGE.search(path_of(address))) or any(
-        name.lower() in _ERROR_PARAMETERS and value.lower() not in ("", "0", "false", "none", "no")
-        for name, value in query_of(address)
-    )
+def values_in(form: Form) -> dict[str, list[str]]:
+    """Return, by name, what a form's fields hold. No site shows a password or a file again."""
+    values: dict[str, list[str]] = {}
+    for control in form.controls:
+        if not control.is_field or control.kind in ("password", "file"):
+            continue
+        held = values.setdefault(control.name, [])
+        if control.kind == "select":
+            held += [option.value for option in control.options if option.is_selected]
+        elif control.is_checked or control.kind not in CHECKED_KINDS:
+            held.append(control.value)
+    return values
 
 
 def is_refusal_in_text(answer: Page) -> bool:
@@ -193,10 +265,21 @@ def is_refusal_in_text(answer: Page) -> bool:
     return any(str(data.get(key)).lower() in _FAILED_STATES for key in ("status", "result"))
 
 
-def _mentions_failure(words: str, message: Message) -> bool:
-    """Whether an error has more to say than that something was done, as "Sent data is bad" has."""
-    is_brief = len(words.split()) <= 6 and re.search(r"(ed|sent)\W*$|^thank", words, re.IGNORECASE)
-    return message.level is Level.ERROR and not (is_brief or "successfully" in words.lower())
+def _only_reports_success(words: str) -> bool:
+    """Whether words say that something was done and no more, unlike "Sent data is bad"."""
+    is_brief = len(words.split()) <= 6 and re.search(r"(ed|sent)\W*$", words, re.IGNORECASE)
+    is_plain = is_brief or re.search("^thank|successfully", words, re.IGNORECASE)
+    return bool(is_plain) and says_success(words)
+
+
+def _headings_of(page: Page) -> list[str]:
+    return [text_of(node) for node in page.document.body.css("h1")]
+
+
+def _posts_of(page: Page) -> set[tuple[str, ...]]:
+    """Return the labels of the buttons of each form that posts."""
+    forms = [form for form in page.forms.forms if form.posts()]
+    return {tuple(button.label for button in form.buttons()) for form in forms}
 
 
 def _field_names(form: Form) -> set[str]:

@@ -7,14 +7,21 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
+from itertools import chain, islice
 
 from selectolax.lexbor import LexborNode
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.browsing.browser import Page
-from mcpgreen.expose.pages.filling.choosing import NEEDS_A_SCRIPT, SCRIPTED_REQUEST, is_scripted
+from mcpgreen.expose.pages.filling.choosing import (
+    NEEDS_A_SCRIPT,
+    SCRIPTED_REQUEST,
+    is_scripted,
+    shown_label,
+)
+from mcpgreen.expose.pages.filling.hints import listed
 from mcpgreen.expose.pages.parsing.forms import (
     BUTTON_KINDS,
     CHECKED_KINDS,
@@ -23,6 +30,7 @@ from mcpgreen.expose.pages.parsing.forms import (
     Form,
     attributes_of,
 )
+from mcpgreen.expose.pages.parsing.scripts import functions_called, strings_in
 
 # The attributes by which a framework hears of a form's sending, or binds a control to its own data.
 _ON_SUBMIT = re.compile(r"(@|v-on:|x-on:|wire:|(data-)?ng-)submit|\((ng)?submit\)")
@@ -32,6 +40,13 @@ _BINDING = re.compile(
 _EMPTY_AT_FIRST = re.compile(r"""\b(\w+)\s*[:=]\s*(?:''|""|false\b|null\b|\[\])""")
 _ALWAYS_CANCELS = re.compile(r"(^|;)\s*(return false|\w+\.preventDefault\(\))\s*(;|$)")
 _ASSIGNS_A_VALUE = re.compile(r"""\b(\w+)["'\])]*\.(?:value\s*=(?!=)|val\((?!\)))""")
+_SETS_A_CONTROL = re.compile(
+    r"""\b(\w+)["'\])]*\.(?:(?:value|checked|selectedIndex)\s*=(?!=)|val\((?!\)))"""
+)
+# A call for what it does, as in setAction('delete'), and not to ask or to check.
+_CALL_WITH_A_WORD = re.compile(r"""(?:^|;)\s*(?!confirm|alert)(\w+)\(\s*['"]\w+['"]""")
+_ON_CHANGE = ("onchange", "oninput", "onkeyup", "onblur", "onclick")
+_MAX_HANDLERS = 20
 _ASSIGNS_THE_ACTION = re.compile(r"\.action\s*=(?!=)")
 _SELECTS_ALL = re.compile("select_?all", re.IGNORECASE)
 
@@ -46,16 +61,66 @@ _HOLDS_TEXT = ("hidden", "textarea")
 
 def require_no_script(page: Page, form: Form, button: Control | None) -> None:
     """Raise ToolError if the form, or any of its values, is a script's to send."""
-    if _is_sent_by_a_script(form, button):
+    handlers = _handlers(form, button)
+    functions = functions_called(handlers, form.node.parser)
+    script = ";".join([handlers, *functions.values()])
+    if _is_sent_by_a_script(form, button) or _ASSIGNS_THE_ACTION.search(script):
         raise ToolError(f"The form {NEEDS_A_SCRIPT}.")
     if not form.posts(button):
         return
-    name = next(_ScriptsFields(form, button).names(), None)
+    # A function that checks a form may also tidy what was typed, so only hidden fields count.
+    # ASP.NET's own, such as __EVENTTARGET, only repeat the name of the button.
+    set_fields = _controls_set_by(script, form) if functions else []
+    hidden = [e.name for e in set_fields if e.kind == "hidden" and not e.name.startswith("__")]
+    name = next(chain(hidden, _ScriptsFields(form, button).names()), None)
     if name is not None:
         raise ToolError(
             f"The field {name!r:.100} {NEEDS_A_SCRIPT}. Sending the form without it could erase "
-            "its value."
+            "its value, or do something else than was meant."
         )
+    if button is not None and _differs_only_by_script(form, button, functions):
+        raise ToolError(f"The button {shown_label(button)!r:.100} {NEEDS_A_SCRIPT}.")
+
+
+def caveat_on_scripts(form: Form, named: list[Control]) -> str:
+    """Return a sentence for the result, if to fill in a `named` field would have set another."""
+    names = {control.name for control in named}
+    handlers = {
+        ";".join(filter(None, map(control.attributes.get, _ON_CHANGE))): control
+        for control in named
+    }
+    for handler, control in islice(handlers.items(), _MAX_HANDLERS):
+        script = ";".join([handler, *functions_called(handler, form.node.parser).values()])
+        others = [each.name for each in _controls_set_by(script, form) if each.name not in names]
+        if others:
+            return (
+                f"In a browser, a script of {control.name!r:.100} may also set {listed(others)}. "
+                "It was not run, so check what was stored."
+            )
+    return ""
+
+
+def _controls_set_by(script: str, form: Form) -> list[Control]:
+    """Return the controls that a script assigns to, or names in a string if it assigns to any."""
+    targets = set(_SETS_A_CONTROL.findall(script))
+    if not targets:
+        return []
+    targets.update(each.removeprefix("#") for each in strings_in(script))
+    controls = [each for each in form.controls if each.name and each.kind not in BUTTON_KINDS]
+    return [
+        each for each in controls if {each.name, each.attributes.get("id") or each.name} & targets
+    ]
+
+
+def _differs_only_by_script(form: Form, button: Control, known: Container[str]) -> bool:
+    """Whether all that tells a button from another is a function of some other file."""
+    call = _CALL_WITH_A_WORD.search(button.attributes.get("onclick", ""))
+    if call is None or call[1] in known:
+        return False
+    alike = [
+        each for each in form.buttons() if not each.name and "formaction" not in each.attributes
+    ]
+    return button in alike and len(set(map(shown_label, alike))) > 1
 
 
 def _is_sent_by_a_script(form: Form, button: Control | None) -> bool:
@@ -64,8 +129,6 @@ def _is_sent_by_a_script(form: Form, button: Control | None) -> bool:
     if action.lower().startswith("javascript:"):
         return True
     if form.setting("method", button).lower() == "dialog":
-        return True
-    if _ASSIGNS_THE_ACTION.search(_handlers(form, button)):
         return True
     on_button = {} if button is None else button.attributes
     if form.posts(button):
