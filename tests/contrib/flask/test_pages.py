@@ -195,3 +195,16 @@ def test_the_routes_of_an_api_with_no_document_are_stopped_at_a_write(tmp_path):
         with serve(*flags, *more, **env) as ann:
             assert "Done" in ann.call("do", act="orm").text
     assert len(sql(env["DEPOT"], "SELECT * FROM catalog")) == 2
+
+
+def test_a_route_that_writes_on_a_get_needs_the_write_scope(stack, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPOT", str(database := tmp_path / "depot.sqlite3"))
+    flags = ["--flask", "flask_depot:app", "--api", "--allow-writes", "--http", "0"]
+    site = stack.enter_context(
+        Site(*SERVE, *flags, "--verify-token", "flask_bare:verify", cwd=HERE)
+    )
+    reader = Clerk(stack.enter_context(Client.http(site.url, auth="ann.read")))
+    assert "Done" in reader.call("do", act="seen").text
+    with pytest.raises(ConnectionFailed, match="write"):
+        reader.call("do", act="orm")
+    assert sql(database, "SELECT * FROM catalog") == []

@@ -144,9 +144,12 @@ assert not guard_databases()
 import sqlalchemy
 assert not guard_databases()
 engine = sqlalchemy.create_engine("sqlite://")
+with engine.begin() as connection:
+    connection.exec_driver_sql("CREATE TABLE kept (a)")
 current_guard.set(WriteGuard([]))
 with engine.connect() as connection, pytest.raises(WriteStopped):
     connection.exec_driver_sql("CREATE TABLE orders (a)")
+assert sqlalchemy.inspect(engine).get_table_names() == ["kept"]
 assert guard_databases()
 import peewee
 assert not guard_databases()

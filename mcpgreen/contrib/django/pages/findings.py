@@ -86,6 +86,8 @@ class Findings:
         It may have a part of the secret, or another spelling.
         """
         secrets = self.secrets[start:]
+        if not secrets:
+            return False
         # Of a hash, `secrets` has only what takes its place.
         text = blank_hashes(text) if HIDDEN_HASH in secrets else text
         return not all(len(each) >= _MIN_BLANKED_LENGTH and each in text for each in secrets)

@@ -36,8 +36,7 @@ def watch_queries() -> None:
         findings = current_findings.get()
         if findings is None or not findings.is_in_view:
             return execute_sql(compiler, *args, **kwargs)
-        with unwatched():
-            _judge(findings, compiler.query)
+        _judge(findings, compiler.query)
         outer, findings.compiler = findings.compiler, compiler
         try:
             result = execute_sql(compiler, *args, **kwargs)
@@ -99,14 +98,17 @@ def _judge(findings: Findings, query: Any) -> None:
     if query.model and query.model._meta.proxy and findings.policy.excludes(query.model):
         findings.excluded.append(query.model)
     request = findings.request
-    asked = [value for _, values in request.GET.lists() for value in values]
     # To parse the body before the view does would use it up.
     form = vars(request).get("_post")
+    if not (form or request.GET):
+        return
+    asked = [value for _, values in request.GET.lists() for value in values]
     posted = [value for _, values in form.lists() for value in values] if form else []
-    if (asked or posted) and _filters_by_a_secret(findings, query, asked, posted):
-        findings.refusal = COMPARES_A_SECRET
-    if asked and _sorts_by_a_secret(findings, query, asked):
-        findings.refusal = COMPARES_A_SECRET
+    with unwatched():
+        if _filters_by_a_secret(findings, query, asked, posted):
+            findings.refusal = COMPARES_A_SECRET
+        if asked and _sorts_by_a_secret(findings, query, asked):
+            findings.refusal = COMPARES_A_SECRET
 
 
 def _filters_by_a_secret(

@@ -16,6 +16,7 @@ from django.http import parse_cookie
 from mcpgreen.contrib.django.handler import MODEL_BACKEND, SiteRequest, is_same_user, session_data
 from mcpgreen.contrib.site_api import NOT_THE_USER
 from mcpgreen.contrib.site_pages import SignedOut
+from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.expose.pages.browsing.sites import NotSent
 from mcpgreen.expose.pages.browsing.visitors import Visitor
 
@@ -39,6 +40,12 @@ def begin(visitor: Visitor, user: Any, url: str) -> None:
         # Under the site's own path, so that a cookie that it sets later replaces this one.
         headers["Set-Cookie"] = f"{cookie}; Path={_cookie_path()}"
         visitor.cookies.store(url + _cookie_path(), headers)
+
+
+def was_added(plain: ApiRequest, sent: ApiRequest) -> bool:
+    """Whether a visitor's cookies have given a request a session. To ask their jar is slower."""
+    added = sent.headers.get("Cookie", "").removeprefix(plain.headers.get("Cookie", ""))
+    return settings.SESSION_COOKIE_NAME in parse_cookie(added)
 
 
 def expect(request: SiteRequest, user: Any) -> None:

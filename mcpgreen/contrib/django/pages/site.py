@@ -136,9 +136,11 @@ class DjangoSite(Site):
                 raise refusal_of(request, f"{request.path:.200} is not served: {reason}.")
 
     def _send_once(self, request: ApiRequest, visit: Visit, user: Any) -> ApiResponse:
-        if user is not None:
+        plain = with_callers_token(request, visit.ctx, self.has_users)
+        sent = self.with_cookies(plain, visit)
+        if user is not None and not sessions.was_added(plain, sent):
             sessions.begin(visit.visitor, user, self.url)
-        sent = self.with_cookies(with_callers_token(request, visit.ctx, self.has_users), visit)
+            sent = self.with_cookies(plain, visit)
         sent = sent._replace(path=sent.path.removeprefix(self.prefix))
 
         def prepare(site_request: SiteRequest) -> None:

@@ -111,7 +111,13 @@ def _guard_engines(sqlalchemy: Any) -> None:
         if guard is not None:
             guard.check(statement, lambda table: _sqlalchemy_columns(context))
 
+    def keep_connection(error: Any) -> None:
+        # After any other BaseException it is closed, and a database in memory would go with it.
+        if isinstance(error.original_exception, WriteStopped):
+            error.is_disconnect = False
+
     sqlalchemy.event.listen(sqlalchemy.engine.Engine, "before_cursor_execute", before_execute)
+    sqlalchemy.event.listen(sqlalchemy.engine.Engine, "handle_error", keep_connection)
 
 
 def _sqlalchemy_columns(context: Any) -> list[str]:
