@@ -78,12 +78,16 @@ _HASH = re.compile(
     r"|\b(pbkdf2|scrypt):[\w:]{1,30}\$[\w$./+=]{20,}"
 )
 _PASSWORD_IN_A_URL = re.compile(r"(://[^\s/:@]*:)([^\s/@]+)(?=@)")
-# `"name": `, `name = `, `<name>` and an Authorization header. A bare `name: ` is too often prose.
+# `"name": `, `"name" = `, `name = `, `<name>` and an Authorization header.
+# A bare `name: ` is too often prose.
 _NAME_IN_TEXT = re.compile(
-    r"""["']([\w -]{1,64})["']\s{0,4}(?::|=>)\s{0,4}|(?<![\w-])([\w-]{1,64})(?:=| {1,4}= {0,4})"""
+    r"""["'`]([\w -]{1,64})["'`]\s{0,4}(?::|=>|=(?!=))\s{0,4}"""
+    r"""|(?<![\w-])([\w-]{1,64})(?:=| {1,4}= {0,4})"""
     r"|<([\w-]{1,64})>|\b(Authorization): \w+ "
 )
-_VALUE_IN_TEXT = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s&;,"'<{}()\[\]]+)""")
+_VALUE_IN_TEXT = re.compile(
+    r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.|'')*)'|([^\s&;,"'<{}()\[\]]+)"""
+)
 _KEPT_DIGITS = re.compile(r'"\\u0000number ([\d.eE+-]+)"')
 
 # Is given each secret that is blanked.
@@ -175,7 +179,7 @@ def _blank_in_text(text: str, on_secret: OnSecret, is_secret: IsSecret) -> str:
         if name.start() < done or not is_secret(name[name.lastindex or 0]):
             continue
         value = _VALUE_IN_TEXT.match(text, name.end())
-        if value is not None:
+        if value is not None and value[0] != "NULL":
             start, end = value.span(value.lastindex or 0)
             on_secret(text[start:end])
             pieces += [text[done:start], blank(text[start:end])]

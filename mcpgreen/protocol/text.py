@@ -9,7 +9,7 @@ from collections.abc import Iterable
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile("\x1b\\[[0-9;:]*m")
 # A shorter value is no secret, and blanking every "1" or "true" would ruin the text.
-_MIN_SECRET_LENGTH = 6
+MIN_SECRET_LENGTH = 6
 
 
 def replace_control_chars(text: str) -> str:
@@ -27,6 +27,6 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
     text = without_colour(text)
     pieces = {piece for secret in secrets for piece in secret.splitlines()}
     for piece in sorted(pieces, key=len, reverse=True):
-        if len(piece) >= _MIN_SECRET_LENGTH:
+        if len(piece) >= MIN_SECRET_LENGTH:
             text = text.replace(piece, "***")
     return replace_control_chars(text)

@@ -11,13 +11,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mcpgreen.expose.secrets import IsSecret, blank_inside
+from mcpgreen.protocol.text import MIN_SECRET_LENGTH
 
 # The start and the end of a secret in a text.
 Span = tuple[int, int]
 
 MASK = "***"
-# A shorter value is no secret, and masking every "1" or "true" would ruin the data.
-_MIN_SECRET_LENGTH = 6
 # As in a URL, in the query of a URL, in JSON text, in a string of JSON text.
 _MAX_ESCAPE_LAYERS = 4
 # Any other header may hold a credential, whatever it is called.
@@ -51,7 +50,7 @@ class SecretMasker:
         # A secret that looks escaped itself is unescaped along with the text around it.
         secrets |= {_unescaped(secret) for secret in secrets}
         secrets |= {secret.replace(" ", "+") for secret in secrets}
-        self._secrets = {secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH}
+        self._secrets = {secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH}
         self._shortest = min(map(len, self._secrets), default=0)
 
     def __bool__(self) -> bool:

@@ -117,7 +117,7 @@ def test_each_part_keeps_within_max_result_bytes():
         site.serve(messages + table(300))
         results = site.parts()
     assert orders_in(results) == list(range(300))
-    assert "> There are more." in results[0].text
+    assert "> There are more, in the page." in results[0].text
     assert max(len(json.dumps(each.raw, ensure_ascii=False).encode()) for each in results) <= 1500
 
 

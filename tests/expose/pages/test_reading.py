@@ -338,7 +338,17 @@ def test_a_malformed_page_gives_its_content(site, html):
     assert "Hats" in site.read(html)
 
 
-@pytest.mark.parametrize("opening", ["<div>", "<ul><li>", "<table><tr><th>A<th>B<tr><td>"])
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "<div>",
+        "<div\nid=a>",
+        "<section>",
+        "<strong><p>",
+        "<ul><li>",
+        "<table><tr><th>A<th>B<tr><td>",
+    ],
+)
 def test_a_page_that_is_nested_too_deeply_says_so(site, opening):
     site.serve(opening * 30_000)
     result = site.open()
@@ -351,3 +361,88 @@ def test_a_table_whose_spans_would_multiply_it_says_so(site):
     result = site.open()
     assert result.is_error
     assert "span too many rows" in result.text
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("<img src=/static/tick.gif>", "yes"),
+        ("<img src=/static/icon_cross.gif>", "no"),
+        ("<span class='glyphicon glyphicon-remove'></span>", "no"),
+        ("<img src='/static/amber.gif?v=2'>", "(image amber.gif)"),
+        ("<img src=/static/spacer.gif>", ""),
+        ("<input type=checkbox aria-label=Select data-object-id=76>", "[ ] Select (76)"),
+        ("<input type=checkbox value=8>", "[ ] (8)"),
+    ],
+)
+def test_a_cell_with_no_words(site, html, text):
+    assert site.read(f"<table><tr><td>Hat<td>{html}</table>") == f"|Hat|{text}|"
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        (
+            "<table><tr onclick=\"location.href='/staff/7'\"><td>7<td>Hat</table>",
+            "|7 [link](/staff/7)|Hat|",
+        ),
+        ("<a href=\"javascript:window.open('/staff/7', 'w')\">Hat</a>", "[Hat](/staff/7)"),
+        ("<input type=button value=New onclick=\"location='/staff/new'\">", "[New](/staff/new)"),
+        ("<a href=# onclick=\"location.href='/staff/' + id\">Hat</a>", "Hat"),
+        ("<a href=# onclick=\"location.href='/public/'\">Hat</a>", "Hat"),
+    ],
+)
+def test_an_address_that_a_script_spells_out_is_a_link(site, html, text):
+    assert site.read(html) == text
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ('<div class=d-none>{"a": [1]}</div><p>Hats', "Hats"),
+        ('<div>{"a": [1]}</div>', '{"a": [1]}'),
+        ("<div class=d-none>[1] Ring first</div>", "[1] Ring first"),
+        ("<div class=modal><h4>Confirm</h4><a href=#>OK</a></div><p>Hats", "Hats"),
+        ("<div class=modal><h4>Note</h4>Ring first</div>", "#### Note\nRing first"),
+        (
+            post_form("<label>Day<script>pick()</script><input name=d></label>"),
+            '{form 1}\nDay {d: ""}',
+        ),
+    ],
+)
+def test_what_is_only_for_a_script_is_dropped(site, html, text):
+    assert site.read(html) == text
+
+
+def test_a_long_menu_may_have_a_link_that_is_only_a_query(site):
+    assert site.read(f"<nav>{MENU * 3} <a href='?lang=fr'>French</a></nav><p>Hats") == "Hats"
+
+
+@pytest.mark.parametrize("body", [b"a,b", b"%PDF-1.4\n\0\xff"])
+def test_a_download_has_its_name(site, body):
+    disposition = "attachment; filename*=UTF-8''M%C3%A4rz%0A1.dat"
+    site.serve(body, "application/octet-stream", headers=[("Content-Disposition", disposition)])
+    assert site.open().text.splitlines()[0] == "file: März 1.dat"
+
+
+@pytest.mark.parametrize("words", ["hat", "scarf"])
+def test_find_keeps_a_lists_count_and_paging(site, words):
+    html = (
+        "<p>Record Count: 64<table><tr><th><a href='?p=1&o=2'>Name</a><th>Id<tr><td>Hat<td>1"
+        "<tr><td>Cap<td>2 of 3</table><p><a href='?p=2'>2</a><p><a href='?after=x'>Next »</a>"
+    )
+    assert site.read(html, find=words).splitlines()[-4:] == [
+        "[This is the page's count and paging. No other page was searched.]",
+        "Record Count: 64",
+        "[2](/staff/page/?p=2)",
+        "[Next »](/staff/page/?after=x)",
+    ]
+
+
+def test_find_refuses_too_many_words(site):
+    site.serve("<p>Hats")
+    assert site.open(find="hat " * 51).text == "`find` takes up to 50 words."
+
+
+def test_a_long_drawing_is_not_taken_for_deep_nesting(site):
+    assert site.read(f"<svg>{'<path d=M0 />' * 6000}</svg>Hats") == "Hats"

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from mcpgreen.expose.pages.parsing.text_search import TextSet
 from tests.expose.pages.readable import post_form, reading
 
 SECRET = "zq81-vault-77xk"
@@ -51,6 +52,10 @@ def site():
         "<div>Token</div><div>@</div>",
         '<pre>{\n  "api_key": "@"\n}</pre>',
         "<pre>DB_PASSWORD=@</pre>",
+        "<table><tr><th>A<th><a href=?o=1>api_key</a><a href=?o=2>down</a><tr><td>1<td>@</table>",
+        """<div class=alert>UPDATE t SET "api_key" = 'it''s @'</div>""",
+        "<p>UPDATE t SET `api_key`='@'",
+        "<pre>INSERT INTO t (a, `api_key`) VALUES (f(1, 2), NULL),\n('), x', '@');</pre>",
         "<a href='/staff/feed?token=@'>Feed</a>",
         "<a href='https://example.com/hook?api_key=@'>Hook</a>",
         "<div class=alert>The new password: @</div>",
@@ -179,3 +184,20 @@ def test_the_operator_can_have_a_name_shown():
     with reading(show_secrets=["coupon_secret"]) as site:
         text = site.read(html)
     assert text.endswith(f"{{coupon_secret: {json.dumps(SECRET)}}} {{api_key: [hidden]}}")
+
+
+def test_find_pages_does_not_give_a_link_that_was_blanked(site):
+    site.read(f"<table><tr><th>Name<th>API key<tr><td>A<td><a href=/staff/hooks/1>{SECRET}</a>")
+    assert SECRET not in site.client.call_tool("find_pages", {"query": "hooks"}).text
+
+
+def test_show_secrets_takes_a_star_after_a_path():
+    with reading(show_secrets=["/tokens/", "*"]) as site:
+        assert SECRET in site.read(post_form(f"<input name=api_key value={SECRET}>"))
+
+
+@pytest.mark.parametrize("count", [0, 1000])
+def test_known_secrets_are_found_among_few_or_many(count):
+    secrets = TextSet(["abc]ef", "abc]efgh", "gh-12^4", *(f"key{n}x." for n in range(count))])
+    text = "xabc]efx abc]efgh-12^4 abc]e abc]ef"
+    assert secrets.replace(text, "*".__mul__) == "x******x ********-12^4 abc]e ******"

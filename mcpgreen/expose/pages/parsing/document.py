@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from mcpgreen.errors import ToolError
@@ -15,9 +18,20 @@ from mcpgreen.expose.pages.parsing.charsets import (
 MAX_PAGE_BYTES = 10 << 20
 TOO_DEEP = "The page's elements are nested too deeply to read."
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
-# The parser's time grows with the square of the depth, and these are never closed for their author.
-_NESTING_TAGS = ("div", "span", "font", "b", "i", "ul", "ol", "dl", "table", "center", "blockquote")
+_TAG = re.compile(r"<(?:\\?/)?[a-z][^\s/<>]{0,40}")
+# These hold nothing, or the next of their kind closes them.
+_NEED_NO_END_TAG = frozenset(
+    {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "param", "source"}
+    | {"track", "wbr", "a", "button", "caption", "colgroup", "dd", "dt", "form", "li", "nobr"}
+    | {"optgroup", "option", "p", "tbody", "td", "tfoot", "th", "thead", "tr"}
+)
+# In a drawing, these end with "/>".
+_SHAPES = ("circle", "ellipse", "line", "path", "polygon", "polyline", "rect", "stop", "use")
+# The parser's time grows with the square of the depth.
 _MAX_UNCLOSED = 5000
+_SIGN_OF_CODE = re.compile("[({=]")
+# Each takes a pass over its element's text.
+_MAX_SCRIPTS = 50
 
 
 class Document:
@@ -69,17 +83,23 @@ def is_html(content_type: str, body: bytes) -> bool:
 
 
 def text_of(node: LexborNode) -> str:
-    """Return the words in an element, on one line."""
-    return " ".join(node.text().split())
+    """Return the words in an element, on one line, less any script or style sheet."""
+    text = node.text()
+    # Code with none of these signs does nothing, and the search for its element is slow.
+    if node.is_element_node and _SIGN_OF_CODE.search(text):
+        for code in node.css("script, style")[:_MAX_SCRIPTS]:
+            text = text.replace(code.text() or " ", " ", 1)
+    return " ".join(text.split())
 
 
 def _refuse_deep_nesting(source: str) -> None:
     if source.count("<") <= _MAX_UNCLOSED:
         return
-    source = source.lower()
-    unclosed = sum(
-        source.count(f"<{tag}>") + source.count(f"<{tag} ") - source.count(f"</{tag}>")
-        for tag in _NESTING_TAGS
-    )
-    if unclosed > _MAX_UNCLOSED:
+    unclosed: Counter[str] = Counter()
+    for tag, count in Counter(_TAG.findall(source.lower())).items():
+        unclosed[tag.lstrip("<\\/")] += -count if "/" in tag else count
+    shapes = sum(unclosed.pop(name, 0) for name in _SHAPES)
+    counts = [count for name, count in unclosed.items() if name not in _NEED_NO_END_TAG]
+    counts.append(shapes and shapes - source.count("/>"))
+    if sum(count for count in counts if count > 0) > _MAX_UNCLOSED:
         raise ToolError(TOO_DEEP)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from selectolax.lexbor import LexborNode
 
 from mcpgreen.expose.pages.parsing.forms import Control, Forms
+from mcpgreen.expose.pages.parsing.tree import ancestors
 
 # How far from an error its field may be: elements up, and elements to one side.
 _MAX_LEVELS = 4
@@ -43,7 +44,7 @@ def is_marked_invalid(control: Control) -> bool:
 def _tied_control(holder: LexborNode, forms: Forms) -> Control | None:
     """Return the field that names an error by its id, or whose label holds it or is in it."""
     own_id = holder.id
-    around = (each for each in _parents(holder) if each.tag == "label")
+    around = (each for each in ancestors(holder, _MAX_LEVELS) if each.tag == "label")
     label = holder.css_first("label") or next(around, None)
     labelled_id = None if label is None else label.attrs.get("for")
     if not (own_id or labelled_id):
@@ -59,7 +60,7 @@ def _tied_control(holder: LexborNode, forms: Forms) -> Control | None:
 def _nearest_control(holder: LexborNode, forms: Forms, comes_first: bool) -> Control | None:
     usual_side, other_side = ("next", "prev") if comes_first else ("prev", "next")
     current = holder
-    for parent in _parents(holder):
+    for parent in ancestors(holder, _MAX_LEVELS):
         control = _control_beside(current, usual_side, forms)
         # What stands above all of a form's fields is about the whole form.
         if control is None and parent.tag != "form":
@@ -85,12 +86,3 @@ def _control_beside(node: LexborNode, side: str, forms: Forms) -> Control | None
                 return fields[0] if side == "next" else fields[-1]
         sibling = getattr(sibling, side)
     return None
-
-
-def _parents(node: LexborNode) -> list[LexborNode]:
-    found: list[LexborNode] = []
-    parent = node.parent
-    while parent is not None and parent.tag != "body" and len(found) < _MAX_LEVELS:
-        found.append(parent)
-        parent = parent.parent
-    return found

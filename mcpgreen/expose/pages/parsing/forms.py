@@ -12,6 +12,7 @@ from functools import cached_property
 
 from selectolax.lexbor import LexborNode
 
+from mcpgreen.expose.pages.parsing.collector import collector_paused
 from mcpgreen.expose.pages.parsing.document import Document, parse, text_of
 from mcpgreen.expose.pages.parsing.sanitizing import ASCII_SPACE, sanitized
 
@@ -130,6 +131,10 @@ class Forms:
     """All of a page's forms and controls. `hidden_ids` name the elements that are withheld."""
 
     def __init__(self, document: Document, hidden_ids: set[str]) -> None:
+        with collector_paused(len(document.source)):
+            self._read(document, hidden_ids)
+
+    def _read(self, document: Document, hidden_ids: set[str]) -> None:
         body = document.body
         # By the `mem_id` of their elements.
         self.controls = {node.mem_id: read_control(node) for node in body.css(CONTROLS)}
@@ -241,9 +246,9 @@ def attach_labels(root: LexborNode, controls: dict[int, Control]) -> set[int]:
     for label, control in _labels_and_controls(root, fields) if fields else ():
         if control.has_label_element or not control.name:
             continue
-        words = label.text()
+        words = text_of(label)
         if control.kind in ("select", "textarea") and label.css_first(control.kind) is not None:
-            words = words.replace(control.node.text() or " ", " ")
+            words = words.replace(text_of(control.node) or " ", " ")
         control.label = " ".join(words.split()).rstrip(": ")
         control.has_label_element = True
         used.add(label.mem_id)

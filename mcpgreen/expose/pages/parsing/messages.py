@@ -7,27 +7,31 @@ There is no standard for these, so they are known by the words that most sites u
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborNode
 
-from mcpgreen.expose.pages.parsing.document import Document
+from mcpgreen.expose.pages.parsing.document import Document, text_of
 from mcpgreen.expose.pages.parsing.field_errors import (
     control_named_in,
     control_of,
     is_marked_invalid,
 )
 from mcpgreen.expose.pages.parsing.forms import Control, Forms
+from mcpgreen.expose.pages.parsing.tree import ancestors, next_with_content
 
 Level = Enum("Level", ["ERROR", "WARNING", "SUCCESS", "INFO"])
 
 _CANDIDATES = (
-    "[role=alert], [role=status], [class*=err i], [class*=alert i], [class*=message i], "
-    "[class*=flash i], [class*=msg i], [class*=success i], [class*=warning i], [class*=notice i], "
-    "[class*=invalid], [class~=info], [class~=notify], [id*=error i], [id*=message i], "
-    "[id*=flash i], [id*=msg i], [class~=text-danger], font[color], [style*=red i]"
+    "[class]:is([class*=err i], [class*=alert i], [class*=message i], [class*=flash i], "
+    "[class*=msg i], [class*=success i], [class*=warning i], [class*=notice i], [class*=invalid], "
+    ".info, .notify, .text-danger), "
+    "[id]:is([id*=error i], [id*=message i], [id*=flash i], [id*=msg i]), "
+    "[role]:is([role=alert], [role=status]), font[color], [style*=red i]"
 )
 _ERROR_WORD = re.compile(r"\b(error\w*|err|danger|invalid|fail\w*)\b|errors?\b")
 _WARNING_WORD = re.compile(r"\bwarn(ing)?s?\b")
@@ -53,10 +57,12 @@ _NEVER_MESSAGES = frozenset(
 _FIELDS = "input:not([type=hidden]), select, textarea"
 # In the box around a field that has an error, Bootstrap 2 and 3 give that error these classes.
 _HELP_TEXT = ".help-block, .help-inline"
+_BLOCKS = ("br", "div", "li", "p", "ul", "ol", "h1", "h2", "h3", "h4", "h5", "h6")
 _WORD = re.compile(r"[^\W\d]{2}")
 _MAX_LENGTH = 1000
 _MAX_LENGTH_OF_ONE = 300
 _MAX_MESSAGES = 50
+_MAX_LEVELS = 6
 _MAX_CANDIDATES = 1000
 
 
@@ -69,6 +75,8 @@ class Message(NamedTuple):
     control: Control | None = None
     # Whether it is marked as a message, and not only coloured or named like one.
     is_certain: bool = True
+    # Whether it has no level and is no banner. A page's content may be called a "message" too.
+    is_plain: bool = False
 
 
 class _Marks(NamedTuple):
@@ -95,7 +103,7 @@ def find_messages(document: Document, forms: Forms) -> list[Message]:
         if node.tag not in _NEVER_MESSAGES:
             for message in _messages_in(node, forms):
                 found.setdefault(message.node.mem_id, message)
-    return _innermost(found)[:_MAX_MESSAGES]
+    return _doubt_threads(_innermost(found)[:_MAX_MESSAGES])
 
 
 def is_invisible(node: LexborNode) -> bool:
@@ -164,7 +172,9 @@ def _read(node: LexborNode, marks: _Marks, forms: Forms) -> Message | None:
     if control is not None and text.strip(" :*") == control.label.strip(" :*"):
         # It is only the field's label, in the colour of an error.
         return None
-    return Message(level, text, node, control, _is_certain(node, marks, is_red, control))
+    is_certain = _is_certain(node, marks, is_red, control)
+    is_plain = level is Level.INFO and not marks.is_a_banner
+    return Message(level, text, node, control, is_certain, is_plain)
 
 
 def _visible_text(node: LexborNode) -> str | None:
@@ -174,7 +184,7 @@ def _visible_text(node: LexborNode) -> str | None:
     text = _words_in(node)
     if len(text) > _MAX_LENGTH or not _WORD.search(text):
         return None
-    return None if any(map(is_invisible, [node, *_ancestors(node)[:3]])) else text
+    return None if any(map(is_invisible, [node, *ancestors(node, 3)])) else text
 
 
 def _is_feedback_shown(marks: _Marks, control: Control | None) -> bool:
@@ -189,7 +199,7 @@ def _is_certain(node: LexborNode, marks: _Marks, is_red: bool, control: Control 
         return has_a_level or is_marked_invalid(control)
     if marks.is_a_banner:
         return True
-    if any(each.tag == "td" for each in [node, *_ancestors(node)[:2]]):
+    if any(each.tag == "td" for each in [node, *ancestors(node, 2)]):
         return False
     if marks.is_a_message:
         return True
@@ -223,23 +233,40 @@ def _is_red(node: LexborNode) -> bool:
 
 def _words_in(node: LexborNode) -> str:
     """Return an element's text, less that of its icon, and of the button which closes it."""
-    text = " ".join(node.text().split())
-    if node.css_first("li, p, br, div") is not None:
-        text = re.sub(r" (?=[.,;:!?”)])|(?<=[“(]) ", "", " ".join(node.text(separator=" ").split()))
+    text = text_of(node)
+    if len(text) <= _MAX_LENGTH and node.css_first(", ".join(_BLOCKS)) is not None:
+        text = " ".join("".join(_pieces_of(node)).split())
     for closer in node.css("button, [class*=close], [class*=error-icon]"):
-        words = " ".join(closer.text().split())
+        words = text_of(closer)
         text = text.removeprefix(words).removesuffix(words).strip()
     return text
 
 
-def _ancestors(node: LexborNode) -> list[LexborNode]:
-    """Return the few elements just around an element, the nearest first."""
-    found: list[LexborNode] = []
-    parent = node.parent
-    while parent is not None and parent.tag != "body" and len(found) < 6:
-        found.append(parent)
-        parent = parent.parent
-    return found
+def _pieces_of(node: LexborNode) -> Iterator[str]:
+    """Yield an element's texts, and a space wherever a line ends."""
+    for each in node.traverse(include_text=True):
+        before, parent = each.prev, each.parent
+        if each.tag in _BLOCKS or (before is not None and before.tag in _BLOCKS):
+            yield " "
+        if each.is_text_node and parent is not None and parent.tag not in ("script", "style"):
+            yield each.text_content or ""
+
+
+def _doubt_threads(messages: list[Message]) -> list[Message]:
+    """Take it for content, such as a ticket's replies, where other words part alike messages."""
+    plain = [each for each in messages if each.is_plain]
+    keys = {each.node.mem_id for each in plain}
+    # By class, how many unbroken runs of such messages there are.
+    runs: Counter[str | None] = Counter()
+    for message in plain:
+        following = next_with_content(message.node)
+        runs[message.node.attrs.get("class")] += following is None or following.mem_id not in keys
+    return [
+        each._replace(is_certain=False)
+        if each.is_plain and runs[each.node.attrs.get("class")] > 1
+        else each
+        for each in messages
+    ]
 
 
 def _innermost(found: dict[int, Message]) -> list[Message]:
@@ -247,13 +274,15 @@ def _innermost(found: dict[int, Message]) -> list[Message]:
     outer = set()
     messages = dict(found)
     for key, message in found.items():
-        for around in filter(None, (found.get(each.mem_id) for each in _ancestors(message.node))):
+        nodes = ancestors(message.node, _MAX_LEVELS)
+        for around in filter(None, (found.get(each.mem_id) for each in nodes)):
             is_short = 2 * len(message.text) < len(around.text) < _MAX_LENGTH_OF_ONE
             # An outer one with no level is a box for several. Any other may have a heading.
             if not message.is_certain or (is_short and around.level is not Level.INFO):
                 del messages[key]
                 break
             outer.add(around.node.mem_id)
+            message = message._replace(is_plain=message.is_plain and around.is_plain)
             if message.level is Level.INFO:
                 message = message._replace(level=around.level)
             message = messages[key] = message._replace(control=message.control or around.control)

@@ -39,7 +39,8 @@ from mcpgreen.expose.pages.parsing.formsets import (
     field_lists_of,
 )
 from mcpgreen.expose.pages.parsing.markup import LINE_END, braced, verbatim
-from mcpgreen.expose.pages.parsing.privacy import Masker, secret_settings
+from mcpgreen.expose.pages.parsing.privacy import Masker
+from mcpgreen.expose.pages.parsing.secret_labels import secret_settings
 from mcpgreen.expose.secrets import HIDDEN, blank_inside
 
 _MAX_CHOICES = 20
@@ -48,6 +49,7 @@ _MAX_REPEATED_LENGTH = 60
 # Finding a formset's new row takes a pass over the page.
 _MAX_NEW_ROWS = 50
 _ODD_SPACE = re.compile(r"[^\S ]")
+_RECORD_ID = re.compile(r"data-(\w+-)?(id|pk)")
 _FORMATS = {
     "date": "YYYY-MM-DD",
     "datetime-local": "YYYY-MM-DDThh:mm",
@@ -164,13 +166,20 @@ class ControlWriter:
             return f" {text_of(control.node)} " if _is_also_content(control) else ""
         if control.kind in CHECKED_KINDS:
             mark = "x" if control.is_checked else " "
-            return f" [{mark}] {control.label} " if control.label or control.is_checked else ""
+            words = f"{control.label} {self._own_value(control)}".strip()
+            return f" [{mark}] {words} " if words or control.is_checked else ""
         if control.kind == "hidden":
             return ""
         shown = control.value or ", ".join(o.label for o in control.options if o.is_selected)
         if control.value and self._hides(control):
             shown = HIDDEN
         return f" {control.label}{': ' if control.label else ''}{shown} " if shown else ""
+
+    def _own_value(self, box: Control) -> str:
+        """Return what tells a script which record a box stands for."""
+        ids = (value for name, value in box.attributes.items() if _RECORD_ID.fullmatch(name))
+        value = next(ids, "" if box.value == "on" else box.value)
+        return f"({value})" if value and value.lower() not in box.label.lower() else ""
 
     def _hides(self, control: Control) -> bool:
         return control in self.secret or self._masker.names.hides(control)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mcpgreen.expose.pages.reading.paging import paging_lines
 from mcpgreen.expose.pages.reading.tables import HEADING_RULE
 
 # A line as short as this may be a label whose value is on the next.
@@ -34,11 +35,16 @@ def lines_with(text: str, words: Sequence[str], is_markdown: bool, has_headings:
         fitting = {index for index, line in lowered if any(word in line for word in words)}
         note = "[This is what has any of those words, since no line has them all.]"
     if not fitting:
-        return "Nothing on the page has those words."
+        note = "Nothing on the page has those words."
     kept = _with_context(lines, fitting) if is_markdown else fitting
-    if has_headings:
+    if has_headings and fitting:
         kept.add(0)
-    return "\n".join([note, *(lines[index] for index in sorted(kept))])
+    found = [note, *(lines[index] for index in sorted(kept))]
+    others = (line for index, line in enumerate(lines) if index not in kept)
+    paging = paging_lines(others) if is_markdown else []
+    if paging:
+        found += ["[This is the page's count and paging. No other page was searched.]", *paging]
+    return "\n".join(found)
 
 
 def _with_context(lines: list[str], fitting: set[int]) -> set[int]:

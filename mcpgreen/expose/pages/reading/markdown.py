@@ -25,6 +25,7 @@ from mcpgreen.expose.pages.parsing.markup import (
 )
 from mcpgreen.expose.pages.parsing.privacy import SecretNames
 from mcpgreen.expose.pages.reading.controls import ControlWriter
+from mcpgreen.expose.pages.reading.icons import icon_meaning
 from mcpgreen.expose.pages.reading.tables import TableWriter, is_for_layout
 
 # Writes an element, and says whether that is all. If not, what is in it is written as usual.
@@ -39,12 +40,6 @@ _BLOCKS = frozenset(
 _SKIPPED = frozenset(
     {"-comment", "audio", "canvas", "datalist", "head", "link", "map", "meta", "noembed"}
     | {"noframes", "option", "script", "source", "style", "svg", "template", "title", "video"}
-)
-_ICON = re.compile(r"icon|\b(fa|bi|mdi)\b")
-# What an icon has for a class may say that a cell with no words means yes or no.
-_ICON_MEANINGS = (
-    (re.compile(r"\b(times|xmark|cross|no|false|minus|ban)\b(?!-(wrap|print|margin))"), "no"),
-    (re.compile(r"\b(check|ok|yes|tick|true|success)\b"), "yes"),
 )
 _DECORATIVE_IMAGE = re.compile(r"static|assets|icon|chrome|theme|skin|logo|/lib/|\.svg|\.gif")
 _UPLOADED_IMAGE = re.compile(r"/media/|upload|attachment")
@@ -160,7 +155,7 @@ class MarkdownWriter:
         return " ".join(text.split())
 
     def _cell(self, cell: LexborNode) -> str:
-        return self._one_line(cell, "; ") or _icon_meaning(cell)
+        return self._one_line(cell, "; ") or icon_meaning(cell)
 
     def _table(self, table: LexborNode) -> bool:
         if is_for_layout(table):
@@ -175,6 +170,8 @@ class MarkdownWriter:
         is_nested, self._is_in_a_cell = self._is_in_a_cell, True
         lines = writer.nested_lines(table) if is_nested else writer.lines(table)
         self._is_in_a_cell = is_nested
+        for address in writer.blanked_links:
+            self.links.pop(address, None)
         self._pieces.append(LINE_END.join(["", *lines, ""]))
         return True
 
@@ -322,17 +319,3 @@ def _with_url(text: str, url: str) -> str:
     bare = re.sub(r"^(\w+:)?(//)?", "", url).rstrip("/")
     is_said = bare in text.replace(" ", "")
     return f" {text} " if is_said or not text or len(url) > _MAX_URL_LENGTH else f" {text} <{url}>"
-
-
-def _icon_meaning(cell: LexborNode) -> str:
-    """Return what a cell with no words shows by an icon."""
-    icons = cell.css("i, span, svg") if cell.first_child is not None else ()
-    if not icons or cell.css_first(CONTROLS) is not None:
-        return ""
-    for icon in icons:
-        classes = icon.attrs.sget("class").replace("_", " ")
-        for pattern, meaning in _ICON_MEANINGS if _ICON.search(classes) else ():
-            if pattern.search(classes):
-                return meaning
-    # Any text that it has is a script's or a drawing's.
-    return "" if cell.css_first("script, style") is not None else label_of(cell)

@@ -14,6 +14,7 @@ from selectolax.lexbor import LexborNode
 
 from mcpgreen.expose.pages.browsing.visitors import Recent
 from mcpgreen.expose.pages.parsing.document import Document
+from mcpgreen.expose.pages.parsing.tree import ancestors
 
 _CANDIDATES = (
     "nav, header, footer, aside, [role=navigation], [role=banner], [role=contentinfo], "
@@ -29,6 +30,8 @@ _CONTENT = "main, [role=main], textarea, input[type=checkbox], [role=alert]"
 # A menu may have a few words besides its links, such as the user's name.
 _MAX_OTHER_TEXT = 200
 _MAX_DEPTH = 20
+# A link that is only a query pages or filters this page. One among so many signs out, or the like.
+_LINKS_FOR_A_QUERY = 8
 _RECORD = re.compile(r"[/=]\d")
 # A script's first parameter says which page it shows. Other paths count up to a record's number.
 _SUBJECT = re.compile(r"(?:/|[^?]*\.\w+)\?[^&]*|[^?]*?/\d[^/?]*|[^?]*")
@@ -45,20 +48,21 @@ def find_menus(
     candidates = {node.mem_id: node for node in document.body.css(_CANDIDATES)}
     menus: dict[int, LexborNode] = {}
     for node in candidates.values() or _first_block_of_links(document):
-        around = _ancestors(node)
+        around = ancestors(node, _MAX_DEPTH)
         if len(around) == _MAX_DEPTH or any(each.mem_id in menus for each in around):
             continue
         marks = _marks_of(node)
         links = [] if _OF_THE_PAGE.search(marks) else node.css("a[href]")
         hrefs = [link.attrs.sget("href") for link in links]
         hrefs = [href for href in hrefs if not href.startswith(("#", "javascript:"))]
-        if not hrefs or any(href.startswith("?") for href in hrefs):
+        query_count = sum(href.startswith("?") for href in hrefs)
+        if not hrefs or query_count * _LINKS_FOR_A_QUERY > len(hrefs):
             continue
         text = node.text(strip=True)
         other_length = len(text) - sum(len(link.text(strip=True)) for link in links)
         if other_length > _MAX_OTHER_TEXT or _has_content(node) or can_be_sent(node):
             continue
-        key = hash((text, *hrefs))
+        key = hash((text, *(href for href in hrefs if not href.startswith("?"))))
         first_subject = seen.get(key) or subject
         seen.update({key: first_subject})
         is_repeated = first_subject != subject
@@ -106,11 +110,12 @@ def _has_content(node: LexborNode) -> bool:
 def _first_block_of_links(document: Document) -> list[LexborNode]:
     """Return the element around a page's first links, where an old site has its menu."""
     link = document.body.css_first("a[href]")
-    for node in _ancestors(link)[:3] if link else ():
+    for node in ancestors(link, 3) if link else ():
         links = node.css("a[href]")
         if len(links) >= 3:
             is_a_list_of_records = any(re.search(r"\d", each.attrs.sget("href")) for each in links)
-            is_the_content = node.next is None or any(map(_is_content, [node, *_ancestors(node)]))
+            around = [node, *ancestors(node, _MAX_DEPTH)]
+            is_the_content = node.next is None or any(map(_is_content, around))
             return [] if is_a_list_of_records or is_the_content else [node]
     return []
 
@@ -123,12 +128,3 @@ def _is_content(node: LexborNode) -> bool:
     attributes = node.attributes
     is_named = attributes.get("role") == "main" or attributes.get("id") == "content"
     return is_named or node.tag in ("main", "article")
-
-
-def _ancestors(node: LexborNode) -> list[LexborNode]:
-    found: list[LexborNode] = []
-    parent = node.parent
-    while parent is not None and parent.tag != "body" and len(found) < _MAX_DEPTH:
-        found.append(parent)
-        parent = parent.parent
-    return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -13,25 +14,21 @@ from mcpgreen.expose.pages.browsing.visitors import Visit
 from mcpgreen.expose.pages.filling.choosing import NEEDS_A_SCRIPT
 from mcpgreen.expose.pages.filling.versions import version_of
 from mcpgreen.expose.pages.parsing.addresses import path_of
-from mcpgreen.expose.pages.parsing.document import text_of
 from mcpgreen.expose.pages.parsing.forms import label_of
-from mcpgreen.expose.pages.parsing.markup import LINK_MIDDLE, braced, finished_line, link
-from mcpgreen.expose.pages.parsing.messages import Level, Message, find_messages
-from mcpgreen.expose.pages.parsing.privacy import Masker, blank_labelled_values
+from mcpgreen.expose.pages.parsing.markup import finished_line
+from mcpgreen.expose.pages.parsing.messages import Message, find_messages
+from mcpgreen.expose.pages.parsing.privacy import Masker
+from mcpgreen.expose.pages.parsing.secret_labels import blank_labelled_values
 from mcpgreen.expose.pages.reading.controls import ControlWriter
 from mcpgreen.expose.pages.reading.markdown import MarkdownWriter
 from mcpgreen.expose.pages.reading.menus import find_menus
+from mcpgreen.expose.pages.reading.message_lines import MessageWriter
+from mcpgreen.expose.pages.reading.script_links import add_script_links
 from mcpgreen.expose.pages.reading.unfilled import has_an_empty_place, is_a_shell, script_notices
+from mcpgreen.expose.pages.reading.unread import unread_elements
 
-_MAX_LINKS_IN_A_MESSAGE = 3
 _MAX_LINK_TEXT_LENGTH = 100
 _MAX_TITLE_LENGTH = 200
-_PREFIXES = {Level.ERROR: "ERROR: ", Level.WARNING: "Warning: "}
-# What is drawn, or kept for a script, and not read.
-_DECORATION = (
-    "[aria-hidden=true]:is(i, span), .material-icons, .material-symbols-outlined, "
-    "a:is([class*=skip-], [class*=skiplink]), .empty-form"
-)
 # A style sheet sets these apart from the words that they touch.
 _BADGES = "span:is([class*=badge], [class*=count], [class*=label])"
 
@@ -39,11 +36,13 @@ _BADGES = "span:is([class*=badge], [class*=count], [class*=label])"
 class Reading(NamedTuple):
     """A page as text, with its secrets blanked."""
 
-    # A line for each of the site's messages.
-    messages: str
-    # The lines that each part of the page begins with.
-    head: list[str]
     text: str
+    # The lines that each part of the page begins with.
+    head: Sequence[str] = ()
+    # A line for each of the site's messages.
+    messages: str = ""
+    # After a form was sent, a line for each message that is not about that.
+    standing: str = ""
 
 
 class PageReader:
@@ -66,23 +65,20 @@ class PageReader:
         versions = [version_of(form) for form in self._forms.forms]
         self._visit.visitor.forms.update({self._page.address: versions})
 
-    def read(self, messages: Sequence[Message] | None) -> Reading:
-        """Return the page, with these `messages` or else its own. Raises ToolError."""
+    def read(self, news: Sequence[Message] | None, max_message_bytes: int) -> Reading:
+        """Return the page. `news` is what it says of a form just sent. Raises ToolError."""
         document, forms, masker = self._document, self._forms, self._masker
-        if messages is None:
-            messages = [each for each in find_messages(document, forms) if each.is_certain]
-        messages = [each for each in messages if not (each.control and each.control.is_withheld)]
-        said = "\n".join(dict.fromkeys(map(self._message_line, messages)))
+        add_script_links(document, forms)
+        own = [each for each in find_messages(document, forms) if _is_set_apart(each)]
+        said, standing, moved = self._messages(own, news, max_message_bytes)
         controls = ControlWriter(document, forms, masker, self._is_linked, self._words)
-        for message in messages:
+        for message in own:
             if message.control is not None:
                 controls.errors.setdefault(message.control, []).append(message.text)
 
         has_a_gap = has_an_empty_place(document)
         notices = script_notices(document)
-        # A message's form stays where it is.
-        moved = [each.node for each in messages if each.node.css_first("form") is None]
-        unwanted = [*moved, *notices, *self._unread_elements(), *self._menus()]
+        unwanted = [*moved, *notices, *unread_elements(document), *self._withheld(), *self._menus()]
         controls.secret |= blank_labelled_values(document, forms, masker.names)
         for badge in document.body.css(_BADGES):
             badge.insert_before(" ")
@@ -97,32 +93,38 @@ class PageReader:
 
         title = masker.mask(finished_line(document.title))[:_MAX_TITLE_LENGTH]
         head = [f"# {title}"] if title else []
-        if has_a_gap or (not messages and is_a_shell(document, text, bool(notices))):
+        if has_a_gap or (not (said or standing) and is_a_shell(document, text, bool(notices))):
             head.append(f"This page {NEEDS_A_SCRIPT}, so some or all of it is missing.")
-        return Reading(masker.mask(said), head, masker.mask(text + self._refresh_line()))
+        text = masker.mask(text + self._refresh_line())
+        return Reading(text, head, masker.mask(said), masker.mask(standing))
 
-    def _message_line(self, message: Message) -> str:
-        """Write a message with its links. One often leads to the record that was just made."""
-        text, control = message.text, message.control
-        for node in message.node.css("a[href]:not([href^='#'])")[:_MAX_LINKS_IN_A_MESSAGE]:
-            address = self._document.locate(node.attrs.sget("href"))
-            before, words, after = text.rpartition(text_of(node) or "\0")
-            is_in_another_link = LINK_MIDDLE in after or before.count(LINK_MIDDLE) > before.count(
-                ")"
-            )
-            if words and address and self._is_linked(address) and not is_in_another_link:
-                text = before + link(words, address) + after
-        about = "" if control is None else f"{control.label} {braced(control.name)}: "
-        line = f"> {_PREFIXES.get(message.level, '')}{about}{text}"
-        return finished_line(" ".join(line.split()))
+    def _messages(
+        self, own: list[Message], news: Sequence[Message] | None, max_bytes: int
+    ) -> tuple[str, str, list[LexborNode]]:
+        """Return the lines of the messages, those of any that are no news, and what they replace.
 
-    def _unread_elements(self) -> list[LexborNode]:
-        """Return what is decoration, or is withheld from the caller."""
-        body, hidden_ids = self._document.body, self._visit.hidden_ids
-        withheld = (
-            [node for node in body.css("[id]") if node.id in hidden_ids] if hidden_ids else []
-        )
-        return [*filter(_is_only_decoration, body.css(_DECORATION)), *withheld]
+        An offset must hold when the page is opened again. So what leaves the text is what would
+        leave it then, and any news that will by then be gone.
+        """
+        writer = MessageWriter(self._document, self._is_linked, max_bytes)
+        said = writer.write(own if news is None else filterfalse(_is_withheld, news))
+        keys = {each.node.mem_id for each in (own if news is None else news)}
+        standing = writer.write([e for e in own if e.node.mem_id not in keys], has_marks=False)
+        own_keys = {each.node.mem_id for each in own}
+        moved = [
+            each.node
+            for each in said.shown + standing.shown
+            if self._page.is_redirected or each.node.mem_id in own_keys
+            if each.node.is_text_node or each.node.css_first("form") is None
+        ]
+        # `find` searches them too.
+        return said.text, standing.text, [] if self._words else moved
+
+    def _withheld(self) -> list[LexborNode]:
+        """Return the elements that the caller may not see."""
+        hidden_ids = self._visit.hidden_ids
+        nodes = self._document.body.css("[id]") if hidden_ids else ()
+        return [node for node in nodes if node.id in hidden_ids]
 
     def _menus(self) -> list[LexborNode]:
         """Return the menus to drop, and keep their links for `find_pages`."""
@@ -172,11 +174,10 @@ class PageReader:
         return {address: text[:_MAX_LINK_TEXT_LENGTH] for address, _, text in pairs if address}
 
 
-def _is_only_decoration(node: LexborNode) -> bool:
-    """Whether an element can go. An icon that is all of its cell stands for words."""
-    if node.tag not in ("i", "span"):
-        return node.tag == "a" or "empty-form" in node.attrs.sget("class")
-    text, parent = node.text(strip=True), node.parent
-    if not text or node.css_first("a, input, select") is not None:
-        return False
-    return parent is None or parent.tag not in ("td", "dd") or parent.text(strip=True) != text
+def _is_withheld(message: Message) -> bool:
+    return message.control is not None and message.control.is_withheld
+
+
+def _is_set_apart(message: Message) -> bool:
+    """Whether a message is surely none of the page's content."""
+    return message.is_certain and not message.is_plain and not _is_withheld(message)

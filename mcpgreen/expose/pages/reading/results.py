@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import email.message
 import json
 import re
 from collections.abc import Sequence
@@ -13,8 +14,10 @@ from mcpgreen.expose.pages.browsing.navigation import Navigator, status_text
 from mcpgreen.expose.pages.browsing.visitors import Visit
 from mcpgreen.expose.pages.parsing.addresses import path_of
 from mcpgreen.expose.pages.parsing.collector import collector_paused
+from mcpgreen.expose.pages.parsing.markup import finished_line
 from mcpgreen.expose.pages.parsing.messages import Message
-from mcpgreen.expose.pages.parsing.privacy import Masker, blank_csv
+from mcpgreen.expose.pages.parsing.privacy import Masker
+from mcpgreen.expose.pages.parsing.secret_columns import blank_csv
 from mcpgreen.expose.pages.reading.excerpts import (
     Excerpt,
     excerpt,
@@ -29,6 +32,8 @@ from mcpgreen.server.seam import result_limit
 MAX_TEXT_BYTES = 20_000
 MAX_FILE_BYTES = 5 << 20
 _MAX_REFUSAL_LENGTH = 500
+_MAX_NAME_LENGTH = 200
+_MAX_WORDS = 50
 _MAX_MESSAGE_BYTES = 4000
 # For the JSON around a result's text, and the line that says how to get the rest.
 _SPARE_BYTES = 400
@@ -56,20 +61,26 @@ def result_of(navigator: Navigator, visit: Visit, page: Page, view: View) -> Too
     """Return the result for a page that has no `problem_with` it. Raises ToolError."""
     masker = navigator.masker(visit)
     words = view.find.casefold().split()
+    if len(words) > _MAX_WORDS:
+        raise ToolError(f"`find` takes up to {_MAX_WORDS} words.")
     limit = result_limit(visit.ctx)
     view = view._replace(verdict=masker.mask(view.verdict))
     if page.is_html:
-        with collector_paused():
+        with collector_paused(len(page.response.body)):
             reader = PageReader(navigator.browser, visit, page, masker, words)
             if view.is_seen:
                 reader.note_forms()
-            reading = reader.read(view.messages)
+            reading = reader.read(
+                view.messages, min(_MAX_MESSAGE_BYTES, limit // 4 or _MAX_MESSAGE_BYTES)
+            )
     else:
         decoded = decode_text(page.response.body, page.content_type)
         if decoded is None:
             return _file_result(page, view, masker, limit)
-        reading = Reading("", [], _download_text(page, decoded, masker, bool(words)))
-    messages = "" if view.offset else _cut_messages(reading.messages, limit)
+        reading = Reading(
+            _download_text(page, decoded, masker, bool(words)), _file_line(page, masker)
+        )
+    messages = "" if view.offset else reading.messages
     head = list(filter(None, [view.verdict, messages, *reading.head]))
     text = reading.text
     if page.status >= 400 and not view.is_error:
@@ -77,6 +88,8 @@ def result_of(navigator: Navigator, visit: Visit, page: Page, view: View) -> Too
         said = "\n".join([*head, text])[:_MAX_REFUSAL_LENGTH]
         raise ToolError(f"The site answered {status_text(page)}.\n{said}".strip())
     head.append(f"page: {view.reference or masker.mask(page.address)}")
+    if reading.standing:
+        head.append(reading.standing)
     if words:
         # The text is already masked, or `find` would spell a secret out.
         text = lines_with(text, words, is_markdown=page.is_html, has_headings=_is_a_table(page))
@@ -102,9 +115,18 @@ def _download_text(page: Page, text: str, masker: Masker, is_searched: bool) -> 
     return text
 
 
-def _cut_messages(messages: str, limit: int) -> str:
-    part = excerpt(messages, 0, min(_MAX_MESSAGE_BYTES, limit // 4 or _MAX_MESSAGE_BYTES))
-    return part.text if part.next_offset is None else f"{part.text}\n> There are more."
+def _file_line(page: Page, masker: Masker) -> list[str]:
+    """Return the line with a download's name, if the site has given it one."""
+    disposition = page.response.headers.get("content-disposition")
+    if not disposition:
+        return []
+    headers = email.message.Message()
+    # A header is read as Latin-1, and browsers take this one for UTF-8.
+    headers["Content-Disposition"] = disposition.encode("latin-1", "replace").decode(
+        errors="replace"
+    )
+    name = masker.mask(finished_line(" ".join(headers.get_filename("").split())))
+    return [f"file: {name[:_MAX_NAME_LENGTH]}"] if name else []
 
 
 def _text_result(head: str, text: str, view: View, limit: int) -> ToolResult:
@@ -155,4 +177,5 @@ def _file_result(page: Page, view: View, masker: Masker, limit: int) -> ToolResu
         raise ToolError(problem)
     name = path_of(page.address).rstrip("/").rpartition("/")[2] or "download"
     block = as_block(masker.mask_file(page.response.body), page.content_type, masker.mask(name))
-    return ToolResult([view.verdict, block] if view.verdict else [block])
+    words = "\n".join(filter(None, [view.verdict, *_file_line(page, masker)]))
+    return ToolResult([words, block] if words else [block])

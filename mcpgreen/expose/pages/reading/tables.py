@@ -11,7 +11,8 @@ from selectolax.lexbor import LexborNode
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.parsing.markup import LINK_MIDDLE, OPEN_BRACE
-from mcpgreen.expose.pages.parsing.privacy import SecretColumns, SecretNames
+from mcpgreen.expose.pages.parsing.privacy import SecretNames
+from mcpgreen.expose.pages.parsing.secret_columns import SecretColumns
 
 HEADING_RULE = "|-|"
 _SECTIONS = ("thead", "tbody", "tfoot")
@@ -51,6 +52,8 @@ class TableWriter:
     def __init__(
         self, write_cell: Callable[[LexborNode], str], names: SecretNames, is_whole: bool
     ) -> None:
+        # The address of each link in a cell that was blanked.
+        self.blanked_links: list[str] = []
         self._write_cell = write_cell
         self._names = names
         self._is_whole = is_whole
@@ -106,7 +109,10 @@ class TableWriter:
                     continue
                 yield headings, True
             if secret:
+                whole = list(texts)
                 secret.blank(texts)
+                blanked = "".join(old for old, new in zip(whole, texts) if old != new)
+                self.blanked_links += [each[1:] for each in _ADDRESS.findall(blanked)]
             yield texts, False
         if secret is None and headings:
             yield headings, True
