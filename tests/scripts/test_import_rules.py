@@ -18,6 +18,7 @@ FOLDERS = (
     "expose/pages/filling expose/pages/parsing"
 )
 SERVER_MODULES = "seam inprocess watchdog store signing listeners settings"
+PAGES_MODULES = "tools finding route_patterns options"
 FOR_TYPES = "if TYPE_CHECKING:\n    "
 SERVER = "from mcpgreen.app import Server"
 CONTEXT = "server/context"
@@ -34,7 +35,7 @@ SOUND = {
     "runtime/fork": "import os\nos.register_at_fork(after_in_child=print)",
     CONTEXT: FOR_TYPES + SERVER,
     **{f"server/{name}": "" for name in SERVER_MODULES.split()},
-    **{f"expose/pages/{name}": "" for name in ("tools", "finding", "options")},
+    **{f"expose/pages/{name}": "" for name in PAGES_MODULES.split()},
     "server/seam": "__all__ = ['Listed']",
     "app": "import mcpgreen.server.context, mcpgreen.server.http",
 }

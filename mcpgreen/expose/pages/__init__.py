@@ -4,6 +4,7 @@ Each part imports only from those below it:
 
     tools.py      the tools, and setting them up
     finding.py    the search of `find_pages`
+    route_patterns.py  the check of the patterns at the start
     sending/      the steps of `submit_form`
     reading/      a response as a tool's result
     browsing/     reaching the site as one caller

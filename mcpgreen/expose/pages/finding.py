@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from fnmatch import fnmatchcase
 from math import log
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -13,11 +12,10 @@ from urllib.parse import unquote
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.browsing.browser import WouldWrite
 from mcpgreen.expose.pages.browsing.navigation import Navigator
-from mcpgreen.expose.pages.browsing.sites import NotSent, SiteRoute
+from mcpgreen.expose.pages.browsing.sites import NotSent
 from mcpgreen.expose.pages.browsing.visitors import Visit
-from mcpgreen.expose.pages.parsing.addresses import is_path_pattern, path_of, query_of
+from mcpgreen.expose.pages.parsing.addresses import path_of, query_of
 from mcpgreen.expose.pages.reading.results import View, result_of
-from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.sensitive_paths import is_sign_in_path
 from mcpgreen.server.search.words import ACTIONS, PREPOSITIONS, PURE_VERBS, STOP_WORDS, split, stem
 
@@ -68,33 +66,6 @@ def find_pages(navigator: Navigator, visit: Visit, query: str) -> str:
     if len(found) > limit:
         lines.append("There are more. Give other words.")
     return navigator.masker(visit).mask("\n".join(lines))
-
-
-def match_routes(patterns: Patterns, routes: list[SiteRoute], prefix: str) -> None:
-    """Tell `patterns` which of them could fit a route, so that `check` refuses the others."""
-    paths = [route.path.casefold() for route in routes]
-    paths += [path.removeprefix(prefix) for path in paths if prefix]
-    for path in paths:
-        patterns.matches(path)
-    for pattern in filter(is_path_pattern, patterns):
-        glob = path_of(pattern).casefold()
-        first = glob.strip("/").partition("/")[0]
-        # A route that takes any path would excuse every slip of the pen.
-        beside = [path for path in paths if path.strip("/").partition("/")[0] == first]
-        if any(_could_fit(glob, path) for path in beside or paths):
-            patterns.note_match(pattern)
-
-
-def _could_fit(glob: str, route: str) -> bool:
-    wanted, parts = glob.strip("/").split("/"), route.strip("/").split("/")
-    for index, part in enumerate(parts):
-        if index >= len(wanted):
-            return False
-        if "{" not in part and not fnmatchcase(part, wanted[index]):
-            return False
-        if "*" in wanted[index]:
-            return True
-    return len(wanted) == len(parts) or "{" in parts[-1] or wanted[len(parts)] == "*"
 
 
 def _read_starts(navigator: Navigator, visit: Visit) -> None:

@@ -13,10 +13,11 @@ from mcpgreen.expose.pages.browsing.login import Login
 from mcpgreen.expose.pages.browsing.navigation import Navigator
 from mcpgreen.expose.pages.browsing.sites import Site
 from mcpgreen.expose.pages.browsing.visitors import Visit, Visitors
-from mcpgreen.expose.pages.finding import find_pages, match_routes
+from mcpgreen.expose.pages.finding import find_pages
 from mcpgreen.expose.pages.options import PageOptions
 from mcpgreen.expose.pages.parsing.addresses import ServedPaths, is_path_pattern
 from mcpgreen.expose.pages.reading.results import View, result_of
+from mcpgreen.expose.pages.route_patterns import match_routes
 from mcpgreen.expose.pages.sending.submitting import FormCall
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.messages import as_list

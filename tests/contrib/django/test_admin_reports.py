@@ -88,7 +88,7 @@ def test_metrics_takes_one_name(admin):
     assert table(admin, metrics="sum:total") == [("50.25",)]
 
 
-@pytest.mark.parametrize("name", ["owed", "net", "doubled", "area", "buyer", "masked"])
+@pytest.mark.parametrize("name", ["owed", "net", "doubled", "area", "buyer", "masked", "pan"])
 def test_a_column_is_not_taken_for_what_it_is_sorted_by(admin, name):
     for arguments in ({"metrics": f"sum:{name}"}, {"group_by": name}):
         refusal = admin.refusal(SALE, "admin_report", **arguments)

@@ -201,3 +201,10 @@ def test_known_secrets_are_found_among_few_or_many(count):
     secrets = TextSet(["abc]ef", "abc]efgh", "gh-12^4", *(f"key{n}x." for n in range(count))])
     text = "xabc]efx abc]efgh-12^4 abc]e abc]ef"
     assert secrets.replace(text, "*".__mul__) == "x******x ********-12^4 abc]e ******"
+
+
+def test_what_a_secret_field_held_is_masked_in_the_page_that_follows():
+    with reading(allow_writes=True) as site:
+        site.serve(post_form(f"<input name=api_key value={SECRET}><input name=a>") + f"Is {SECRET}")
+        result = site.client.call_tool("submit_form", {"page": "/staff/", "values": {"a": "1"}})
+    assert "Is [hidden]" in result.text

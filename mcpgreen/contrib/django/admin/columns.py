@@ -17,11 +17,13 @@ from django.core.exceptions import FieldError
 from django.db.models import (
     Aggregate,
     BinaryField,
+    CharField,
     F,
     Func,
     OrderBy,
     OuterRef,
     Subquery,
+    TextField,
 )
 from django.db.models.expressions import Col
 
@@ -90,8 +92,13 @@ class ListColumns:
     @cached_property
     def by_name(self) -> dict[str, Column]:
         """All the columns that the database can group by or total."""
-        # A method often returns the annotation of its own name.
-        computed = self._of_site_code(column_label)
+        # A method often returns the annotation of its own name. But of a text it may show only a
+        # part, as of a card's number.
+        computed = [
+            column
+            for column in self._of_site_code(column_label)
+            if not isinstance(column.field, (CharField, TextField))
+        ]
         return _by_name([*self._of_filters(), *computed, *self._of_fields()])
 
     @cached_property

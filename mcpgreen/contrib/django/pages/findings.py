@@ -14,9 +14,8 @@ from mcpgreen.contrib.django.admin.read_tracking import ReadLog
 from mcpgreen.contrib.django.admin.records import RecordReader, texts_in
 from mcpgreen.contrib.django.handler import SiteRequest
 from mcpgreen.expose.secrets import HIDDEN_HASH, blank_hashes, blank_inside, is_secret_name
+from mcpgreen.protocol.text import MIN_SECRET_LENGTH
 
-# A page is not searched for a shorter secret, which may stand in it by chance.
-_MIN_BLANKED_LENGTH = 6
 # A shorter text in a credential's other fields describes it, as the name "default" does a device.
 _MIN_CREDENTIAL_LENGTH = 16
 
@@ -90,7 +89,7 @@ class Findings:
             return False
         # Of a hash, `secrets` has only what takes its place.
         text = blank_hashes(text) if HIDDEN_HASH in secrets else text
-        return not all(len(each) >= _MIN_BLANKED_LENGTH and each in text for each in secrets)
+        return not all(len(each) >= MIN_SECRET_LENGTH and each in text for each in secrets)
 
 
 def _is_named_as_a_secret(field: Any) -> bool:

@@ -84,7 +84,7 @@ class DjangoSite(Site):
         self._exclude = exclude
         self._show = show
         plain = Patterns([without_language(self._own_path(each)) for each in exclude], "--except")
-        self._in_any_language = ServedPaths(Patterns(["*"], "--pages"), plain, "")
+        self._in_any_language = ServedPaths(Patterns(["*"], "--pages"), plain, "", show)
 
     def shows_credentials(self, address: str) -> bool:
         match = self._match(path_of(address))

@@ -27,10 +27,9 @@ from mcpgreen.expose.pages.parsing.addresses import (
     path_of,
     query_of,
 )
-from mcpgreen.expose.pages.parsing.collector import collector_paused
 from mcpgreen.expose.pages.parsing.document import Document, is_html
 from mcpgreen.expose.pages.parsing.forms import Forms
-from mcpgreen.expose.pages.parsing.privacy import SecretNames
+from mcpgreen.expose.pages.parsing.secret_names import SecretNames
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.net.cookies import Cookies
 from mcpgreen.protocol.addresses import is_loopback
@@ -75,8 +74,7 @@ class Page:
     @cached_property
     def forms(self) -> Forms:
         """Its forms and controls."""
-        with collector_paused():
-            return Forms(self.document, self._visit.hidden_ids)
+        return Forms(self.document, self._visit.hidden_ids)
 
 
 class WouldWrite(ToolError):
@@ -220,10 +218,7 @@ class Browser:
         finally:
             current_guard.reset(token)
         if guard is not None and guard.stopped_at is not None:
-            report_once(
-                f"open_page was stopped at a write to {guard.stopped_at}. If any visit may write "
-                f"there, give --writable-table {guard.stopped_at}."
-            )
+            report_once(guard.advice("open_page"))
             raise WouldWrite(
                 f"Opening {submission.address} would change the site's data, so it was stopped."
             )

@@ -17,8 +17,8 @@ from mcpgreen.expose.pages.filling.values import fill
 from mcpgreen.expose.pages.parsing.addresses import locate, path_of, query_of
 from mcpgreen.expose.pages.parsing.document import text_of
 from mcpgreen.expose.pages.parsing.forms import Control, Form
+from mcpgreen.expose.pages.parsing.masking import Masker
 from mcpgreen.expose.pages.parsing.messages import Level, find_messages
-from mcpgreen.expose.pages.parsing.privacy import Masker
 from mcpgreen.expose.pages.parsing.wording import says_refusal
 from mcpgreen.expose.secrets import HIDDEN, is_secret_name
 from mcpgreen.expose.sensitive_paths import is_sign_in_path

@@ -19,7 +19,8 @@ from mcpgreen.expose.pages.parsing.addresses import (
     without_parameters,
 )
 from mcpgreen.expose.pages.parsing.charsets import python_codec
-from mcpgreen.expose.pages.parsing.privacy import Masker, only_changes_a_password
+from mcpgreen.expose.pages.parsing.masking import Masker
+from mcpgreen.expose.pages.parsing.passwords import only_changes_a_password
 from mcpgreen.expose.secrets import HIDDEN
 from mcpgreen.expose.sensitive_paths import is_sign_in_path
 from mcpgreen.runtime.diagnostics import report_once

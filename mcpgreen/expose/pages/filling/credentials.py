@@ -10,7 +10,8 @@ import re
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.parsing.addresses import CHANGES_CREDENTIALS, path_of, query_of
 from mcpgreen.expose.pages.parsing.forms import Control, Form
-from mcpgreen.expose.pages.parsing.privacy import SecretNames, is_password
+from mcpgreen.expose.pages.parsing.passwords import is_password
+from mcpgreen.expose.pages.parsing.secret_names import SecretNames
 from mcpgreen.expose.secrets import words_of
 from mcpgreen.expose.sensitive_paths import (
     is_credential_path,

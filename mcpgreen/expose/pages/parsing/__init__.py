@@ -9,7 +9,9 @@ scripts.py          the strings and functions in a page's scripts
 script_buttons.py   links whose script only sends a form
 messages.py         what the site says of the last request; `field_errors.py` finds each one's field
 wording.py          whether a sentence reports a refusal or a success
-privacy.py          what is blanked; `text_search.py` finds the values that are known
+passwords.py        fields that take a password
+secret_names.py     which names are those of secrets
+masking.py          blanks secrets in text; `text_search.py` finds the values that are known
 secret_labels.py    secrets beside a label
 secret_columns.py   secrets in a table; `sql_inserts.py` has those in SQL
 markup.py           keeps a page's words from posing as our markup

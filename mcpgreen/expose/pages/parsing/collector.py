@@ -39,6 +39,6 @@ class _Pauses:
 _pauses = _Pauses()
 
 
-def collector_paused(page_size: int = 0) -> contextlib.AbstractContextManager[None]:
+def collector_paused(page_size: int) -> contextlib.AbstractContextManager[None]:
     """Pause the collector, if a page of this size needs that. Nothing inside may wait."""
     return _pauses if page_size >= _MIN_PAGE_SIZE else contextlib.nullcontext()

@@ -8,7 +8,7 @@ import re
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.parsing.markup import LINK_MIDDLE, OPEN_BRACE
-from mcpgreen.expose.pages.parsing.privacy import LIKE_A_SECRET, SecretNames
+from mcpgreen.expose.pages.parsing.secret_names import LIKE_A_SECRET, SecretNames
 from mcpgreen.expose.secrets import HIDDEN
 
 _QUOTED_VALUE = re.compile(r'(?<=: )"(?:[^"\\]|\\.)+"')

@@ -8,7 +8,7 @@ from selectolax.lexbor import LexborNode
 
 from mcpgreen.expose.pages.parsing.document import Document
 from mcpgreen.expose.pages.parsing.forms import Control, Forms
-from mcpgreen.expose.pages.parsing.privacy import (
+from mcpgreen.expose.pages.parsing.secret_names import (
     LIKE_A_SECRET,
     MAX_LABEL_LENGTH,
     NO_SECRET,

@@ -18,6 +18,7 @@ from typing import Callable
 
 from selectolax.lexbor import LexborNode
 
+from mcpgreen.expose.pages.filling.choosing import shown_label
 from mcpgreen.expose.pages.filling.submission import urlencoded
 from mcpgreen.expose.pages.filling.values import choice_text, is_read_only, takes_any_value
 from mcpgreen.expose.pages.parsing.addresses import path_of
@@ -39,7 +40,7 @@ from mcpgreen.expose.pages.parsing.formsets import (
     field_lists_of,
 )
 from mcpgreen.expose.pages.parsing.markup import LINE_END, braced, verbatim
-from mcpgreen.expose.pages.parsing.privacy import Masker
+from mcpgreen.expose.pages.parsing.masking import Masker
 from mcpgreen.expose.pages.parsing.secret_labels import secret_settings
 from mcpgreen.expose.secrets import HIDDEN, blank_inside
 
@@ -209,7 +210,7 @@ class ControlWriter:
         return f" {label} {braced('; '.join(parts))} "
 
     def _button(self, button: Control) -> str:
-        words = button.label or button.value or button.name or "Submit"
+        words = shown_label(button)
         is_unclear = self._button_counts[button.form, button.label] > 1
         if is_unclear and button.name:
             words = f"{button.name}={button.value}; {words}"

@@ -23,7 +23,7 @@ from mcpgreen.expose.pages.parsing.markup import (
     finished_page,
     link,
 )
-from mcpgreen.expose.pages.parsing.privacy import SecretNames
+from mcpgreen.expose.pages.parsing.secret_names import SecretNames
 from mcpgreen.expose.pages.reading.controls import ControlWriter
 from mcpgreen.expose.pages.reading.icons import icon_meaning
 from mcpgreen.expose.pages.reading.tables import TableWriter, is_for_layout

@@ -16,8 +16,8 @@ from mcpgreen.expose.pages.filling.versions import version_of
 from mcpgreen.expose.pages.parsing.addresses import path_of
 from mcpgreen.expose.pages.parsing.forms import label_of
 from mcpgreen.expose.pages.parsing.markup import finished_line
+from mcpgreen.expose.pages.parsing.masking import Masker
 from mcpgreen.expose.pages.parsing.messages import Message, find_messages
-from mcpgreen.expose.pages.parsing.privacy import Masker
 from mcpgreen.expose.pages.parsing.secret_labels import blank_labelled_values
 from mcpgreen.expose.pages.reading.controls import ControlWriter
 from mcpgreen.expose.pages.reading.markdown import MarkdownWriter

@@ -15,8 +15,8 @@ from mcpgreen.expose.pages.browsing.visitors import Visit
 from mcpgreen.expose.pages.parsing.addresses import path_of
 from mcpgreen.expose.pages.parsing.collector import collector_paused
 from mcpgreen.expose.pages.parsing.markup import finished_line
+from mcpgreen.expose.pages.parsing.masking import Masker
 from mcpgreen.expose.pages.parsing.messages import Message
-from mcpgreen.expose.pages.parsing.privacy import Masker
 from mcpgreen.expose.pages.parsing.secret_columns import blank_csv
 from mcpgreen.expose.pages.reading.excerpts import (
     Excerpt,

@@ -11,8 +11,8 @@ from selectolax.lexbor import LexborNode
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.parsing.markup import LINK_MIDDLE, OPEN_BRACE
-from mcpgreen.expose.pages.parsing.privacy import SecretNames
 from mcpgreen.expose.pages.parsing.secret_columns import SecretColumns
+from mcpgreen.expose.pages.parsing.secret_names import SecretNames
 
 HEADING_RULE = "|-|"
 _SECTIONS = ("thead", "tbody", "tfoot")

@@ -24,7 +24,7 @@ from mcpgreen.expose.pages.filling.submission import Submission, submission_of
 from mcpgreen.expose.pages.filling.values import fill
 from mcpgreen.expose.pages.filling.versions import FormVersion, changes_in, last_seen, version_of
 from mcpgreen.expose.pages.parsing.addresses import differs_by_a_slash, path_of
-from mcpgreen.expose.pages.parsing.forms import Control, Form
+from mcpgreen.expose.pages.parsing.forms import CHECKED_KINDS, Control, Form
 from mcpgreen.expose.pages.parsing.formsets import add_named_rows
 from mcpgreen.expose.pages.reading.results import View, result_of
 from mcpgreen.expose.pages.sending.outcomes import MAY_BE_DONE, Outcome
@@ -231,6 +231,13 @@ class FormCall:
     def _send(self, sent: Sent) -> ToolResult:
         navigator, visit = self._navigator, self._visit
         navigator.held.discard(self._given_page)
+        if sent.form is not None:
+            # The site may repeat them, with nothing to say that they are secret.
+            fields = [each for each in sent.form.controls if each.is_field and each.value]
+            typed = [each for each in fields if each.kind not in CHECKED_KINDS]
+            visit.secrets.update(
+                each.value for each in typed if navigator.browser.names.hides(each)
+            )
         referrer = None if sent.origin is None else sent.origin.address
         seen = visit.visitor.forms.get(referrer or "")
         try:

@@ -26,7 +26,7 @@ class State(admin.SimpleListFilter):
 class Sales(admin.ModelAdmin):
     list_display = [
         *("customer", "status", "total", "placed", "api_key", "lines", "worth", "area", "buyer"),
-        *("masked", "keyed", "doubled", "tagged", "shout", "latest", "owed", "net"),
+        *("masked", "keyed", "doubled", "tagged", "shout", "latest", "owed", "net", "pan"),
     ]
     fields = ["discount", "took", "due", "tags", "note"]
     list_filter = ["is_sent", "line__item", State]
@@ -37,6 +37,7 @@ class Sales(admin.ModelAdmin):
     area = column("customer__region__name", lambda sale: sale.customer.region.name)
     buyer = column("customer", lambda sale: f"See {sale.customer}")
     masked = column("card", lambda sale: f"**** {sale.card[-4:]}")
+    pan = column("pan", lambda sale: f"**** {sale.pan[-4:]}")
     keyed = column("api_key", lambda sale: "Set")
     doubled = column(F("discount") * 2, lambda sale: sale.discount and sale.discount * 2)
     tagged = column("tags__name", lambda sale: sale.tags.count())
@@ -51,6 +52,7 @@ class Sales(admin.ModelAdmin):
         return sales.annotate(
             lines=Count("line"),
             worth=Sum("line__price"),
+            pan=F("card"),
             unseen=F("margin"),
             latest=Max("placed"),
         )

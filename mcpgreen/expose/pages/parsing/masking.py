@@ -10,39 +10,21 @@ import html
 import json
 import re
 from collections.abc import Collection, Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from urllib.parse import quote, quote_plus
 
 from mcpgreen.expose.openapi.masking import SecretMasker
-from mcpgreen.expose.pages.parsing.forms import Control, Form
 from mcpgreen.expose.pages.parsing.markup import finished_line
+from mcpgreen.expose.pages.parsing.secret_names import LIKE_A_SECRET, MAX_LABEL_LENGTH, SecretNames
 from mcpgreen.expose.pages.parsing.sql_inserts import blank_inserts
 from mcpgreen.expose.pages.parsing.text_search import TextSet
-from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import (
     HIDDEN,
     blank_hashes,
     blank_inside,
-    is_secret_name,
-    words_of,
 )
 from mcpgreen.protocol.text import MIN_SECRET_LENGTH
 
-MAX_LABEL_LENGTH = 40
-_MAX_LABEL_WORDS = 4
-# These labels mean a secret. Others, such as "Salt", "Gift token" and "Allen key", are also words.
-_SURELY_SECRET = re.compile(
-    r"_|^[a-z]+$|\bPIN\b|(?i:passw|pass ?(phrase|code)|pwd|otp|cv[cv]|^secret$|^pin code"
-    r"|^connection|(api|access|auth|app|bearer|client|consumer|encryption|private|refresh|secret"
-    r"|security|session|shared|signing|ssh|webhook|recovery|backup|seed)"
-    r"\W?(key|token|secret|code|phrase|answer))"
-)
-# One word, which is neither a plain word, a number, a date nor a short code in capitals.
-LIKE_A_SECRET = re.compile(
-    r"(?=\S*[a-z])(?=\S*[\d_])\S{6,}|[a-z]\S{8,}|(?=\S*[A-Za-z])\S{13,}|\d{12,}"
-)
-# In a secret's place, these only say whether there is one.
-NO_SECRET = frozenset(("", "-", "\u2014", "yes", "no", "true", "false", "none", "set", "not set"))
 # What may follow a label in text: after its colon, or alone on the next line.
 _VALUE_IN_TEXT = re.compile(
     r'(:[ |])([^\s|{}\[\]()"]{4,})|(\n(?:```\n)?)([^\s|{}\[\]()"]{8,})$', re.MULTILINE
@@ -54,77 +36,6 @@ _SIGNS_OF_A_SECRET = ("@", '":', "':", " :", "=>", "</", "Authorization")
 # For reversed text, in which the search can skip from one "=" to the next.
 _REVERSED_NAME = re.compile(r"""= {0,4}["'`]?([\w-]{1,64})""")
 _JSON_START = re.compile(r"""\s*(\{\s*"|\[\s*[\[{"])""")
-_PASSWORD_NAME = re.compile(r"(^|[^a-z])(new|old|confirm)?(password|passwd|pwd?|pass)\d?($|[^a-z])")
-
-_is_secret_name = lru_cache(4096)(is_secret_name)
-
-
-class SecretNames:
-    """Says which names are those of secrets. `show` has the operator's patterns that are not."""
-
-    def __init__(self, show: Patterns) -> None:
-        # Of a pattern such as "shop.coupon.secret", a page has only the last part.
-        names = [
-            pattern.rpartition(".")[2]
-            for pattern in show
-            if not (pattern.startswith("/") or pattern.endswith(".*"))
-        ]
-        self._shown = Patterns(names, "--show-secrets")
-        for name in names:
-            # They have been checked. Until it has matched, a pattern keeps each name that it meets.
-            self._shown.note_match(name)
-
-    def has(self, name: str) -> bool:
-        """Whether a field's name, a column's heading or a label is a secret's."""
-        name = name.strip(" :*")
-        if len(name) > 2 * MAX_LABEL_LENGTH or name.count(" ") >= _MAX_LABEL_WORDS:
-            return False
-        # In a formset's row, or as PHP writes a nested name, the last part is the field's own.
-        own = (
-            re.sub(r"^.*-\d+-|^.*\[(?=[^\]\d])|[\[\]]", "", name)
-            if "-" in name or "[" in name
-            else name
-        )
-        return _is_secret_name(own) and not self.shows(own)
-
-    def is_sure_of(self, label: str) -> bool:
-        """Whether whatever stands under a label is a secret."""
-        return self.has(label) and bool(_SURELY_SECRET.search(label.strip(" :*")))
-
-    def labels_a_secret(self, label: str, value: str) -> bool:
-        """Whether a value is secret by its label. An everyday word needs one that looks it."""
-        if not self.has(label) or value.lower() in NO_SECRET:
-            return False
-        return self.is_sure_of(label) or bool(LIKE_A_SECRET.fullmatch(value))
-
-    def shows(self, name: str) -> bool:
-        """Whether the operator has asked for a name to be shown."""
-        return bool(self._shown) and self._shown.matches(name, "_".join(words_of(name)))
-
-    def hides(self, control: Control) -> bool:
-        """Whether a control's value is a secret. Boxes and choices are the site's own words."""
-        if control.kind == "password":
-            return True
-        if control.kind in ("date", "datetime-local", "time"):
-            return False
-        if self.has(control.name):
-            return True
-        return self.labels_a_secret(control.label, control.value) and not self.shows(control.name)
-
-
-def is_password(control: Control) -> bool:
-    """Whether a control takes someone's password."""
-    if control.kind in ("checkbox", "radio", "select"):
-        return False
-    own = re.sub(r"^.*-\d+-", "", control.name).lower()
-    is_qualified = re.match(r"(smtp|ftp|db|mail|api|proxy|ldap|imap|pop)", own)
-    return not is_qualified and (control.kind == "password" or bool(_PASSWORD_NAME.search(own)))
-
-
-def only_changes_a_password(forms: list[Form]) -> bool:
-    """Whether a page's forms have no field but a password and its repetition."""
-    fields = [each for form in forms if form.posts() for each in form.controls if each.is_field]
-    return len(fields) >= 2 and all(control.kind == "password" for control in fields)
 
 
 class Masker:
