@@ -123,6 +123,9 @@ def test_a_blanked_field_can_still_be_named(site):
     ("body", "content_type"),
     [
         ("user,password\nann,@\n", "text/csv"),
+        ("user,password\rann,@\r", "text/csv"),
+        ("Staff, by name\n\nuser;total;api_key\nann;1,50;@\n", "text/csv"),
+        ("Report,Staff,\nWho,,Access\nuser,role,password\nann,clerk,@\n", "text/csv"),
         ("\ufeffapi_key;user\n@;ann\n", "text/csv"),
         ("user\ttoken\nann\t@\n", "text/tab-separated-values"),
         ("name,value\nsmtp_password,@\nuser,ann\n", "text/csv"),

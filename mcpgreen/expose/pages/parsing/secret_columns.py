@@ -5,6 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.parsing.markup import LINK_MIDDLE, OPEN_BRACE
@@ -13,6 +15,9 @@ from mcpgreen.expose.secrets import HIDDEN
 
 _QUOTED_VALUE = re.compile(r'(?<=: )"(?:[^"\\]|\\.)+"')
 _MARKUP = re.compile(f"{LINK_MIDDLE}[^)]*\\)|{OPEN_BRACE}[^}}]*}}|[\\[\\]]|^\\d+ ")
+# A file's headings are looked for within these.
+_MAX_START_LENGTH = 10_000
+_MAX_ROWS_ABOVE = 12
 
 
 class SecretColumns:
@@ -84,20 +89,33 @@ def _without_markup(cell: str) -> str:
 
 def blank_csv(text: str, names: SecretNames) -> str:
     """Blank the secret columns of a table of comma-separated or tab-separated values."""
-    first_line = text[:10_000].partition("\n")[0]
-    delimiter = max(",;\t", key=first_line.count)
+    start = text[:_MAX_START_LENGTH]
+    # The delimiter is in every line, though a value may have more commas.
+    lines = start.splitlines()[:_MAX_ROWS_ABOVE]
+    delimiter = max("\t;,", key=lambda each: sum(each in line for line in lines))
     try:
-        headings = next(csv.reader([first_line], delimiter=delimiter), [])
-        secret = SecretColumns(headings, names)
-        if not secret:
+        first_rows = list(islice(_rows_of(start, delimiter), _MAX_ROWS_ABOVE))
+        headings = [SecretColumns(row, names) for row in _heading_rows(first_rows)]
+        if not any(headings):
             return text
-        rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter))
+        rows = list(_rows_of(text, delimiter))
     except csv.Error:
         raise ToolError("The file's secret columns cannot be told from its others.") from None
-    for row in rows[1:]:
-        secret.blank(row)
+    for secret in filter(None, headings):
+        for row in rows[headings.index(secret) + 1 :]:
+            secret.blank(row)
     if not any(HIDDEN in row for row in rows):
         return text
     written = io.StringIO()
     csv.writer(written, delimiter=delimiter, lineterminator="\n").writerows(rows)
     return written.getvalue()
+
+
+def _rows_of(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+
+
+def _heading_rows(rows: list[list[str]]) -> list[list[str]]:
+    """Return the rows down to the first of the fullest. An export may begin with a title."""
+    filled = [sum(map(bool, row)) for row in rows]
+    return rows[: filled.index(max(filled)) + 1] if rows else []
