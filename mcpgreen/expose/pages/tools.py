@@ -204,6 +204,9 @@ class _PageTools:
             yield visit
         except ToolError as error:
             raise ToolError(self._navigator.masker(visit).mask(str(error))) from None
+        finally:
+            while visit.cleanups:
+                visit.cleanups.pop()()
 
     def _how_to_write(self) -> str:
         if self._allow_writes:

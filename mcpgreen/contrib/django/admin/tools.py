@@ -45,6 +45,7 @@ Names = Union[str, list[str], None]
 ReadPage = Callable[[SiteRequest, RunView], Optional[Json]]
 # The same for a page of one model. The first argument is the ModelAdmin.
 ReadModelPage = Callable[[Any, SiteRequest, RunView], Json]
+_MODEL_HINT = "See admin_models. A name is like app_label.model_name."
 
 
 def add_admin(server: Server, users: SiteUsers, exclude: Patterns, show: Patterns) -> None:
@@ -202,7 +203,7 @@ class _AdminTools:
                 if found is not None:
                     return found
         # A forbidden model gets the same words as a missing one, so that none is revealed.
-        raise ToolError(f"There is no model {model!r:.100} that you can read. See admin_models.")
+        raise ToolError(f"There is no model {model!r:.100} that you can read. " + _MODEL_HINT)
 
     def _read_page(
         self, ctx: Context, url_name: str, args: list[str], read: ReadPage

@@ -74,7 +74,9 @@ class Page:
     @cached_property
     def forms(self) -> Forms:
         """Its forms and controls."""
-        return Forms(self.document, self._visit.hidden_ids)
+        forms = Forms(self.document, self._visit.hidden_ids)
+        self._visit.cleanups.append(forms.release)
+        return forms
 
 
 class WouldWrite(ToolError):

@@ -106,6 +106,8 @@ class Visit:
     secrets: set[str] = field(default_factory=set)
     # The ids of elements to leave out.
     hidden_ids: set[str] = field(default_factory=set)
+    # What to run as the call ends.
+    cleanups: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Visitors:

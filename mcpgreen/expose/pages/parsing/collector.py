@@ -11,7 +11,7 @@ import gc
 
 from mcpgreen.runtime import native
 
-_MIN_PAGE_SIZE = 1 << 20
+_MIN_PAGE_SIZE = 256 << 10
 
 
 class _Pauses:

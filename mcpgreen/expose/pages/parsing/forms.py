@@ -157,6 +157,12 @@ class Forms:
         for form in self.forms:
             _keep_last_radio(form)
 
+    def release(self) -> None:
+        """Unlink controls from their forms, so that the tree is freed without the collector."""
+        for form in self.forms:
+            for control in form.controls:
+                control.form = None
+
     def inside(self, node: LexborNode | None) -> list[Control]:
         """Return the controls in an element."""
         found = (self.controls.get(each.mem_id) for each in node.css(CONTROLS)) if node else ()

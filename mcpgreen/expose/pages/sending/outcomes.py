@@ -23,7 +23,7 @@ MAY_BE_DONE = "It was sent, and may have been carried out. Check before sending 
 _REFUSED = "The site did not accept it."
 _FAILED = "The site reports an error."
 _NO_MESSAGE = "The site shows the form again, with no message. See whether the change is in it."
-_NO_FORM_SENT = "The page was opened, and no form was sent."
+_NO_FORM_SENT = "The page was opened, which may itself have made a change, and no form was sent."
 _UNCLEAR = (
     "It is unclear whether the site accepted it. Read its words, and check before sending it again."
 )

@@ -78,10 +78,11 @@ def race(rounds):
 
 
 def _medians(client, shape, sizes, rounds):
-    """Return the milliseconds for a page of each size. The first round makes the pages."""
+    """Return the milliseconds for a page of each size. The first round makes the page."""
     times = {size: [] for size in sizes}
-    for _ in range(1 + rounds):
-        for size in sizes:
+    # Not in turn, or a small page would pay for collecting a large one's garbage.
+    for size in sizes:
+        for _ in range(1 + rounds):
             began = perf_counter()
             result = client.call_tool("open_page", {"path": f"/{shape}/{size}"})
             times[size].append(1000 * (perf_counter() - began))
