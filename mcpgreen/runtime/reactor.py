@@ -13,6 +13,7 @@ Make a Reactor on its hub's thread. After that, any thread may call any method, 
 
 from __future__ import annotations
 
+import atexit
 import sys
 from _thread import LockType
 from collections import deque
@@ -28,6 +29,8 @@ from mcpgreen.runtime.internals import MAIN_THREAD_IDENT, existing_hub, install_
 from mcpgreen.runtime.threadpool import ThreadPool
 
 _MAX_HELPER_THREADS = 1024
+# How long the exit waits for the private hub to leave its loop, and how long that then stays out.
+_EXIT_PAUSE_SECONDS = 0.2
 
 
 class Timer:
@@ -156,6 +159,24 @@ class _PrivateHub:
                 raise RuntimeError(f"mcpgreen could not start its event loop: {self._failure}")
             return self._reactor
 
+    def pause_for_exit(self) -> None:
+        """Have the hub's thread sleep outside its event loop while the interpreter begins to end.
+
+        The loop allocates memory through Python, which crashes once the interpreter is gone. From a
+        sleep, the thread just ends. A later exit function that needs the hub only waits a little.
+        """
+        reactor = self._reactor
+        if reactor is None or reactor.is_on_hub_thread:
+            return
+        has_left = native.acquired_lock()
+
+        def pause() -> None:
+            has_left.release()
+            native.sleep(_EXIT_PAUSE_SECONDS)
+
+        reactor.call_soon(pause)
+        has_left.acquire(timeout=_EXIT_PAUSE_SECONDS)
+
     def after_fork(self) -> None:
         # Kept, not freed: the parent's thread may have been half way through changing its loop.
         self._inherited_reactors.append(self._reactor)
@@ -177,6 +198,7 @@ class _PrivateHub:
 
 
 _private_hub = _PrivateHub()
+atexit.register(_private_hub.pause_for_exit)
 
 
 def leave_inherited_hub() -> None:
