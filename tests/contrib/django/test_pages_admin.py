@@ -95,7 +95,7 @@ def test_actions_run_with_and_without_a_page_between(served, order):
     (depot, ann), (pk, _) = served, order
 
     def act(name):
-        return ann.submit(ORDERS, {"action": name, "_selected_action": [pk]}, "Go")
+        return ann.submit(ORDERS, {"action": name, "_selected_action": [pk]}, "index")
 
     assert "> Shipped 1." in act("Ship")
     assert "> Renamed 1." in ann.submit(reference_in(act("Rename")), {"New title": "Cups"})

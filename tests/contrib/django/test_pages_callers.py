@@ -45,7 +45,9 @@ def test_files_and_links_are_each_callers_own(ann, bob):
 
 
 def test_a_reference_serves_one_caller(served, ann, bob):
-    asked = ann.submit("/admin/depot/order/", {"action": "rename", "_selected_action": [1]}, "Go")
+    asked = ann.submit(
+        "/admin/depot/order/", {"action": "rename", "_selected_action": [1]}, "index"
+    )
     assert "lapsed" in bob.refusal(reference_in(asked))
     assert "lapsed" in bob.rejection(reference_in(asked), {"title": "Caps"})
     assert served[0].one("SELECT title FROM depot_order") == "Hats for ann"

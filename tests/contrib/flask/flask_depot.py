@@ -76,7 +76,7 @@ class Carriers(ModelView):
 
 app.session_interface = StoredSessions()
 flask_bare.add_desk(app, lambda name: db.session.get(User, name))
-Admin(app).add_view(Carriers(Carrier, db))
+Admin(app).add_view(Carriers(Carrier, db.session))
 
 
 def bare():

@@ -245,7 +245,7 @@ class SearchFilters:
 
     def _comparable_fields(self) -> set[str]:
         shown = _visible_fields(self._unfiltered.model_admin, self._request)
-        names = {name for name in shown if getattr(field_of(self._model, name), "concrete", False)}
+        names = {name for name in shown if _is_stored(field_of(self._model, name))}
         names.update(("pk", self._model._meta.pk.name))
         return {name for name in names if self._reader.policy.can_compare(self._model, name)}
 
@@ -256,6 +256,11 @@ def filtered_by(spec: Any, text: str, request: SiteRequest, queryset: Any) -> An
     spec.used_parameters = {spec.parameter_name: text}
     narrowed = spec.queryset(request, queryset)
     return queryset if narrowed is None else narrowed
+
+
+def _is_stored(field: Any) -> bool:
+    """Whether a field is one that a model stores. In Django 6, a many-to-many is not `concrete`."""
+    return field is not None and bool(field.concrete or (field.many_to_many and field.editable))
 
 
 def is_to_many(field: Any) -> bool:
