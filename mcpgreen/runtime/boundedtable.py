@@ -65,6 +65,11 @@ class BoundedTable(Generic[K, V]):
                 self._remove(oldest)
         return dropped
 
+    def update(self, entries: dict[K, V]) -> None:
+        """Put each of several values, in order."""
+        for key, value in entries.items():
+            self.put(key, value)
+
     def pop(self, key: K) -> V | None:
         """Forget `key`, and return what it held, or None."""
         with self._lock:

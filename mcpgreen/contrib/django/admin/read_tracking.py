@@ -15,6 +15,8 @@ from typing import Any, Callable, NamedTuple
 
 from django.db import connections
 
+from mcpgreen.runtime.scope import setting
+
 _current: ContextVar[ReadLog | None] = ContextVar("mcpgreen_admin_reads", default=None)
 
 
@@ -48,11 +50,8 @@ def logging_reads() -> Iterator[ReadLog]:
 def logging_field_reads() -> Iterator[ReadLog]:
     """Give a log of the fields that the block reads, and of no queries."""
     log = ReadLog([], [])
-    token = _current.set(log)
-    try:
+    with setting(_current, log):
         yield log
-    finally:
-        _current.reset(token)
 
 
 def track_field(model: Any, field: Any) -> None:

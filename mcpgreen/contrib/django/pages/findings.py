@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -15,6 +14,7 @@ from mcpgreen.contrib.django.admin.records import RecordReader, texts_in
 from mcpgreen.contrib.django.handler import SiteRequest
 from mcpgreen.expose.secrets import HIDDEN_HASH, blank_hashes, blank_inside, is_secret_name
 from mcpgreen.protocol.text import MIN_SECRET_LENGTH
+from mcpgreen.runtime.scope import setting
 
 # A shorter text in a credential's other fields describes it, as the name "default" does a device.
 _MIN_CREDENTIAL_LENGTH = 16
@@ -96,11 +96,6 @@ def _is_named_as_a_secret(field: Any) -> bool:
     return field.name in ("code", "key") or is_secret_name(field.name)
 
 
-@contextlib.contextmanager
-def unwatched() -> Iterator[None]:
+def unwatched() -> AbstractContextManager[None]:
     """Keep our own queries out of the current request's findings."""
-    token = current_findings.set(None)
-    try:
-        yield
-    finally:
-        current_findings.reset(token)
+    return setting(current_findings, None)

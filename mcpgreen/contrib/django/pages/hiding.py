@@ -35,6 +35,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import HIDDEN_HASH
+from mcpgreen.runtime.scope import setting
 
 # To find which models' names are hidden takes a query for each, so the answer is kept for a while.
 _READER_SECONDS = 300
@@ -75,7 +76,7 @@ class Hiding:
         kept = self._kept_for(visit.visitor)
         with contextlib.ExitStack() as stack:
             findings = Findings(request, kept.reader, stack.enter_context(logging_field_reads()))
-            stack.callback(current_findings.reset, current_findings.set(findings))
+            stack.enter_context(setting(current_findings, findings))
             for connection in connections.all() if self._excluded_tables else ():
                 wrapper = partial(note_tables, self._excluded_tables)
                 stack.enter_context(connection.execute_wrapper(wrapper))

@@ -34,6 +34,7 @@ from mcpgreen.expose.patterns import Patterns
 from mcpgreen.net.cookies import Cookies
 from mcpgreen.protocol.addresses import is_loopback
 from mcpgreen.runtime.diagnostics import report_exception, report_once
+from mcpgreen.runtime.scope import setting
 from mcpgreen.schema.results.responses import whole_body
 
 WANTS_IT_AGAIN = "the form would have to be sent again"
@@ -206,9 +207,9 @@ class Browser:
         guard = WriteGuard(self._writable_tables) if stops_writes else None
         # A sign-in may replace the jar meanwhile, and this answer must not spoil the new one.
         cookies = visit.visitor.cookies
-        token = current_guard.set(guard)
         try:
-            response = site.send(request, visit)
+            with setting(current_guard, guard):
+                response = site.send(request, visit)
         except (ToolError, MissingScope):
             raise
         except WriteStopped:
@@ -217,8 +218,6 @@ class Browser:
             # A web server would answer 500. In debug mode, Flask leaves that to us.
             report_exception("The site's page", error, visit.ctx.settings.debug)
             response = ApiResponse(500, {}, b"")
-        finally:
-            current_guard.reset(token)
         if guard is not None and guard.stopped_at is not None:
             report_once(guard.advice("open_page"))
             raise WouldWrite(

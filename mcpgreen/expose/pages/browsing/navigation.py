@@ -59,9 +59,7 @@ class Navigator:
         separator = "&" if "?" in address else "?"
         return address + separator + urlencoded(pairs, codec) if pairs else address
 
-    def open(
-        self, visit: Visit, address: str, *, stops_writes: bool, referrer: str | None = None
-    ) -> Page:
+    def open(self, visit: Visit, address: str, *, stops_writes: bool) -> Page:
         """GET an address as the caller, whatever the site then answers. Raises ToolError."""
         reason = self.browser.refusal(visit, address)
         if reason is not None:
@@ -70,9 +68,7 @@ class Navigator:
 
         def get() -> Page:
             request = Submission("GET", address)
-            return self.browser.request(
-                visit, request, referrer=referrer, stops_writes=stops_writes
-            )
+            return self.browser.request(visit, request, stops_writes=stops_writes)
 
         page = get() if self.login is None else self.login.open(visit, get)
         if page.status == 200 and page.is_html and _names_its_charset(page) and page.forms.forms:

@@ -10,21 +10,19 @@ import secrets
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import TYPE_CHECKING, Callable, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.senders import ApiResponse
 from mcpgreen.net.cookies import Cookies
 from mcpgreen.runtime import native
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_exception
 from mcpgreen.runtime.waiting import Mutex
 from mcpgreen.server.context import Context
 
 if TYPE_CHECKING:
     from mcpgreen.expose.pages.filling.versions import FormVersion
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 MAX_VISITORS = 1000
 IDLE_SECONDS = 30 * 60
@@ -40,33 +38,6 @@ _MAX_PAGES_SEEN = 200
 _MAX_OUTCOMES = 20
 
 
-class Recent(Generic[K, V]):
-    """A mapping that keeps only its newest entries. Any thread may call any method."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._entries: OrderedDict[K, V] = OrderedDict()
-        self._lock = native.allocate_lock()
-
-    def get(self, key: K) -> V | None:
-        """Return an entry, if it is still kept."""
-        return self._entries.get(key)
-
-    def update(self, entries: dict[K, V]) -> None:
-        """Add entries, as the newest."""
-        with self._lock:
-            for key, value in entries.items():
-                self._entries[key] = value
-                self._entries.move_to_end(key)
-            while len(self._entries) > self._size:
-                self._entries.popitem(last=False)
-
-    def items(self) -> list[tuple[K, V]]:
-        """Return the entries, the oldest first."""
-        with self._lock:
-            return list(self._entries.items())
-
-
 class Visitor:
     """One caller's browser: their cookies, and what they have been shown."""
 
@@ -74,18 +45,18 @@ class Visitor:
         self.cookies = Cookies()
         self.last_call = monotonic()
         # The text of each link, by its address. Menus are kept apart, so long lists leave them be.
-        self.links: Recent[str, str] = Recent(_MAX_LINKS)
-        self.menu_links: Recent[str, str] = Recent(_MAX_LINKS)
+        self.links: BoundedTable[str, str] = BoundedTable(_MAX_LINKS)
+        self.menu_links: BoundedTable[str, str] = BoundedTable(_MAX_LINKS)
         # The decoded paths of the uploaded files that pages have shown.
-        self.files: Recent[str, bool] = Recent(_MAX_FILES)
+        self.files: BoundedTable[str, bool] = BoundedTable(_MAX_FILES)
         # By the hash of a menu's links, the address at which it was first seen.
-        self.menus: Recent[int, str] = Recent(_MAX_MENUS)
+        self.menus: BoundedTable[int, str] = BoundedTable(_MAX_MENUS)
         # By address, its forms as they were last shown.
-        self.forms: Recent[str, list[FormVersion]] = Recent(_MAX_PAGES_SEEN)
+        self.forms: BoundedTable[str, list[FormVersion]] = BoundedTable(_MAX_PAGES_SEEN)
         # The addresses that they have given to `open_page`, and so take for pages that only read.
-        self.pages_read: Recent[str, bool] = Recent(_MAX_PAGES_SEEN)
+        self.pages_read: BoundedTable[str, bool] = BoundedTable(_MAX_PAGES_SEEN)
         # By a form's path, what the site said when it was last sent.
-        self.outcomes: Recent[str, frozenset[str]] = Recent(_MAX_OUTCOMES)
+        self.outcomes: BoundedTable[str, frozenset[str]] = BoundedTable(_MAX_OUTCOMES)
         # Python's name for the charset of the last page with a form. A query is sent in it.
         self.codec = "utf-8"
         self.has_read_starts = False

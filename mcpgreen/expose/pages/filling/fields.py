@@ -12,7 +12,7 @@ from selectolax.lexbor import LexborNode
 
 from mcpgreen.expose.pages.filling.hints import plain
 from mcpgreen.expose.pages.parsing.document import text_of
-from mcpgreen.expose.pages.parsing.forms import Control, Form
+from mcpgreen.expose.pages.parsing.forms import SHOWN_CONTROLS, Control, Form
 from mcpgreen.expose.pages.parsing.formsets import PLACEHOLDER, ROW_FIELD
 
 Field = list[Control]
@@ -21,7 +21,6 @@ Field = list[Control]
 HIDDEN_FLAGS = {"": "1", "0": "1", "false": "true", "False": "True"}
 # A hidden input with such a name says which record or method a request is for.
 _IDENTIFYING_NAME = re.compile(r"(^|[-_\[])(id|pk|method|FORMS)\]?$")
-_SHOWN_CONTROLS = "input:not([type=hidden]), select, textarea"
 _MAX_LABEL_LENGTH = 200
 
 
@@ -114,7 +113,7 @@ def _text_before(node: LexborNode) -> str | None:
     """Return the text of the nearest earlier sibling with any, or None if a field comes first."""
     sibling = node.prev
     while sibling is not None:
-        if sibling.is_element_node and sibling.css_first(_SHOWN_CONTROLS) is not None:
+        if sibling.is_element_node and sibling.css_first(SHOWN_CONTROLS) is not None:
             return None
         text = "" if sibling.is_comment_node else text_of(sibling)
         if text:

@@ -13,9 +13,14 @@ from selectolax.lexbor import LexborNode
 from mcpgreen.expose.pages.parsing.addresses import path_of
 from mcpgreen.expose.pages.parsing.charsets import encode, official_name, output_encoding
 from mcpgreen.expose.pages.parsing.document import Document
-from mcpgreen.expose.pages.parsing.forms import BUTTON_KINDS, CHECKED_KINDS, Control, Form
+from mcpgreen.expose.pages.parsing.forms import (
+    BUTTON_KINDS,
+    CHECKED_KINDS,
+    MULTIPART,
+    Control,
+    Form,
+)
 
-_MULTIPART = "multipart/form-data"
 _PLAIN = "text/plain"
 _NO_FILE = ("", "application/octet-stream", b"")
 _NEWLINE = re.compile(r"\r\n|\r|\n")
@@ -54,9 +59,9 @@ def submission_of(
         return Submission("GET", f"{path_of(target)}?{query}".removesuffix("?"))
     pairs = tuple((entry.name, entry.value) for entry in entries)
     enctype = form.setting("enctype", button).lower()
-    if enctype == _MULTIPART:
+    if enctype == MULTIPART:
         boundary = f"----mcpgreen{os.urandom(12).hex()}"
-        content_type = f"{_MULTIPART}; boundary={boundary}"
+        content_type = f"{MULTIPART}; boundary={boundary}"
         body = _multipart(entries, boundary, encoding)
     elif enctype == _PLAIN:
         content_type = _PLAIN

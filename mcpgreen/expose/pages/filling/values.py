@@ -15,7 +15,14 @@ from typing import Any
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.pages.filling.fields import HIDDEN_FLAGS, Field, Fields
 from mcpgreen.expose.pages.filling.hints import listed, nearest, plain
-from mcpgreen.expose.pages.parsing.forms import BUTTON_KINDS, CHECKED_KINDS, Control, Form, Option
+from mcpgreen.expose.pages.parsing.forms import (
+    BUTTON_KINDS,
+    CHECKED_KINDS,
+    MULTIPART,
+    Control,
+    Form,
+    Option,
+)
 from mcpgreen.expose.pages.parsing.sanitizing import sanitized
 from mcpgreen.expose.secrets import HIDDEN, HIDDEN_HASH
 
@@ -326,7 +333,7 @@ def _can_send_files(form: Form | None) -> bool:
     if form is None:
         return False
     buttons = [None, *form.buttons()]
-    return any(form.setting("enctype", each).lower() == "multipart/form-data" for each in buttons)
+    return any(form.setting("enctype", each).lower() == MULTIPART for each in buttons)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -22,6 +22,8 @@ CONTROLS = "input, select, textarea, button"
 SUBMIT_KINDS = ("submit", "image")
 BUTTON_KINDS = (*SUBMIT_KINDS, "button", "reset")
 CHECKED_KINDS = ("checkbox", "radio")
+SHOWN_CONTROLS = "input:not([type=hidden]), select, textarea"
+MULTIPART = "multipart/form-data"
 _INPUT_KINDS = frozenset(
     {"hidden", "text", "search", "tel", "url", "email", "password", "number", "range", "color"}
     | {"date", "month", "week", "time", "datetime-local", "file", *CHECKED_KINDS, *BUTTON_KINDS}
@@ -280,7 +282,7 @@ def _labels_and_controls(
         by_id.setdefault(control.attributes.get("id"), []).append(control)
     around_boxes, others = [], []
     for label in root.css("label"):
-        node = label.css_first("input:not([type=hidden]), select, textarea")
+        node = label.css_first(SHOWN_CONTROLS)
         inner = None if node is None else by_node.get(node.mem_id)
         target = label.attrs.get("for")
         is_for_inner = inner is not None and target in (None, "", inner.attributes.get("id"))

@@ -21,7 +21,7 @@ from mcpgreen.expose.pages.parsing.field_errors import (
     control_of,
     is_marked_invalid,
 )
-from mcpgreen.expose.pages.parsing.forms import Control, Forms
+from mcpgreen.expose.pages.parsing.forms import SHOWN_CONTROLS, Control, Forms
 from mcpgreen.expose.pages.parsing.tree import ancestors, next_with_content
 
 Level = Enum("Level", ["ERROR", "WARNING", "SUCCESS", "INFO"])
@@ -54,7 +54,6 @@ _INVISIBLE_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden")
 _NEVER_MESSAGES = frozenset(
     ("a", "body", "button", "form", "i", "img", "input", "option", "select", "table", "textarea")
 ) | {"html", "tr", "th"}
-_FIELDS = "input:not([type=hidden]), select, textarea"
 # In the box around a field that has an error, Bootstrap 2 and 3 give that error these classes.
 _HELP_TEXT = ".help-block, .help-inline"
 _BLOCKS = ("br", "div", "li", "p", "ul", "ol", "h1", "h2", "h3", "h4", "h5", "h6")
@@ -123,7 +122,7 @@ def _messages_in(node: LexborNode, forms: Forms) -> list[Message]:
     if node.tag in ("ul", "ol"):
         items = [child for child in node.iter() if child.tag == "li"]
         read = [_read(item, _marks_of(f"{names} {_names_of(item)}"), forms) for item in items]
-    elif marks.level is Level.ERROR and node.css_first(_FIELDS) is not None:
+    elif marks.level is Level.ERROR and node.css_first(SHOWN_CONTROLS) is not None:
         # This is the row or the box around a field that has an error.
         read = [_read(each, marks, forms) for each in node.css(_HELP_TEXT)]
     else:
@@ -179,7 +178,7 @@ def _read(node: LexborNode, marks: _Marks, forms: Forms) -> Message | None:
 
 def _visible_text(node: LexborNode) -> str | None:
     """Return an element's words, unless it is hidden, or is too much to be a message."""
-    if node.css_first(f"{_FIELDS}, table") is not None:
+    if node.css_first(f"{SHOWN_CONTROLS}, table") is not None:
         return None
     text = _words_in(node)
     if len(text) > _MAX_LENGTH or not _WORD.search(text):

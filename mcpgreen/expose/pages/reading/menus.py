@@ -12,9 +12,9 @@ from typing import Callable
 
 from selectolax.lexbor import LexborNode
 
-from mcpgreen.expose.pages.browsing.visitors import Recent
 from mcpgreen.expose.pages.parsing.document import Document
 from mcpgreen.expose.pages.parsing.tree import ancestors
+from mcpgreen.runtime.boundedtable import BoundedTable
 
 _CANDIDATES = (
     "nav, header, footer, aside, [role=navigation], [role=banner], [role=contentinfo], "
@@ -38,7 +38,7 @@ _SUBJECT = re.compile(r"(?:/|[^?]*\.\w+)\?[^&]*|[^?]*?/\d[^/?]*|[^?]*")
 
 
 def find_menus(
-    document: Document, seen: Recent[int, str], can_be_sent: Callable[[LexborNode], bool]
+    document: Document, seen: BoundedTable[int, str], can_be_sent: Callable[[LexborNode], bool]
 ) -> list[LexborNode]:
     """Return the elements to drop. `seen` has the subject of the page where each was first met.
 
