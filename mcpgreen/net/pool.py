@@ -82,12 +82,20 @@ class Transfer:
         self.is_cut = True
         self.interrupt()
 
+    def hang_up(self) -> None:
+        """Send nothing more, so that the server sees us leave. What it has sent can be read."""
+        self.is_cut = True
+        with self._lock:
+            if self._socket is not None:
+                # A TLS socket's own `shutdown` would stop decrypting.
+                fd = self._socket.fileno()
+                with contextlib.suppress(OSError, ValueError), native.borrowed_socket(fd) as view:
+                    view.shutdown(socket.SHUT_WR)
+
     def interrupt(self) -> None:
         """Make whatever waits on the connection fail. A further attempt may follow."""
         with self._lock:
-            if self._socket is not None:
-                with contextlib.suppress(OSError):
-                    self._socket.shutdown(socket.SHUT_RDWR)
+            _shut_down(self._socket)
 
     def after_fork(self) -> None:
         """Let go of the connection without ending it, since the parent still uses it."""
@@ -100,9 +108,17 @@ class Transfer:
     def set_socket(self, connected: socket.socket | None) -> None:
         """Record the socket that is about to be used, or None as it goes back to the pool."""
         with self._lock:
-            self._socket = connected
-        if self.is_cut:
-            self.interrupt()
+            previous, self._socket = self._socket, connected
+            if self.is_cut:
+                # One that was hung up must not look usable to the pool.
+                _shut_down(previous)
+                _shut_down(connected)
+
+
+def _shut_down(connected: socket.socket | None) -> None:
+    if connected is not None:
+        with contextlib.suppress(OSError):
+            connected.shutdown(socket.SHUT_RDWR)
 
 
 _current_transfer: ContextVar[Transfer] = ContextVar("mcpgreen.transfer")

@@ -15,12 +15,15 @@ Any thread may call anything here, but a hub's thread must not sleep.
 
 from __future__ import annotations
 
+import _socket
 import _thread
 import atexit
+import contextlib
 import os
 import posix
 import threading
 import weakref
+from collections.abc import Iterator
 from time import monotonic
 from typing import Callable
 
@@ -147,6 +150,21 @@ def point_at_null(fd: int) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, fd, inheritable=False)
     close(null)
+
+
+@contextlib.contextmanager
+def borrowed_socket(fd: int) -> Iterator[_socket.socket]:
+    """Give a plain socket on someone else's descriptor, which stays open and in its mode."""
+    was_blocking = os.get_blocking(fd)
+    # Where there is SOCK_NONBLOCK, it keeps a default timeout from changing the mode at all.
+    kind = _socket.SOCK_STREAM | getattr(_socket, "SOCK_NONBLOCK", 0)
+    view = _socket.socket(type=kind, fileno=fd)
+    try:
+        yield view
+    finally:
+        view.detach()
+        if was_blocking and not os.get_blocking(fd):
+            os.set_blocking(fd, True)
 
 
 def readable(fd: int, timeout: float | None = 0) -> bool:

@@ -51,7 +51,7 @@ _MAX_TIMEOUT_FACTOR = 10
 # If the program kept its hub from turning, the answer may be lying unread when time is up.
 _GRACE_SECONDS = 0.01
 # A task that a server has just made can be cancelled only by its id, which is on its way. Over
-# HTTP, cancelling the request would close the response that brings it.
+# HTTP, a request is cancelled by hanging up, and a proxy then drops the response that brings it.
 _TASK_ID_SECONDS = 0.5
 # Before a round in which the server asks nothing, and only wants to be called again.
 _EMPTY_ROUND_BACKOFF = Backoff(0.05, 0.5)
@@ -372,11 +372,11 @@ class ClientCall(PendingCall[Any], ClientRequest):
                 session.run_off_reader(partial(self.task_cancellation.capture, self._poller.cancel))
         elif may_become_a_task and session.connection.per_request:
             left = self._began_at + _TASK_ID_SECONDS - monotonic()
-            session.connection.reactor.call_later(left, lambda: session.cancel(self.id, reason))
+            session.connection.reactor.call_later(
+                left, lambda: session.cancel(self.id, reason, may_become_a_task)
+            )
         else:
-            if may_become_a_task:
-                session.unwanted_tasks.put(self.id, True)
-            session.cancel(self.id, reason)
+            session.cancel(self.id, reason, may_become_a_task)
         if self.caller_jobs.on_abandon is not None:
             self.caller_jobs.on_abandon()
 

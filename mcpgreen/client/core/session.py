@@ -141,7 +141,7 @@ class ClientSession(Endpoint):
         # In 2025-11-25, the listed tools that run only as tasks.
         self.task_tools: set[str] = set()
         # By id, the cancelled calls whose answer may yet come, and be a task.
-        self.unwanted_tasks: BoundedTable[int, bool] = BoundedTable(_MAX_UNWANTED_TASKS)
+        self._unwanted_tasks: BoundedTable[int, bool] = BoundedTable(_MAX_UNWANTED_TASKS)
         self.open_questions: dict[RequestId, ServerRequest] = {}
         self._server_ids: BoundedTable[RequestId, None] = BoundedTable(_MAX_SERVER_IDS)
         self._attribution = CallAttribution(
@@ -252,11 +252,13 @@ class ClientSession(Endpoint):
         if self.health.end_reason is None:
             self.connection.send(notification_frame(method, params))
 
-    def cancel(self, request_id: int, reason: str) -> None:
-        """Withdraw a request, unless it has ended."""
+    def cancel(self, request_id: int, reason: str, may_become_a_task: bool = False) -> None:
+        """Withdraw a request, unless it has ended. A task that answers it late is cancelled too."""
         request = self.awaited.get(request_id)
         if request is None:
             return
+        if may_become_a_task:
+            self._unwanted_tasks.put(request_id, True)
         self._attribution.note_abandoned(request)
         if not self.forget(request_id):
             self._attribution.note_answered(request_id)
@@ -264,7 +266,10 @@ class ClientSession(Endpoint):
         # Over HTTP in the stateless era, closing the response says it.
         if not (self.connection.per_request and self.stateless):
             self.notify("notifications/cancelled", {"requestId": request_id, "reason": reason})
-        self.connection.abandon(request_id)
+        if may_become_a_task:
+            self.connection.abandon_but_listen(request_id)
+        else:
+            self.connection.abandon(request_id)
 
     def answer(self, question: ServerRequest, outcome: Json | RpcError) -> None:
         """Answer the server's request, unless it has been answered or withdrawn."""
@@ -416,7 +421,7 @@ class ClientSession(Endpoint):
         if echoed_id is None and message.get("error") is not None:
             self._on_error_without_id(self.read_error(message["error"]))
             return
-        if self.unwanted_tasks.pop(parse_echoed_id(echoed_id)):
+        if self._unwanted_tasks.pop(parse_echoed_id(echoed_id)):
             path = ("result", "taskId") if self.stateless else ("result", "task", "taskId")
             task_id = value_at(message, path)
             if type(task_id) is str:

@@ -137,6 +137,10 @@ class Connection(Route):
     def abandon(self, request_id: RequestId) -> None:
         """Free whatever is held for a request whose answer is no longer wanted."""
 
+    def abandon_but_listen(self, request_id: RequestId) -> None:
+        """Do `abandon`, but deliver an answer that the server gives before it has noticed."""
+        self.abandon(request_id)
+
     def inherit_from(self, previous: Connection) -> None:
         """Before opening, copy what should outlast the connection that this one replaces."""
 

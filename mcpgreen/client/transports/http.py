@@ -60,6 +60,8 @@ CLOSE_SECONDS = 2.0
 _MAX_REQUEST_THREADS = 1024
 _MAX_SIDE_POSTS = 1000
 _SIDE_POST_SECONDS = 30.0
+# A server that notices no hang-up, only a write that fails, learns of a cancellation this late.
+_LATE_ANSWER_SECONDS = 10.0
 _MAX_ERROR_BODY = 65_536
 _CALLER_POLL_SECONDS = 0.25
 # The specification has 404 for a forgotten session. Servers also use these statuses, which count
@@ -170,6 +172,12 @@ class HttpConnection(Connection):
         transfer = self._requests.get(request_id)
         if transfer is not None:
             transfer.cut()
+
+    def abandon_but_listen(self, request_id: RequestId) -> None:
+        transfer = self._requests.get(request_id)
+        if transfer is not None:
+            transfer.hang_up()
+            self.reactor.call_later(_LATE_ANSWER_SECONDS, transfer.cut)
 
     def send(self, frame: bytes, for_request: RequestId | None = None) -> None:
         """Post a notification or a response. If it is refused, `for_request` fails."""

@@ -6,7 +6,6 @@ to keep them out of forked children.
 
 from __future__ import annotations
 
-import _socket
 import contextlib
 import inspect
 import os
@@ -68,7 +67,7 @@ class ClientSocket:
             if not native.readable(fd):
                 return False
             # Not the server's own socket, which may be TLS and so unable to peek.
-            with _borrowed_socket(fd) as view:
+            with native.borrowed_socket(fd) as view:
                 return not view.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
         except OSError as error:
             return isinstance(error, ConnectionError)
@@ -159,21 +158,6 @@ def find_on_stack(module: str, class_name: str) -> Any:
     return None
 
 
-@contextlib.contextmanager
-def _borrowed_socket(fd: int) -> Iterator[_socket.socket]:
-    """Give a plain socket on someone else's descriptor, which stays open and in its mode."""
-    was_blocking = os.get_blocking(fd)
-    # Where there is SOCK_NONBLOCK, it keeps a default timeout from changing the mode at all.
-    kind = _socket.SOCK_STREAM | getattr(_socket, "SOCK_NONBLOCK", 0)
-    view = _socket.socket(type=kind, fileno=fd)
-    try:
-        yield view
-    finally:
-        view.detach()
-        if was_blocking and not os.get_blocking(fd):
-            os.set_blocking(fd, True)
-
-
 def _open_descriptors() -> list[int]:
     for folder in ("/proc/self/fd", "/dev/fd"):
         with contextlib.suppress(OSError):
@@ -183,7 +167,7 @@ def _open_descriptors() -> list[int]:
 
 def _local_port(fd: int) -> object:
     """Return a TCP socket's local port, a Unix socket's path, or None for anything else."""
-    with contextlib.suppress(OSError, ValueError), _borrowed_socket(fd) as view:
+    with contextlib.suppress(OSError, ValueError), native.borrowed_socket(fd) as view:
         if view.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) == socket.SOCK_STREAM:
             address = view.getsockname()
             return address[1] if isinstance(address, tuple) else address

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import queue
+import select
 import socket
 import ssl
 import threading
@@ -15,6 +16,7 @@ from cryptography.hazmat.primitives import serialization
 from mcpgreen import Client, ConnectionFailed, RequestTimeout, RpcError, Server
 from tests.support import HANDSHAKE, KITCHEN, PATIENCE, STATELESS, run_python, write
 from tests.support.proxies import haproxy, read_connect, read_socks5, relay
+from tests.support.tasks import HAS_TASKS
 from tests.support.web import EVENTS, JSON, Site, answer, plain_server, scripted_site
 
 
@@ -349,3 +351,30 @@ def test_a_client_whose_roots_are_empty_at_first_can_be_asked_for_them():
     with scripted_site(respond) as site, Client.http(site.url, roots=[]) as client:
         client.set_roots(["/srv"])
         assert answers.get(timeout=PATIENCE) == {"roots": [{"uri": "file:///srv", "name": "srv"}]}
+
+
+@pytest.mark.parametrize("is_secure", [False, True])
+def test_a_task_that_is_made_after_the_client_has_hung_up_is_cancelled(is_secure, tls, tmp_path):
+    has_arrived, cancelled = threading.Event(), queue.Queue()
+
+    def respond(request):
+        id, method = request.message["id"], request.message["method"]
+        if method == "server/discover":
+            offered = {"tools": {}, "extensions": HAS_TASKS["extensions"]}
+            return 200, JSON, answer(id, supportedVersions=[STATELESS], capabilities=offered)
+        if method == "tools/call":
+            has_arrived.set()
+            select.select([request.connection], [], [], PATIENCE)
+            return 200, JSON, answer(id, resultType="task", taskId="late", status="working")
+        if method == "tasks/cancel":
+            cancelled.put(request.message["params"]["taskId"])
+        return 200, JSON, answer(id, tools=[])
+
+    with (
+        scripted_site(respond, tls if is_secure else None) as site,
+        Client.http(site.url, ca_file=tmp_path / "ca.pem") as client,
+    ):
+        pending = client.submit_tool("job")
+        assert has_arrived.wait(PATIENCE)
+        assert pending.cancel()
+        assert cancelled.get(timeout=PATIENCE) == "late"
