@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import re
 from contextvars import Context, ContextVar
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -15,7 +16,12 @@ from mcpgreen.client.core.attribution import CallAttribution
 from mcpgreen.client.core.notifications import NOT_MCP_WARNING, Notifications, callback_source
 from mcpgreen.client.core.options import Options
 from mcpgreen.client.core.requests import ClientRequest, InternalRequest, ServerRequest
-from mcpgreen.client.transports.connection import Connection, SessionExpired, http_status_of
+from mcpgreen.client.transports.connection import (
+    Connection,
+    SessionExpired,
+    http_status_of,
+    is_transient,
+)
 from mcpgreen.client.transports.health import Health, HealthEvent
 from mcpgreen.errors import (
     BUSY,
@@ -89,6 +95,18 @@ in_internal_request: ContextVar[ClientSession | None] = ContextVar(
 def too_many_requests() -> RpcError:
     """Make the error for a request past MAX_IN_FLIGHT."""
     return RpcError(BUSY, f"This client already has {MAX_IN_FLIGHT} requests in flight.")
+
+
+def cancel_task(task_id: str, request: Callable[[str, Json], object]) -> None:
+    """Ask a server to stop a task, by `request(method, params)`, or raise MCPError."""
+    send = partial(request, "tasks/cancel", {"taskId": task_id})
+    try:
+        send()
+    except ConnectionFailed as error:
+        if not is_transient(error):
+            raise
+        # The server may have closed an idle connection just then. To cancel twice does no harm.
+        send()
 
 
 class ClientSession(Endpoint):
@@ -470,7 +488,7 @@ class ClientSession(Endpoint):
 
     def _cancel_task(self, task_id: str) -> None:
         with contextlib.suppress(MCPError):
-            self.request("tasks/cancel", {"taskId": task_id}, self.options.timeout)
+            cancel_task(task_id, partial(self.request, timeout=self.options.timeout))
 
     def _answer_by_callback(self, question: ServerRequest) -> None:
         answer = self.options.callbacks.answer

@@ -10,6 +10,7 @@ import contextlib
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from mcpgreen.client.core.session import cancel_task
 from mcpgreen.client.transports.connection import http_status_of
 from mcpgreen.client.transports.health import Backoff
 from mcpgreen.errors import (
@@ -84,7 +85,7 @@ class TaskPoller:
 
     def cancel(self) -> None:
         """Ask the server to stop the task, or raise MCPError."""
-        self._request("tasks/cancel")
+        cancel_task(self._task_id, self._call.request_about_task)
 
     def _request(self, method: str, **params: Any) -> Json:
         return self._call.request_about_task(method, {"taskId": self._task_id, **params})

@@ -353,28 +353,50 @@ def test_a_client_whose_roots_are_empty_at_first_can_be_asked_for_them():
         assert answers.get(timeout=PATIENCE) == {"roots": [{"uri": "file:///srv", "name": "srv"}]}
 
 
-@pytest.mark.parametrize("is_secure", [False, True])
-def test_a_task_that_is_made_after_the_client_has_hung_up_is_cancelled(is_secure, tls, tmp_path):
-    has_arrived, cancelled = threading.Event(), queue.Queue()
+class TaskServer:
+    """Answers a call with a task, at once or when the client has hung up, and may lose a cancel."""
 
-    def respond(request):
+    def __init__(self, is_late, lost_cancels=0):
+        self.is_late, self.lost_cancels = is_late, lost_cancels
+        self.has_call, self.cancelled = threading.Event(), queue.Queue()
+
+    def __call__(self, request):
         id, method = request.message["id"], request.message["method"]
         if method == "server/discover":
             offered = {"tools": {}, "extensions": HAS_TASKS["extensions"]}
             return 200, JSON, answer(id, supportedVersions=[STATELESS], capabilities=offered)
         if method == "tools/call":
-            has_arrived.set()
-            select.select([request.connection], [], [], PATIENCE)
-            return 200, JSON, answer(id, resultType="task", taskId="late", status="working")
+            self.has_call.set()
+            if self.is_late:
+                select.select([request.connection], [], [], PATIENCE)
+            return 200, JSON, answer(id, resultType="task", taskId="one", status="working")
         if method == "tasks/cancel":
-            cancelled.put(request.message["params"]["taskId"])
-        return 200, JSON, answer(id, tools=[])
+            if self.lost_cancels:
+                self.lost_cancels -= 1
+                return None
+            self.cancelled.put(request.message["params"]["taskId"])
+        return 200, JSON, answer(id, tools=[], status="working")
 
+
+@pytest.mark.parametrize("is_secure", [False, True])
+def test_a_task_that_is_made_after_the_client_has_hung_up_is_cancelled(is_secure, tls, tmp_path):
+    server = TaskServer(is_late=True)
     with (
-        scripted_site(respond, tls if is_secure else None) as site,
+        scripted_site(server, tls if is_secure else None) as site,
         Client.http(site.url, ca_file=tmp_path / "ca.pem") as client,
     ):
         pending = client.submit_tool("job")
-        assert has_arrived.wait(PATIENCE)
+        assert server.has_call.wait(PATIENCE)
         assert pending.cancel()
-        assert cancelled.get(timeout=PATIENCE) == "late"
+        assert server.cancelled.get(timeout=PATIENCE) == "one"
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_tasks_cancellation_is_sent_again_if_its_connection_is_lost(is_late):
+    server = TaskServer(is_late, lost_cancels=1)
+    with scripted_site(server) as site, Client.http(site.url) as client:
+        pending = client.submit_tool("job")
+        assert server.has_call.wait(PATIENCE)
+        assert is_late or pending.task_id == "one"
+        assert pending.cancel()
+        assert server.cancelled.get(timeout=PATIENCE) == "one"
