@@ -70,7 +70,7 @@ class Watchdog:
         self._limits_exit = owns_process
         # Whether the next signal is our own, and is to interrupt a call.
         self._is_interrupting = False
-        self._has_interrupted = False
+        self._interrupted_at: float | None = None
         self._is_done = False
         self._thread_ended = native.acquired_lock()
         # When the hub was asked for a sign of life, if it has not given one yet.
@@ -152,15 +152,17 @@ class Watchdog:
             self._flush()
         if blocker.call is not None and blocker.call.holds_up_shutdown:
             overdue -= self.drain_timeout
-        if overdue > 2 * UNWIND_SECONDS:
-            _exit_without(blocker.name, self._service.stop)
-        elif overdue <= UNWIND_SECONDS:
-            self._has_interrupted = False
-        elif not self._has_interrupted:
+        if overdue <= UNWIND_SECONDS:
+            self._interrupted_at = None
+        elif self._interrupted_at is None:
             # Not logged: what does not yield may hold a handler's lock.
             write_to_stderr(f"mcpgreen: Interrupting {blocker.name}, which does not yield.")
-            self._is_interrupting = self._has_interrupted = True
+            self._is_interrupting = True
+            self._interrupted_at = now
             self._signals.repeat()
+        # On a busy machine this thread may have been late, and the call still needs time to unwind.
+        elif overdue > 2 * UNWIND_SECONDS and now > self._interrupted_at + UNWIND_SECONDS / 2:
+            _exit_without(blocker.name, self._service.stop)
 
     def _limit_exit(self, wait_for_exit: Callable[[], object]) -> None:
         """End the process if the interpreter is still waiting for threads at the deadline."""

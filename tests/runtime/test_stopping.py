@@ -3,6 +3,7 @@
 import signal
 import socket
 import textwrap
+import time
 
 import psutil
 import pytest
@@ -123,6 +124,32 @@ def spin(busy: bool = True):
     wire.wait_for_stderr("begun")
     if by_signal:
         wire.process.terminate()
+    wire.finish()
+    assert "unwound" in wire.stderr
+
+
+def test_a_tool_is_interrupted_though_the_server_was_paused_past_the_time_for_that(serve):
+    source = """
+import sys
+
+@server.tool
+def spin():
+    print("begun", file=sys.stderr)
+    try:
+        while True:
+            pass
+    finally:
+        print("unwound", file=sys.stderr)
+"""
+    wire = serve(source, *QUICKLY)
+    id = wire.start("spin")
+    wire.wait_for_stderr("begun")
+    wire.process.terminate()
+    # The call is answered as the escalation begins.
+    assert "shutting down" in wire.reply(id)["error"]["message"]
+    wire.process.send_signal(signal.SIGSTOP)
+    time.sleep(1.2)
+    wire.process.send_signal(signal.SIGCONT)
     wire.finish()
     assert "unwound" in wire.stderr
 
