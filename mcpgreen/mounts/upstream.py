@@ -241,6 +241,10 @@ class UpstreamList:
             self.known = {entry.key_as(self.kind): entry for entry in entries}
             self._changes_seen = changes
             self.has_failed = self._was_slow_to_fail = False
+            # Decided before the waiters go on, or a change that they cause is announced twice.
+            was_missed, self._was_missed = self._was_missed, False
+            is_new = had != [entry.listing for entry in self.known.values()]
+            must_announce = self.is_stale or (was_missed and is_new)
         except Exception as error:
             self.has_failed = True
             self._was_slow_to_fail = monotonic() - asked_at > upstream.timeout
@@ -251,9 +255,7 @@ class UpstreamList:
             return
         finally:
             fetched.set()
-        was_missed, self._was_missed = self._was_missed, False
-        is_new = had != [entry.listing for entry in self.known.values()]
-        if self.is_stale or (was_missed and is_new):
+        if must_announce:
             upstream.on_change(self.kind)
 
     def _listings(self) -> list[Json]:
