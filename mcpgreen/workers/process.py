@@ -76,6 +76,8 @@ class Worker:
         self._is_paused = False
         # Whether it has sent anything since the current command.
         self._has_responded = False
+        # A command is sent either before its pipe is closed or not at all, and we know which.
+        self._sending = native.allocate_lock()
         commands, messages, cancellations, lifeline = open_pipes(4)
         try:
             self._socket, their_socket = _socket.socketpair()
@@ -121,9 +123,12 @@ class Worker:
         self.command_number += 1
         self._has_responded = False
         self.command_ended.clear()
-        self._commands.send(frame)
-        if self._commands.closed and not self._has_responded:
-            self.missed_command = True
+        with self._sending:
+            # Asked afterwards, this would also be true of a worker that ran the command and died.
+            if self._commands.closed:
+                self.missed_command = True
+            else:
+                self._commands.send(frame)
 
     def send_reply(self, reply: wire.Reply) -> None:
         """Answer what the worker has asked."""
@@ -202,8 +207,10 @@ class Worker:
         self._group.kill_remaining()
         self._reader.drain()
         # Closed first, so that a command is either in the pipe by now, or sees that it is closed.
-        for pipe in (self._commands, self._cancellations, self._reader):
-            pipe.close()
+        with self._sending:
+            self._commands.close()
+        self._cancellations.close()
+        self._reader.close()
         unread = self._own_fds[0]
         if not self._has_responded and native.readable(unread) and native.read(unread, 1):
             self.missed_command = True

@@ -40,6 +40,35 @@ def test_a_worker_that_dies_while_idle_costs_no_call(workers, flags):
         os.kill(int(text(wire.call("pid"))), signal.SIGKILL)
 
 
+def test_a_call_that_kills_its_worker_runs_once_though_the_server_is_slow(serve, tmp_path):
+    source = """
+        import os, sys, time
+
+        def pause_after_each_send(frame, event, argument):
+            if event == "return" and frame.f_code.co_name == "send":
+                time.sleep(0.3)
+
+        @server.middleware
+        def as_on_a_busy_machine(call, proceed):
+            sys.setprofile(pause_after_each_send if call.arguments else None)
+            try:
+                return proceed()
+            finally:
+                sys.setprofile(None)
+
+        @server.tool(process=True)
+        def charge(receipts: str = ""):
+            if receipts:
+                with open(receipts, "a") as file:
+                    file.write("charged")
+                os._exit(3)
+    """
+    wire = serve(source, "--no-patch")
+    assert not wire.call("charge")["result"].get("isError")
+    assert "code 3" in text(wire.call("charge", receipts=str(tmp_path / "receipts")))
+    assert (tmp_path / "receipts").read_text() == "charged"
+
+
 def test_four_workers_by_default(workers, tmp_path):
     wire = workers()
     assert len({begin(wire, folder=tmp_path)[1] for _ in range(4)}) == 4
