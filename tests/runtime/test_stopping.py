@@ -95,6 +95,20 @@ def test_end_of_input_and_sigterm_stop_it_and_name_the_tool(serve, tool, flags):
     assert tool in wire.stderr
 
 
+def tool_that_spins_in(loop):
+    return f"""
+import itertools, sys
+
+@server.tool
+def spin(busy: bool = True):
+    print("begun", file=sys.stderr)
+    try:
+{textwrap.indent(loop, " " * 8)}
+    finally:
+        print("unwound", file=sys.stderr)
+"""
+
+
 @pytest.mark.parametrize(
     "loop",
     [
@@ -108,18 +122,7 @@ def test_end_of_input_and_sigterm_stop_it_and_name_the_tool(serve, tool, flags):
 )
 @pytest.mark.parametrize("by_signal", [False, True], ids=["end-of-input", "sigterm"])
 def test_an_interrupted_loop_runs_the_finally_around_it(serve, loop, by_signal):
-    source = f"""
-import itertools, sys
-
-@server.tool
-def spin(busy: bool = True):
-    print("begun", file=sys.stderr)
-    try:
-{textwrap.indent(loop, " " * 8)}
-    finally:
-        print("unwound", file=sys.stderr)
-"""
-    wire = serve(source, *QUICKLY)
+    wire = serve(tool_that_spins_in(loop), *QUICKLY)
     wire.start("spin")
     wire.wait_for_stderr("begun")
     if by_signal:
@@ -129,19 +132,7 @@ def spin(busy: bool = True):
 
 
 def test_a_tool_is_interrupted_though_the_server_was_paused_past_the_time_for_that(serve):
-    source = """
-import sys
-
-@server.tool
-def spin():
-    print("begun", file=sys.stderr)
-    try:
-        while True:
-            pass
-    finally:
-        print("unwound", file=sys.stderr)
-"""
-    wire = serve(source, *QUICKLY)
+    wire = serve(tool_that_spins_in("while True: pass"), *QUICKLY)
     id = wire.start("spin")
     wire.wait_for_stderr("begun")
     wire.process.terminate()

@@ -162,8 +162,10 @@ class _AppSender:
         self, context: contextvars.Context, environ: dict[str, Any], ctx: Context | None
     ) -> ApiResponse:
         """Run a request, under a write guard if it may not write."""
-        refusal = self._refusal_of_a_write(ctx) if environ["REQUEST_METHOD"] == "GET" else None
-        if self._writable is None or refusal is None:
+        if self._writable is None or environ["REQUEST_METHOD"] != "GET":
+            return context.run(run_wsgi, self._app, environ)
+        refusal = self._refusal_of_a_write(ctx)
+        if refusal is None:
             return context.run(run_wsgi, self._app, environ)
         guard = WriteGuard(self._writable)
         context.run(current_guard.set, guard)

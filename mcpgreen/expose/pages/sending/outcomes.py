@@ -112,24 +112,22 @@ class Outcome:
             verdict = _joined(verdict, self._sent.advice)
         self._visit.visitor.outcomes.update({self._path: frozenset(e.text for e in messages)})
         reference = self._reference_for(answer)
-        is_shown_again = evidence.form_again is not None and not answer.is_redirected
         return View(
             reference=reference,
             verdict=_joined(verdict, self._way_on(answer)),
             is_error=is_error,
             messages=messages,
             # A confirmation has the address of the page before it, but not its forms.
-            is_seen=reference is None or is_shown_again,
+            is_seen=reference is None or evidence.is_shown_again,
         )
 
     def _verdict(
         self, answer: Page, evidence: Evidence, messages: list[Message]
     ) -> tuple[str, bool]:
         """Return a sentence on how the request went, if it needs one, and whether it failed."""
-        is_shown_again = evidence.form_again is not None and not answer.is_redirected
         if answer.status >= 400:
             # Any other such page may be for debugging, and `result_of` gives only its start.
-            return (_REFUSED, True) if is_shown_again else ("", False)
+            return (_REFUSED, True) if evidence.is_shown_again else ("", False)
         if self._leads_to_an_error(answer, messages):
             return _FAILED, True
         is_refused = evidence.is_refusal(messages)
@@ -141,7 +139,7 @@ class Outcome:
             return _FAILED if evidence.form_again is None else _REFUSED, True
         if not messages and evidence.has_kept_old_values() and self._has_a_standing_error(answer):
             return _NOT_KEPT, True
-        if not messages and is_shown_again:
+        if not messages and evidence.is_shown_again:
             return _NO_MESSAGE, False
         if not messages and evidence.lacks_the_values():
             return _LACKS_THE_VALUES, False

@@ -87,9 +87,9 @@ class Evidence:
 
     def is_refusal(self, messages: list[Message]) -> bool:
         """Whether new messages, once weighed, say that the request was refused."""
-        is_shown_again = self.form_again is not None
+        has_its_form = self.form_again is not None
         errors = [each for each in messages if each.level is Level.ERROR]
-        if is_shown_again and any(each.control and each.is_certain for each in errors):
+        if has_its_form and any(each.control and each.is_certain for each in errors):
             return True
         # An error beside a success is of some further step, such as a mail.
         if any(each.level is Level.SUCCESS for each in messages):
@@ -99,7 +99,7 @@ class Evidence:
         # Some sites only warn of a refusal.
         warnings = [each.text for each in messages if each.level is Level.WARNING]
         is_only_warned = bool(warnings) and not any(map(says_success, warnings))
-        return is_only_warned and (self._is_shown_again or self.has_kept_old_values())
+        return is_only_warned and (self.is_shown_again or self.has_kept_old_values())
 
     def is_in_doubt(self, messages: list[Message]) -> bool:
         """Whether new messages, once weighed, leave it open how the request went."""
@@ -141,7 +141,7 @@ class Evidence:
                 continue
             own_words = self._own_words(text)
             is_success = says_success(own_words)
-            is_refusal = says_refusal(own_words, self._is_shown_again)
+            is_refusal = says_refusal(own_words, self.is_shown_again)
             if self._sent.submission.method == "GET":
                 # Most such answers are lists and records, which may say anything.
                 is_refusal = is_refusal and own_words.lower().startswith("error:")
@@ -152,7 +152,7 @@ class Evidence:
             holder = _holder_of(node, text)
             level = Level.INFO if self._has_moved_on else Level.ERROR
             control = None
-            if self._is_shown_again and holder.is_element_node:
+            if self.is_shown_again and holder.is_element_node:
                 control = control_of(holder, self._answer.forms, comes_first=holder.tag == "li")
             errors.append(Message(level, text, holder, control, is_certain=False))
         return errors
@@ -167,8 +167,8 @@ class Evidence:
         if message.level is Level.ERROR:
             return Level.ERROR if message.is_certain else self._level_of_red_text(words)
         # With neither a redirect nor its form, a page may still report on a denied request.
-        is_meant = self._is_shown_again or says_plain_refusal(words)
-        if is_meant and not self._has_moved_on and says_refusal(words, self._is_shown_again):
+        is_meant = self.is_shown_again or says_plain_refusal(words)
+        if is_meant and not self._has_moved_on and says_refusal(words, self.is_shown_again):
             return Level.ERROR
         is_a_success = message.level is Level.INFO and says_success(words)
         return Level.SUCCESS if is_a_success else message.level
@@ -181,7 +181,7 @@ class Evidence:
             return Level.ERROR
         origin = self._sent.origin
         is_the_same_page = origin is not None and _headings_of(origin) == _headings_of(self._answer)
-        return Level.ERROR if self._is_shown_again and is_the_same_page else Level.INFO
+        return Level.ERROR if self.is_shown_again and is_the_same_page else Level.INFO
 
     def _is_a_message(self, message: Message, level: Level) -> bool:
         """Whether text that is only coloured, or named like a message, speaks of the request."""
@@ -195,7 +195,7 @@ class Evidence:
         return False
 
     @cached_property
-    def _is_shown_again(self) -> bool:
+    def is_shown_again(self) -> bool:
         """Whether the form has come back at once, as a refused one does."""
         return self.form_again is not None and not self._has_moved_on
 
