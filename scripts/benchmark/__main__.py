@@ -8,24 +8,15 @@ from benchmark import races, realwork, report, sharing, tokens
 from benchmark.contestants import ENVS
 
 DOCS = ENVS.parent / "docs"
-RACES = {
-    "real": realwork.over_stdio,
-    "real-http": realwork.over_http,
-    "rows": realwork.many_rows,
-    "stdio": races.stdio,
-    "pipelined": races.pipelined,
-    "stateless": races.stateless,
-    "start": races.start,
-    "client": races.client,
-    "http": races.http,
-    "jwt": tokens.cached_jwt,
-    "redis": sharing.stateless_call,
-    "tasks": sharing.waiting_tasks,
-    "redis-time": sharing.redis_time,
-    "scaling": races.scaling,
-    "process": races.process,
-    "on-call": races.on_call,
-}
+# Each has its RACES by name, and the COMPARISONS that those measure.
+MODULES = [
+    realwork,
+    races,
+    tokens,
+    sharing,
+]
+RACES = {name: race for module in MODULES for name, race in module.RACES.items()}
+COMPARISONS = {key: row for module in MODULES for key, row in module.COMPARISONS.items()}
 
 parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
 parser.add_argument("races", nargs="*", help=f"some of: {', '.join(RACES)} (all)")
@@ -42,7 +33,7 @@ for number in range(args.rounds):
         for measure, contestant, value in RACES[race]():
             results.setdefault(measure, {}).setdefault(contestant, []).append(value)
 
-text = report.tables(results)
+text = report.tables(results, COMPARISONS)
 print(text)
 if args.write:
     page = DOCS / "performance.md"

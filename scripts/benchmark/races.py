@@ -12,10 +12,15 @@ from collections.abc import Iterator
 from time import perf_counter
 
 from benchmark import contestants, httpload
+from benchmark.comparison import Comparison, Samples
 from benchmark.turns import RANDOM, medians, turns
 from benchmark.wire import Wire
 
-Samples = Iterator[tuple[str, str, float]]
+COMPARISONS = {
+    "two workers": Comparison("Two CPU-bound calls at once, in workers", "one call", 1.25),
+    "worker round trip": Comparison("A round trip through a warm worker", "a plain one", 4),
+    "on_call": Comparison("A round trip with `on_call`", "no hook", 1.1),
+}
 
 _WARM_UP_CALLS, _TIMED_CALLS = 1500, 1500
 _SPELL = 100
@@ -214,8 +219,8 @@ def process() -> Samples:
         for tool, name in zip(times, ("base", "measured")):
             yield "worker round trip", name, statistics.median(times[tool][_WARM_UP_CALLS:]) * 1e6
         ones, twos = zip(*[(crunch(1), crunch(2)) for _ in range(3)])
-        yield "two workers", "base", statistics.median(ones) * 1e3
-        yield "two workers", "measured", statistics.median(twos) * 1e3
+        yield "two workers", "base", statistics.median(ones) * 1e6
+        yield "two workers", "measured", statistics.median(twos) * 1e6
 
 
 def on_call() -> Samples:
@@ -236,3 +241,16 @@ def _list_every_page(wire: Wire, at_least: int) -> float:
             assert count >= at_least
             return perf_counter() - before
         params = {"cursor": page["nextCursor"]}
+
+
+RACES = {
+    "stdio": stdio,
+    "pipelined": pipelined,
+    "stateless": stateless,
+    "start": start,
+    "client": client,
+    "http": http,
+    "scaling": scaling,
+    "process": process,
+    "on-call": on_call,
+}

@@ -10,10 +10,12 @@ from typing import Any
 import orjson
 
 from benchmark import contestants, httpload
+from benchmark.comparison import Comparison, Samples
 from benchmark.database import postgres
-from benchmark.races import Samples
 from benchmark.turns import medians, turns
 from benchmark.wire import Wire, text_of
+
+COMPARISONS: dict[str, Comparison] = {}
 
 _TABLE = """
 CREATE TABLE customers (id integer PRIMARY KEY, name text);
@@ -88,3 +90,6 @@ def many_rows() -> Samples:
             assert len(orjson.loads(lines[-1])["result"]["structuredContent"]["rows"]) == rows
             yield "rows time", size, statistics.median(times) * 1e3
             yield "rows memory", size, (wire.peak_megabytes() - at_rest) * 1e6 / len(lines[-1])
+
+
+RACES = {"real": over_stdio, "real-http": over_http, "rows": many_rows}

@@ -5,6 +5,8 @@ from __future__ import annotations
 import statistics
 from html import escape
 
+from benchmark.comparison import Comparison
+
 Results = dict[str, dict[str, list[float]]]
 
 MEASURES = {
@@ -40,15 +42,6 @@ SCALING = {
     "listing": "Listing 1,000 and 10,000 tools page by page (ms)",
     "reply time": "A reply of 5 MB and of 50 MB to the client (ms)",
     "reply memory": "The same: memory added to the client (MB)",
-}
-# What is compared, and the most times the first that the second may take.
-PAIRS = {
-    "two workers": ("One CPU-bound call, and two at once in workers (ms)", 1.25),
-    "worker round trip": ("A plain round trip, and one through a warm worker (µs)", 1 + 3),
-    "on_call": ("A round trip with no hook, and one with `on_call` (µs)", 1.1),
-    "jwt": ("An HTTP call with no token, and one with a cached JWT (µs)", 1.2),
-    "redis": ("A stateless HTTP call with no store, and one with Redis (µs)", 1.05),
-    "tasks/get": ("`tasks/get` with 100 and with 10,000 tasks waiting (µs)", 1.2),
 }
 # What is measured, and what it must stay under, if there is an aim.
 WITH_REDIS = {
@@ -113,7 +106,7 @@ def _table(heading: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
 
 
-def tables(results: Results) -> str:
+def tables(results: Results, comparisons: dict[str, Comparison]) -> str:
     """Write the figures, the targets and the scaling as Markdown."""
     raced = {key: results[key] for key in MEASURES if key in results}
     names = list(dict.fromkeys(name for row in raced.values() for name in row))
@@ -139,11 +132,12 @@ def tables(results: Results) -> str:
         growth = statistics.median(large) / statistics.median(small)
         scaling.append([SCALING[key], _cell(small), _cell(large), f"{growth:.1f}"])
     pairs = []
-    for key in (key for key in PAIRS if key in results):
-        (label, most), base, measured = (PAIRS[key], results[key]["base"], results[key]["measured"])
+    for key in (key for key in comparisons if key in results):
+        row, base, measured = comparisons[key], results[key]["base"], results[key]["measured"]
         times = _ratio(measured, base)
-        holds = "yes" if times <= most else "no"
-        pairs.append([label, _cell(base), _cell(measured), f"{most}", f"{times:.2f}", holds])
+        holds = "" if row.at_most is None else "yes" if times <= row.at_most else "no"
+        cells = [_cell(measured), row.beside, _cell(base), f"{times:.2f}", f"{row.at_most or ''}"]
+        pairs.append([row.label, *cells, holds])
     with_redis = []
     for key in (key for key in WITH_REDIS if key in results):
         (label, bound), samples = WITH_REDIS[key], results[key]["mcpgreen"]
@@ -155,7 +149,7 @@ def tables(results: Results) -> str:
         _table(["", "Cost, in times that of `released`"], changes),
         _table(["Ten times the work", "Small", "Large", "Growth"], scaling),
         _table(
-            ["What a feature costs", "First", "Second", "Times: at most", "Measured", "Holds"],
+            ["", "µs", "Beside", "µs", "Times as long", "At most", "Holds"],
             pairs,
         ),
         _table(["With Redis", "Measured", "Under", "Holds"], with_redis),

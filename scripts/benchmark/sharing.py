@@ -17,9 +17,14 @@ import orjson
 import redis
 
 from benchmark import contestants, httpload
-from benchmark.races import Samples
+from benchmark.comparison import Comparison, Samples
 from benchmark.turns import RANDOM, turns
 from benchmark.wire import STATELESS_META, Wire, text_of
+
+COMPARISONS = {
+    "redis": Comparison("A stateless HTTP call with Redis", "no store", 1.05),
+    "tasks/get": Comparison("`tasks/get` with 10,000 tasks waiting", "100 waiting", 1.2),
+}
 
 _SERVE = [sys.executable, "-m", "mcpgreen", "serve", contestants.program("serve_tasks.py")]
 _WITH_TASKS = {
@@ -159,3 +164,6 @@ def _redis() -> Iterator[tuple[str, redis.Redis]]:
             httpload.connect(port).close()
             with redis.Redis("127.0.0.1", port) as client:
                 yield f"redis://127.0.0.1:{port}/0", client
+
+
+RACES = {"redis": stateless_call, "tasks": waiting_tasks, "redis-time": redis_time}

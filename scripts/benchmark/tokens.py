@@ -13,7 +13,9 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from benchmark import contestants, httpload
-from benchmark.races import Samples
+from benchmark.comparison import Comparison, Samples
+
+COMPARISONS = {"jwt": Comparison("An HTTP call with a cached JWT", "no token", 1.2)}
 
 _AUDIENCE = "https://bench.example/mcp"
 
@@ -61,3 +63,6 @@ def _issuer() -> Iterator[tuple[str, str]]:
             yield url, jwt.encode({**claims, "exp": int(time.time()) + 3600}, key, "RS256")
         finally:
             server.shutdown()
+
+
+RACES = {"jwt": cached_jwt}
