@@ -4,13 +4,14 @@ import argparse
 import re
 import sys
 
-from benchmark import races, realwork, report, sharing, tokens
+from benchmark import races, realwork, report, results, sharing, tokens
 from benchmark.contestants import ENVS
 
 DOCS = ENVS.parent / "docs"
 # Each has its RACES by name, and the COMPARISONS that those measure.
 MODULES = [
     realwork,
+    results,
     races,
     tokens,
     sharing,
@@ -26,17 +27,17 @@ args = parser.parse_args()
 if not set(args.races) <= set(RACES) or (args.write and args.races):
     parser.error(f"the races are {', '.join(RACES)}, and --write needs them all")
 
-results: report.Results = {}
+samples: report.Results = {}
 for number in range(args.rounds):
     print(f"Round {number + 1} of {args.rounds}", file=sys.stderr)
     for race in args.races or RACES:
         for measure, contestant, value in RACES[race]():
-            results.setdefault(measure, {}).setdefault(contestant, []).append(value)
+            samples.setdefault(measure, {}).setdefault(contestant, []).append(value)
 
-text = report.tables(results, COMPARISONS)
+text = report.tables(samples, COMPARISONS)
 print(text)
 if args.write:
     page = DOCS / "performance.md"
     between_marks = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
     page.write_text(between_marks.sub(lambda _: text + "\n", page.read_text()))
-    (DOCS / "performance.svg").write_text(report.chart(results))
+    (DOCS / "performance.svg").write_text(report.chart(samples))

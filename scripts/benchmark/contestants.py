@@ -9,6 +9,7 @@ from pathlib import Path
 
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 ENVS = PROGRAMS.parents[2] / ".envs"
+SERVE = str(Path(sys.executable).with_name("mcpgreen-serve"))
 MCP_PYTHON = str(ENVS / "bench-mcp" / "bin" / "python")
 
 
@@ -21,8 +22,7 @@ def servers() -> dict[str, list[str]]:
     """Return each stdio server's command."""
     # Node finds packages beside the script.
     typescript = shutil.copy(program("serve_typescript.mjs"), ENVS / "ts-server")
-    serve = str(Path(sys.executable).with_name("mcpgreen-serve"))
-    ours = {"mcpgreen": [serve, program("serve_mcpgreen.py")]}
+    ours = {"mcpgreen": [SERVE, program("serve_mcpgreen.py")]}
     # scripts/bench sets this where the git history has the released commit.
     if released := os.environ.get("RELEASED_ENV"):
         ours["released"] = [f"{released}/bin/mcpgreen-serve", program("serve_mcpgreen.py")]

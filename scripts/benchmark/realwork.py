@@ -23,7 +23,7 @@ INSERT INTO customers SELECT n, 'Customer ' || n FROM generate_series(0, 999) AS
 """
 # Of these spells, the first third warm up.
 _SPELLS = 15
-_ROWS = [
+ROWS = [
     {
         "id": n,
         "name": f"Customer {n}",
@@ -36,10 +36,10 @@ _ROWS = [
 _CALLS: dict[str, tuple[int, dict[str, Any], Any]] = {
     "query": (100, {"id": 7}, "Customer 7"),
     "sql_query": (100, {"id": 7}, "Customer 7"),
-    "dataclass_rows": (10, {}, {"rows": _ROWS}),
-    "dict_rows": (10, {}, {"rows": _ROWS}),
-    "json_rows": (10, {}, {"rows": [{**row, "amount": float(row["amount"])} for row in _ROWS]}),
-    "take_rows": (10, {"rows": _ROWS}, str(sum(Decimal(row["amount"]) for row in _ROWS))),
+    "dataclass_rows": (10, {}, {"rows": ROWS}),
+    "dict_rows": (10, {}, {"rows": ROWS}),
+    "json_rows": (10, {}, {"rows": [{**row, "amount": float(row["amount"])} for row in ROWS]}),
+    "take_rows": (10, {"rows": ROWS}, str(sum(Decimal(row["amount"]) for row in ROWS))),
 }
 
 

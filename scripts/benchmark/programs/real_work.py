@@ -55,11 +55,11 @@ class Statement:
 
 
 # What a driver would have fetched.
-_FETCHED = [
+FETCHED = [
     (n, f"Customer {n}", Decimal(n * 37) / 100, datetime.date(2026, 1 + n % 12, 1 + n % 28))
     for n in range(int(os.environ.get("ROWS", 1000)))
 ]
-_AS_JSON = [(n, name, float(amount), due.isoformat()) for n, name, amount, due in _FETCHED]
+_AS_JSON = [(n, name, float(amount), due.isoformat()) for n, name, amount, due in FETCHED]
 
 
 def query(id: int) -> str:
@@ -76,12 +76,12 @@ def sql_query(id: int) -> str:
 
 def dataclass_rows() -> Statement:
     """Return the rows as dataclasses."""
-    return Statement([Row(*row) for row in _FETCHED])
+    return Statement([Row(*row) for row in FETCHED])
 
 
 def dict_rows() -> dict[str, Any]:
     """Return the rows as dicts."""
-    return {"rows": [{"id": n, "name": t, "amount": a, "due": d} for n, t, a, d in _FETCHED]}
+    return {"rows": [{"id": n, "name": t, "amount": a, "due": d} for n, t, a, d in FETCHED]}
 
 
 def json_rows() -> dict[str, Any]:
