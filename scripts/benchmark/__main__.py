@@ -4,7 +4,7 @@ import argparse
 import re
 import sys
 
-from benchmark import races, realwork, report, results, sharing, tokens
+from benchmark import applications, races, realwork, report, results, sharing, tokens
 from benchmark.contestants import ENVS
 
 DOCS = ENVS.parent / "docs"
@@ -15,6 +15,7 @@ MODULES = [
     races,
     tokens,
     sharing,
+    applications,
 ]
 RACES = {name: race for module in MODULES for name, race in module.RACES.items()}
 COMPARISONS = {key: row for module in MODULES for key, row in module.COMPARISONS.items()}
