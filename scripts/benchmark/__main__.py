@@ -4,7 +4,7 @@ import argparse
 import re
 import sys
 
-from benchmark import applications, races, realwork, report, results, sharing, tokens
+from benchmark import applications, features, races, realwork, report, results, sharing, tokens
 from benchmark.contestants import ENVS
 
 DOCS = ENVS.parent / "docs"
@@ -16,6 +16,7 @@ MODULES = [
     tokens,
     sharing,
     applications,
+    features,
 ]
 RACES = {name: race for module in MODULES for name, race in module.RACES.items()}
 COMPARISONS = {key: row for module in MODULES for key, row in module.COMPARISONS.items()}
