@@ -4,7 +4,17 @@ import argparse
 import re
 import sys
 
-from benchmark import applications, features, races, realwork, report, results, sharing, tokens
+from benchmark import (
+    applications,
+    features,
+    gateways,
+    races,
+    realwork,
+    report,
+    results,
+    sharing,
+    tokens,
+)
 from benchmark.contestants import ENVS
 
 DOCS = ENVS.parent / "docs"
@@ -16,6 +26,7 @@ MODULES = [
     tokens,
     sharing,
     applications,
+    gateways,
     features,
 ]
 RACES = {name: race for module in MODULES for name, race in module.RACES.items()}
