@@ -7,6 +7,8 @@ text for each part. A regular expression could do that, but would backtrack.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -68,12 +70,18 @@ class UriTemplate:
         self._whole_paths = _WHOLE_PATH.findall(template)
         self._file_hosts = _FILE_HOST.findall(template)
         self._decoded = [normalize_escapes(p) if isinstance(p, str) else p for p in self._parts]
+        self._landmarks = self._find_landmarks()
 
     def match(self, uri: str) -> dict[str, Any] | None:
         """Return the decoded values of the variables, or None if `uri` does not fit.
 
         It does not fit if a value, joined to a folder, would name a file outside that folder.
         """
+        # A URI is tried against every template in turn, and this refuses it for most.
+        spellings = _spellings(uri) if len(uri) <= MAX_URI_LENGTH else ""
+        for landmark in self._landmarks:
+            if landmark not in spellings:
+                return None
         pieces, query = self._pieces(uri)
         if pieces is None or self._leaves_folder_when_joined(pieces):
             return None
@@ -111,6 +119,17 @@ class UriTemplate:
             return uri
         texts = (part if isinstance(part, str) else text for part, text in zip(self._parts, pieces))
         return "".join(texts) + query
+
+    def _find_landmarks(self) -> list[str]:
+        """Return literal texts that are sure to be in the `_spellings` of each URI that fits."""
+        start = self._start[0] if self._start else ""
+        literals = [part for part in self._parts if isinstance(part, str)]
+        if start:
+            literals[0] = literals[0].removeprefix(start)
+        if normal_form(start) in (start, f"{start}/"):
+            literals.insert(0, start)
+        # Templates differ most towards their ends.
+        return [text for text in reversed(literals) if text and text == normalize_escapes(text)]
 
     def _leaves_folder_when_joined(self, pieces: list[str]) -> bool:
         """Whether values that are harmless alone leave a folder together, as `{a}/{b}` can."""
@@ -177,6 +196,12 @@ class UriTemplate:
         return unquote(name) + equals + value if unquote(name) in self.optional else pair
 
 
+@lru_cache(32)
+def _spellings(uri: str) -> str:
+    """Return one text with the URI as it is, with its escapes normalized, and in normal form."""
+    return " ".join({uri, normalize_escapes(uri), normal_form(uri)})
+
+
 def _split(parts: list[str | _Variable], path: str, shortest: int) -> list[str] | None:
     """Share `path` out among the parts, giving each value at least the `shortest` length."""
     first = parts[0] if parts else ""
@@ -212,18 +237,35 @@ def _starts_of(
     """Flag each position from which `part` matches up to one that `rest_starts` flags."""
     starts = bytearray(len(path) + 1)
     if isinstance(part, str):
-        at = path.find(part)
-        while at >= 0:
+        for at in _places_of(part, path):
             starts[at] = rest_starts[at + len(part)]
-            at = path.find(part, at + 1)
         return starts
-    for at in range(len(path) - 1, -1, -1):
-        if path[at] not in part.stops:
-            starts[at] = rest_starts[at + 1] or starts[at + 1]
-    if part.lead:
-        starts = bytearray(fits and path[at] == part.lead for at, fits in enumerate(starts))
-    may_be_empty = part.lead or not shortest
-    return bytearray(map(max, starts, rest_starts)) if may_be_empty else starts
+    # With one character for all the stops, no search passes the nearest of them.
+    stop, marked = part.stops[:1], path
+    for other in part.stops[1:]:
+        marked = marked.replace(other, stop)
+    # Between two stops, a value can begin anywhere before the last place where it can end.
+    end = rest_starts.rfind(1)
+    while end >= 0:
+        begin = marked.rfind(stop, 0, end) + 1 if stop else 0
+        after_last = end if part.lead else end + 1 - shortest
+        starts[begin:after_last] = b"\1" * (after_last - begin)
+        end = rest_starts.rfind(1, 0, begin)
+    if not part.lead:
+        return starts
+    # A list is empty, or begins with its lead.
+    list_starts = rest_starts.copy()
+    for at in _places_of(part.lead, path):
+        list_starts[at] |= starts[at]
+    return list_starts
+
+
+def _places_of(text: str, path: str) -> Iterator[int]:
+    """Yield each position at which `text` is in `path`, overlaps included."""
+    at = path.find(text)
+    while at >= 0:
+        yield at
+        at = path.find(text, at + 1)
 
 
 def _leaves_folder(value: str, may_be_absolute: bool) -> bool:
@@ -231,6 +273,10 @@ def _leaves_folder(value: str, may_be_absolute: bool) -> bool:
     # A handler may decode again, or strip.
     for _ in range(_MAX_DECODINGS):
         value = unquote(value).strip()
-    if value != unquote(value) or "\0" in value or ".." in _SEPARATORS.split(value):
+        if "%" not in value:
+            break
+    if value != unquote(value) or "\0" in value:
+        return True
+    if ".." in value and ".." in _SEPARATORS.split(value):
         return True
     return not may_be_absolute and _ABSOLUTE.match(value) is not None

@@ -1,3 +1,4 @@
+import random
 import re
 import sys
 from urllib.parse import quote
@@ -137,3 +138,37 @@ def test_the_steps_taken_grow_in_line_with_the_uri():
         return len(taken)
 
     assert steps(5000) < 11 * steps(500)
+
+
+@given(st.text("a-/?#", max_size=10))
+def test_every_kind_of_stop_ends_a_value(path):
+    pattern = "(?P<a>[^/?#]+)-(?P<b>.+)-(?P<c>[^/?#]+)"
+    found = re.fullmatch(pattern, path) or re.fullmatch(pattern.replace("+", "*"), path)
+    if found and path[found.start("b")] == "/":
+        found = None
+    assert UriTemplate("{a}-{+b}-{c}").match(path) == (found and found.groupdict())
+
+
+STARTS = [
+    *("a://x", "A://X", "a://%78", "a://u@X", "a://", "a:", ""),
+    *("http://x", "HTTP://X:80", "http://é", "http://xn--9ca", "file://", "file://localhost"),
+]
+LITERALS = ["/", "/.", "-", "%2F", "%2f", "A", "%41", "é", "%C3%A9", "%", "?", ":80"]
+EXPRESSIONS = ["{v}", "{+v}", "{/v}", "{/v*}", "{.v*}"]
+
+
+def test_the_quick_refusal_turns_away_no_uri_that_fits():
+    rng = random.Random(1)
+    fitted = 0
+    for _ in range(1000):
+        start, parts = rng.choice(STARTS), rng.choices(LITERALS + EXPRESSIONS * 2, k=3)
+        text = start + "".join(part.replace("v", f"v{n}") for n, part in enumerate(parts))
+        quick, plain = UriTemplate(text), UriTemplate(text)
+        plain._landmarks = []
+        for _ in range(10):
+            uri = rng.choice([start, start.upper(), *rng.choices(STARTS, k=2)]) + "".join(
+                rng.choice(LITERALS if "{" in part else [part, part, quote(part)]) for part in parts
+            )
+            assert quick.match(uri) == plain.match(uri), (text, uri)
+            fitted += plain.match(uri) is not None
+    assert fitted > 1000

@@ -29,6 +29,7 @@ from mcpgreen.server.questions.retries import Retries, find_parked
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from mcpgreen.protocol.uritemplate import UriTemplate
     from mcpgreen.server.features.options import Completers, NamedOptions, ResourceOptions
 
 R = TypeVar("R", bound="_ResourceBase")
@@ -105,6 +106,8 @@ class Resource(_ResourceBase):
 class ResourceTemplate(_ResourceBase):
     """A function behind every URI that fits a template."""
 
+    parsed_template: UriTemplate
+
     def _parse_uri(self) -> tuple[list[str], list[str]]:
         from mcpgreen.protocol.uritemplate import UriTemplate
 
@@ -127,7 +130,7 @@ class ResourceTemplate(_ResourceBase):
         return template.required, template.optional
 
     def match(self, uri: str) -> dict[str, Any] | None:
-        values = super().match(uri)
+        values = self.parsed_template.match(uri)
         return values and {
             name: self._separators[name].join(value) if name in self._separators else value
             for name, value in values.items()
