@@ -14,7 +14,8 @@ from typing import Any
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.validation.fast_check import PYTHON_TYPES, type_names
-from mcpgreen.schema.validation.validator import Validator, cached_by_identity
+from mcpgreen.schema.validation.identity_cache import cached_by_identity
+from mcpgreen.schema.validation.validator import Validator
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 

@@ -8,10 +8,10 @@ from typing import Any, Callable, NamedTuple
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.type_schema import Convert, TypeSchema
+from mcpgreen.schema.validation.identity_cache import cached_by_identity
 from mcpgreen.schema.validation.validator import (
     InvalidValue,
     Validator,
-    cached_by_identity,
     subschemas,
 )
 

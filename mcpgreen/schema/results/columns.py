@@ -20,7 +20,7 @@ import orjson
 
 from mcpgreen.schema.encoders import current_encoders, encoder_for
 from mcpgreen.schema.results.jsonable import JSON_SCALARS, FieldReader, simplifier_for, to_jsonable
-from mcpgreen.schema.validation.fast_check import types_in
+from mcpgreen.schema.validation.by_columns import types_in
 
 # The key of each field that is to be converted row by row, and how many levels below its row it
 # lies. It is None below the top of a list, where nothing can be deferred.

@@ -25,8 +25,9 @@ from referencing.exceptions import Unresolvable
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.validation.fast_check import type_names
 from mcpgreen.schema.validation.formats import FORMATS
+from mcpgreen.schema.validation.identity_cache import cached_by_identity
 from mcpgreen.schema.validation.patterns import compile_pattern
-from mcpgreen.schema.validation.validator import MAX_PROBLEMS, cached_by_identity, subschemas
+from mcpgreen.schema.validation.validator import MAX_PROBLEMS, subschemas
 
 Errors = Iterator[ValidationError]
 

@@ -1,20 +1,34 @@
 """A fast check of the commonest keywords, so that most servers never have to import jsonschema.
 
-A schema is compiled into closures. The check may only accept: what it does not accept, jsonschema
-decides. A long list is checked a column at a time, which moves the loop out of Python.
+The check may only accept: what it does not accept, jsonschema decides. It takes a list of values
+and returns its *doubts*, the values that it cannot accept. Rows are checked a column at a time
+and trees a level at a time, which moves the loops out of Python.
 """
 
 from __future__ import annotations
 
-import contextlib
+import math
 import operator
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from itertools import compress, filterfalse, repeat
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
-from mcpgreen.schema.validation.patterns import Search, compile_pattern
+from mcpgreen.schema.references import resolve_pointer
+from mcpgreen.schema.validation.by_columns import (
+    columns_of,
+    holders,
+    joined,
+    of_type,
+    types_in,
+    without,
+)
+from mcpgreen.schema.validation.identity_cache import current_cache, with_cache
+from mcpgreen.schema.validation.patterns import compile_pattern
 
-Check = Callable[[Any], bool]
+# Takes a non-empty list of values of one type, and returns its doubts.
+Rule = Callable[[list[Any]], list[Any]]
 
 PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -25,24 +39,26 @@ PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
-# From this length, a list is worth checking by columns.
-_LONG_LIST = 12
 _EVERY_TYPE = frozenset(kind for kinds in PYTHON_TYPES.values() for kind in kinds)
-# The keywords that need no check of their own: "type", which every check covers, and annotations.
-_NO_RULE = {
-    "type",
-    "description",
-    "title",
-    "default",
-    "format",
-    "examples",
-    "deprecated",
-    "$comment",
-    "contentEncoding",
-    "x-mcp-header",
-    "enumNames",
+_SCALARS = _EVERY_TYPE - {list, dict}
+_NEWEST_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+# In older ones, some keywords have other meanings.
+DIALECTS = (
+    _NEWEST_DIALECT,
+    "https://json-schema.org/draft/2019-09/schema",
+    "http://json-schema.org/draft-07/schema",
+    "http://json-schema.org/draft-06/schema",
+)
+# The keywords that are left to jsonschema, with the types that they apply to. Those that are not
+# named anywhere in this file are annotations.
+_UNCHECKED = {
+    **dict.fromkeys(["if", "$dynamicRef", "$recursiveRef"], _EVERY_TYPE),
+    **dict.fromkeys(["contains", "unevaluatedItems"], frozenset([list])),
+    **dict.fromkeys(
+        ["dependencies", "dependentRequired", "dependentSchemas", "unevaluatedProperties"],
+        frozenset([dict]),
+    ),
 }
-_OBJECT_KEYWORDS = {"properties", "required", "additionalProperties"}
 _NUMBER_BOUNDS = {
     "minimum": operator.ge,
     "maximum": operator.le,
@@ -54,7 +70,11 @@ _LENGTH_BOUNDS = {
     "maxLength": (str, operator.le),
     "minItems": (list, operator.ge),
     "maxItems": (list, operator.le),
+    "minProperties": (dict, operator.ge),
+    "maxProperties": (dict, operator.le),
 }
+_ABSENT = object()
+_TAG_TYPES = (str, int, bool)
 
 
 def type_names(schema: Json) -> list[str]:
@@ -63,20 +83,207 @@ def type_names(schema: Json) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def compile_fast_check(schema: Any) -> Check:
+def compile_fast_check(schema: Any) -> Callable[[Any], bool]:
     """Compile `schema`. True means valid; False means only that this check cannot tell."""
-    if not isinstance(schema, dict):
-        return lambda value: schema is True
-    keywords = schema.keys() - _NO_RULE
-    kinds = _python_types(schema)
-    checks = [_keyword_check(name, schema[name]) for name in keywords - _OBJECT_KEYWORDS]
-    if keywords & _OBJECT_KEYWORDS:
-        checks.append(_object_check(schema, kinds))
-        if len(checks) == 1:
-            return checks[0]
-    if not checks:
-        return lambda value: type(value) in kinds
-    return lambda value: type(value) in kinds and all(check(value) for check in checks)
+    return Document(schema).check_of(schema).accepts
+
+
+class Document:
+    """A whole schema, in which each `$ref` is looked up. It keeps the checks of its parts."""
+
+    def __init__(self, root: Any) -> None:
+        self.root = root
+        named = root.get("$schema", _NEWEST_DIALECT) if isinstance(root, dict) else _NEWEST_DIALECT
+        self.dialect = str(named).removesuffix("#")
+        self._checks: dict[int, FastCheck] = {}
+
+    def check_of(self, part: Any) -> FastCheck:
+        """Return the check of the schema itself, or of one of its parts."""
+        check = self._checks.get(id(part))
+        if check is None:
+            # The check holds the part, so its id is never used again.
+            check = self._checks[id(part)] = FastCheck(part, self)
+        return check
+
+    @cached_property
+    def is_one_resource(self) -> bool:
+        """Whether no part has an `$id` or a `$schema`, which changes what is inside it."""
+        waiting = list(self.root.values()) if isinstance(self.root, dict) else []
+        seen = set()
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, (dict, list, tuple)) and id(node) not in seen:
+                seen.add(id(node))
+                if isinstance(node, dict) and _starts_resource(node):
+                    return False
+                waiting += node.values() if isinstance(node, dict) else node
+        return True
+
+    def target_of(self, reference: Any) -> Any:
+        """Return the schema that a `$ref` names, or None unless that is certain."""
+        is_pointer = reference == "#" or str(reference).startswith("#/")
+        return (
+            resolve_pointer(self.root, reference) if is_pointer and self.is_one_resource else None
+        )
+
+
+class FastCheck:
+    """The check of one part of a schema. It is compiled for a type when a value of that comes."""
+
+    def __init__(self, schema: Any, document: Document) -> None:
+        self.schema = schema
+        self._document = document
+        self._rules: dict[type, list[Rule]] = {}
+        # The types met so far of which it accepts every value.
+        self.free_types: set[type] = set()
+
+    def accepts(self, value: Any) -> bool:
+        """Whether `value` is surely valid."""
+        rules = self._rules.get(type(value))
+        try:
+            for rule in self._compile(type(value)) if rules is None else rules:
+                if rule([value]):
+                    return False
+        except RecursionError:
+            return False
+        return True
+
+    def doubts(self, values: list[Any]) -> list[Any]:
+        """Return the values that it cannot accept, in any order."""
+        if not values:
+            return []
+        kinds = types_in(values)
+        doubted: list[Any] = []
+        for kind in kinds - self.free_types:
+            rules = self._rules.get(kind)
+            alike = values if len(kinds) == 1 else of_type(values, kind)
+            doubted += _apply(self._compile(kind) if rules is None else rules, alike)
+        return doubted
+
+    def may_accept(self, kind: type) -> bool:
+        """Whether a value of this JSON type could be valid."""
+        return kind in self._outline[0]
+
+    def candidates(self, values: list[Any]) -> list[Any]:
+        """Return values of one type, less those that are surely invalid at a glance.
+
+        The glance takes in their type, the members that are required, and lists of options. It is
+        enough to tell apart the members of most unions.
+        """
+        _, options, required, tags = self._outline
+        if not values or type(values[0]) not in _EVERY_TYPE:
+            return values
+        if not self.may_accept(type(values[0])):
+            return []
+        if options is not None:
+            return [value for value in values if value in options]
+        if type(values[0]) is dict:
+            for name, allowed in tags:
+                values = [
+                    row
+                    for row in values
+                    if type(tag := row.get(name)) not in _TAG_TYPES or tag in allowed
+                ]
+            for name in required:
+                values = [row for row in values if name in row]
+        return values
+
+    @cached_property
+    def _outline(self) -> tuple[frozenset[type], Any, list[str], list[tuple[str, Any]]]:
+        """What `candidates` looks at: types, options, required names, and members' options."""
+        schema = self._behind_reference(self.schema)
+        kinds = _python_types(schema)
+        tags = [
+            (name, options)
+            for name, field in schema.get("properties", {}).items()
+            if (options := _options(self._behind_reference(field))) is not None
+        ]
+        # To jsonschema, 1.0 is an integer.
+        kinds |= {float} if int in kinds else set()
+        return kinds, _options(schema), schema.get("required", []), tags
+
+    def _behind_reference(self, schema: Any) -> Json:
+        """Return keywords that surely apply. Some dialects ignore those beside a `$ref`."""
+        if isinstance(schema, dict) and "$ref" in schema:
+            schema = self._document.target_of(schema["$ref"])
+        return schema if self._is_readable(schema) and "$ref" not in schema else {}
+
+    def _is_readable(self, schema: Any) -> bool:
+        if not isinstance(schema, dict) or self._document.dialect not in DIALECTS:
+            return False
+        return schema is self._document.root or not _starts_resource(schema)
+
+    def _compile(self, kind: type) -> list[Rule]:
+        rules: list[Rule] = [_doubt_all]
+        if self.schema is True:
+            rules = []
+        elif self._is_readable(self.schema) and kind in _python_types(self.schema):
+            rules = self._rules_for(kind)
+        # Other types are not kept, since a program can make classes without end.
+        if kind in _EVERY_TYPE:
+            self._rules[kind] = rules
+            if not rules:
+                self.free_types.add(kind)
+        return rules
+
+    def _rules_for(self, kind: type) -> list[Rule]:
+        """Return the rules for values of one type. Those that look inside a value come last."""
+        schema, check_of = self.schema, self._document.check_of
+        simple = [_simple_rule(name, setting, kind) for name, setting in schema.items()]
+        rules: list[Rule] = [_not_finite] if kind is float else []
+        rules += filter(None, simple)
+        if "not" in schema:
+            rules.append(check_of(schema["not"]).candidates)
+        inner_rules: list[Rule] = [check_of(each).doubts for each in schema.get("allOf", ())]
+        if "$ref" in schema:
+            target = self._document.target_of(schema["$ref"])
+            inner_rules.append(partial(_reference, check_of(target)))
+        has_branches = False
+        for keyword, union in (("anyOf", _any_of), ("oneOf", _one_of)):
+            if keyword in schema:
+                branches = [b for b in map(check_of, schema[keyword]) if b.may_accept(kind)]
+                has_branches |= len(branches) > 1
+                is_plain = len(branches) == 1
+                inner_rules.append(branches[0].doubts if is_plain else partial(union, branches))
+        if kind is list:
+            inner_rules += self._item_rules()
+        if kind is dict:
+            inner_rules += self._member_rules()
+        if has_branches or len(inner_rules) > 1:
+            # Two ways may now lead to one `$ref` with one value.
+            return [*rules, partial(with_cache, _apply, inner_rules)]
+        return rules + inner_rules
+
+    def _item_rules(self) -> Iterator[Rule]:
+        schema, check_of = self.schema, self._document.check_of
+        leading, others = [], schema.get("items", True)
+        if self._document.dialect == _NEWEST_DIALECT:
+            leading = schema.get("prefixItems", [])
+        elif isinstance(others, list):
+            leading, others = others, schema.get("additionalItems", True)
+        for index, each in enumerate(leading):
+            yield partial(_contents, check_of(each), operator.itemgetter(slice(index, index + 1)))
+        if others is not True and others != {}:
+            rest = operator.itemgetter(slice(len(leading), None)) if leading else None
+            yield partial(_contents, check_of(others), rest)
+
+    def _member_rules(self) -> Iterator[Rule]:
+        schema, check_of = self.schema, self._document.check_of
+        fields = {name: check_of(field) for name, field in schema.get("properties", {}).items()}
+        others = schema.get("additionalProperties", True)
+        required = frozenset(schema.get("required", ()))
+        if "propertyNames" in schema:
+            yield partial(_contents, check_of(schema["propertyNames"]), None)
+        if schema.get("patternProperties"):
+            yield _doubt_all
+        elif fields or required:
+            yield partial(_members, fields, check_of(others), required)
+        elif others is not True:
+            yield partial(_contents, check_of(others), dict.values)
+
+
+def _starts_resource(schema: Json) -> bool:
+    return isinstance(schema.get("$id"), str) or isinstance(schema.get("$schema"), str)
 
 
 def _python_types(schema: Json) -> frozenset[type]:
@@ -85,132 +292,142 @@ def _python_types(schema: Json) -> frozenset[type]:
     return frozenset(kind for name in type_names(schema) for kind in PYTHON_TYPES.get(name, ()))
 
 
-def _keyword_check(name: str, setting: Any) -> Check:
-    """Compile one keyword. An unknown one accepts nothing, and so is left to jsonschema."""
-    if name in _NUMBER_BOUNDS and type(setting) in (int, float):
+def _options(schema: Json) -> list[Any] | None:
+    """Return the scalars of which a value must be one, if the schema lists some."""
+    options = [schema["const"]] if "const" in schema else schema.get("enum")
+    return options if isinstance(options, list) and set(map(type, options)) <= _SCALARS else None
+
+
+def _simple_rule(name: str, setting: Any, kind: type) -> Rule | None:
+    """Compile a keyword that holds no schema. Returns None if it asks nothing of this type."""
+    if kind in _UNCHECKED.get(name, ()):
+        return _doubt_all
+    if name in ("enum", "const"):
+        if kind not in _SCALARS:
+            return _doubt_all
+        options = {
+            each for each in (setting if name == "enum" else [setting]) if type(each) is kind
+        }
+        return lambda values: list(filterfalse(options.__contains__, values))
+    if name in _NUMBER_BOUNDS and kind in (int, float):
+        if type(setting) not in (int, float):
+            return _doubt_all
         within = _NUMBER_BOUNDS[name]
-        return lambda value: type(value) not in (int, float) or within(value, setting)
-    if name in _LENGTH_BOUNDS:
-        kind, fits = _LENGTH_BOUNDS[name]
-        return lambda value: type(value) is not kind or fits(len(value), setting)
-    if name == "pattern":
-        search = _search(setting)
-        return lambda value: type(value) is not str or bool(search(value))
-    if name == "enum":
-        options = {(type(o), o) for o in setting if not isinstance(o, (list, dict))}
-        return lambda value: type(value) not in (list, dict) and (type(value), value) in options
-    if name == "items":
-        item_check = compile_fast_check(setting)
-        # It is compiled only if a long list ever comes.
-        by_columns = cache(lambda: _column_check(setting))
-        return lambda value: (
-            type(value) is not list
-            or (all(map(item_check, value)) if len(value) < _LONG_LIST else by_columns()(value))
-        )
-    if name == "prefixItems":
-        # `items` is applied to these too, which can only accept less.
-        leading = [compile_fast_check(each) for each in setting]
-        return lambda value: (
-            type(value) is not list or all(check(item) for check, item in zip(leading, value))
-        )
-    if name == "const":
-        return _keyword_check("enum", [setting])
-    if name == "anyOf":
-        branches = [compile_fast_check(branch) for branch in setting]
-        return lambda value: any(branch(value) for branch in branches)
-    return lambda value: False
+        return lambda values: _failing(values, map(within, values, repeat(setting)))
+    if name == "multipleOf" and kind in (int, float):
+        if kind is not int or type(setting) is not int or setting <= 0:
+            return _doubt_all
+        return lambda values: [value for value in values if value % setting]
+    if name in _LENGTH_BOUNDS and kind is _LENGTH_BOUNDS[name][0]:
+        fits = _LENGTH_BOUNDS[name][1]
+        return lambda values: _failing(values, map(fits, map(len, values), repeat(setting)))
+    if name == "pattern" and kind is str:
+        try:
+            search = compile_pattern(setting)
+        except (TypeError, ValueError):
+            return _doubt_all
+        return lambda values: list(filterfalse(search, values))
+    if name == "uniqueItems" and kind is list and setting:
+        return lambda values: list(filterfalse(_has_distinct_scalars, values))
+    return None
 
 
-def _search(pattern: Any) -> Search:
-    try:
-        return compile_pattern(pattern)
-    except (TypeError, ValueError):
-        return lambda text: False
+def _apply(rules: list[Rule], values: list[Any]) -> list[Any]:
+    """Return the doubts of all the rules. A value that one doubts is not shown to the next."""
+    doubted: list[Any] = []
+    for rule in rules:
+        found = rule(values)
+        if len(found) == len(values):
+            return doubted + found
+        doubted += found
+        values = without(values, found)
+    return doubted
 
 
-def _object_check(schema: Json, kinds: frozenset[type]) -> Check:
-    properties = schema.get("properties", {})
-    required = frozenset(schema.get("required", ()))
-    others = compile_fast_check(schema.get("additionalProperties", True))
-    # Most fields ask for a type and nothing more, which takes no call to check.
-    only_typed = {
-        name: _python_types(field)
-        for name, field in properties.items()
-        if isinstance(field, dict) and field.keys() <= _NO_RULE
-    }
-    checks = {
-        name: compile_fast_check(properties[name]) for name in properties.keys() - only_typed.keys()
-    }
-
-    def check(value: Any) -> bool:
-        if type(value) is not dict or dict not in kinds:
-            return type(value) in kinds
-        for name, item in value.items():
-            if name in only_typed:
-                if type(item) not in only_typed[name]:
-                    return False
-            elif not checks.get(name, others)(item):
-                return False
-        return required <= value.keys()
-
-    return check
+def _not_finite(numbers: list[float]) -> list[float]:
+    """Doubt NaN and the infinities, which are sent as null."""
+    return [] if math.isfinite(sum(numbers)) else list(filterfalse(math.isfinite, numbers))
 
 
-def _column_check(schema: Any) -> Check:
-    """Compile a check of a non-empty list, equal to `compile_fast_check` on every item."""
-    if not isinstance(schema, dict):
-        return lambda values: schema is True
-    each = compile_fast_check(schema)
-    keywords = schema.keys() - _NO_RULE
-    kinds = _python_types(schema)
-    if not keywords:
-        return lambda values: types_in(values) <= kinds
-    if keywords == {"pattern"} and kinds == {str}:
-        search = _search(schema["pattern"])
-        return lambda values: types_in(values) <= kinds and all(map(search, values))
-    if keywords == {"anyOf"} and kinds == _EVERY_TYPE:
-        return _union_column_check(schema["anyOf"], each)
-    if keywords <= _OBJECT_KEYWORDS and dict in kinds:
-        return _rows_check(schema, each)
-    return lambda values: all(map(each, values))
+def _doubt_all(values: list[Any]) -> list[Any]:
+    return values
 
 
-def types_in(values: list[Any]) -> set[type]:
-    """Return the types of the items in a non-empty list."""
-    types = list(map(type, values))
-    # Counting is quicker than making a set, and most columns have one type.
-    return {types[0]} if types.count(types[0]) == len(types) else set(types)
+def _failing(values: list[Any], verdicts: Iterable[bool]) -> list[Any]:
+    return list(compress(values, map(operator.not_, verdicts)))
 
 
-def _union_column_check(branches: list[Any], each: Check) -> Check:
-    """Compile a column's check against `anyOf`. `each` checks one value, where that must be."""
-    checks = [_column_check(branch) for branch in branches]
-
-    def check(values: list[Any]) -> bool:
-        # Most often all the values of one type fit one branch.
-        kinds = types_in(values)
-        for kind in kinds:
-            alike = values if len(kinds) == 1 else [v for v in values if type(v) is kind]
-            if kind not in _EVERY_TYPE or not any(branch(alike) for branch in checks):
-                return all(map(each, values))
-        return True
-
-    return check
+def _has_distinct_scalars(items: list[Any]) -> bool:
+    kinds = set(map(type, items))
+    # Integers are compared as text, since many that share one hash are easy to make.
+    return (kinds <= {str} or kinds == {int}) and len(set(map(str, items))) == len(items)
 
 
-def _rows_check(schema: Json, each: Check) -> Check:
-    """Compile a check of objects that have the same keys. `each` checks one, where they differ."""
-    columns = {name: _column_check(field) for name, field in schema.get("properties", {}).items()}
-    others = _column_check(schema.get("additionalProperties", True))
-    required = frozenset(schema.get("required", ()))
+def _reference(target: FastCheck, values: list[Any]) -> list[Any]:
+    """Follow a `$ref`. With the cache, each value is checked once, however many ways lead here."""
+    cache = current_cache.get()
+    if cache is None:
+        return target.doubts(values)
+    # The values are kept with their ids, lest those be used again.
+    checked, doubted = cache.setdefault(target, ({}, set()))
+    new = values
+    if not checked.keys().isdisjoint(map(id, values)):
+        new = [value for value in values if id(value) not in checked]
+    doubted.update(map(id, target.doubts(new)))
+    checked.update(zip(map(id, new), new))
+    return [value for value in values if id(value) in doubted] if doubted else []
 
-    def check(rows: list[Any]) -> bool:
-        if types_in(rows) == {dict} and len(set(map(len, rows))) == 1:
-            with contextlib.suppress(KeyError):
-                return required <= rows[0].keys() and all(
-                    columns.get(name, others)(list(map(operator.itemgetter(name), rows)))
-                    for name in rows[0]
-                )
-        return all(map(each, rows))
 
-    return check
+def _any_of(branches: list[FastCheck], values: list[Any]) -> list[Any]:
+    for branch in branches[:-1]:
+        tried = branch.candidates(values)
+        values = without(values, tried) + branch.doubts(tried) if tried else values
+    return branches[-1].doubts(values) if branches else values
+
+
+def _one_of(branches: list[FastCheck], values: list[Any]) -> list[Any]:
+    """Accept the values that one branch accepts, and that all the others surely refuse."""
+    claimed: set[int] = set()
+    doubted: set[int] = set()
+    for branch in branches:
+        tried = branch.candidates(values)
+        ids = set(map(id, tried))
+        doubted.update(claimed & ids, map(id, branch.doubts(tried)))
+        claimed |= ids
+    claimed -= doubted
+    return [value for value in values if id(value) not in claimed]
+
+
+def _contents(check: FastCheck, contents_of: Any, containers: list[Any]) -> list[Any]:
+    """Check what many containers hold, all at once: their items, or `contents_of` each."""
+    contents = containers if contents_of is None else list(map(contents_of, containers))
+    return holders(containers, contents, check.doubts(joined(contents)))
+
+
+def _members(
+    fields: dict[str, FastCheck], others: FastCheck, required: frozenset[str], rows: list[Json]
+) -> list[Json]:
+    """Check the members of objects, of which `fields` are the declared ones."""
+    if len(rows) == 1:
+        # Most calls have one small object, whose fields ask for a type and nothing more.
+        for name, item in rows[0].items():
+            check = fields.get(name, others)
+            if type(item) not in check.free_types and not check.accepts(item):
+                return rows
+        return [] if rows[0].keys() >= required else rows
+    columns = columns_of(rows)
+    found: list[Json] = []
+    for name in required:
+        if len(columns.get(name, ())) < len(rows):
+            found += [row for row in rows if name not in row]
+    undeclared: list[Any] = []
+    for name, column in columns.items():
+        if name not in fields:
+            undeclared += column
+        elif ids := set(map(id, fields[name].doubts(column))):
+            found += [row for row in rows if id(row.get(name, _ABSENT)) in ids]
+    contents = ([row[name] for name in row.keys() - fields.keys()] for row in rows)
+    found += holders(rows, contents, others.doubts(undeclared))
+    # A row is named once, however many of its members are in doubt.
+    ids = set(map(id, found))
+    return [row for row in rows if id(row) in ids] if ids else []

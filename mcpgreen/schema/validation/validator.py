@@ -7,13 +7,12 @@ value.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextvars import ContextVar
 from itertools import chain, islice
 from typing import Any, Callable, Union
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.validation.fast_check import Check, compile_fast_check, type_names
+from mcpgreen.schema.validation.fast_check import Document, type_names
 from mcpgreen.schema.validation.patterns import compile_pattern, is_python_pattern
 
 # The keys and indexes that lead to a part of a value.
@@ -25,6 +24,7 @@ _PATH_END = 8
 # With no other keywords than these, an array in an object can be checked a slice at a time.
 _PLAIN_ARRAY = {"type", "items", "title", "description", "default"}
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "title", "description"}
+_PLAIN_OBJECT |= {"$schema", "$defs", "definitions"}
 # The keywords that hold schemas by name, and those that hold one schema or a list of them.
 _HOLD_NAMED = {
     "properties",
@@ -54,9 +54,6 @@ _HOLD_SCHEMAS = {
 }
 
 
-_cache: ContextVar[dict[Any, Any] | None] = ContextVar("mcpgreen.identity_cache", default=None)
-
-
 class InvalidValue(ValueError):
     """A value does not fit. `path` leads to it; the message says what was expected."""
 
@@ -79,10 +76,10 @@ class Validator:
     def __init__(self, schema: Json, formats: bool = False, root: Json | None = None) -> None:
         self.schema = schema
         self.root = schema if root is None else root
-        self.accepts = compile_fast_check(False if formats else schema)
+        self._document = Document(self.root)
+        self.accepts = self._document.check_of(False if formats else schema).accepts
         self._formats = formats
         self._jsonschema: Any = None
-        self._slice_checks: dict[str, Check | None] = {}
 
     def is_valid(self, value: Any) -> bool:
         """Whether `value` fits."""
@@ -100,17 +97,16 @@ class Validator:
         distinct = dict.fromkeys(islice(sentences, MAX_PROBLEMS**2))
         return " ".join(islice(distinct, MAX_PROBLEMS))
 
-    def slice_check(self, name: str) -> Check | None:
+    def slice_check(self, name: str) -> Callable[[Any], bool] | None:
         """Return a fast check for any slice of the array `name`, if it can be checked in slices."""
-        if name not in self._slice_checks and name in self.schema.get("properties", ()):
-            field = self.schema["properties"][name]
-            is_plain = (
-                self.schema.keys() <= _PLAIN_OBJECT
-                and isinstance(field, dict)
-                and field.keys() <= _PLAIN_ARRAY
-            )
-            self._slice_checks[name] = compile_fast_check(field) if is_plain else None
-        return self._slice_checks.get(name)
+        field = self.schema.get("properties", {}).get(name)
+        is_plain = (
+            self.schema.keys() <= _PLAIN_OBJECT
+            and isinstance(field, dict)
+            and field.keys() <= _PLAIN_ARRAY
+            and isinstance(field.get("items", {}), dict)
+        )
+        return self._document.check_of(field).accepts if is_plain else None
 
     def _load(self) -> Any:
         """Return jsonschema's validator, which is made at first need."""
@@ -123,26 +119,6 @@ class Validator:
 
             self._jsonschema = validator_for(self.root, self._formats).evolve(schema=self.schema)
         return self._jsonschema
-
-
-def cached_by_identity(key: tuple[object, ...], compute: Callable[[], Any]) -> Any:
-    """Return `compute()`, or what it gave earlier for the very same objects in `key`.
-
-    Each member of a recursive union looks at the same children, so without this the work would
-    double with each level. The cache lasts until the outermost of these calls returns.
-    """
-    cache = _cache.get()
-    if cache is None:
-        token = _cache.set({})
-        try:
-            return compute()
-        finally:
-            _cache.reset(token)
-    ids = tuple(map(id, key))
-    if ids not in cache:
-        # The objects are kept too, lest their ids be used again.
-        cache[ids] = (compute(), key)
-    return cache[ids][0]
 
 
 def check_schema(schema: Any, label: str, of_any_type: bool = False) -> None:

@@ -1,0 +1,65 @@
+"""Takes lists of JSON values apart into columns, so that the loops over them run in C."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from functools import reduce
+from itertools import compress
+from operator import iadd, itemgetter
+from typing import Any
+
+from mcpgreen.protocol.codec import Json
+
+# Fewer rows than this are taken apart sooner by a plain loop.
+_MANY_ROWS = 8
+
+
+def types_in(values: list[Any]) -> set[type]:
+    """Return the types of the items in a non-empty list."""
+    types = list(map(type, values))
+    # Counting is quicker than making a set, and most columns have one type.
+    return {types[0]} if types.count(types[0]) == len(types) else set(types)
+
+
+def of_type(values: list[Any], kind: type) -> list[Any]:
+    """Return the values that are of exactly this type."""
+    return [value for value in values if type(value) is kind]
+
+
+def columns_of(rows: list[Json]) -> dict[str, list[Any]]:
+    """Return each member's name with its values, from the rows that have it."""
+    if len(rows) >= _MANY_ROWS and sum(map(len, rows)) == len(rows) * len(rows[0]):
+        with contextlib.suppress(KeyError):
+            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    columns: dict[str, list[Any]] = {}
+    for row in rows:
+        for name, item in row.items():
+            if name in columns:
+                columns[name].append(item)
+            else:
+                columns[name] = [item]
+    return columns
+
+
+def joined(contents: Iterable[Iterable[Any]]) -> list[Any]:
+    """Return the items of many containers as one list."""
+    return reduce(iadd, contents, [])
+
+
+def holders(containers: list[Any], contents: Iterable[Iterable[Any]], held: list[Any]) -> list[Any]:
+    """Return the containers whose contents include one of the very objects in `held`."""
+    if not held:
+        return []
+    if len(containers) == 1:
+        return containers
+    ids = set(map(id, held))
+    return list(compress(containers, [not ids.isdisjoint(map(id, each)) for each in contents]))
+
+
+def without(values: list[Any], unwanted: list[Any]) -> list[Any]:
+    """Return `values`, less the very objects in `unwanted`."""
+    if not unwanted:
+        return values
+    ids = set(map(id, unwanted))
+    return [value for value in values if id(value) not in ids]
