@@ -147,7 +147,8 @@ class UriTemplate:
             raise ValueError("a brace is not paired")
         if self.optional:
             raise ValueError("the query expression must come last")
-        self._parts.append(text)
+        if text:
+            self._parts.append(text)
 
     def _add_expression(self, expression: str) -> None:
         # {&name} can only follow {?name}.
