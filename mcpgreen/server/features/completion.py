@@ -12,6 +12,7 @@ from mcpgreen.protocol.results import Completion
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime import native
 from mcpgreen.runtime.boundedtable import BoundedTable
+from mcpgreen.schema.results.jsonable import items_of
 from mcpgreen.schema.results.return_values import texts_of
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog
@@ -92,5 +93,6 @@ class Completions(Extension):
 def _convert(values: Any, entry: Entry, invocation: Invocation) -> Json:
     if isinstance(values, Completion):
         return values.raw
-    texts = texts_of(() if values is None else values)
-    return {"values": texts[:_MAX_VALUES], "total": len(texts), "hasMore": len(texts) > _MAX_VALUES}
+    items = items_of(() if values is None else values)
+    texts = texts_of(items[:_MAX_VALUES])
+    return {"values": texts, "total": len(items), "hasMore": len(items) > _MAX_VALUES}
