@@ -166,18 +166,18 @@ ToServer = Union[Loaded, Result, Failure, Notify, ReportProgress, Announce, Ask]
 _CLASSES = {each.__name__: each for each in get_args(Union[ToWorker, ToServer])}
 
 
-def pack(message: ToWorker | ToServer) -> bytes:
-    """Make a frame. The sender adds a newline, as `FrameWriter` does to every frame."""
+def pack(message: ToWorker | ToServer, end: bytes = b"") -> bytes:
+    """Make a frame. Its `end` is a newline, unless a `FrameWriter` is to add that."""
     # To pickle the class itself would take longer than all the fields.
     body = pickle.dumps((type(message).__name__, tuple(message)), pickle.HIGHEST_PROTOCOL)
-    return len(body).to_bytes(_LENGTH_BYTES, "big") + body
+    return b"".join((len(body).to_bytes(_LENGTH_BYTES, "big"), body, end))
 
 
 def unpack(buffer: bytearray) -> list[Any]:
     """Remove the whole frames from the start of `buffer`, and return their messages."""
     messages = []
     while len(buffer) > (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES], "big")):
-        class_name, fields = pickle.loads(buffer[_LENGTH_BYTES:end])
+        class_name, fields = pickle.loads(memoryview(buffer)[_LENGTH_BYTES:end])
         messages.append(tuple.__new__(_CLASSES[class_name], fields))
         del buffer[: end + 1]
     return messages

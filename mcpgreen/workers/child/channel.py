@@ -53,7 +53,7 @@ class Channel:
         """Send a message, waiting while the server is behind, unless its `call` has ended."""
         if not self.is_open:
             return
-        frame = wire.pack(message) + b"\n"
+        frame = wire.pack(message, b"\n")
         with self._sending:
             # A thread may outlive its call, and the next call may be another caller's.
             if call is not None and call.has_ended:
