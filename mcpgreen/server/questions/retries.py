@@ -25,6 +25,7 @@ from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.downgrade import fit_question
 from mcpgreen.protocol.lifecycle import TARGET_PARAMETER
 from mcpgreen.protocol.messages import drop_none, object_at, parameter
+from mcpgreen.protocol.snapshot import snapshot
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.core.call import Call, CallHooks
 from mcpgreen.server.core.registry import Resumable
@@ -136,15 +137,14 @@ class Retries(CallHooks):
         parts = [request.identity, request.method, target, params.get("arguments") or {}]
         # A retry repeats the request as it was sent, and the handler may change its arguments.
         try:
-            # A copy, since the encoder's own buffer takes 4 KiB however little is in it.
-            self._as_sent = bytes(memoryview(encode(parts)))
+            self._as_sent = list(map(snapshot, parts))
         except TypeError:
             raise RpcError(INVALID_PARAMS, "The arguments are nested too deeply.") from None
 
     @cached_property
     def binding(self) -> bytes:
         """What a `requestState` is signed together with: the caller, the target, the arguments."""
-        parts = json.loads(self._as_sent, parse_float=_read_number)
+        parts = json.loads(encode(self._as_sent), parse_float=_read_number)
         return json.dumps(["requestState", *parts], sort_keys=True).encode()
 
     def ask(

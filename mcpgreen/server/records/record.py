@@ -8,12 +8,13 @@ the outcome that the client got. The readers may wait, so they run as a job of t
 from __future__ import annotations
 
 from time import monotonic
-from typing import Any, Callable
+from typing import Any, Callable, cast
 
 from mcpgreen.errors import METHOD_NOT_FOUND, MissingScope, RateLimited, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.lifecycle import NAME_HEADER_PARAMETER, TARGET_PARAMETER
 from mcpgreen.protocol.messages import RequestId, object_at
+from mcpgreen.protocol.snapshot import snapshot
 from mcpgreen.protocol.tasks import CANCEL_TOOL, META_TASK, WAIT_TOOL
 from mcpgreen.rpc.caller import Caller
 from mcpgreen.runtime.diagnostics import REFERENCE, report_once
@@ -48,7 +49,8 @@ class CallRecord(StateHolder, Runnable):
     protocol_version: str | None = None
     _call: Call | None = None
     _children: tuple[Service, ...] = ()
-    _arguments: bytes | Json = b"{}"
+    # A snapshot of the arguments, or else themselves.
+    _arguments: Any = None
     _begun_task: str | None = None
 
     def __init__(
@@ -72,8 +74,7 @@ class CallRecord(StateHolder, Runnable):
         arguments = params.get("arguments")
         if type(arguments) is dict:
             try:
-                # The handler may change the lists that it is given.
-                self._arguments = bytes(memoryview(encode(arguments)))
+                self._arguments = snapshot(arguments)
             except TypeError:
                 self._arguments = arguments
 
@@ -83,7 +84,11 @@ class CallRecord(StateHolder, Runnable):
     @property
     def arguments(self) -> Json:
         """The arguments of a tool or a prompt, as the client sent them."""
-        return decode(self._arguments) if isinstance(self._arguments, bytes) else self._arguments
+        try:
+            return cast(Json, decode(encode(self._arguments or {})))
+        except TypeError:
+            # They are nested too deeply to copy.
+            return cast(Json, self._arguments)
 
     @property
     def principal(self) -> Any:
