@@ -170,6 +170,27 @@ def test_a_read_only_mapping_or_a_module_reaches_a_worker(connect):
     assert client.call_tool("kinds_in_the_claims").text == "mappingproxy sys"
 
 
+def some_rows():
+    return {"rows": [{"id": n, "name": "é"} for n in range(3)]}
+
+
+@pytest.mark.parametrize("has_middleware", [False, True])
+def test_structured_content_arrives_as_data(connect, has_middleware):
+    server, seen = Server("rows"), []
+    server.tool(some_rows, process=True)
+
+    def look(call, proceed):
+        result = proceed()
+        seen.append(result.structured_content)
+        return result
+
+    if has_middleware:
+        server.middleware(look)
+    result = connect(server, raise_errors=True).call_tool("some_rows")
+    assert result.structured_content == json.loads(result.text) == some_rows()
+    assert seen == [some_rows()] * has_middleware
+
+
 def test_in_process_options(connect):
     client = connect(served.server, principal=Principal("ann"), raise_errors=True)
     assert client.call_tool("whoami").structured_content["kind"] == "Principal"

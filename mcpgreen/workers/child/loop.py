@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextvars
+import copyreg
 import signal
 import sys
 from functools import partial
 from typing import Any
 
+import orjson
 from gevent import monkey
 
 from mcpgreen.protocol.codec import Json
@@ -46,6 +48,8 @@ class CommandLoop:
         """Do commands until there are no more, and then run the lifespans' clean-up."""
         # The server's program may call this as the worker imports it.
         monkey.patch_all = lambda *_, **__: None
+        # JSON that a result already has as text goes to the client as that, and is never parsed.
+        copyreg.pickle(orjson.Fragment, lambda text: (orjson.Fragment, (orjson.dumps(text),)))
         with self._rebuilder.lifespan_exits:
             while self._do_next_command():
                 # Now and then, empty the pipe of cancellations, which tools may never look at.
