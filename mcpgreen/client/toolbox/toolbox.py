@@ -37,6 +37,13 @@ class _OfferedTool(NamedTuple):
     arguments: dict[str, str]
 
 
+class _Offers(NamedTuple):
+    """The tools by the names that the model uses, and the JSON that they were made of."""
+
+    made_of: bytes
+    by_name: dict[str, _OfferedTool]
+
+
 class Toolbox:
     """The tools of a Client or a ClientManager, for OpenAI's or Anthropic's API.
 
@@ -56,16 +63,18 @@ class Toolbox:
         self._client = client
         self._api = APIS[api]
         self._is_strict = strict
-        self._offers: dict[str, _OfferedTool] = {}
+        self._offers = _Offers(b"", {})
 
     def definitions(self) -> list[Any]:
         """Return the `tools` of a request to the model, as the server lists them now."""
-        return [
+        definitions = [
             self._api.define(
                 name, offer.tool, offer.strict_schema or offer.schema, bool(offer.strict_schema)
             )
             for name, offer in self._list().items()
         ]
+        # The offers are used again, so the caller gets a copy.
+        return list(decode(encode(definitions)))
 
     def run(self, tool_calls: Iterable[Any] | None) -> list[Any]:
         """Make the model's calls side by side, and return the messages to append.
@@ -89,6 +98,14 @@ class Toolbox:
     def _list(self) -> dict[str, _OfferedTool]:
         """List the tools, and remember how each is offered, by the name that the model uses."""
         tools = {tool.name: tool for tool in self._client.tools() if _is_for_models(tool)}
+        made_of = encode([(t.name, t.title, t.description, t.input_schema) for t in tools.values()])
+        offers = self._offers
+        if offers.made_of != made_of:
+            offers = self._offers = _Offers(made_of, self._offers_of(tools))
+        return offers.by_name
+
+    def _offers_of(self, tools: dict[str, ToolInfo]) -> dict[str, _OfferedTool]:
+        """Fit the tools' names and schemas to the API."""
         offers = {}
         used: Counter[str] = Counter()
         for name, own in _legal_names(tools, "A-Za-z0-9_-").items():
@@ -100,15 +117,14 @@ class Toolbox:
                 schema["required"] = [renamed.get(each, each) for each in schema["required"]]
             strict = as_strict(schema, self._api.rules, used) if self._is_strict else None
             offers[name] = _OfferedTool(tools[own], schema, strict, arguments)
-        self._offers = offers
         return offers
 
     def _result(self, call: ModelCall) -> ToolResult:
         """Make one call. Whatever goes wrong becomes an error result, for the model to read."""
         try:
-            offer = self._offers.get(call.name) or self._list().get(call.name)
+            offer = self._offers.by_name.get(call.name) or self._list().get(call.name)
             if offer is None:
-                near = difflib.get_close_matches(call.name[:200], self._offers)
+                near = difflib.get_close_matches(call.name[:200], self._offers.by_name)
                 hint = f" Did you mean {' or '.join(near)}?" if near else ""
                 raise ToolError(f"There is no tool named {call.name!r:.100}.{hint}")
             given = _arguments_of(call)

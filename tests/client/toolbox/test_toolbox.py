@@ -12,7 +12,7 @@ import anthropic
 import openai
 import pytest
 
-from mcpgreen import (
+from mcpgreen import Server, (
     Audio,
     Client,
     ClientManager,
@@ -269,3 +269,14 @@ def test_a_wrong_argument_that_leads_into_an_endless_union_is_an_error_result(se
         [{"type": "tool_use", "id": "1", "name": "say", "input": {"word": [1]}}]
     )
     assert message["content"][0]["is_error"]
+
+
+def test_definitions_follow_the_server_and_not_what_a_caller_did_to_earlier_ones(connect):
+    server = Server("shop")
+    server.tool(lambda price: 1, name="sell", description="Sell.")
+    toolbox = Toolbox(connect(server), "anthropic")
+    toolbox.definitions()[0]["input_schema"]["properties"].clear()
+    assert list(toolbox.definitions()[0]["input_schema"]["properties"]) == ["price"]
+    del server.tools["sell"]
+    server.tool(lambda cost: 1, name="sell", description="Sell.")
+    assert list(toolbox.definitions()[0]["input_schema"]["properties"]) == ["cost"]
