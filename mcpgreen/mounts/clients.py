@@ -23,12 +23,11 @@ from mcpgreen.errors import (
     RpcError,
     ToolError,
 )
-from mcpgreen.mounts.upstream import Gateway, Upstream, UpstreamList
+from mcpgreen.mounts.upstream import Gateway, Upstream, UpstreamList, fetch
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import KINDS, NAMED_KINDS, object_at
 from mcpgreen.protocol.tasks import META_TASK_TOOL
 from mcpgreen.runtime.background import in_background
-from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Source
 from mcpgreen.server.seam import Access, Clash, ForwardedEntry, resource_at, template_for
@@ -93,7 +92,7 @@ class Mounts(Source):
 
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
         lists = self._lists(kind, ctx)
-        _fetch(lists, ctx)
+        _fetch_once(lists, ctx)
         offered = [entry for each in lists for entry in each.offered()]
         entries = [entry for entry in offered if not _is_for_tasks(entry)]
         if len(entries) < len(offered):
@@ -105,7 +104,7 @@ class Mounts(Source):
 
     def count(self, ctx: Context, enough: int) -> int:
         lists = [upstream.lists["tools"] for upstream in self._upstreams]
-        _fetch(lists, ctx)
+        _fetch_once(lists, ctx)
         return sum(len(each.offered()) for each in lists)
 
     def get(self, kind: str, key: str, ctx: Context) -> Entry | None:
@@ -128,7 +127,7 @@ class Mounts(Source):
             lists += self._lists("resourceTemplates", ctx)
         found = _find(lists, key)
         if found is None:
-            _fetch([each for each in lists if each.is_stale or kind != "resources"], ctx)
+            fetch([each for each in lists if each.is_stale or kind != "resources"], ctx)
             found = _find(lists, key)
         if found is None and kind == "resources":
             return self._unlisted_resource(key, ctx)
@@ -190,17 +189,18 @@ def _subscribe_at_all(
 
 def _fetch_stale(lists: list[UpstreamList], ctx: Context) -> None:
     """Fetch the lists that are out of date, since any may clash. Do not wait for a broken one."""
-    _fetch([each for each in lists if each.is_stale and not each.has_failed], ctx)
+    fetch([each for each in lists if each.is_stale and not each.has_failed], ctx)
 
 
-def _fetch(lists: list[UpstreamList], ctx: Context) -> None:
-    """Fetch side by side, and wait for each until its own deadline."""
-    if not lists:
-        return
-    fetches = {each: each.refresh() for each in lists}
-    with ctx.waiting():
-        for each, fetched in fetches.items():
-            wait_safely(fetched, each.time_left())
+class _Fetched(set[UpstreamList]):
+    """The lists that one call has fetched."""
+
+
+def _fetch_once(lists: list[UpstreamList], ctx: Context) -> None:
+    """Fetch the lists that this call has not, since it may count the tools and then list them."""
+    fetched = ctx.call.ensure_state(_Fetched)
+    fetch([each for each in lists if each.is_stale or each not in fetched], ctx)
+    fetched.update(lists)
 
 
 def _find(lists: list[UpstreamList], key: str) -> Entry | None:
@@ -219,7 +219,7 @@ def _find_listed(lists: list[UpstreamList], key: str) -> Entry | None:
 
 def _is_for_tasks(entry: Entry) -> bool:
     """Whether an entry is a tool for following tasks, such as `wait_for_task`."""
-    return META_TASK_TOOL in object_at(entry.listing, "_meta")
+    return "_meta" in entry.listing and META_TASK_TOOL in object_at(entry.listing, "_meta")
 
 
 def _only(key: str, offers: Iterable[Entry | None]) -> Entry | None:

@@ -7,7 +7,7 @@ relaying. They pass its own extensions and hooks, inside those of the server tha
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Callable, Protocol, TypeVar
 
 from mcpgreen.protocol.codec import Json
@@ -21,6 +21,7 @@ from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.seam import Access, Clash, ForwardedEntry, Registry, Resources
 
 T = TypeVar("T")
+_MAX_KEPT_ENTRIES = 1024
 
 
 class Mountable(Protocol):
@@ -43,6 +44,7 @@ class NestedServer(Source):
         self._access = access
         self._catalogs = _catalogs_of(server)
         self._resources = Resources(server.resources, server.resource_templates)
+        self._kept_entry_for = lru_cache(_MAX_KEPT_ENTRIES)(self._entry_for)
 
     def check_beside(self, outer: Mountable) -> None:
         """Raise ValueError if mounting on `outer` would make a circle or a clash of names."""
@@ -63,7 +65,10 @@ class NestedServer(Source):
 
     @property
     def kinds(self) -> Collection[str]:  # type: ignore[override]
-        return [kind for kind, catalog in self._catalogs.items() if catalog.in_use]
+        return list(filter(self.has_kind, self._catalogs))
+
+    def has_kind(self, kind: str) -> bool:
+        return self._catalogs[kind].in_use
 
     def entries(self, kind: str, ctx: Context) -> Iterator[Entry]:
         if self._access is not None and not self._access.lists_for(ctx):
@@ -104,18 +109,36 @@ class NestedServer(Source):
             return None
         own_key = key.removeprefix(prefix)
         # A registered entry that has no guard runs no code, so it needs no hooks.
-        found: Entry | None = self._catalogs[kind].get(own_key)
-        if found is None or found.access is not None:
-            found = self._inside(ctx, lambda: find(own_key))
-        if found is None:
-            return None
+        registered = self._catalogs[kind].get(own_key)
+        if registered is not None and registered.access is None:
+            return self._kept_entry_for(registered)
+        found = self._inside(ctx, lambda: find(own_key))
+        return None if found is None else self._entry_for(found)
+
+    def _entry_for(self, found: Entry) -> Entry:
+        """Make the gateway's entry for one of the mounted server's."""
         entry = ForwardedEntry(found.listing, self._prefix, self._forward, found.subscribe)
         entry.mirrors = found.mirrors
         entry.access = _scopes_of_both(self._access, found.access)
         # The mounted server knows the limit that is right for that tool, and sets it on the call.
         entry.max_result_bytes = 0
         entry.polls_a_job = found.polls_a_job
+        entry.find_listed = self._listed_tool
         return entry
+
+    def _listed_tool(self, tool: Entry, ctx: Context) -> Entry | None:
+        """Return a tool that `get` has found, if the mounted server lists it to the caller."""
+        if self._registry.wrappers:
+            # Its extensions may hide a tool, or change it, by what else is in the list.
+            return next((e for e in self.entries("tools", ctx) if e.name == tool.name), None)
+        tools, own_name = self._catalogs["tools"], tool.name.removeprefix(self._prefix)
+        registered = tools.get(own_name)
+        if registered is not None and registered.access is None:
+            return tool
+        # A guard or a provider may answer a list otherwise than a call.
+        look_up = partial(self._inside, ctx, lambda: tools.find_listed(own_name, ctx))
+        found = _as_request("tools/list", {}, ctx, look_up)
+        return None if found is None else self._entry_for(found)
 
     def _inside(self, ctx: Context, job: Callable[[], T]) -> T:
         """Run `job` as the mounted server, in its `around` hooks, which a provider may need."""
@@ -125,20 +148,25 @@ class NestedServer(Source):
     def _forward(self, params: Json, ctx: Context, method: str | None = None) -> Json:
         """Have the mounted server handle this request, with other params or as another method."""
         call = ctx.call
-        request = call.request
         service = call.service.child(self._registry)
         # Read once, since a timeout on another thread takes the observer away.
         observer = call.observer
         if observer is not None:
             observer.on_child(service)
-        own_params, own_method = request.params, request.method
-        request.params = params
-        request.method = method or own_method
-        try:
-            served_by = self._registry.methods[request.method]
-            return call.run_in_service(service, partial(call.dispatch, served_by))
-        finally:
-            request.params, request.method = own_params, own_method
+        method = method or call.request.method
+        dispatch = partial(call.dispatch, self._registry.methods[method])
+        return _as_request(method, params, ctx, partial(call.run_in_service, service, dispatch))
+
+
+def _as_request(method: str, params: Json, ctx: Context, job: Callable[[], T]) -> T:
+    """Run `job` as if the caller's request had this method and these params."""
+    request = ctx.call.request
+    own_method, own_params = request.method, request.params
+    request.method, request.params = method, params
+    try:
+        return job()
+    finally:
+        request.method, request.params = own_method, own_params
 
 
 def _scopes_of_both(mount: Access | None, entry: Access | None) -> Access | None:

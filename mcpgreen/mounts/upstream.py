@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from functools import partial
 from time import monotonic
 from typing import Any, Callable, Protocol
@@ -101,6 +102,7 @@ class Upstream:
         """Make the gateway's entry for one of this server's."""
         entry = ForwardedEntry(listing, self.prefix, self.forward, self.subscribe)
         entry.access = self.access
+        entry.find_listed = self._listed_tool
         entry.origin = f"mounted server {self.client.name!r}"
         return entry
 
@@ -148,6 +150,13 @@ class Upstream:
         closing = [in_background(client.close) for _, client in self._sessions.items()]
         for each in closing:
             each.ready.wait()
+
+    def _listed_tool(self, tool: Entry, ctx: Context) -> Entry | None:
+        """Return a tool as the server lists it now, which says whether it only reads."""
+        tools = self.lists["tools"]
+        if not tools.is_watched:
+            fetch([tools], ctx)
+        return None if tools.has_failed else tools.known.get(tool.name)
 
     def _client_for(self, ctx: Context) -> Client:
         """Return the caller's own client over HTTP, where a session or a cookie may hold state."""
@@ -197,11 +206,23 @@ class UpstreamList:
         self._was_slow_to_fail = False
         # Whether a client was given this list while it was failing or still being fetched.
         self._was_missed = False
+        # The Client's records that `known` was made of.
+        self._records: list[Any] = []
+        # The session that would tell of a change to `known`, and the epoch of its cache then.
+        self._watched_in: tuple[object, int] | None = None
 
     @property
     def is_stale(self) -> bool:
         """Whether `known` may be out of date."""
         return self.has_failed or self.changes != self._changes_seen
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether `known` is surely current: a change would have been announced, and none was."""
+        session = self.upstream.client.connector.session
+        if session is None or self.is_stale or not session.health.is_usable:
+            return False
+        return self._watched_in == (session, session.cache.epoch)
 
     @property
     def is_answering(self) -> bool:
@@ -232,19 +253,18 @@ class UpstreamList:
 
     def _fetch(self, fetched: Event, asked_at: float) -> None:
         upstream = self.upstream
-        had = None if self.has_failed else [entry.listing for entry in self.known.values()]
+        had = None if self.has_failed else self.known
         try:
             changes = self.changes
-            entries = [upstream.entry(each) for each in self._listings()]
-            # A list that is nested too deeply to send must fail here, and not with all the others.
-            result_frame(0, {self.kind: [entry.listing for entry in entries]})
-            self.known = {entry.key_as(self.kind): entry for entry in entries}
-            self._changes_seen = changes
+            watched_in = self._watch() if self.kind == "tools" else None
+            self._keep(self._list())
+            self._changes_seen, self._watched_in = changes, watched_in
             self.has_failed = self._was_slow_to_fail = False
             # Decided before the waiters go on, or a change that they cause is announced twice.
             was_missed, self._was_missed = self._was_missed, False
-            is_new = had != [entry.listing for entry in self.known.values()]
-            must_announce = self.is_stale or (was_missed and is_new)
+            must_announce = self.is_stale or (
+                was_missed and (had is None or _listings_of(had) != _listings_of(self.known))
+            )
         except Exception as error:
             self.has_failed = True
             self._was_slow_to_fail = monotonic() - asked_at > upstream.timeout
@@ -258,16 +278,51 @@ class UpstreamList:
         if must_announce:
             upstream.on_change(self.kind)
 
-    def _listings(self) -> list[Json]:
+    def _watch(self) -> tuple[object, int] | None:
+        """Return the session and the epoch of its cache, if the server will tell of changes."""
+        session = self.upstream.client.connector.connected()
+        if session.offers(self.kind, "listChanged") and session.subscriber.watch_list(self.kind):
+            return session, session.cache.epoch
+        return None
+
+    def _list(self) -> list[Any]:
         """Ask the server for the list. One that has no such list gives an empty one."""
         try:
-            listed = _FETCH[self.kind](self.upstream.client, timeout=_LIST_SECONDS)
+            records = _FETCH[self.kind](self.upstream.client, timeout=_LIST_SECONDS)
         except (CapabilityError, RpcError) as error:
             if isinstance(error, RpcError) and error.code != METHOD_NOT_FOUND:
                 raise
             return []
         self._is_supported = True
-        if self.kind != "tools":
-            return [each.raw for each in listed]
-        # Some clients would refuse the whole list for one tool that has no schema.
-        return [{**t.raw, "inputSchema": {"type": "object", **t.input_schema}} for t in listed]
+        return records
+
+    def _keep(self, records: list[Any]) -> None:
+        """Make `known` of the Client's records, unless they are the ones that it had cached."""
+        if len(records) == len(self._records) and all(map(operator.is_, records, self._records)):
+            return
+        listings = [each.raw for each in records]
+        if self.kind == "tools":
+            # Some clients would refuse the whole list for one tool that has no schema.
+            listings = [
+                {**each.raw, "inputSchema": {"type": "object", **each.input_schema}}
+                for each in records
+            ]
+        # A list that is nested too deeply to send must fail here, and not with all the others.
+        result_frame(0, {self.kind: listings})
+        entries = map(self.upstream.entry, listings)
+        self.known = {entry.key_as(self.kind): entry for entry in entries}
+        self._records = records
+
+
+def fetch(lists: list[UpstreamList], ctx: Context) -> None:
+    """Fetch side by side, and wait for each until its own deadline."""
+    if not lists:
+        return
+    fetches = {each: each.refresh() for each in lists}
+    with ctx.waiting():
+        for each, fetched in fetches.items():
+            wait_safely(fetched, each.time_left())
+
+
+def _listings_of(entries: dict[str, Entry]) -> list[Json]:
+    return [entry.listing for entry in entries.values()]

@@ -151,12 +151,13 @@ class Service(StateHolder):
 
     def child(self, registry: Registry) -> Service:
         """Return the service of a child server, starting it if need be."""
-        with self._starting_child:
-            if registry not in self._children:
-                service = Service(registry, self.reactor, self)
-                self._lifespan_exits.push(service.enter_lifespans())
-                self._children[registry] = service
-            return self._children[registry]
+        if registry not in self._children:
+            with self._starting_child:
+                if registry not in self._children:
+                    service = Service(registry, self.reactor, self)
+                    self._lifespan_exits.push(service.enter_lifespans())
+                    self._children[registry] = service
+        return self._children[registry]
 
     def lineage(self) -> list[Service]:
         """Return the services from the root down to this one."""
@@ -164,11 +165,10 @@ class Service(StateHolder):
 
     def frameworks(self) -> list[Framework]:
         """Return the frameworks that apply here: the root's first, and this server's own last."""
-        found: list[Framework] = []
-        for service in self.lineage():
-            for framework in service.registry.frameworks:
-                if framework not in found:
-                    found.append(framework)
+        found = [] if self.parent is None else self.parent.frameworks()
+        for framework in self.registry.frameworks:
+            if framework not in found:
+                found.append(framework)
         return found
 
     def caller_key(self, caller: Caller | None) -> str:

@@ -19,12 +19,13 @@ from time import monotonic
 from typing import Any, Callable, NamedTuple, TypeVar
 
 from mcpgreen.errors import INVALID_PARAMS, RpcError
-from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.downgrade import fit_listing
 from mcpgreen.protocol.messages import NAMED_KINDS
 from mcpgreen.runtime import native
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
+from mcpgreen.server.auth.access import Access
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.function_entry import FunctionEntry
 from mcpgreen.server.features.sources import Clash, Entry, Source, resource_at
@@ -127,6 +128,11 @@ class Catalog(MutableMapping[str, D]):
             return self.fallback(key, ctx) if fall_back else None
         return entry if entry.access is None or entry.exists_for(ctx) else None
 
+    def find_listed(self, name: str, ctx: Context) -> Entry | None:
+        """Return the tool of this name in the caller's list, without making that. Raises Clash."""
+        entry = self.find(name, ctx, fall_back=False)
+        return None if entry is None else entry.as_listed(ctx)
+
     def find_even_if_hidden(self, key: str, ctx: Context) -> Entry | None:
         """Return the listed entry for a key: the server's own, even if hidden from the caller.
 
@@ -166,7 +172,7 @@ class Catalog(MutableMapping[str, D]):
 
     def every_entry(self, ctx: Context) -> list[Entry]:
         """Return all that this caller sees, the sources' entries included."""
-        registered = [entry for entry in self._numbered()[1] if entry.lists_for(ctx)]
+        registered = filter(_listing_test(ctx), self._numbered()[1])
         return [*registered, *self._unregistered(ctx)]
 
     def count(self, ctx: Context, enough: int) -> int:
@@ -185,7 +191,8 @@ class Catalog(MutableMapping[str, D]):
         start, token = _Cursor.read(self.kind, params.get("cursor"))
         serials, entries = self._numbered() if instead is None else ([], [])
         numbers = range(bisect_left(serials, start), len(serials))
-        seen = ((serials[n], entries[n]) for n in numbers if entries[n].lists_for(ctx))
+        is_listed = _listing_test(ctx)
+        seen = ((serials[n], entries[n]) for n in numbers if is_listed(entries[n]))
         # One more than a page, to learn whether another follows.
         page: list[tuple[int, Entry]] = list(itertools.islice(seen, size + 1))
         if len(page) <= size:
@@ -203,19 +210,22 @@ class Catalog(MutableMapping[str, D]):
         if any(encoders):
             page = [(serial, entry.for_encoders(encoders)) for serial, entry in page]
         listings = [fit_listing(entry.listing, ctx.revision) for _, entry in page[:size]]
+        if ctx.call.service.registry.wrappers:
+            listings = copy_of_listings(listings)
         result = {self.kind: listings, **cache_hints(ctx, private=self.varies)}
         if len(page) > size:
             result["nextCursor"] = _Cursor(page[size][0], token).write(self.kind)
         return result
 
     def is_paging(self, params: Json, ctx: Context) -> bool:
-        """Whether a list request asks for a later page of a list that has been cached."""
+        """Whether a list request asks for a later page of what is registered, or is cached."""
         cursor = _Cursor.read(self.kind, params.get("cursor"))
-        return self._cached_list(cursor.token, ctx) is not None
+        is_registered = 0 < cursor.start < _FIRST_UNREGISTERED
+        return is_registered or self._cached_list(cursor.token, ctx) is not None
 
     def sources(self) -> list[Source]:
         """Return the server's sources that have entries of this kind."""
-        return [source for source in self._all_sources if self.kind in source.kinds]
+        return [source for source in self._all_sources if source.has_kind(self.kind)]
 
     def _store(self, definition: D, replace: bool) -> None:
         key = self._checked(definition).key
@@ -255,19 +265,18 @@ class Catalog(MutableMapping[str, D]):
     def _unregistered(self, ctx: Context) -> list[Entry]:
         """Return what the providers and sources offer this caller, or raise Clash."""
         provided = self._provided(ctx)
-        entries: list[Entry] = [each for each in provided.values() if each.lists_for(ctx)]
+        is_listed = _listing_test(ctx)
+        entries: list[Entry] = list(filter(is_listed, provided.values()))
         # Who offered each key first.
         origins: dict[str, object] = {}
         for source in self.sources():
-            for entry in source.entries(self.kind, ctx):
-                if not entry.lists_for(ctx):
-                    continue
+            for entry in filter(is_listed, source.entries(self.kind, ctx)):
                 key = entry.key_as(self.kind)
                 origin = entry.origin or source
                 own = self._entries.get(key) or provided.get(key)
                 # An entry that is hidden from the caller hides a source's too, as in
                 # `find_even_if_hidden`.
-                if own is not None and not own.lists_for(ctx):
+                if own is not None and not is_listed(own):
                     continue
                 first = f"server {ctx.server.name!r}" if own else origins.get(key)
                 if first is None:
@@ -342,6 +351,30 @@ def cache_hints(ctx: Context, ttl: float | None = None, private: bool = False) -
         "ttlMs": round(1000 * (ctx.settings.cache_ttl if ttl is None else ttl)),
         "cacheScope": "private" if private else ctx.settings.cache_scope,
     }
+
+
+def copy_of_listings(listings: list[Json]) -> list[Json]:
+    """Copy listings for an extension. What it changes for one caller must not reach the next."""
+    copies: list[Json] = decode(encode(listings))
+    return copies
+
+
+def _listing_test(ctx: Context) -> Callable[[Entry], bool]:
+    """Return `lists_for` this caller, which is quick where many entries have the same guard."""
+    # By the id of the guard's `allow`. Its scopes hide nothing.
+    verdicts: dict[int, tuple[bool, Access]] = {}
+
+    def is_listed(entry: Entry) -> bool:
+        access = entry.access
+        if access is None:
+            return True
+        key = id(access.allow)
+        if key not in verdicts:
+            # The guard is kept, so that the id cannot pass to another function.
+            verdicts[key] = (access.lists_for(ctx), access)
+        return verdicts[key][0]
+
+    return is_listed
 
 
 def _offers(

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 # The most bytes of a result, for the tools that we make of other people's code.
 MODEL_RESULT_BYTES = 50_000
 
+_KEY_FIELDS = {"resources": "uri", "resourceTemplates": "uriTemplate"}
+
 # As `Entry.subscribe`.
 Subscribe = Callable[[str, Callable[[str], None]], "Callable[[], Any] | None"]
 
@@ -106,9 +108,13 @@ class Entry:
         """Whether the caller sees the entry in a list."""
         return self.access is None or self.access.lists_for(ctx)
 
+    def as_listed(self, ctx: Context) -> Entry | None:
+        """Return a tool that was found by its name as the caller's list has it, if that does."""
+        return self if self.lists_for(ctx) else None
+
     def key_as(self, kind: str) -> str:
         """Return what identifies the entry in a list of that kind: a name, URI or template."""
-        field = {"resources": "uri", "resourceTemplates": "uriTemplate"}.get(kind)
+        field = _KEY_FIELDS.get(kind)
         return self.name if field is None else self.listing[field]
 
     def run(self, invocation: Invocation) -> Any:
@@ -199,6 +205,9 @@ def template_for(uri: str, templates: Iterable[Entry]) -> Entry | None:
 class ForwardedEntry(Entry):
     """Another server's entry, under a prefix. `forward(params, ctx)` has that server answer."""
 
+    # Given the entry of a tool, returns it as that server now lists it to the caller, or None.
+    find_listed: Callable[[Entry, Context], Entry | None] | None = None
+
     def __init__(
         self,
         listing: Json,
@@ -210,6 +219,10 @@ class ForwardedEntry(Entry):
         self._own_name: str = listing["name"]
         self._forward = forward
         self._subscribe = subscribe
+
+    def as_listed(self, ctx: Context) -> Entry | None:
+        listed = super().as_listed(ctx)
+        return self.find_listed(self, ctx) if listed and self.find_listed else listed
 
     def run(self, invocation: Invocation) -> Any:
         ctx = invocation.context
@@ -258,6 +271,10 @@ class Source:
     # Whether it may have a tool that is not read-only, besides those that `loaded_tools` gives.
     may_write = False
 
+    def has_kind(self, kind: str) -> bool:
+        """Whether this is one of its `kinds`."""
+        return kind in self.kinds
+
     def entries(self, kind: str, ctx: Context) -> Iterable[Entry]:
         """Return the entries of one kind that this caller may use, in a stable order."""
         raise NotImplementedError
@@ -285,7 +302,7 @@ class Source:
 
     def template_at(self, uri: str, ctx: Context) -> Entry | None:
         """Return the template that fits a URI, or None."""
-        if "resourceTemplates" not in self.kinds:
+        if not self.has_kind("resourceTemplates"):
             return None
         templates = self.entries("resourceTemplates", ctx)
         return template_for(uri, (each for each in templates if each.exists_for(ctx)))

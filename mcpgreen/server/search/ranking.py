@@ -1,4 +1,4 @@
-"""Orders tools by how well they fit a query in plain words.
+"""Scores tools by how well they fit a query in plain words.
 
 A tool scores for each word of the query that it has, by how rare the word is and where it stands:
 in the tool's subject, elsewhere in its name, path or tags, or in its description. The *subject* is
@@ -9,8 +9,8 @@ their action, so the score is then multiplied by how well those two fit.
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,8 +24,12 @@ MAX_QUERY_WORDS = 40
 _IN_SUBJECT, _IN_NAME, _IN_DESCRIPTION = 1.0, 0.75, 0.35
 # How much a word counts if it only resembles the query's.
 _NEAR_MATCH = 0.6
+# How long the shorter of two words must be for them to resemble each other.
+_MIN_NEAR_LENGTH = 4
 # Profiles are cached, so only this much of each of a tool's texts is read.
 _MAX_TEXT_LENGTH = 600
+# The key in `_meta` under which an API's operation has its method, path and tags.
+_OPERATION = "mcpgreen/operation"
 _METHOD_ACTIONS = {
     "POST": Action.CREATE,
     "PUT": Action.UPDATE,
@@ -34,7 +38,7 @@ _METHOD_ACTIONS = {
 }
 
 
-class _Profile(NamedTuple):
+class Profile(NamedTuple):
     """What ranking knows of one tool. All its words are stems."""
 
     weights: dict[str, float]
@@ -45,42 +49,71 @@ class _Profile(NamedTuple):
     # Whether its subject lies under another's, as in `/invoices/{id}/lines`.
     is_nested: bool
 
+    # A score depends on nothing but these two. `index.py` relies on that.
 
-def rank(query: str, outlines: list[Json]) -> list[Json]:
-    """Return the outlines of the tools that have anything to do with `query`, best first."""
-    profiles = [_profile_of(outline) for outline in outlines]
-    query_words = split(query)[:MAX_QUERY_WORDS]
-    exact_name = query.strip()
-    action = _query_action(query_words)
-    wants_bulk = not words.BULK_WORDS.isdisjoint(query_words)
-    counts = Counter(word for profile in profiles for word in profile.weights)
-    terms = [
-        (_matching_words(query_words, index, counts), weight)
-        for index, weight in _query_weights(query_words).items()
-    ]
-    # A word is worth 2 even if every tool has it, since many tools may share a subject.
-    worth = {
-        word: 2 + math.log(1 + len(profiles) / counts[word])
-        for matches, _ in terms
-        for word in matches
-    }
-    scored = []
-    for profile, outline in zip(profiles, outlines):
+    def kind(self) -> Hashable:
+        """Return what counts towards the tool's score, whatever the query's words."""
+        return len(self.subject), self.action, self.is_bulk, self.is_nested
+
+    def use_of(self, word: str) -> Hashable:
+        """Return what counts towards the tool's score if a query matches this word of it."""
+        return self.weights[word], self.subject.count(word), word == _initials(self.subject)
+
+
+class Vocabulary:
+    """The words of a list of tools. `counts` says how many of the `tool_count` tools have each."""
+
+    def __init__(self, counts: dict[str, int], tool_count: int) -> None:
+        self.counts = counts
+        self._tool_count = tool_count
+        self._by_start: dict[str, list[str]] = defaultdict(list)
+        self._by_end: dict[str, list[str]] = defaultdict(list)
+        for word in counts:
+            if len(word) >= _MIN_NEAR_LENGTH:
+                self._by_start[word[:_MIN_NEAR_LENGTH]].append(word)
+                self._by_end[word[-_MIN_NEAR_LENGTH:]].append(word)
+
+    def worth(self, word: str) -> float:
+        """Return a word's worth. It is 2 even if every tool has it: many may share a subject."""
+        return 2 + math.log(1 + self._tool_count / self.counts[word])
+
+    def near(self, word: str) -> list[str]:
+        """Return each word that begins or ends with this one, or with which this one does."""
+        same_start = self._by_start.get(word[:_MIN_NEAR_LENGTH], ())
+        same_end = self._by_end.get(word[-_MIN_NEAR_LENGTH:], ())
+        return [
+            *(other for other in same_start if other.startswith(word) or word.startswith(other)),
+            *(other for other in same_end if other.endswith(word) or word.endswith(other)),
+        ]
+
+
+class Query:
+    """What a text in plain words asks of the tools that have this vocabulary."""
+
+    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
+        given = split(text)[:MAX_QUERY_WORDS]
+        self._action = _query_action(given)
+        self._wants_bulk = not words.BULK_WORDS.isdisjoint(given)
+        self._terms = [
+            (_matching_words(given, index, vocabulary), weight)
+            for index, weight in _query_weights(given).items()
+        ]
+        # The tools' words that it may mean, and what each is worth.
+        self.words = {word: vocabulary.worth(word) for found, _ in self._terms for word in found}
+
+    def score(self, profile: Profile) -> float:
+        """Return how well a tool fits, which is 0 if it has none of the `words`."""
+        weights, worth = profile.weights, self.words
+        matched = worth.keys() & weights.keys()
         score = 0.0
-        matched: set[str] = set()
-        for matches, weight in terms:
-            found = matches.keys() & profile.weights.keys()
-            gains = [matches[word] * profile.weights[word] * worth[word] for word in found]
-            score += weight * max(gains, default=0)
-            matched |= found
-        if outline["name"] == exact_name:
-            score = math.inf
-        if score:
-            scored.append((score * _fit(profile, matched, action, wants_bulk), outline))
-    return [outline for _, outline in sorted(scored, key=lambda pair: -pair[0])]
+        for matches, weight in self._terms:
+            gains = [matches[w] * weights[w] * worth[w] for w in matched if w in matches]
+            if gains:
+                score += weight * max(gains)
+        return score * _fit(profile, matched, self._action, self._wants_bulk)
 
 
-def _fit(profile: _Profile, matched: set[str], action: Action | None, wants_bulk: bool) -> float:
+def _fit(profile: Profile, matched: set[str], action: Action | None, wants_bulk: bool) -> float:
     """Return a factor, up to 1, for how well a tool's subject and action fit the query."""
     subject = profile.subject
     coverage = len([word for word in subject if word in matched]) / len(subject) if subject else 0.5
@@ -133,16 +166,11 @@ def _query_weights(query: list[str]) -> dict[int, float]:
     return weights
 
 
-def _matching_words(query: list[str], index: int, known: Counter[str]) -> dict[str, float]:
+def _matching_words(query: list[str], index: int, vocabulary: Vocabulary) -> dict[str, float]:
     """Return the tools' words that the query's word at `index` may mean, and how surely."""
     word = stem(query[index])
-    matches = {}
     # One begins or ends with the other, as "config" and "configuration" do.
-    if len(word) >= 4:
-        for other in known:
-            shorter, longer = sorted((word, other), key=len)
-            if len(shorter) >= 4 and (longer.startswith(shorter) or longer.endswith(shorter)):
-                matches[other] = _NEAR_MATCH
+    matches = dict.fromkeys(vocabulary.near(word), _NEAR_MATCH)
     # It is in a phrase of two or three words, which a tool writes as one word or as initials.
     for start in range(max(index - 2, 0), index + 1):
         for phrase in (query[start : start + 2], query[start : start + 3]):
@@ -153,29 +181,42 @@ def _matching_words(query: list[str], index: int, known: Counter[str]) -> dict[s
                     matches[_initials(phrase)] = _NEAR_MATCH
     matches.update(dict.fromkeys(words.SYNONYMS.get(query[index], ()), _NEAR_MATCH))
     matches[word] = 1
-    return {match: certainty for match, certainty in matches.items() if match in known}
+    return {match: sure for match, sure in matches.items() if match in vocabulary.counts}
 
 
 def _initials(phrase: Sequence[str]) -> str:
     return "".join(word[0] for word in phrase) if len(phrase) > 1 else ""
 
 
-def _profile_of(outline: Json) -> _Profile:
-    """Return a tool's profile. An API's operation has its method, path and tags in `_meta`."""
-    operation = object_at(object_at(outline, "_meta"), "mcpgreen/operation")
-    tags = operation["tags"] if isinstance(operation.get("tags"), list) else []
-    texts = (
-        outline["name"],
-        " ".join(map(str, [outline.get("title") or "", *tags])),
-        outline.get("description"),
-        operation.get("method"),
-        operation.get("path"),
-    )
-    return _make_profile(*(str(text or "")[:_MAX_TEXT_LENGTH] for text in texts))
+def profile_of(outline: Json) -> Profile:
+    """Return a tool's profile."""
+    labels, method, path = outline.get("title") or "", None, None
+    if operation := _operation_in(outline):
+        tags = operation["tags"] if isinstance(operation.get("tags"), list) else []
+        labels = " ".join(map(str, [labels, *tags]))
+        method, path = operation.get("method"), operation.get("path")
+    texts = (outline["name"], labels, outline.get("description"), method, path)
+    return _make_profile(*[str(text)[:_MAX_TEXT_LENGTH] if text else "" for text in texts])
+
+
+def copy_of_outline(outline: Json) -> Json:
+    """Return an equal outline, which shares nothing changeable that `profile_of` reads."""
+    copy = dict(outline)
+    if isinstance(copy.get("_meta"), dict):
+        copy["_meta"] = dict(copy["_meta"])
+        if isinstance(operation := copy["_meta"].get(_OPERATION), dict):
+            operation = copy["_meta"][_OPERATION] = dict(operation)
+            if isinstance(operation.get("tags"), list):
+                operation["tags"] = list(operation["tags"])
+    return copy
+
+
+def _operation_in(outline: Json) -> Json | None:
+    return object_at(object_at(outline, "_meta"), _OPERATION) if "_meta" in outline else None
 
 
 @lru_cache(32_768)
-def _make_profile(name: str, labels: str, description: str, method: str, path: str) -> _Profile:
+def _make_profile(name: str, labels: str, description: str, method: str, path: str) -> Profile:
     name_words = split(name)
     segments = [segment for segment in path.split("/") if segment]
     literals = [segment for segment in segments if "{" not in segment and segment != "-"]
@@ -190,7 +231,7 @@ def _make_profile(name: str, labels: str, description: str, method: str, path: s
     if len(subject) > 1:
         weights.setdefault(_initials(subject), _IN_NAME)
         weights.setdefault(stem("".join(subject_words)), _IN_SUBJECT)
-    return _Profile(
+    return Profile(
         weights,
         subject,
         _tool_action(name_words, method, is_item),

@@ -5,6 +5,7 @@ Their docstrings and annotations are sent to the model, so to edit one is to cha
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Annotated, Any, Optional
 
 from mcpgreen.errors import ToolError
@@ -13,11 +14,12 @@ from mcpgreen.protocol.messages import object_at
 from mcpgreen.rpc.extension import ExtensionRequest, run_chain
 from mcpgreen.schema.field import Field
 from mcpgreen.server.context import Context
-from mcpgreen.server.features.catalog import Catalog
-from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, ForwardedEntry, Invocation
+from mcpgreen.server.features.catalog import Catalog, copy_of_listings
+from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, Invocation
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.search.describing import describe
-from mcpgreen.server.search.ranking import MAX_QUERY_WORDS, rank
+from mcpgreen.server.search.index import RecentIndexes
+from mcpgreen.server.search.ranking import MAX_QUERY_WORDS
 from mcpgreen.server.search.words import split
 
 _SUMMARY_LENGTH = 200
@@ -32,6 +34,7 @@ class Search:
 
     def __init__(self, catalog: Catalog[Tool]) -> None:
         self._catalog = catalog
+        self._indexes = RecentIndexes()
         self.tools: dict[str, Entry] = {}
         for function in (self.find_tools, self.describe_tool, self.run_tool, self.run_write_tool):
             tool = Tool(function, annotations={"readOnlyHint": function != self.run_write_tool})
@@ -82,9 +85,13 @@ class Search:
         Say the action and the kind of thing, in plain words. The best match comes first. Then
         read its arguments with describe_tool, and call it with the tool named in `run_with`.
         """
-        entries = {entry.name: entry for entry in self._catalog.every_entry(ctx)}
-        best = rank(query, [entry.outline for entry in entries.values()])[:_MAX_CANDIDATES]
-        allowed = _not_hidden([entries[outline["name"]] for outline in best], ctx)
+        entries = self._catalog.every_entry(ctx)
+        index = self._indexes.index_of([entry.outline for entry in entries])
+        best = (entries[position] for position in islice(index.search(query), _MAX_CANDIDATES))
+        # An extension is shown whole listings, which may be slow to make, so try a few first.
+        allowed = _not_hidden(list(islice(best, 2 * limit + 1)), ctx)
+        if len(allowed) <= limit:
+            allowed += _not_hidden(list(best), ctx)
         found: Json = {"tools": [_search_result(entry) for entry in allowed[:limit]]}
         if len(allowed) > limit:
             found["has_more"] = True
@@ -115,12 +122,8 @@ class Search:
 
     def _find_visible(self, name: str, ctx: Context) -> Entry:
         """Return the tool of that name, if this caller may see it. Raises ToolError."""
-        entry = self._catalog.find(name, ctx, fall_back=False)
-        if isinstance(entry, ForwardedEntry):
-            # A mounted server's own extensions may hide it.
-            listed = (each for each in self._catalog.every_entry(ctx) if each.name == name)
-            entry = next(listed, None)
-        if entry is None or not (entry.lists_for(ctx) and _not_hidden([entry], ctx)):
+        entry = self._catalog.find_listed(name, ctx)
+        if entry is None or not _not_hidden([entry], ctx):
             raise ToolError(f"There is no tool {name!r:.200}. Look for one with find_tools.")
         return entry
 
@@ -132,14 +135,14 @@ def _is_read_only(entry: Entry) -> bool:
 def _as_listed(entries: list[Entry], ctx: Context) -> list[Json]:
     """Return the entries' listings as `tools/list` would: extensions may hide or change some."""
     request = ExtensionRequest("tools/list", {}, ctx)
-    listings = {"tools": [dict(entry.listing) for entry in entries]}
+    listings = {"tools": copy_of_listings([entry.listing for entry in entries])}
     chain = tuple(ctx.call.service.registry.wrappers)
     return list(run_chain(chain, request, lambda params: listings).get("tools", ()))
 
 
 def _not_hidden(entries: list[Entry], ctx: Context) -> list[Entry]:
     """Return the entries that no extension hides from this caller."""
-    if not ctx.call.service.registry.wrappers:
+    if not (entries and ctx.call.service.registry.wrappers):
         return entries
     names = {listing.get("name") for listing in _as_listed(entries, ctx)}
     return [entry for entry in entries if entry.name in names]

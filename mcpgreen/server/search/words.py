@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from enum import Enum
+from enum import IntEnum
 from functools import lru_cache
 
 
@@ -12,7 +12,7 @@ def _set_of(text: str) -> frozenset[str]:
 
 
 # What a tool does, or a query asks to do.
-Action = Enum("Action", ["LIST", "READ", "CREATE", "UPDATE", "DELETE"])
+Action = IntEnum("Action", ["LIST", "READ", "CREATE", "UPDATE", "DELETE"])
 
 _VERBS = {
     Action.LIST: "list show find search which what who where when how count browse query filter "

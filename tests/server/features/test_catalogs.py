@@ -1,6 +1,8 @@
 import pytest
 
 from mcpgreen import (
+    Client,
+    Extension,
     Prompt,
     Resource,
     ResourceContents,
@@ -120,3 +122,19 @@ def test_completion_is_rate_limited(connect):
     assert client.complete("p", "x").values == []
     with pytest.raises(RpcError, match="rate limit"):
         client.complete("p", "x")
+
+
+def test_what_an_extension_changes_in_one_callers_list_does_not_reach_the_next():
+    server = Server("shop")
+    server.tool(lambda price, cost: 1, name="sell")
+
+    def hide_cost(request, proceed):
+        result = proceed()
+        if request.method == "tools/list" and request.context.principal == "guest":
+            del result["tools"][0]["inputSchema"]["properties"]["cost"]
+        return result
+
+    server.add_extension(Extension(wrap=hide_cost))
+    for principal, expected in (("guest", ["price"]), ("owner", ["price", "cost"])):
+        with Client.in_process(server, principal=principal) as client:
+            assert list(client.tools()[0].input_schema["properties"]) == expected

@@ -155,3 +155,83 @@ def test_an_argument_of_a_peers_odd_schema_is_only_not_found(odd):
     listing = {"name": "odd", "inputSchema": {"properties": {"body": {"anyOf": odd}}}}
     with pytest.raises(ToolError, match="no argument"):
         describe(listing, "body.site")
+
+
+def test_each_caller_searches_only_its_own_list_as_that_is_now(server):
+    allowed = {"boss"}
+    server.tool(lambda: 1, name="list_salaries", allow=lambda ctx: ctx.principal in allowed)
+    boss, clerk = (Client.in_process(server, principal=name) for name in ("boss", "clerk"))
+    with boss, clerk:
+        assert (found(boss, "salary"), found(clerk, "salary")) == (["list_salaries"], [])
+        allowed ^= {"boss", "clerk"}
+        assert (found(boss, "salary"), found(clerk, "salary")) == ([], ["list_salaries"])
+        del server.tools["list_salaries"]
+        assert found(clerk, "salary") == []
+
+
+def test_matches_are_found_behind_many_that_an_extension_hides(server, connect):
+    for number in range(60):
+        server.tool(lambda: 1, name=f"list_parcels_{number}")
+
+    def keep_the_last(request, proceed):
+        result = proceed()
+        if request.method == "tools/list":
+            result["tools"] = [each for each in result["tools"] if each["name"].endswith("_59")]
+        return result
+
+    server.add_extension(Extension(wrap=keep_the_last))
+    assert found(connect(server), "parcels") == ["list_parcels_59"]
+
+
+def test_a_mounted_server_does_not_run_what_its_guard_keeps_out_of_lists(server):
+    server.tool(
+        lambda: 1, name="unlisted", annotations=READS, allow=lambda ctx: ctx.method != "tools/list"
+    )
+    server.tool(lambda: 2, name="listed", annotations=READS, allow=lambda ctx: True)
+    middle, outer = Server("middle"), Server("outer")
+    middle.mount(server, "a_")
+    outer.mount(middle, "b_", scopes=["erp"])
+    with Client.in_process(outer, principal={"sub": "ann", "scope": "erp"}) as client:
+        assert client.call_tool("b_a_unlisted").text == "1"
+        assert "There is no tool" in run(client, "run_tool", "b_a_unlisted").text
+        assert run(client, "run_tool", "b_a_listed").text == "2"
+    with Client.in_process(outer) as nobody:
+        assert "There is no tool" in run(nobody, "run_tool", "b_a_get_invoices").text
+
+
+def gateway_to(upstream, connect):
+    """Return a client of a gateway that searches, and a list that grows as `upstream` lists."""
+    lists = []
+    upstream.tools.provider(lambda ctx: lists.append(1) if ctx.method == "tools/list" else ())
+    gateway = Server("gateway", settings=Settings(search_above=1))
+    gateway.mount(mounted := connect(upstream))
+    return connect(gateway), mounted, lists
+
+
+def upstream_with(**options):
+    upstream = Server("upstream", **options)
+    for name in ("peek", "other"):
+        upstream.tool(lambda: "seen", name=name, annotations=READS)
+    return upstream
+
+
+def test_an_upstream_that_announces_changes_is_not_listed_for_each_run(connect):
+    upstream = upstream_with()
+    client, mounted, lists = gateway_to(upstream, connect)
+    assert run(client, "run_tool", "peek").text == "seen"
+    lists.clear()
+    assert run(client, "run_tool", "peek").text == "seen"
+    assert not lists
+    assert len(client.tools()) == 3 and len(lists) <= 1
+    # The change is made while the gateway has no connection on which to hear of it.
+    mounted.close()
+    upstream.tools["peek"] = Tool(lambda: "changed", name="peek")
+    assert "run_write_tool" in run(client, "run_tool", "peek").text
+
+
+def test_an_upstream_that_announces_nothing_is_asked_whether_a_tool_still_only_reads(connect):
+    upstream = upstream_with(capabilities={"tools": {}})
+    client, _, _ = gateway_to(upstream, connect)
+    assert run(client, "run_tool", "peek").text == "seen"
+    upstream.tools["peek"] = Tool(lambda: "changed", name="peek")
+    assert "run_write_tool" in run(client, "run_tool", "peek").text
