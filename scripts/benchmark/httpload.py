@@ -1,8 +1,9 @@
-"""Keeps a number of HTTP connections busy with stateless tool calls."""
+"""Drives HTTP servers: many connections of stateless calls, or one call at a time in a session."""
 
 from __future__ import annotations
 
 import contextlib
+import http.client
 import os
 import re
 import selectors
@@ -10,7 +11,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -139,3 +140,47 @@ def _keep_busy(connections: list[socket.socket], load: Load, seconds: float) -> 
                     else:
                         selector.unregister(connection)
     return answered / (time.monotonic() - began)
+
+
+class Session:
+    """A handshake-era session on one connection."""
+
+    def __init__(self, connection: http.client.HTTPConnection) -> None:
+        self._connection = connection
+        self._headers = {
+            "Content-Type": "application/json",
+            "Accept": "application/json, text/event-stream",
+        }
+        client = {"name": "bench", "version": "1"}
+        self.post("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=client)
+        self._headers["MCP-Protocol-Version"] = "2025-11-25"
+        self.post("notifications/initialized")
+
+    def post(self, method: str, **params: Any) -> tuple[float, bytes]:
+        """Send a message. Returns how long its response took, and the body of that."""
+        message = {"jsonrpc": "2.0", "method": method, "params": params}
+        body = orjson.dumps(
+            message if method.startswith("notifications/") else {**message, "id": 1}
+        )
+        before = time.perf_counter()
+        self._connection.request("POST", "/mcp", body, self._headers)
+        response = self._connection.getresponse()
+        answer = response.read()
+        took = time.perf_counter() - before
+        self._headers.setdefault("Mcp-Session-Id", response.headers["Mcp-Session-Id"])
+        return took, answer
+
+    def call(self, tool: str, expected: str, **arguments: Any) -> float:
+        """Time one call."""
+        took, answer = self.post("tools/call", name=tool, arguments=arguments)
+        assert text_of(answer) == expected
+        return took
+
+
+@contextlib.contextmanager
+def session(command: list[str]) -> Iterator[Session]:
+    """Run a server, given its command up to the port, and open a session with it."""
+    with listening(command, {}) as port:
+        connect(port).close()
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            yield Session(connection)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import os
 import shutil
 import statistics
@@ -19,14 +18,14 @@ import redis
 from benchmark import contestants, httpload
 from benchmark.comparison import Comparison, Samples
 from benchmark.turns import RANDOM, turns
-from benchmark.wire import STATELESS_META, Wire, text_of
+from benchmark.wire import STATELESS_META, Wire
 
 COMPARISONS = {
     "redis": Comparison("A stateless HTTP call with Redis", "no store", 1.05),
     "tasks/get": Comparison("`tasks/get` with 10,000 tasks waiting", "100 waiting", 1.2),
 }
 
-_SERVE = [sys.executable, "-m", "mcpgreen", "serve", contestants.program("serve_tasks.py")]
+SERVE_TASKS = [sys.executable, "-m", "mcpgreen", "serve", contestants.program("serve_tasks.py")]
 _WITH_TASKS = {
     **STATELESS_META,
     "io.modelcontextprotocol/clientCapabilities": {
@@ -43,10 +42,13 @@ _LISTENING = 50
 def stateless_call() -> Samples:
     """Race our server with no store against the same with a Redis."""
     load = httpload.Load("add", {"a": 1, "b": 2}, "3")
-    with _redis() as (url, _):
+    with running_redis() as (url, _):
         stores = {"base": "memory", "measured": url}
         rates = httpload.in_turns(
-            {name: ([*_SERVE, "--store", store, "--http"], load) for name, store in stores.items()},
+            {
+                name: ([*SERVE_TASKS, "--store", store, "--http"], load)
+                for name, store in stores.items()
+            },
             httpload.SHORT_SPELLS,
         )
     for name, rate in rates.items():
@@ -58,8 +60,8 @@ def waiting_tasks() -> Samples:
     with contextlib.ExitStack() as stack:
         wires, ids = {}, {}
         for name, count in _WAITING.items():
-            url, _ = stack.enter_context(_redis())
-            wire = wires[name] = stack.enter_context(Wire(_SERVE, True, MCPGREEN_STORE=url))
+            url, _ = stack.enter_context(running_redis())
+            wire = wires[name] = stack.enter_context(Wire(SERVE_TASKS, True, MCPGREEN_STORE=url))
             wire.meta = {"_meta": _WITH_TASKS}
             wire.round_trip(wire.call("add", a=1, b=2), "3")
             before, ids[name] = wire.peak_megabytes(), []
@@ -82,7 +84,7 @@ def waiting_tasks() -> Samples:
 
 def redis_time() -> Samples:
     """Measure the CPU time that Redis spends on each thing that a server asks of it."""
-    with _redis() as (url, client), contextlib.ExitStack() as stack:
+    with running_redis() as (url, client), contextlib.ExitStack() as stack:
 
         def each_of(job: Callable[[], Any]) -> float:
             job()
@@ -91,10 +93,11 @@ def redis_time() -> Samples:
                 job()
             return (_cpu_seconds(client) - before) / _COUNTED * 1e6
 
-        with _session([*_SERVE, "--store", url, "--http"]) as call:
-            yield "redis call", "mcpgreen", each_of(call)
+        with httpload.session([*SERVE_TASKS, "--store", url, "--http"]) as session:
+            session.post("logging/setLevel", level="info")
+            yield "redis call", "mcpgreen", each_of(lambda: session.call("add", "3", a=1, b=2))
 
-        wire = stack.enter_context(Wire(_SERVE, True, MCPGREEN_STORE=url))
+        wire = stack.enter_context(Wire(SERVE_TASKS, True, MCPGREEN_STORE=url))
         wire.meta = {"_meta": _WITH_TASKS}
         made = []
 
@@ -129,31 +132,7 @@ def _cpu_seconds(client: redis.Redis) -> float:
 
 
 @contextlib.contextmanager
-def _session(command: list[str]) -> Iterator[Callable[[], None]]:
-    """Give what makes one call in a handshake-era session over HTTP."""
-    headers = {"Content-Type": "application/json", "Accept": "application/json"}
-    with httpload.listening(command, {}) as port:
-        httpload.connect(port).close()
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-
-            def post(method: str, **params: Any) -> bytes:
-                message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-                connection.request("POST", "/mcp", orjson.dumps(message), headers)
-                response = connection.getresponse()
-                headers.setdefault("Mcp-Session-Id", response.headers["Mcp-Session-Id"])
-                return response.read()
-
-            def call() -> None:
-                assert text_of(post("tools/call", name="add", arguments={"a": 1, "b": 2})) == "3"
-
-            client = {"name": "bench", "version": "1"}
-            post("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=client)
-            post("logging/setLevel", level="info")
-            yield call
-
-
-@contextlib.contextmanager
-def _redis() -> Iterator[tuple[str, redis.Redis]]:
+def running_redis() -> Iterator[tuple[str, redis.Redis]]:
     """Give the URL of a Redis on loopback that saves nothing, and a client of it."""
     places = os.pathsep.join([os.environ["PATH"], str(Path(contestants.ENVS, "redis", "bin"))])
     program = shutil.which("redis-server", path=places)

@@ -1,14 +1,15 @@
-"""What the races with a Redis call."""
+"""What the races with tasks or a Redis call."""
 
 import time
 
-from workload import add
+from workload import add, nap
 
 from mcpgreen import Server
 
 server = Server("bench")
 server.tool(add)
 server.tool(add, name="add_as_task", task=True)
+server.tool(nap, task=True)
 
 
 @server.tool(task=True)
