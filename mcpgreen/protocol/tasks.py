@@ -9,9 +9,14 @@ from mcpgreen.protocol.revisions import Revision
 
 TASKS = "io.modelcontextprotocol/tasks"
 ENDED = ("completed", "failed", "cancelled")
+# That of the extension, and that of 2025-11-25.
+STATUS_NOTIFICATIONS = ("notifications/tasks", "notifications/tasks/status")
 # mcpgreen's own. In a task, its last progress report; in a result, the id of its task.
 META_PROGRESS = "mcpgreen/progress"
 META_TASK = "mcpgreen/taskId"
+# In a task, the server's offer to hold a `tasks/get` until the task ends or asks a question. In
+# that request, for how many milliseconds at most.
+META_HOLD = "mcpgreen/hold"
 # The tools that stand in for the extension, where a client lacks it.
 WAIT_TOOL, CANCEL_TOOL = "wait_for_task", "cancel_task"
 # In their listings, so that a gateway can offer its own instead.

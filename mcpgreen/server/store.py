@@ -131,6 +131,12 @@ class ClusterNode:
         """Send a message to a node or to EVERYONE, and return whether any heard it."""
         raise NotImplementedError
 
+    def post(
+        self, to: str, kind: str, if_unheard: Callable[[], None] = lambda: None, **fields: object
+    ) -> None:
+        """Queue a message, to be sent in order. `if_unheard` is called if no node receives it."""
+        raise NotImplementedError
+
     def is_recovering(self) -> bool:
         """Whether the store was lately away or emptied, so that what it lacks proves nothing."""
         raise NotImplementedError

@@ -278,6 +278,9 @@ class ClientCall(PendingCall[Any], ClientRequest):
         self._max_timeout = self._connector.options.max_timeout or FOREVER
         self._set_task_id(task_id)
         self.ended.when_set(partial(self._connector.on_close.discard, self._on_client_closed))
+        followed = self.session.followed_tasks
+        followed[task_id] = self._poller.on_status
+        self.ended.when_set(lambda: followed.pop(task_id, None))
         if self._outcomes:
             self._stop(STOPPED_WAITING)
         elif task is None:
@@ -295,7 +298,10 @@ class ClientCall(PendingCall[Any], ClientRequest):
             # A server may have made a task without ever having declared that it can.
             own = session.request_meta[META_CAPABILITIES]
             declared = {**own, "extensions": {TASKS: {}, **object_at(own, "extensions")}}
-            params = {**params, "_meta": {META_CAPABILITIES: declared}}
+            params = {
+                **params,
+                "_meta": {**object_at(params, "_meta"), META_CAPABILITIES: declared},
+            }
         # `tasks/result` lasts as long as the task does, and brings its questions.
         if method == "tasks/result":
             return self._wait_for_task_result(params)
@@ -308,7 +314,15 @@ class ClientCall(PendingCall[Any], ClientRequest):
             if not self._outcomes:
                 self._end_on_error(job)
 
-        self.session.connection.reactor.call_later(seconds, partial(self._run_off_reader, run))
+        if seconds > 0:
+            self.session.connection.reactor.call_later(seconds, partial(self._run_off_reader, run))
+        else:
+            self._run_off_reader(run)
+
+    def longest_hold(self) -> float:
+        """Return how long the server may take over a poll, with no risk to any timeout."""
+        ends_at = min(self._heard_at + self._timeout, self._began_at + self._max_timeout)
+        return max(min(self._connector.options.timeout / 2, ends_at - monotonic()), 0)
 
     def answer_questions(self, questions: dict[str, Json]) -> dict[str, Json]:
         """Answer a task's questions, while the timeout stands still."""

@@ -60,7 +60,7 @@ from mcpgreen.protocol.messages import (
     value_at,
 )
 from mcpgreen.protocol.revisions import Revision
-from mcpgreen.protocol.tasks import TASKS, has_tasks
+from mcpgreen.protocol.tasks import STATUS_NOTIFICATIONS, TASKS, has_tasks
 from mcpgreen.rpc.endpoint import Endpoint, parse_echoed_id
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime.boundedtable import BoundedTable
@@ -158,6 +158,10 @@ class ClientSession(Endpoint):
         )
         # In 2025-11-25, the listed tools that run only as tasks.
         self.task_tools: set[str] = set()
+        # By a task's id, what hears of its status. If several calls follow it, that is the last.
+        self.followed_tasks: dict[str, Callable[[Json], None]] = {}
+        # The pollers of tasks whose polls the server is holding.
+        self.held_polls: set[object] = set()
         # By id, the cancelled calls whose answer may yet come, and be a task.
         self._unwanted_tasks: BoundedTable[int, bool] = BoundedTable(_MAX_UNWANTED_TASKS)
         self.open_questions: dict[RequestId, ServerRequest] = {}
@@ -412,6 +416,10 @@ class ClientSession(Endpoint):
             is_handled = self._attribution.forward_log(params, route)
         else:
             is_handled = False
+            if method in STATUS_NOTIFICATIONS:
+                on_status = self.followed_tasks.get(as_text(params.get("taskId")))
+                if on_status is not None:
+                    on_status(params)
         self.notifications.dispatch(method, params, is_handled)
 
     def on_invalid(self, request_id: RequestId | None, error: RpcError, route: Route) -> None:

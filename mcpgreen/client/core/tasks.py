@@ -2,13 +2,19 @@
 
 Each poll is a short job of its own, between timers, so a waiting task holds no thread.
 It speaks the tasks extension, and the earlier tasks of 2025-11-25.
+
+A server is polled as often as it suggests. Two things bring a task's end or question sooner, with
+no more polls than that. A server of ours offers to *hold* a poll, which is then sent at the start
+of the pause, and answered early if there is news. Any server may send a notification of the status.
 """
 
 from __future__ import annotations
 
 import contextlib
+import math
+from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from mcpgreen.client.core.session import cancel_task
 from mcpgreen.client.transports.connection import http_status_of
@@ -25,7 +31,7 @@ from mcpgreen.errors import (
 )
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_text, error_from_wire, object_at, value_at
-from mcpgreen.protocol.tasks import ENDED, META_PROGRESS
+from mcpgreen.protocol.tasks import ENDED, META_HOLD, META_PROGRESS
 
 if TYPE_CHECKING:
     from mcpgreen.client.core.calls import ClientCall
@@ -36,6 +42,9 @@ _MAX_POLL_MS = 60_000
 # After a poll that failed.
 _POLL_BACKOFF = Backoff(0.1, 2)
 _MAX_QUESTIONS = 10_000
+# For each session. A held poll takes a thread or a greenlet, and over HTTP a connection.
+_MAX_HELD_POLLS = 32
+_MAX_HOLD_SECONDS = 2.0
 
 
 class TaskPoller:
@@ -59,6 +68,10 @@ class TaskPoller:
         self._reported: tuple[Any, Any] = (None, None)
         # By key, so that nobody is asked twice.
         self._answers: dict[str, Json] = {}
+        # When the next poll is due, by the interval that the server suggested before the last.
+        self._due_at = 0.0
+        # Holds a token while a pause lasts. Whoever takes that, a timer or a notification, polls.
+        self._pause: list[None] = []
 
     def schedule_poll(self, task: Json) -> None:
         """Report the progress in a task's state, and poll again when it suggests."""
@@ -67,12 +80,58 @@ class TaskPoller:
         if not (type(interval) in (int, float) and interval >= 0):
             interval = _DEFAULT_POLL_MS
         seconds = min(max(interval, _MIN_POLL_MS), _MAX_POLL_MS) / 1000
-        self._call.call_later(0 if task.get("status") in ENDED else seconds, self.poll)
+        if task.get("status") in ENDED:
+            self._call.call_later(0, self.poll)
+        elif value_at(task, ("_meta", META_HOLD)) is True:
+            # If the server did not hold the last poll to its end, the rest of that pause is ours.
+            self._call.call_later(self._due_at - monotonic(), partial(self._poll_held, seconds))
+        else:
+            self._poll_after(seconds)
+
+    def on_status(self, task: Json) -> None:
+        """Cut a pause short if a notification says that the task has ended or asks."""
+        if task.get("status") in ("input_required", *ENDED):
+            self._call.call_later(0, partial(self._end_pause, self._pause))
+
+    def _poll_after(self, seconds: float) -> None:
+        self._due_at = 0
+        self._pause = [None]
+        self._call.call_later(seconds, partial(self._end_pause, self._pause))
+
+    def _end_pause(self, pause: list[None]) -> None:
+        try:
+            pause.pop()
+        except IndexError:
+            return
+        self.poll()
+
+    def _poll_held(self, seconds: float) -> None:
+        """Have the server wait out a pause, unless it is holding too many of our polls."""
+        held = self._call.session.held_polls
+        held.add(self)
+        if len(held) > _MAX_HELD_POLLS:
+            held.discard(self)
+            self._poll_after(seconds)
+            return
+        self._due_at = monotonic() + seconds
+        # It must end well before the request, or the call, would time out.
+        hold = min(seconds, _MAX_HOLD_SECONDS, self._call.longest_hold())
+
+        def get() -> Json:
+            try:
+                return self._request("tasks/get", _meta={META_HOLD: math.ceil(hold * 1000)})
+            finally:
+                held.discard(self)
+
+        self._act_on(get)
 
     def poll(self) -> None:
         """Ask for the task's state, and act on it."""
+        self._act_on(partial(self._request, "tasks/get"))
+
+    def _act_on(self, get: Callable[[], Json]) -> None:
         try:
-            task = self._request("tasks/get")
+            task = get()
             self._heard_at = monotonic()
             self._failures = 0
             outcome = self._outcome(task)
@@ -129,6 +188,8 @@ class TaskPoller:
                         self.cancel()
                 return error
             self._heard_at = monotonic()
+            # What follows an answer may come at once.
+            self._due_at = 0
         answers = {key: self._answers[key] for key in asked if key in self._answers}
         if answers:
             self._request("tasks/update", inputResponses=answers)

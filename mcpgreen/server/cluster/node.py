@@ -119,7 +119,6 @@ class Cluster(ClusterNode, ServiceHooks):
     def post(
         self, to: str, kind: str, if_unheard: Callable[[], None] = lambda: None, **fields: object
     ) -> None:
-        """Queue a message, to be sent in order. `if_unheard` is called if no node receives it."""
         if not self._unsent.put(_Unsent(to, self._message(kind, fields), if_unheard)):
             if_unheard()
 

@@ -2,7 +2,8 @@
 
 A listening stream holds a thread for as long as its client stays. So does a handshake-era call
 that has asked a question, and the answer needs another thread to come in on. Streams get a share
-of the threads, and the two together never get the last one.
+of the threads, and the two together never get the last one. A request that is only held,
+for a moment, may have what they leave of the streams' share.
 
 Any thread may call any method.
 """
@@ -90,6 +91,10 @@ class Capacity:
                 still_open = _waiting.questions.pop(response, 1) - 1
                 if still_open:
                     _waiting.questions[response] = still_open
+
+    def may_hold(self, held: int) -> bool:
+        """Whether a request may be held beside `held` others, within the share of the streams."""
+        return len(_waiting.streams) + len(_waiting.questions) + held < self.wsgi_server.max_streams
 
     def _leaves_a_thread(self) -> bool:
         """Whether a thread would be free if one more response were to wait."""

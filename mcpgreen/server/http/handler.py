@@ -23,6 +23,7 @@ from mcpgreen.runtime.waiting import FOREVER
 from mcpgreen.server.core.era import Peer, is_stateless
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.session import Session
+from mcpgreen.server.holds import Holds
 from mcpgreen.server.http.bearer import HttpCaller, ProtectedResource
 from mcpgreen.server.http.exchange import Exchange
 from mcpgreen.server.http.sessions import HttpSession, Sessions
@@ -56,6 +57,7 @@ class HttpHandler:
         # A cluster has put sessions of its own kind there.
         self.sessions = service.ensure_state(Sessions, service)
         self.capacity = self.sessions.capacity
+        service.ensure_state(Holds).has_room = self.capacity.may_hold
         self._resource = resource
 
     def handle(self, exchange: Exchange) -> WsgiResponse:

@@ -16,6 +16,7 @@ from mcpgreen.protocol.messages import drop_none, parameter
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import (
     CANCEL_TOOL,
+    META_HOLD,
     META_TASK_TOOL,
     TASKS,
     WAIT_TOOL,
@@ -92,14 +93,16 @@ class Tasks(Extension):
             _start_job(ctx, job, enqueue)
         return JobPoller(ctx, self.runners[job["runner"]], job).result()
 
-    def _find(self, params: Json, ctx: Context) -> StoredTask:
+    def _find(self, params: Json, ctx: Context, hold: float = 0) -> StoredTask:
         if not ctx.revision.stateless:
             raise method_not_found(ctx.method)
         require_tasks(ctx.revision, ctx.client_capabilities)
-        return StoredTask(parameter(params, "taskId", str), ctx, self.runners)
+        return StoredTask(parameter(params, "taskId", str), ctx, self.runners, hold)
 
     def _get(self, params: Json, ctx: Context) -> Json:
-        task = self._find(params, ctx)
+        asked = ctx.meta.get(META_HOLD)
+        hold_ms = min(asked, taskdata.LONGEST_POLL_SECONDS * 1000) if type(asked) is int else 0
+        task = self._find(params, ctx, max(hold_ms, 0) / 1000)
         task.check_process()
         return taskdata.to_wire(task.id, task.data, ctx.settings.task_ttl)
 
@@ -231,5 +234,10 @@ def _give_client_the_id(ctx: Context, task: RunningTask) -> None:
         in_background(task.detach).get()
     else:
         task.detach()
-    # Over HTTP another greenlet writes the response. Let it run now, as the handler may not.
-    Event().wait(0.001)
+    # The hub, or another greenlet or thread, may be the one to write the response. Let it run now,
+    # as the handler may not.
+    caller = ctx.call.request.caller
+    if service.reactor.is_cooperative:
+        Event().wait_once(0)
+    elif caller is not None and caller.is_http:
+        Event().wait(0.001)

@@ -23,6 +23,15 @@ from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.server.tasks import taskdata
 from mcpgreen.server.tasks.running import RunningTask
 
+# A job that someone waits for is polled this often, or less once this part of its age is more.
+_QUICK_SECONDS, _LATENESS = 0.05, 0.005
+# All such jobs of a process share this many polls.
+_QUICK_POLLS_A_SECOND = 200
+
+
+class _WatchedJobs(set["JobPoller"]):
+    """The pollers of one running server that are in a short pause."""
+
 
 class JobStatus(NamedTuple):
     """What a runner knows of a job. Any change in it counts as a sign of life."""
@@ -115,13 +124,26 @@ class JobPoller:
                     return status
                 self._pass_on_progress(status)
                 self._check_for_silence()
-            # A detached task can afford long pauses, since any request about it cuts one short.
-            longest = 5.0 if self._is_detached else 0.5
-            pause = taskdata.poll_interval(time.monotonic() - began, shortest=0.02, longest=longest)
+            self._pause(time.monotonic() - began)
+
+    def _pause(self, age: float) -> None:
+        """Wait between two polls. Only a job that someone is waiting for is polled often."""
+        call = self._ctx.call
+        # A detached task can afford long pauses, since any request about it cuts one short.
+        longest = 5.0 if self._is_detached else 0.5
+        watched = call.service.root.ensure_state(_WatchedJobs)
+        if self._task is None or self._task.is_watched:
+            watched.add(self)
+            shared = len(watched) / _QUICK_POLLS_A_SECOND
+            longest = min(longest, max(_QUICK_SECONDS, age * _LATENESS, shared))
+        seconds = taskdata.poll_interval(age, shortest=0.02, longest=longest)
+        try:
             if self._task is None:
-                call.wait(Event(), pause)
+                call.wait(Event(), seconds)
             else:
-                self._task.pause(pause)
+                self._task.pause(seconds)
+        finally:
+            watched.discard(self)
 
     def _pass_on_progress(self, status: JobStatus) -> None:
         task = self._task

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Iterable
 from time import monotonic
 from typing import Callable
 
@@ -22,6 +23,7 @@ from mcpgreen.server.core.service import Service, ServiceHooks
 from mcpgreen.server.store import ClusterNode, ExpiringValue, MemoryStore, Store, StoreUnavailable
 from mcpgreen.server.tasks import taskdata
 from mcpgreen.server.tasks.running import RunningTask
+from mcpgreen.server.tasks.watching import Watchers
 
 _MAX_WRITERS = 8
 _RETRY_SECONDS = 0.25
@@ -47,6 +49,7 @@ class TaskManager(ServiceHooks):
         self.cluster = cluster = service.get_state(ClusterNode)
         self.store: Store = cluster.store if cluster else MemoryStore(service.settings.max_tasks)
         self.node = cluster.node if cluster else "here"
+        self.watchers = Watchers(cluster)
         self._service = service
         self._limit = service.settings.max_tasks
         if not service.reactor.is_cooperative:
@@ -63,6 +66,7 @@ class TaskManager(ServiceHooks):
         if cluster is not None:
             cluster.handlers["task"] = lambda message: self.sync_by_id(message["task"])
             cluster.handlers["job"] = lambda message: self.wake(message["task"])
+            cluster.handlers["watch"] = lambda message: self.watch(message["task"], message["node"])
             cluster.on_reconnect += [
                 self._sync_all,
                 lambda: service.reactor.offload(self._restore_all),
@@ -131,6 +135,26 @@ class TaskManager(ServiceHooks):
             task.wake()
         return task is not None
 
+    def watch(self, task_id: str, node: str) -> None:
+        """Have a node told of the next news of a task that this process runs, or has run."""
+        task = self._running.get(task_id)
+        if task is None:
+            self.announce(task_id, [node])
+            return
+        task.add_watcher(node)
+        # Looked at second, so that either this or an earlier `sync` sees the other's work.
+        if task.has_stored_news:
+            # Only the store knows whether a question has been answered since.
+            self.sync_soon(task)
+
+    def announce(self, task_id: str, nodes: Iterable[str]) -> None:
+        """Wake the requests that wait for news of a task in these nodes. This does not wait."""
+        for node in nodes:
+            if node == self.node:
+                self.watchers.wake(task_id)
+            elif self.cluster is not None:
+                self.cluster.post(node, "news", task=task_id)
+
     def sync_soon(self, task: RunningTask) -> None:
         """Have `task.sync` called, and retried until it succeeds. This does not wait."""
         if not self.store.is_shared:
@@ -198,7 +222,8 @@ class TaskManager(ServiceHooks):
         return self._count_unstored() > 0
 
     def on_drain(self) -> None:
-        """Wake each task that waits for an answer or a job, since that wait is now in vain."""
+        """Wake each task that waits for an answer or a job, and each request that waits for one."""
+        self.watchers.wake_all()
         for task in list(self._running.values()):
             task.wake()
 

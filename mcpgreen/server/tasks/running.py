@@ -36,6 +36,7 @@ from mcpgreen.server.core.scheduler import too_busy
 from mcpgreen.server.core.shutdown import shutting_down
 from mcpgreen.server.features.toolcall import ToolCall
 from mcpgreen.server.questions.ask import TaskQuestions
+from mcpgreen.server.settings import Settings
 from mcpgreen.server.store import StoreUnavailable
 from mcpgreen.server.tasks import taskdata
 
@@ -44,6 +45,11 @@ if TYPE_CHECKING:
 
 _RETRY_SECONDS = 1.0
 _MAX_MESSAGE_LENGTH = 1000
+
+
+def threads_outside_pool(settings: Settings) -> int:
+    """Count the tasks, the calls that wait for answers and the held polls that there may be."""
+    return 2 * settings.max_parked + settings.max_threads
 
 
 class OriginalRequest(NamedTuple):
@@ -58,7 +64,12 @@ class RunningTask(CallHooks, TaskQuestions):
     is_detached = False
     # After `take_over`: the text of the call's response, if that came before it reached the job.
     refusal: str | None = None
+    # Whether the store had its end or a question, when it was last written.
+    has_stored_news = False
     _has_reached_job = False
+    # The nodes that wait for its next news, and when the last of their waits will be over.
+    _watchers: frozenset[str] = frozenset()
+    _watched_until = 0.0
     # The data as `insert` wrote it.
     _inserted: Json | None = None
     # While attached, the timer that will detach it. Afterwards, the one that will store progress.
@@ -97,8 +108,7 @@ class RunningTask(CallHooks, TaskQuestions):
         service = call.service
         if not service.reactor.is_cooperative:
             # A long task must not keep the pool's threads from the requests that ask about it.
-            # There may be `max_parked` tasks, and as many calls that wait for answers.
-            limit = 2 * service.settings.max_parked
+            limit = threads_outside_pool(service.settings)
             task._outside_pool = contextlib.ExitStack()
             task._outside_pool.enter_context(service.scheduler.pool.not_counting_this_thread(limit))
         return task
@@ -293,6 +303,22 @@ class RunningTask(CallHooks, TaskQuestions):
             self._manager.sync_soon(self)
         return answers
 
+    # Those who wait for it
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a request is waiting for it, or lately was."""
+        return not self.is_detached or time.monotonic() < self._watched_until
+
+    def add_watcher(self, node: str) -> None:
+        """Tell a node when the store next has the task's end or a question."""
+        with self._lock:
+            self._watchers |= {node}
+            was_watched = self.is_watched
+            self._watched_until = time.monotonic() + taskdata.LONGEST_POLL_SECONDS
+        if not was_watched:
+            self._woken.set()
+
     # Its job, if it has one
 
     def set_job(self, job: Json) -> None:
@@ -367,10 +393,15 @@ class RunningTask(CallHooks, TaskQuestions):
             self._answers.update(_answers_for(self.data, stored))
             if has_ended:
                 self.data = stored
+            self.has_stored_news = taskdata.has_news(stored)
+            watchers: frozenset[str] = frozenset()
+            if self.has_stored_news:
+                watchers, self._watchers = self._watchers, watchers
         self._answered.wake()
         if has_ended or "node" not in stored:
             self._manager.remove(self)
             self.caught_up.set()
+        self._manager.announce(self.id, watchers)
         # Another process that has not heard from this one fails the task, and must not stop it.
         was_presumed_dead = stored.get("statusMessage") == taskdata.NODE_SILENT
         if has_ended and self._call.is_pending and not was_presumed_dead:

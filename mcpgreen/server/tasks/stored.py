@@ -16,14 +16,16 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.callerkeys import hashed
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.context import Context, server_of
+from mcpgreen.server.holds import Holds
 from mcpgreen.server.store import EVERYONE, StoreUnavailable
 from mcpgreen.server.tasks import taskdata
 from mcpgreen.server.tasks.jobs import JobRunner
 from mcpgreen.server.tasks.manager import task_manager
-from mcpgreen.server.tasks.running import RunningTask
+from mcpgreen.server.tasks.running import RunningTask, threads_outside_pool
 
 _TASK_ID = re.compile("[0-9a-f]{32}")
 _RECOVERY_PAUSES = (0.02, 0.08, 0.4)
+_SHORTEST_PAUSE = 0.02
 # How long a request waits for the first poll of a job that it has taken over.
 _TAKE_OVER_SECONDS = 5.0
 
@@ -36,9 +38,14 @@ class UnknownTask(RpcError):
 
 
 class StoredTask:
-    """One request's view of a task. Making it raises UnknownTask unless the caller may have it."""
+    """One request's view of a task. Making it raises UnknownTask unless the caller may have it.
 
-    def __init__(self, task_id: str, ctx: Context, runners: Mapping[str, JobRunner]) -> None:
+    Making it waits up to `hold` seconds for the task to end or ask, if the server has room.
+    """
+
+    def __init__(
+        self, task_id: str, ctx: Context, runners: Mapping[str, JobRunner], hold: float = 0
+    ) -> None:
         if not _TASK_ID.fullmatch(task_id):
             raise UnknownTask
         self.id = task_id
@@ -49,6 +56,9 @@ class StoredTask:
         identity = ctx.call.request.identity
         if self.data["caller"] not in (hashed(identity), identity):
             raise UnknownTask
+        if hold > 0:
+            # Before the tool's guards, which may take a connection to a database, and keep it.
+            self._hold(hold)
         if self.data.get("guarded"):
             # The caller's rights may have changed since the task began.
             root = ctx.call.service.root
@@ -89,9 +99,8 @@ class StoredTask:
                 waited = monotonic() - began
                 if waited >= seconds:
                     return {}
-                pause = taskdata.poll_interval(waited, shortest=0.02, longest=0.5)
-                ctx.call.wait(Event(), min(pause, seconds - waited))
-                self.data = self._read()
+                pause = taskdata.poll_interval(waited, _SHORTEST_PAUSE, longest=0.5)
+                self._wait_for_news(min(pause, seconds - waited))
 
     def answer(self, responses: Json) -> None:
         """Store the answers to the task's open questions. Any other is ignored."""
@@ -113,6 +122,34 @@ class StoredTask:
             runner.cancel(self.data["job"])
         self._update(lambda data: taskdata.ended(data, "cancelled"))
         self._notify_process()
+
+    def _hold(self, seconds: float) -> None:
+        call = self._ctx.call
+        service = call.service.root
+        if taskdata.has_news(self.data) or call.is_inline:
+            return
+        settings, scheduler = service.settings, service.scheduler
+        limit = settings.max_tasks if service.reactor.is_cooperative else settings.max_threads
+        with service.ensure_state(Holds).admit(limit) as is_admitted:
+            if is_admitted and not scheduler.closing:
+                # It must keep no call waiting, for a place or for a thread.
+                scheduler.release(call, goes_on=True)
+                with scheduler.pool.not_counting_this_thread(threads_outside_pool(settings)):
+                    self._wait_for_news(seconds)
+
+    def _wait_for_news(self, seconds: float) -> None:
+        """Wait until the task ends or asks, or time is up, and read it again."""
+        manager, node = self._manager, self.data.get("node")
+        with manager.watchers.listen(self.id) as news:
+            if node == manager.node:
+                manager.watch(self.id, node)
+            elif node is not None and manager.cluster is not None:
+                manager.cluster.post(node, "watch", task=self.id)
+            self._ctx.call.wait(news, seconds)
+        self.data = self._read()
+        if news.is_set and not taskdata.has_news(self.data):
+            # The store may have lost the news. Whoever waits again must not spin meanwhile.
+            self._ctx.call.wait(Event(), _SHORTEST_PAUSE)
 
     def _read(self) -> Json:
         return self._manager.get(self.id) or self._recover()

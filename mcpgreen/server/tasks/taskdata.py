@@ -12,12 +12,13 @@ from typing import Any
 from mcpgreen.errors import INTERNAL_ERROR
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import drop_none
-from mcpgreen.protocol.tasks import ENDED, META_PROGRESS, META_TASK
+from mcpgreen.protocol.tasks import ENDED, META_HOLD, META_PROGRESS, META_TASK
 from mcpgreen.runtime.callerkeys import hashed
 from mcpgreen.server.auth.access import AccessChecks
 from mcpgreen.server.core.call import Call
 from mcpgreen.server.features.toolcall import tool_name_of
 
+LONGEST_POLL_SECONDS = 2.0
 _WHILE_WORKING = ("statusMessage", "progress", "inputRequests", "inputResponses", "request")
 # Other processes recognise this text in the store, so it must not change.
 NODE_SILENT = (
@@ -86,6 +87,11 @@ def open_questions(task: Json) -> Json:
     return {k: v for k, v in task.get("inputRequests", {}).items() if k not in answered}
 
 
+def has_news(task: Json) -> bool:
+    """Whether a task has ended or is asking, so that its client should not wait to hear of it."""
+    return has_ended(task) or bool(open_questions(task))
+
+
 def poll_interval(age: float, shortest: float, longest: float) -> float:
     """Return the seconds until work of this age is next polled. Young work may well be short."""
     return min(max(age / 5, shortest), longest)
@@ -96,6 +102,9 @@ def to_wire(task_id: str, task: Json, ttl: float) -> Json:
     questions = open_questions(task)
     result = task.get("result")
     age = (task["updatedAt"] if has_ended(task) else time.time()) - task["createdAt"]
+    meta: Json = {META_HOLD: True}
+    if "progress" in task:
+        meta[META_PROGRESS] = task["progress"]
     return drop_none(
         taskId=task_id,
         status="input_required" if questions else task["status"],
@@ -103,11 +112,11 @@ def to_wire(task_id: str, task: Json, ttl: float) -> Json:
         createdAt=_timestamp(task["createdAt"]),
         lastUpdatedAt=_timestamp(task["updatedAt"]),
         ttlMs=int((max(age, 0) + ttl) * 1000),
-        pollIntervalMs=int(poll_interval(age, shortest=0.05, longest=2.0) * 1000),
+        pollIntervalMs=int(poll_interval(age, shortest=0.05, longest=LONGEST_POLL_SECONDS) * 1000),
         inputRequests=questions or None,
         result=result and {**result, "resultType": "complete"},
         error=task.get("error"),
-        _meta={META_PROGRESS: task["progress"]} if "progress" in task else None,
+        _meta=None if has_ended(task) else meta,
     )
 
 

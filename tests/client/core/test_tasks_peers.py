@@ -1,5 +1,7 @@
 """Our client, with the tasks of servers that are not ours."""
 
+import json
+
 import pytest
 
 from mcpgreen import (
@@ -101,6 +103,34 @@ def test_odd_tasks(scripted, first, then, error):
     else:
         with pytest.raises(error):
             pending.result(5)
+
+
+@pytest.mark.parametrize("method", ["notifications/tasks", "notifications/tasks/status"])
+def test_a_notification_of_the_end_cuts_a_pause_short(stack, method):
+    def respond(request):
+        message = request.message
+        if message["method"] == "ping":
+            news = {"jsonrpc": "2.0", "method": method, "params": {"taskId": "t", **DONE}}
+            events = [json.dumps(news).encode(), answer(message["id"])]
+            body = b"".join(b"data: %b\n\n" % each for each in events)
+            return 200, {"Content-Type": "text/event-stream"}, body
+        given = {
+            "server/discover": {"supportedVersions": [STATELESS], "capabilities": {"tools": {}}},
+            "tools/call": {"resultType": "task", "taskId": "t", "pollIntervalMs": 60_000},
+            "tasks/get": DONE,
+        }
+        return 200, JSON, answer(message["id"], **given.get(message["method"], {}))
+
+    client = stack.enter_context(Client.http(stack.enter_context(scripted_site(respond)).url))
+    pending = client.submit_tool("job")
+    assert pending.task_id == "t"
+
+    def has_ended():
+        client.request("ping", {})
+        return pending.done()
+
+    eventually(has_ended)
+    assert not pending.result().is_error
 
 
 def test_closing_fails_a_waiter_that_has_had_progress(scripted):

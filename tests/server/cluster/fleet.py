@@ -84,9 +84,9 @@ class Visitor(Browser):
         arguments["name"] = name
         return self._with_tasks("tools/call", "job", name="job", arguments=arguments)
 
-    def _with_tasks(self, method, target, **params):
+    def _with_tasks(self, method, target, hold=None, **params):
         """The official schemas do not have the extension, so its answers are only parsed."""
-        params["_meta"] = _WITH_TASKS
+        params["_meta"] = {**_WITH_TASKS, "mcpgreen/hold": hold} if hold else _WITH_TASKS
         return json.loads(self.post(method, {"Mcp-Name": target, **_AS_JSON}, **params).body)
 
     def job(self, name, **arguments):

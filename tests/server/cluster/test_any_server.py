@@ -281,3 +281,16 @@ def test_every_key_has_the_prefix_an_expiry_and_a_version(fleet, a, b):
         kinds.add(key.decode().split(":")[2])
     assert kinds == {"node", "secret", "session", "task", "parcel"}
     assert all(each.startswith(b"mcpgreen:depot:0:") for each in client.pubsub_channels())
+
+
+def test_a_poll_that_one_server_holds_hears_of_the_end_at_another(fleet, a, b):
+    ann, names = stateless(a), [fresh("quiet"), fresh("ends")]
+    quiet, ends = map(ann.job, names)
+    with ThreadPoolExecutor(2) as pool:
+        earlier = pool.submit(ann.at(a).task, "get", quiet, hold=2000)
+        later = pool.submit(ann.at(b).task, "get", ends, hold=2000)
+        assert ann.at(b).task("get", ends, hold=50)["result"]["status"] == "working"
+        fleet.release(names[1])
+        assert later.result()["result"]["status"] == "completed"
+        fleet.release(names[0])
+        assert earlier.result()["result"]["status"] == "completed"

@@ -1,0 +1,88 @@
+"""Polls that the server holds until a task ends or asks."""
+
+import threading
+
+import pytest
+
+from mcpgreen import Client, Extension, Server, Settings
+from tests.support import SERVE, STATELESS, eventually
+from tests.support.tasks import HAS_TASKS, JOBS, Gate
+from tests.support.web import Site
+
+HOLD = "mcpgreen/hold"
+
+
+def begin(wire, tool, gate):
+    task = wire.call(tool, **gate.arguments)["result"]
+    assert task["_meta"][HOLD] is True
+    return task["taskId"]
+
+
+def hold(wire, task_id, milliseconds=2000):
+    return wire.request("tasks/get", taskId=task_id, _meta={HOLD: milliseconds})
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-patch", "--max-threads", "2"]])
+def test_news_ends_a_hold_which_keeps_no_call_waiting(spawn, tmp_path, flags):
+    command = [*SERVE, JOBS, "--max-concurrency", "1", "--drain-timeout", "0.1", *flags]
+    wire = spawn(*command, version=STATELESS).open(HAS_TASKS)
+    gates = [Gate(tmp_path / name) for name in "abcd"]
+    quiet, ends, asks, cancelled = map(begin, [wire] * 4, ["job", "job", "asks", "job"], gates)
+    earlier = hold(wire, quiet, 10**30)
+    for task_id, act, status in [
+        (ends, gates[1].open, "completed"),
+        (asks, gates[2].open, "input_required"),
+        (cancelled, lambda: wire.ask("tasks/cancel", taskId=cancelled), "cancelled"),
+    ]:
+        held = hold(wire, task_id)
+        assert "result" in wire.call("pid")
+        act()
+        assert wire.reply(held)["result"]["status"] == status
+    assert not wire.others
+    wire.process.stdin.close()
+    assert wire.reply(earlier)["result"]["status"] == "working"
+
+
+@pytest.mark.parametrize("milliseconds", [1, 0, -(10**400), "5", None, [1], 1e308])
+def test_an_odd_or_short_hold_is_a_poll(spawn, tmp_path, milliseconds):
+    wire = spawn(*SERVE, JOBS, version=STATELESS).open(HAS_TASKS)
+    task_id = begin(wire, "job", Gate(tmp_path / "gate"))
+    assert wire.reply(hold(wire, task_id, milliseconds))["result"]["status"] == "working"
+
+
+def test_a_client_has_only_so_many_polls_held(connect):
+    server, released = Server("s", settings=Settings(max_threads=100)), threading.Event()
+    server.tool(name="job", task=True)(lambda: released.wait(20))
+    holding, most, polled = set(), [0], set()
+
+    def note(request, proceed):
+        if request.method != "tasks/get":
+            return proceed()
+        task_id = request.params["taskId"]
+        polled.add(task_id)
+        if HOLD in request.params["_meta"]:
+            holding.add(task_id)
+            most.append(len(holding))
+        try:
+            return proceed()
+        finally:
+            holding.discard(task_id)
+
+    server.add_extension(Extension(wrap=note))
+    client = connect(server)
+    calls = [client.submit_tool("job") for _ in range(50)]
+    eventually(lambda: len(polled) == 50)
+    released.set()
+    assert not any(each.result(10).is_error for each in calls)
+    assert 0 < max(most) <= 32
+
+
+def test_holds_leave_a_wsgi_server_its_threads(tmp_path, stack):
+    site = stack.enter_context(Site.gunicorn("jobs:app", "sync", cwd=JOBS.parent))
+    client = stack.enter_context(Client.http(site.url, auth="ann"))
+    gate = Gate(tmp_path / "gate")
+    task_id = client.submit_tool("job", gate.arguments).task_id
+    params = {"taskId": task_id, "_meta": {HOLD: 2000}}
+    # Its one thread is never held, so the answer comes well within the timeout.
+    assert client.request("tasks/get", params, timeout=1.9)["status"] == "working"
+    gate.open()
