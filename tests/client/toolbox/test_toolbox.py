@@ -12,7 +12,7 @@ import anthropic
 import openai
 import pytest
 
-from mcpgreen import Server, (
+from mcpgreen import (
     Audio,
     Client,
     ClientManager,
@@ -20,6 +20,7 @@ from mcpgreen import Server, (
     Field,
     Image,
     ResourceLink,
+    Server,
     Toolbox,
     ToolResult,
 )
