@@ -1,35 +1,48 @@
 """Reads no more of a result's lists, generators, cursors and queries than could be sent.
 
 It is the first half of `max_result_bytes`. `truncation.py` then cuts what was read to the exact
-size.
+size. Most rows hold nothing that is read lazily. orjson measures those, and they stay as they are.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence, Set
+import math
+from collections.abc import Generator, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
+
+import orjson
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.protocol.content import Content
 from mcpgreen.protocol.record import Record
 from mcpgreen.protocol.results import ToolResult
-from mcpgreen.schema.encoders import JSON_TYPES
+from mcpgreen.schema.encoders import JSON_TYPES, current_encoders, encoder_for
+from mcpgreen.schema.results.columns import field_columns, rows_from_columns
 from mcpgreen.schema.results.jsonable import (
     JSON_SCALARS,
+    LONG_LIST,
     MAX_DEPTH,
+    FieldReader,
+    Simplifier,
     Unencodable,
     apply_encoders,
     check_columns,
     is_loaded_type,
     items_of,
+    simplifier_for,
     simplify,
     to_jsonable,
+    too_deep,
+    with_models_dumped,
     with_text_keys,
 )
 from mcpgreen.schema.results.return_values import is_web_response
+from mcpgreen.schema.validation.fast_check import types_in
 from mcpgreen.schema.validation.validator import Path
 
 _ROWS_PER_FETCH = 100
+_SLICE_GROWTH = 8
+_MAX_SLICE = _SLICE_GROWTH**3
 # About what the frame of a result and the note on its cut take.
 _NOTE_BYTES = 240
 # And the mark in an object, which is written twice.
@@ -52,6 +65,10 @@ class BoundedReader:
     def __init__(self, limit: int) -> None:
         self.unfinished: dict[Path, int | None] = {}
         self._limit = limit
+        self._simplifiers: dict[type, Simplifier] = {}
+        self._orjson_options = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS
+        if any(current_encoders.get()):
+            self._orjson_options |= orjson.OPT_PASSTHROUGH_DATETIME
 
     def read(self, value: Any) -> Any:
         """Return `value` with each collection in it as a list that ends near the limit."""
@@ -63,15 +80,17 @@ class BoundedReader:
     def _read(self, value: Any, path: Path, depth: int) -> Any:
         kind = type(value)
         if depth > MAX_DEPTH:
-            raise Unencodable(f"A {kind.__name__} contains itself, or nests too deeply.")
+            raise too_deep(kind)
         if kind is dict:
+            if len(value) >= LONG_LIST and self._measure([value], in_object=False) <= self._limit:
+                return value
             members = with_text_keys(value)
             for key, item in members.items():
                 if type(item) not in JSON_SCALARS:
                     members[key] = self._read(item, (*path, key), depth + 1)
             return members
         if kind is list or kind is tuple:
-            return kind(self._read_items(value, path, depth))
+            return kind(self._read_list(value, path, depth))
         if kind in JSON_TYPES:
             return value
         simpler = apply_encoders(value)
@@ -86,17 +105,43 @@ class BoundedReader:
                 return value
             # Trying again could find a generator spent, and take it for an empty one.
             raise
-        if type(simpler) is _Unread:
-            return self._read_items(simpler.collection, path, depth)
-        return self._read(simpler, path, depth + 1)
+        if type(simpler) is not _Unread:
+            return self._read(simpler, path, depth + 1)
+        if isinstance(simpler.collection, Set):
+            return self._read_list(items_of(simpler.collection), path, depth)
+        return self._read_items(simpler.collection, path, depth)
+
+    def _read_list(self, rows: Sequence[Any], path: Path, depth: int) -> list[Any]:
+        """Read a list's items until they pass the limit, in slices that grow while they fit."""
+        # No item takes less than two bytes, so this many are too many.
+        items = list(rows[: self._limit])
+        in_object = _is_in_object(path)
+        room: float = self._limit
+        count = 0
+        at_once = 1
+        while count < len(items) and room >= 0:
+            part = _as_dicts(items[count : count + at_once])
+            items[count : count + at_once] = part
+            size = self._measure(part, in_object)
+            if size <= room:
+                count += len(part)
+                room -= size
+                at_once = min(at_once * _SLICE_GROWTH, _MAX_SLICE)
+            elif at_once > 1:
+                at_once //= _SLICE_GROWTH
+            else:
+                items[count] = self._read(items[count], (*path, count), depth + 1)
+                room -= _size_of(items[count], in_object)
+                count += 1
+        if count < len(rows):
+            self.unfinished[path] = len(rows)
+        return items[:count]
 
     def _read_items(self, collection: Iterable[Any], path: Path, depth: int) -> list[Any]:
-        """Read a collection's items until they pass the limit. A generator is then closed."""
-        if isinstance(collection, Set):
-            collection = items_of(collection)
+        """Read items one by one until they pass the limit. A generator is then closed."""
         total = len(collection) if isinstance(collection, Sequence) else None
-        in_object = bool(path) and type(path[0]) is str
-        room = self._limit
+        in_object = _is_in_object(path)
+        room: float = self._limit
         if total is None:
             # An iterator loses what is read but not sent, so stop early enough to fit the note too.
             room -= min(_NOTE_BYTES + _MARK_BYTES if in_object else _NOTE_BYTES, self._limit // 2)
@@ -109,12 +154,39 @@ class BoundedReader:
                     break
                 if not items:
                     check_columns(collection, item)
-                items.append(self._read(item, (*path, len(items)), depth + 1))
-                room -= _size_of(items[-1], in_object)
+                size = self._measure([item], in_object)
+                if size > room:
+                    item = self._read(item, (*path, len(items)), depth + 1)
+                    size = _size_of(item, in_object)
+                items.append(item)
+                room -= size
         finally:
             if isinstance(source, Generator):
                 source.close()
         return items
+
+    def _measure(self, items: list[Any], in_object: bool) -> float:
+        """Count the bytes of some items, or return infinity if one can be converted only once."""
+        try:
+            data = orjson.dumps(items, self._simplify_purely, self._orjson_options)
+        except orjson.JSONEncodeError:
+            return math.inf
+        return _size_in_result(data[1:-1], in_object)
+
+    def _simplify_purely(self, value: Any) -> Any:
+        """Simplify a value for orjson, or raise TypeError if that may have a side effect."""
+        kind = type(value)
+        if kind not in self._simplifiers:
+            simplifier = simplifier_for(value)
+            if (
+                simplifier is None
+                or isinstance(value, Record)
+                or (isinstance(value, Mapping) and not isinstance(value, dict))
+                or encoder_for(kind, current_encoders.get())
+            ):
+                raise TypeError
+            self._simplifiers[kind] = simplifier
+        return self._simplifiers[kind](value)
 
     def _without_prefetching(self, collection: Any) -> Any:
         """Return a collection that does not, as a query would, fetch all of its rows first."""
@@ -131,14 +203,33 @@ class BoundedReader:
         return collection
 
 
+def _as_dicts(rows: list[Any]) -> list[Any]:
+    """Simplify rows that are all Pydantic objects, or all of one dataclass. Other rows stay."""
+    simplifier = simplifier_for(rows[0])
+    kind = type(rows[0])
+    if not isinstance(simplifier, FieldReader) or encoder_for(kind, current_encoders.get()):
+        return with_models_dumped(rows)
+    if types_in(rows) != {kind}:
+        return rows
+    return rows_from_columns(field_columns(simplifier, rows), len(rows))
+
+
+def _is_in_object(path: Path) -> bool:
+    """Whether a path starts in an object, which goes out as structured content too."""
+    return bool(path) and type(path[0]) is str
+
+
 def _size_of(item: Any, in_object: bool) -> int:
-    """Count an item's bytes inside JSON text and, in an object, again in the structured content."""
+    """Count the bytes that an item which has been read takes in the result."""
     try:
         data = encode(to_jsonable(item))
     except Unencodable:
         # It fails the call later, where the whole result is converted.
         return 2
-    if isinstance(item, Content):
-        return len(data) + 1
+    return len(data) + 1 if isinstance(item, Content) else _size_in_result(data, in_object)
+
+
+def _size_in_result(data: bytes, in_object: bool) -> int:
+    """Count JSON's bytes inside JSON text and, in an object, again in the structured content."""
     as_text = len(data) + data.count(b'"') + data.count(b"\\") + 1
     return as_text + len(data) + 1 if in_object else as_text

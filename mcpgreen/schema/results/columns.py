@@ -66,18 +66,14 @@ class _ColumnConverter:
         kinds = types_in(values)
         if kinds <= JSON_SCALARS:
             return values
-        if kinds - JSON_SCALARS == {float}:
-            floats = values if len(kinds) == 1 else [each for each in values if type(each) is float]
-            # The sum is finite only if they all are.
-            return values if math.isfinite(sum(floats)) else None
-        if len(kinds) == 2 and type(None) in kinds:
-            others = self.convert([each for each in values if each is not None], level)
-            if others is None:
-                return None
-            remaining = iter(others)
-            return [None if each is None else next(remaining) for each in values]
+        if len(kinds) > 1:
+            return self._mixed(values, kinds, level)
         kind = kinds.pop()
-        if kinds or level >= _MAX_LEVELS or encoder_for(kind, current_encoders.get()):
+        if kind is float:
+            # The sum is finite only if they all are.
+            is_finite = math.isfinite(sum(values))
+            return values if is_finite else [v if math.isfinite(v) else None for v in values]
+        if level >= _MAX_LEVELS or encoder_for(kind, current_encoders.get()):
             return None
         if kind is dict:
             return self._dicts(values, level, deferred)
@@ -96,18 +92,31 @@ class _ColumnConverter:
             # Converting item by item will raise this again, or an earlier item's error.
             return None
 
+    def _mixed(self, values: list[Any], kinds: set[type], level: int) -> list[Any] | None:
+        """Convert the values of each type as a column, and put them back in their order."""
+        changed = {}
+        for kind in kinds - JSON_SCALARS:
+            alike = [each for each in values if type(each) is kind]
+            converted = self.convert(alike, level)
+            if converted is None:
+                return None
+            if converted is not alike:
+                changed[kind] = iter(converted)
+        if not changed:
+            return values
+        return [next(changed[type(each)]) if type(each) in changed else each for each in values]
+
     def _by_simplifier(self, values: list[Any], level: int, deferred: Deferred) -> list[Any] | None:
         simplifier = simplifier_for(values[0])
         if simplifier is None:
             return None
         if not isinstance(simplifier, FieldReader):
             return self.convert(list(map(simplifier, values)), level, deferred)
-        columns = {name: list(map(attrgetter(name), values)) for name in simplifier.names}
+        columns = field_columns(simplifier, values)
         changed = self._changed_columns(columns, level, deferred)
         if changed is None:
             return None
-        blanks = map(dict.copy, repeat(dict.fromkeys(columns), len(values)))
-        return _filled(list(blanks), {**columns, **changed})
+        return rows_from_columns({**columns, **changed}, len(values))
 
     def _dicts(self, rows: list[Any], level: int, deferred: Deferred) -> list[Any] | None:
         if len(set(map(len, rows))) > 1 or not {str}.issuperset(map(type, rows[0])):
@@ -146,6 +155,17 @@ class _ColumnConverter:
             if converted is not values:
                 changed[key] = converted or values
         return changed
+
+
+def field_columns(reader: FieldReader, instances: list[Any]) -> dict[str, list[Any]]:
+    """Return the values of each public field, for instances of one dataclass or attrs class."""
+    return {name: list(map(attrgetter(name), instances)) for name in reader.names}
+
+
+def rows_from_columns(columns: dict[Any, list[Any]], count: int) -> list[dict[Any, Any]]:
+    """Return `count` dicts, each with one value of each column."""
+    blanks = map(dict.copy, repeat(dict.fromkeys(columns), count))
+    return _filled(list(blanks), columns)
 
 
 def _filled(rows: list[Any], columns: dict[Any, list[Any]]) -> list[Any]:

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
-from mcpgreen.schema.encoders import DUPLICATE_KEYS, Unencodable
+from mcpgreen.schema.encoders import DUPLICATE_KEYS, Unencodable, current_encoders, encoder_for
+from mcpgreen.schema.results.columns import rows_from_columns
 from mcpgreen.schema.results.jsonable import distinct_names
+
+# A limit on the result may need only the first rows of a long frame.
+_ROWS_AT_ONCE = 4096
 
 
 def from_numpy(value: Any) -> Any:
@@ -23,8 +28,6 @@ def from_numpy(value: Any) -> Any:
 def from_pandas(value: Any) -> Any:
     """Return a simpler form of a pandas value, or NotImplemented for any other."""
     pandas = sys.modules["pandas"]
-    if value is pandas.NA:
-        return None
     if isinstance(value, pandas.DataFrame):
         return _records(value)
     if isinstance(value, pandas.Series):
@@ -51,7 +54,30 @@ def _records(frame: Any) -> Iterator[dict[Any, Any]]:
     width = len(frame.columns)
     columns = [index.get_level_values(n) for n in levels] + [frame.iloc[:, n] for n in range(width)]
     names = names[width:] + names[:width]
-    return (dict(zip(names, row)) for row in zip(*columns))
+    named = dict(zip(names, map(sys.modules["pandas"].Series, columns)))
+    starts = range(0, len(frame) if named else 0, _ROWS_AT_ONCE)
+    return chain.from_iterable(_rows_from(start, named) for start in starts)
+
+
+def _rows_from(start: int, named: dict[str, Any]) -> list[dict[Any, Any]]:
+    part = slice(start, start + _ROWS_AT_ONCE)
+    columns = {name: _to_list(series.iloc[part]) for name, series in named.items()}
+    return rows_from_columns(columns, max(map(len, columns.values())))
+
+
+def _to_list(series: Any) -> Any:
+    """Return a column's values. Timestamps are slow, so they become datetimes where they can."""
+    pandas = sys.modules["pandas"]
+    times = series.array
+    if not isinstance(times, pandas.arrays.DatetimeArray) or any(
+        encoder_for(kind, current_encoders.get()) for kind in (pandas.Timestamp, type(pandas.NaT))
+    ):
+        return series.tolist()
+    known = times[~times.isna()]
+    if not len(known) or known.nanosecond.any() or known.min().year < 1 or known.max().year > 9999:
+        return series.tolist()
+    as_python = times.to_pydatetime() if times.tz else times.to_numpy().astype("M8[us]")
+    return as_python.tolist()
 
 
 def _by_label(series: Any) -> dict[Any, Any]:

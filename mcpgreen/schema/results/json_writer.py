@@ -11,7 +11,13 @@ import orjson
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import current_encoders
-from mcpgreen.schema.results.jsonable import LONG_LIST, simplify, to_jsonable, with_text_keys
+from mcpgreen.schema.results.jsonable import (
+    LONG_LIST,
+    simplify,
+    to_jsonable,
+    with_models_dumped,
+    with_text_keys,
+)
 from mcpgreen.schema.validation.validator import Validator
 
 # With these, orjson refuses the types that it would write differently from us.
@@ -28,9 +34,11 @@ _ROWS_AT_ONCE = 512
 
 def json_text(value: list[Any] | dict[Any, Any]) -> str:
     """Return the JSON of a list or a dict, or raise Unencodable."""
-    text = None if any(current_encoders.get()) else _if_already_plain(value)
-    if text is not None:
-        return text
+    if isinstance(value, list):
+        value = with_models_dumped(value)
+    data = _if_already_plain(value)
+    if data is not None:
+        return str(data, "utf-8")
     if isinstance(value, list):
         return encode(_to_encode(value, 0), default=str).decode()
     members = {name: _to_encode(item, 1) for name, item in with_text_keys(value).items()}
@@ -42,6 +50,9 @@ def json_text_and_validity(value: Any, output: Validator) -> tuple[str, bool]:
 
     A long list is converted, checked and written in slices, so its copy never exists whole.
     """
+    data = _if_already_plain(value) if type(value) is dict else None
+    if data is not None:
+        return str(data, "utf-8"), output.accepts(value)
     members = with_text_keys(value) if type(value) is dict else simplify(value)
     # As `to_jsonable` counts, for which simplifying is a level too.
     depth = 1 if type(value) is dict else 2
@@ -56,16 +67,22 @@ def json_text_and_validity(value: Any, output: Validator) -> tuple[str, bool]:
             continue
         slices = []
         for start in range(0, len(item), _ROWS_AT_ONCE):
-            rows = to_jsonable(item[start : start + _ROWS_AT_ONCE], depth)
-            fits = fits and accepts(rows)
-            slices.append(encode(rows)[1:-1])
+            rows = with_models_dumped(item[start : start + _ROWS_AT_ONCE])
+            data = _if_already_plain(rows)
+            if data is None or not accepts(rows):
+                rows = to_jsonable(rows, depth)
+                data = memoryview(encode(rows))
+                fits = fits and accepts(rows)
+            slices.append(data[1:-1])
         to_write[name] = orjson.Fragment(b"[%b]" % b",".join(slices))
         to_check[name] = []
     return encode(to_write).decode(), fits and output.accepts(to_check)
 
 
-def _if_already_plain(value: Any) -> str | None:
-    """Return orjson's text for `value`, or None if it holds anything that we write differently."""
+def _if_already_plain(value: Any) -> memoryview | None:
+    """Return orjson's JSON of `value`, or None if it holds anything that we write differently."""
+    if any(current_encoders.get()):
+        return None
     for _ in range(_NESTING):
         value = [value]
     try:
@@ -73,7 +90,7 @@ def _if_already_plain(value: Any) -> str | None:
     except orjson.JSONEncodeError:
         return None
     # Only a Fragment can hold a newline, which would end the frame.
-    return None if b"\n" in data else str(memoryview(data)[_NESTING:-_NESTING], "utf-8")
+    return None if b"\n" in data else memoryview(data)[_NESTING:-_NESTING]
 
 
 def _to_encode(value: Any, depth: int) -> Any:
@@ -82,4 +99,4 @@ def _to_encode(value: Any, depth: int) -> Any:
         return to_jsonable(value, depth)
     from mcpgreen.schema.results.columns import jsonable_items
 
-    return jsonable_items(value, depth + 1, only_to_encode=True)
+    return jsonable_items(with_models_dumped(value), depth + 1, only_to_encode=True)

@@ -17,7 +17,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from operator import attrgetter
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar
 
 import orjson
 
@@ -32,10 +32,11 @@ from mcpgreen.schema.encoders import (
     encoder_for,
 )
 from mcpgreen.schema.models import is_database_model, is_pydantic
-from mcpgreen.schema.results.pydantic_dumps import dump_pydantic
+from mcpgreen.schema.results.pydantic_dumps import dump_models
 
 # Takes one step from a value towards JSON data.
 Simplifier = Callable[[Any], Any]
+Items = TypeVar("Items", bound=Sequence[Any])
 
 MAX_DEPTH = 200
 MAX_ITEMS = 1_000_000
@@ -67,7 +68,7 @@ def to_jsonable(value: Any, depth: int = 0) -> Any:
     if kind is float:
         return value if math.isfinite(value) else None
     if depth > MAX_DEPTH:
-        raise Unencodable(f"A {kind.__name__} contains itself, or nests past {MAX_DEPTH} levels.")
+        raise too_deep(kind)
     depth += 1
     if kind is dict:
         # The checks of types are made here to save a call for each key and each item.
@@ -84,10 +85,30 @@ def to_jsonable(value: Any, depth: int = 0) -> Any:
         if len(value) >= LONG_LIST and depth < MAX_DEPTH // 2:
             from mcpgreen.schema.results.columns import jsonable_items
 
-            return jsonable_items(value, depth)
+            return jsonable_items(with_models_dumped(value), depth)
         return [item if type(item) in JSON_SCALARS else to_jsonable(item, depth) for item in value]
     simpler = apply_encoders(value) if current_encoders.get() else value
     return to_jsonable(simplify(value) if simpler is value else simpler, depth)
+
+
+def too_deep(kind: type) -> Unencodable:
+    """Return the error for a value that lies below MAX_DEPTH containers."""
+    return Unencodable(f"A {kind.__name__} contains itself, or nests past {MAX_DEPTH} levels.")
+
+
+def with_models_dumped(items: Items) -> Items | list[Any]:
+    """Return the dumps of a list of Pydantic objects, made together. Any other list stays."""
+    # The first item rules out most lists.
+    if items and is_dumped(type(items[0])) and all(map(is_dumped, set(map(type, items)))):
+        return dump_models(items, to_jsonable, items_of)
+    return items
+
+
+def is_dumped(kind: type) -> bool:
+    """Whether values of this type go out as Pydantic dumps them."""
+    return is_pydantic(kind) and not (
+        is_database_model(kind) or encoder_for(kind, current_encoders.get())
+    )
 
 
 def apply_encoders(value: Any) -> Any:
@@ -200,6 +221,8 @@ def _find_simplifier(value: Any) -> Simplifier | None:
             return simplifier
     if any(is_loaded_type(value, module, *names) for module, names in _EXACT_AS_TEXT.items()):
         return str
+    if kind is type(getattr(sys.modules.get("pandas"), "NA", None)):
+        return lambda _: None
     if isinstance(value, numbers.Real) and not is_loaded_type(value, "numpy", "timedelta64"):
         return int if isinstance(value, numbers.Integral) else float
     if _is_row(value):
@@ -223,7 +246,7 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
             advice = "Use .values() to choose the fields that you mean to share."
         raise _unknown_type(kind, advice)
     if is_pydantic(kind):
-        return dump_pydantic(value, to_jsonable, items_of)
+        return dump_models([value], to_jsonable, items_of)[0]
     if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
     if is_loaded_type(value, "numpy", "ndarray", "generic"):

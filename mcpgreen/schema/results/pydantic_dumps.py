@@ -1,22 +1,21 @@
-"""Dumps a Pydantic object, and finds what its dump would hide.
+"""Dumps Pydantic objects, and finds what their dumps would hide.
 
 Pydantic turns a database model into a dict like any other, and lets one key overwrite another. So
 the dump is walked beside the objects that it came from. Each database model, and each value that
-has an encoder, is put back in it, for `to_jsonable` to refuse or encode.
+has an encoder, is put back in it, for `to_jsonable` to refuse or encode. That is slow, and is left
+out where `pydantic_scan.py` shows that it would find nothing.
 """
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import datetime
-import enum
 import sys
-import typing
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import groupby, islice
+from operator import methodcaller
 from types import SimpleNamespace
 from typing import Any, Callable
 
@@ -33,13 +32,16 @@ from mcpgreen.schema.models import (
     is_database_model,
     is_pydantic,
     is_pydantic_1,
-    pydantic_fields,
 )
+from mcpgreen.schema.results.pydantic_classes import (
+    dumped_fields,
+    has_serializer,
+    names_by_key,
+    serializer_of,
+)
+from mcpgreen.schema.results.pydantic_scan import Scan
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_SCALAR_TYPES = (str, int, float, bytes, type(None), datetime.date, datetime.time, enum.Enum)
-_SCALAR_NAMES = ("Decimal", "UUID", "timedelta", "Literal")
-_CONTAINER_NAMES = ("list", "tuple", "set", "frozenset", "Union", "UnionType")
 # What a serializer may ask about the dump that it is part of.
 _DUMP_INFO = {
     **dict.fromkeys(["include", "exclude", "context"]),
@@ -50,26 +52,40 @@ _DUMP_INFO = {
 }
 
 
-def dump_pydantic(
-    model: Any, convert: Callable[[Any], Any], read: Callable[[Any], list[Any]]
-) -> Any:
+def dump_models(
+    models: Sequence[Any], convert: Callable[[Any], Any], read: Callable[[Any], list[Any]]
+) -> list[Any]:
     """Dump as Pydantic does, but leave what has an encoder, or is a database model, as it was.
 
     `convert` makes plain data of what Pydantic does not know, and `read` exhausts an iterator.
     """
-    kind = model.__class__
     encoders = current_encoders.get()
-    needs_walk = any(encoders) or has_database_models()
-    if _fields_to_inspect(kind):
-        reader = _IteratorReader(read)
+    scan = Scan(models, encoders)
+    if scan.may_have_iterators:
         try:
-            model = reader.with_iterators_read(model)
+            models = list(map(_IteratorReader(read).with_iterators_read, models))
         except RecursionError:
-            raise Unencodable(f"A {kind.__name__} contains itself, or nests too deeply.") from None
-        needs_walk = needs_walk or reader.may_lose_keys
-    options = {"fallback": convert} if encoders and _takes_fallback(kind.model_dump) else {}
-    dumped = model.model_dump(mode="json", by_alias=True, **options)
-    return _restore_parts(model, dumped, encoders) if needs_walk else dumped
+            raise Unencodable("A Pydantic object contains itself, or nests too deeply.") from None
+    dumps: list[Any] = []
+    for _, group in groupby(models, type):
+        alike = list(group)
+        dumps += map(_dump_function(alike[0], convert if encoders else None), alike)
+    if not scan.needs_walk(dumps):
+        return dumps
+    return [_restore_parts(model, dumped, encoders) for model, dumped in zip(models, dumps)]
+
+
+def _dump_function(model: Any, fallback: Callable[[Any], Any] | None) -> Callable[[Any], Any]:
+    """Return what calls `model_dump` on objects of the type of `model`."""
+    kind = model.__class__
+    options: dict[str, Any] = {"mode": "json", "by_alias": True}
+    if fallback is not None and _takes_fallback(kind.model_dump):
+        options["fallback"] = fallback
+    defined_in = getattr(kind.model_dump, "__globals__", {}).get("__name__")
+    if type(model) is kind and defined_in == "pydantic.main":
+        # Pydantic's own method only passes its arguments on, which is a third of a row's time.
+        return partial(kind.__pydantic_serializer__.to_python, **options)
+    return methodcaller("model_dump", **options)
 
 
 @lru_cache(64)
@@ -90,11 +106,10 @@ class _ReadIterator(Iterator[Any]):
 
 
 class _IteratorReader:
-    """Reads an object's iterators before its dump, and notes whether the dump may lose keys."""
+    """Reads an object's iterators before its dump."""
 
     def __init__(self, read: Callable[[Any], list[Any]]) -> None:
         self._read = read
-        self.may_lose_keys = False
 
     def with_iterators_read(self, value: Any) -> Any:
         """Return `value` or, if it holds iterators, a copy that has a `_ReadIterator` for each."""
@@ -102,8 +117,6 @@ class _IteratorReader:
         if kind in _SCALARS:
             return value
         if isinstance(value, dict):
-            if not {str}.issuperset(map(type, value)):
-                self.may_lose_keys = True
             changed = self._changes(value)
             return {**value, **changed} if changed else value
         if kind in (list, tuple, deque):
@@ -122,14 +135,8 @@ class _IteratorReader:
         return value
 
     def _with_fields_read(self, instance: Any, kind: Any) -> Any:
-        fields = {}
-        for name, is_stored in _fields_to_inspect(kind).items():
-            if is_stored:
-                fields[name] = getattr(instance, name, None)
-            else:
-                self.may_lose_keys = True
-        if not _names_by_key(kind).keys().isdisjoint(fields.get("__pydantic_extra__") or ()):
-            raise Unencodable(DUPLICATE_KEYS)
+        names = [*dumped_fields(kind).stored, "__pydantic_extra__"]
+        fields = {name: getattr(instance, name, None) for name in names}
         changed = self._changes(fields)
         if changed and getattr(kind, "__pydantic_root_model__", False):
             # Copying it would copy its iterator.
@@ -164,7 +171,7 @@ def _restore_parts(original: Any, dumped: Any, encoders: Encoders) -> Any:
     if type(dumped) not in (dict, list):
         return dumped
     kind: Any = original.__class__
-    if _has_serializer(kind, None):
+    if has_serializer(kind, None):
         dumped = _restore(_serializer_result(original, None, dumped), dumped, ())
     if getattr(kind, "__pydantic_root_model__", False):
         return _restore_field(original, "root", dumped, encoders)
@@ -176,9 +183,9 @@ def _restore_parts(original: Any, dumped: Any, encoders: Encoders) -> Any:
         return _restore_members(original, dumped, encoders)
     extras = getattr(original, "__pydantic_extra__", None)
     if extras:
-        dumped = _restore_members(extras, dumped, () if _has_serializer(kind, None) else encoders)
+        dumped = _restore_members(extras, dumped, () if has_serializer(kind, None) else encoders)
     restored = dict(dumped)
-    for key, name in _names_by_key(kind).items():
+    for key, name in names_by_key(kind).items():
         # Reading a computed field runs it again, so none is read without need.
         if key in dumped and (any(encoders) or type(dumped[key]) in (dict, list)):
             restored[key] = _restore_field(original, name, dumped[key], encoders)
@@ -186,7 +193,7 @@ def _restore_parts(original: Any, dumped: Any, encoders: Encoders) -> Any:
 
 
 def _restore_field(instance: Any, name: str, dumped: Any, encoders: Encoders) -> Any:
-    if not _has_serializer(instance.__class__, name):
+    if not has_serializer(instance.__class__, name):
         return _restore(getattr(instance, name, None), dumped, encoders)
     # No encoder may override a serializer.
     if _holds_an_object(dumped):
@@ -242,95 +249,10 @@ def _is_whole_model(original: Any, dumped: Any) -> bool:
         return False
     # A field that is annotated with a base class gets only that class's columns.
     for base in filter(is_database_model, original.__class__.__mro__):
-        loaded = {key for key, name in _names_by_key(base).items() if name in vars(original)}
+        loaded = {key for key, name in names_by_key(base).items() if name in vars(original)}
         if loaded and loaded <= dumped.keys():
             return True
     return False
-
-
-# The rest reads what the class of a model or a dataclass tells of its dump.
-
-
-@lru_cache(2048)
-def _names_by_key(kind: Any) -> dict[str, str]:
-    """Return the name of the field behind each key of a dump.
-
-    Raises Unencodable if the class cannot be dumped safely.
-    """
-    if is_pydantic_1(kind):
-        raise Unencodable(
-            f"{kind.__qualname__} is a Pydantic 1 model. Use Pydantic 2, return its .dict(), or "
-            "add a server.encoder for it."
-        )
-    if is_pydantic(kind):
-        keys = {name: field.key for name, field in pydantic_fields(kind).items()}
-    else:
-        fields = getattr(kind, "__pydantic_fields__", {})
-        decorators = getattr(kind, "__pydantic_decorators__", None)
-        keys = {
-            name: getattr(fields.get(name), "serialization_alias", None) or name
-            for name in getattr(kind, "__dataclass_fields__", ())
-        }
-        for name, computed in getattr(decorators, "computed_fields", {}).items():
-            keys[name] = computed.info.alias or name
-    names = {key: name for name, key in keys.items()}
-    if len(names) < len(keys):
-        raise Unencodable(f"Two fields of {kind.__qualname__} have the same alias.")
-    return names
-
-
-@lru_cache(2048)
-def _fields_to_inspect(kind: Any) -> dict[str, bool]:
-    """Name the fields whose type allows an iterator, or keys that are the same in JSON.
-
-    Each maps to True if its dump is of a stored value, and to False if a function computes it.
-    """
-    return _find_fields_to_inspect(kind, set())
-
-
-def _find_fields_to_inspect(kind: Any, seen: set[type]) -> dict[str, bool]:
-    seen.add(kind)
-    declared = pydantic_fields(kind) if is_pydantic(kind) else {}
-    computed = getattr(getattr(kind, "__pydantic_decorators__", None), "computed_fields", ())
-    found = {}
-    for name in _names_by_key(kind).values():
-        if _has_serializer(kind, name):
-            found[name] = False
-        elif name not in declared or not _needs_no_inspection(declared[name].annotation, seen):
-            found[name] = name not in computed
-    if getattr(kind, "model_config", {}).get("extra") == "allow":
-        found["__pydantic_extra__"] = True
-    return found
-
-
-def _needs_no_inspection(hint: Any, seen: set[type]) -> bool:
-    """Whether a type allows neither an iterator nor keys that are the same in JSON."""
-    origin = typing.get_origin(hint) or hint
-    args = typing.get_args(hint)
-    name = getattr(origin, "__name__", None) or getattr(origin, "_name", None)
-    if hint is ... or name in _SCALAR_NAMES:
-        return True
-    if origin is dict:
-        return bool(args) and args[0] in (str, int) and _needs_no_inspection(args[1], seen)
-    if name in _CONTAINER_NAMES:
-        return bool(args) and all(_needs_no_inspection(arg, seen) for arg in args)
-    if not isinstance(origin, type):
-        return False
-    if is_pydantic(origin) and not is_pydantic_1(origin):
-        return origin in seen or not _find_fields_to_inspect(origin, seen)
-    return issubclass(origin, _SCALAR_TYPES)
-
-
-@lru_cache(4096)
-def _has_serializer(kind: Any, name: str | None) -> bool:
-    """Whether a serializer of the class's own writes a field or, given None, the whole object."""
-    if not hasattr(kind, "__pydantic_decorators__"):
-        return False
-    if _serializer(kind, None) or _serializer(kind, name):
-        return True
-    field = _field(kind, name)
-    # As text, since one may stand at any depth, as in `list[Annotated[Card, ...]]`.
-    return field is not None and "Serializer(" in repr(field.annotation)
 
 
 def _serializer_result(instance: Any, name: str | None, dumped: Any) -> Any:
@@ -338,7 +260,7 @@ def _serializer_result(instance: Any, name: str | None, dumped: Any) -> Any:
 
     Pydantic keeps only the dump of that. Returns None if it cannot be run outside a dump.
     """
-    serializer = _serializer(instance.__class__, name)
+    serializer = serializer_of(instance.__class__, name)
     if serializer is None:
         return None
     function, is_wrap = serializer
@@ -353,25 +275,3 @@ def _serializer_result(instance: Any, name: str | None, dumped: Any) -> Any:
             arguments.append(SimpleNamespace(**_DUMP_INFO, field_name=name))
         return function(*arguments)
     return None
-
-
-@lru_cache(4096)
-def _serializer(kind: Any, name: str | None) -> tuple[Any, bool] | None:
-    """Return a serializer, or its name if it is a method, and whether it wraps Pydantic's own."""
-    decorators = getattr(kind, "__pydantic_decorators__", None)
-    if decorators is None:
-        return None
-    methods = list(decorators.model_serializers.values())
-    if name is not None:
-        every = decorators.field_serializers.values()
-        methods = [each for each in every if name in each.info.fields or "*" in each.info.fields]
-    if methods:
-        return methods[-1].cls_var_name, methods[-1].info.mode == "wrap"
-    for item in reversed(getattr(_field(kind, name), "metadata", ())):
-        if type(item).__name__ in ("PlainSerializer", "WrapSerializer"):
-            return item.func, type(item).__name__ == "WrapSerializer"
-    return None
-
-
-def _field(kind: Any, name: str | None) -> Any:
-    return getattr(kind, "model_fields", getattr(kind, "__pydantic_fields__", {})).get(name)

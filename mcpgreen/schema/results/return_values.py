@@ -24,9 +24,11 @@ from mcpgreen.schema.results.jsonable import (
     JSON_SCALARS,
     FieldReader,
     is_collection,
+    is_dumped,
     is_loaded_type,
     items_of,
     simplifier_for,
+    simplify,
     to_jsonable,
 )
 
@@ -72,6 +74,12 @@ def tool_result(value: Any, tool_name: str, structures_any_result: bool = False)
     if type(data) is dict or structures_any_result:
         result["structuredContent"] = data
     return result
+
+
+def dump_if_model(value: Any) -> Any:
+    """Return the dump of a Pydantic object, which may be no dict. Any other value stays."""
+    kind = type(value)
+    return simplify(value) if is_dumped(kind) and not is_collection(value) else value
 
 
 def is_object(value: Any) -> bool:

@@ -34,31 +34,44 @@ _MIN_ERROR_LIMIT = 500
 _MIN_CUT_STRING_LENGTH = 100
 
 
-def truncate_result(
-    value: Any, convert: Callable[[Any], Json], limit: int, output_schema: Json | None
-) -> Json:
-    """Return the result that `convert` makes of a tool's value, within `limit` bytes of JSON.
+class ResultLimit:
+    """Holds one result to `limit` bytes of JSON. `read` the tool's value first."""
 
-    Raises ToolError if it cannot be cut so short, or would then break `output_schema`.
-    """
-    limit = max(limit, _MIN_LIMIT)
-    reader = BoundedReader(limit)
-    value = reader.read(value)
-    result = convert(value)
-    if not reader.unfinished and len(encode(result)) <= limit:
-        return result
-    cut = _Truncator(result, limit, reader.unfinished, _ends_in_data(value, result)).longest()
-    too_long = f"The result is over the limit of {limit} bytes, and cannot be cut"
-    if cut is None:
-        raise ToolError(f"{too_long}. {_ADVICE}")
-    has_data = "structuredContent" in cut and not cut.get("isError")
-    if (
-        output_schema
-        and has_data
-        and not Validator(output_schema).is_valid(cut["structuredContent"])
-    ):
-        raise ToolError(f"{too_long} to fit its output schema. {_ADVICE}")
-    return cut
+    def __init__(self, limit: int) -> None:
+        self._limit = max(limit, _MIN_LIMIT)
+        self._reader = BoundedReader(self._limit)
+
+    def read(self, value: Any) -> Any:
+        """Return `value` with each collection in it as a list that ends near the limit."""
+        return self._reader.read(value)
+
+    @property
+    def has_left_items(self) -> bool:
+        """Whether `read` stopped before the end of a collection."""
+        return bool(self._reader.unfinished)
+
+    def allows(self, result: Json) -> bool:
+        """Whether a result that was made of what `read` gave is whole, and short enough."""
+        return not self.has_left_items and len(encode(result)) <= self._limit
+
+    def cut(self, result: Json, value: Any, output_schema: Json | None) -> Json:
+        """Cut the result that was made of `value`.
+
+        Raises ToolError if it cannot be cut so short, or would then break `output_schema`.
+        """
+        ends_in_data = _ends_in_data(value, result)
+        cut = _Truncator(result, self._limit, self._reader.unfinished, ends_in_data).longest()
+        too_long = f"The result is over the limit of {self._limit} bytes, and cannot be cut"
+        if cut is None:
+            raise ToolError(f"{too_long}. {_ADVICE}")
+        has_data = "structuredContent" in cut and not cut.get("isError")
+        if (
+            output_schema
+            and has_data
+            and not Validator(output_schema).is_valid(cut["structuredContent"])
+        ):
+            raise ToolError(f"{too_long} to fit its output schema. {_ADVICE}")
+        return cut
 
 
 def truncate_error(result: Json, limit: int) -> Json:

@@ -32,7 +32,7 @@ from mcpgreen.schema.callables import innermost
 from mcpgreen.schema.encoders import Encoders
 from mcpgreen.schema.results.json_writer import json_text, json_text_and_validity
 from mcpgreen.schema.results.jsonable import JSON_SCALARS
-from mcpgreen.schema.results.return_values import is_object, tool_result
+from mcpgreen.schema.results.return_values import dump_if_model, is_object, tool_result
 from mcpgreen.schema.validation.validator import Validator, check_schema
 from mcpgreen.server.auth.access import require_write_scope
 from mcpgreen.server.context import Context
@@ -309,9 +309,7 @@ class Tools(Extension):
         if tool.needs_write_scope:
             require_write_scope(ctx)
         registry = service.registry
-        is_read_later = (
-            service.parent or registry.wrappers or registry.middleware or state.result_limit
-        )
+        is_read_later = service.parent or registry.wrappers or registry.middleware
         convert = _convert if is_read_later else _convert_to_send
         is_exposed = tool.runs_to_its_end or tool.takes_turns
         run = partial(_run_exposed_code, tool) if is_exposed else tool.run
@@ -376,19 +374,30 @@ def _search_limit_of(registry: Registry) -> int:
     return registry.server.settings.search_above or min(filter(None, of_mounts), default=0)
 
 
-def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
+def _convert(value: Any, tool: Entry, invocation: Invocation, is_read_later: bool = True) -> Json:
     """Make a result of what a tool returned, cut it to its limit, and check it."""
     if type(value) is _WorkerResult:
         return value.raw
     call = invocation.context.call
-    limit = call.ensure_state(ToolCall).result_limit
-    if limit:
-        from mcpgreen.schema.results.truncation import truncate_result
+    limit = None
+    if most_bytes := call.ensure_state(ToolCall).result_limit:
+        from mcpgreen.schema.results.truncation import ResultLimit
 
+        limit = ResultLimit(most_bytes)
+        value = limit.read(value)
+    may_write = not (is_read_later or call.output or (limit and limit.has_left_items))
+    if may_write and isinstance(tool, Tool):
+        value = dump_if_model(value)
+        if is_object(value):
+            result = tool.written_result(value)
+            if limit is None or limit.allows(result):
+                return result
+            data = decode(result["content"][0]["text"].encode())
+            return limit.cut({**result, "structuredContent": data}, value, tool.output_schema)
+    result = _with_output(value, tool, call)
+    if limit is not None and not limit.allows(result):
         schema = tool.output_schema if isinstance(tool, Tool) else tool.listing.get("outputSchema")
-        result = truncate_result(value, lambda read: _with_output(read, tool, call), limit, schema)
-    else:
-        result = _with_output(value, tool, call)
+        result = limit.cut(result, value, schema)
     if tool.output_schema is not None and isinstance(tool, Tool):
         tool.check_result(result)
     return result
@@ -396,12 +405,11 @@ def _convert(value: Any, tool: Entry, invocation: Invocation) -> Json:
 
 def _convert_to_send(value: Any, tool: Entry, invocation: Invocation) -> Json:
     """Convert a result that nothing else will look at, so its JSON is written only once."""
-    if invocation.context.call.output is None:
-        if type(value) in JSON_SCALARS and tool.output_schema is None:
-            return tool_result(value, tool.name)
-        if isinstance(tool, Tool) and is_object(value):
-            return tool.written_result(value)
-    return _convert(value, tool, invocation)
+    call = invocation.context.call
+    is_bare_text = type(value) in JSON_SCALARS and tool.output_schema is None
+    if is_bare_text and call.output is None and not call.ensure_state(ToolCall).result_limit:
+        return tool_result(value, tool.name)
+    return _convert(value, tool, invocation, is_read_later=False)
 
 
 def _with_output(value: Any, tool: Entry, call: Call) -> Json:

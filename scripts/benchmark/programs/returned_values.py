@@ -1,4 +1,4 @@
-"""Tools that return each kind of value. Each builds its rows from what a driver would have fetched."""
+"""Tools that return each kind of value. Each builds it anew, from what a driver would fetch."""
 
 import datetime
 from dataclasses import dataclass

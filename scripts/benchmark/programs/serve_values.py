@@ -12,7 +12,7 @@ _FRAME = pandas.DataFrame(
     [(n, name, float(amount), pandas.Timestamp(due)) for n, name, amount, due in FETCHED] * 10,
     columns=["id", "name", "amount", "due"],
 )
-_NEVER_REACHED = 10_000_000
+_NEVER_REACHED = 200_000
 
 
 def image() -> Image:

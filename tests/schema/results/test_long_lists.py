@@ -12,16 +12,20 @@ import uuid
 from decimal import Decimal
 
 import attrs
+import numpy as np
 import orjson
+import pandas as pd
 import pydantic
 import pytest
 from jsonschema import Draft202012Validator
 from sqlalchemy import orm
 
-from mcpgreen import Server
+from mcpgreen import Server, ToolError
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.results import columns, json_writer, jsonable
+from mcpgreen.schema.results import bounded_reader, columns, dataframes, json_writer, jsonable
+from mcpgreen.schema.results.return_values import tool_result
+from mcpgreen.schema.results.truncation import ResultLimit
 from mcpgreen.schema.validation import fast_check
 from mcpgreen.schema.validation.validator import Validator
 from tests.support.wire import text
@@ -189,6 +193,41 @@ def test_every_path_gives_what_going_item_by_item_gives(monkeypatch, encoders):
         assert outcome(written, seed, encoders) == expected[seed], seed
 
 
+def limited(most_bytes):
+    def convert(value):
+        limit = ResultLimit(most_bytes)
+        value = limit.read(value)
+        result = tool_result(value, "t")
+        try:
+            return encode(result if limit.allows(result) else limit.cut(result, value, None))
+        except ToolError as error:
+            return str(error)
+
+    return convert
+
+
+@pytest.mark.parametrize("encoders", [(), ({Decimal: float, dt.date: dt.date.toordinal},)])
+@pytest.mark.parametrize("most_bytes", [900, 100_000])
+def test_measuring_in_slices_cuts_as_reading_each_item_does(monkeypatch, encoders, most_bytes):
+    seeds = range(500)
+    found = [outcome(limited(most_bytes), seed, encoders) for seed in seeds]
+    cut = sum(type(each) is bytes and b"mcpgreen/truncated" in each for each in found)
+    assert cut > 100 if most_bytes == 900 else cut == 0
+    monkeypatch.setattr(bounded_reader.BoundedReader, "_measure", lambda *_, **__: float("inf"))
+    monkeypatch.setattr(bounded_reader, "_as_dicts", lambda rows: rows)
+    for seed in seeds:
+        assert outcome(limited(most_bytes), seed, encoders) == found[seed], seed
+
+
+@pytest.mark.parametrize("key", [None, "rows"])
+def test_a_list_that_fits_to_the_byte_is_whole(key):
+    rows = [{"n": n, "text": 'a"b', "price": Decimal(n)} for n in range(20_000)]
+    value = {key: rows} if key else rows
+    whole = encode(tool_result(value, "t"))
+    assert limited(len(whole))(value) == whole
+    assert b"mcpgreen/truncated" in limited(len(whole) - 1)(value)
+
+
 def test_what_is_returned_is_neither_changed_nor_shared():
     rows = [{"tags": ["a"], "price": Decimal(n), "parts": {n}} for n in range(20)]
     json_writer.json_text(rows)
@@ -339,3 +378,31 @@ def test_other_calls_go_on_while_jsonschema_loads(serve, tmp_path):
     assert text(wire.call("double", n=2)) == "4"
     wire.call("let_it_load")
     assert all("expected integer" in text(wire.reply(id)) for id in (first, second))
+
+
+@pytest.mark.parametrize("encoders", [(), ({dt.datetime: lambda each: type(each).__name__},)])
+def test_a_frame_gives_what_its_cells_give(monkeypatch, encoders):
+    monkeypatch.setattr(dataframes, "_ROWS_AT_ONCE", 14)
+    days = pd.Series(pd.date_range("2026-10-25", periods=30, freq="10min")).where(
+        lambda s: s.index != 3
+    )
+    frame = pd.DataFrame(
+        {
+            "naive": days,
+            "utc": days.dt.tz_localize("UTC"),
+            "paris": days.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris"),
+            "nanoseconds": days + pd.Timedelta(1),
+            "far": np.array(["20000-01-01"] * 30, "M8[s]"),
+            "never": pd.Series([pd.NaT] * 30),
+            "span": days - days[0],
+            "nullable": pd.array([1, None] * 15, "Int64"),
+            "float": [0.1, float("nan"), float("inf")] * 10,
+            "category": pd.Categorical(["a", None] * 15),
+            "mixed": [Decimal("NaN"), 1, None] * 10,
+        },
+    ).set_axis(pd.Index([f"row {n}" for n in range(30)], name="label"))
+    cells = [
+        {"label": label, **{name: frame.at[label, name] for name in frame}} for label in frame.index
+    ]
+    expected = [with_encoders(encoders, copied, row) for row in cells]
+    assert with_encoders(encoders, copied, frame) == f"[{','.join(expected)}]"
