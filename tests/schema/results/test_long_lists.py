@@ -6,6 +6,7 @@ import datetime as dt
 import enum
 import pathlib
 import random
+import re
 import sys
 import typing
 import uuid
@@ -196,12 +197,13 @@ def test_every_path_gives_what_going_item_by_item_gives(monkeypatch, encoders):
 def limited(most_bytes):
     def convert(value):
         limit = ResultLimit(most_bytes)
-        value = limit.read(value)
-        result = tool_result(value, "t")
         try:
+            value = limit.read(value)
+            result = tool_result(value, "t")
             return encode(result if limit.allows(result) else limit.cut(result, value, None))
-        except ToolError as error:
-            return str(error)
+        except (ToolError, jsonable.Unencodable) as error:
+            # Which container of a circle is named depends on where the counting began.
+            return re.sub(r"^A \w+ contains", "It contains", str(error))
 
     return convert
 
