@@ -37,7 +37,7 @@ from mcpgreen.schema.results.jsonable import (
     with_text_keys,
 )
 from mcpgreen.schema.results.return_values import is_web_response
-from mcpgreen.schema.validation.fast_check import types_in
+from mcpgreen.schema.validation.by_columns import types_in
 from mcpgreen.schema.validation.validator import Path
 
 _ROWS_PER_FETCH = 100
@@ -82,9 +82,11 @@ class BoundedReader:
         if depth > MAX_DEPTH:
             raise too_deep(kind)
         if kind is dict:
-            if len(value) >= LONG_LIST and self._measure([value], in_object=False) <= self._limit:
-                return value
             members = with_text_keys(value)
+            if len(members) >= LONG_LIST:
+                members = dict(zip(members, _as_dicts(list(members.values()))))
+                if self._measure([members], in_object=False) <= self._limit:
+                    return members
             for key, item in members.items():
                 if type(item) not in JSON_SCALARS:
                     members[key] = self._read(item, (*path, key), depth + 1)

@@ -11,15 +11,21 @@ import datetime
 import math
 import sys
 from collections import deque
-from collections.abc import Mapping, Sequence
-from itertools import chain, repeat
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice, repeat
 from operator import attrgetter, itemgetter, setitem
 from typing import Any, Optional
 
 import orjson
 
 from mcpgreen.schema.encoders import current_encoders, encoder_for
-from mcpgreen.schema.results.jsonable import JSON_SCALARS, FieldReader, simplifier_for, to_jsonable
+from mcpgreen.schema.results.jsonable import (
+    JSON_SCALARS,
+    FieldReader,
+    simplifier_for,
+    to_jsonable,
+    with_models_dumped,
+)
 from mcpgreen.schema.validation.by_columns import types_in
 
 # The key of each field that is to be converted row by row, and how many levels below its row it
@@ -29,7 +35,10 @@ Deferred = Optional[list[tuple[Any, int]]]
 # Few enough for the processor's cache, and one odd row slows only its neighbours.
 _ROWS_AT_ONCE = 1024
 # A row that contains itself would otherwise be followed without end.
-_MAX_LEVELS = 4
+_MAX_LEVELS = 8
+_MAX_JOINED_ITEMS = 200_000
+# Smaller groups of like values, on average, are quicker item by item.
+_MIN_GROUP = 4
 
 
 def jsonable_items(items: Sequence[Any], depth: int, only_to_encode: bool = False) -> list[Any]:
@@ -45,6 +54,8 @@ def jsonable_items(items: Sequence[Any], depth: int, only_to_encode: bool = Fals
         if rows is None:
             rows = [to_jsonable(item, depth) for item in part]
         elif deferred:
+            for key, _ in deferred:
+                _filled(rows, {key: with_models_dumped(list(map(itemgetter(key), rows)))})
             for row in rows:
                 for key, levels in deferred:
                     row[key] = to_jsonable(row[key], depth + levels)
@@ -67,7 +78,7 @@ class _ColumnConverter:
         if kinds <= JSON_SCALARS:
             return values
         if len(kinds) > 1:
-            return self._mixed(values, kinds, level)
+            return self._in_groups(values, list(map(type, values)), level)
         kind = kinds.pop()
         if kind is float:
             # The sum is finite only if they all are.
@@ -92,19 +103,22 @@ class _ColumnConverter:
             # Converting item by item will raise this again, or an earlier item's error.
             return None
 
-    def _mixed(self, values: list[Any], kinds: set[type], level: int) -> list[Any] | None:
-        """Convert the values of each type as a column, and put them back in their order."""
-        changed = {}
-        for kind in kinds - JSON_SCALARS:
-            alike = [each for each in values if type(each) is kind]
-            converted = self.convert(alike, level)
-            if converted is None:
+    def _in_groups(self, values: list[Any], labels: list[Any], level: int) -> list[Any] | None:
+        """Convert the values of each label as a column, and put them back in their order."""
+        groups: dict[Any, list[Any]] = {label: [] for label in set(labels)}
+        if len(groups) * _MIN_GROUP > max(len(values), 4 * _MIN_GROUP):
+            return None
+        _exhaust(map(list.append, map(groups.__getitem__, labels), values))
+        converted = {}
+        for label, alike in groups.items():
+            column = self.convert(alike, level)
+            if column is None:
                 return None
-            if converted is not alike:
-                changed[kind] = iter(converted)
-        if not changed:
+            converted[label] = column
+        if all(converted[label] is alike for label, alike in groups.items()):
             return values
-        return [next(changed[type(each)]) if type(each) in changed else each for each in values]
+        remaining = {label: iter(column) for label, column in converted.items()}
+        return list(map(next, map(remaining.__getitem__, labels)))
 
     def _by_simplifier(self, values: list[Any], level: int, deferred: Deferred) -> list[Any] | None:
         simplifier = simplifier_for(values[0])
@@ -119,12 +133,11 @@ class _ColumnConverter:
         return rows_from_columns({**columns, **changed}, len(values))
 
     def _dicts(self, rows: list[Any], level: int, deferred: Deferred) -> list[Any] | None:
-        if len(set(map(len, rows))) > 1 or not {str}.issuperset(map(type, rows[0])):
+        if not {str}.issuperset(map(type, rows[0])):
             return None
-        try:
-            columns = {key: list(map(itemgetter(key), rows)) for key in rows[0]}
-        except KeyError:
-            return None
+        columns = _columns_of(rows)
+        if columns is None:
+            return self._in_groups(rows, list(map(tuple, rows)), level)
         changed = self._changed_columns(columns, level, deferred)
         if changed is None:
             return None
@@ -135,9 +148,15 @@ class _ColumnConverter:
     def _lists(self, rows: list[Any], level: int, deferred: Deferred) -> list[Any] | None:
         if JSON_SCALARS.issuperset(map(type, chain.from_iterable(rows))):
             return list(map(list, rows))
+        lengths = list(map(len, rows))
         # Only at the top, where the lists are likely to be a table's rows.
-        if deferred is None or len(set(map(len, rows))) > 1 or len(rows[0]) > len(rows):
-            return None
+        if deferred is None or len(set(lengths)) > 1 or lengths[0] > len(rows):
+            if sum(lengths) > _MAX_JOINED_ITEMS:
+                return None
+            joined = self.convert(list(chain.from_iterable(rows)), level + 1)
+            if joined is None:
+                return None
+            return list(map(list, map(islice, repeat(iter(joined)), lengths)))
         columns = {at: list(map(itemgetter(at), rows)) for at in range(len(rows[0]))}
         return _filled(list(map(list, rows)), self._changed_columns(columns, level, deferred) or {})
 
@@ -157,6 +176,16 @@ class _ColumnConverter:
         return changed
 
 
+def _columns_of(rows: list[dict[str, Any]]) -> dict[str, list[Any]] | None:
+    """Return the values of each key, or None unless all the rows have the same keys."""
+    if len(set(map(len, rows))) > 1:
+        return None
+    try:
+        return {key: list(map(itemgetter(key), rows)) for key in rows[0]}
+    except KeyError:
+        return None
+
+
 def field_columns(reader: FieldReader, instances: list[Any]) -> dict[str, list[Any]]:
     """Return the values of each public field, for instances of one dataclass or attrs class."""
     return {name: list(map(attrgetter(name), instances)) for name in reader.names}
@@ -171,9 +200,13 @@ def rows_from_columns(columns: dict[Any, list[Any]], count: int) -> list[dict[An
 def _filled(rows: list[Any], columns: dict[Any, list[Any]]) -> list[Any]:
     """Write each column into the rows, and return them."""
     for key, values in columns.items():
-        # This exhausts the map with no loop in Python.
-        deque(map(setitem, rows, repeat(key), values), maxlen=0)
+        _exhaust(map(setitem, rows, repeat(key), values))
     return rows
+
+
+def _exhaust(calls: Iterable[Any]) -> None:
+    """Make each of the calls, with no loop in Python."""
+    deque(calls, maxlen=0)
 
 
 def _orjson_agrees(kind: type, values: list[Any]) -> bool:

@@ -84,12 +84,13 @@ def _by_label(series: Any) -> dict[Any, Any]:
     """Nest a Series by each level of its index. If labels repeat, each has a list of values."""
     found: dict[Any, Any] = {}
     is_nested = series.index.nlevels > 1
-    for labels, item in zip(series.index, series):
+    is_unique = series.index.is_unique
+    for labels, item in zip(series.index, _to_list(series)):
         *outer, last = map(_label, labels if is_nested else [labels])
         place = found
         for label in outer:
             place = place.setdefault(label, {})
-        if not series.index.is_unique:
+        if not is_unique:
             place.setdefault(last, []).append(item)
         elif last in place:
             raise Unencodable(DUPLICATE_KEYS)

@@ -12,6 +12,7 @@ import orjson
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import current_encoders
 from mcpgreen.schema.results.jsonable import (
+    LONG_DICT,
     LONG_LIST,
     simplify,
     to_jsonable,
@@ -41,6 +42,8 @@ def json_text(value: list[Any] | dict[Any, Any]) -> str:
         return str(data, "utf-8")
     if isinstance(value, list):
         return encode(_to_encode(value, 0), default=str).decode()
+    if len(value) >= LONG_DICT:
+        return encode(to_jsonable(value)).decode()
     members = {name: _to_encode(item, 1) for name, item in with_text_keys(value).items()}
     return encode(members, default=str).decode()
 
@@ -53,6 +56,9 @@ def json_text_and_validity(value: Any, output: Validator) -> tuple[str, bool]:
     data = _if_already_plain(value) if type(value) is dict else None
     if data is not None:
         return str(data, "utf-8"), output.accepts(value)
+    if type(value) is dict and len(value) >= LONG_DICT:
+        converted = to_jsonable(value)
+        return encode(converted).decode(), output.accepts(converted)
     members = with_text_keys(value) if type(value) is dict else simplify(value)
     # As `to_jsonable` counts, for which simplifying is a level too.
     depth = 1 if type(value) is dict else 2

@@ -42,6 +42,8 @@ MAX_DEPTH = 200
 MAX_ITEMS = 1_000_000
 # From this length, a list is worth converting by columns.
 LONG_LIST = 12
+# And a dict with this many keys is likely to be a table of like values, and no row.
+LONG_DICT = 100
 # Past this many types, the cache of their simplifiers starts afresh.
 _MAX_CACHED_TYPES = 2048
 _simplifiers: dict[type, Simplifier] = {}
@@ -71,6 +73,9 @@ def to_jsonable(value: Any, depth: int = 0) -> Any:
         raise too_deep(kind)
     depth += 1
     if kind is dict:
+        if len(value) >= LONG_DICT:
+            named = with_text_keys(value)
+            return dict(zip(named, to_jsonable(list(named.values()), depth - 1)))
         # The checks of types are made here to save a call for each key and each item.
         members = {
             (key if type(key) is str else key_text(key)): (
@@ -237,6 +242,8 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
     """Take one step towards JSON data, or raise Unencodable. A collection is given to `read`."""
     # A proxy, such as Flask's `current_user`, gives the class of what it stands for.
     kind = value.__class__
+    if is_pydantic(kind) and not is_database_model(kind):
+        return dump_models([value], to_jsonable, items_of)[0]
     simplifier = simplifier_for(value) if type(value) is kind else _find_simplifier(value)
     if simplifier is not None:
         return simplifier(value)
@@ -245,8 +252,6 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
         if is_loaded_type(value, "django.db.models", "Model"):
             advice = "Use .values() to choose the fields that you mean to share."
         raise _unknown_type(kind, advice)
-    if is_pydantic(kind):
-        return dump_models([value], to_jsonable, items_of)[0]
     if is_loaded_type(value, "django.utils.functional", "Promise"):
         return str(value)
     if is_loaded_type(value, "numpy", "ndarray", "generic"):
@@ -342,6 +347,8 @@ def with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
 
 def key_text(key: Any) -> str:
     """Return a dict's key as the string that JSON needs."""
+    if type(key) is int:
+        return str(key)
     # A key has to become a scalar, so it is allowed only a few steps.
     plain = key if type(key) in (tuple, frozenset) else to_jsonable(key, MAX_DEPTH - 4)
     if isinstance(plain, (list, dict, tuple, frozenset)):

@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import groupby, islice
 from operator import methodcaller
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any, Callable
 
 from mcpgreen.schema.encoders import (
@@ -270,8 +270,18 @@ def _serializer_result(instance: Any, name: str | None, dumped: Any) -> Any:
     if is_wrap:
         arguments.append(lambda *_: copy.deepcopy(dumped))
     with contextlib.suppress(Exception):
-        parameters = read_signature(function).parameters.values()
-        if len([each for each in parameters if each.default is each.empty]) > len(arguments):
+        if _required_arguments(function) > len(arguments):
             arguments.append(SimpleNamespace(**_DUMP_INFO, field_name=name))
         return function(*arguments)
     return None
+
+
+def _required_arguments(function: Any) -> int:
+    if isinstance(function, MethodType):
+        return _required_parameters(function.__func__) - 1
+    return _required_parameters(function)
+
+
+@lru_cache(2048)
+def _required_parameters(function: Any) -> int:
+    return sum(each.default is each.empty for each in read_signature(function).parameters.values())

@@ -109,8 +109,11 @@ class Scan:
             return
         # Not by attribute, for which a deprecated field would warn.
         members: list[Any] = list(map(attrgetter("__dict__"), instances))
-        for name in fields.stored:
-            self._add(list(map(dict.get, members, repeat(name))))
+        if len(members) == 1:
+            self._add(list(map(members[0].get, fields.stored)))
+        else:
+            for name in fields.stored:
+                self._add(list(map(dict.get, members, repeat(name))))
         extras = list(filter(None, map(attrgetter("__pydantic_extra__"), instances)))
         if extras:
             if not names_by_key(kind).keys().isdisjoint(chain.from_iterable(extras)):

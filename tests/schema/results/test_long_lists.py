@@ -136,6 +136,8 @@ PAIRS = [
     lambda a, b: {"first": a, "second": b},
     lambda a, b: {"second": a, "first": b},
     lambda a, b: collections.OrderedDict(first=a, second=b),
+    lambda a, b: {"first": a} if a is None else {"first": a, "second": b},
+    lambda a, b: [a] * (1 + (b is None)),
     lambda a, b: (a, b),
     lambda a, b: [a, b],
 ]
@@ -157,7 +159,7 @@ def result_of(seed):
     r = random.Random(seed)
     make = maker(r, 3)
     rows = [make(r) for _ in range(r.choice([1, 12, 30]))]
-    return r.choice([rows, {"rows": rows, 1: make(r)}, Pair(rows, make(r))])
+    return r.choice([rows, dict(enumerate(rows)), {"rows": rows, 1: make(r)}, Pair(rows, make(r))])
 
 
 def outcome(convert, seed, encoders):
@@ -183,11 +185,14 @@ def test_every_path_gives_what_going_item_by_item_gives(monkeypatch, encoders):
     seeds = range(1500)
     with monkeypatch.context() as patch:
         patch.setattr(jsonable, "LONG_LIST", sys.maxsize)
+        patch.setattr(jsonable, "LONG_DICT", sys.maxsize)
         expected = [outcome(copied, seed, encoders) for seed in seeds]
     assert 50 < sum(each.startswith("Refused") for each in expected) < 500
     assert not any("hunter2" in each for each in expected)
     # So that a list has several parts.
     monkeypatch.setattr(columns, "_ROWS_AT_ONCE", 20)
+    for module in (jsonable, json_writer):
+        monkeypatch.setattr(module, "LONG_DICT", 20)
     monkeypatch.setattr(json_writer, "_ROWS_AT_ONCE", 20)
     for seed in seeds:
         assert outcome(copied, seed, encoders) == expected[seed], seed
