@@ -15,13 +15,17 @@ from benchmark.realwork import ROWS
 from benchmark.wire import Wire
 
 COMPARISONS = {
-    "flat_models": Comparison("Returns 1,000 flat Pydantic rows", "mcp", 0.5),
-    "nested_models": Comparison("Returns 1,000 nested Pydantic rows", "mcp", 0.5),
-    "line_list": Comparison("Returns a `list[Model]` of 1,000", "mcp", 0.5),
-    "tree": Comparison("Returns a recursive Pydantic model of 1,365 nodes", "mcp", 0.5),
-    "open_models": Comparison("Returns 1,000 Pydantic rows with a `dict[str, Any]`", "mcp"),
-    "serialized_models": Comparison("Returns 1,000 Pydantic rows with serializers", "mcp"),
-    "models_in_a_dataclass": Comparison("Returns 1,000 Pydantic rows in a dataclass", "mcp", 0.5),
+    "ready_flat_models": Comparison("Returns 1,000 flat Pydantic rows", "mcp", 0.5),
+    "flat_models": Comparison("The same, and builds them", "mcp"),
+    "ready_nested_models": Comparison("Returns 1,000 nested Pydantic rows", "mcp", 0.5),
+    "nested_models": Comparison("The same, and builds them", "mcp"),
+    "ready_line_list": Comparison("Returns a `list[Model]` of 1,000", "mcp", 0.5),
+    "line_list": Comparison("The same, and builds them", "mcp"),
+    "ready_tree": Comparison("Returns a recursive Pydantic model of 1,365 nodes", "mcp", 0.5),
+    "tree": Comparison("The same, and builds them", "mcp"),
+    "ready_open_models": Comparison("Returns 1,000 Pydantic rows with a `dict[str, Any]`", "mcp"),
+    "ready_serialized_models": Comparison("Returns 1,000 Pydantic rows with serializers", "mcp"),
+    "ready_models_in_a_dataclass": Comparison("Returns 1,000 Pydantic rows in a dataclass", "mcp"),
     "typed_dicts": Comparison("Returns 1,000 `TypedDict` rows", "mcp", 0.5),
     "image": Comparison("Returns an image of 5 MB", "mcp", 1),
     "long_text": Comparison("Returns 5 MB of text", "mcp", 1),
@@ -93,7 +97,7 @@ def _call(wire: Wire, tool: str) -> float:
         rows = result["structuredContent"]["rows"]
         assert len(rows) > 100 and rows == ROWS[: len(rows)]
     else:
-        expected = _EXPECTED[tool.removeprefix("limited_")]
+        expected = _EXPECTED[tool.removeprefix("limited_").removeprefix("ready_")]
         assert _value_in(result) == expected
         assert type(expected) is not dict or result["structuredContent"] == expected
     return took

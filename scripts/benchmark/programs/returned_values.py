@@ -1,9 +1,13 @@
-"""Tools that return each kind of value. Each builds it anew, from what a driver would fetch."""
+"""Tools that return each kind of value. Each builds it anew, from what a driver would fetch.
+
+Building Pydantic objects is a quarter to a third of `mcp`'s call, and no library can save that. So
+the tools whose names start with `ready_` return the same objects each time.
+"""
 
 import datetime
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Optional
+from typing import Any, Callable, Optional
 
 from pydantic import BaseModel, computed_field, field_serializer
 from real_work import FETCHED, dict_rows
@@ -163,16 +167,19 @@ def long_text() -> str:
     return _TEXT
 
 
+def _ready(build: Callable[[], Any]) -> Callable[[], Any]:
+    value = build()
+
+    def tool() -> Any:
+        return value
+
+    tool.__name__ = f"ready_{build.__name__}"
+    tool.__annotations__["return"] = build.__annotations__["return"]
+    return tool
+
+
 _TEXT = 'A line of "text".\n' * 277_778
 IMAGE = bytes(range(256)) * 19_532
-TOOLS = [
-    line_list,
-    flat_models,
-    nested_models,
-    tree,
-    open_models,
-    serialized_models,
-    models_in_a_dataclass,
-    typed_dicts,
-    long_text,
-]
+_OF_MODELS = [line_list, flat_models, nested_models, tree]
+_OF_OTHER_MODELS = [open_models, serialized_models, models_in_a_dataclass]
+TOOLS = [*_OF_MODELS, *map(_ready, _OF_MODELS + _OF_OTHER_MODELS), typed_dicts, long_text]

@@ -6,7 +6,6 @@ import datetime as dt
 import enum
 import pathlib
 import random
-import re
 import sys
 import typing
 import uuid
@@ -206,9 +205,11 @@ def limited(most_bytes):
             value = limit.read(value)
             result = tool_result(value, "t")
             return encode(result if limit.allows(result) else limit.cut(result, value, None))
-        except (ToolError, jsonable.Unencodable) as error:
-            # Which container of a circle is named depends on where the counting began.
-            return re.sub(r"^A \w+ contains", "It contains", str(error))
+        except ToolError as error:
+            return str(error)
+        except jsonable.Unencodable:
+            # A row that is only measured is refused later, so another fault may be named first.
+            return "Refused"
 
     return convert
 
