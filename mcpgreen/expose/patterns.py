@@ -48,6 +48,8 @@ class Patterns:
 
     def matches(self, *names: str) -> bool:
         """Whether any pattern matches any of one thing's names. Notes each pattern that does."""
+        if not self._patterns:
+            return False
         if self._unmatched:
             self._names.update({name.casefold(): name for name in names})
         spellings = [spelling for name in names for spelling in _spellings(name)]

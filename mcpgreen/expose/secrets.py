@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+from functools import lru_cache
 from typing import Any, Callable
 
 HIDDEN = "[hidden]"
@@ -70,6 +71,7 @@ _METADATA_SUFFIXES = _set_of(
     "usage used user username version"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
+_LAST_DIGITS = re.compile(r"(?<=[a-z]{2})\d+$")
 
 # As Django's hashers write them, and as crypt and Werkzeug do.
 _HASH = re.compile(
@@ -85,9 +87,12 @@ _NAME_IN_TEXT = re.compile(
     r"""|(?<![\w-])([\w-]{1,64})(?:=| {1,4}= {0,4})"""
     r"|<([\w-]{1,64})>|\b(Authorization): \w+ "
 )
+# A text with none of these is no JSON, and has neither such a name nor a URL. Few texts have one.
+_SIGN_OF_A_SECRET = re.compile(r"""[=<{\[:](?:(?<!:)|//|(?<=[\s"'`]:)|(?<=Authorization:))""")
 _VALUE_IN_TEXT = re.compile(
     r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.|'')*)'|([^\s&;,"'<{}()\[\]]+)"""
 )
+_MAX_CACHED_NAME_LENGTH = 100
 _KEPT_DIGITS = re.compile(r'"\\u0000number ([\d.eE+-]+)"')
 
 # Is given each secret that is blanked.
@@ -103,8 +108,13 @@ def words_of(name: str) -> list[str]:
 
 def is_secret_name(name: str) -> bool:
     """Whether a name is a secret's, as `api_key` is and `sort_key` and `token_count` are not."""
+    # Each row of a result repeats the same few names.
+    return _judge_short_name(name) if len(name) <= _MAX_CACHED_NAME_LENGTH else _judge_name(name)
+
+
+def _judge_name(name: str) -> bool:
     # The digit of `password2` says nothing, but that of `s3` does.
-    words = [re.sub(r"(?<=[a-z]{2})\d+$", "", word) for word in words_of(name)]
+    words = [_LAST_DIGITS.sub("", word) for word in words_of(name)]
     if not words:
         return False
     if len(words) > 1 and words[-2] in _SECRET_AFTER.get(words[-1], ()):
@@ -121,6 +131,9 @@ def is_secret_name(name: str) -> bool:
     return words in (["pass"], ["auth"], ["key", "hash"], ["key", "digest"])
 
 
+_judge_short_name = lru_cache(4096)(_judge_name)
+
+
 def blank(value: Any) -> Any:
     """Return HIDDEN for a secret's value, unless that is empty or boolean, and so no secret."""
     if value is None or isinstance(value, bool) or value in ("", [], {}):
@@ -130,7 +143,7 @@ def blank(value: Any) -> Any:
 
 def blank_hashes(text: str) -> str:
     """Replace each password hash in a text."""
-    return _HASH.sub(HIDDEN_HASH, text)
+    return _HASH.sub(HIDDEN_HASH, text) if "$" in text else text
 
 
 def blank_inside(
@@ -138,21 +151,27 @@ def blank_inside(
 ) -> Any:
     """Blank the named secrets at any depth of JSON data or text. `on_secret` is given each."""
     if isinstance(data, str):
-        return _blank_in_text(data, on_secret, is_secret)
+        has_a_sign = _SIGN_OF_A_SECRET.search(data)
+        return _blank_in_text(data, on_secret, is_secret) if has_a_sign else data
     if isinstance(data, list):
         return [blank_inside(item, on_secret, is_secret) for item in data]
     if not isinstance(data, dict):
         return data
-    names = [item for key, item in data.items() if str(key).lower() in NAMING_FIELDS]
-    has_secret_value = any(isinstance(name, str) and is_secret(name) for name in names)
     blanked = {}
     for key, item in data.items():
-        if is_secret(str(key)) or (has_secret_value and str(key).lower() == "value"):
+        name = str(key)
+        if is_secret(name) or (name.lower() == "value" and _names_a_secret(data, is_secret)):
             on_secret(item)
             blanked[key] = blank(item)
         else:
             blanked[key] = blank_inside(item, on_secret, is_secret)
     return blanked
+
+
+def _names_a_secret(pair: dict[Any, Any], is_secret: IsSecret) -> bool:
+    """Whether an object is like {"name": "API_KEY", "value": ...}."""
+    names = [item for key, item in pair.items() if str(key).lower() in NAMING_FIELDS]
+    return any(isinstance(name, str) and is_secret(name) for name in names)
 
 
 def _number_of(digits: str) -> float | str:

@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Iterable
 from contextvars import ContextVar
-from functools import cache, lru_cache, wraps
+from functools import cache, wraps
 from typing import Any
 
 from mcpgreen.contrib.flask.statements import column_names, names_of_plain_columns, watch_rows
@@ -36,7 +36,6 @@ _NULL_TEST = re.compile(r"""\b\w+["`\]]? IS (NOT )?NULL""", re.IGNORECASE)
 _WHOLE_COMPARISON = re.compile(r"""\b\w+["`\]]?\)?\s*(=|!=|<>|\sIN\b)""", re.IGNORECASE)
 # Any other parameter may choose the order, as by the number of a column.
 _PAGING_PARAMETER = re.compile(r"p|(per_?)?page(_?(size|no|num|number))?|offset|limit|start")
-_is_secret_name = lru_cache(4096)(is_secret_name)
 
 
 class Findings:
@@ -60,7 +59,7 @@ class Findings:
 
     def is_secret(self, name: str) -> bool:
         """Whether a column's name is a secret's."""
-        return _is_secret_name(name) and not self._show.matches(name)
+        return is_secret_name(name) and not self._show.matches(name)
 
     @property
     def secrets(self) -> set[str]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mcpgreen.expose.secrets import IsSecret, blank_inside
+from mcpgreen.protocol.codec import encode
 from mcpgreen.protocol.text import MIN_SECRET_LENGTH
 
 # The start and the end of a secret in a text.
@@ -31,6 +32,8 @@ _ESCAPE = re.compile(
     r"""%[2-7][0-9A-Fa-f]|\\u00[2-7][0-9A-Fa-f]|\\[\\/"']"""
     r"|&(#\d{2,4}|#[xX][0-9A-Fa-f]{2,4}|amp|lt|gt|quot|apos);"
 )
+# For JSON text in which 1 stands for an escaped backslash, and 2 for an escaped quote.
+_BACK_TO_STRINGS = bytes.maketrans(b'"\\\1\2', b'\0\0\\"')
 
 
 class SecretMasker:
@@ -61,12 +64,26 @@ class SecretMasker:
 
         With `is_secret`, the values whose names it accepts are blanked too.
         """
-        masked = self._mask_value(value)
+        masked = self._mask_value(value) if self._may_be_in(value) else value
         return blank_inside(masked, is_secret=self._is_secret) if self._is_secret else masked
 
-    def _mask_value(self, value: Any) -> Any:
+    def _may_be_in(self, value: Any) -> bool:
+        """Whether a value may have a secret. One search of its JSON is quicker than a walk."""
         if not self._secrets:
-            return value
+            return False
+        # JSON has other spellings for any other characters.
+        are_plain = all(secret.isascii() and secret.isprintable() for secret in self._secrets)
+        if not (are_plain and isinstance(value, (list, dict))):
+            return True
+        try:
+            data = encode(value).replace(b"\\\\", b"\1").replace(b'\\"', b"\2")
+        except (TypeError, ValueError):
+            return True
+        # Each string now stands as it was, between two NULs.
+        text = data.translate(_BACK_TO_STRINGS).decode("latin-1")
+        return bool(self._spans(text, _MAX_ESCAPE_LAYERS))
+
+    def _mask_value(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._mask_text(value, keep_length=False)
         if isinstance(value, list):

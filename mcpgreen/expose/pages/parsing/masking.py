@@ -55,9 +55,7 @@ class Masker:
 
     def mask(self, text: str) -> str:
         """Return text with no secret in it."""
-        text = self.mask_known(text)
-        if "$" in text:
-            text = blank_hashes(text)
+        text = blank_hashes(self.mask_known(text))
         if "PRIVATE KEY-----" in text:
             text = _PRIVATE_KEY.sub(HIDDEN, text)
         if "VALUES" in text or "values" in text:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 
 from mcpgreen.expose.pages.parsing.forms import Control
 from mcpgreen.expose.patterns import Patterns
@@ -25,10 +24,10 @@ _SURELY_SECRET = re.compile(
 LIKE_A_SECRET = re.compile(
     r"(?=\S*[a-z])(?=\S*[\d_])\S{6,}|[a-z]\S{8,}|(?=\S*[A-Za-z])\S{13,}|\d{12,}"
 )
+# In a formset's row, or as PHP writes a nested name, the last part is the field's own.
+_AROUND_THE_OWN_NAME = re.compile(r"^.*-\d+-|^.*\[(?=[^\]\d])|[\[\]]")
 # In a secret's place, these only say whether there is one.
 NO_SECRET = frozenset(("", "-", "\u2014", "yes", "no", "true", "false", "none", "set", "not set"))
-
-_is_secret_name = lru_cache(4096)(is_secret_name)
 
 
 class SecretNames:
@@ -51,13 +50,8 @@ class SecretNames:
         name = name.strip(" :*")
         if len(name) > 2 * MAX_LABEL_LENGTH or name.count(" ") >= _MAX_LABEL_WORDS:
             return False
-        # In a formset's row, or as PHP writes a nested name, the last part is the field's own.
-        own = (
-            re.sub(r"^.*-\d+-|^.*\[(?=[^\]\d])|[\[\]]", "", name)
-            if "-" in name or "[" in name
-            else name
-        )
-        return _is_secret_name(own) and not self.shows(own)
+        own = _AROUND_THE_OWN_NAME.sub("", name) if "-" in name or "[" in name else name
+        return is_secret_name(own) and not self.shows(own)
 
     def is_sure_of(self, label: str) -> bool:
         """Whether whatever stands under a label is a secret."""
