@@ -21,9 +21,10 @@ from django.http import QueryDict
 
 from mcpgreen.contrib.django.admin.columns import ListColumns
 from mcpgreen.contrib.django.admin.filters import SearchFilters, filtered_by
-from mcpgreen.contrib.django.admin.links import ServedPages, record_link
+from mcpgreen.contrib.django.admin.links import RecordLinks, ServedPages
 from mcpgreen.contrib.django.admin.pages import NOT_SHOWN, safe_search_fields
 from mcpgreen.contrib.django.admin.querysets import refinable
+from mcpgreen.contrib.django.admin.read_tracking import QueryLog
 from mcpgreen.contrib.django.admin.records import RecordReader
 from mcpgreen.contrib.django.handler import RunView, SiteRequest
 from mcpgreen.errors import ToolError
@@ -63,7 +64,7 @@ class ListPage:
         self.search_fields = safe_search_fields(reader.policy, admin, request)
         if search.query and not self.search_fields:
             raise ToolError(f"The admin cannot search {admin.opts.label_lower}. Use filters.")
-        self._served = served
+        self._links = RecordLinks(served, reader.policy, admin)
         self._request = request
         self._run_view = run_view
         if getattr(admin.get_changelist, "func", None) is not _get_changelist:
@@ -99,14 +100,17 @@ class ListPage:
 
     def rows(self, changelist: Any, part: slice) -> list[Json]:
         """Return the key and the columns of some of a ChangeList's records."""
-        return [
-            {
-                "pk": self.reader.key(record),
-                **self.columns.values(record, self._chosen, changelist.queryset),
-                **record_link(self._served, self.reader.policy, self.admin, record),
-            }
-            for record in list(changelist.result_list)[part]
-        ]
+        records = list(changelist.result_list)[part]
+        # So that the log of each computed cell need not wrap the connections.
+        with QueryLog():
+            return [
+                {
+                    "pk": self.reader.key(record),
+                    **self.columns.values(record, self._chosen, changelist.queryset),
+                    **self._links.of(record),
+                }
+                for record in records
+            ]
 
     def all_records(self) -> Any:
         """Return the queryset of the whole list. Raises ToolError if the page shows less."""

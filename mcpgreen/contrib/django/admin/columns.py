@@ -31,6 +31,7 @@ from mcpgreen.contrib.django.admin.filters import SearchFilters, is_custom, is_t
 from mcpgreen.contrib.django.admin.pages import offered_records
 from mcpgreen.contrib.django.admin.policy import field_of, is_json
 from mcpgreen.contrib.django.admin.querysets import refinable, with_followed_relations
+from mcpgreen.contrib.django.admin.read_tracking import QueryLog
 from mcpgreen.contrib.django.admin.records import RecordReader, column_label
 from mcpgreen.contrib.django.handler import SiteRequest
 from mcpgreen.errors import ToolError
@@ -124,7 +125,8 @@ class ListColumns:
     def values(self, record: Any, entries: list[Any] | None, queryset: Any) -> Json:
         """Return the `chosen` columns of a record from `queryset`, or else all of the list's."""
         model_admin = self._changelist.model_admin
-        entries = self._listed if entries is None else entries
+        if entries is None:
+            return self._reader.columns(record, self._listed, model_admin, queryset)
         values = self._reader.columns(record, entries, model_admin, queryset)
         for name in entries:
             form_field = self._choice_field(name)
@@ -186,8 +188,10 @@ class ListColumns:
             wanted &= column.listed_keys
         records = refinable(queryset).filter(**{f"{target.name}__in": wanted})
         names = dict.fromkeys(keys, HIDDEN)
-        for record in with_followed_relations(records):
-            names[getattr(record, target.attname)] = self._reader.reference(record, label)
+        # So that the log of each name need not wrap the connections.
+        with QueryLog():
+            for record in with_followed_relations(records):
+                names[getattr(record, target.attname)] = self._reader.reference(record, label)
         return names
 
     def _annotated(self, column: Column) -> Any:

@@ -276,9 +276,11 @@ def _visible_fields(admin: Any, request: SiteRequest) -> set[Any]:
     )
     if decides_per_record or admin.form is not ModelAdmin.form:
         return listed
-    form_fields = admin.get_form(request, change=True).base_fields
+    names = flatten_fieldsets(admin.get_fieldsets(request))
+    # With no `fields`, it would work out the fieldsets again.
+    form_fields = admin.get_form(request, change=True, fields=list(names)).base_fields
     masked = {name for name, field in form_fields.items() if is_masked(field)}
-    return listed | (set(flatten_fieldsets(admin.get_fieldsets(request))) - masked)
+    return listed | (set(names) - masked)
 
 
 def is_custom(spec: Any) -> bool:

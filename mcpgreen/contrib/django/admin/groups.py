@@ -74,7 +74,7 @@ class Grouping:
         self, reader: RecordReader, records: Any, texts: list[Any]
     ) -> dict[str, list[Any]]:
         """Return, by a group's text, the hidden values of its records that the text may repeat."""
-        hidden = reader.hidden_fields(records.model)
+        hidden = reader.policy.hidden_fields(records.model)
         if not hidden:
             return {}
         records = records.annotate(mcpgreen_text=self.expression)

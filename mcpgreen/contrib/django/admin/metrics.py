@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import decimal
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from django.db import connections, models
@@ -83,7 +84,13 @@ def _places(text: str) -> int:
 
 
 def _rounded(value: Decimal, places: int) -> Decimal:
-    return value.quantize(Decimal(1).scaleb(-places), context=_EXACT)
+    return _EXACT.quantize(value, _unit(places))
+
+
+# Cached, since SQLite's sum rounds each value.
+@lru_cache(64)
+def _unit(places: int) -> Decimal:
+    return Decimal(1).scaleb(-places)
 
 
 def _unknown_metric(name: str, columns: ListColumns) -> ToolError:

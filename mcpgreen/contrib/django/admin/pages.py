@@ -8,7 +8,7 @@ from django.contrib.admin.utils import flatten_fieldsets
 from django.core.exceptions import PermissionDenied
 from django.forms import PasswordInput
 
-from mcpgreen.contrib.django.admin.links import ServedPages, model_links, record_link
+from mcpgreen.contrib.django.admin.links import RecordLinks, ServedPages, model_links
 from mcpgreen.contrib.django.admin.policy import SecretPolicy, field_of
 from mcpgreen.contrib.django.admin.records import RecordReader, add_without_replacing
 from mcpgreen.contrib.django.handler import RunView, SiteRequest
@@ -69,7 +69,7 @@ def read_record(
     if reader.hides_record(context["adminform"].form.instance):
         raise ToolError(NO_RECORD)
     values = _form_values(reader, context["adminform"], admin, admin.get_queryset(request))
-    values.update(record_link(served, reader.policy, admin, context["adminform"].form.instance))
+    values.update(RecordLinks(served, reader.policy, admin).of(context["adminform"].form.instance))
     inlines: Json = {}
     for inline in context.get("inline_admin_formsets", ()):
         if not reader.policy.hides_model(inline.opts.model):
@@ -88,10 +88,11 @@ def _form_values(reader: RecordReader, admin_form: Any, admin: Any, queryset: An
     """Return what an AdminForm shows of its record, which came from `queryset`."""
     form = admin_form.form
     record = form.instance
+    model = type(record)
     values = {"pk": reader.key(record)}
     for name in flatten_fieldsets(admin_form.fieldsets):
         form_field = form.fields.get(name) if isinstance(name, str) else None
-        if form_field is not None and (is_masked(form_field) or reader.is_password(record, name)):
+        if form_field is not None and (is_masked(form_field) or reader.is_password(model, name)):
             continue
         model_field = field_of(record, name)
         is_editable = form_field is not None and name not in admin_form.readonly_fields

@@ -23,6 +23,7 @@ _OVERHEAD_BYTES = 400
 _PLANNED_SHARE = 0.8
 # A value is left out sooner than cut to fewer characters.
 _MIN_VALUE_LENGTH = 40
+_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 
 
 def page_of(listing: ListPage, page: int, limit: int) -> Json:
@@ -60,6 +61,8 @@ def room_for_rows(limit: int, others: Json) -> int:
 
 def _rows_per_part(rows: list[Json], most: int, room: float) -> int:
     """Return a number of rows, up to `most`, such that each run of that many fits in `room`."""
+    if result_size(rows) <= room:
+        return most
     # A row that would not fit by itself is shortened anyway, and need not have a page of its own.
     sizes = [size if size <= room else room / 10 for size in map(result_size, rows)]
     count = most
@@ -94,9 +97,6 @@ def _shorten_row(row: Json, max_length: int) -> Json:
 
 def result_size(data: Any) -> int:
     """Count the bytes that data takes in a result, which has it both as data and as text."""
-    text = _json(data)
-    return len((text + _json(text)).encode(errors="surrogatepass"))
-
-
-def _json(data: Any) -> str:
-    return json.dumps(data, ensure_ascii=False, separators=(",", ":"), default=str)
+    text = _json(data).encode(errors="surrogatepass")
+    # As text it is in quotes, and each quote and backslash in it is escaped.
+    return 2 * len(text) + 2 + text.count(b'"') + text.count(b"\\")

@@ -90,6 +90,8 @@ class SecretPolicy:
         self.shows: Callable[[Any, str], bool] = cache(self._shows)
         self.excludes: Callable[[Any], bool] = cache(self._excludes)
         self.holds_secret: Callable[[Any, Any], bool] = cache(self._holds_secret)
+        self.naming_fields: Callable[[Any, Any], list[str]] = cache(self._naming_fields)
+        self.hidden_fields: Callable[[Any], list[Any]] = cache(self._hidden_fields)
 
     def match_patterns(self, model: Any, names: Iterable[str] = ()) -> None:
         """Try the patterns on a model, its fields and further `names`, before they are checked."""
@@ -130,6 +132,10 @@ class SecretPolicy:
             return self.hides_field(related, target or related._meta.pk)
         return self.holds_secret(model, field)
 
+    def _hidden_fields(self, model: Any) -> list[Any]:
+        """Return the fields of a model that are hidden in every record."""
+        return [field for field in model._meta.concrete_fields if self.hides_field(model, field)]
+
     def _holds_secret(self, model: Any, field: Any) -> bool:
         """Whether a field that is no relation holds a secret, be its model hidden or not."""
         if field.name == "password" and issubclass(model, AbstractBaseUser):
@@ -146,10 +152,10 @@ class SecretPolicy:
         model = type(record)
         if self.hides_field(model, field):
             return True
-        names = [getattr(record, each) for each in self.naming_fields(model, field)]
-        return any(is_secret_name(str(name)) for name in names)
+        naming = self.naming_fields(model, field)
+        return bool(naming) and any(is_secret_name(str(getattr(record, each))) for each in naming)
 
-    def naming_fields(self, model: Any, field: Any) -> list[str]:
+    def _naming_fields(self, model: Any, field: Any) -> list[str]:
         """Name the fields that say in each record what `field` holds, as `key` does of `value`."""
         if field.name != "value" or self.shows(model, "value"):
             return []

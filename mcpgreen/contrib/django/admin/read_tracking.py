@@ -9,53 +9,72 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable
 
 from django.db import connections
 
-from mcpgreen.runtime.scope import setting
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _current: ContextVar[ReadLog | None] = ContextVar("mcpgreen_admin_reads", default=None)
 
 
-class ReadLog(NamedTuple):
-    """What some code has read."""
+class ReadLog:
+    """What some code has read. As a context manager, it logs the fields that the block reads.
 
-    # A record, one of its tracked fields, and the value.
-    fields: list[tuple[Any, Any, Any]]
-    # For each SQL query, the words before its last FROM. They include its tables and columns.
-    queries: list[set[str]]
+    What an inner block logs is not in it.
+    """
 
+    def __init__(self) -> None:
+        # A record, one of its tracked fields, and the value.
+        self.fields: list[tuple[Any, Any, Any]] = []
 
-@contextlib.contextmanager
-def logging_reads() -> Iterator[ReadLog]:
-    """Give a log of what the block reads. What an inner block logs is not in it."""
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
 
-    def log_query(execute: Callable[..., Any], sql: str, *args: Any) -> Any:
-        if _current.get() is log:
-            selected = str(sql).lower().rpartition(" from ")[0]
-            log.queries.append(set(re.findall(r"\w+", selected)))
-        return execute(sql, *args)
-
-    with contextlib.ExitStack() as stack:
-        for connection in connections.all():
-            stack.enter_context(connection.execute_wrapper(log_query))
-        log = stack.enter_context(logging_field_reads())
-        yield log
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        _current.reset(self._token)
 
 
-@contextlib.contextmanager
-def logging_field_reads() -> Iterator[ReadLog]:
-    """Give a log of the fields that the block reads, and of no queries."""
-    log = ReadLog([], [])
-    with setting(_current, log):
-        yield log
+class QueryLog(ReadLog):
+    """A ReadLog that has the block's queries too.
+
+    The outermost one wraps the connections, so many cost far less inside one more.
+    """
+
+    def __init__(self) -> None:
+        self.fields = []
+        # For each SQL query, the words before its last FROM. They include its tables and columns.
+        self.queries: list[set[str]] = []
+        self._wrappers: contextlib.ExitStack | None = None
+
+    def __enter__(self) -> Self:
+        if type(_current.get()) is not QueryLog:
+            with contextlib.ExitStack() as stack:
+                for connection in connections.all():
+                    stack.enter_context(connection.execute_wrapper(_log_query))
+                self._wrappers = stack.pop_all()
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        _current.reset(self._token)
+        if self._wrappers is not None:
+            self._wrappers.close()
+
+
+def _log_query(execute: Callable[..., Any], sql: str, *args: Any) -> Any:
+    log = _current.get()
+    if isinstance(log, QueryLog):
+        selected = str(sql).lower().rpartition(" from ")[0]
+        log.queries.append(set(re.findall(r"\w+", selected)))
+    return execute(sql, *args)
 
 
 def track_field(model: Any, field: Any) -> None:
-    """Have `logging_reads` see each read of a model's field. Its behaviour does not change."""
+    """Have a `ReadLog` see each read of a model's field. Its behaviour does not change."""
     descriptor = inspect.getattr_static(model, field.attname, None)
     if hasattr(descriptor, "__get__") and not isinstance(descriptor, _TrackedAttribute):
         setattr(model, field.attname, _TrackedAttribute(field, descriptor))

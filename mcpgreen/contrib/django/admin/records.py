@@ -4,7 +4,7 @@ A secret can reach a page in four ways, and each is closed here:
 
 - It is a field's value. The `SecretPolicy` says which fields are hidden.
 - Another value of the record repeats it. Each is searched for the record's secrets.
-- The site's code makes a column or a name of it. That code runs under `logging_reads`.
+- The site's code makes a column or a name of it. That code runs under a `QueryLog`.
 - A log, such as the admin's own, has stored such a name. Those entries are left out.
 """
 
@@ -15,6 +15,7 @@ import datetime
 import html
 import json
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from functools import cache, cached_property, partial
 from typing import Any, Callable
 
@@ -26,7 +27,7 @@ from django.utils import translation
 from django.utils.html import strip_tags
 
 from mcpgreen.contrib.django.admin.policy import SecretPolicy, field_of, is_json
-from mcpgreen.contrib.django.admin.read_tracking import ReadLog, logging_reads, track_field
+from mcpgreen.contrib.django.admin.read_tracking import QueryLog, ReadLog, track_field
 from mcpgreen.expose.secrets import (
     HIDDEN,
     HIDDEN_HASH,
@@ -40,6 +41,10 @@ from mcpgreen.protocol.codec import Json
 _MAX_RELATED = 100
 # A shorter secret may stand in another field by chance.
 _MIN_COPY_LENGTH = 8
+# Values of exactly these types are plain data already.
+_PLAIN_TYPES = frozenset(
+    (type(None), bool, int, float, datetime.date, datetime.datetime, datetime.time)
+)
 
 
 def track_hidden_fields(policy: SecretPolicy) -> None:
@@ -71,6 +76,7 @@ class RecordReader:
     def __init__(self, policy: SecretPolicy) -> None:
         self.policy = policy
         self._hides_entry: Callable[[Any, Any], bool] = cache(self._is_hidden_entry)
+        self._column_of: Callable[[Any, Any], tuple[str, Any] | None] = cache(self._find_column)
 
     def key(self, record: Any) -> Any:
         """Return a record's primary key, or HIDDEN."""
@@ -84,32 +90,41 @@ class RecordReader:
         Each of `names` is a string or a function, as in `list_display`.
         """
         values: Json = {}
+        model = type(record)
         secrets = self._secrets_of(record, queryset)
         for name in names:
-            label = column_label(name)
-            if label == "pk" or self.is_password(record, label):
+            column = self._column_of(model, name)
+            if column is None:
                 continue
-            field = field_of(record, name)
+            label, field = column
             try:
-                if getattr(field, "concrete", False) and field.name == name:
+                if field is not None:
                     value = self.field_value(record, field, getattr(record, name), secrets)
                 else:
                     value = self._computed(partial(_column_value, name, record, admin), secrets)
-                    value = self.blank_by_name(type(record), label, value)
+                    value = self.blank_by_name(model, label, value)
             except (ObjectDoesNotExist, AttributeError, ValueError):
                 # The admin shows these as empty too.
                 value = None
             add_without_replacing(values, label, value)
         return values
 
-    def is_password(self, record: Any, name: str) -> bool:
+    def _find_column(self, model: Any, name: Any) -> tuple[str, Any] | None:
+        """Return a column's label, and its field unless it is computed. None leaves it out."""
+        label = column_label(name)
+        if label == "pk" or self.is_password(model, label):
+            return None
+        field = field_of(model, name)
+        return label, field if getattr(field, "concrete", False) and field.name == name else None
+
+    def is_password(self, model: Any, name: str) -> bool:
         """Whether a column is a hidden password, which is left out and not merely blanked."""
         if name.rpartition("__")[2] != "password":
             return False
-        field = field_of(record, name)
+        field = field_of(model, name)
         if field is None:
-            return not self.policy.shows(type(record), name)
-        return self.policy.hides_field(type(record), field)
+            return not self.policy.shows(model, name)
+        return self.policy.hides_field(model, field)
 
     def field_value(
         self, record: Any, field: Any, value: Any, secrets: list[str] | None = None
@@ -165,7 +180,7 @@ class RecordReader:
     def reference(self, record: Any, label: Callable[[Any], Any] = str) -> Any:
         """Return all that a page shows of another record: its key and its name."""
         # These reads are ours, and no sign that an enclosing column has used a secret.
-        with logging_reads():
+        with QueryLog():
             if self.hides_record(record):
                 return HIDDEN
             key = self.key(record)
@@ -174,6 +189,10 @@ class RecordReader:
 
     def to_data(self, value: Any) -> Any:
         """Convert a value to plain data, which says no more than the page's text would."""
+        if type(value) in _PLAIN_TYPES:
+            return value
+        if type(value) in (str, Decimal):
+            return blank_hashes(str(value))
         if isinstance(value, models.Model):
             return self.reference(value)
         if hasattr(value, "all") and hasattr(value, "model"):
@@ -187,21 +206,16 @@ class RecordReader:
             return {str(key): self.to_data(item) for key, item in value.items()}
         if isinstance(value, (list, tuple)):
             return [self.to_data(item) for item in value]
-        if value is None or isinstance(value, (int, float, datetime.date, datetime.time)):
+        if isinstance(value, (int, float, datetime.date, datetime.time)):
             return value
         # The page shows anything else as its text, which may be less than its fields.
         return blank_hashes(str(value))
 
-    def hidden_fields(self, model: Any) -> list[Any]:
-        """Return the fields of a model that are hidden in every record."""
-        fields = model._meta.concrete_fields
-        return [field for field in fields if self.policy.hides_field(model, field)]
-
     def _secrets_of(self, record: Any, queryset: Any = None) -> list[str]:
         """Return the secrets in a record's fields, and in the annotations of its `queryset`."""
         model = type(record)
-        hidden = [vars(record).get(field.attname) for field in self.hidden_fields(model)]
-        secrets = _long_texts_in(hidden)
+        hidden = self.policy.hidden_fields(model)
+        secrets = _long_texts_in([vars(record).get(field.attname) for field in hidden])
         annotations = queryset.query.annotations if queryset is not None else {}
         for name, expression in annotations.items():
             value = vars(record).get(name)
@@ -213,7 +227,7 @@ class RecordReader:
 
     def reads_a_secret(self, compute: Callable[[], Any]) -> bool:
         """Run the site's code, and say whether it has read anything hidden."""
-        with logging_reads() as log:
+        with QueryLog() as log:
             compute()
         if any(map(self._selects_a_secret, log.queries)):
             return True
@@ -221,12 +235,14 @@ class RecordReader:
 
     def _computed(self, compute: Callable[[], Any], secrets: list[str]) -> Any:
         """Run the site's code, and blank in its result both `secrets` and any that it has read."""
-        with logging_reads() as log:
+        with QueryLog() as log:
             value = self.to_data(compute())
         if blank(value) != HIDDEN:
             return value
         if any(map(self._selects_a_secret, log.queries)):
             return HIDDEN
+        if not log.fields:
+            return _blank_texts(secrets, value)
         hidden, nested = self._secrets_read(log)
         text = json.dumps(value, ensure_ascii=False, default=str)
         for secret in hidden:
@@ -241,7 +257,7 @@ class RecordReader:
         hidden: list[Any] = []
         nested: list[Any] = []
         # The policy reads fields too, which must not go into an enclosing log.
-        with logging_reads():
+        with QueryLog():
             for record, field, value in log.fields:
                 if self.policy.hides_value(record, field) or self.hides_record(record):
                     hidden.append(value)
@@ -357,6 +373,7 @@ class RecordReader:
         return any(self.reads_a_secret(partial(_try_str, sample)) for sample in samples)
 
 
+@cache
 def is_log(model: Any) -> bool:
     """Whether a model stores other records' names, as the admin's LogEntry and audit logs do."""
     has_type = getattr(field_of(model, "content_type"), "is_relation", False)
@@ -384,7 +401,7 @@ def texts_in(value: Any) -> Iterator[str]:
 
 def _long_texts_in(hidden: list[Any]) -> list[str]:
     """Return the texts in hidden values that another field would not have by chance."""
-    return [text for text in texts_in(hidden) if len(text) >= _MIN_COPY_LENGTH]
+    return [text for value in hidden for text in texts_in(value) if len(text) >= _MIN_COPY_LENGTH]
 
 
 def _blank_texts(secrets: list[str], value: Any) -> Any:

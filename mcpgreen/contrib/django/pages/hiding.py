@@ -23,7 +23,7 @@ from django.db import connections
 from django.db.models import Model
 
 from mcpgreen.contrib.django.admin.policy import SecretPolicy
-from mcpgreen.contrib.django.admin.read_tracking import logging_field_reads
+from mcpgreen.contrib.django.admin.read_tracking import ReadLog
 from mcpgreen.contrib.django.admin.records import RecordReader, is_log, track_hidden_fields
 from mcpgreen.contrib.django.handler import SiteRequest
 from mcpgreen.contrib.django.pages.admin_hooks import hook_the_admin
@@ -75,7 +75,7 @@ class Hiding:
         """Note in `visit` what the request's page must not show. Raises ToolError to refuse it."""
         kept = self._kept_for(visit.visitor)
         with contextlib.ExitStack() as stack:
-            findings = Findings(request, kept.reader, stack.enter_context(logging_field_reads()))
+            findings = Findings(request, kept.reader, stack.enter_context(ReadLog()))
             stack.enter_context(setting(current_findings, findings))
             for connection in connections.all() if self._excluded_tables else ():
                 wrapper = partial(note_tables, self._excluded_tables)

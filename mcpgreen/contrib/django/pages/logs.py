@@ -10,7 +10,7 @@ from typing import Any
 
 from django.db.models.signals import post_init, pre_save
 
-from mcpgreen.contrib.django.admin.read_tracking import logging_field_reads
+from mcpgreen.contrib.django.admin.read_tracking import ReadLog
 from mcpgreen.contrib.django.pages.findings import current_findings, unwatched
 
 # In an entry: for each field that was blanked, its stored value and what has taken its place.
@@ -30,7 +30,7 @@ def _blank(sender: Any, instance: Any, **others: Any) -> None:
     if findings is None or is_new or not findings.reader.is_filtered_log(sender):
         return
     # To find which names are hidden reads records that are not the page's.
-    with unwatched(), logging_field_reads():
+    with unwatched(), ReadLog():
         blanked = findings.reader.blanked_entry(instance)
     values[_BLANKED] = {name: (values[name], blanked[name]) for name in blanked}
     values.update(blanked)
