@@ -1,7 +1,8 @@
 """Treats each call as Django treats a request, and serves a site's API, admin, pages and commands.
 
-This module has the public functions. `install` needs only `framework`, `connections` and `pool`.
-The rest is imported when it is used, since much of it needs Django to have been set up.
+This module has the public functions. `install` needs only `framework`, `connections`, `pool` and
+`local_locks`. The rest is imported when it is used, since much of it needs Django to have been
+set up.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from django.apps import apps
 from mcpgreen.contrib.django.callers import SiteUsers
 from mcpgreen.contrib.django.connections import close_idle_on_exit, lend_connections
 from mcpgreen.contrib.django.framework import DjangoFramework
+from mcpgreen.contrib.django.local_locks import use_native_locks
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.server.seam import UserFrom, is_superuser
 
@@ -59,6 +61,7 @@ def install(server: Server, settings: str | None = None) -> None:
     # Outermost, since other hooks may use the database.
     server.registry.arounds.insert(0, lend_connections)
     server.lifespan(close_idle_on_exit)
+    use_native_locks()
     server.add_framework(DjangoFramework())
 
 

@@ -12,6 +12,7 @@ import contextlib
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from django import db
@@ -87,7 +88,8 @@ class _Loan:
             # Where the caller is unknown, nobody else is this owner.
             self.owner = current_caller_key() or object()
         # Each running server has its own, or one that calls another would wait for itself.
-        slots = pool.slots_of(_Loan if call is None else call.service.scheduler, _slot_limit(call))
+        holder = _Loan if call is None else call.service.scheduler
+        slots = pool.slots_of(holder, partial(_slot_limit, call))
         if self._slot is None and _needs_a_slot(db.connections.settings[alias]):
             self._wait_for_slot(slots)
         connection = pool.take(alias, self.owner)

@@ -18,7 +18,7 @@ import _thread
 import contextlib
 import os
 from collections import Counter, deque
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import monotonic
 from typing import Any, Callable, NamedTuple, cast
 from weakref import WeakKeyDictionary, WeakSet
@@ -26,8 +26,9 @@ from weakref import WeakKeyDictionary, WeakSet
 from django import db
 from gevent import monkey
 
+from mcpgreen.runtime import native
 from mcpgreen.runtime.background import in_background
-from mcpgreen.runtime.waiting import Event, Mutex
+from mcpgreen.runtime.waiting import Event
 
 _IDLE_SECONDS = 60
 _SWEEP_SECONDS = 1
@@ -52,13 +53,13 @@ class ConnectionSlots:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._mutex = Mutex()
+        self._lock = native.allocate_lock()
         self._taken = 0
         self._waiting: deque[Event] = deque()
 
     def ask(self) -> Event:
         """Return an event that is set once the caller has a slot. Always follow with `leave`."""
-        with self._mutex:
+        with self._lock:
             if self._taken < self.limit:
                 self._taken += 1
                 return _GRANTED
@@ -67,7 +68,7 @@ class ConnectionSlots:
 
     def leave(self, turn: Event) -> None:
         """Give up a slot, or the wait for one. `turn` is what `ask` returned."""
-        with self._mutex:
+        with self._lock:
             if not turn.is_set:
                 self._waiting.remove(turn)
             elif self._waiting:
@@ -88,26 +89,28 @@ class ConnectionPool:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self._slots: WeakKeyDictionary[object, ConnectionSlots] = WeakKeyDictionary()
-        self._mutex = Mutex()
+        self._lock = native.allocate_lock()
         # These two are by alias. The latest connection to be used is last.
         self._idle: dict[str, list[_Idle]] = {}
         self._lent: Counter[str] = Counter()
         # While any connection is idle a job closes those that are due, until this is set.
         self._stop_sweeping: Event | None = None
 
-    def slots_of(self, holder: object, limit: int) -> ConnectionSlots:
-        """Return the slots of `holder`, which last as long as it does."""
-        with self._mutex:
-            if holder not in self._slots:
-                self._slots[holder] = ConnectionSlots(limit)
-            return self._slots[holder]
+    def slots_of(self, holder: object, limit: Callable[[], int]) -> ConnectionSlots:
+        """Return the slots of `holder`, which last as long as it does. `limit()` counts them."""
+        slots = self._slots.get(holder)
+        if slots is None:
+            slots = ConnectionSlots(limit())
+            with self._lock:
+                slots = self._slots.setdefault(holder, slots)
+        return slots
 
     def take(self, alias: str, owner: object) -> Any:
         """Return a good idle connection of this owner's, or else a new one, not yet open.
 
         Always follow with `put` or `discard`.
         """
-        with self._mutex:
+        with self._lock:
             self._lent[alias] += 1
         try:
             while idle := self._pop_idle(alias, owner):
@@ -122,7 +125,7 @@ class ConnectionPool:
             setattr(connection, _TRACKER, _StateTracker(connection))
             return connection
         except BaseException:
-            with self._mutex:
+            with self._lock:
                 self._lent[alias] -= 1
             raise
 
@@ -137,25 +140,29 @@ class ConnectionPool:
             return
         _tracker_of(connection).close_cursors()
         assign_to_thread(connection, None)
-        with self._mutex:
-            self._lent[connection.alias] -= 1
-            self._idle.setdefault(connection.alias, []).append(_Idle(connection, owner, close_at))
+        alias, stop = connection.alias, None
+        with self._lock:
+            self._lent[alias] -= 1
+            idle = self._idle.setdefault(alias, [])
+            idle.append(_Idle(connection, owner, close_at))
             if self._stop_sweeping is None:
                 self._stop_sweeping = stop = Event()
-                in_background(lambda: self._sweep(stop))
-        # SQLite's connections take no slot, so any number may come back.
-        self._close_excess(connection.alias, counting_lent=False)
+        if stop is not None:
+            in_background(partial(self._sweep, stop))
+        # SQLite's connections take no slot, so any number may come back. One always has a slot.
+        if len(idle) > 1:
+            self._close_excess(alias, counting_lent=False)
 
     def discard(self, connection: Any) -> None:
         """Close a connection that was taken."""
-        with self._mutex:
+        with self._lock:
             self._lent[connection.alias] -= 1
         _tracker_of(connection).close_cursors()
         close(connection)
 
     def close_idle(self, due_by: float = float("inf")) -> None:
         """Close the idle connections whose time is up by `due_by`: by default, all of them."""
-        with self._mutex:
+        with self._lock:
             due = [each for idle in self._idle.values() for each in idle if each.close_at <= due_by]
             for idle in self._idle.values():
                 idle[:] = [each for each in idle if each.close_at > due_by]
@@ -167,7 +174,7 @@ class ConnectionPool:
 
     def _pop_idle(self, alias: str, owner: object) -> _Idle | None:
         """Take the owner's most recently used idle connection out of the pool."""
-        with self._mutex:
+        with self._lock:
             idle = self._idle.get(alias, [])
             for index in reversed(range(len(idle))):
                 if idle[index].owner == owner:
@@ -176,7 +183,7 @@ class ConnectionPool:
 
     def _close_excess(self, alias: str, counting_lent: bool) -> None:
         """Close the connections that have been idle longest, to leave one for each slot."""
-        with self._mutex:
+        with self._lock:
             idle = self._idle.get(alias, [])
             slot_count = sum(slots.limit for slots in self._slots.values())
             lent = self._lent[alias] if counting_lent else 0
