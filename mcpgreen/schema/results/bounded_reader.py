@@ -17,12 +17,11 @@ from mcpgreen.protocol.content import Content
 from mcpgreen.protocol.record import Record
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.schema.encoders import JSON_TYPES, current_encoders, encoder_for
-from mcpgreen.schema.results.columns import field_columns, rows_from_columns
+from mcpgreen.schema.results.columns import convert_without_side_effects
 from mcpgreen.schema.results.jsonable import (
     JSON_SCALARS,
     LONG_LIST,
     MAX_DEPTH,
-    FieldReader,
     Simplifier,
     Unencodable,
     apply_encoders,
@@ -40,6 +39,8 @@ from mcpgreen.schema.results.return_values import is_web_response
 from mcpgreen.schema.validation.by_columns import types_in
 from mcpgreen.schema.validation.validator import Path
 
+# These may become content blocks, so they are not simplified.
+_BLOCKS = (Record, bytes, bytearray, memoryview)
 _ROWS_PER_FETCH = 100
 _SLICE_GROWTH = 8
 _MAX_SLICE = _SLICE_GROWTH**3
@@ -84,7 +85,7 @@ class BoundedReader:
         if kind is dict:
             members = with_text_keys(value)
             if len(members) >= LONG_LIST:
-                members = dict(zip(members, _as_dicts(list(members.values()))))
+                members = dict(zip(members, _simplified(list(members.values()))))
                 if self._measure([members], in_object=False) <= self._limit:
                     return members
             for key, item in members.items():
@@ -98,7 +99,7 @@ class BoundedReader:
         simpler = apply_encoders(value)
         if simpler is not value:
             return self._read(simpler, path, depth + 1)
-        if isinstance(value, (Record, bytes, bytearray, memoryview)):
+        if isinstance(value, _BLOCKS):
             return value
         try:
             simpler = simplify(value, _Unread)
@@ -122,7 +123,7 @@ class BoundedReader:
         count = 0
         at_once = 1
         while count < len(items) and room >= 0:
-            part = _as_dicts(items[count : count + at_once])
+            part = _simplified(items[count : count + at_once])
             items[count : count + at_once] = part
             size = self._measure(part, in_object)
             if size <= room:
@@ -205,15 +206,12 @@ class BoundedReader:
         return collection
 
 
-def _as_dicts(rows: list[Any]) -> list[Any]:
-    """Simplify rows that are all Pydantic objects, or all of one dataclass. Other rows stay."""
-    simplifier = simplifier_for(rows[0])
+def _simplified(rows: list[Any]) -> list[Any]:
+    """Convert objects of one class together, which is quicker than orjson's asking for each."""
     kind = type(rows[0])
-    if not isinstance(simplifier, FieldReader) or encoder_for(kind, current_encoders.get()):
+    if kind in JSON_TYPES or issubclass(kind, _BLOCKS) or types_in(rows) != {kind}:
         return with_models_dumped(rows)
-    if types_in(rows) != {kind}:
-        return rows
-    return rows_from_columns(field_columns(simplifier, rows), len(rows))
+    return convert_without_side_effects(rows) or with_models_dumped(rows)
 
 
 def _is_in_object(path: Path) -> bool:

@@ -63,6 +63,11 @@ def jsonable_items(items: Sequence[Any], depth: int, only_to_encode: bool = Fals
     return converted
 
 
+def convert_without_side_effects(items: list[Any]) -> list[Any] | None:
+    """Return the items as JSON data, or None if converting any of them may have a side effect."""
+    return _ColumnConverter(only_to_encode=False).convert(items, 0)
+
+
 class _ColumnConverter:
     """Each method returns a converted column, or None if its values must go item by item.
 
@@ -126,7 +131,7 @@ class _ColumnConverter:
             return None
         if not isinstance(simplifier, FieldReader):
             return self.convert(list(map(simplifier, values)), level, deferred)
-        columns = field_columns(simplifier, values)
+        columns = {name: list(map(attrgetter(name), values)) for name in simplifier.names}
         changed = self._changed_columns(columns, level, deferred)
         if changed is None:
             return None
@@ -184,11 +189,6 @@ def _columns_of(rows: list[dict[str, Any]]) -> dict[str, list[Any]] | None:
         return {key: list(map(itemgetter(key), rows)) for key in rows[0]}
     except KeyError:
         return None
-
-
-def field_columns(reader: FieldReader, instances: list[Any]) -> dict[str, list[Any]]:
-    """Return the values of each public field, for instances of one dataclass or attrs class."""
-    return {name: list(map(attrgetter(name), instances)) for name in reader.names}
 
 
 def rows_from_columns(columns: dict[Any, list[Any]], count: int) -> list[dict[Any, Any]]:

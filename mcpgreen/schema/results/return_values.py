@@ -204,4 +204,8 @@ def text_of(data: Any) -> str:
 
 def texts_of(values: Any) -> list[str]:
     """Return each item of a collection as text."""
-    return [text_of(to_jsonable(value)) for value in items_of(values)]
+    items = items_of(values)
+    kinds = set(map(type, items))
+    if kinds <= {str, int}:
+        return list(map(str, items)) if int in kinds else items
+    return [text_of(to_jsonable(item)) for item in items]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable, ClassVar, NoReturn, Protocol
 from orjson import Fragment
 
 from mcpgreen.errors import INVALID_PARAMS, RpcError, ToolError
-from mcpgreen.protocol.codec import Json, decode
+from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.downgrade import fit_tool_result
 from mcpgreen.protocol.headers import (
     DROPPED_HEADER,
@@ -358,7 +358,7 @@ def run_in_this_process(tool: Tool, invocation: Invocation, run: Run) -> Json:
     call.ensure_state(ToolCall).limit_result_of(tool, call)
     if any(call.service.encoders):
         tool = tool.for_encoders(call.service.encoders)
-    return run_in_middleware(tool, invocation, run, _convert, ToolResult)
+    return run_in_middleware(tool, invocation, run, _convert_to_send, ToolResult)
 
 
 def _search_above(ctx: Context) -> int:
@@ -377,6 +377,9 @@ def _search_limit_of(registry: Registry) -> int:
 def _convert(value: Any, tool: Entry, invocation: Invocation, is_read_later: bool = True) -> Json:
     """Make a result of what a tool returned, cut it to its limit, and check it."""
     if type(value) is _WorkerResult:
+        data = value.raw.get("structuredContent")
+        if is_read_later and type(data) is Fragment:
+            return {**value.raw, "structuredContent": decode(encode(data))}
         return value.raw
     call = invocation.context.call
     limit = None

@@ -222,7 +222,7 @@ def test_measuring_in_slices_cuts_as_reading_each_item_does(monkeypatch, encoder
     cut = sum(type(each) is bytes and b"mcpgreen/truncated" in each for each in found)
     assert cut > 100 if most_bytes == 900 else cut == 0
     monkeypatch.setattr(bounded_reader.BoundedReader, "_measure", lambda *_, **__: float("inf"))
-    monkeypatch.setattr(bounded_reader, "_as_dicts", lambda rows: rows)
+    monkeypatch.setattr(bounded_reader, "_simplified", lambda rows: rows)
     for seed in seeds:
         assert outcome(limited(most_bytes), seed, encoders) == found[seed], seed
 
