@@ -94,6 +94,11 @@ class JwtVerifier(Verifier):
         urls = [each for each in self._audiences if each.startswith(("https:", "http:"))]
         self.resource_url = urls[0] if urls else None
 
+    @property
+    def needs_hooks(self) -> bool:
+        """Only a subclass has code of the user's."""
+        return type(self) is not JwtVerifier
+
     def __call__(self, token: str) -> Principal | None:
         """Return the token's principal, or None. Raises MCPError if there are no keys to go by."""
         if len(token) > _MAX_TOKEN_LENGTH or not token.isascii():

@@ -68,11 +68,11 @@ class Identity(NamedTuple):
 class CallerWithPrincipal(Caller):
     """A caller that can be given a principal, and compared with one, as for `to=`."""
 
-    def set_principal(self, principal: Any, token_hash: str = "") -> None:
+    def set_principal(self, principal: Any, token: str = "") -> None:
         """Say who is calling. A principal that has no identity of its own goes by its token."""
         identity = identity_of(principal)
         self.principal = principal
-        self.identity = identity or f"#{token_hash}"
+        self.identity = identity or "#" + (token and hashed(token).removeprefix("*"))
         self.account = _account_of(principal, identity)
 
     def is_principal(self, principal: Any) -> bool:
@@ -99,6 +99,8 @@ def identity_of(principal: Any) -> str | None:
     Its first character keeps the kinds apart: "/" for a subject, "@" for a subject with its issuer,
     and ":" for a model's row.
     """
+    if _is_ready_made(principal):
+        return f"/{principal.subject}"
     if isinstance(principal, Identity):
         return principal.text
     if isinstance(principal, (str, int)) and not isinstance(principal, bool):
@@ -113,7 +115,8 @@ def identity_of(principal: Any) -> str | None:
 
 def _account_of(principal: Any, identity: str | None) -> Account | None:
     """Return who is behind a principal, given its `identity_of`. It may query the database."""
-    user = user_of(principal) if _field(principal, "subject", "sub") is None else None
+    has_subject = _is_ready_made(principal) or _field(principal, "subject", "sub") is not None
+    user = None if has_subject else user_of(principal)
     name = ""
     if user is not None:
         # Flask-Login's users have `get_id`, and Django's `get_username`.
@@ -151,6 +154,11 @@ def scopes_of(principal: Any) -> set[str]:
         principal = principal[1]
     scopes = _field(Credential.of(principal) or principal, "scopes", "scope", "scp") or ()
     return set(scopes.split() if isinstance(scopes, str) else scopes)
+
+
+def _is_ready_made(principal: Any) -> bool:
+    """Whether it is a plain Principal, whose fields need not be searched for."""
+    return type(principal) is Principal and principal.subject is not None
 
 
 def _text_from(user: Any, method: str) -> str:

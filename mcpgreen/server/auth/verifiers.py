@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from hashlib import sha256
 from typing import Any, Callable
 
 from mcpgreen.errors import MCPError
@@ -45,6 +44,11 @@ class Verifier:
     # For the protected-resource metadata, where the options do not say.
     authorization_servers: Sequence[str] = ()
     resource_url: str | None = None
+
+    @property
+    def needs_hooks(self) -> bool:
+        """Whether it may run the user's code, which expects to be inside the `around` hooks."""
+        return True
 
     def __call__(self, token: str) -> Any:
         """Return the token's principal, or None."""
@@ -90,13 +94,14 @@ def authenticate(
         raise
     if type(principal) is not Principal and not _is_authenticated(principal):
         return False
-    caller.set_principal(principal, sha256(token.encode()).hexdigest())
+    caller.set_principal(principal, token)
     # A principal may go by its token, as a REST framework `Token` does by its key. Only the
     # token's end is sought, since a prefix such as `sk_` may have been taken off.
-    end = _normalize(token)[-_SHORTEST_SECRET:]
     account = caller.account
-    if account is not None and len(end) == _SHORTEST_SECRET and end in _normalize(account.name):
-        caller.account = account._replace(name="")
+    if account is not None and len(account.name) >= _SHORTEST_SECRET:
+        end = _normalize(token)[-_SHORTEST_SECRET:]
+        if len(end) == _SHORTEST_SECRET and end in _normalize(account.name):
+            caller.account = account._replace(name="")
     return True
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable
+from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
 from mcpgreen.errors import INTERNAL_ERROR
@@ -98,7 +99,9 @@ class ProtectedResource:
         self._scopes = _as_list(required_scopes)
         self._issuers = _as_list(authorization_servers)
         self._url = resource_url
+        self._needs_hooks = True
         if isinstance(verify_token, Verifier):
+            self._needs_hooks = verify_token.needs_hooks
             self._issuers = self._issuers or list(verify_token.authorization_servers)
             self._url = resource_url or verify_token.resource_url
         # The specification has no metadata without an issuer.
@@ -122,13 +125,15 @@ class ProtectedResource:
                 "allow_unauthenticated=True.",
             )
         scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
+        token = token.strip()
+        if scheme.lower() != "bearer" or not token:
             raise HttpError(401, "A bearer token is required.", self.challenge(environ))
+        check = partial(authenticate, caller, token, verify, environ, self._url)
         try:
-            is_valid = service.run_outside_a_call(
-                lambda: authenticate(caller, token.strip(), verify, environ, self._url),
-                hashed(environ["HTTP_AUTHORIZATION"]),
-            )
+            if self._needs_hooks:
+                is_valid = service.run_outside_a_call(check, hashed(environ["HTTP_AUTHORIZATION"]))
+            else:
+                is_valid = check()
         except CannotVerify:
             raise HttpError(503, "Tokens cannot be checked now.", {"Retry-After": "5"}) from None
         except Exception as error:

@@ -43,7 +43,7 @@ _MAX_HEADERS = 99
 _MAX_HEADER_BYTES = 65_536
 # The standard parser is made for email. It forgives what a proxy may have read another way, such
 # as a folded line, a lone carriage return, or a space before the colon.
-_HEADER_LINE = re.compile(r"([!-9;-~]+):([^\r\n]*)\r?\n")
+_HEADER_LINE = re.compile(r"([!-9;-~]+):([^\r]*)\r?\n")
 _http_date = lru_cache(1)(pywsgi.format_date_time)
 
 
