@@ -39,11 +39,12 @@ _IDLE_SECONDS = 75
 _SMALL_BODY = 65_536
 _LINGER_SECONDS = 1.0
 _LENGTH_HEADERS = ("content-length", "transfer-encoding")
+_SERVERS_HEADERS = ("expect", "transfer-encoding")
 _MAX_HEADERS = 99
 _MAX_HEADER_BYTES = 65_536
 # The standard parser is made for email. It forgives what a proxy may have read another way, such
 # as a folded line, a lone carriage return, or a space before the colon.
-_HEADER_LINE = re.compile(r"([!-9;-~]+):([^\r]*)\r?\n")
+_HEADER_NAME = re.compile("[!-9;-~]+")
 _http_date = lru_cache(1)(pywsgi.format_date_time)
 
 
@@ -79,24 +80,43 @@ class _TimedInput(io.RawIOBase):
             raise
 
 
+@lru_cache(64)
+def _header_names(spelt: str) -> tuple[str, str]:
+    """Return a header's name in lower case, or "" if it is bad, and its HTTP_ key, if any."""
+    name = spelt.lower() if _HEADER_NAME.fullmatch(spelt) else ""
+    # A name with an underscore could pass for one with a hyphen, which a proxy vouches for.
+    has_key = "_" not in name and name not in ("content-type", "content-length")
+    return name, "HTTP_" + name.upper().replace("-", "_") if has_key else ""
+
+
 class _Headers:
     """A request's headers, as gevent's server asks for them. Raises ValueError for bad ones."""
 
     status = ""
 
     def __init__(self, stream: Any, http_version: str) -> None:
+        # The lines that gevent's server acts on. It would take long to parse them all again.
         self.headers: list[str] = []
+        # The other headers, as WSGI spells them.
+        self.environ: Environ = {}
         self._by_name: dict[str, str] = {}
+        count = 0
         while (line := stream.readline(_MAX_HEADER_BYTES)) not in (b"\r\n", b"\n", b""):
-            found = _HEADER_LINE.fullmatch(line.decode("latin-1"))
-            if found is None or len(self.headers) == _MAX_HEADERS:
+            spelt, _, rest = line.decode("latin-1").partition(":")
+            name, key = _header_names(spelt)
+            value = rest[:-1].removesuffix("\r").lstrip(" \t")
+            count += 1
+            if not name or rest[-1:] != "\n" or "\r" in value or count > _MAX_HEADERS:
                 raise ValueError("A header is malformed or too long, or there are too many.")
-            name = found[1].lower()
             if name in _LENGTH_HEADERS and not self._by_name.keys().isdisjoint(_LENGTH_HEADERS):
                 raise ValueError("The length of the body is given twice.")
-            value = found[2].lstrip(" \t")
-            self.headers.append(f"{found[1]}:{value}")
             self._by_name.setdefault(name, value)
+            if name in _SERVERS_HEADERS:
+                self.headers.append(f"{spelt}:{value}")
+            elif key in self.environ:
+                self.environ[key] += ("; " if "COOKIE" in key else ",") + value.strip()
+            elif key:
+                self.environ[key] = value.strip()
         self.typeheader = self._by_name.get("content-type")
         # If the server cannot tell where the body ends, it takes the rest for another request.
         coding = self._by_name.get("transfer-encoding")
@@ -119,6 +139,7 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
     """Serves the requests of one connection. Its server has `io_timeout` and `answering`."""
 
     socket: Any
+    headers: _Headers
     provided_date: bytes | None
     _has_answered = False
 
@@ -155,6 +176,7 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
         # The body gets as long as the head did.
         self._input.seconds_left = self.server.io_timeout or None
         environ: Environ = super().get_environ()
+        environ.update(self.headers.environ)
         environ[SOCKET_KEY] = self.socket
         if not environ["wsgi.input_terminated"]:
             # Many proxies add `Connection: upgrade`. The server would then skip the body twice.
