@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 from mcpgreen.net.proxies import proxy_for
 from mcpgreen.protocol.framing import read_up_to
+from mcpgreen.runtime.internals import tls_context_of
 
 _READ_SIZE = 65_536
 
@@ -55,9 +56,12 @@ class SingleRequests:
         # For a proxy that is not the environment's, urllib would ask macOS which hosts go round it.
         self._system_proxy = None if urllib.request.getproxies_environment() else proxy
         proxies = {urlsplit(url).scheme: proxy} if proxy and not self._system_proxy else {}
-        self._opener = urllib.request.build_opener(
-            _NoRedirects(), urllib.request.ProxyHandler(proxies)
-        )
+        handlers = [_NoRedirects(), urllib.request.ProxyHandler(proxies)]
+        if urlsplit(url).scheme == "https":
+            # Before Python 3.12, each connection would load the certificates again.
+            context = tls_context_of(http.client.HTTPSConnection("localhost"))
+            handlers.append(urllib.request.HTTPSHandler(context=context))
+        self._opener = urllib.request.build_opener(*handlers)
         self._opener.addheaders = [("User-Agent", "mcpgreen")]
 
     def send(

@@ -337,6 +337,11 @@ run_exit_functions = atexit._run_exitfuncs
 PySimpleQueue = queue._PySimpleQueue  # type: ignore[attr-defined]
 
 
+def tls_context_of(connection: Any) -> Any:
+    """Return the context that an HTTPSConnection has made for itself, or None."""
+    return vars(connection).get("_context")
+
+
 def tell_conditions_if_locked(lock_class: Any) -> None:
     """Have a Condition ask such a lock whether it is held, in place of trying to take it."""
     lock_class._is_owned = lambda lock: lock.locked()
