@@ -35,6 +35,7 @@ Provider = TypeVar("Provider", bound=Callable[[Context], Iterable[Any]])
 
 # In cursors, the entries of providers and sources are numbered from here, after every other.
 _FIRST_UNREGISTERED = 1 << 48
+_CURSOR = re.compile(r"(?P<kind>\w+):(?P<start>[0-9]{1,18})(?::(?P<token>[0-9a-f]{32}))?")
 _CACHE_SECONDS = 30.0
 _MAX_CACHED_LISTS = 64
 _MAX_CACHED_ENTRIES = 250_000
@@ -320,18 +321,14 @@ class _Cursor(NamedTuple):
         """Parse the cursor that a client sent for a list of this kind, or raise RpcError."""
         if given is None:
             return cls(0, "")
-        pattern = rf"{kind}:([0-9]{{1,18}})(?::([0-9a-f]{{32}}))?"
-        try:
-            found = re.fullmatch(pattern, bytes.fromhex(given).decode())
-        except (TypeError, ValueError):
-            found = None
-        if found is None:
+        found = _CURSOR.fullmatch(given) if isinstance(given, str) else None
+        if found is None or found["kind"] != kind:
             raise RpcError(INVALID_PARAMS, "Invalid params: this server did not issue that cursor.")
-        return cls(int(found[1]), found[2] or "")
+        return cls(int(found["start"]), found["token"] or "")
 
     def write(self, kind: str) -> str:
-        """Return the opaque text that a client is sent."""
-        return f"{kind}:{self.start}:{self.token}".rstrip(":").encode().hex()
+        """Return the text that a client is sent. A long run of digits would slow its `decode`."""
+        return f"{kind}:{self.start}:{self.token}".rstrip(":")
 
 
 class _CachedList(NamedTuple):

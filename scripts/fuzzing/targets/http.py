@@ -45,7 +45,7 @@ def post(body: bytes, *headers: str, length: str = "Content-Length: $LENGTH", **
 TOKEN, SESSION = "Authorization: Bearer good", "Mcp-Session-Id: $SESSION"
 VERSION = f"MCP-Protocol-Version: {STATELESS}"
 CALL = [VERSION, "Mcp-Method: tools/call"]
-PING, LIST = request("ping"), request("tools/list", cursor=b"tools:2".hex(), _meta=META)
+PING, LIST = request("ping"), request("tools/list", cursor="tools:2", _meta=META)
 SEEDS = [
     [
         post(initialize(HANDSHAKE), "Accept: application/json, text/event-stream;q=0.9"),

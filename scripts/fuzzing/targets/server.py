@@ -49,7 +49,7 @@ SEEDS = [
         request("resources/unsubscribe", 3, uri=URI),
     ],
     [request("server/discover", _meta=META), request("resources/read", 2, uri=URI, _meta=META)],
-    [request("tools/list", cursor=b"tools:2".hex(), _meta=META)],
+    [request("tools/list", cursor="tools:2", _meta=META)],
     [request("tools/call", name="add", arguments={"a": 1, "tenant": "t"}, _meta=FULL_META)],
     [request("tools/call", name="add", arguments='{"a": "1"}', _meta=META)],
     [request("tools/call", name="command", arguments=COMMAND, _meta=META)],
