@@ -99,6 +99,9 @@ class Catalog(MutableMapping[str, D]):
     def __getitem__(self, key: str) -> D:
         return self._entries[key]
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
     def __setitem__(self, key: str, definition: D) -> None:
         if isinstance(definition, self._entry_type) and definition.key != key:
             raise ValueError(f"{definition.key!r} cannot be filed under {key!r}.")
@@ -299,10 +302,11 @@ class Catalog(MutableMapping[str, D]):
 
     def _cache_list(self, entries: list[Entry], token: str, ctx: Context) -> str:
         """Cache a list for its next page, under its `token` or a new one. Returns the token."""
-        for other, cached in self._cached_lists.items():
-            if cached.expires_at < monotonic():
-                self._cached_lists.pop(other)
-        token = token or os.urandom(16).hex()
+        if not token:
+            token = os.urandom(16).hex()
+            for other, cached in self._cached_lists.items():
+                if cached.expires_at < monotonic():
+                    self._cached_lists.pop(other)
         caller = (ctx.call.request.identity, ctx.scopes)
         self._cached_lists.put(
             token, _CachedList(entries, caller, monotonic() + _CACHE_SECONDS), len(entries)
@@ -378,8 +382,12 @@ def _offers(
     sources: Iterable[Source], look_up: Callable[[Source], Entry | None], ctx: Context
 ) -> list[tuple[Entry, Source]]:
     """Ask each source, and return the entries that exist for this caller, with their sources."""
-    found = ((look_up(source), source) for source in sources)
-    return [(entry, source) for entry, source in found if entry and entry.exists_for(ctx)]
+    offers = []
+    for source in sources:
+        entry = look_up(source)
+        if entry and entry.exists_for(ctx):
+            offers.append((entry, source))
+    return offers
 
 
 def _only(key: str, offers: list[tuple[Entry, Source]]) -> Entry | None:

@@ -88,7 +88,8 @@ def run_in_middleware(
     if any(service.encoders):
         convert = partial(with_encoders, service.encoders, _encode_and_convert, convert)
     # A mounted server has the frameworks of its parents too.
-    if service.registry.middleware or service.registry.frameworks or service.parent:
+    registry, parent = service.registry, service.parent
+    if registry.middleware or registry.frameworks or (parent and parent.frameworks()):
         return _run_in_layers(entry, invocation, run, convert, result_type)
     return convert(run(invocation), entry, invocation)
 

@@ -370,8 +370,9 @@ def _search_above(ctx: Context) -> int:
 
 
 def _search_limit_of(registry: Registry) -> int:
-    of_mounts = [_search_limit_of(child) for child in registry.children]
-    return registry.server.settings.search_above or min(filter(None, of_mounts), default=0)
+    return registry.server.settings.search_above or min(
+        filter(None, map(_search_limit_of, registry.children)), default=0
+    )
 
 
 def _convert(value: Any, tool: Entry, invocation: Invocation, is_read_later: bool = True) -> Json:
