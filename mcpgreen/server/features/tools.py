@@ -188,6 +188,10 @@ class Tool(FunctionEntry):
             ctx.call.output = Output()
             ctx.call.add_hooks(ctx.call.ensure_state(ToolCall))
         result = self.process_runner.run(invocation)
+        state = ctx.call.ensure_state(ToolCall)
+        # The worker does not know of the limit that `run_tool` sets.
+        if state.default_result_limit and 0 < state.result_limit < len(encode(result)):
+            return ToolResult.wrap(decode(encode(result)))
         # What was printed is added in the server, so `max_result_bytes` has yet to count it.
         return (ToolResult if self.capture_output else _WorkerResult).wrap(result)
 

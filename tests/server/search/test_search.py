@@ -4,6 +4,7 @@ import pytest
 
 from mcpgreen import Client, Extension, Server, Settings, Tool, ToolError
 from mcpgreen.server.search.describing import describe
+from tests.support import SERVE, write
 
 READS = {"readOnlyHint": True}
 SUBJECTS = ["invoices", "invoice_lines", "customers", "categories", "purchaseOrders", "addresses"]
@@ -235,3 +236,24 @@ def test_an_upstream_that_announces_nothing_is_asked_whether_a_tool_still_only_r
     assert run(client, "run_tool", "peek").text == "seen"
     upstream.tools["peek"] = Tool(lambda: "changed", name="peek")
     assert "run_write_tool" in run(client, "run_tool", "peek").text
+
+
+@pytest.mark.parametrize("server_name", ["own", "gateway"])
+def test_run_tool_cuts_the_result_of_a_worker_process(tmp_path, server_name):
+    program = write(
+        tmp_path / "long_rows.py",
+        """
+        from mcpgreen import Server, Settings
+
+        own = Server("own", settings=Settings(search_above=1))
+        gateway = Server("gateway")
+        gateway.mount(own)
+
+        @own.tool(process=True, annotations={"readOnlyHint": True})
+        def rows() -> dict:
+            return {"rows": list(range(20_000))}
+        """,
+    )
+    with Client.stdio(SERVE[0], [*SERVE[1:], f"{program}:{server_name}"]) as client:
+        assert len(client.call_tool("rows").structured_content["rows"]) == 20_000
+        assert 1000 < len(run(client, "run_tool", "rows").structured_content["rows"]) < 10_000
