@@ -22,6 +22,7 @@ from mcpgreen.errors import INVALID_PARAMS, RpcError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.downgrade import fit_listing
 from mcpgreen.protocol.messages import NAMED_KINDS
+from mcpgreen.protocol.uris import normal_form
 from mcpgreen.runtime import native
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
@@ -67,6 +68,8 @@ class Catalog(MutableMapping[str, D]):
         self._next_serial = itertools.count()
         # The serial numbers and the entries, as lists. None after a change.
         self._snapshot: tuple[list[int], list[D]] | None = None
+        # A snapshot's resources, by the normal form of their URIs.
+        self._by_normal_uri: tuple[list[D], dict[str | None, list[D]]] = ([], {})
         self._was_added_to = self._was_guarded = False
         self._cached_lists: BoundedTable[str, _CachedList] = BoundedTable(
             _MAX_CACHED_LISTS, _MAX_CACHED_ENTRIES
@@ -154,7 +157,7 @@ class Catalog(MutableMapping[str, D]):
             exact = [(each, source) for each, source in offers if each.respell(key) == key]
             if exact:
                 return _only(key, exact)
-            entry = resource_at(key, [*self._numbered()[1], *provided.values()])
+            entry = resource_at(key, [*self._registered_spellings(key), *provided.values()])
         return entry or _only(key, offers)
 
     def template_at(self, uri: str, ctx: Context) -> Entry | None:
@@ -256,6 +259,17 @@ class Catalog(MutableMapping[str, D]):
             if self._snapshot is None:
                 self._snapshot = (list(self._serials.values()), list(self._entries.values()))
             return self._snapshot
+
+    def _registered_spellings(self, uri: str) -> list[D]:
+        """Return the registered resources that have this URI, however they spell it."""
+        entries = self._numbered()[1]
+        made_of, table = self._by_normal_uri
+        if made_of is not entries:
+            table = {}
+            for entry in entries:
+                table.setdefault(entry.normal_uri, []).append(entry)
+            self._by_normal_uri = (entries, table)
+        return table.get(normal_form(uri), []) if table else []
 
     def _provided(self, ctx: Context) -> dict[str, D]:
         """Run the providers, and return by key what they give that is not registered."""
