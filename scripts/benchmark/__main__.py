@@ -6,6 +6,7 @@ import sys
 
 from benchmark import (
     applications,
+    arguments,
     features,
     gateways,
     httpcalls,
@@ -23,6 +24,7 @@ DOCS = ENVS.parent / "docs"
 # Each has its RACES by name, and the COMPARISONS that those measure.
 MODULES = [
     realwork,
+    arguments,
     results,
     races,
     tokens,
