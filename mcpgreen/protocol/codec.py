@@ -17,15 +17,23 @@ BOM = b"\xef\xbb\xbf"
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 # orjson silently reads an integer past 64 bits as a float. Such an integer has 19 digits or more.
 _LONG_NUMBER = b"0" * 19
+# A long frame is often a few long strings, whose values are sooner looked at than its bytes.
+_LONG_FRAME = 16_384
+_BYTES_PER_VALUE = 1024
 
 
 def decode(frame: bytes, lenient: bool = False) -> Any:
     """Parse one JSON text, or raise ValueError. `lenient` admits NaN and bad UTF-8."""
-    if frame.translate(_DIGITS_TO_ZERO).find(_LONG_NUMBER) < 0:
-        try:
-            return orjson.loads(frame)
-        except orjson.JSONDecodeError:
-            pass
+    try:
+        value = orjson.loads(frame)
+    except orjson.JSONDecodeError:
+        pass
+    else:
+        if len(frame) > _LONG_FRAME and _has_no_huge_float(value, len(frame) // _BYTES_PER_VALUE):
+            return value
+        if frame.translate(_DIGITS_TO_ZERO).find(_LONG_NUMBER) < 0:
+            return value
+        del value
     import json
 
     text = frame.decode("utf-8-sig", "replace" if lenient else "strict")
@@ -67,6 +75,19 @@ def encoded_size(value: Any) -> float:
 def sanitize_text(text: str) -> str:
     """Replace each lone surrogate with U+FFFD, so that the text can be encoded as UTF-8."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _has_no_huge_float(value: Any, most_values: int) -> bool:
+    """Whether no float in `value` can be a rounded integer. False if it has too many values."""
+    values = [value]
+    for each in values:
+        if type(each) in (dict, list):
+            if len(values) + len(each) > most_values:
+                return False
+            values += each.values() if type(each) is dict else each
+        elif type(each) is float and abs(each) >= 2**63:
+            return False
+    return True
 
 
 def _parse_finite(text: str) -> float:

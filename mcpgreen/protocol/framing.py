@@ -20,7 +20,8 @@ class LineSplitter:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._partial = bytearray()
+        # Not a bytearray, which would have to be copied to give bytes.
+        self._partial = io.BytesIO()
         self._overflowed = False
 
     def feed(self, data: bytes) -> list[bytes]:
@@ -30,7 +31,7 @@ class LineSplitter:
             return []
         lines = data.split(b"\n")
         rest = lines.pop()
-        if self._partial or self._overflowed:
+        if self._partial.tell() or self._overflowed:
             self._buffer(lines[0])
             lines[0] = self._take_buffered()
         if len(data) > self._limit:
@@ -41,21 +42,21 @@ class LineSplitter:
 
     def finish(self) -> list[bytes]:
         """Return the last line, if input ended without a newline."""
-        return [self._take_buffered()] if self._partial or self._overflowed else []
+        return [self._take_buffered()] if self._partial.tell() or self._overflowed else []
 
     def _buffer(self, data: bytes) -> None:
         """Add to the unfinished line, or discard it once it is past the limit."""
-        if self._overflowed or len(self._partial) + len(data) > self._limit + _BOM_AND_CR_BYTES:
+        if self._overflowed or self._partial.tell() + len(data) > self._limit + _BOM_AND_CR_BYTES:
             self._overflowed = True
-            self._partial.clear()
+            self._partial = io.BytesIO()
         else:
-            self._partial += data
+            self._partial.write(data)
 
     def _take_buffered(self) -> bytes:
         """Return the buffered line, or OVERSIZE, and start the next."""
-        line = OVERSIZE if self._overflowed else self._within_limit(bytes(self._partial))
+        line = OVERSIZE if self._overflowed else self._within_limit(self._partial.getvalue())
         self._overflowed = False
-        self._partial.clear()
+        self._partial = io.BytesIO()
         return line
 
     def _within_limit(self, line: bytes) -> bytes:

@@ -25,6 +25,15 @@ def test_decoding_what_is_too_deep_is_a_value_error():
         decode(b"[" * 1_000_000)
 
 
+@pytest.mark.parametrize(
+    "padding", ["", "1" * 100_000, [0.5] * 50_000], ids=["none", "text", "list"]
+)
+def test_a_long_integer_is_exact_in_a_frame_of_any_length(padding):
+    for number in [2**63, 2**64 + 1, -(2**63) - 1, 10**400, 1e30, 7]:
+        value = [padding, {"a": [number]}]
+        assert repr(decode(encode(value))) == repr(value)
+
+
 def test_a_schema_too_deep_to_search_for_headers_is_a_value_error():
     with pytest.raises(ValueError, match="nested too deeply"):
         mirrors_in({"anyOf": nested(5000)})

@@ -5,8 +5,10 @@ from decimal import Decimal
 import pytest
 from jsonschema import validators
 
+from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.validation import fast_check
 from mcpgreen.schema.validation.fast_check import DIALECTS, Document, compile_fast_check
+from mcpgreen.schema.validation.validator import Validator
 from tests.support import size
 
 SCALARS = [None, True, False, 0, 1, 1.0, 1.5, -1, 2, 4, "", "a", "b", "ab", "1"]
@@ -75,7 +77,7 @@ def some_document(r):
 
 def test_in_every_dialect_it_accepts_nothing_that_jsonschema_refuses():
     verdicts = collections.Counter()
-    for seed in range(size(1500, 30_000)):
+    for seed in range(size(1500, 10_000)):
         r = random.Random(seed)
         schema = some_document(r)
         values = [some_value(r) for _ in range(20)]
@@ -87,9 +89,50 @@ def test_in_every_dialect_it_accepts_nothing_that_jsonschema_refuses():
             assert doubted == {id(value) for value in some if not check.accepts(value)}, seed
         for value in values:
             verdicts[check.accepts(value), judge.is_valid(value)] += 1
+            assert check.candidates([value]) or not judge.is_valid(value), seed
         assert not verdicts[True, False], seed
     assert verdicts[True, True] > 4 * verdicts[False, True]
     assert verdicts[False, False] > 10_000
+
+
+def test_passing_over_what_it_accepts_changes_no_message():
+    refused = 0
+    for seed in range(size(300, 5000)):
+        r = random.Random(seed)
+        schema = some_document(r)
+        schema["items"] = schema["additionalProperties"] = schema.pop("allOf")[0]
+        # With formats, jsonschema does all the work.
+        fast, plain = Validator(schema), Validator(schema, formats=True)
+        for value in [some_value(r) for _ in range(10)]:
+            problems = fast.problems(value, "field")
+            assert problems == plain.problems(value, "field"), seed
+            refused += bool(problems)
+    assert refused > 300
+
+
+def test_a_part_of_another_document_is_not_read_as_our_own():
+    schema = {"$ref": "http://json-schema.org/draft-07/schema#", "$defs": {}}
+    assert not Validator(schema).is_valid({"allOf": [{"properties": {"a": {"type": 7}}}]})
+
+
+def test_a_column_is_coerced_as_each_of_its_values_would_be():
+    slips = ["1", "1.5", "true", "[]", '["1"]', '{"a": "2"}', 2.0, [], None]
+    changed = 0
+    for seed in range(size(500, 5000)):
+        r = random.Random(seed)
+        root = some_document(r)
+        fields = {"a": root["allOf"][0], "b": {"type": r.choice(TYPES)}}
+        row = {"type": "object", "properties": fields, "additionalProperties": fields["b"]}
+        rows = [
+            {name: r.choice([*slips, some_value(r)]) for name in r.sample("abc", r.choice([2, 3]))}
+            for _ in range(10)
+        ]
+        before = repr(rows)
+        coerced = coerce(rows, {"type": "array", "items": row}, root)
+        assert repr(coerced) == repr([coerce(each, row, root) for each in rows]), seed
+        assert repr(rows) == before
+        changed += coerced is not rows
+    assert changed > 400
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

@@ -55,7 +55,7 @@ class _OutputSplitter(LineSplitter):
                 lines.append(line[: header.start()])
                 line = header[0]
             lines.append(line)
-        if self._announced and len(self._partial) == self._announced:
+        if self._announced and self._partial.tell() == self._announced:
             self._announced = 0
             lines += self.finish()
         return lines

@@ -17,7 +17,7 @@ from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema import hints
-from mcpgreen.schema.arguments import constraints
+from mcpgreen.schema.arguments import bulk, constraints
 from mcpgreen.schema.arguments.class_fields import FieldDef, fields_of, is_typed_dict
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_safe_to_show
@@ -36,6 +36,7 @@ from mcpgreen.schema.field import is_field_info, keywords_from
 from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
 from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1
 from mcpgreen.schema.results.jsonable import Unencodable, to_jsonable
+from mcpgreen.schema.validation.by_columns import types_in
 from mcpgreen.schema.validation.fast_check import PYTHON_TYPES
 from mcpgreen.schema.validation.validator import InvalidValue, Validator
 
@@ -145,7 +146,14 @@ class SchemaBuilder:
 
         `others` is the type of any further members, as `**kwargs` takes. Raises UnsupportedType.
         """
+        return self._object(fields, others)[0]
+
+    def _object(
+        self, fields: list[FieldDef], others: TypeSchema | None = None
+    ) -> tuple[TypeSchema, bulk.Fields | None]:
+        """Do as `for_fields`. Also return the fields' types, if converting each is all it does."""
         options = self._options
+        field_types: dict[str, TypeSchema] = {}
         properties: Json = {}
         required: list[str] = []
         converters: list[tuple[str, Convert]] = []
@@ -156,10 +164,11 @@ class SchemaBuilder:
         for declared in fields:
             try:
                 field = declared if options.for_results else declared.with_specifiers()
-                schema, convert_field = self.for_type(field.annotation, field.namespace)
+                built = self.for_type(field.annotation, field.namespace)
             except UnsupportedType as error:
                 raise UnsupportedType(f"{declared.name}: {error}") from None
             key = field.alias or field.name
+            schema, convert_field, _ = field_types[key] = built
             properties[key] = {**self._with_null_shown(schema, field), **self._default_of(field)}
             if convert_field is not None:
                 converters.append((key, convert_field))
@@ -180,8 +189,11 @@ class SchemaBuilder:
         if not options.for_results:
             schema["additionalProperties"] = False if others is None else others.schema or True
         convert_other = others.convert if others else None
-        if not (converters or convert_other or nones or names_by_alias or default_makers):
-            return TypeSchema(schema)
+        plain = None
+        if not (convert_other or names_by_alias or default_makers):
+            plain = bulk.Fields(field_types, nones)
+            if not (converters or nones):
+                return TypeSchema(schema), plain
 
         def convert(value: Json) -> Json:
             converted: Json = {**nones, **value}
@@ -205,7 +217,7 @@ class SchemaBuilder:
                     converted[name] = make_default(converted)
             return converted
 
-        return TypeSchema(schema, convert)
+        return TypeSchema(schema, convert, partial(bulk.dicts, plain) if plain else None), plain
 
     def _with_null_shown(self, schema: Json, field: FieldDef) -> Json:
         """Show null in a field's schema only where it differs from leaving the field out."""
@@ -242,11 +254,11 @@ class SchemaBuilder:
             return TypeSchema(schema, inner.convert)
         ours = [each for each in metadata if not constraints.is_for_pydantic(each)]
         if self._options.pydantic_validates:
-            return TypeSchema(schema, constraints.with_checks(inner.convert, ours))
+            return _with_checks(inner._replace(schema=schema), ours)
         branches = inner.schema.get("anyOf", [inner.schema])
         type_names = {str(branch.get("type")) for branch in branches if branch != NULL}
         if not constraints.needs_pydantic(metadata, type_names in ({"integer"}, {"number"})):
-            return TypeSchema(schema, constraints.with_checks(inner.convert, metadata))
+            return _with_checks(inner._replace(schema=schema), metadata)
         if constraints.has_before_validator(metadata):
             self.accepts_more = True
             if self._options.enforced:
@@ -290,18 +302,21 @@ class SchemaBuilder:
         for index, field in enumerate(fields):
             own = hints.bindings_for_field(kind, bindings, field.name)
             fields[index] = field._replace(namespace=hints.with_bindings(field.namespace, own))
-        schema, convert_fields = self.for_fields(fields)
+        built, plain = self._object(fields)
         if is_typed_dict(kind):
-            return TypeSchema(schema, convert_fields)
+            return built
+        schema, convert_fields, _ = built
 
         def convert(value: Json) -> Any:
             arguments = convert_fields(value) if convert_fields else value
             try:
                 return kind(**arguments)
             except (ValueError, TypeError):
-                raise InvalidValue(f"{kind.__name__} does not accept this value") from None
+                raise bulk.refusal_by(kind) from None
 
-        return TypeSchema(schema, convert)
+        if plain is None:
+            return TypeSchema(schema, convert)
+        return TypeSchema(schema, convert, partial(bulk.instances, kind, plain, convert))
 
     def _named_type(
         self, origin: Any, args: abc.Sequence[Any], build: Callable[[], TypeSchema]
@@ -321,6 +336,7 @@ class SchemaBuilder:
             return TypeSchema(
                 {"$ref": f"#/$defs/{self._def_names.setdefault(key, name)}"},
                 lambda value: _apply(self._finished[key].convert, value),
+                lambda values: bulk.convert_each(self._finished[key], values),
             )
         self._in_progress.add(key)
         try:
@@ -334,7 +350,7 @@ class SchemaBuilder:
     def _union(self, args: tuple[Any, ...], namespace: Namespace) -> TypeSchema:
         members = self._union_members(args, namespace)
         branches: list[Json] = []
-        for schema, _ in members:
+        for schema, *_ in members:
             for branch in schema["anyOf"] if schema.keys() == {"anyOf"} else [schema]:
                 if branch not in branches:
                     branches.append(branch)
@@ -343,11 +359,16 @@ class SchemaBuilder:
         schema = branches[0] if len(branches) == 1 else {"anyOf": branches}
         if not any(member.convert for member in members):
             return TypeSchema(schema)
-        not_null = [member.convert for member in members if member.schema != NULL]
+        not_null = [member for member in members if member.schema != NULL]
         if len(not_null) == 1:
-            return TypeSchema(schema, lambda v: None if v is None else _apply(not_null[0], v))
+            return TypeSchema(
+                schema,
+                lambda value: None if value is None else _apply(not_null[0].convert, value),
+                partial(bulk.nullable, not_null[0]),
+            )
         listed = partial(self._listed_members, args, namespace) if self._options.enforced else None
-        return TypeSchema(schema, UnionConverter(members, self._root, listed))
+        converter = UnionConverter(members, self._root, listed)
+        return TypeSchema(schema, converter, converter.convert_many)
 
     def _union_members(self, args: tuple[Any, ...], namespace: Namespace) -> list[TypeSchema]:
         """Build a union's members: all, or with `narrows_unions` those that a client can send."""
@@ -377,11 +398,17 @@ def _apply(convert: Convert | None, value: Any, step: str | int | None = None) -
         raise (error if step is None else error.under(step)) from None
 
 
+def _with_checks(kind: TypeSchema, metadata: abc.Sequence[Any]) -> TypeSchema:
+    """Return a type whose conversion also holds the value to the metadata of an `Annotated`."""
+    convert = constraints.with_checks(kind.convert, metadata)
+    return kind if convert is kind.convert else TypeSchema(kind.schema, convert)
+
+
 def _construct(kind: Any, value: Any) -> Any:
     try:
         return kind(value)
     except (ValueError, TypeError):
-        raise InvalidValue(f"{kind.__name__} does not accept this value") from None
+        raise bulk.refusal_by(kind) from None
 
 
 def _choice(options: abc.Sequence[Any]) -> TypeSchema:
@@ -397,14 +424,25 @@ def _choice(options: abc.Sequence[Any]) -> TypeSchema:
     if all(type(option) is str for option in options):
         return TypeSchema(schema)
 
+    pairs = list(zip(options, values))
+    # Of equal values, the first is chosen.
+    is_simple = all(type(value) in (str, int) for value in values)
+    by_value = {value: option for option, value in reversed(pairs)} if is_simple else {}
+
     def convert(given: Any) -> Any:
-        for option, value in zip(options, values):
+        if type(given) in (str, int) and given in by_value:
+            return by_value[given]
+        for option, value in pairs:
             # In Python True equals 1, and in JSON it does not.
             if value == given and (type(value) is bool) == (type(given) is bool):
                 return option
         raise InvalidValue("expected one of the listed values")
 
-    return TypeSchema(schema, convert)
+    def look_up(column: list[Any]) -> abc.Iterable[Any]:
+        is_exact = is_simple and types_in(column) <= {str, int}
+        return map(by_value.__getitem__ if is_exact else convert, column)
+
+    return TypeSchema(schema, convert, partial(bulk.all_or_each, look_up, convert))
 
 
 def _array(item: TypeSchema, container: Convert) -> TypeSchema:
@@ -413,15 +451,10 @@ def _array(item: TypeSchema, container: Convert) -> TypeSchema:
         return TypeSchema(schema)
 
     def convert(value: list[Any]) -> Any:
-        items: list[Any] = []
-        try:
-            for each in value:
-                items.append(item.convert(each) if item.convert else each)
-        except InvalidValue as error:
-            raise error.under(len(items)) from None
-        return _construct(container, items)
+        items = bulk.gather(bulk.convert_each(item, value)) if value else []
+        return items if container is list else _construct(container, items)
 
-    return TypeSchema(schema, convert)
+    return TypeSchema(schema, convert, partial(bulk.lists, item) if container is list else None)
 
 
 def _fixed_tuple(items: list[TypeSchema]) -> TypeSchema:
@@ -448,6 +481,9 @@ def _mapping(key: TypeSchema, item: TypeSchema, container: Convert) -> TypeSchem
     key_validator = Validator(key.schema)
 
     def convert(value: Json) -> Any:
+        if has_text_keys:
+            items = bulk.gather(bulk.convert_each(item, list(value.values())), value)
+            return container(dict(zip(value, items)))
         members = {}
         for text, each in value.items():
             name = coerce(text, key.schema, key.schema)

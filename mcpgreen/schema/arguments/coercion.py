@@ -1,23 +1,27 @@
 """Corrects the slips that models make in arguments, such as "7" for 7, guided by the schema.
 
 It never refuses a value: what it cannot correct stays as it is, for the validator to report.
+It works a column at a time, so one slip among many rows costs little.
 """
 
 from __future__ import annotations
 
-import operator
 import re
 from functools import partial
-from itertools import chain, repeat
-from typing import Any
+from itertools import compress, islice
+from operator import is_, is_not
+from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.schema.references import resolve_pointer
+from mcpgreen.schema.validation.by_columns import columns_of, joined, of_type, types_in
 from mcpgreen.schema.validation.fast_check import PYTHON_TYPES, type_names
-from mcpgreen.schema.validation.identity_cache import cached_by_identity
+from mcpgreen.schema.validation.identity_cache import cached_by_identity, with_cache
 from mcpgreen.schema.validation.validator import Validator
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
+# The types that may stand for another, where the schema does not allow their own.
+_MAY_SLIP = {str: "string", float: "number", list: "array"}
 
 
 def coerce(value: Any, schema: Any, root: Json) -> Any:
@@ -26,32 +30,70 @@ def coerce(value: Any, schema: Any, root: Json) -> Any:
     `root` is the whole schema, in which a `$ref` is looked up. What needs no change is returned
     itself, and not copied.
     """
-    if type(value) not in (dict, list, str) or not isinstance(schema, dict) or "type" in schema:
-        return _coerce(value, schema, root)
-    return cached_by_identity((coerce, value, schema), partial(_coerce, value, schema, root))
+    return with_cache(_coerce_all, [value], schema, root)[0]
 
 
-def _coerce(value: Any, schema: Any, root: Json) -> Any:
+def _coerce_all(values: list[Any], schema: Any, root: Json) -> list[Any]:
+    """Coerce a column of values. It is returned itself if none of them changes."""
+    if not values or not schema or not isinstance(schema, dict):
+        return values
     branches = _branches(schema, root)
-    if not branches or not all("type" in branch for branch in branches):
-        return _coerce_contents(value, branches[0], root) if len(branches) == 1 else value
-    value = _coerce_type(value, {name for branch in branches for name in type_names(branch)})
-    if type(value) not in (list, dict):
-        return value
-    kind = "array" if type(value) is list else "object"
-    fitting = [branch for branch in branches if kind in type_names(branch)]
-    if len(fitting) < 2:
-        return _coerce_contents(value, fitting[0], root) if fitting else value
+    is_typed = bool(branches) and all("type" in branch for branch in branches)
+    if not is_typed and len(branches) != 1:
+        return values
+    kinds = types_in(values)
+    if is_typed:
+        allowed = {name for branch in branches for name in type_names(branch)}
+        for kind in [k for k in kinds if k in _MAY_SLIP and _MAY_SLIP[k] not in allowed]:
+            values = _change(values, kind, partial(_coerce_types, allowed=allowed))
+            kinds = types_in(values)
+    for kind, name in ((list, "array"), (dict, "object")):
+        if kind in kinds:
+            fitting = [each for each in branches if not is_typed or name in type_names(each)]
+            if len(fitting) == 1:
+                values = _change(values, kind, partial(_contents, schema=fitting[0], root=root))
+            elif fitting:
+                values = _change(values, kind, partial(_for_union, fitting=fitting, root=root))
+    return values
+
+
+def _change(values: list[Any], kind: type, change: Callable[[list[Any]], list[Any]]) -> list[Any]:
+    """Return a column in which the values of one type are what `change` makes of them."""
+    alike = of_type(values, kind)
+    changed = change(alike) if alike else alike
+    if changed is alike or all(map(is_, changed, alike)):
+        return values
+    if len(alike) == len(values):
+        return changed
+    replacements = iter(changed)
+    return [next(replacements) if type(value) is kind else value for value in values]
+
+
+def _for_union(values: list[Any], fitting: list[Json], root: Json) -> list[Any]:
+    """Coerce arrays or objects for which a union has several branches."""
+    validators = [
+        cached_by_identity((Validator, branch), partial(Validator, branch, root=root))
+        for branch in fitting
+    ]
+    doubted = values
+    for validator in validators:
+        doubted = validator.fast_check.doubts(doubted)
+    coerced = {
+        id(value): cached_by_identity(
+            (_for_union, value, *fitting), partial(_for_some_branch, value, validators, root)
+        )
+        for value in doubted
+    }
+    return [coerced.get(id(value), value) for value in values]
+
+
+def _for_some_branch(value: Any, validators: list[Validator], root: Json) -> Any:
     from referencing.exceptions import Unresolvable
 
     try:
-        validators = [
-            cached_by_identity((Validator, branch), partial(Validator, branch, root=root))
-            for branch in fitting
-        ]
         # A value that fits one branch as it stands is not changed to fit another.
         for validator in [each for each in validators if each.is_valid(value)] or validators:
-            coerced = _coerce_contents(value, validator.schema, root)
+            coerced = _contents([value], validator.schema, root)[0]
             if validator.is_valid(coerced):
                 return coerced
     except Unresolvable:
@@ -82,9 +124,22 @@ def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Jso
     return [branch for option in options for branch in _branches(option, root, seen)]
 
 
+def _coerce_types(values: list[Any], allowed: set[str]) -> list[Any]:
+    return [_coerce_type(value, allowed) for value in values]
+
+
 def _coerce_type(value: Any, allowed: set[str]) -> Any:
     """Return `value` as one of the `allowed` JSON types, if it plainly stands for one."""
-    coerced = _parse(value.strip()) if type(value) is str and "string" not in allowed else value
+    coerced = value
+    if type(value) is str and "string" not in allowed:
+        text = value.strip()
+        # Each branch of a union must get the same containers, or the cache would not know them.
+        is_container = text.startswith(("[", "{"))
+        coerced = (
+            cached_by_identity((_parse, value), partial(_parse, text))
+            if is_container
+            else _parse(text)
+        )
     if type(coerced) is float and coerced.is_integer() and "number" not in allowed:
         coerced = int(coerced)
     if coerced == [] and "array" not in allowed:
@@ -104,26 +159,62 @@ def _parse(text: str) -> Any:
         return text
 
 
-def _coerce_contents(value: Any, schema: Json, root: Json) -> Any:
-    """Coerce an array's items or an object's members, and drop each null that means "omitted"."""
+def _contents(values: list[Any], schema: Json, root: Json) -> list[Any]:
+    """Coerce the items of arrays, or the members of objects."""
     # The pointers inside a part that has an `$id` start from that part.
     root = schema if "$id" in schema else root
-    if type(value) is list:
-        schemas = chain(schema.get("prefixItems", ()), repeat(schema.get("items")))
-        items = [coerce(item, inner, root) for item, inner in zip(value, schemas)]
-        return value if all(map(operator.is_, items, value)) else items
-    if type(value) is not dict:
-        return value
+    return (_items if type(values[0]) is list else _members)(values, schema, root)
+
+
+def _items(arrays: list[list[Any]], schema: Json, root: Json) -> list[Any]:
+    leading = schema.get("prefixItems", ())
+    columns = [
+        _coerce_all([array[index] for array in arrays if len(array) > index], inner, root)
+        for index, inner in enumerate(leading)
+    ]
+    rest = joined([array[len(leading) :] for array in arrays] if leading else arrays)
+    columns.append(_coerce_all(rest, schema.get("items"), root))
+    if not leading and columns[-1] is rest:
+        return arrays
+    *heads, tail = map(iter, columns)
+    coerced = []
+    for array in arrays:
+        items = [next(head) for head in heads[: len(array)]]
+        items += islice(tail, len(array) - len(items))
+        coerced.append(array if all(map(is_, items, array)) else items)
+    return coerced
+
+
+def _members(rows: list[Json], schema: Json, root: Json) -> list[Json]:
+    """Coerce the members of objects, and drop each null that means "omitted"."""
     properties = schema.get("properties", {})
+    changed = rows.copy()
+
+    def copy_of(index: int) -> Json:
+        if changed[index] is rows[index]:
+            changed[index] = rows[index].copy()
+        return changed[index]
+
+    for name, column in columns_of(rows).items() if properties else ():
+        if name not in properties:
+            continue
+        coerced = _coerce_all(column, properties[name], root)
+        if coerced is not column:
+            indexes = [index for index, row in enumerate(rows) if name in row]
+            for index, item in compress(zip(indexes, coerced), map(is_not, coerced, column)):
+                copy_of(index)[name] = item
+        is_optional = name not in schema.get("required", ())
+        if is_optional and None in column and not _allows_null(properties[name], root):
+            for index in [n for n, row in enumerate(rows) if row.get(name, False) is None]:
+                del copy_of(index)[name]
     others = None if "patternProperties" in schema else schema.get("additionalProperties")
-    members = {}
-    for name, item in value.items():
-        is_optional = name in properties and name not in schema.get("required", ())
-        if item is not None or not is_optional or _allows_null(properties[name], root):
-            members[name] = coerce(item, properties.get(name, others), root)
-    if len(members) == len(value) and all(map(operator.is_, members.values(), value.values())):
-        return value
-    return members
+    if isinstance(others, dict):
+        places = [(n, name) for n, row in enumerate(rows) for name in row if name not in properties]
+        column = [rows[index][name] for index, name in places]
+        coerced = _coerce_all(column, others, root)
+        for (index, name), item in compress(zip(places, coerced), map(is_not, coerced, column)):
+            copy_of(index)[name] = item
+    return changed
 
 
 def _allows_null(schema: Any, root: Json) -> bool:

@@ -115,7 +115,11 @@ def pydantic_converter(hint: Any, metadata: Sequence[Any], convert: Convert | No
 def validate_with_pydantic(validate_json: Convert, value: Any) -> Any:
     """Give `value` to Pydantic as JSON. Raises InvalidValue, with Pydantic's first error."""
     try:
-        return validate_json(encode(value))
+        text = encode(value)
+    except TypeError:
+        raise InvalidValue("is nested too deeply") from None
+    try:
+        return validate_json(text)
     except sys.modules["pydantic_core"].ValidationError as error:
         first = error.errors()[0]
         raise InvalidValue(first["msg"].rstrip("."), first["loc"]) from None

@@ -43,7 +43,7 @@ class Form:
                     self._defaults[name] = field[1]
         else:
             built = _build_schema(fields_of(fields, for_results=False) if self._class else None)
-        self.schema, self._convert = built
+        self.schema, self._convert = built.schema, built.convert
         properties = self.schema["properties"]
         self.schema["properties"] = {name: _flat_field(name, f) for name, f in properties.items()}
         self.schema.pop("additionalProperties", None)

@@ -11,17 +11,20 @@ import enum
 import inspect
 import sys
 import typing
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from types import GenericAlias
 from typing import Any, Literal
 
-from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.codec import Json, encode
+from mcpgreen.schema.arguments import bulk
 from mcpgreen.schema.arguments.class_fields import fields_of
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.constraints import validate_with_pydantic
 from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_safe_to_show, read_specifier
 from mcpgreen.schema.arguments.type_schema import (
     Convert,
+    ConvertMany,
     TypeSchema,
     or_null,
     with_null_in_type,
@@ -77,9 +80,42 @@ def argument_schema(kind: Any, root: Json, enforced: bool) -> TypeSchema:
     )
     convert = limit_pydantic_work(partial(validate_with_pydantic, validate), schema, root)
     if not is_lenient:
-        return TypeSchema(schema, convert)
+        return TypeSchema(schema, convert, _in_one_call(kind, schema, convert))
     anything = {"type": ["string", "number", "boolean", "array", "object"]}
     return TypeSchema(anything, partial(_convert_unchecked, convert, Validator(schema, root=root)))
+
+
+def _in_one_call(kind: Any, schema: Json, convert: Convert) -> ConvertMany | None:
+    """Return a conversion that gives Pydantic many values at once, if that changes nothing."""
+    pydantic = sys.modules["pydantic"]
+    usual = pydantic.BaseModel.model_validate_json.__func__
+    if getattr(getattr(kind, "model_validate_json", None), "__func__", None) is not usual:
+        return None
+
+    @cache
+    def adapter() -> Any:
+        is_recursive = any("$ref" in part for part in subschemas(schema))
+        if is_recursive or any(map(_runs_users_code, _core_schemas(kind.__pydantic_core_schema__))):
+            return None
+        return pydantic.TypeAdapter(GenericAlias(list, (kind,)))
+
+    def convert_many(values: list[Any]) -> Iterable[Any]:
+        if adapter() is None:
+            return bulk.convert_each(TypeSchema(schema, convert), values)
+        return bulk.all_or_each(lambda all_: adapter().validate_json(encode(all_)), convert, values)
+
+    return convert_many
+
+
+def _runs_users_code(core_schema: Json) -> bool:
+    """Whether validating by this one core schema may call a function of the program's."""
+    return bool(
+        core_schema["type"].startswith(("function", "call"))
+        or core_schema.get("post_init")
+        or core_schema.get("default_factory") not in (None, list, dict, set)
+        or callable(core_schema.get("discriminator"))
+        or _accepts_more(core_schema)
+    )
 
 
 def _convert_unchecked(convert: Convert, listed: Validator, value: Any) -> Any:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import datetime
 import re
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.arguments import bulk
 from mcpgreen.schema.arguments.type_schema import TypeSchema
+from mcpgreen.schema.validation.by_columns import types_in
 from mcpgreen.schema.validation.validator import InvalidValue
 
 _DECIMAL = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?$"
@@ -32,6 +36,10 @@ def _parse_iso(kind: Any, text: str) -> Any:
     return kind.fromisoformat(text.upper().replace("Z", "+00:00"))
 
 
+def _parse_iso_column(kind: Any, texts: list[str]) -> Iterable[Any]:
+    return map(kind.fromisoformat, [text.upper().replace("Z", "+00:00") for text in texts])
+
+
 def _parse_duration(kind: Any, text: str) -> Any:
     match = re.fullmatch(_DURATION, text)
     if match is None:
@@ -52,6 +60,10 @@ def _parse_decimal(kind: Any, value: Any) -> Any:
     if type(value) is float and float(f"{value:.15g}") != value:
         raise ValueError
     return kind(str(value))
+
+
+def _parse_decimal_column(kind: Any, values: list[Any]) -> Iterable[Any]:
+    return map(kind if types_in(values) <= {str, int} else partial(_parse_decimal, kind), values)
 
 
 def _construct(kind: Any, value: Any) -> Any:
@@ -86,6 +98,15 @@ _SCALARS = {
         "a decimal number, as a string if it has more than 15 digits",
     ),
 }
+# Given the class and many values, these make the objects or raise. `_Scalar.parse` then decides.
+_COLUMN_PARSERS: dict[str, Callable[[Any, list[Any]], Iterable[Any]]] = {
+    "builtins.float": map,
+    "datetime.date": lambda kind, texts: map(kind.fromisoformat, texts),
+    "datetime.datetime": _parse_iso_column,
+    "datetime.time": _parse_iso_column,
+    "uuid.UUID": map,
+    "decimal.Decimal": _parse_decimal_column,
+}
 
 
 def scalar_schema(kind: type, for_results: bool) -> TypeSchema | None:
@@ -115,4 +136,8 @@ def scalar_schema(kind: type, for_results: bool) -> TypeSchema | None:
         except (ValueError, ArithmeticError):
             raise InvalidValue(f"expected {expected}") from None
 
-    return TypeSchema(dict(schema), convert)
+    # A subclass may have side effects.
+    if name not in _COLUMN_PARSERS or kind is not base:
+        return TypeSchema(dict(schema), convert)
+    parse_all = partial(_COLUMN_PARSERS[name], kind)
+    return TypeSchema(dict(schema), convert, partial(bulk.all_or_each, parse_all, convert))

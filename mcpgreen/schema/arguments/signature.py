@@ -164,6 +164,8 @@ class Signature:
 
     def _convert_what_fits(self, arguments: Json) -> Json:
         """Convert arguments if they fit the annotations, which an explicit schema overrules."""
+        if self._inferred.accepts(arguments):
+            return dict((self._convert or dict)(arguments))
         coerced = coerce(arguments, self._inferred.schema, self._inferred.schema)
         if self._inferred.is_valid(coerced):
             nulls = dict.fromkeys(arguments.keys() - coerced.keys())
@@ -229,7 +231,7 @@ class Signature:
             else:
                 default = parameter.default if has_default else NO_DEFAULT
                 fields.append(FieldDef(name, hint, self._namespace, has_default, default))
-        schema, convert = builder.for_fields(fields, kwargs_type)
+        schema, convert, _ = builder.for_fields(fields, kwargs_type)
         fixed = self._fn.keywords if isinstance(self._fn, partial) else {}
         if kwargs_type is not None and (fixed or self.hidden_parameters):
             # Through **kwargs, a caller could otherwise set what the program has fixed.

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 
 # Takes JSON that fits a schema, and returns the Python object. It may raise InvalidValue.
 Convert = Callable[[Any], Any]
+# Does the same for many values, sooner: see `bulk.py`.
+ConvertMany = Callable[[list[Any]], Iterable[Any]]
 
 NULL = {"type": "null"}
 
@@ -17,6 +20,7 @@ class TypeSchema(NamedTuple):
 
     schema: Json
     convert: Convert | None = None
+    convert_many: ConvertMany | None = None
 
 
 def or_null(schema: Json) -> Json:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cache, cached_property, partial
+from itertools import compress, repeat
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json, encode
+from mcpgreen.schema.arguments import bulk
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.type_schema import Convert, TypeSchema
+from mcpgreen.schema.validation.by_columns import of_type, types_in
 from mcpgreen.schema.validation.identity_cache import cached_by_identity
 from mcpgreen.schema.validation.validator import (
     InvalidValue,
@@ -17,12 +21,13 @@ from mcpgreen.schema.validation.validator import (
 
 # Pydantic takes about a tenth of a second for this many values.
 MAX_PYDANTIC_STEPS = 100_000
+_SCALAR_TYPES = ("null", "string", "integer", "number", "boolean")
 
 
 class _UnionMember(NamedTuple):
     """One type in a union, with validators of the schemas that are enforced and listed for it."""
 
-    convert: Convert | None
+    kind: TypeSchema
     enforced: Validator
     listed: Validator
 
@@ -62,20 +67,42 @@ class UnionConverter:
             raise converted
         return converted
 
+    def convert_many(self, values: list[Any]) -> Iterator[Any]:
+        """Convert many values. Those that can be meant for only one member go to it together."""
+        checks = [member.enforced.fast_check for member in self._members]
+        undecided = len(checks)
+        choices: dict[int, int] = {}
+        for kind in types_in(values):
+            alike = of_type(values, kind)
+            for index, check in enumerate(checks):
+                ids = dict.fromkeys(map(id, check.candidates(alike)), index)
+                ids.update(dict.fromkeys(ids.keys() & choices.keys(), undecided))
+                choices.update(ids)
+        chosen = list(map(choices.get, map(id, values), repeat(undecided)))
+        columns: list[Iterator[Any]] = []
+        for index, member in enumerate(self._members):
+            column = list(compress(values, map(index.__eq__, chosen)))
+            kind_of_all = TypeSchema({}, self) if checks[index].doubts(column) else member.kind
+            columns.append(iter(bulk.convert_each(kind_of_all, column)))
+        columns.append(self(value) for value, index in zip(values, chosen) if index == undecided)
+        return (next(columns[index]) for index in chosen)
+
     @cached_property
     def _members(self) -> list[_UnionMember]:
         enforced = [Validator(each.schema, root=self._root) for each in self._types]
         listed = self._get_listed() if self._get_listed else enforced
-        return list(map(_UnionMember, [each.convert for each in self._types], enforced, listed))
+        return list(map(_UnionMember, self._types, enforced, listed))
 
     def _convert(self, value: Any) -> Any:
         """Return the converted value, or else the InvalidValue, so that either can be cached."""
         errors = []
         for member in sorted(self._members, key=lambda member: member.rank(value)):
             if member.enforced.is_valid(value):
-                coerced = coerce(value, member.enforced.schema, self._root)
+                coerced = value
+                if not member.enforced.accepts(value):
+                    coerced = coerce(value, member.enforced.schema, self._root)
                 try:
-                    return member.convert(coerced) if member.convert else coerced
+                    return member.kind.convert(coerced) if member.kind.convert else coerced
                 except InvalidValue as error:
                     errors.append(error)
         return errors[0] if errors else InvalidValue("fits none of the types allowed")
@@ -85,9 +112,11 @@ def limit_pydantic_work(convert: Convert, schema: Json, root: Json) -> Convert:
     """Make `convert` refuse a value on which Pydantic's own time would double with each level."""
     if not any("$ref" in part for part in subschemas(schema)):
         return convert
+    # It is asked at the first call, since the definitions may not all be there yet.
+    may_double = cache(lambda: any(map(_has_rival_members, subschemas([schema, root]))))
 
     def convert_if_cheap(value: Any) -> Any:
-        steps = _count_steps(value, schema, root, {})
+        steps = _count_steps(value, schema, root, {}) if may_double() else 0
         if steps > MAX_PYDANTIC_STEPS and steps > 2 * len(encode(value)):
             raise InvalidValue(
                 "is nested too deeply for Pydantic, which tries each member of a union at each "
@@ -96,6 +125,12 @@ def limit_pydantic_work(convert: Convert, schema: Json, root: Json) -> Convert:
         return convert(value)
 
     return convert_if_cheap
+
+
+def _has_rival_members(schema: Json) -> bool:
+    """Whether this is a union in which Pydantic may try two members on one array or object."""
+    branches = schema.get("anyOf", ())
+    return sum(branch.get("type") not in _SCALAR_TYPES for branch in branches) > 1
 
 
 def _count_steps(value: Any, schema: Any, root: Json, counted: dict[tuple[int, int], int]) -> int:

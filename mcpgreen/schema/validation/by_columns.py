@@ -27,6 +27,14 @@ def of_type(values: list[Any], kind: type) -> list[Any]:
     return [value for value in values if type(value) is kind]
 
 
+def column_of(rows: list[Json], name: str) -> list[Any]:
+    """Return the values of one member, from the rows that have it."""
+    try:
+        return list(map(itemgetter(name), rows))
+    except KeyError:
+        return [row[name] for row in rows if name in row]
+
+
 def columns_of(rows: list[Json]) -> dict[str, list[Any]]:
     """Return each member's name with its values, from the rows that have it."""
     if len(rows) >= _MANY_ROWS and sum(map(len, rows)) == len(rows) * len(rows[0]):

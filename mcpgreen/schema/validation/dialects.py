@@ -2,6 +2,7 @@
 
 Other keywords are replaced so that the time stays linear. jsonschema checks a value again for each
 way to it, compares items in pairs, and writes the whole value into a message at every level.
+They also pass over the parts that the fast check accepts, so one bad row is soon found.
 
 Importing this imports jsonschema, which is slow.
 """
@@ -13,7 +14,7 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain, compress, count, islice
 from typing import Any, Callable
 
 import attrs
@@ -27,7 +28,7 @@ from mcpgreen.schema.validation.fast_check import type_names
 from mcpgreen.schema.validation.formats import FORMATS
 from mcpgreen.schema.validation.identity_cache import cached_by_identity
 from mcpgreen.schema.validation.patterns import compile_pattern
-from mcpgreen.schema.validation.validator import MAX_PROBLEMS, subschemas
+from mcpgreen.schema.validation.validator import MAX_PROBLEMS, current_document, subschemas
 
 Errors = Iterator[ValidationError]
 
@@ -103,6 +104,7 @@ def _extended(dialect: Any, caches_refs: bool) -> Any:
     """Return a subclass of one of jsonschema's validator classes, with our keywords in it."""
     keywords: dict[str, Callable[..., Errors]] = {
         "type": _type,
+        "items": partial(_items, dialect.VALIDATORS["items"]),
         "pattern": _pattern,
         "patternProperties": _pattern_properties,
         "additionalProperties": _additional_properties,
@@ -132,6 +134,15 @@ def _extended(dialect: Any, caches_refs: bool) -> Any:
     return kind
 
 
+def _doubted(schema: Any, values: list[Any]) -> Iterator[int]:
+    """Yield the indexes of the values that the fast check cannot accept."""
+    document = current_document.get()
+    if document is None or not document.is_own_part(schema):
+        return iter(range(len(values)))
+    ids = set(map(id, document.check_of(schema).doubts(values)))
+    return compress(count(), map(ids.__contains__, map(id, values)))
+
+
 def _has_format(fits: Callable[[str], bool], value: object) -> bool:
     return not isinstance(value, str) or fits(value)
 
@@ -141,6 +152,8 @@ def _has_format(fits: Callable[[str], bool], value: object) -> bool:
 
 
 def _reference(follow: Any, validator: Any, reference: str, value: Any, schema: Json) -> Errors:
+    if not list(_doubted(schema, [value])):
+        return
     errors = islice(follow(validator, reference, value, schema), MAX_PROBLEMS)
     behind = cached_by_identity((_reference, value, schema), partial(list, errors))
     if behind:
@@ -148,6 +161,14 @@ def _reference(follow: Any, validator: Any, reference: str, value: Any, schema: 
         error: Any = ValidationError("does not fit the schema that is referred to")
         error.behind_ref = behind
         yield error
+
+
+def _items(usual: Any, validator: Any, inner: Any, value: Any, schema: Json) -> Errors:
+    if isinstance(value, list) and isinstance(inner, dict) and "prefixItems" not in schema:
+        for index in _doubted(inner, value):
+            yield from validator.descend(value[index], inner, path=index)
+    else:
+        yield from usual(validator, inner, value, schema)
 
 
 def _type(validator: Any, names: Any, value: Any, schema: Json) -> Errors:
@@ -208,8 +229,8 @@ def _pattern_properties(validator: Any, patterns: Json, value: Any, schema: Json
 def _additional_properties(validator: Any, inner: Any, value: Any, schema: Json) -> Errors:
     names = additional_names(value, schema) if isinstance(value, dict) else []
     if isinstance(inner, dict):
-        for name in names:
-            yield from validator.descend(value[name], inner, path=name)
+        for index in _doubted(inner, [value[name] for name in names]):
+            yield from validator.descend(value[names[index]], inner, path=names[index])
     elif names and not inner:
         yield ValidationError("has members that are not allowed")
 

@@ -105,26 +105,28 @@ class Document:
             check = self._checks[id(part)] = FastCheck(part, self)
         return check
 
+    def is_own_part(self, part: Any) -> bool:
+        """Whether `part` is in this schema, and is read in its dialect and with its references."""
+        return id(part) in self._part_ids
+
+    def target_of(self, reference: Any) -> Any:
+        """Return the schema that a `$ref` names, or None unless that is certain."""
+        is_pointer = reference == "#" or str(reference).startswith("#/")
+        return resolve_pointer(self.root, reference) if is_pointer and self._part_ids else None
+
     @cached_property
-    def is_one_resource(self) -> bool:
-        """Whether no part has an `$id` or a `$schema`, which changes what is inside it."""
-        waiting = list(self.root.values()) if isinstance(self.root, dict) else []
+    def _part_ids(self) -> set[int]:
+        """The ids of its containers, or none if an `$id` or `$schema` in it changes their sense."""
+        waiting = [self.root]
         seen = set()
         while waiting:
             node = waiting.pop()
             if isinstance(node, (dict, list, tuple)) and id(node) not in seen:
                 seen.add(id(node))
-                if isinstance(node, dict) and _starts_resource(node):
-                    return False
+                if isinstance(node, dict) and node is not self.root and _starts_resource(node):
+                    return set()
                 waiting += node.values() if isinstance(node, dict) else node
-        return True
-
-    def target_of(self, reference: Any) -> Any:
-        """Return the schema that a `$ref` names, or None unless that is certain."""
-        is_pointer = reference == "#" or str(reference).startswith("#/")
-        return (
-            resolve_pointer(self.root, reference) if is_pointer and self.is_one_resource else None
-        )
+        return seen
 
 
 class FastCheck:
@@ -162,7 +164,8 @@ class FastCheck:
 
     def may_accept(self, kind: type) -> bool:
         """Whether a value of this JSON type could be valid."""
-        return kind in self._outline[0]
+        kinds = self._outline[0]
+        return kind in kinds or (kind is float and int in kinds)
 
     def candidates(self, values: list[Any]) -> list[Any]:
         """Return values of one type, less those that are surely invalid at a glance.
@@ -170,14 +173,16 @@ class FastCheck:
         The glance takes in their type, the members that are required, and lists of options. It is
         enough to tell apart the members of most unions.
         """
-        _, options, required, tags = self._outline
-        if not values or type(values[0]) not in _EVERY_TYPE:
+        kinds, options, required, tags = self._outline
+        kind = type(values[0]) if values else None
+        if kind not in _EVERY_TYPE:
             return values
-        if not self.may_accept(type(values[0])):
-            return []
+        if kind not in kinds:
+            # To jsonschema, 1.0 is an integer.
+            values = list(filter(float.is_integer, values)) if self.may_accept(kind) else []
         if options is not None:
             return [value for value in values if value in options]
-        if type(values[0]) is dict:
+        if kind is dict:
             for name, allowed in tags:
                 values = [
                     row
@@ -198,8 +203,6 @@ class FastCheck:
             for name, field in schema.get("properties", {}).items()
             if (options := _options(self._behind_reference(field))) is not None
         ]
-        # To jsonschema, 1.0 is an integer.
-        kinds |= {float} if int in kinds else set()
         return kinds, _options(schema), schema.get("required", []), tags
 
     def _behind_reference(self, schema: Any) -> Json:

@@ -7,12 +7,14 @@ value.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from itertools import chain, islice
 from typing import Any, Callable, Union
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.validation.fast_check import Document, type_names
+from mcpgreen.schema.validation.identity_cache import with_cache
 from mcpgreen.schema.validation.patterns import compile_pattern, is_python_pattern
 
 # The keys and indexes that lead to a part of a value.
@@ -52,6 +54,8 @@ _HOLD_SCHEMAS = {
     "unevaluatedProperties",
     "propertyNames",
 }
+# The schema with which jsonschema is at work. Our keywords in `dialects.py` use its fast checks.
+current_document: ContextVar[Document | None] = ContextVar("mcpgreen.document", default=None)
 
 
 class InvalidValue(ValueError):
@@ -77,19 +81,26 @@ class Validator:
         self.schema = schema
         self.root = schema if root is None else root
         self._document = Document(self.root)
-        self.accepts = self._document.check_of(False if formats else schema).accepts
+        self.fast_check = self._document.check_of(False if formats else schema)
+        self.accepts = self.fast_check.accepts
         self._formats = formats
         self._jsonschema: Any = None
 
     def is_valid(self, value: Any) -> bool:
         """Whether `value` fits."""
-        return self.accepts(value) or bool(self._load().is_valid(value))
+        if self.accepts(value):
+            return True
+        if not self.fast_check.candidates([value]):
+            return False
+        return bool(self._ask_jsonschema(lambda judge: judge.is_valid(value)))
 
     def problems(self, value: Any, noun: str, show_values: bool = True) -> str:
         """Say in sentences what is wrong with `value`, calling its parts `noun`. "" if nothing."""
         if self.accepts(value):
             return ""
-        errors = _with_paths(self._load().iter_errors(value), ())
+        errors = self._ask_jsonschema(
+            lambda judge: list(islice(_with_paths(judge.iter_errors(value), ()), MAX_PROBLEMS**2))
+        )
         sentences = chain.from_iterable(
             _explain(error, path, noun, show_values) for path, error in errors
         )
@@ -107,6 +118,15 @@ class Validator:
             and isinstance(field.get("items", {}), dict)
         )
         return self._document.check_of(field).accepts if is_plain else None
+
+    def _ask_jsonschema(self, ask: Callable[[Any], Any]) -> Any:
+        """Call `ask` with jsonschema's validator, which skips what the fast check accepts."""
+        judge = self._load()
+        token = current_document.set(None if self._formats else self._document)
+        try:
+            return with_cache(ask, judge)
+        finally:
+            current_document.reset(token)
 
     def _load(self) -> Any:
         """Return jsonschema's validator, which is made at first need."""
@@ -257,7 +277,9 @@ def _errors_of_intended_branch(error: Any, path: Path) -> list[tuple[Path, Any]]
         return []
     by_branch: dict[int, list[Any]] = {}
     for inner in error.context:
-        by_branch.setdefault(inner.relative_schema_path[0], []).append(inner)
+        # The error of a branch that is `false` has no path, and no value was meant for that.
+        if inner.relative_schema_path:
+            by_branch.setdefault(inner.relative_schema_path[0], []).append(inner)
     branches = [list(islice(_with_paths(each, path), MAX_PROBLEMS)) for each in by_branch.values()]
     # The value was not meant for a branch of another type.
     branches = [b for b in branches if not any(at == path and e.validator == "type" for at, e in b)]

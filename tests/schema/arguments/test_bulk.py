@@ -1,0 +1,161 @@
+"""Converting a column at a time gives what converting each value would, in the same order."""
+
+import collections
+import dataclasses
+import datetime
+import enum
+import json
+import math
+import random
+import uuid
+from decimal import Decimal
+from typing import Annotated, Literal, NamedTuple, Optional, TypedDict, Union
+
+import attrs
+import pydantic
+import pytest
+
+from mcpgreen import Context, Field
+from mcpgreen.schema.arguments import bulk
+from mcpgreen.schema.arguments.signature import BadArguments, Signature
+from tests.support import size
+
+# What the program's own code has seen, in order.
+seen = []
+Suit = enum.Enum("Suit", {"HEARTS": "h", "SPADES": 2})
+
+
+class Plain(pydantic.BaseModel):
+    kind: Literal["plain"] = "plain"
+    day: datetime.date
+
+
+class Watched(pydantic.BaseModel):
+    kind: Literal["watched"]
+    n: int
+
+    @pydantic.field_validator("n")
+    @classmethod
+    def note(cls, n):
+        seen.append(n)
+        if n < 0:
+            raise ValueError("is negative")
+        return n
+
+
+class Noted(Decimal):
+    def __new__(cls, text):
+        seen.append(text)
+        return super().__new__(cls, text)
+
+
+@dataclasses.dataclass
+class Tree:
+    day: datetime.date
+    children: "list[Tree]" = dataclasses.field(default_factory=list)
+
+
+DAY = {"day": "2026-01-31"}
+# An annotation, values that fit it, and values that fit its schema alone or need coercion.
+LEAVES = [
+    (int, [1, 2], ["3", 4.0]),
+    (float, [1, 0.5], [10**400]),
+    (Annotated[float, Field(ge=0)], [1, 0.5], [-1]),
+    (Decimal, ["1.50", 2, 0.1], [0.1234567890123456]),
+    (Noted, ["1.50", "2"], ["x"]),
+    (datetime.date, ["2026-01-31"], ["2026-02-31"]),
+    (datetime.datetime, ["2026-01-31t09:30:00z", "2026-01-31 09:30:00.1234567"], ["noon"]),
+    (datetime.time, ["09:30", "09:30:00.5Z"], ["25:00"]),
+    (uuid.UUID, [str(uuid.UUID(int=5))], ["5"]),
+    (Suit, ["h", 2], [2.0]),
+    (Literal[1, True, "a"], [1, True, "a"], [1.0]),
+    (Union[int, float], [1, 1.0, 1.5], ["2"]),
+    (Union[datetime.date, str], ["2026-01-31", "soon"], [1]),
+    (Plain, [DAY], [{"day": "x"}]),
+    (Watched, [{"kind": "watched", "n": n} for n in range(9)], [{"kind": "watched", "n": -1}]),
+    (Union[Plain, Watched], [DAY, {"kind": "watched", "n": 1}], [{"kind": "watched", "n": -1}]),
+    (
+        Tree,
+        [DAY, {**DAY, "children": [{**DAY, "children": [DAY]}]}],
+        [{**DAY, "children": [{"day": ""}]}],
+    ),
+]
+
+
+def note(self):
+    seen.append(repr(self))
+    if len(seen) == 25:
+        raise ValueError
+
+
+def some_class(r, first, second):
+    style = r.randrange(5)
+    if style == 0:
+        return TypedDict("Keys", {"a": first, "b": second}, total=False)
+    if style == 1:
+        return NamedTuple("Pair", [("a", first), ("b", second)])
+    if style == 2:
+        fields = {"a": attrs.field(type=first), "b": attrs.field(type=second, factory=list)}
+        return attrs.make_class("Attrs", fields)
+    default = [dataclasses.field(default=None)] if style == 3 else []
+    fields = [("a", first), ("b", second, *default)]
+    return dataclasses.make_dataclass("Row", fields, namespace={"__post_init__": note})
+
+
+def annotation_and_maker(r, depth):
+    shape = r.randrange(8) if depth else 0
+    if shape == 0:
+        annotation, good, bad = r.choice(LEAVES)
+        return annotation, lambda: r.choice(bad if r.random() < 0.01 else good)
+    first, make = annotation_and_maker(r, depth - 1)
+    if shape == 1:
+        return list[first], lambda: [make() for _ in range(r.randrange(3))]
+    if shape == 2:
+        return dict[str, first], lambda: {str(n): make() for n in range(r.choice([0, 1, 9]))}
+    if shape == 3:
+        return Optional[first], lambda: None if r.random() < 0.3 else make()
+    second, make_second = annotation_and_maker(r, depth - 1)
+    if shape == 4:
+        return Union[first, second], lambda: r.choice([make, make_second])()
+    left_out = r.choice([0, 0, 0.3])
+    return some_class(
+        r, first, second
+    ), lambda: {"a": make()} if r.random() < left_out else {"b": make_second(), "a": make()}
+
+
+def outcome(annotation, values):
+    def function(x): ...
+
+    function.__annotations__["x"] = list[annotation]
+    signature = Signature(function, Context)
+    seen.clear()
+    try:
+        return "converted", repr(signature.bind({"x": values})), list(seen)
+    except BadArguments as error:
+        return "refused", str(error), list(seen)
+
+
+def test_columns_give_the_same_objects_errors_and_calls(monkeypatch):
+    ends = collections.Counter()
+    for seed in range(size(400, 6000)):
+        r = random.Random(seed)
+        annotation, make = annotation_and_maker(r, r.randrange(4))
+        values = json.loads(json.dumps([make() for _ in range(20)]))
+        monkeypatch.setattr(bulk, "MANY", r.choice([1, 8]))
+        by_columns = outcome(annotation, values)
+        monkeypatch.setattr(bulk, "MANY", math.inf)
+        assert by_columns == outcome(annotation, values), seed
+        ends[by_columns[0]] += 1
+    assert min(ends["converted"], ends["refused"]) > 80
+
+
+class Chain(pydantic.BaseModel):
+    next: Optional["Chain"] = None
+
+
+@pytest.mark.parametrize("depth", [230, 300, 2000])
+def test_a_model_that_is_nested_too_deeply_is_refused(depth):
+    value = {}
+    for _ in range(depth):
+        value = {"next": value}
+    assert outcome(Chain, [value])[0] == "refused"
