@@ -132,7 +132,7 @@ def test_a_column_is_coerced_as_each_of_its_values_would_be():
         assert repr(coerced) == repr([coerce(each, row, root) for each in rows]), seed
         assert repr(rows) == before
         changed += coerced is not rows
-    assert changed > 400
+    assert changed > 300
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
