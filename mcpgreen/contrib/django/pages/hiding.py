@@ -123,8 +123,8 @@ class _WatchedView:
         for model in findings.excluded:
             if model not in withheld:
                 raise ToolError(f"The page shows {model._meta.label}, which is left out.")
-        is_text = can_be_blanked(response.get("Content-Type", ""))
-        if not is_text and findings.secrets[self._start : self._end]:
+        has_secrets = findings.secrets[self._start : self._end]
+        if has_secrets and not can_be_blanked(response.get("Content-Type", "")):
             raise ToolError(FILE_WITH_A_SECRET)
 
     def _before(self) -> None:
