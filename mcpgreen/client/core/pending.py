@@ -145,8 +145,9 @@ class PendingCall(Generic[T]):
 
     def _set_task_id(self, task_id: str) -> None:
         self._task_id = task_id
-        # Queued even without `on_task`, since a job is what wakes whoever waits for the id.
-        self.caller_jobs.add(lambda: self.on_task and self.on_task(self, task_id))
+        # A job is also what wakes whoever waits for the id of a submitted call.
+        if self.on_task or not self.caller_jobs.has_waiter:
+            self.caller_jobs.add(lambda: self.on_task and self.on_task(self, task_id))
 
     def _queue_progress(self, done: float, total: float | None, message: str | None) -> None:
         """Have the caller's `on_progress` called with a report."""

@@ -24,7 +24,7 @@ from mcpgreen.server.tasks import taskdata
 from mcpgreen.server.tasks.running import RunningTask
 
 # A job that someone waits for is polled this often, or less once this part of its age is more.
-_QUICK_SECONDS, _LATENESS = 0.05, 0.005
+_QUICK_SECONDS, _LATENESS = 0.03, 0.003
 # All such jobs of a process share this many polls.
 _QUICK_POLLS_A_SECOND = 200
 

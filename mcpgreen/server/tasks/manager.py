@@ -79,6 +79,15 @@ class TaskManager(ServiceHooks):
         """Return a task's stored data, or None."""
         return self.store.get(_key(task_id))
 
+    def recall(self, task_id: str) -> Json | None:
+        """Return, without asking the store, a task that works here or whose end it has stored."""
+        task = self._running.get(task_id)
+        if task is not None:
+            # Its own end or question is not news until the store has it.
+            return {**task.data, "status": "working", "inputRequests": {}}
+        ended = self._ended.get(task_id)
+        return ended if ended and self._seconds_left(ended) > 0 else None
+
     def put(self, task_id: str, data: Json, seconds: float | None = None) -> None:
         """Store a task's data, for the usual time or for `seconds`."""
         self.store.put(_key(task_id), self._with_expiry(data, seconds))
@@ -211,10 +220,13 @@ class TaskManager(ServiceHooks):
 
     def _restore(self, task_id: str, data: Json) -> None:
         """Write an ended task again, for the rest of its time."""
-        left = data["updatedAt"] + self._service.settings.task_ttl - time.time()
+        left = self._seconds_left(data)
         if left > 0:
             with contextlib.suppress(StoreUnavailable):
                 self.update(task_id, lambda stored: data, left)
+
+    def _seconds_left(self, ended: Json) -> float:
+        return float(ended["updatedAt"] + self._service.settings.task_ttl - time.time())
 
     # Shutdown
 

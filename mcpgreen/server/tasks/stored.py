@@ -52,13 +52,17 @@ class StoredTask:
         self._ctx = ctx
         self._runners = runners
         self._manager = task_manager(ctx.call.service)
-        self.data = self._read()
+        # A request that will wait need not ask the store first.
+        recalled = self._manager.recall(task_id) if hold > 0 else None
+        self.data = recalled or self._read()
         identity = ctx.call.request.identity
         if self.data["caller"] not in (hashed(identity), identity):
             raise UnknownTask
         if hold > 0:
             # Before the tool's guards, which may take a connection to a database, and keep it.
             self._hold(hold)
+        if self.data is recalled and not taskdata.has_ended(self.data):
+            self.data = self._read()
         if self.data.get("guarded"):
             # The caller's rights may have changed since the task began.
             root = ctx.call.service.root
@@ -146,7 +150,8 @@ class StoredTask:
             elif node is not None and manager.cluster is not None:
                 manager.cluster.post(node, "watch", task=self.id)
             self._ctx.call.wait(news, seconds)
-        self.data = self._read()
+        recalled = manager.recall(self.id)
+        self.data = recalled if recalled and taskdata.has_ended(recalled) else self._read()
         if news.is_set and not taskdata.has_news(self.data):
             # The store may have lost the news. Whoever waits again must not spin meanwhile.
             self._ctx.call.wait(Event(), _SHORTEST_PAUSE)
