@@ -30,11 +30,13 @@ from mcpgreen.client.core.session import (
     too_many_requests,
 )
 from mcpgreen.client.core.tasks import TaskPoller
+from mcpgreen.client.core.unattended import UnattendedRequest
 from mcpgreen.client.transports.connection import SessionExpired
-from mcpgreen.client.transports.health import Backoff
+from mcpgreen.client.transports.health import Backoff, Health
 from mcpgreen.errors import (
     HEADER_MISMATCH,
     MAY_STILL_FINISH,
+    MCPError,
     ProtocolError,
     RequestTimeout,
     RpcError,
@@ -281,12 +283,13 @@ class ClientCall(PendingCall[Any], ClientRequest):
         followed = self.session.followed_tasks
         followed[task_id] = self._poller.on_status
         self.ended.when_set(lambda: followed.pop(task_id, None))
+        self.ended.when_set(self._poller.on_call_ended)
         if self._outcomes:
             self._stop(STOPPED_WAITING)
         elif task is None:
             self.call_later(0, self._poller.poll)
         else:
-            self._poller.schedule_poll(task)
+            self.call_later(0, partial(self._poller.schedule_poll, task))
         return self
 
     def request_about_task(self, method: str, params: Json) -> Json:
@@ -307,17 +310,46 @@ class ClientCall(PendingCall[Any], ClientRequest):
             return self._wait_for_task_result(params)
         return call(self._connector, method, params)
 
-    def call_later(self, seconds: float, job: Callable[[], None]) -> None:
-        """Run a job away from the reader, unless the call has ended. Its exception ends it."""
+    def poll_task(self, params: Json, then: Callable[[Json | BaseException], None]) -> None:
+        """Send `tasks/get` without waiting, and give `then`, which must not wait, its outcome."""
+        session, options = self.session, self._connector.options
+        connection = session.connection
 
-        def run() -> None:
-            if not self._outcomes:
-                self._end_on_error(job)
+        def on_outcome(outcome: Json | BaseException) -> None:
+            self._unless_ended(partial(then, outcome))
 
-        if seconds > 0:
-            self.session.connection.reactor.call_later(seconds, partial(self._run_off_reader, run))
+        def ask_and_wait() -> None:
+            try:
+                outcome: Json | BaseException = self.request_about_task("tasks/get", params)
+            except MCPError as error:
+                outcome = error
+            on_outcome(outcome)
+
+        # A thread is needed to reconnect, run extensions, sign in, run a handler or wait for room.
+        if (
+            session.health.state is Health.HEALTHY
+            and has_tasks(session.revision, session.capabilities)
+            and not options.callbacks.extensions.affect_requests
+            and not (connection.per_request or connection.inline or connection.congested)
+        ):
+            UnattendedRequest(session, options.timeout, on_outcome).send("tasks/get", params)
         else:
-            self._run_off_reader(run)
+            self.run_off_reader(ask_and_wait)
+
+    def call_later(self, seconds: float, job: Callable[[], None]) -> None:
+        """Run a job that does not wait, unless the call has ended. Its exception ends the call."""
+        if seconds > 0:
+            self.session.connection.reactor.call_later(seconds, partial(self._unless_ended, job))
+        else:
+            self._unless_ended(job)
+
+    def run_off_reader(self, job: Callable[[], None]) -> None:
+        """Do the same now, for a job that may wait."""
+        self._run_off_reader(partial(self._unless_ended, job))
+
+    def _unless_ended(self, job: Callable[[], None]) -> None:
+        if not self._outcomes:
+            self._end_on_error(job)
 
     def longest_hold(self) -> float:
         """Return how long the server may take over a poll, with no risk to any timeout."""

@@ -1,6 +1,7 @@
 """Follows a call that the server has answered with a task, until the task ends.
 
-Each poll is a short job of its own, between timers, so a waiting task holds no thread.
+Polls are sent by timers, and their answers are mostly acted on by the reader, so a waiting task
+holds no thread.
 It speaks the tasks extension, and the earlier tasks of 2025-11-25.
 
 A server is polled as often as it suggests. Two things bring a task's end or question sooner, with
@@ -14,7 +15,7 @@ import contextlib
 import math
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any
 
 from mcpgreen.client.core.session import cancel_task
 from mcpgreen.client.transports.connection import http_status_of
@@ -42,7 +43,7 @@ _MAX_POLL_MS = 60_000
 # After a poll that failed.
 _POLL_BACKOFF = Backoff(0.1, 2)
 _MAX_QUESTIONS = 10_000
-# For each session. A held poll takes a thread or a greenlet, and over HTTP a connection.
+# For each session. A held poll costs the server a greenlet, and over HTTP it costs us threads.
 _MAX_HELD_POLLS = 32
 _MAX_HOLD_SECONDS = 2.0
 
@@ -51,7 +52,8 @@ class TaskPoller:
     """Polls one task, and ends `call` when the task ends.
 
     Unless `stateless`, it is a task of 2025-11-25. `is_ours` says that this call began it. The
-    poller gives up once its polls have failed for `timeout` seconds.
+    poller gives up once its polls have failed for `timeout` seconds. Of its public methods, only
+    `cancel` waits.
     """
 
     def __init__(
@@ -72,6 +74,8 @@ class TaskPoller:
         self._due_at = 0.0
         # Holds a token while a pause lasts. Whoever takes that, a timer or a notification, polls.
         self._pause: list[None] = []
+        # The `held_polls` of the session that it last joined.
+        self._held: set[object] = set()
 
     def schedule_poll(self, task: Json) -> None:
         """Report the progress in a task's state, and poll again when it suggests."""
@@ -81,7 +85,7 @@ class TaskPoller:
             interval = _DEFAULT_POLL_MS
         seconds = min(max(interval, _MIN_POLL_MS), _MAX_POLL_MS) / 1000
         if task.get("status") in ENDED:
-            self._call.call_later(0, self.poll)
+            self.poll()
         elif value_at(task, ("_meta", META_HOLD)) is True:
             # If the server did not hold the last poll to its end, the rest of that pause is ours.
             self._call.call_later(self._due_at - monotonic(), partial(self._poll_held, seconds))
@@ -107,7 +111,7 @@ class TaskPoller:
 
     def _poll_held(self, seconds: float) -> None:
         """Have the server wait out a pause, unless it is holding too many of our polls."""
-        held = self._call.session.held_polls
+        self._held = held = self._call.session.held_polls
         held.add(self)
         if len(held) > _MAX_HELD_POLLS:
             held.discard(self)
@@ -116,24 +120,34 @@ class TaskPoller:
         self._due_at = monotonic() + seconds
         # It must end well before the request, or the call, would time out.
         hold = min(seconds, _MAX_HOLD_SECONDS, self._call.longest_hold())
+        self.poll(_meta={META_HOLD: math.ceil(hold * 1000)})
 
-        def get() -> Json:
-            try:
-                return self._request("tasks/get", _meta={META_HOLD: math.ceil(hold * 1000)})
-            finally:
-                held.discard(self)
+    def poll(self, **params: Any) -> None:
+        """Ask for the task's state, which is acted on when it comes."""
+        self._call.poll_task({"taskId": self._task_id, **params}, self._on_polled)
 
-        self._act_on(get)
+    def on_call_ended(self) -> None:
+        """Give up the place of a poll that is held."""
+        self._held.discard(self)
 
-    def poll(self) -> None:
-        """Ask for the task's state, and act on it."""
-        self._act_on(partial(self._request, "tasks/get"))
+    def _on_polled(self, task: Json | BaseException) -> None:
+        self._held.discard(self)
+        if isinstance(task, MCPError):
+            self._retry(task)
+            return
+        if isinstance(task, BaseException):
+            raise task
+        self._heard_at = monotonic()
+        self._failures = 0
+        status = task.get("status")
+        if status == "input_required" or (self._is_older and status in ENDED):
+            # These take further requests, and the user's callbacks.
+            self._call.run_off_reader(partial(self._act_on, task))
+        else:
+            self._act_on(task)
 
-    def _act_on(self, get: Callable[[], Json]) -> None:
+    def _act_on(self, task: Json) -> None:
         try:
-            task = get()
-            self._heard_at = monotonic()
-            self._failures = 0
             outcome = self._outcome(task)
             if outcome is None:
                 self.schedule_poll(task)

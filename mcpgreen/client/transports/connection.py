@@ -104,6 +104,8 @@ class Connection(Route):
 
     # Whether each request travels by itself, with headers, as over Streamable HTTP.
     per_request = False
+    # Whether the server's handlers run in the thread that waits for each request.
+    inline = False
     may_be_stateless = True
     # Whether the server has given this connection the id of a session.
     has_session = False

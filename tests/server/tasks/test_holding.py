@@ -2,11 +2,12 @@
 
 import threading
 
+import psutil
 import pytest
 
-from mcpgreen import Client, Extension, Server, Settings
-from tests.support import SERVE, STATELESS, eventually
-from tests.support.tasks import HAS_TASKS, JOBS, Gate
+from mcpgreen import Client, Extension, RequestTimeout, Server, Settings
+from tests.support import ROOT, SERVE, STATELESS, eventually, run_python
+from tests.support.tasks import HAS_TASKS, JOBS, Gate, on_stdio
 from tests.support.web import Site
 
 HOLD = "mcpgreen/hold"
@@ -86,3 +87,30 @@ def test_holds_leave_a_wsgi_server_its_threads(tmp_path, stack):
     # Its one thread is never held, so the answer comes well within the timeout.
     assert client.request("tasks/get", params, timeout=1.9)["status"] == "working"
     gate.open()
+
+
+def test_tasks_that_wait_on_stdio_hold_no_threads_of_the_client():
+    source = """
+        import psutil
+        from tests.support.tasks import on_stdio
+        with on_stdio() as client:
+            calls = [client.submit_tool("echo", {"word": "a", "seconds": 0.5}) for _ in range(200)]
+            assert all(each.result(10).text == "a" for each in calls)
+            print(psutil.Process().num_threads())
+    """
+    assert int(run_python(source, cwd=ROOT).stdout) < 10
+
+
+def test_a_server_that_stops_answering_polls_is_given_up(tmp_path):
+    with on_stdio() as client:
+        process = psutil.Process(int(client.call_tool("pid").text))
+        pending = client.submit_tool("job", Gate(tmp_path / "gate").arguments)
+        assert pending.task_id
+        client.connector.options.timeout = 0.3
+        watcher = client.task(pending.task_id)
+        process.suspend()
+        try:
+            with pytest.raises(RequestTimeout, match="cannot be followed"):
+                watcher.result(10)
+        finally:
+            process.resume()

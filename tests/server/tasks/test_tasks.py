@@ -405,6 +405,8 @@ def test_an_inline_client_runs_a_task_as_a_call(gate):
         assert client.call_tool("job", gate.arguments).text == "done"
         pending = client.submit_tool("strict", gate.arguments)
         assert (pending.task_id, pending.result().text) == (None, "done")
+        with pytest.raises(RpcError, match="No such task"):
+            client.task("0" * 32).result(10)
 
 
 def test_a_task_is_one_of_djangos_atomic_requests(tmp_path):
