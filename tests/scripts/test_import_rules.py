@@ -17,7 +17,7 @@ FOLDERS = (
     "expose/pages expose/pages/sending expose/pages/reading expose/pages/browsing "
     "expose/pages/filling expose/pages/parsing"
 )
-SERVER_MODULES = "seam inprocess watchdog store signing listeners settings"
+SERVER_MODULES = "seam inprocess watchdog holds store signing listeners settings"
 PAGES_MODULES = "tools finding route_patterns options"
 FOR_TYPES = "if TYPE_CHECKING:\n    "
 SERVER = "from mcpgreen.app import Server"
