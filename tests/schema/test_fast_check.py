@@ -1,4 +1,5 @@
 import collections
+import functools
 import random
 from decimal import Decimal
 
@@ -6,7 +7,7 @@ import pytest
 from jsonschema import validators
 
 from mcpgreen.schema.arguments.coercion import coerce
-from mcpgreen.schema.validation import fast_check
+from mcpgreen.schema.validation import fast_check, suspects
 from mcpgreen.schema.validation.fast_check import DIALECTS, Document, compile_fast_check
 from mcpgreen.schema.validation.validator import Validator
 from tests.support import size
@@ -133,6 +134,27 @@ def test_a_column_is_coerced_as_each_of_its_values_would_be():
         assert repr(rows) == before
         changed += coerced is not rows
     assert changed > 300
+
+
+def test_looking_only_at_suspects_changes_no_outcome():
+    def outcome(validator, value):
+        if validator.accepts(value):
+            return "accepted"
+        coerced = coerce(value, validator.schema, validator.schema)
+        return repr(coerced), validator.problems(coerced, "field")
+
+    fields = {"a": {"type": "integer"}, "b": {"type": "array", "items": {"type": "number"}}}
+    row = {"type": "object", "properties": fields, "additionalProperties": False}
+    validator = Validator({"type": "array", "items": row})
+    slips = [{"a": None}, {"a": "7"}, {"a": 2.0}, {"b": [1, "2"]}, '{"a": 1}', {"b": [1, "x"]}, 7]
+    ends = collections.Counter()
+    for seed in range(size(300, 3000)):
+        r = random.Random(seed)
+        rows = [r.choice(slips) if r.random() < 0.1 else {"a": n, "b": [0.5]} for n in range(15)]
+        found = suspects.remembered(functools.partial(outcome, validator), rows)
+        assert found == outcome(validator, rows), seed
+        ends[found == "accepted" or found[1][:7]] += 1
+    assert min(ends[True], ends[""], ends["Invalid"]) > 30
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import islice, repeat
 from types import FunctionType
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.arguments.type_schema import Convert, ConvertMany, TypeSchema
@@ -84,7 +84,10 @@ def instances(kind: type, fields: Fields, convert: Convert, rows: list[Json]) ->
         if len(present) < len(rows):
             if default is _REQUIRED:
                 return _one_by_one(convert, rows)
-            column = _spread(column, [name in row for row in rows], default)
+            if column is present:
+                column = [row.get(name, default) for row in rows]
+            else:
+                column = _spread(column, [name in row for row in rows], default)
         members += len(present)
         columns.append(column if isinstance(column, list) else _under(name, column))
     if members < sum(map(len, rows)):
@@ -123,8 +126,7 @@ def _one_by_one(convert: Convert, values: list[Any]) -> Iterator[Any]:
 def _spread(converted: Iterable[Any], is_present: list[bool], filler: Any) -> Iterable[Any]:
     """Put converted values in the places that are marked, and `filler` in the others."""
     sources: tuple[Iterator[Any], Iterator[Any]] = (repeat(filler), iter(converted))
-    take: Callable[[Iterator[Any]], Any] = next
-    spread = map(take, map(sources.__getitem__, is_present))
+    spread = (next(sources[mark]) for mark in is_present)
     return list(spread) if isinstance(converted, list) else spread
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import re
 from functools import partial
-from itertools import compress, islice
+from itertools import compress, count, islice, repeat
 from operator import is_, is_not
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.schema.references import resolve_pointer
-from mcpgreen.schema.validation.by_columns import columns_of, joined, of_type, types_in
+from mcpgreen.schema.validation import suspects
+from mcpgreen.schema.validation.by_columns import columns_of, is_among, joined, of_type, types_in
 from mcpgreen.schema.validation.fast_check import PYTHON_TYPES, type_names
 from mcpgreen.schema.validation.identity_cache import cached_by_identity, with_cache
 from mcpgreen.schema.validation.validator import Validator
@@ -44,23 +45,31 @@ def _coerce_all(values: list[Any], schema: Any, root: Json) -> list[Any]:
     kinds = types_in(values)
     if is_typed:
         allowed = {name for branch in branches for name in type_names(branch)}
-        for kind in [k for k in kinds if k in _MAY_SLIP and _MAY_SLIP[k] not in allowed]:
-            values = _change(values, kind, partial(_coerce_types, allowed=allowed))
+        slipped = {kind for kind in kinds & _MAY_SLIP.keys() if _MAY_SLIP[kind] not in allowed}
+        if slipped:
+            coerced = [_coerce_type(v, allowed) if type(v) in slipped else v for v in values]
+            values = values if all(map(is_, coerced, values)) else coerced
             kinds = types_in(values)
     for kind, name in ((list, "array"), (dict, "object")):
         if kind in kinds:
             fitting = [each for each in branches if not is_typed or name in type_names(each)]
             if len(fitting) == 1:
-                values = _change(values, kind, partial(_contents, schema=fitting[0], root=root))
+                values = _change(
+                    values, kinds, kind, partial(_contents, schema=fitting[0], root=root)
+                )
             elif fitting:
-                values = _change(values, kind, partial(_for_union, fitting=fitting, root=root))
+                values = _change(
+                    values, kinds, kind, partial(_for_union, fitting=fitting, root=root)
+                )
     return values
 
 
-def _change(values: list[Any], kind: type, change: Callable[[list[Any]], list[Any]]) -> list[Any]:
-    """Return a column in which the values of one type are what `change` makes of them."""
-    alike = of_type(values, kind)
-    changed = change(alike) if alike else alike
+def _change(
+    values: list[Any], kinds: set[type], kind: type, change: Callable[[list[Any]], list[Any]]
+) -> list[Any]:
+    """Return a column of `kinds`, in which those of one kind are what `change` makes of them."""
+    alike = values if len(kinds) == 1 else of_type(values, kind)
+    changed = change(alike)
     if changed is alike or all(map(is_, changed, alike)):
         return values
     if len(alike) == len(values):
@@ -124,10 +133,6 @@ def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Jso
     return [branch for option in options for branch in _branches(option, root, seen)]
 
 
-def _coerce_types(values: list[Any], allowed: set[str]) -> list[Any]:
-    return [_coerce_type(value, allowed) for value in values]
-
-
 def _coerce_type(value: Any, allowed: set[str]) -> Any:
     """Return `value` as one of the `allowed` JSON types, if it plainly stands for one."""
     coerced = value
@@ -168,6 +173,8 @@ def _contents(values: list[Any], schema: Json, root: Json) -> list[Any]:
 
 def _items(arrays: list[list[Any]], schema: Json, root: Json) -> list[Any]:
     leading = schema.get("prefixItems", ())
+    if len(arrays) == 1 and not leading:
+        return [_suspected_items(arrays[0], schema.get("items"), root)]
     columns = [
         _coerce_all([array[index] for array in arrays if len(array) > index], inner, root)
         for index, inner in enumerate(leading)
@@ -185,6 +192,23 @@ def _items(arrays: list[list[Any]], schema: Json, root: Json) -> list[Any]:
     return coerced
 
 
+def _suspected_items(array: list[Any], schema: Any, root: Json) -> list[Any]:
+    """Coerce the items of one array, but for those that are known to fit `schema`."""
+    suspected = suspects.among(array, schema)
+    if len(suspected) == len(array):
+        return _coerce_all(array, schema, root)
+    indexes = list(compress(count(), is_among(array, suspected)))
+    before = [array[index] for index in indexes]
+    coerced = _coerce_all(before, schema, root)
+    if coerced is before:
+        return array
+    array = array.copy()
+    for index, item in zip(indexes, coerced):
+        array[index] = item
+    suspects.note(array, schema, coerced)
+    return array
+
+
 def _members(rows: list[Json], schema: Json, root: Json) -> list[Json]:
     """Coerce the members of objects, and drop each null that means "omitted"."""
     properties = schema.get("properties", {})
@@ -199,14 +223,16 @@ def _members(rows: list[Json], schema: Json, root: Json) -> list[Json]:
         if name not in properties:
             continue
         coerced = _coerce_all(column, properties[name], root)
+        is_full = len(column) == len(rows)
+        indexes = range(len(rows)) if is_full else [n for n, row in enumerate(rows) if name in row]
         if coerced is not column:
-            indexes = [index for index, row in enumerate(rows) if name in row]
-            for index, item in compress(zip(indexes, coerced), map(is_not, coerced, column)):
-                copy_of(index)[name] = item
-        is_optional = name not in schema.get("required", ())
-        if is_optional and None in column and not _allows_null(properties[name], root):
-            for index in [n for n, row in enumerate(rows) if row.get(name, False) is None]:
-                del copy_of(index)[name]
+            for index in compress(count(), map(is_not, coerced, column)):
+                copy_of(indexes[index])[name] = coerced[index]
+        if name not in schema.get("required", ()):
+            nulls = list(compress(indexes, map(is_, column, repeat(None))))
+            if nulls and not _allows_null(properties[name], root):
+                for index in nulls:
+                    del copy_of(index)[name]
     others = None if "patternProperties" in schema else schema.get("additionalProperties")
     if isinstance(others, dict):
         places = [(n, name) for n, row in enumerate(rows) for name in row if name not in properties]

@@ -29,6 +29,7 @@ from mcpgreen.schema.arguments.type_schema import Convert, TypeSchema
 from mcpgreen.schema.encoders import Encoders
 from mcpgreen.schema.field import keywords_from
 from mcpgreen.schema.hints import UnsupportedType, resolve
+from mcpgreen.schema.validation import suspects
 from mcpgreen.schema.validation.validator import (
     InvalidValue,
     Validator,
@@ -124,12 +125,7 @@ class Signature:
     def bind(self, arguments: Json) -> Json:
         """Check a call's arguments and convert them to Python objects, or raise BadArguments."""
         try:
-            if not self._validator.accepts(arguments):
-                schema = self._validator.schema
-                arguments = coerce(arguments, schema, schema)
-                problems = self._validator.problems(arguments, "argument")
-                if problems:
-                    raise BadArguments(problems)
+            arguments = suspects.remembered(self._checked, arguments)
             if self._has_explicit_schema and (self._convert or self._specifiers):
                 return self._convert_what_fits(arguments)
             return arguments if self._convert is None else self._convert(arguments)
@@ -161,6 +157,16 @@ class Signature:
             else:
                 skipped.append(parameter.default)
         return self._fn(*positional, **keywords)
+
+    def _checked(self, arguments: Json) -> Json:
+        """Return arguments that fit the schema, coerced if need be, or raise BadArguments."""
+        if not self._validator.accepts(arguments):
+            schema = self._validator.schema
+            arguments = coerce(arguments, schema, schema)
+            problems = self._validator.problems(arguments, "argument")
+            if problems:
+                raise BadArguments(problems)
+        return arguments
 
     def _convert_what_fits(self, arguments: Json) -> Json:
         """Convert arguments if they fit the annotations, which an explicit schema overrules."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import reduce
-from itertools import compress
-from operator import iadd, itemgetter
+from itertools import compress, repeat
+from operator import iadd, is_, itemgetter, not_
 from typing import Any
 
 from mcpgreen.protocol.codec import Json
@@ -55,6 +55,14 @@ def joined(contents: Iterable[Iterable[Any]]) -> list[Any]:
     return reduce(iadd, contents, [])
 
 
+def is_among(values: Iterable[Any], wanted: list[Any]) -> Iterator[bool]:
+    """Say of each value whether it is one of the very objects in a non-empty list."""
+    # Most often there is one stray value, or there are many nulls.
+    if all(map(is_, wanted, repeat(wanted[0]))):
+        return map(is_, values, repeat(wanted[0]))
+    return map(set(map(id, wanted)).__contains__, map(id, values))
+
+
 def holders(containers: list[Any], contents: Iterable[Iterable[Any]], held: list[Any]) -> list[Any]:
     """Return the containers whose contents include one of the very objects in `held`."""
     if not held:
@@ -67,7 +75,4 @@ def holders(containers: list[Any], contents: Iterable[Iterable[Any]], held: list
 
 def without(values: list[Any], unwanted: list[Any]) -> list[Any]:
     """Return `values`, less the very objects in `unwanted`."""
-    if not unwanted:
-        return values
-    ids = set(map(id, unwanted))
-    return [value for value in values if id(value) not in ids]
+    return list(compress(values, map(not_, is_among(values, unwanted)))) if unwanted else values

@@ -24,6 +24,8 @@ from jsonschema import Draft202012Validator, FormatChecker, ValidationError, val
 from referencing.exceptions import Unresolvable
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.validation import suspects
+from mcpgreen.schema.validation.by_columns import is_among
 from mcpgreen.schema.validation.fast_check import type_names
 from mcpgreen.schema.validation.formats import FORMATS
 from mcpgreen.schema.validation.identity_cache import cached_by_identity
@@ -139,8 +141,8 @@ def _doubted(schema: Any, values: list[Any]) -> Iterator[int]:
     document = current_document.get()
     if document is None or not document.is_own_part(schema):
         return iter(range(len(values)))
-    ids = set(map(id, document.check_of(schema).doubts(values)))
-    return compress(count(), map(ids.__contains__, map(id, values)))
+    doubted = document.check_of(schema).doubts(suspects.among(values, schema))
+    return compress(count(), is_among(values, doubted) if doubted else ())
 
 
 def _has_format(fits: Callable[[str], bool], value: object) -> bool:

@@ -16,9 +16,11 @@ from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.references import resolve_pointer
+from mcpgreen.schema.validation import suspects
 from mcpgreen.schema.validation.by_columns import (
     columns_of,
     holders,
+    is_among,
     joined,
     of_type,
     types_in,
@@ -73,7 +75,6 @@ _LENGTH_BOUNDS = {
     "minProperties": (dict, operator.ge),
     "maxProperties": (dict, operator.le),
 }
-_ABSENT = object()
 _TAG_TYPES = (str, int, bool)
 
 
@@ -266,9 +267,13 @@ class FastCheck:
             leading, others = others, schema.get("additionalItems", True)
         for index, each in enumerate(leading):
             yield partial(_contents, check_of(each), operator.itemgetter(slice(index, index + 1)))
-        if others is not True and others != {}:
-            rest = operator.itemgetter(slice(len(leading), None)) if leading else None
+        if others is True or others == {}:
+            return
+        if leading:
+            rest = operator.itemgetter(slice(len(leading), None))
             yield partial(_contents, check_of(others), rest)
+        else:
+            yield partial(_items, check_of(others))
 
     def _member_rules(self) -> Iterator[Rule]:
         schema, check_of = self.schema, self._document.check_of
@@ -276,7 +281,7 @@ class FastCheck:
         others = schema.get("additionalProperties", True)
         required = frozenset(schema.get("required", ()))
         if "propertyNames" in schema:
-            yield partial(_contents, check_of(schema["propertyNames"]), None)
+            yield partial(_contents, check_of(schema["propertyNames"]), dict.keys)
         if schema.get("patternProperties"):
             yield _doubt_all
         elif fields or required:
@@ -338,12 +343,13 @@ def _simple_rule(name: str, setting: Any, kind: type) -> Rule | None:
 def _apply(rules: list[Rule], values: list[Any]) -> list[Any]:
     """Return the doubts of all the rules. A value that one doubts is not shown to the next."""
     doubted: list[Any] = []
+    found: list[Any] = []
     for rule in rules:
-        found = rule(values)
         if len(found) == len(values):
-            return doubted + found
-        doubted += found
+            break
         values = without(values, found)
+        found = rule(values)
+        doubted += found
     return doubted
 
 
@@ -398,12 +404,25 @@ def _one_of(branches: list[FastCheck], values: list[Any]) -> list[Any]:
         doubted.update(claimed & ids, map(id, branch.doubts(tried)))
         claimed |= ids
     claimed -= doubted
+    if len(claimed) == len(values):
+        return []
     return [value for value in values if id(value) not in claimed]
 
 
+def _items(check: FastCheck, arrays: list[list[Any]]) -> list[Any]:
+    """Check the items of many arrays, all at once."""
+    if len(arrays) > 1:
+        return holders(arrays, arrays, check.doubts(joined(arrays)))
+    doubted = check.doubts(suspects.among(arrays[0], check.schema))
+    if not doubted:
+        return []
+    suspects.note(arrays[0], check.schema, doubted)
+    return arrays
+
+
 def _contents(check: FastCheck, contents_of: Any, containers: list[Any]) -> list[Any]:
-    """Check what many containers hold, all at once: their items, or `contents_of` each."""
-    contents = containers if contents_of is None else list(map(contents_of, containers))
+    """Check `contents_of` each of many containers, all at once."""
+    contents = list(map(contents_of, containers))
     return holders(containers, contents, check.doubts(joined(contents)))
 
 
@@ -419,18 +438,21 @@ def _members(
                 return rows
         return [] if rows[0].keys() >= required else rows
     columns = columns_of(rows)
-    found: list[Json] = []
+    # The rows that are in doubt, for each reason.
+    found: list[list[Json]] = []
     for name in required:
         if len(columns.get(name, ())) < len(rows):
-            found += [row for row in rows if name not in row]
+            found.append([row for row in rows if name not in row])
     undeclared: list[Any] = []
     for name, column in columns.items():
         if name not in fields:
             undeclared += column
-        elif ids := set(map(id, fields[name].doubts(column))):
-            found += [row for row in rows if id(row.get(name, _ABSENT)) in ids]
-    contents = ([row[name] for name in row.keys() - fields.keys()] for row in rows)
-    found += holders(rows, contents, others.doubts(undeclared))
-    # A row is named once, however many of its members are in doubt.
-    ids = set(map(id, found))
-    return [row for row in rows if id(row) in ids] if ids else []
+        elif doubted := fields[name].doubts(column):
+            having = rows if len(column) == len(rows) else [row for row in rows if name in row]
+            found.append(list(compress(having, is_among(column, doubted))))
+        if found and len(found[-1]) == len(rows):
+            return rows
+    if doubted := others.doubts(undeclared):
+        contents = ([row[name] for name in row.keys() - fields.keys()] for row in rows)
+        found.append(holders(rows, contents, doubted))
+    return joined(found) if len(found) < 2 else list(compress(rows, is_among(rows, joined(found))))
