@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import re
+from collections import deque
 from collections.abc import Iterable
 from typing import Callable
 
@@ -12,6 +14,7 @@ from mcpgreen.protocol.codec import BOM, decode_object
 OVERSIZE = b"<oversize frame>"
 # These may surround a frame, and do not count towards its length.
 _BOM_AND_CR_BYTES = len(BOM) + len(b"\r")
+_FIELD = re.compile(b"(?:%b)?([^:]*)(?:: ?)?" % BOM)
 SSE_KEEP_ALIVE = b": keep-alive\n\n"
 
 
@@ -108,20 +111,25 @@ class EventParser:
             data = data.removeprefix(b"\n")
         self._after_cr = ends_in_cr
         frames = []
-        for line in self._lines.feed(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")):
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        for line in self._lines.feed(data):
             if line:
                 self._take_field(line)
                 continue
             self.last_id = self._id
-            if self._name == b"message" and (self._oversize or self._data.strip()):
-                frames.append(OVERSIZE if self._oversize else bytes(self._data[:-1]))
+            text = b"\n".join(self._data)
+            if self._name == b"message" and (self._oversize or (text and not text.isspace())):
+                frames.append(OVERSIZE if self._oversize else text)
             elif self._name == b"endpoint" and not self._oversize:
-                self.on_endpoint(self._data.decode("utf-8", "replace").strip())
+                self.on_endpoint(text.decode("utf-8", "replace").strip())
             self._begin_event()
         return frames
 
     def _begin_event(self) -> None:
-        self._data = bytearray()
+        # The event's lines of data, and their bytes, with a newline for each.
+        self._data: deque[bytes] = deque()
+        self._size = 0
         self._oversize = self._spans_lines = False
         self._name = b"message"
 
@@ -133,21 +141,24 @@ class EventParser:
                     self._take_field(last)
         frames = []
         while self._data and self._name == b"message" and not (self._spans_lines or self._oversize):
-            line = bytes(self._data[: self._data.index(b"\n")])
+            line = self._data[0]
             self._spans_lines = decode_object(line, lenient=True) is None
             if not self._spans_lines:
                 frames.append(line)
-                del self._data[: len(line) + 1]
+                self._size -= len(self._data.popleft()) + 1
                 self.last_id = self._id
         return frames
 
     def _take_field(self, line: bytes) -> None:
-        name, _, value = line.removeprefix(BOM).partition(b":")
-        value = value.removeprefix(b" ")
-        if line is OVERSIZE or (name == b"data" and len(self._data) + len(value) > self._limit):
+        field = _FIELD.match(line)
+        assert field is not None
+        # A long value is copied only once.
+        name, value = field[1], line[field.end() :]
+        if line is OVERSIZE or (name == b"data" and self._size + len(value) > self._limit):
             self._oversize = True
         elif name == b"data":
-            self._data += value + b"\n"
+            self._data.append(value)
+            self._size += len(value) + 1
         elif name == b"event":
             self._name = value.strip() or b"message"
         elif name == b"id" and b"\0" not in value:
