@@ -15,6 +15,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, Callable
 
+from mcpgreen.protocol.framing import HUGE_FRAME_BYTES, expect_huge_frames
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.internals import is_held_by_this_thread
@@ -149,6 +150,8 @@ class FrameWriter(Descriptor, Route):
                     self._queue.append((frame + b"\n", []))
                 else:
                     self._queue += ((frame, []), (b"\n", []))
+                    if len(frame) > HUGE_FRAME_BYTES:
+                        expect_huge_frames()
                 self._queued_bytes += len(frame) + 1
                 if not self.corked or self._queued_bytes > READ_SIZE:
                     self._flush()
