@@ -76,6 +76,8 @@ class BuilderOptions(NamedTuple):
     missing_as_any: bool = False
     # A union may lose its members that have no JSON form, so that `Locale | str` is `str`.
     narrows_unions: bool = False
+    # Where the builders of one signature share Pydantic's schemas, which are slow to write.
+    pydantic_schemas: dict[Any, Json] | None = None
 
 
 class SchemaBuilder:
@@ -290,7 +292,10 @@ class SchemaBuilder:
             if for_results:
                 return pydantic_models.result_schema(kind, self._root, self._options.encoders)
             self.accepts_more = True
-            return pydantic_models.argument_schema(kind, self._root, self._options.enforced)
+            written = self._options.pydantic_schemas
+            return pydantic_models.argument_schema(
+                kind, self._root, self._options.enforced, {} if written is None else written
+            )
         return self._named_type(kind, args, lambda: self._class_with_fields(kind, args))
 
     def _class_with_fields(self, kind: type, args: list[Any]) -> TypeSchema:

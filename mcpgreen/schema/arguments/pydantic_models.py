@@ -7,6 +7,7 @@ We inline the schema's `$defs` and simplify it, since many hosts choke on those.
 from __future__ import annotations
 
 import contextlib
+import copy
 import enum
 import inspect
 import sys
@@ -57,23 +58,23 @@ def result_schema(kind: Any, root: Json, encoders: Encoders) -> TypeSchema:
     Its recursive parts are added to the `$defs` of `root`.
     """
     if not _dumps_differently(kind, encoders, []):
-        return TypeSchema(_schema_of(kind, "result", root["$defs"]))
+        return TypeSchema(_schema_of(kind, "result", root["$defs"], {}))
     if getattr(kind, "__pydantic_root_model__", False):
         raise UnsupportedType(f"{kind.__qualname__} may come out as anything")
     properties: Json = {field.key: {} for field in pydantic_fields(kind).values()}
     return TypeSchema({"type": "object", "properties": properties})
 
 
-def argument_schema(kind: Any, root: Json, enforced: bool) -> TypeSchema:
+def argument_schema(kind: Any, root: Json, enforced: bool, written: dict[Any, Json]) -> TypeSchema:
     """Build the schema of a model or a Pydantic dataclass, or raise UnsupportedType.
 
     Its recursive parts are added to the `$defs` of `root`. With `enforced`, the schema also admits
-    what the model accepts and clients are not shown.
+    what the model accepts and clients are not shown. `written` keeps Pydantic's own schemas.
     """
     is_lenient = enforced and any(map(_accepts_more, _core_schemas(kind.__pydantic_core_schema__)))
     if is_lenient:
         root = {"$defs": {}}
-    schema = _schema_of(kind, "enforced" if enforced else "listed", root["$defs"])
+    schema = _schema_of(kind, "enforced" if enforced else "listed", root["$defs"], written)
     _refuse_foreign_specifiers(kind)
     validate = (
         getattr(kind, "model_validate_json", None) or kind.__pydantic_validator__.validate_json
@@ -195,16 +196,21 @@ def _dumps_differently(hint: Any, encoders: Encoders, seen: list[type]) -> bool:
     return any(_dumps_differently(each, encoders, seen) for each in inner)
 
 
-def _schema_of(kind: Any, purpose: Purpose, defs: Json) -> Json:
-    """Return a model's schema, inlined and simplified. Its recursive parts are added to `defs`."""
+def _written_by_pydantic(kind: Any, purpose: Purpose) -> Json:
     mode = "serialization" if purpose == "result" else "validation"
     try:
         if is_pydantic(kind):
-            schema = dict(kind.model_json_schema(mode=mode))
-        else:
-            schema = sys.modules["pydantic"].TypeAdapter(kind).json_schema()
+            return dict(kind.model_json_schema(mode=mode))
+        return dict(sys.modules["pydantic"].TypeAdapter(kind).json_schema())
     except Exception as error:
         raise UnsupportedType(f"{kind.__name__} has no JSON Schema ({error})") from None
+
+
+def _schema_of(kind: Any, purpose: Purpose, defs: Json, written: dict[Any, Json]) -> Json:
+    """Return a model's schema, inlined and simplified. Its recursive parts are added to `defs`."""
+    if kind not in written:
+        written[kind] = _written_by_pydantic(kind, purpose)
+    schema = copy.deepcopy(written[kind])
     own_defs = schema.pop("$defs", {})
     earlier_names = set(defs)
 

@@ -77,7 +77,7 @@ class Signature:
         )
         # Pydantic's `validate_call` leaves this attribute.
         self._options = BuilderOptions(
-            narrows_unions=True, pydantic_validates=hasattr(fn, "raw_function")
+            narrows_unions=True, pydantic_validates=hasattr(fn, "raw_function"), pydantic_schemas={}
         )
         listed, enforced = self._infer_schemas()
         _report_bad_patterns(enforced.schema, f"The arguments of {callables.name_of(fn)}()")
