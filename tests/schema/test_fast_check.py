@@ -1,5 +1,6 @@
 import collections
 import functools
+import inspect
 import random
 from decimal import Decimal
 
@@ -7,7 +8,7 @@ import pytest
 from jsonschema import validators
 
 from mcpgreen.schema.arguments.coercion import coerce
-from mcpgreen.schema.validation import fast_check, suspects
+from mcpgreen.schema.validation import fast_check, simple_rules, suspects
 from mcpgreen.schema.validation.fast_check import DIALECTS, Document, compile_fast_check
 from mcpgreen.schema.validation.validator import Validator
 from tests.support import size
@@ -159,8 +160,7 @@ def test_looking_only_at_suspects_changes_no_outcome():
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_no_keyword_of_jsonschema_is_taken_for_an_annotation(dialect):
-    with open(fast_check.__file__) as file:
-        source = file.read()
+    source = inspect.getsource(fast_check) + inspect.getsource(simple_rules)
     keywords = validators.validator_for({"$schema": dialect}).VALIDATORS
     assert [name for name in keywords if f'"{name}"' not in source] == ["format"]
 

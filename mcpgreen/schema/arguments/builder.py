@@ -37,7 +37,7 @@ from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
 from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1
 from mcpgreen.schema.results.jsonable import Unencodable, to_jsonable
 from mcpgreen.schema.validation.by_columns import types_in
-from mcpgreen.schema.validation.fast_check import PYTHON_TYPES
+from mcpgreen.schema.validation.simple_rules import PYTHON_TYPES
 from mcpgreen.schema.validation.validator import InvalidValue, Validator
 
 _ANY_JSON = ["string", "number", "boolean", "array", "object", "null"]
@@ -490,8 +490,8 @@ def _mapping(key: TypeSchema, item: TypeSchema, container: Convert) -> TypeSchem
             items = bulk.gather(bulk.convert_each(item, list(value.values())), value)
             return container(dict(zip(value, items)))
         members = {}
-        for text, each in value.items():
-            name = coerce(text, key.schema, key.schema)
+        names = coerce(list(value), {"items": key.schema}, key.schema)
+        for name, (text, each) in zip(names, value.items()):
             if not key_validator.is_valid(name):
                 raise InvalidValue("is not a key of the right type", [text])
             name = _apply(key.convert, name, text)

@@ -16,13 +16,14 @@ from mcpgreen.protocol.codec import Json, decode
 from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.validation import suspects
 from mcpgreen.schema.validation.by_columns import columns_of, is_among, joined, of_type, types_in
-from mcpgreen.schema.validation.fast_check import PYTHON_TYPES, type_names
+from mcpgreen.schema.validation.fast_check import type_names
+from mcpgreen.schema.validation.simple_rules import PYTHON_TYPES
 from mcpgreen.schema.validation.identity_cache import cached_by_identity, with_cache
 from mcpgreen.schema.validation.validator import Validator
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
 # The types that may stand for another, where the schema does not allow their own.
-_MAY_SLIP = {str: "string", float: "number", list: "array"}
+_MAY_SLIP = {str, float, list}
 
 
 def coerce(value: Any, schema: Any, root: Json) -> Any:
@@ -45,9 +46,9 @@ def _coerce_all(values: list[Any], schema: Any, root: Json) -> list[Any]:
     kinds = types_in(values)
     if is_typed:
         allowed = {name for branch in branches for name in type_names(branch)}
-        slipped = {kind for kind in kinds & _MAY_SLIP.keys() if _MAY_SLIP[kind] not in allowed}
-        if slipped:
-            coerced = [_coerce_type(v, allowed) if type(v) in slipped else v for v in values]
+        wanted = {kind for name in allowed for kind in PYTHON_TYPES.get(name, ())}
+        if slipped := (kinds & _MAY_SLIP) - wanted:
+            coerced = [_coerce_type(v, wanted) if type(v) in slipped else v for v in values]
             values = values if all(map(is_, coerced, values)) else coerced
             kinds = types_in(values)
     for kind, name in ((list, "array"), (dict, "object")):
@@ -133,10 +134,10 @@ def _branches(schema: Any, root: Json, seen: set[int] | None = None) -> list[Jso
     return [branch for option in options for branch in _branches(option, root, seen)]
 
 
-def _coerce_type(value: Any, allowed: set[str]) -> Any:
-    """Return `value` as one of the `allowed` JSON types, if it plainly stands for one."""
+def _coerce_type(value: Any, allowed: set[type]) -> Any:
+    """Return `value` as one of the `allowed` types, if it plainly stands for one."""
     coerced = value
-    if type(value) is str and "string" not in allowed:
+    if type(value) is str and str not in allowed:
         text = value.strip()
         # Each branch of a union must get the same containers, or the cache would not know them.
         is_container = text.startswith(("[", "{"))
@@ -145,13 +146,12 @@ def _coerce_type(value: Any, allowed: set[str]) -> Any:
             if is_container
             else _parse(text)
         )
-    if type(coerced) is float and coerced.is_integer() and "number" not in allowed:
+    if type(coerced) is float and coerced.is_integer() and float not in allowed:
         coerced = int(coerced)
-    if coerced == [] and "array" not in allowed:
+    if coerced == [] and list not in allowed:
         # PHP writes an empty object so. Inside arguments, only the schema can tell the two apart.
         coerced = {}
-    fits = any(type(coerced) in PYTHON_TYPES.get(name, ()) for name in allowed)
-    return coerced if fits else value
+    return coerced if type(coerced) in allowed else value
 
 
 def _parse(text: str) -> Any:

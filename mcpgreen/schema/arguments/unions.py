@@ -96,15 +96,19 @@ class UnionConverter:
     def _convert(self, value: Any) -> Any:
         """Return the converted value, or else the InvalidValue, so that either can be cached."""
         errors = []
-        for member in sorted(self._members, key=lambda member: member.rank(value)):
-            if member.enforced.is_valid(value):
-                coerced = value
-                if not member.enforced.accepts(value):
-                    coerced = coerce(value, member.enforced.schema, self._root)
-                try:
-                    return member.kind.convert(coerced) if member.kind.convert else coerced
-                except InvalidValue as error:
-                    errors.append(error)
+        members = [each for each in self._members if each.enforced.fast_check.candidates([value])]
+        if len(members) > 1:
+            members.sort(key=lambda member: member.rank(value))
+        for kind, enforced, _ in members:
+            coerced = value
+            if not enforced.accepts(value):
+                if not enforced.is_valid(value):
+                    continue
+                coerced = coerce(value, enforced.schema, self._root)
+            try:
+                return kind.convert(coerced) if kind.convert else coerced
+            except InvalidValue as error:
+                errors.append(error)
         return errors[0] if errors else InvalidValue("fits none of the types allowed")
 
 

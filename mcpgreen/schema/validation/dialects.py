@@ -9,10 +9,7 @@ Importing this imports jsonschema, which is slow.
 
 from __future__ import annotations
 
-import contextlib
-import math
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import cache, partial
 from itertools import chain, compress, count, islice
 from typing import Any, Callable
@@ -29,6 +26,7 @@ from mcpgreen.schema.validation.by_columns import is_among
 from mcpgreen.schema.validation.fast_check import type_names
 from mcpgreen.schema.validation.formats import FORMATS
 from mcpgreen.schema.validation.identity_cache import cached_by_identity
+from mcpgreen.schema.validation.multiples import is_multiple
 from mcpgreen.schema.validation.patterns import compile_pattern
 from mcpgreen.schema.validation.validator import MAX_PROBLEMS, current_document, subschemas
 
@@ -247,18 +245,5 @@ def _unevaluated_properties(
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Errors:
-    if not validator.is_type(value, "number"):
-        return
-    if isinstance(value, int) or math.isfinite(value):
-        if _as_written(value) % _as_written(step) == 0:
-            return
-        # A step such as 1/3 has no exact decimal form.
-        with contextlib.suppress(OverflowError):
-            if isinstance(step, float) and (value / step).is_integer():
-                return
-    yield ValidationError("is not a multiple")
-
-
-def _as_written(number: float) -> Fraction:
-    """Return the decimal number that JSON had, which a float's shortest text gives."""
-    return Fraction(number if isinstance(number, int) else str(number))
+    if validator.is_type(value, "number") and not is_multiple(value, step):
+        yield ValidationError("is not a multiple")

@@ -27,22 +27,8 @@ from mcpgreen.schema.validation.by_columns import (
     without,
 )
 from mcpgreen.schema.validation.identity_cache import current_cache, with_cache
-from mcpgreen.schema.validation.patterns import compile_pattern
+from mcpgreen.schema.validation.simple_rules import PYTHON_TYPES, Rule, EVERY_TYPE, SCALARS, simple_rule, not_finite, doubt_all
 
-# Takes a non-empty list of values of one type, and returns its doubts.
-Rule = Callable[[list[Any]], list[Any]]
-
-PYTHON_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "null": (type(None),),
-    "array": (list,),
-    "object": (dict,),
-}
-_EVERY_TYPE = frozenset(kind for kinds in PYTHON_TYPES.values() for kind in kinds)
-_SCALARS = _EVERY_TYPE - {list, dict}
 _NEWEST_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 # In older ones, some keywords have other meanings.
 DIALECTS = (
@@ -51,30 +37,6 @@ DIALECTS = (
     "http://json-schema.org/draft-07/schema",
     "http://json-schema.org/draft-06/schema",
 )
-# The keywords that are left to jsonschema, with the types that they apply to. Those that are not
-# named anywhere in this file are annotations.
-_UNCHECKED = {
-    **dict.fromkeys(["if", "$dynamicRef", "$recursiveRef"], _EVERY_TYPE),
-    **dict.fromkeys(["contains", "unevaluatedItems"], frozenset([list])),
-    **dict.fromkeys(
-        ["dependencies", "dependentRequired", "dependentSchemas", "unevaluatedProperties"],
-        frozenset([dict]),
-    ),
-}
-_NUMBER_BOUNDS = {
-    "minimum": operator.ge,
-    "maximum": operator.le,
-    "exclusiveMinimum": operator.gt,
-    "exclusiveMaximum": operator.lt,
-}
-_LENGTH_BOUNDS = {
-    "minLength": (str, operator.ge),
-    "maxLength": (str, operator.le),
-    "minItems": (list, operator.ge),
-    "maxItems": (list, operator.le),
-    "minProperties": (dict, operator.ge),
-    "maxProperties": (dict, operator.le),
-}
 _TAG_TYPES = (str, int, bool)
 
 
@@ -176,7 +138,7 @@ class FastCheck:
         """
         kinds, options, required, tags = self._outline
         kind = type(values[0]) if values else None
-        if kind not in _EVERY_TYPE:
+        if kind not in EVERY_TYPE:
             return values
         if kind not in kinds:
             # To jsonschema, 1.0 is an integer.
@@ -218,13 +180,13 @@ class FastCheck:
         return schema is self._document.root or not _starts_resource(schema)
 
     def _compile(self, kind: type) -> list[Rule]:
-        rules: list[Rule] = [_doubt_all]
+        rules: list[Rule] = [doubt_all]
         if self.schema is True:
             rules = []
         elif self._is_readable(self.schema) and kind in _python_types(self.schema):
             rules = self._rules_for(kind)
         # Other types are not kept, since a program can make classes without end.
-        if kind in _EVERY_TYPE:
+        if kind in EVERY_TYPE:
             self._rules[kind] = rules
             if not rules:
                 self.free_types.add(kind)
@@ -233,8 +195,8 @@ class FastCheck:
     def _rules_for(self, kind: type) -> list[Rule]:
         """Return the rules for values of one type. Those that look inside a value come last."""
         schema, check_of = self.schema, self._document.check_of
-        simple = [_simple_rule(name, setting, kind) for name, setting in schema.items()]
-        rules: list[Rule] = [_not_finite] if kind is float else []
+        simple = [simple_rule(name, setting, kind) for name, setting in schema.items()]
+        rules: list[Rule] = [not_finite] if kind is float else []
         rules += filter(None, simple)
         if "not" in schema:
             rules.append(check_of(schema["not"]).candidates)
@@ -283,7 +245,7 @@ class FastCheck:
         if "propertyNames" in schema:
             yield partial(_contents, check_of(schema["propertyNames"]), dict.keys)
         if schema.get("patternProperties"):
-            yield _doubt_all
+            yield doubt_all
         elif fields or required:
             yield partial(_members, fields, check_of(others), required)
         elif others is not True:
@@ -296,48 +258,14 @@ def _starts_resource(schema: Json) -> bool:
 
 def _python_types(schema: Json) -> frozenset[type]:
     if "type" not in schema:
-        return _EVERY_TYPE
+        return EVERY_TYPE
     return frozenset(kind for name in type_names(schema) for kind in PYTHON_TYPES.get(name, ()))
 
 
 def _options(schema: Json) -> list[Any] | None:
     """Return the scalars of which a value must be one, if the schema lists some."""
     options = [schema["const"]] if "const" in schema else schema.get("enum")
-    return options if isinstance(options, list) and set(map(type, options)) <= _SCALARS else None
-
-
-def _simple_rule(name: str, setting: Any, kind: type) -> Rule | None:
-    """Compile a keyword that holds no schema. Returns None if it asks nothing of this type."""
-    if kind in _UNCHECKED.get(name, ()):
-        return _doubt_all
-    if name in ("enum", "const"):
-        if kind not in _SCALARS:
-            return _doubt_all
-        options = {
-            each for each in (setting if name == "enum" else [setting]) if type(each) is kind
-        }
-        return lambda values: list(filterfalse(options.__contains__, values))
-    if name in _NUMBER_BOUNDS and kind in (int, float):
-        if type(setting) not in (int, float):
-            return _doubt_all
-        within = _NUMBER_BOUNDS[name]
-        return lambda values: _failing(values, map(within, values, repeat(setting)))
-    if name == "multipleOf" and kind in (int, float):
-        if kind is not int or type(setting) is not int or setting <= 0:
-            return _doubt_all
-        return lambda values: [value for value in values if value % setting]
-    if name in _LENGTH_BOUNDS and kind is _LENGTH_BOUNDS[name][0]:
-        fits = _LENGTH_BOUNDS[name][1]
-        return lambda values: _failing(values, map(fits, map(len, values), repeat(setting)))
-    if name == "pattern" and kind is str:
-        try:
-            search = compile_pattern(setting)
-        except (TypeError, ValueError):
-            return _doubt_all
-        return lambda values: list(filterfalse(search, values))
-    if name == "uniqueItems" and kind is list and setting:
-        return lambda values: list(filterfalse(_has_distinct_scalars, values))
-    return None
+    return options if isinstance(options, list) and set(map(type, options)) <= SCALARS else None
 
 
 def _apply(rules: list[Rule], values: list[Any]) -> list[Any]:
@@ -351,25 +279,6 @@ def _apply(rules: list[Rule], values: list[Any]) -> list[Any]:
         found = rule(values)
         doubted += found
     return doubted
-
-
-def _not_finite(numbers: list[float]) -> list[float]:
-    """Doubt NaN and the infinities, which are sent as null."""
-    return [] if math.isfinite(sum(numbers)) else list(filterfalse(math.isfinite, numbers))
-
-
-def _doubt_all(values: list[Any]) -> list[Any]:
-    return values
-
-
-def _failing(values: list[Any], verdicts: Iterable[bool]) -> list[Any]:
-    return list(compress(values, map(operator.not_, verdicts)))
-
-
-def _has_distinct_scalars(items: list[Any]) -> bool:
-    kinds = set(map(type, items))
-    # Integers are compared as text, since many that share one hash are easy to make.
-    return (kinds <= {str} or kinds == {int}) and len(set(map(str, items))) == len(items)
 
 
 def _reference(target: FastCheck, values: list[Any]) -> list[Any]:
