@@ -214,6 +214,15 @@ def test_a_recursive_tagged_union_is_accepted(union):
     assert not accepts(tree(40, "?"))
 
 
+def test_a_value_that_contains_itself_is_not_accepted():
+    fields = {"parent": {"$ref": "#"}, "children": {"items": {"$ref": "#"}}}
+    accepts = compile_fast_check({"properties": fields})
+    top = {"children": []}
+    top["children"] += [{"children": [top, top], "parent": top} for _ in range(3)]
+    assert not accepts(top)
+    assert accepts({"children": [{"children": []}] * 5000})
+
+
 def test_the_work_does_not_double_with_each_way_to_a_part():
     steps = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"} for _ in "ab"]} for n in range(60)}
     accepts = compile_fast_check({"$defs": {**steps, "60": {"minimum": 0}}, "$ref": "#/$defs/0"})

@@ -43,6 +43,7 @@ def gather(converted: Iterable[Any], keys: Iterable[str] | None = None) -> list[
     """Make a list of converted values. An error's path gains its index, or its key."""
     items: list[Any] = []
     try:
+        # After an error, the list has the items that came before it.
         items.extend(converted)
     except InvalidValue as error:
         raise error.under(len(items) if keys is None else list(keys)[len(items)]) from None

@@ -17,8 +17,8 @@ from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.validation import suspects
 from mcpgreen.schema.validation.by_columns import columns_of, is_among, joined, of_type, types_in
 from mcpgreen.schema.validation.fast_check import type_names
-from mcpgreen.schema.validation.simple_rules import PYTHON_TYPES
 from mcpgreen.schema.validation.identity_cache import cached_by_identity, with_cache
+from mcpgreen.schema.validation.simple_rules import PYTHON_TYPES
 from mcpgreen.schema.validation.validator import Validator
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")

@@ -7,11 +7,10 @@ and trees a level at a time, which moves the loops out of Python.
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, partial
-from itertools import compress, filterfalse, repeat
+from itertools import compress
 from typing import Any, Callable
 
 from mcpgreen.protocol.codec import Json
@@ -27,7 +26,15 @@ from mcpgreen.schema.validation.by_columns import (
     without,
 )
 from mcpgreen.schema.validation.identity_cache import current_cache, with_cache
-from mcpgreen.schema.validation.simple_rules import PYTHON_TYPES, Rule, EVERY_TYPE, SCALARS, simple_rule, not_finite, doubt_all
+from mcpgreen.schema.validation.simple_rules import (
+    EVERY_TYPE,
+    PYTHON_TYPES,
+    SCALARS,
+    Rule,
+    doubt_all,
+    not_finite,
+    simple_rule,
+)
 
 _NEWEST_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 # In older ones, some keywords have other meanings.
@@ -38,6 +45,9 @@ DIALECTS = (
     "http://json-schema.org/draft-06/schema",
 )
 _TAG_TYPES = (str, int, bool)
+# A level with more values is searched for repeats: in a result that contains itself, each level
+# could be twice as wide as the last.
+_WIDE_LEVEL = 2048
 
 
 def type_names(schema: Json) -> list[str]:
@@ -104,14 +114,18 @@ class FastCheck:
 
     def accepts(self, value: Any) -> bool:
         """Whether `value` is surely valid."""
-        rules = self._rules.get(type(value))
         try:
-            for rule in self._compile(type(value)) if rules is None else rules:
-                if rule([value]):
-                    return False
+            return not self.doubts_one(value)
         except RecursionError:
             return False
-        return True
+
+    def doubts_one(self, value: Any) -> bool:
+        """Do as `doubts`, for one value. A RecursionError must end the whole check, and passes."""
+        rules = self._rules.get(type(value))
+        for rule in self._compile(type(value)) if rules is None else rules:
+            if rule([value]):
+                return True
+        return False
 
     def doubts(self, values: list[Any]) -> list[Any]:
         """Return the values that it cannot accept, in any order."""
@@ -283,6 +297,11 @@ def _apply(rules: list[Rule], values: list[Any]) -> list[Any]:
 
 def _reference(target: FastCheck, values: list[Any]) -> list[Any]:
     """Follow a `$ref`. With the cache, each value is checked once, however many ways lead here."""
+    if len(values) > _WIDE_LEVEL:
+        distinct = dict(zip(map(id, values), values))
+        if len(distinct) < len(values):
+            found = _reference(target, list(distinct.values()))
+            return list(compress(values, is_among(values, found))) if found else []
     cache = current_cache.get()
     if cache is None:
         return target.doubts(values)
@@ -343,7 +362,7 @@ def _members(
         # Most calls have one small object, whose fields ask for a type and nothing more.
         for name, item in rows[0].items():
             check = fields.get(name, others)
-            if type(item) not in check.free_types and not check.accepts(item):
+            if type(item) not in check.free_types and check.doubts_one(item):
                 return rows
         return [] if rows[0].keys() >= required else rows
     columns = columns_of(rows)

@@ -105,5 +105,3 @@ def _has_distinct_scalars(items: list[Any]) -> bool:
     kinds = set(map(type, items))
     # Integers are compared as text, since many that share one hash are easy to make.
     return (kinds <= {str} or kinds == {int}) and len(set(map(str, items))) == len(items)
-
-
