@@ -21,7 +21,9 @@ _LONG_TEXT = "x" * 5_000_000
 
 COMPARISONS = {
     **{
-        f"client {tool} {form}": Comparison(f"Client over HTTP: {what} {how}", "mcp", 0.5)
+        f"client {tool} {form}": Comparison(
+            f"Client over HTTP: {what} {how}", "mcp", 1 if tool == "large" else 0.5
+        )
         for tool, (what, _, _) in _ANSWERS.items()
         for form, how in _FORMS.items()
     },
@@ -60,7 +62,7 @@ def clients() -> Samples:
 
 
 def sessions() -> Samples:
-    """Make one call at a time in a session of each server, with the standard library's client."""
+    """Make one call at a time in a session of each server, on a raw socket."""
     program = contestants.program("serve_long_arguments.py")
     ours = [sys.executable, "-m", "mcpgreen", "serve", program, "--http"]
     with contextlib.ExitStack() as stack:

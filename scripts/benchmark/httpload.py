@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import os
 import re
 import selectors
@@ -23,6 +22,7 @@ CONNECTIONS = 50
 _FLAGS = {"mcpgreen": ["--http"], "released": ["--http"], "mcp": [], "mcp async": []}
 _PATIENCE_SECONDS = 30
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+_SESSION_ID = re.compile(rb"mcp-session-id:.*\n", re.IGNORECASE)
 
 
 class Load(NamedTuple):
@@ -142,37 +142,47 @@ def _keep_busy(connections: list[socket.socket], load: Load, seconds: float) -> 
     return answered / (time.monotonic() - began)
 
 
+class _Response(NamedTuple):
+    seconds: float
+    head: bytes
+    body: bytes
+
+
 class Session:
     """A handshake-era session on one connection."""
 
-    def __init__(self, connection: http.client.HTTPConnection) -> None:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._connection = connection
-        self._headers = {
-            "Content-Type": "application/json",
-            "Accept": "application/json, text/event-stream",
-        }
+        self._input = connection.makefile("rb")
+        self._head = (
+            f"POST /mcp HTTP/1.1\r\nHost: 127.0.0.1:{connection.getpeername()[1]}\r\n"
+            "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
+        ).encode()
         client = {"name": "bench", "version": "1"}
-        self.post("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=client)
-        self._headers["MCP-Protocol-Version"] = "2025-11-25"
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}
+        self._head += _SESSION_ID.search(self.post("initialize", **hello).head)[0]
+        self._head += b"MCP-Protocol-Version: 2025-11-25\r\n"
         self.post("notifications/initialized")
 
-    def post(self, method: str, **params: Any) -> tuple[float, bytes]:
-        """Send a message. Returns how long its response took, and the body of that."""
+    def post(self, method: str, **params: Any) -> _Response:
+        """Send a message, and time its response."""
         message = {"jsonrpc": "2.0", "method": method, "params": params}
-        body = orjson.dumps(
-            message if method.startswith("notifications/") else {**message, "id": 1}
-        )
+        if not method.startswith("notifications/"):
+            message["id"] = 1
+        body = orjson.dumps(message)
+        request = b"%bContent-Length: %d\r\n\r\n%b" % (self._head, len(body), body)
         before = time.perf_counter()
-        self._connection.request("POST", "/mcp", body, self._headers)
-        response = self._connection.getresponse()
-        answer = response.read()
-        took = time.perf_counter() - before
-        self._headers.setdefault("Mcp-Session-Id", response.headers["Mcp-Session-Id"])
-        return took, answer
+        self._connection.sendall(request)
+        head = b""
+        while (line := self._input.readline()).strip():
+            head += line
+        answer = self._input.read(int(_LENGTH.search(head)[1]))
+        return _Response(time.perf_counter() - before, head, answer)
 
     def call(self, tool: str, expected: str, **arguments: Any) -> float:
         """Time one call."""
-        took, answer = self.post("tools/call", name=tool, arguments=arguments)
+        took, _, answer = self.post("tools/call", name=tool, arguments=arguments)
         assert text_of(answer) == expected
         return took
 
@@ -180,7 +190,5 @@ class Session:
 @contextlib.contextmanager
 def session(command: list[str]) -> Iterator[Session]:
     """Run a server, given its command up to the port, and open a session with it."""
-    with listening(command, {}) as port:
-        connect(port).close()
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-            yield Session(connection)
+    with listening(command, {}) as port, connect(port) as connection:
+        yield Session(connection)

@@ -40,14 +40,15 @@ class Handler(BaseHTTPRequestHandler):
             return
         key = message.get("params", {}).get("name", message["method"])
         request_id = json.dumps(message["id"]).encode()
-        body = b'{"jsonrpc":"2.0","id":%b,%b}' % (request_id, OUTCOMES.get(key, NOT_FOUND))
+        parts = [b'{"jsonrpc":"2.0","id":%b,' % request_id, OUTCOMES.get(key, NOT_FOUND), b"}"]
         if self.path == "/json":
-            rest = b"application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+            head = b"application/json\r\nContent-Length: %d\r\n\r\n" % sum(map(len, parts))
         else:
-            event = b"event: message\ndata: %b\n\n" % body
-            chunks = b"%x\r\n%b\r\n0\r\n\r\n" % (len(event), event)
-            rest = b"text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks
-        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: " + rest)
+            parts = [b"event: message\ndata: ", *parts, b"\n\n"]
+            head = b"text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+            parts = [b"%x\r\n" % sum(map(len, parts)), *parts, b"\r\n0\r\n\r\n"]
+        # Not joined, which would copy a long answer.
+        self.connection.sendmsg([b"HTTP/1.1 200 OK\r\nContent-Type: ", head, *parts])
 
 
 ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
