@@ -102,6 +102,8 @@ class HttpHandler:
             message = decode(body)
         except ValueError:
             raise HttpError(400, "Parse error: not UTF-8 JSON.", code=errors.PARSE_ERROR) from None
+        # A long body need not last as long as its call.
+        del body
         fields = message if type(message) is dict else {}
         method = fields.get("method")
         params = object_at(fields, "params")
