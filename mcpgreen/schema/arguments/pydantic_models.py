@@ -13,9 +13,11 @@ import inspect
 import sys
 import typing
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import cached_property, partial
 from types import GenericAlias
 from typing import Any, Literal
+
+import orjson
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.schema.arguments import bulk
@@ -25,7 +27,6 @@ from mcpgreen.schema.arguments.constraints import validate_with_pydantic
 from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_safe_to_show, read_specifier
 from mcpgreen.schema.arguments.type_schema import (
     Convert,
-    ConvertMany,
     TypeSchema,
     or_null,
     with_null_in_type,
@@ -50,6 +51,8 @@ _LENIENT_SETTINGS = (
     "strip_whitespace",
     "str_strip_whitespace",
 )
+_PLAIN_CORE_TYPES = {"str", "int", "float", "bool", "none", "nullable", "list", "default"}
+_PLAIN_CORE_TYPES |= {"model", "model-fields", "model-field", "definitions", "definition-ref"}
 
 
 def result_schema(kind: Any, root: Json, encoders: Encoders) -> TypeSchema:
@@ -81,31 +84,72 @@ def argument_schema(kind: Any, root: Json, enforced: bool, written: dict[Any, Js
     )
     convert = limit_pydantic_work(partial(validate_with_pydantic, validate), schema, root)
     if not is_lenient:
-        return TypeSchema(schema, convert, _in_one_call(kind, schema, convert))
+        quick = _QuickConverter(kind, TypeSchema(schema, convert))
+        return TypeSchema(schema, quick.convert, quick.convert_many)
     anything = {"type": ["string", "number", "boolean", "array", "object"]}
     return TypeSchema(anything, partial(_convert_unchecked, convert, Validator(schema, root=root)))
 
 
-def _in_one_call(kind: Any, schema: Json, convert: Convert) -> ConvertMany | None:
-    """Return a conversion that gives Pydantic many values at once, if that changes nothing."""
-    pydantic = sys.modules["pydantic"]
-    usual = pydantic.BaseModel.model_validate_json.__func__
-    if getattr(getattr(kind, "model_validate_json", None), "__func__", None) is not usual:
-        return None
+class _QuickConverter:
+    """Makes models sooner than `plain`, which gives Pydantic each value as JSON text.
 
-    @cache
-    def adapter() -> Any:
-        is_recursive = any("$ref" in part for part in subschemas(schema))
-        if is_recursive or any(map(_runs_users_code, _core_schemas(kind.__pydantic_core_schema__))):
-            return None
-        return pydantic.TypeAdapter(GenericAlias(list, (kind,)))
+    That is only for a model that runs none of the program's code, so that after a failure `plain`
+    can start again, and give the error.
+    """
 
-    def convert_many(values: list[Any]) -> Iterable[Any]:
-        if adapter() is None:
-            return bulk.convert_each(TypeSchema(schema, convert), values)
-        return bulk.all_or_each(lambda all_: adapter().validate_json(encode(all_)), convert, values)
+    def __init__(self, kind: Any, plain: TypeSchema) -> None:
+        self._kind = kind
+        self._plain = plain
 
-    return convert_many
+    def convert(self, value: Any) -> Any:
+        if self._needs_no_text:
+            with contextlib.suppress(ValueError, TypeError):
+                return self._kind.__pydantic_validator__.validate_python(_if_ordinary(value))
+        assert self._plain.convert is not None
+        return self._plain.convert(value)
+
+    def convert_many(self, values: list[Any]) -> Iterable[Any]:
+        with contextlib.suppress(ValueError, TypeError):
+            if self._needs_no_text:
+                return list(self._list_adapter.validate_python(_if_ordinary(values)))
+            if self._takes_a_list:
+                return list(self._list_adapter.validate_json(encode(values)))
+        return bulk.convert_each(self._plain, values)
+
+    @cached_property
+    def _is_pure(self) -> bool:
+        usual = sys.modules["pydantic"].BaseModel.model_validate_json.__func__
+        own = getattr(getattr(self._kind, "model_validate_json", None), "__func__", None)
+        parts = _core_schemas(self._kind.__pydantic_core_schema__)
+        return own is usual and not any(map(_runs_users_code, parts))
+
+    @cached_property
+    def _needs_no_text(self) -> bool:
+        parts = _core_schemas(self._kind.__pydantic_core_schema__)
+        return self._is_pure and all(map(_reads_python_as_json, parts))
+
+    @cached_property
+    def _takes_a_list(self) -> bool:
+        # The work on each value of a recursive model must be limited.
+        return self._is_pure and not any("$ref" in part for part in subschemas(self._plain.schema))
+
+    @cached_property
+    def _list_adapter(self) -> Any:
+        return sys.modules["pydantic"].TypeAdapter(GenericAlias(list, (self._kind,)))
+
+
+def _if_ordinary(value: Any) -> Any:
+    """Return `value`, or raise TypeError if it is very deep, or `encode` would rewrite it."""
+    orjson.dumps(value)
+    return value
+
+
+def _reads_python_as_json(core_schema: Json) -> bool:
+    """Whether this one core schema makes the same of a JSON text and of its parsed value."""
+    if core_schema["type"] == "literal":
+        return all(type(option) is str for option in core_schema["expected"])
+    is_strict = core_schema.get("strict") or core_schema.get("config", {}).get("strict")
+    return core_schema["type"] in _PLAIN_CORE_TYPES and not is_strict
 
 
 def _runs_users_code(core_schema: Json) -> bool:

@@ -16,6 +16,7 @@ import pydantic
 import pytest
 
 from mcpgreen import Context, Field
+from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.arguments import bulk
 from mcpgreen.schema.arguments.signature import BadArguments, Signature
 from tests.support import size
@@ -149,11 +150,49 @@ def test_columns_give_the_same_objects_errors_and_calls(monkeypatch):
     assert min(ends["converted"], ends["refused"]) > 80
 
 
+class Simple(pydantic.BaseModel, extra="allow", str_to_lower=True):
+    count: int = pydantic.Field(0, alias="n", le=2**70)
+    weight: float = 0
+    name: Optional[str] = None
+    state: Literal["on", "off"] = "on"
+    flags: list[bool] = []
+    parts: list["Simple"] = []
+
+
+class Text(pydantic.BaseModel):
+    name: str
+
+
+def test_a_simple_model_is_what_pydantic_makes_of_its_json():
+    def some_row(r, depth):
+        choices = {
+            "n": [1, 2.0, 2**65],
+            "weight": [1, 0.5, 2**53 + 1, 2**65],
+            "name": ["A", "é", None, "\ud800"],
+            "state": ["on", "off"],
+            "flags": [[], [True]],
+            "parts": [[some_row(r, depth - 1) for _ in range(depth)]],
+            "other": [{"a": [1.0]}],
+        }
+        return {name: r.choice(choices[name]) for name in r.sample(list(choices), r.randrange(4))}
+
+    def function(rows: list[Simple], text: Text): ...
+
+    signature = Signature(function, Context)
+    for seed in range(300):
+        r = random.Random(seed)
+        rows = [some_row(r, 2) for _ in range(r.choice([1, 8]))]
+        bound = signature.bind({"rows": rows, "text": {"name": "\ud800"}})
+        expected = [Simple.model_validate_json(encode(row)) for row in rows]
+        assert repr(bound["rows"]) == repr(expected), seed
+        assert bound == {"rows": expected, "text": Text(name="\ufffd")}, seed
+
+
 class Chain(pydantic.BaseModel):
     next: Optional["Chain"] = None
 
 
-@pytest.mark.parametrize("depth", [230, 300, 2000])
+@pytest.mark.parametrize("depth", [260, 300, 2000])
 def test_a_model_that_is_nested_too_deeply_is_refused(depth):
     value = {}
     for _ in range(depth):
