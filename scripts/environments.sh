@@ -6,7 +6,7 @@ ENVS=$ROOT/.envs
 PYTHON=${PYTHON:-python3}
 OLDEST_PYTHON=3.9
 NEWEST_PYTHON=3.14
-# The last release. scripts/released holds this checkout to it, and scripts/bench races against it.
+# The last release. scripts/released holds this checkout to it.
 RELEASE=f11bfbec5d3ae74224e9ff6ba844c78c096ee158
 # The scripts start hundreds of servers and clients, which should not each compile the package.
 unset PYTHONDONTWRITEBYTECODE

@@ -23,9 +23,9 @@ def servers() -> dict[str, list[str]]:
     # Node finds packages beside the script.
     typescript = shutil.copy(program("serve_typescript.mjs"), ENVS / "ts-server")
     ours = {"mcpgreen": [SERVE, program("serve_mcpgreen.py")]}
-    # scripts/bench sets this where the git history has the released commit.
-    if released := os.environ.get("RELEASED_ENV"):
-        ours["released"] = [f"{released}/bin/mcpgreen-serve", program("serve_mcpgreen.py")]
+    # scripts/bench sets this if it is given a commit in $BASELINE.
+    if baseline := os.environ.get("BASELINE_ENV"):
+        ours["baseline"] = [f"{baseline}/bin/mcpgreen-serve", program("serve_mcpgreen.py")]
     return {
         **ours,
         "mcp": [MCP_PYTHON, program("serve_mcp.py")],
@@ -38,7 +38,7 @@ def servers() -> dict[str, list[str]]:
 
 def real_work() -> dict[str, list[str]]:
     """Return the command of each server of the real work."""
-    ours = {name: run for name, run in servers().items() if name in ("mcpgreen", "released")}
+    ours = {name: run for name, run in servers().items() if name in ("mcpgreen", "baseline")}
     return {
         **{name: [run[0], program("serve_real_work.py")] for name, run in ours.items()},
         "mcp": [MCP_PYTHON, program("serve_mcp.py"), "real"],
@@ -50,6 +50,6 @@ def clients() -> dict[str, list[str]]:
     """Return the command that times each client against the bare server."""
     rest = servers()["bare loop"]
     commands = {"mcpgreen": [sys.executable, program("call_with.py"), "mcpgreen", *rest]}
-    if released := os.environ.get("RELEASED_ENV"):
-        commands["released"] = [f"{released}/bin/python", *commands["mcpgreen"][1:]]
+    if baseline := os.environ.get("BASELINE_ENV"):
+        commands["baseline"] = [f"{baseline}/bin/python", *commands["mcpgreen"][1:]]
     return {**commands, "mcp": [MCP_PYTHON, program("call_with.py"), "mcp", *rest]}

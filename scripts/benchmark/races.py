@@ -26,7 +26,7 @@ _WARM_UP_CALLS, _TIMED_CALLS = 1500, 1500
 _SPELL = 100
 _PIPELINED_CALLS, _BURSTS = 5000, 5
 # The others take ten times as long over a burst, so one is enough to place them.
-_CLOSE_RIVALS = ("mcpgreen", "released", "TypeScript")
+_CLOSE_RIVALS = ("mcpgreen", "baseline", "TypeScript")
 _WARM_UP_ECHOES, _TIMED_ECHOES = 5, 20
 _TIMED_STARTS = 7
 _STALL_SECONDS, _PINGS = 1.0, 4

@@ -15,7 +15,9 @@ from benchmark.database import postgres
 from benchmark.turns import medians, turns
 from benchmark.wire import Wire, text_of
 
-COMPARISONS: dict[str, Comparison] = {}
+COMPARISONS = {
+    "query and floor": Comparison("One query through Django's ORM", "the bare loop", 1.3),
+}
 
 _TABLE = """
 CREATE TABLE customers (id integer PRIMARY KEY, name text);
@@ -69,8 +71,12 @@ def over_stdio() -> Samples:
                 for name in turns(names):
                     calls = [_checked_call(wires[name], tool) for _ in range(spell)]
                     times[name].append(statistics.median(calls))
-            for name, seconds in medians(times, _SPELLS // 3).items():
+            figures = medians(times, _SPELLS // 3)
+            for name, seconds in figures.items():
                 yield tool, name, seconds * 1e6
+            if tool == "query":
+                yield "query and floor", "measured", figures["mcpgreen"] * 1e6
+                yield "query and floor", "base", figures["bare loop"] * 1e6
 
 
 def over_http() -> Samples:

@@ -16,13 +16,13 @@ from benchmark.wire import Wire
 
 COMPARISONS = {
     "ready_flat_models": Comparison("Returns 1,000 flat Pydantic rows", "mcp", 0.5),
-    "flat_models": Comparison("The same, and builds them", "mcp"),
+    "flat_models": Comparison("Builds and returns 1,000 flat Pydantic rows", "mcp"),
     "ready_nested_models": Comparison("Returns 1,000 nested Pydantic rows", "mcp", 0.5),
-    "nested_models": Comparison("The same, and builds them", "mcp"),
+    "nested_models": Comparison("Builds and returns 1,000 nested Pydantic rows", "mcp"),
     "ready_line_list": Comparison("Returns a `list[Model]` of 1,000", "mcp", 0.5),
-    "line_list": Comparison("The same, and builds them", "mcp"),
+    "line_list": Comparison("Builds and returns a `list[Model]` of 1,000", "mcp"),
     "ready_tree": Comparison("Returns a recursive Pydantic model of 1,365 nodes", "mcp", 0.5),
-    "tree": Comparison("The same, and builds them", "mcp"),
+    "tree": Comparison("Builds and returns the recursive model", "mcp"),
     "ready_open_models": Comparison("Returns 1,000 Pydantic rows with a `dict[str, Any]`", "mcp"),
     "ready_serialized_models": Comparison("Returns 1,000 Pydantic rows with serializers", "mcp"),
     "ready_models_in_a_dataclass": Comparison("Returns 1,000 Pydantic rows in a dataclass", "mcp"),
