@@ -124,6 +124,8 @@ class NestedServer(Source):
         entry.max_result_bytes = 0
         entry.polls_a_job = found.polls_a_job
         entry.find_listed = self._listed_tool
+        # An extension may have answered with anything.
+        entry.finishes_results = lambda: not self._registry.wrappers
         return entry
 
     def _listed_tool(self, tool: Entry, ctx: Context) -> Entry | None:

@@ -191,3 +191,26 @@ def test_a_timeout_in_a_mounted_server_names_the_server_that_was_called(connect)
     result = connect(outer, STATELESS).call_tool("slow")
     assert "Timed out" in result.text
     assert result.meta["io.modelcontextprotocol/serverInfo"]["name"] == "outer"
+
+
+@pytest.mark.parametrize("reader", [None, "outer", "middle", "inner"])
+def test_a_result_is_cut_and_is_plain_data_for_middleware_at_any_level(connect, reader):
+    servers = {name: Server(name) for name in ("middle", "inner")}
+    outer = servers["outer"] = Server("outer", settings=Settings(max_result_bytes=2000))
+    outer.mount(servers["middle"])
+    servers["middle"].mount(servers["inner"])
+    servers["inner"].tool(lambda count: {"rows": list(range(count))}, name="rows")
+    seen = []
+
+    def note(call, proceed):
+        result = proceed()
+        seen.append(result.structured_content)
+        return result
+
+    if reader:
+        servers[reader].middleware(note)
+    client = connect(outer)
+    assert client.call_tool("rows", {"count": 2}).structured_content == {"rows": [0, 1]}
+    assert seen == ([{"rows": [0, 1]}] if reader else [])
+    rows = client.call_tool("rows", {"count": 5000}).structured_content["rows"]
+    assert 50 < len(rows) < 500 and rows == list(range(len(rows)))

@@ -171,6 +171,12 @@ class Service(StateHolder):
                 found.append(framework)
         return found
 
+    def has_result_hooks(self) -> bool:
+        """Whether middleware or an extension sees results, here or in a parent."""
+        if self.registry.wrappers or self.registry.middleware:
+            return True
+        return self.parent is not None and self.parent.has_result_hooks()
+
     def caller_key(self, caller: Caller | None) -> str:
         """Return the key of a caller, whose calls alone may share a thread or a connection."""
         identity = ""

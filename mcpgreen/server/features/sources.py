@@ -202,11 +202,17 @@ def template_for(uri: str, templates: Iterable[Entry]) -> Entry | None:
     return first or last_resort
 
 
+class FinishedResult(ToolResult):
+    """A result that a worker process or a mounted Server has converted, cut and checked."""
+
+
 class ForwardedEntry(Entry):
     """Another server's entry, under a prefix. `forward(params, ctx)` has that server answer."""
 
     # Given the entry of a tool, returns it as that server now lists it to the caller, or None.
     find_listed: Callable[[Entry, Context], Entry | None] | None = None
+    # Says whether that server's results are as our own code makes them, and so need no check.
+    finishes_results: Callable[[], bool] | None = None
 
     def __init__(
         self,
@@ -229,8 +235,12 @@ class ForwardedEntry(Entry):
         if invocation.method == "resources/read":
             return self._read(ResourceResult, self._forward(ctx.params, ctx))
         params = {**ctx.params, "name": self._own_name, "arguments": invocation.arguments}
-        result_type = ToolResult if invocation.method == "tools/call" else PromptResult
-        return self._read(result_type, self._forward(params, ctx))
+        result = self._forward(params, ctx)
+        if invocation.method != "tools/call":
+            return self._read(PromptResult, result)
+        if self.finishes_results and self.finishes_results():
+            return FinishedResult.wrap(result)
+        return self._read(ToolResult, result)
 
     def complete(self, invocation: Invocation, argument: str) -> Any:
         ctx = invocation.context

@@ -47,7 +47,7 @@ from mcpgreen.server.features.function_entry import (
     function_of,
 )
 from mcpgreen.server.features.invoke import Run, invoke, run_in_middleware
-from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, Invocation
+from mcpgreen.server.features.sources import MODEL_RESULT_BYTES, Entry, FinishedResult, Invocation
 from mcpgreen.server.features.toolcall import Output, ToolCall, capture
 from mcpgreen.server.questions.retries import find_parked
 from mcpgreen.server.settings import parse_rate
@@ -193,7 +193,7 @@ class Tool(FunctionEntry):
         if state.default_result_limit and 0 < state.result_limit < len(encode(result)):
             return ToolResult.wrap(decode(encode(result)))
         # What was printed is added in the server, so `max_result_bytes` has yet to count it.
-        return (ToolResult if self.capture_output else _WorkerResult).wrap(result)
+        return (ToolResult if self.capture_output else FinishedResult).wrap(result)
 
     def _listing_fields(self) -> Json:
         return {
@@ -243,10 +243,6 @@ class Tool(FunctionEntry):
         problems = self._output.problems(result["structuredContent"], "field", False)
         if problems:
             raise ToolError(f"The tool's result breaks its output schema. {problems}")
-
-
-class _WorkerResult(ToolResult):
-    """A result that a worker process has converted, cut and checked."""
 
 
 class Tools(Extension):
@@ -312,9 +308,7 @@ class Tools(Extension):
             state.tool = tool
         if tool.needs_write_scope:
             require_write_scope(ctx)
-        registry = service.registry
-        is_read_later = service.parent or registry.wrappers or registry.middleware
-        convert = _convert if is_read_later else _convert_to_send
+        convert = _convert if service.has_result_hooks() else _convert_to_send
         is_exposed = tool.runs_to_its_end or tool.takes_turns
         run = partial(_run_exposed_code, tool) if is_exposed else tool.run
         result = invoke(
@@ -381,7 +375,7 @@ def _search_limit_of(registry: Registry) -> int:
 
 def _convert(value: Any, tool: Entry, invocation: Invocation, is_read_later: bool = True) -> Json:
     """Make a result of what a tool returned, cut it to its limit, and check it."""
-    if type(value) is _WorkerResult:
+    if type(value) is FinishedResult:
         data = value.raw.get("structuredContent")
         if is_read_later and type(data) is Fragment:
             return {**value.raw, "structuredContent": decode(encode(data))}
@@ -415,8 +409,11 @@ def _convert_to_send(value: Any, tool: Entry, invocation: Invocation) -> Json:
     """Convert a result that nothing else will look at, so its JSON is written only once."""
     call = invocation.context.call
     is_bare_text = type(value) in JSON_SCALARS and tool.output_schema is None
-    if is_bare_text and call.output is None and not call.ensure_state(ToolCall).result_limit:
-        return tool_result(value, tool.name)
+    if is_bare_text and call.output is None:
+        result = tool_result(value, tool.name)
+        limit = call.ensure_state(ToolCall).result_limit
+        if not limit or len(encode(result)) <= limit:
+            return result
     return _convert(value, tool, invocation, is_read_later=False)
 
 
