@@ -33,7 +33,8 @@ def has_database_models() -> bool:
 def is_database_model(kind: type) -> bool:
     """Whether a class is mapped to a table, even if it is also a dataclass or the like."""
     # SQLAlchemy can map a class at any time, so that answer is not cached.
-    return hasattr(kind, "_sa_class_manager") or _has_model_base(kind)
+    is_mapped = "sqlalchemy" in sys.modules and hasattr(kind, "_sa_class_manager")
+    return is_mapped or _has_model_base(kind)
 
 
 @lru_cache(2048)

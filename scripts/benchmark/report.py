@@ -74,8 +74,14 @@ def _compared(results: Results, comparisons: dict[str, Comparison]) -> str:
     for key, row in comparisons.items():
         if key in results:
             times = _ratio(results[key]["measured"], results[key]["base"])
-            aim = ["", ""] if row.at_most is None else [f"{row.at_most}", _yes_or_no(times <= row.at_most)]
-            rows.append([row.label, _cell(results[key]["measured"]), row.beside, f"{times:.2f}", *aim])
+            aim = (
+                ["", ""]
+                if row.at_most is None
+                else [f"{row.at_most}", _yes_or_no(times <= row.at_most)]
+            )
+            rows.append(
+                [row.label, _cell(results[key]["measured"]), row.beside, f"{times:.2f}", *aim]
+            )
     return _table(["", "µs", "Beside", "Times as long", "At most", "Holds"], rows)
 
 

@@ -93,7 +93,7 @@ class Scan:
         self._add(list(chain.from_iterable(map(dict.values, dicts))))
 
     def _look_at_fields(self, kind: Any, instances: list[Any]) -> None:
-        if is_pydantic_1(kind) and encoder_for(kind, self._encoders):
+        if self._encoders and encoder_for(kind, self._encoders) and is_pydantic_1(kind):
             return
         fields = dumped_fields(kind)
         if fields.serialized or fields.computed or has_serializer(kind, None):

@@ -6,6 +6,7 @@ The table under "Results" in docs/serving.md says what each type becomes.
 from __future__ import annotations
 
 import enum
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from mcpgreen.errors import RESOURCE_NOT_FOUND, ResourceNotFound, RpcError, ToolError
@@ -78,8 +79,10 @@ def tool_result(value: Any, tool_name: str, structures_any_result: bool = False)
 
 def dump_if_model(value: Any) -> Any:
     """Return the dump of a Pydantic object, which may be no dict. Any other value stays."""
-    kind = type(value)
-    return simplify(value) if is_dumped(kind) and not is_collection(value) else value
+    # One that is a collection too may yield content blocks.
+    if is_dumped(type(value)) and not isinstance(value, (Collection, Iterator)):
+        return simplify(value)
+    return value
 
 
 def is_object(value: Any) -> bool:
