@@ -86,7 +86,8 @@ class BoundedReader:
             members = with_text_keys(value)
             if len(members) >= LONG_LIST:
                 members = dict(zip(members, _simplified(list(members.values()))))
-                if self._measure([members], in_object=False) <= self._limit:
+                data = self._json_of(members)
+                if data is not None and len(data) <= self._limit:
                     return members
             for key, item in members.items():
                 if type(item) not in JSON_SCALARS:
@@ -125,7 +126,9 @@ class BoundedReader:
         while count < len(items) and room >= 0:
             part = _simplified(items[count : count + at_once])
             items[count : count + at_once] = part
-            size = self._measure(part, in_object)
+            data = self._json_of(part)
+            # To read a little too much of a list loses nothing, so its escapes are not counted.
+            size = math.inf if data is None else (len(data) - 1) * (2 if in_object else 1)
             if size <= room:
                 count += len(part)
                 room -= size
@@ -157,7 +160,8 @@ class BoundedReader:
                     break
                 if not items:
                     check_columns(collection, item)
-                size = self._measure([item], in_object)
+                data = self._json_of(item)
+                size = math.inf if data is None else size_in_result(data, in_object)
                 if size > room:
                     item = self._read(item, (*path, len(items)), depth + 1)
                     size = _size_of(item, in_object)
@@ -168,13 +172,12 @@ class BoundedReader:
                 source.close()
         return items
 
-    def _measure(self, items: list[Any], in_object: bool) -> float:
-        """Count the bytes of some items, or return infinity if one can be converted only once."""
+    def _json_of(self, value: Any) -> bytes | None:
+        """Return about the JSON of `value`, or None if a part of it can be converted only once."""
         try:
-            data = orjson.dumps(items, self._simplify_purely, self._orjson_options)
+            return orjson.dumps(value, self._simplify_purely, self._orjson_options)
         except orjson.JSONEncodeError:
-            return math.inf
-        return _size_in_result(data[1:-1], in_object)
+            return None
 
     def _simplify_purely(self, value: Any) -> Any:
         """Simplify a value for orjson, or raise TypeError if that may have a side effect."""
@@ -226,10 +229,10 @@ def _size_of(item: Any, in_object: bool) -> int:
     except Unencodable:
         # It fails the call later, where the whole result is converted.
         return 2
-    return len(data) + 1 if isinstance(item, Content) else _size_in_result(data, in_object)
+    return len(data) + 1 if isinstance(item, Content) else size_in_result(data, in_object)
 
 
-def _size_in_result(data: bytes, in_object: bool) -> int:
+def size_in_result(data: bytes, in_object: bool) -> int:
     """Count JSON's bytes inside JSON text and, in an object, again in the structured content."""
     as_text = len(data) + data.count(b'"') + data.count(b"\\") + 1
     return as_text + len(data) + 1 if in_object else as_text

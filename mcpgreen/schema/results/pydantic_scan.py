@@ -23,6 +23,9 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 _CONTAINERS = (list, tuple, set, frozenset, deque)
 # No two keys of one of these types are the same in JSON.
 _DISTINCT_KEYS: tuple[set[type], ...] = (set(), {str}, {int})
+# Objects may form a circle. Noting each doubles the time, so that starts only in a long scan.
+_WORK_BEFORE_NOTING = 500_000
+_WORK_PER_STEP = 5000
 
 
 class Scan:
@@ -34,12 +37,13 @@ class Scan:
         self._is_suspect = False
         # The keys of the dump whose values a serializer or a computed field makes.
         self._made_by_functions: set[str] = set()
+        self._work = 0
         self._seen_ids: set[int] = set()
         self._pending: dict[type, list[Any]] = {}
         self._add(models)
         while self._pending:
             kind = next(iter(self._pending))
-            self._look_at(kind, self._unseen(self._pending.pop(kind)))
+            self._look_at(kind, self._pending.pop(kind))
 
     def needs_walk(self, dumps: list[Any]) -> bool:
         """Whether their dumps may have a database model, a lost key, or a value to encode."""
@@ -66,18 +70,20 @@ class Scan:
                 self._pending.setdefault(kind, []).extend(alike)
 
     def _unseen(self, values: list[Any]) -> list[Any]:
-        """Return each of `values` once, unless it has been looked at. Objects may form a circle."""
-        ids = set(map(id, values))
-        if len(ids) < len(values) or not ids.isdisjoint(self._seen_ids):
-            values = list({id(v): v for v in values if id(v) not in self._seen_ids}.values())
-        self._seen_ids |= ids
-        return values
+        """Return each of `values` once, unless it has been returned before."""
+        unseen = {id(value): value for value in values if id(value) not in self._seen_ids}
+        self._seen_ids.update(unseen)
+        return list(unseen.values())
 
     def _look_at(self, kind: Any, values: list[Any]) -> None:
-        if kind in _CONTAINERS or issubclass(kind, tuple):
-            self._add(list(chain.from_iterable(values)))
-        elif issubclass(kind, dict):
+        is_container = kind in _CONTAINERS or issubclass(kind, (tuple, dict))
+        self._work += _WORK_PER_STEP + (sum(map(len, values)) if is_container else len(values))
+        if self._work > _WORK_BEFORE_NOTING:
+            values = self._unseen(values)
+        if issubclass(kind, dict):
             self._look_at_dicts(values)
+        elif is_container:
+            self._add(list(chain.from_iterable(values)))
         elif is_pydantic(kind) or hasattr(kind, "__dataclass_fields__"):
             self._look_at_fields(kind, values)
         else:

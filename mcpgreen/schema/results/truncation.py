@@ -17,7 +17,7 @@ from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.content import Content
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.results.bounded_reader import BoundedReader
+from mcpgreen.schema.results.bounded_reader import BoundedReader, size_in_result
 from mcpgreen.schema.results.return_values import text_of
 from mcpgreen.schema.validation.validator import Path, Validator, path_text
 
@@ -27,6 +27,8 @@ _SHORT_NOTE = "[Cut. Ask for less.]"
 _DATA_MARK = "_truncated"
 _META_MARK = "mcpgreen/truncated"
 _MAX_CUTS_NAMED = 3
+# What an object's result takes besides the object. `size_in_result` counts a comma for each copy.
+_OBJECT_FRAME_BYTES = len('{"content":[{"type":"text","text":""}],"structuredContent":}') - 2
 # Any less would leave no room to say that a result was cut.
 _MIN_LIMIT = 128
 _MIN_ERROR_LIMIT = 500
@@ -53,6 +55,10 @@ class ResultLimit:
     def allows(self, result: Json) -> bool:
         """Whether a result that was made of what `read` gave is whole, and short enough."""
         return not self.has_left_items and len(encode(result)) <= self._limit
+
+    def allows_object(self, text: str) -> bool:
+        """Do as `allows` for the result of an object, given its JSON. This is twice as quick."""
+        return _OBJECT_FRAME_BYTES + size_in_result(text.encode(), in_object=True) <= self._limit
 
     def cut(self, result: Json, value: Any, output_schema: Json | None) -> Json:
         """Cut the result that was made of `value`.

@@ -392,9 +392,10 @@ def _convert(value: Any, tool: Entry, invocation: Invocation, is_read_later: boo
         value = dump_if_model(value)
         if is_object(value):
             result = tool.written_result(value)
-            if limit is None or limit.allows(result):
+            text = result["content"][0]["text"]
+            if limit is None or limit.allows_object(text):
                 return result
-            data = decode(result["content"][0]["text"].encode())
+            data = decode(text.encode())
             return limit.cut({**result, "structuredContent": data}, value, tool.output_schema)
     result = _with_output(value, tool, call)
     if limit is not None and not limit.allows(result):

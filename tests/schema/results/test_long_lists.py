@@ -221,19 +221,22 @@ def test_measuring_in_slices_cuts_as_reading_each_item_does(monkeypatch, encoder
     found = [outcome(limited(most_bytes), seed, encoders) for seed in seeds]
     cut = sum(type(each) is bytes and b"mcpgreen/truncated" in each for each in found)
     assert cut > 100 if most_bytes == 900 else cut == 0
-    monkeypatch.setattr(bounded_reader.BoundedReader, "_measure", lambda *_, **__: float("inf"))
+    monkeypatch.setattr(bounded_reader.BoundedReader, "_json_of", lambda *_: None)
     monkeypatch.setattr(bounded_reader, "_simplified", lambda rows: rows)
     for seed in seeds:
         assert outcome(limited(most_bytes), seed, encoders) == found[seed], seed
 
 
 @pytest.mark.parametrize("key", [None, "rows"])
-def test_a_list_that_fits_to_the_byte_is_whole(key):
-    rows = [{"n": n, "text": 'a"b', "price": Decimal(n)} for n in range(20_000)]
+def test_a_list_that_fits_to_the_byte_is_whole(server, connect, key):
+    rows = [{"n": n, "text": 'é"\n', "price": Decimal(n)} for n in range(5000)]
     value = {key: rows} if key else rows
-    whole = encode(tool_result(value, "t"))
-    assert limited(len(whole))(value) == whole
-    assert b"mcpgreen/truncated" in limited(len(whole) - 1)(value)
+    size = len(encode(tool_result(value, "t")))
+    server.tool(lambda: value, name="whole", max_result_bytes=size)
+    server.tool(lambda: value, name="cut", max_result_bytes=size - 1)
+    client = connect(server)
+    assert client.call_tool("whole").text == copied(value)
+    assert client.call_tool("cut").meta["mcpgreen/truncated"]
 
 
 def test_what_is_returned_is_neither_changed_nor_shared():
