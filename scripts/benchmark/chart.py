@@ -1,4 +1,4 @@
-"""Draws the chart at the top of docs/performance.md."""
+"""Draws the chart of docs/performance.md."""
 
 from __future__ import annotations
 

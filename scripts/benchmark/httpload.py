@@ -19,7 +19,7 @@ from benchmark.wire import STATELESS_META, text_of
 
 CONNECTIONS = 50
 # What makes each server listen on the port that follows.
-_FLAGS = {"mcpgreen": ["--http"], "released": ["--http"], "mcp": [], "mcp async": []}
+_FLAGS = {"mcpgreen": ["--http"], "baseline": ["--http"], "mcp": [], "mcp async": []}
 _PATIENCE_SECONDS = 30
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 _SESSION_ID = re.compile(rb"mcp-session-id:.*\n", re.IGNORECASE)

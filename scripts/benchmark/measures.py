@@ -69,6 +69,29 @@ AIMS = [
     ("client start", "mcp", 5),
     ("http", "mcp async", 2),
 ]
+# The Comparisons that stand with those aims, and not in their own section.
+MAIN_COMPARISONS = [
+    "query and floor",
+    "ready_flat_models",
+    "ready_nested_models",
+    "ready_line_list",
+    "ready_tree",
+    "takes tree",
+    "takes one null",
+    "takes 5 MB",
+    "image",
+    "frame",
+    "checks ref",
+    "checks dialect",
+    "limited_dict_rows",
+    "run_tool a mounted Client's",
+    "pages a mounted Client's",
+    "find_tools a mounted Client's",
+    "mounted_server add",
+    "quick task stdio",
+    "long task stdio",
+    "admin list",
+]
 # The rows of the first table: each a measure above, or a Comparison beside `mcp`.
 # The weakest row of all is added to them.
 HEADLINES = [

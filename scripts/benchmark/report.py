@@ -5,7 +5,15 @@ from __future__ import annotations
 import statistics
 
 from benchmark.comparison import Comparison
-from benchmark.measures import AIMS, HEADLINES, HIGHER_IS_BETTER, MEASURES, SCALING, WITH_REDIS
+from benchmark.measures import (
+    AIMS,
+    HEADLINES,
+    HIGHER_IS_BETTER,
+    MAIN_COMPARISONS,
+    MEASURES,
+    SCALING,
+    WITH_REDIS,
+)
 
 # Each round's figure, by measure and contestant.
 Results = dict[str, dict[str, list[float]]]
@@ -37,15 +45,29 @@ def summary(results: Results, sections: Sections) -> str:
     return _table(["", "mcpgreen", "mcp", "Times better"], lines)
 
 
+def aims(results: Results, sections: Sections) -> str:
+    """Write the aims that matter most, and whether each holds."""
+    rows = []
+    for key, rival, aim in AIMS:
+        if rival in results.get(key, {}):
+            lead = _lead(results, key, rival)
+            rows.append([_bare_label(key), rival, f"{lead:.2f}", f"{aim}", _yes_or_no(lead >= aim)])
+    leads = _table(["", "Against", "Times better", "At least", "Holds"], rows)
+    every = {key: row for comparisons in sections.values() for key, row in comparisons.items()}
+    costs = _compared(results, {key: every[key] for key in MAIN_COMPARISONS})
+    return "\n\n".join(filter(None, [leads, costs]))
+
+
 def details(results: Results, sections: Sections) -> str:
-    """Write every figure, under its heading."""
-    tables = {"Aims against other libraries": _aims(results)}
+    """Write every other figure, under its heading."""
+    tables = {}
     for title, comparisons in sections.items():
-        tables[title] = _compared(results, comparisons)
+        others = {key: row for key, row in comparisons.items() if key not in MAIN_COMPARISONS}
+        tables[title] = _compared(results, others)
     tables["Each contestant"] = _contestants(results)
     tables["Ten times the work"] = _scaling(results)
     tables["What Redis does"] = _with_redis(results)
-    return "\n\n".join(f"### {title}\n\n{table}" for title, table in tables.items() if table)
+    return "\n\n".join(f"## {title}\n\n{table}" for title, table in tables.items() if table)
 
 
 def changes(results: Results) -> str:
@@ -58,15 +80,6 @@ def changes(results: Results) -> str:
 def number(value: float) -> str:
     """Write a figure with no more digits than it deserves."""
     return f"{value:,.0f}" if value >= 20 else f"{value:.1f}"
-
-
-def _aims(results: Results) -> str:
-    rows = []
-    for key, rival, aim in AIMS:
-        if rival in results.get(key, {}):
-            lead = _lead(results, key, rival)
-            rows.append([_bare_label(key), rival, f"{lead:.2f}", f"{aim}", _yes_or_no(lead >= aim)])
-    return _table(["", "Against", "Times better", "At least", "Holds"], rows)
 
 
 def _compared(results: Results, comparisons: dict[str, Comparison]) -> str:

@@ -31,7 +31,9 @@ COMPARISONS = {
     "long_text": Comparison("Returns 5 MB of text", "mcp", 1),
     "frame": Comparison("Returns a pandas frame of 10,000 rows", "its `to_json`", 2),
     "limited_dict_rows": Comparison("1,000 dict rows under `max_result_bytes`", "no limit", 1.5),
-    "limited_json_rows": Comparison("The same, of plain JSON", "no limit", 1.5),
+    "limited_json_rows": Comparison(
+        "1,000 rows of plain JSON under `max_result_bytes`", "no limit", 1.5
+    ),
     "limited_dataclass_rows": Comparison("The same, of dataclasses", "no limit", 1.5),
     "limited_flat_models": Comparison("The same, of Pydantic rows", "no limit", 1.5),
     "limited_generated_rows": Comparison("The same, from a generator", "no limit"),
