@@ -11,6 +11,7 @@ import fcntl
 import os
 import select
 import stat
+import sys
 from functools import partial
 from itertools import takewhile
 from typing import Any, Callable
@@ -30,7 +31,11 @@ _MAX_QUEUED_FRAMES = 200_000
 _MAX_FRAMES_PER_WRITE = 512
 # A longer frame is not copied just to add its newline.
 _MAX_COPIED_BYTES = 1 << 20
+# Larger pipes gain no more, and Linux limits what all of a user's pipes may hold.
+_WIDE_PIPE_BYTES = 1 << 18
 _RETRY_CLOSE_SECONDS = 0.05
+# Python 3.9 lacks these names.
+_SET_PIPE_SIZE, _GET_PIPE_SIZE = 1031, 1032
 _NO_WAIT = getattr(os, "RWF_NOWAIT", 0)
 
 
@@ -42,6 +47,7 @@ class Descriptor:
         self._reactor = reactor
         self._fd = fd
         self._watcher = watcher
+        self._may_widen = sys.platform == "linux"
         fork.release_in_child(self)
 
     def close(self) -> None:
@@ -58,6 +64,27 @@ class Descriptor:
             if self._reactor.is_on_hub_thread:
                 self._watcher.close()
             native.close(self._fd)
+
+    def _widen(self) -> None:
+        """Enlarge a pipe that carries long frames, so that its ends wait less for each other."""
+        if self._may_widen and not self.closed:
+            self._may_widen = False
+            # It may be no pipe, or the user's pipes may be at their limit.
+            with contextlib.suppress(OSError):
+                if fcntl.fcntl(self._fd, _GET_PIPE_SIZE) < _WIDE_PIPE_BYTES:
+                    fcntl.fcntl(self._fd, _SET_PIPE_SIZE, _WIDE_PIPE_BYTES)
+
+    def _read_some(self) -> bytes:
+        """Read once. Returns `b""` at the end, and raises BlockingIOError if nothing is waiting."""
+        try:
+            data = native.read(self._fd, READ_SIZE)
+        except BlockingIOError:
+            raise
+        except OSError:
+            return b""
+        if self._may_widen and len(data) == READ_SIZE and b"\n" not in data:
+            self._widen()
+        return data
 
     def _release(self) -> None:
         native.close(self._fd)
@@ -91,11 +118,9 @@ class PipeReader(Descriptor):
     def _read(self) -> bool:
         """Read once, and hand on what came. Returns False if nothing was waiting."""
         try:
-            data = native.read(self._fd, READ_SIZE)
+            data = self._read_some()
         except BlockingIOError:
             return False
-        except OSError:
-            data = b""
         if not data:
             self.close()
         self._on_data(data)
@@ -150,6 +175,7 @@ class FrameWriter(Descriptor, Route):
                     self._queue.append((frame + b"\n", []))
                 else:
                     self._queue += ((frame, []), (b"\n", []))
+                    self._widen()
                     if len(frame) > HUGE_FRAME_BYTES:
                         expect_huge_frames()
                 self._queued_bytes += len(frame) + 1

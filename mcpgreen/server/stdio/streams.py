@@ -9,7 +9,7 @@ from collections import deque
 from typing import Any, Callable
 
 from mcpgreen.protocol.framing import LineSplitter
-from mcpgreen.rpc.pipes import READ_SIZE, Descriptor, FrameWriter, is_always_ready, private_copy
+from mcpgreen.rpc.pipes import Descriptor, FrameWriter, is_always_ready, private_copy
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.reactor import Reactor
@@ -159,11 +159,9 @@ class FrameReader(Descriptor):
 
     def _read_lines(self) -> list[bytes]:
         try:
-            data = native.read(self._fd, READ_SIZE)
+            data = self._read_some()
         except BlockingIOError:
             return []
-        except OSError:
-            data = b""
         if data:
             return self._splitter.feed(data)
         self.ended = True
