@@ -20,7 +20,7 @@ from mcpgreen.schema import hints
 from mcpgreen.schema.arguments import bulk, constraints
 from mcpgreen.schema.arguments.class_fields import FieldDef, fields_of, is_typed_dict
 from mcpgreen.schema.arguments.coercion import coerce
-from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_safe_to_show
+from mcpgreen.schema.arguments.defaults import NO_DEFAULT, holds_secret, is_safe_to_show
 from mcpgreen.schema.arguments.scalars import scalar_schema
 from mcpgreen.schema.arguments.type_schema import (
     NULL,
@@ -123,7 +123,11 @@ class SchemaBuilder:
         if getattr(origin, "_name", None) in _QUALIFIERS and args:
             return self.for_type(args[0], namespace)
         if type(origin).__name__ == "TypeAliasType":
-            inner = hints.with_bindings(namespace, hints.bindings_of(origin, args))
+            if (origin.__module__, origin.__name__) == ("pydantic.types", "JsonValue"):
+                return TypeSchema({})
+            # A recursive alias names itself, whatever name it was imported under.
+            visible = {**namespace, origin.__name__: origin}
+            inner = hints.with_bindings(visible, hints.bindings_of(origin, args))
             return self._named_type(origin, args, lambda: self.for_type(origin.__value__, inner))
         if isinstance(hint, dataclasses.InitVar):
             return self.for_type(hint.type, namespace)
@@ -171,7 +175,8 @@ class SchemaBuilder:
                 raise UnsupportedType(f"{declared.name}: {error}") from None
             key = field.alias or field.name
             schema, convert_field, _ = field_types[key] = built
-            properties[key] = {**self._with_null_shown(schema, field), **self._default_of(field)}
+            default = {} if holds_secret(schema) else self._default_of(field)
+            properties[key] = {**self._with_null_shown(schema, field), **default}
             if convert_field is not None:
                 converters.append((key, convert_field))
             if not field.is_optional:
@@ -282,11 +287,18 @@ class SchemaBuilder:
         if issubclass(kind, enum.Enum):
             return _choice(list(kind))
         scalar = scalar_schema(kind, for_results)
+        is_model = is_pydantic(kind) or (not for_results and "__pydantic_validator__" in vars(kind))
+        if hasattr(kind, "__get_pydantic_core_schema__") and not (for_results or is_model):
+            try:
+                return self._custom_type(kind, args)
+            except UnsupportedType:
+                if scalar is None and fields_of(kind, for_results) is None:
+                    raise
         if scalar is not None:
             return scalar
         if for_results and is_database_model(kind):
             raise UnsupportedType(f"{kind.__qualname__} is a database model")
-        if is_pydantic(kind) or (not for_results and "__pydantic_validator__" in vars(kind)):
+        if is_model:
             from mcpgreen.schema.arguments import pydantic_models
 
             if for_results:
@@ -297,6 +309,14 @@ class SchemaBuilder:
                 kind, self._root, self._options.enforced, {} if written is None else written
             )
         return self._named_type(kind, args, lambda: self._class_with_fields(kind, args))
+
+    def _custom_type(self, kind: Any, args: list[Any]) -> TypeSchema:
+        """Build a class that tells Pydantic how to make it, such as `HttpUrl`."""
+        from mcpgreen.schema.arguments import pydantic_models
+
+        built = pydantic_models.custom_type_schema(kind, args, self._root, self._options.enforced)
+        self.accepts_more = True
+        return TypeSchema(built.schema) if self._options.pydantic_validates else built
 
     def _class_with_fields(self, kind: type, args: list[Any]) -> TypeSchema:
         """Build a dataclass, an attrs class, a named tuple or a TypedDict."""

@@ -108,6 +108,8 @@ def pydantic_converter(hint: Any, metadata: Sequence[Any], convert: Convert | No
             adapter = pydantic.TypeAdapter(typing.Annotated[(hint, *theirs)] if theirs else hint)
     if adapter is None or not getattr(adapter, "pydantic_complete", True):
         ours = pydantic.PlainValidator(convert or (lambda value: value))
+        # Our conversion chooses a union's member, and Pydantic sees no union to discriminate.
+        theirs = [each for each in theirs if type(each).__name__ != "Discriminator"]
         adapter = pydantic.TypeAdapter(typing.Annotated[(Any, ours, *theirs)])
     return partial(validate_with_pydantic, adapter.validate_json)
 

@@ -14,6 +14,7 @@ from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field, is_field_info
+from mcpgreen.schema.validation.validator import subschemas
 
 # Given the other arguments, returns a new copy of a default.
 MakeDefault = Callable[[Json], Any]
@@ -74,6 +75,11 @@ def is_safe_to_show(name: str, default: Any) -> bool:
         return True
     is_short_text = type(default) is str and _SHORT_WORDS.fullmatch(default) is not None
     return (is_short_text or isinstance(default, (int, float))) and not _SECRET_NAME.search(name)
+
+
+def holds_secret(schema: Json) -> bool:
+    """Whether a type is or contains a secret, such as `SecretStr`, so no default may be shown."""
+    return any(part.get("writeOnly") for part in subschemas(schema))
 
 
 def is_fastapi_dependency(value: Any) -> bool:

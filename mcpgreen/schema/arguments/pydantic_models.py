@@ -1,4 +1,4 @@
-"""The schemas of Pydantic's models and dataclasses, and the making of one from an argument.
+"""The schemas of Pydantic's models, dataclasses and types, and the making of one from an argument.
 
 Pydantic writes the schema and validates the value, so a model accepts what it does in Pydantic.
 We inline the schema's `$defs` and simplify it, since many hosts choke on those.
@@ -9,11 +9,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import enum
+import importlib
 import inspect
 import sys
 import typing
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from types import GenericAlias
 from typing import Any, Literal
 
@@ -24,7 +25,12 @@ from mcpgreen.schema.arguments import bulk
 from mcpgreen.schema.arguments.class_fields import fields_of
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.constraints import validate_with_pydantic
-from mcpgreen.schema.arguments.defaults import NO_DEFAULT, is_safe_to_show, read_specifier
+from mcpgreen.schema.arguments.defaults import (
+    NO_DEFAULT,
+    holds_secret,
+    is_safe_to_show,
+    read_specifier,
+)
 from mcpgreen.schema.arguments.type_schema import (
     Convert,
     TypeSchema,
@@ -86,8 +92,58 @@ def argument_schema(kind: Any, root: Json, enforced: bool, written: dict[Any, Js
     if not is_lenient:
         quick = _QuickConverter(kind, TypeSchema(schema, convert))
         return TypeSchema(schema, quick.convert, quick.convert_many)
+    return _unchecked(convert, schema, root)
+
+
+def custom_type_schema(kind: Any, args: list[Any], root: Json, enforced: bool) -> TypeSchema:
+    """Do as `argument_schema`, for a class that has `__get_pydantic_core_schema__`.
+
+    `args` are its type arguments, as in `Secret[int]`.
+    """
+    name = kind.__qualname__
+    if is_database_model(kind):
+        raise UnsupportedType(f"{name} is a database model")
+    try:
+        pydantic = importlib.import_module("pydantic")
+        adapter = pydantic.TypeAdapter(kind[tuple(args)] if args else kind)
+        written = adapter.json_schema()
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise UnsupportedType(f"{name} has no JSON form ({reason})") from None
+    if issubclass(kind, pydantic.ImportString):
+        raise UnsupportedType(f"{name} would let a caller import any module")
+    if not written:
+        # A class such as a connection often says this, only so that a model may hold one.
+        raise UnsupportedType(f"{name} has no JSON form")
+    if hasattr(kind, "get_secret_value"):
+        written["writeOnly"] = True
+    is_lenient = enforced and any(map(_accepts_more, _core_schemas(adapter.core_schema)))
+    if is_lenient:
+        root = {"$defs": {}}
+    schema = _schema_of(kind, "enforced" if enforced else "listed", root["$defs"], {kind: written})
+    convert = partial(validate_with_pydantic, adapter.validate_json)
+    limited = limit_pydantic_work(convert, schema, root)
+    if is_lenient:
+        return _unchecked(limited, schema, root)
+    # Only Pydantic's own types are known to run none of the program's code.
+    if args or not kind.__module__.startswith("pydantic."):
+        return TypeSchema(schema, limited)
+    list_adapter = cache(partial(_list_adapter, kind))
+
+    def convert_all(values: list[Any]) -> Any:
+        return list_adapter().validate_json(encode(values))
+
+    return TypeSchema(schema, convert, partial(bulk.all_or_each, convert_all, convert))
+
+
+def _unchecked(convert: Convert, schema: Json, root: Json) -> TypeSchema:
+    """Build a type whose validators may accept more than `schema`, and so are given any value."""
     anything = {"type": ["string", "number", "boolean", "array", "object"]}
     return TypeSchema(anything, partial(_convert_unchecked, convert, Validator(schema, root=root)))
+
+
+def _list_adapter(kind: Any) -> Any:
+    return sys.modules["pydantic"].TypeAdapter(GenericAlias(list, (kind,)))
 
 
 class _QuickConverter:
@@ -104,14 +160,16 @@ class _QuickConverter:
     def convert(self, value: Any) -> Any:
         if self._needs_no_text:
             with contextlib.suppress(ValueError, TypeError):
-                return self._kind.__pydantic_validator__.validate_python(_if_ordinary(value))
+                _raise_unless_encodable(value)
+                return self._kind.__pydantic_validator__.validate_python(value)
         assert self._plain.convert is not None
         return self._plain.convert(value)
 
     def convert_many(self, values: list[Any]) -> Iterable[Any]:
         with contextlib.suppress(ValueError, TypeError):
             if self._needs_no_text:
-                return list(self._list_adapter.validate_python(_if_ordinary(values)))
+                _raise_unless_encodable(values)
+                return list(self._list_adapter.validate_python(values))
             if self._takes_a_list:
                 return list(self._list_adapter.validate_json(encode(values)))
         return bulk.convert_each(self._plain, values)
@@ -135,13 +193,14 @@ class _QuickConverter:
 
     @cached_property
     def _list_adapter(self) -> Any:
-        return sys.modules["pydantic"].TypeAdapter(GenericAlias(list, (self._kind,)))
+        return _list_adapter(self._kind)
 
 
-def _if_ordinary(value: Any) -> Any:
-    """Return `value`, or raise TypeError if it is very deep, or `encode` would rewrite it."""
+def _raise_unless_encodable(value: Any) -> None:
+    """Raise TypeError if `value` is too deep for orjson, or `encode` would have to rewrite it."""
+    # Never wrap the value in lists to lower the limit: on very deep nesting, `dumps` can overrun
+    # its buffer.
     orjson.dumps(value)
-    return value
 
 
 def _reads_python_as_json(core_schema: Json) -> bool:
@@ -305,6 +364,6 @@ def _simplify(node: Json, purpose: Purpose) -> None:
         else:
             # Null is enforced even where None is the default: a model knows which fields were set.
             field = with_null_in_type(field, scalars_only=purpose == "listed")
-        if not is_safe_to_show(name, default):
+        if holds_secret(field) or not is_safe_to_show(name, default):
             field.pop("default", None)
         properties[name] = field

@@ -92,6 +92,13 @@ _SCALARS = {
     ),
     "uuid.UUID": _Scalar(_string(format="uuid"), _construct, "a UUID"),
     "pathlib.PurePath": _Scalar(_string(), _construct, "a path"),
+    **{
+        f"ipaddress.IPv{version}{noun}": _Scalar(
+            _string(format=f"ipv{version}{suffix}"), _construct, f"an IPv{version} {noun.lower()}"
+        )
+        for version in (4, 6)
+        for noun, suffix in (("Address", ""), ("Network", "network"), ("Interface", "interface"))
+    },
     "decimal.Decimal": _Scalar(
         {"anyOf": [{"type": "number"}, _string(pattern=_DECIMAL)]},
         _parse_decimal,
