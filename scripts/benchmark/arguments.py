@@ -49,6 +49,12 @@ def _tree(depth: int) -> dict[str, Any]:
     return {"id": depth, "name": f"Level {depth}", "children": children}
 
 
+def _filter(depth: int) -> dict[str, Any]:
+    if not depth:
+        return {"op": "eq", "field": "state", "value": 1}
+    return {"op": "or" if depth % 2 else "and", "children": [_filter(depth - 1)] * 2}
+
+
 def _day(n: int) -> str:
     return f"2026-{1 + n % 12:02}-{1 + n % 28:02}"
 
@@ -69,6 +75,8 @@ def _cases() -> dict[str, _Case]:
     events = [{"kind": "click", "x": 5}, {"kind": "press", "key": "a"}]
     named = {"rows": {f"row {row['id']}": row for row in full["rows"]}}
     numbers = [n / 4 for n in range(100_000)]
+    cells = _rows(lambda n: {"name": f"Item {n}", "price": 2.5, "note": None, "paid": True})
+    by_number = {"values": {str(n): n / 4 for n in range(1000)}}
     prose = "A line of a long report, with the figure 1,234.\n" * 104_167
     encoded = base64.b64encode(random.Random(0).randbytes(3_750_000)).decode()
     return {
@@ -97,6 +105,14 @@ def _cases() -> dict[str, _Case]:
         "stamped": _Case("1,000 rows of dates, times and UUIDs", "stamped", stamped),
         "named": _Case("a `dict[str, Row]` of 1,000 rows", "by_name", named),
         "numbers": _Case("100,000 numbers", "numbers", {"values": numbers}, str(sum(numbers))),
+        "mixed": _Case(
+            "5,000 of `int` or `float`", "mixed", {"values": [1, 2.5] * 2500}, "8750.0", 1
+        ),
+        "cells": _Case("1,000 dicts of any scalars", "cells", cells, at_most=1),
+        "int keys": _Case("a `dict[int, float]` of 1,000", "by_number", by_number, at_most=1),
+        "filter": _Case(
+            "a recursive union of 127 models", "search", {"condition": _filter(6)}, "127", 1
+        ),
         "coerced": _Case(
             '1,000 rows, one with `"7"` for 7', "take_rows", _with_one(statement, id="7"), "1250.00"
         ),

@@ -9,7 +9,7 @@ from jsonschema import validators
 
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.validation import fast_check, simple_rules, suspects
-from mcpgreen.schema.validation.fast_check import DIALECTS, Document, compile_fast_check
+from mcpgreen.schema.validation.fast_check import DIALECTS, Document
 from mcpgreen.schema.validation.validator import Validator
 from tests.support import size
 
@@ -152,7 +152,7 @@ def test_looking_only_at_suspects_changes_no_outcome():
     for seed in range(size(300, 3000)):
         r = random.Random(seed)
         rows = [r.choice(slips) if r.random() < 0.1 else {"a": n, "b": [0.5]} for n in range(15)]
-        found = suspects.remembered(functools.partial(outcome, validator), rows)
+        found = suspects.with_notes(functools.partial(outcome, validator), rows)
         assert found == outcome(validator, rows), seed
         ends[found == "accepted" or found[1][:7]] += 1
     assert min(ends[True], ends[""], ends["Invalid"]) > 30
@@ -184,11 +184,11 @@ TEXT_WITHIN = {
 )
 def test_what_depends_on_its_surroundings_is_not_accepted(schema):
     assert not validators.validator_for(schema)(schema).is_valid(1)
-    assert not compile_fast_check(schema)(1)
+    assert not Validator(schema).accepts(1)
 
 
 def test_what_is_not_json_is_not_accepted():
-    numbers = compile_fast_check({"items": {"type": "number"}})
+    numbers = Validator({"items": {"type": "number"}}).accepts
     assert numbers([1.5, 10**400])
     assert numbers([1e308, 1e308])
     for stray in [float("nan"), float("inf"), (1,), Decimal(1)]:
@@ -197,7 +197,7 @@ def test_what_is_not_json_is_not_accepted():
 
 def test_a_reference_that_leads_nowhere_or_in_a_circle_is_left_to_jsonschema():
     for reference in ["#", "#/missing", "#anchor", "other.json", 7]:
-        assert not compile_fast_check({"$ref": reference})(1)
+        assert not Validator({"$ref": reference}).accepts(1)
 
 
 @pytest.mark.parametrize("union", ["anyOf", "oneOf"])
@@ -209,14 +209,14 @@ def test_a_recursive_tagged_union_is_accepted(union):
     def tree(depth, leaf):
         return {"of": [tree(depth - 1, leaf), {"op": "+"}], "op": "*"} if depth else {"op": leaf}
 
-    accepts = compile_fast_check({union: [node("+"), node("*")]})
+    accepts = Validator({union: [node("+"), node("*")]}).accepts
     assert accepts(tree(40, "+"))
     assert not accepts(tree(40, "?"))
 
 
 def test_a_value_that_contains_itself_is_not_accepted():
     fields = {"parent": {"$ref": "#"}, "children": {"items": {"$ref": "#"}}}
-    accepts = compile_fast_check({"properties": fields})
+    accepts = Validator({"properties": fields}).accepts
     top = {"children": []}
     top["children"] += [{"children": [top, top], "parent": top} for _ in range(3)]
     assert not accepts(top)
@@ -225,6 +225,6 @@ def test_a_value_that_contains_itself_is_not_accepted():
 
 def test_the_work_does_not_double_with_each_way_to_a_part():
     steps = {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"} for _ in "ab"]} for n in range(60)}
-    accepts = compile_fast_check({"$defs": {**steps, "60": {"minimum": 0}}, "$ref": "#/$defs/0"})
+    accepts = Validator({"$defs": {**steps, "60": {"minimum": 0}}, "$ref": "#/$defs/0"}).accepts
     assert accepts(1)
     assert not accepts(-1)

@@ -358,9 +358,15 @@ class SchemaBuilder:
             name = origin.__name__
             if name in defs or name in self._def_names.values():
                 name += str(len(self._def_names))
+
+            def convert(value: Any) -> Any:
+                # Not `_apply`, whose frame would lower the depth that a value may have.
+                finished = self._finished[key].convert
+                return finished(value) if finished else value
+
             return TypeSchema(
                 {"$ref": f"#/$defs/{self._def_names.setdefault(key, name)}"},
-                lambda value: _apply(self._finished[key].convert, value),
+                convert,
                 lambda values: bulk.convert_each(self._finished[key], values),
             )
         self._in_progress.add(key)
@@ -393,17 +399,21 @@ class SchemaBuilder:
             )
         listed = partial(self._listed_members, args, namespace) if self._options.enforced else None
         converter = UnionConverter(members, self._root, listed)
-        return TypeSchema(schema, converter, converter.convert_many)
+        return TypeSchema(schema, converter.convert, converter.convert_many)
 
     def _union_members(self, args: tuple[Any, ...], namespace: Namespace) -> list[TypeSchema]:
         """Build a union's members: all, or with `narrows_unions` those that a client can send."""
         members = []
         errors = []
-        for arg in args:
+        for index, arg in enumerate(args):
             try:
-                members.append(self.for_type(arg, namespace))
+                member = self.for_type(arg, namespace)
             except UnsupportedType as error:
                 errors.append(error)
+            else:
+                # After `int`, a `float` is given only floats, which need no conversion.
+                is_exact = arg is float and int in args[:index]
+                members.append(TypeSchema(member.schema) if is_exact else member)
         if errors and not (self._options.narrows_unions and any(m.schema != NULL for m in members)):
             raise errors[0]
         return members
@@ -491,6 +501,7 @@ def _fixed_tuple(items: list[TypeSchema]) -> TypeSchema:
     return TypeSchema(
         {**schema, "minItems": len(items), "maxItems": len(items)},
         lambda value: tuple(_apply(items[n].convert, each, n) for n, each in enumerate(value)),
+        partial(bulk.tuples, items) if items else None,
     )
 
 
@@ -506,11 +517,17 @@ def _mapping(key: TypeSchema, item: TypeSchema, container: Convert) -> TypeSchem
     key_validator = Validator(key.schema)
 
     def convert(value: Json) -> Any:
-        if has_text_keys:
+        names = list(value)
+        keys: list[Any] | None = names
+        if not has_text_keys:
+            names = coerce(names, {"items": key.schema}, key.schema)
+            keys = (
+                None if key_validator.fast_check.doubts(names) else bulk.convert_at_once(key, names)
+            )
+        if keys is not None and (has_text_keys or len(set(keys)) == len(keys)):
             items = bulk.gather(bulk.convert_each(item, list(value.values())), value)
-            return container(dict(zip(value, items)))
+            return container(dict(zip(keys, items)))
         members = {}
-        names = coerce(list(value), {"items": key.schema}, key.schema)
         for name, (text, each) in zip(names, value.items()):
             if not key_validator.is_valid(name):
                 raise InvalidValue("is not a key of the right type", [text])
@@ -520,4 +537,5 @@ def _mapping(key: TypeSchema, item: TypeSchema, container: Convert) -> TypeSchem
             members[name] = _apply(item.convert, each, text)
         return container(members)
 
-    return TypeSchema(schema, convert)
+    is_plain = has_text_keys and container is dict
+    return TypeSchema(schema, convert, partial(bulk.mappings, item) if is_plain else None)

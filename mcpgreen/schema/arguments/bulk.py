@@ -8,7 +8,8 @@ runs once for each value, in the order of the values, and not after an error.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import islice, repeat
+from itertools import count, islice, repeat
+from operator import itemgetter
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -37,6 +38,12 @@ def convert_each(kind: TypeSchema, values: list[Any]) -> Iterable[Any]:
     if kind.convert_many is None or len(values) < MANY:
         return _one_by_one(kind.convert, values)
     return kind.convert_many(values)
+
+
+def convert_at_once(kind: TypeSchema, values: list[Any]) -> list[Any] | None:
+    """Convert values if that runs none of the program's code, and none fails. Else return None."""
+    converted = convert_each(kind, values)
+    return converted if isinstance(converted, list) else None
 
 
 def gather(converted: Iterable[Any], keys: Iterable[str] | None = None) -> list[Any]:
@@ -72,6 +79,18 @@ def lists(item: TypeSchema, values: list[list[Any]]) -> Iterator[list[Any]]:
     return map(gather, map(islice, repeat(items), map(len, values)))
 
 
+def mappings(item: TypeSchema, values: list[Json]) -> Iterator[Json]:
+    """Convert the members of many dicts, whose keys stay as they are, as one column."""
+    items = iter(convert_each(item, joined(map(dict.values, values))))
+    return (dict(zip(each, gather(islice(items, len(each)), each))) for each in values)
+
+
+def tuples(items: list[TypeSchema], rows: list[list[Any]]) -> Iterator[tuple[Any, ...]]:
+    """Make a tuple of each row, which has one value for each of `items`."""
+    columns = [convert_each(item, list(map(itemgetter(n), rows))) for n, item in enumerate(items)]
+    return zip(*map(_under, count(), columns))
+
+
 def instances(kind: type, fields: Fields, convert: Convert, rows: list[Json]) -> Iterable[Any]:
     """Make an instance of a class from each row, passing the fields by position."""
     parameters = _positional_parameters(kind)
@@ -90,7 +109,7 @@ def instances(kind: type, fields: Fields, convert: Convert, rows: list[Json]) ->
             else:
                 column = _spread(column, [name in row for row in rows], default)
         members += len(present)
-        columns.append(column if isinstance(column, list) else _under(name, column))
+        columns.append(_under(name, column))
     if members < sum(map(len, rows)):
         return _one_by_one(convert, rows)
     return _constructed(kind, zip(*columns))
@@ -131,11 +150,16 @@ def _spread(converted: Iterable[Any], is_present: list[bool], filler: Any) -> It
     return list(spread) if isinstance(converted, list) else spread
 
 
-def _under(name: str, column: Iterable[Any]) -> Iterator[Any]:
-    try:
-        yield from column
-    except InvalidValue as error:
-        raise error.under(name) from None
+def _under(step: str | int, column: Iterable[Any]) -> Iterable[Any]:
+    """Return a converted column, whose error will have `step` at the start of its path."""
+
+    def lazily() -> Iterator[Any]:
+        try:
+            yield from column
+        except InvalidValue as error:
+            raise error.under(step) from None
+
+    return column if isinstance(column, list) else lazily()
 
 
 def _constructed(kind: type, rows: Iterable[tuple[Any, ...]]) -> Iterator[Any]:

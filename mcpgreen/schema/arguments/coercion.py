@@ -6,6 +6,7 @@ It works a column at a time, so one slip among many rows costs little.
 
 from __future__ import annotations
 
+import contextlib
 import re
 from functools import partial
 from itertools import compress, count, islice, repeat
@@ -21,7 +22,9 @@ from mcpgreen.schema.validation.identity_cache import cached_by_identity, with_c
 from mcpgreen.schema.validation.simple_rules import PYTHON_TYPES
 from mcpgreen.schema.validation.validator import Validator
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,4000}")
+_MAX_DIGITS = 4000
+_INTEGER = re.compile(rf"[+-]?[0-9]{{1,{_MAX_DIGITS}}}")
+_SIGNS_AND_DIGITS = re.compile("[0-9+-]*")
 # The types that may stand for another, where the schema does not allow their own.
 _MAY_SLIP = {str, float, list}
 
@@ -48,24 +51,27 @@ def _coerce_all(values: list[Any], schema: Any, root: Json) -> list[Any]:
         allowed = {name for branch in branches for name in type_names(branch)}
         wanted = {kind for name in allowed for kind in PYTHON_TYPES.get(name, ())}
         if slipped := (kinds & _MAY_SLIP) - wanted:
-            coerced = [_coerce_type(v, wanted) if type(v) in slipped else v for v in values]
+            coerced = _parse_integers(values) if kinds == slipped == {str} and int in wanted else []
+            coerced = coerced or [
+                _coerce_type(v, wanted) if type(v) in slipped else v for v in values
+            ]
             values = values if all(map(is_, coerced, values)) else coerced
             kinds = types_in(values)
     for kind, name in ((list, "array"), (dict, "object")):
         if kind in kinds:
             fitting = [each for each in branches if not is_typed or name in type_names(each)]
             if len(fitting) == 1:
-                values = _change(
-                    values, kinds, kind, partial(_contents, schema=fitting[0], root=root)
+                values = _replace_of_type(
+                    values, kinds, kind, partial(_coerce_inside, schema=fitting[0], root=root)
                 )
             elif fitting:
-                values = _change(
+                values = _replace_of_type(
                     values, kinds, kind, partial(_for_union, fitting=fitting, root=root)
                 )
     return values
 
 
-def _change(
+def _replace_of_type(
     values: list[Any], kinds: set[type], kind: type, change: Callable[[list[Any]], list[Any]]
 ) -> list[Any]:
     """Return a column of `kinds`, in which those of one kind are what `change` makes of them."""
@@ -90,7 +96,7 @@ def _for_union(values: list[Any], fitting: list[Json], root: Json) -> list[Any]:
         doubted = validator.fast_check.doubts(doubted)
     coerced = {
         id(value): cached_by_identity(
-            (_for_union, value, *fitting), partial(_for_some_branch, value, validators, root)
+            (_for_union, value, *fitting), _for_some_branch, value, validators, root
         )
         for value in doubted
     }
@@ -103,7 +109,7 @@ def _for_some_branch(value: Any, validators: list[Validator], root: Json) -> Any
     try:
         # A value that fits one branch as it stands is not changed to fit another.
         for validator in [each for each in validators if each.is_valid(value)] or validators:
-            coerced = _contents([value], validator.schema, root)[0]
+            coerced = _coerce_inside([value], validator.schema, root)[0]
             if validator.is_valid(coerced):
                 return coerced
     except Unresolvable:
@@ -142,9 +148,7 @@ def _coerce_type(value: Any, allowed: set[type]) -> Any:
         # Each branch of a union must get the same containers, or the cache would not know them.
         is_container = text.startswith(("[", "{"))
         coerced = (
-            cached_by_identity((_parse, value), partial(_parse, text))
-            if is_container
-            else _parse(text)
+            cached_by_identity((_parse, value), _parse, text) if is_container else _parse(text)
         )
     if type(coerced) is float and coerced.is_integer() and float not in allowed:
         coerced = int(coerced)
@@ -164,7 +168,15 @@ def _parse(text: str) -> Any:
         return text
 
 
-def _contents(values: list[Any], schema: Json, root: Json) -> list[Any]:
+def _parse_integers(texts: list[str]) -> list[int]:
+    """Return the integers that some texts spell, or nothing unless each of them spells one."""
+    if _SIGNS_AND_DIGITS.fullmatch("".join(texts)) and max(map(len, texts)) <= _MAX_DIGITS:
+        with contextlib.suppress(ValueError):
+            return list(map(int, texts))
+    return []
+
+
+def _coerce_inside(values: list[Any], schema: Json, root: Json) -> list[Any]:
     """Coerce the items of arrays, or the members of objects."""
     # The pointers inside a part that has an `$id` start from that part.
     root = schema if "$id" in schema else root

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import datetime
 import re
+from collections import deque
 from collections.abc import Iterable
 from functools import partial
+from itertools import repeat
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
@@ -66,6 +68,18 @@ def _parse_decimal_column(kind: Any, values: list[Any]) -> Iterable[Any]:
     return map(kind if types_in(values) <= {str, int} else partial(_parse_decimal, kind), values)
 
 
+def _parse_uuid_column(kind: Any, texts: list[str]) -> Iterable[Any]:
+    """Fill in the two slots of each UUID, which takes a third of its constructor's time."""
+    digits = [text.replace("-", "") for text in texts]
+    numbers = list(map(int, digits, repeat(16)))
+    if set(map(len, digits)) != {32}:
+        raise ValueError
+    made = list(map(object.__new__, repeat(kind, len(texts))))
+    for slot, values in ((kind.int, numbers), (kind.is_safe, repeat(kind(int=0).is_safe))):
+        deque(map(slot.__set__, made, values), maxlen=0)
+    return made
+
+
 def _construct(kind: Any, value: Any) -> Any:
     return kind(value)
 
@@ -111,7 +125,7 @@ _COLUMN_PARSERS: dict[str, Callable[[Any, list[Any]], Iterable[Any]]] = {
     "datetime.date": lambda kind, texts: map(kind.fromisoformat, texts),
     "datetime.datetime": _parse_iso_column,
     "datetime.time": _parse_iso_column,
-    "uuid.UUID": map,
+    "uuid.UUID": _parse_uuid_column,
     "decimal.Decimal": _parse_decimal_column,
 }
 

@@ -125,7 +125,7 @@ class Signature:
     def bind(self, arguments: Json) -> Json:
         """Check a call's arguments and convert them to Python objects, or raise BadArguments."""
         try:
-            arguments = suspects.remembered(self._checked, arguments)
+            arguments = suspects.with_notes(self._checked, arguments)
             if self._has_explicit_schema and (self._convert or self._specifiers):
                 return self._convert_what_fits(arguments)
             return arguments if self._convert is None else self._convert(arguments)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cache, cached_property, partial
-from itertools import compress, repeat
+from collections.abc import Iterable, Iterator, KeysView
+from functools import cache, cached_property
+from itertools import chain, repeat
 from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.schema.arguments import bulk
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.type_schema import Convert, TypeSchema
-from mcpgreen.schema.validation.by_columns import of_type, types_in
+from mcpgreen.schema.validation.by_columns import of_type, types_in, without
 from mcpgreen.schema.validation.identity_cache import cached_by_identity
+from mcpgreen.schema.validation.simple_rules import SCALARS
 from mcpgreen.schema.validation.validator import (
     InvalidValue,
     Validator,
@@ -36,12 +37,26 @@ class _UnionMember(NamedTuple):
 
         So 7.0 is a float before it is an int.
         """
-        ignored = 0
-        schema = _dereference(self.listed.schema, self.listed.root)
+        names = self._field_names(type(value))
+        return 0 if names is None else len(value.keys() - names), not self.listed.accepts(value)
+
+    def exact_fits(self, values: list[Any]) -> list[Any]:
+        """Return those of some values of one type that are valid, and have the best `rank`."""
+        names = self._field_names(type(values[0])) if values else None
+        if names is not None:
+            values = [value for value in values if value.keys() <= names]
+        values = without(values, self.listed.fast_check.doubts(values))
+        return values if self.listed is self.enforced else self.valid(values)
+
+    def valid(self, values: list[Any]) -> list[Any]:
+        """Return the values that are surely valid as they stand."""
+        return without(values, self.enforced.fast_check.doubts(values))
+
+    def _field_names(self, kind: type) -> KeysView[str] | None:
+        """Return the names of a class's fields, if `kind` is dict and it takes no others."""
+        schema: Json = _dereference(self.listed.schema, self.listed.root)
         has_fixed_fields = "properties" in schema and not schema.get("additionalProperties")
-        if type(value) is dict and has_fixed_fields:
-            ignored = len(value.keys() - schema["properties"].keys())
-        return ignored, not self.listed.accepts(value)
+        return schema["properties"].keys() if kind is dict and has_fixed_fields else None
 
 
 class UnionConverter:
@@ -58,34 +73,23 @@ class UnionConverter:
         self._root = root
         self._get_listed = get_listed
 
-    def __call__(self, value: Any) -> Any:
+    def convert(self, value: Any, best: _UnionMember | None = None) -> Any:
+        """Convert one value. `best` is the first member that it fits exactly, if that is known."""
         if type(value) in (dict, list):
-            converted = cached_by_identity((self, value), partial(self._convert, value))
+            converted = cached_by_identity((self, value), self._try_members, value, best)
         else:
-            converted = self._convert(value)
+            converted = self._try_members(value, best)
         if isinstance(converted, InvalidValue):
             raise converted
         return converted
 
-    def convert_many(self, values: list[Any]) -> Iterator[Any]:
-        """Convert many values. Those that can be meant for only one member go to it together."""
-        checks = [member.enforced.fast_check for member in self._members]
-        undecided = len(checks)
-        choices: dict[int, int] = {}
-        for kind in types_in(values):
-            alike = of_type(values, kind)
-            for index, check in enumerate(checks):
-                ids = dict.fromkeys(map(id, check.candidates(alike)), index)
-                ids.update(dict.fromkeys(ids.keys() & choices.keys(), undecided))
-                choices.update(ids)
-        chosen = list(map(choices.get, map(id, values), repeat(undecided)))
-        columns: list[Iterator[Any]] = []
-        for index, member in enumerate(self._members):
-            column = list(compress(values, map(index.__eq__, chosen)))
-            kind_of_all = TypeSchema({}, self) if checks[index].doubts(column) else member.kind
-            columns.append(iter(bulk.convert_each(kind_of_all, column)))
-        columns.append(self(value) for value, index in zip(values, chosen) if index == undecided)
-        return (next(columns[index]) for index in chosen)
+    def convert_many(self, values: list[Any]) -> Iterable[Any]:
+        """Convert many values, those of each JSON type together."""
+        kinds = types_in(values)
+        if len(kinds) == 1:
+            return self._convert_alike(values)
+        columns = {kind: iter(self._convert_alike(of_type(values, kind))) for kind in kinds}
+        return map(next, map(columns.__getitem__, map(type, values)))
 
     @cached_property
     def _members(self) -> list[_UnionMember]:
@@ -93,23 +97,74 @@ class UnionConverter:
         listed = self._get_listed() if self._get_listed else enforced
         return list(map(_UnionMember, self._types, enforced, listed))
 
-    def _convert(self, value: Any) -> Any:
+    def _convert_alike(self, values: list[Any]) -> Iterable[Any]:
+        """Convert values of one JSON type, choosing their members a column at a time."""
+        if type(values[0]) in SCALARS and (converted := self._convert_scalars(values)):
+            return converted
+        offers = [
+            (member, offered)
+            for member in self._members
+            if (offered := member.enforced.fast_check.candidates(values))
+        ]
+        # The ids of the values that one member or more may take, and that two or more may.
+        claimed: set[int] = set()
+        contested: set[int] = set()
+        for _, offered in offers:
+            ids = set(map(id, offered))
+            contested |= claimed & ids
+            claimed |= ids
+        # By a value's id, the iterator that gives its conversion.
+        sources: dict[int, Iterator[Any]] = {}
+        for member, offered in offers:
+            own = member.valid([value for value in offered if id(value) not in contested])
+            sources.update(dict.fromkeys(map(id, own), iter(bulk.convert_each(member.kind, own))))
+            # These go singly, since another member is tried for one that fails.
+            won = member.exact_fits([value for value in offered if id(value) not in sources])
+            sources.update(dict.fromkeys(map(id, won), self._convert_singly(won, member)))
+        others = self._convert_singly(value for value in values if id(value) not in sources)
+        return map(next, map(sources.get, map(id, values), repeat(others)))
+
+    def _convert_scalars(self, values: list[Any]) -> list[Any] | None:
+        """Convert scalars of one type at once, if one member is the best for all and takes all."""
+        for member in self._members:
+            if fitting := member.exact_fits(values):
+                is_for_all = len(fitting) == len(values)
+                return bulk.convert_at_once(member.kind, values) if is_for_all else None
+        return None
+
+    def _convert_singly(
+        self, values: Iterable[Any], best: _UnionMember | None = None
+    ) -> Iterator[Any]:
+        return (self.convert(value, best) for value in values)
+
+    def _try_members(self, value: Any, best: _UnionMember | None) -> Any:
         """Return the converted value, or else the InvalidValue, so that either can be cached."""
         errors = []
-        members = [each for each in self._members if each.enforced.fast_check.candidates([value])]
-        if len(members) > 1:
-            members.sort(key=lambda member: member.rank(value))
-        for kind, enforced, _ in members:
-            coerced = value
-            if not enforced.accepts(value):
-                if not enforced.is_valid(value):
-                    continue
-                coerced = coerce(value, enforced.schema, self._root)
+        for convert, coerced in self._attempts(value, best):
             try:
-                return kind.convert(coerced) if kind.convert else coerced
+                return convert(coerced) if convert else coerced
             except InvalidValue as error:
                 errors.append(error)
         return errors[0] if errors else InvalidValue("fits none of the types allowed")
+
+    def _attempts(
+        self, value: Any, best: _UnionMember | None
+    ) -> Iterator[tuple[Convert | None, Any]]:
+        """Yield the conversion of each member that `value` fits, best first, and what it takes."""
+        if best is not None:
+            yield best.kind.convert, value
+        members = [
+            each
+            for each in self._members
+            if each is not best and each.enforced.fast_check.candidates([value])
+        ]
+        if len(members) > 1:
+            members.sort(key=lambda member: member.rank(value))
+        for kind, enforced, _ in members:
+            if enforced.accepts(value):
+                yield kind.convert, value
+            elif enforced.is_valid(value):
+                yield kind.convert, coerce(value, enforced.schema, self._root)
 
 
 def limit_pydantic_work(convert: Convert, schema: Json, root: Json) -> Convert:
@@ -141,25 +196,30 @@ def _count_steps(value: Any, schema: Any, root: Json, counted: dict[tuple[int, i
     """Count the values that Pydantic would look at, some of them many times."""
     if type(value) not in (dict, list) or not isinstance(schema, dict):
         return 1
-    schema = _dereference(schema, root)
+    if "$ref" in schema:
+        schema = _dereference(schema, root)
     key = (id(value), id(schema))
     if key in counted:
         return counted[key]
-    # Each value that Pydantic would look at next, with its schema.
-    parts: list[tuple[Any, Any]] = []
+    steps = 0
     if "anyOf" in schema or "oneOf" in schema:
-        parts = [(value, branch) for branch in schema.get("anyOf") or schema["oneOf"]]
+        branches = schema.get("anyOf") or schema["oneOf"]
+        counts = [_count_steps(value, branch, root, counted) for branch in branches]
+        # Pydantic writes `oneOf` for a union with a discriminator, of which it tries one member.
+        steps = max(counts) if "oneOf" in schema else sum(counts)
     elif type(value) is dict and schema.get("type") == "object":
         fields = schema.get("properties", {})
-        others = schema.get("additionalProperties")
-        parts = [(item, fields.get(name, others)) for name, item in value.items()]
+        steps = len(value)
+        for name, item in value.items():
+            if type(item) not in SCALARS:
+                inner = fields.get(name, schema.get("additionalProperties"))
+                steps += _count_steps(item, inner, root, counted) - 1
     elif type(value) is list and schema.get("type") == "array":
-        parts = list(zip(value, schema.get("prefixItems", ())))
-        parts += [(item, schema.get("items")) for item in value[len(parts) :]]
-    counts = [_count_steps(item, inner, root, counted) for item, inner in parts]
-    # Pydantic writes `oneOf` for a union with a discriminator, of which it tries one member.
-    counted[key] = 1 + (max(counts) if "oneOf" in schema else sum(counts))
-    return counted[key]
+        schemas = chain(schema.get("prefixItems", ()), repeat(schema.get("items")))
+        for item, inner in zip(value, schemas):
+            steps += _count_steps(item, inner, root, counted)
+    counted[key] = 1 + steps
+    return 1 + steps
 
 
 def _dereference(schema: Json, root: Json) -> Any:

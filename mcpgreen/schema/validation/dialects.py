@@ -155,7 +155,7 @@ def _reference(follow: Any, validator: Any, reference: str, value: Any, schema: 
     if not list(_doubted(schema, [value])):
         return
     errors = islice(follow(validator, reference, value, schema), MAX_PROBLEMS)
-    behind = cached_by_identity((_reference, value, schema), partial(list, errors))
+    behind = cached_by_identity((_reference, value, schema), list, errors)
     if behind:
         # jsonschema changes the path of each error that it is given, so it gets a new one.
         error: Any = ValidationError("does not fit the schema that is referred to")

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import compress
-from typing import Any, Callable
+from typing import Any, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.references import resolve_pointer
@@ -56,9 +56,15 @@ def type_names(schema: Json) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def compile_fast_check(schema: Any) -> Callable[[Any], bool]:
-    """Compile `schema`. True means valid; False means only that this check cannot tell."""
-    return Document(schema).check_of(schema).accepts
+class _Outline(NamedTuple):
+    """The keywords of a schema that `FastCheck.candidates` looks at."""
+
+    kinds: frozenset[type]
+    # The scalars of which a value must be one, if the schema lists some.
+    options: list[Any] | None
+    required: list[str]
+    # The name and the options of each member that has some.
+    tags: list[tuple[str, list[Any]]]
 
 
 class Document:
@@ -134,14 +140,15 @@ class FastCheck:
         kinds = types_in(values)
         doubted: list[Any] = []
         for kind in kinds - self.free_types:
-            rules = self._rules.get(kind)
+            rules = self._rules.get(kind) or self._compile(kind)
             alike = values if len(kinds) == 1 else of_type(values, kind)
-            doubted += _apply(self._compile(kind) if rules is None else rules, alike)
+            # Each frame here lowers the depth that a recursive value may have.
+            doubted += rules[0](alike) if len(rules) == 1 else _apply(rules, alike)
         return doubted
 
     def may_accept(self, kind: type) -> bool:
         """Whether a value of this JSON type could be valid."""
-        kinds = self._outline[0]
+        kinds = self._outline.kinds
         return kind in kinds or (kind is float and int in kinds)
 
     def candidates(self, values: list[Any]) -> list[Any]:
@@ -160,19 +167,18 @@ class FastCheck:
         if options is not None:
             return [value for value in values if value in options]
         if kind is dict:
-            for name, allowed in tags:
+            for name in required:
+                values = values and [row for row in values if name in row]
+            for name, allowed in tags if values else ():
                 values = [
                     row
                     for row in values
                     if type(tag := row.get(name)) not in _TAG_TYPES or tag in allowed
                 ]
-            for name in required:
-                values = [row for row in values if name in row]
         return values
 
     @cached_property
-    def _outline(self) -> tuple[frozenset[type], Any, list[str], list[tuple[str, Any]]]:
-        """What `candidates` looks at: types, options, required names, and members' options."""
+    def _outline(self) -> _Outline:
         schema = self._behind_reference(self.schema)
         kinds = _python_types(schema)
         tags = [
@@ -180,7 +186,7 @@ class FastCheck:
             for name, field in schema.get("properties", {}).items()
             if (options := _options(self._behind_reference(field))) is not None
         ]
-        return kinds, _options(schema), schema.get("required", []), tags
+        return _Outline(kinds, _options(schema), schema.get("required", []), tags)
 
     def _behind_reference(self, schema: Any) -> Json:
         """Return keywords that surely apply. Some dialects ignore those beside a `$ref`."""
@@ -222,6 +228,8 @@ class FastCheck:
         for keyword, union in (("anyOf", _any_of), ("oneOf", _one_of)):
             if keyword in schema:
                 branches = [b for b in map(check_of, schema[keyword]) if b.may_accept(kind)]
+                if keyword == "anyOf" and any(b.takes_every_scalar(kind) for b in branches):
+                    continue
                 has_branches |= len(branches) > 1
                 is_plain = len(branches) == 1
                 inner_rules.append(branches[0].doubts if is_plain else partial(union, branches))
@@ -231,8 +239,13 @@ class FastCheck:
             inner_rules += self._member_rules()
         if has_branches or len(inner_rules) > 1:
             # Two ways may now lead to one `$ref` with one value.
-            return [*rules, partial(with_cache, _apply, inner_rules)]
+            inner = inner_rules[0] if len(inner_rules) == 1 else partial(_apply, inner_rules)
+            return [*rules, partial(with_cache, inner)]
         return rules + inner_rules
+
+    def takes_every_scalar(self, kind: type) -> bool:
+        """Whether `kind` is a scalar type, of which it accepts every value that JSON has."""
+        return kind in SCALARS and self._compile(kind) in ([], [not_finite])
 
     def _item_rules(self) -> Iterator[Rule]:
         schema, check_of = self.schema, self._document.check_of
@@ -242,12 +255,13 @@ class FastCheck:
         elif isinstance(others, list):
             leading, others = others, schema.get("additionalItems", True)
         for index, each in enumerate(leading):
-            yield partial(_contents, check_of(each), operator.itemgetter(slice(index, index + 1)))
-        if others is True or others == {}:
+            yield partial(_item_at, check_of(each), index)
+        # An array that is longer than `maxItems` has been doubted already.
+        if others is True or others == {} or schema.get("maxItems") == len(leading):
             return
         if leading:
             rest = operator.itemgetter(slice(len(leading), None))
-            yield partial(_contents, check_of(others), rest)
+            yield partial(_check_inside, check_of(others), rest)
         else:
             yield partial(_items, check_of(others))
 
@@ -257,13 +271,13 @@ class FastCheck:
         others = schema.get("additionalProperties", True)
         required = frozenset(schema.get("required", ()))
         if "propertyNames" in schema:
-            yield partial(_contents, check_of(schema["propertyNames"]), dict.keys)
+            yield partial(_check_inside, check_of(schema["propertyNames"]), dict.keys)
         if schema.get("patternProperties"):
             yield doubt_all
         elif fields or required:
             yield partial(_members, fields, check_of(others), required)
         elif others is not True:
-            yield partial(_contents, check_of(others), dict.values)
+            yield partial(_check_inside, check_of(others), dict.values)
 
 
 def _starts_resource(schema: Json) -> bool:
@@ -348,7 +362,15 @@ def _items(check: FastCheck, arrays: list[list[Any]]) -> list[Any]:
     return arrays
 
 
-def _contents(check: FastCheck, contents_of: Any, containers: list[Any]) -> list[Any]:
+def _item_at(check: FastCheck, index: int, arrays: list[list[Any]]) -> list[Any]:
+    """Check one item of each array that is long enough to have it."""
+    arrays = [array for array in arrays if len(array) > index]
+    column = list(map(operator.itemgetter(index), arrays))
+    doubted = check.doubts(column)
+    return list(compress(arrays, is_among(column, doubted))) if doubted else []
+
+
+def _check_inside(check: FastCheck, contents_of: Any, containers: list[Any]) -> list[Any]:
     """Check `contents_of` each of many containers, all at once."""
     contents = list(map(contents_of, containers))
     return holders(containers, contents, check.doubts(joined(contents)))

@@ -27,13 +27,15 @@ def with_cache(function: Callable[..., T], *arguments: Any) -> T:
         current_cache.reset(token)
 
 
-def cached_by_identity(key: tuple[object, ...], compute: Callable[[], Any]) -> Any:
-    """Return `compute()`, or what it gave earlier for the very same objects in `key`."""
+def cached_by_identity(
+    key: tuple[object, ...], compute: Callable[..., Any], *arguments: Any
+) -> Any:
+    """Call `compute`, or return what it gave earlier for the very same objects in `key`."""
     cache = current_cache.get()
     if cache is None:
-        return with_cache(compute)
+        return with_cache(compute, *arguments)
     ids = tuple(map(id, key))
     if ids not in cache:
         # The objects are kept too, lest their ids be used again.
-        cache[ids] = (compute(), key)
+        cache[ids] = (compute(*arguments), key)
     return cache[ids][0]

@@ -15,7 +15,7 @@ _Notes = dict[tuple[int, int], tuple[list[Any], list[Any], Any]]
 _notes: ContextVar[_Notes | None] = ContextVar("mcpgreen.suspects", default=None)
 
 
-def remembered(check: Callable[[Any], T], value: Any) -> T:
+def with_notes(check: Callable[[Any], T], value: Any) -> T:
     """Return `check(value)`, which must change no array, and keep the notes until it returns."""
     token = _notes.set({})
     try:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 from itertools import chain, islice
 from typing import Any, Callable, Union
 
@@ -19,6 +20,8 @@ from mcpgreen.schema.validation.patterns import compile_pattern, is_python_patte
 
 # The keys and indexes that lead to a part of a value.
 Path = tuple[Union[str, int], ...]
+# Some of jsonschema's errors, each with its path.
+_Errors = list[tuple[Path, Any]]
 
 MAX_PROBLEMS = 8
 # The steps that are shown at each end of a long path.
@@ -250,29 +253,44 @@ def _explain(error: Any, path: Path, noun: str, show_values: bool) -> Iterator[s
                 wanted = expectation(known.get(name))
                 yield f"Missing {noun} '{path_text([*path, name])}': expected {wanted}."
     elif keyword == "additionalProperties":
-        from mcpgreen.schema.validation.dialects import additional_names
-
         patterns = [f"a name that fits {p}" for p in error.schema.get("patternProperties", ())]
-        for name in additional_names(error.instance, error.schema)[:MAX_PROBLEMS]:
+        for name in _unknown_names(error)[:MAX_PROBLEMS]:
             advice = _suggestion(name, [*known, *patterns])
             yield f"Unknown {noun} '{path_text([*path, name])}'.{advice}"
+    elif branches := _likely_branches(error, path):
+        yield from _explain_union(branches, path, noun, show_values)
     else:
-        deeper = _errors_of_intended_branch(error, path)
-        for inner_path, inner in deeper:
-            yield from _explain(inner, inner_path, noun, show_values)
-        if deeper:
-            return
         if keyword in ("type", "enum", "anyOf"):
             wanted = f"expected {expectation(error.schema)}"
         else:
             wanted = f"expected to satisfy {keyword} {_short_json(error.validator_value)}"
-        got = f", got {_short_json(error.instance)}" if show_values else ""
-        where = f"{noun} '{path_text(path)}'" if path else f"{noun}s"
-        yield f"Invalid {where}: {wanted}{got}."
+        yield _invalid(path, noun, wanted, error.instance, show_values)
 
 
-def _errors_of_intended_branch(error: Any, path: Path) -> list[tuple[Path, Any]]:
-    """For a failed union, return the errors of the branch that the value was meant for, if any."""
+def _explain_union(
+    branches: list[_Errors], path: Path, noun: str, show_values: bool
+) -> Iterator[str]:
+    """Explain the errors of the nearest branch, or else a tag that no branch has."""
+    tags = [_wrong_tags(path, errors) for errors in branches]
+    for at, error in tags[0].items():
+        if len(tags) > 1 and all(at in each for each in tags):
+            options = [option for each in tags for option in _options(each[at])]
+            distinct = list({_short_json(option): option for option in options}.values())
+            wanted = f"expected {expectation({'enum': distinct})}"
+            yield _invalid(at, noun, wanted, error.instance, show_values)
+            return
+    for at, error in branches[0]:
+        yield from _explain(error, at, noun, show_values)
+
+
+def _invalid(path: Path, noun: str, wanted: str, value: Any, show_values: bool) -> str:
+    got = f", got {_short_json(value)}" if show_values else ""
+    where = f"{noun} '{path_text(path)}'" if path else f"{noun}s"
+    return f"Invalid {where}: {wanted}{got}."
+
+
+def _likely_branches(error: Any, path: Path) -> list[_Errors]:
+    """For a failed union, return the errors of each branch that may be meant, nearest first."""
     if error.validator not in ("anyOf", "oneOf"):
         return []
     by_branch: dict[int, list[Any]] = {}
@@ -284,14 +302,39 @@ def _errors_of_intended_branch(error: Any, path: Path) -> list[tuple[Path, Any]]
     # The value was not meant for a branch of another type.
     branches = [b for b in branches if not any(at == path and e.validator == "type" for at, e in b)]
     if len(branches) > 1:
-        branches = [b for b in branches if not any(_rules_out(e, at, path) for at, e in b)]
-    return branches[0] if branches else []
+        # Nor was it meant for a list of options. If all are such, the union's error lists them.
+        branches = [b for b in branches if not any(at == path and _options(e) for at, e in b)]
+    return sorted(branches, key=partial(_distance, path))
 
 
-def _rules_out(error: Any, at: Path, path: Path) -> bool:
-    """Whether an error shows that the object at `path` is of another kind, as a wrong tag does."""
-    is_tag = len(at) == len(path) + 1 and error.validator in ("enum", "const")
-    return is_tag or at == path
+def _options(error: Any) -> list[Any]:
+    """Return the values of which an error says that one was expected."""
+    if error.validator == "const":
+        return [error.validator_value]
+    return list(error.validator_value) if error.validator == "enum" else []
+
+
+def _wrong_tags(path: Path, errors: _Errors) -> dict[Path, Any]:
+    """Return the errors of the members of the object at `path` that are none of their options."""
+    return {at: error for at, error in errors if len(at) == len(path) + 1 and _options(error)}
+
+
+def _distance(path: Path, errors: _Errors) -> tuple[int, int]:
+    """Say how far the value at `path` is from a branch of a union. A wrong tag counts most."""
+    tags = _wrong_tags(path, errors).values()
+    # jsonschema gives an error for each missing member, but one for all that are unknown.
+    misfits = sum(
+        len(_unknown_names(error)) if error.validator == "additionalProperties" else 1
+        for at, error in errors
+        if at == path
+    )
+    return sum(len(_options(error)) == 1 for error in tags), len(tags) + misfits
+
+
+def _unknown_names(error: Any) -> list[str]:
+    from mcpgreen.schema.validation.dialects import additional_names
+
+    return additional_names(error.instance, error.schema)
 
 
 def _suggestion(name: str, known: list[str]) -> str:

@@ -129,13 +129,43 @@ class Press(BaseModel):
     key: str
 
 
+class Equals(BaseModel):
+    """The leaf of a filter."""
+
+    op: Literal["eq"]
+    field: str
+    value: Union[int, str]
+
+
+class And(BaseModel):
+    """One member of a recursive union that has no discriminator."""
+
+    op: Literal["and"]
+    children: list[Union[Equals, "And", "Or"]]
+
+
+class Or(BaseModel):
+    """The other member that holds the union."""
+
+    op: Literal["or"]
+    children: list[Union[Equals, And, "Or"]]
+
+
+And.model_rebuild()
+
+
 def _size(node):
-    return 1 + sum(map(_size, node.children))
+    return 1 + sum(map(_size, getattr(node, "children", ())))
 
 
 def tree(root: Node) -> str:
     """Count the nodes."""
     return str(_size(root))
+
+
+def search(condition: And) -> str:
+    """Count the parts of a filter."""
+    return str(_size(condition))
 
 
 def _adds_ids(name, row_type):
@@ -161,13 +191,28 @@ def numbers(values: list[float]) -> str:
     return str(sum(values))
 
 
+def mixed(values: list[Union[int, float]]) -> str:
+    """Add up the numbers."""
+    return str(sum(values))
+
+
+def cells(rows: list[dict[str, Union[str, int, float, bool, None]]]) -> str:
+    """Add up the ids."""
+    return str(sum(row["id"] for row in rows))
+
+
+def by_number(values: dict[int, float]) -> str:
+    """Add up the keys."""
+    return str(sum(values))
+
+
 def length(text: str) -> str:
     """Measure some text."""
     return str(len(text))
 
 
 TOOLS = [
-    *(take_rows, tree, keyed, by_name, numbers, length),
+    *(take_rows, tree, keyed, by_name, numbers, length, mixed, cells, by_number, search),
     _adds_ids("flat", Flat),
     _adds_ids("nested", Nested),
     _adds_ids("sparse", Sparse),

@@ -6,6 +6,7 @@ import datetime
 import enum
 import json
 import math
+import pickle
 import random
 import uuid
 from decimal import Decimal
@@ -56,7 +57,22 @@ class Tree:
     children: "list[Tree]" = dataclasses.field(default_factory=list)
 
 
+@dataclasses.dataclass
+class Dated:
+    day: datetime.date
+
+    def __post_init__(self):
+        seen.append(self.day)
+
+
+@dataclasses.dataclass
+class Named:
+    day: str
+    n: int = 0
+
+
 DAY = {"day": "2026-01-31"}
+DAYS = {f"2026-01-0{n}": n for n in range(1, 10)}
 # An annotation, values that fit it, and values that fit its schema alone or need coercion.
 LEAVES = [
     (int, [1, 2], ["3", 4.0]),
@@ -67,10 +83,22 @@ LEAVES = [
     (datetime.date, ["2026-01-31"], ["2026-02-31"]),
     (datetime.datetime, ["2026-01-31t09:30:00z", "2026-01-31 09:30:00.1234567"], ["noon"]),
     (datetime.time, ["09:30", "09:30:00.5Z"], ["25:00"]),
-    (uuid.UUID, [str(uuid.UUID(int=5))], ["5"]),
+    (uuid.UUID, [str(uuid.UUID(int=5)), "F" * 32], ["5", "{" + "0" * 32 + "}", "g" * 32]),
     (Suit, ["h", 2], [2.0]),
     (Literal[1, True, "a"], [1, True, "a"], [1.0]),
     (Union[int, float], [1, 1.0, 1.5], ["2"]),
+    (Union[float, int], [1, 1.0, 1.5], ["2", 10**400]),
+    (Union[str, float, None], ["a", 1, 1.5, None], [10**400]),
+    (Union[Literal[1], Noted, Suit], [1, "1.5", 2, "h"], [1.0]),
+    (Union[Dated, Named], [DAY, {"day": "soon"}], [{"day": "soon", "n": "1"}]),
+    (Union[Plain, Named], [DAY, {"day": "soon"}, {**DAY, "n": 1}], [{**DAY, "other": 1}]),
+    (
+        dict[int, float],
+        [{str(n): n for n in range(-1, 9)}],
+        [dict.fromkeys([*"12345678", "01"], 1)],
+    ),
+    (dict[datetime.date, Noted], [DAYS], [{**DAYS, "2026-02-31": 1}]),
+    (dict[Noted, Noted], [{str(n): -n for n in range(9)}], [{"1": 1, "1.0": 2}]),
     (Union[datetime.date, str], ["2026-01-31", "soon"], [1]),
     (Plain, [DAY], [{"day": "x"}]),
     (Watched, [{"kind": "watched", "n": n} for n in range(9)], [{"kind": "watched", "n": -1}]),
@@ -104,7 +132,7 @@ def some_class(r, first, second):
 
 
 def annotation_and_maker(r, depth):
-    shape = r.randrange(8) if depth else 0
+    shape = r.randrange(9) if depth else 0
     if shape == 0:
         annotation, good, bad = r.choice(LEAVES)
         return annotation, lambda: r.choice(bad if r.random() < 0.01 else good)
@@ -118,6 +146,8 @@ def annotation_and_maker(r, depth):
     second, make_second = annotation_and_maker(r, depth - 1)
     if shape == 4:
         return Union[first, second], lambda: r.choice([make, make_second])()
+    if shape == 5:
+        return tuple[first, second], lambda: [make(), make_second()]
     left_out = r.choice([0, 0, 0.3])
     return some_class(
         r, first, second
@@ -148,6 +178,30 @@ def test_columns_give_the_same_objects_errors_and_calls(monkeypatch):
         assert by_columns == outcome(annotation, values), seed
         ends[by_columns[0]] += 1
     assert min(ends["converted"], ends["refused"]) > 80
+
+
+@pytest.mark.parametrize("count", [1, 9])
+def test_a_number_keeps_its_type_in_a_union_of_int_and_float(count):
+    values = [1, 1.0, 2.5, 10**400] * count
+    assert outcome(Union[int, float], values)[1] == repr({"x": values})
+
+
+@pytest.mark.parametrize(
+    "last", ["+7", "-7", "007", " 7", "7.0", "", "7-", "1_0", "\u0667", "7" * 4001]
+)
+def test_a_column_of_quoted_integers_is_read_as_each_alone_is(last):
+    quoted, unquoted = outcome(int, ["1", last]), outcome(int, [1, last])
+    assert quoted == unquoted
+
+
+def test_a_column_of_uuids_has_all_their_state():
+    keys = [uuid.UUID(int=n << 100) for n in range(9)]
+
+    def function(x: list[uuid.UUID]): ...
+
+    made = Signature(function, Context).bind({"x": list(map(str, keys))})["x"]
+    assert pickle.dumps(made) == pickle.dumps(keys)
+    assert {key.is_safe for key in made} == {uuid.SafeUUID.unknown}
 
 
 class Simple(pydantic.BaseModel, extra="allow", str_to_lower=True):

@@ -13,8 +13,7 @@ from mcpgreen import Context
 from mcpgreen.protocol.codec import decode, encode
 from mcpgreen.schema.arguments.signature import BadArguments, Signature
 from mcpgreen.schema.results.jsonable import to_jsonable
-from mcpgreen.schema.validation.fast_check import compile_fast_check
-from mcpgreen.schema.validation.validator import subschemas
+from mcpgreen.schema.validation.validator import Validator, subschemas
 from tests.support import size
 
 Suit = enum.Enum("Suit", {"HEARTS": "h", "SPADES": "s"})
@@ -174,7 +173,7 @@ def test_the_quick_check_never_accepts_what_jsonschema_refuses():
         keywords(st.recursive(st.booleans(), keywords, max_leaves=3)), st.lists(values, min_size=5)
     )
     def check(schema, candidates):
-        for value in filter(compile_fast_check(schema), candidates):
+        for value in filter(Validator(schema).accepts, candidates):
             accepted.append(value)
             Draft202012Validator(schema).validate(value)
 

@@ -26,7 +26,6 @@ from mcpgreen.schema.encoders import with_encoders
 from mcpgreen.schema.results import bounded_reader, columns, dataframes, json_writer, jsonable
 from mcpgreen.schema.results.return_values import tool_result
 from mcpgreen.schema.results.truncation import ResultLimit
-from mcpgreen.schema.validation import fast_check
 from mcpgreen.schema.validation.validator import Validator
 from tests.support.wire import text
 
@@ -280,8 +279,8 @@ def test_checking_by_columns_agrees_with_checking_each_and_with_jsonschema():
     for seed in range(1000):
         schema, make = schema_and_maker(random.Random(seed), 2)
         rows = [make() for _ in range(15)]
-        verdict = fast_check.compile_fast_check({"items": schema})(rows)
-        assert verdict == all(map(fast_check.compile_fast_check(schema), rows)), seed
+        verdict = Validator({"items": schema}).accepts(rows)
+        assert verdict == all(map(Validator(schema).accepts, rows)), seed
         assert verdict == Draft202012Validator({"items": schema}).is_valid(rows), seed
         verdicts[verdict] += 1
     assert min(verdicts[True], verdicts[False]) > 200
