@@ -93,23 +93,27 @@ def _cases() -> dict[str, _Case]:
         "nested": _Case("1,000 nested Pydantic rows", "nested", nested),
         "keyed": _Case("1,000 TypedDict rows", "keyed", flat),
         "ragged": _Case("1,000 rows with optional fields left out", "sparse", ragged),
-        "nulls": _Case("1,000 rows, each with a `null`", "sparse", nulls),
+        "nulls": _Case("1,000 rows, each with a `null`", "sparse", nulls, at_most=1),
         "chosen": _Case("1,000 rows of enums and Literals", "chosen", chosen),
         "union": _Case(
-            "1,000 rows of a union of dataclasses", "payments", _rows(lambda n: payments[n % 2])
+            "1,000 rows of a union of dataclasses",
+            "payments",
+            _rows(lambda n: payments[n % 2]),
+            at_most=1,
         ),
         "tagged": _Case(
-            "1,000 rows of a tagged union of models", "events", _rows(lambda n: events[n % 2])
+            "1,000 rows of a tagged union of models",
+            "events",
+            _rows(lambda n: events[n % 2]),
+            at_most=1,
         ),
         "bounded": _Case("1,000 rows with bounds and a pattern", "bounded", bounded),
-        "stamped": _Case("1,000 rows of dates, times and UUIDs", "stamped", stamped),
+        "stamped": _Case("1,000 rows of dates, times and UUIDs", "stamped", stamped, at_most=1),
         "named": _Case("a `dict[str, Row]` of 1,000 rows", "by_name", named),
-        "numbers": _Case("100,000 numbers", "numbers", {"values": numbers}, str(sum(numbers))),
-        "mixed": _Case(
-            "5,000 of `int` or `float`", "mixed", {"values": [1, 2.5] * 2500}, "8750.0", 1
-        ),
-        "cells": _Case("1,000 dicts of any scalars", "cells", cells, at_most=1),
-        "int keys": _Case("a `dict[int, float]` of 1,000", "by_number", by_number, at_most=1),
+        "numbers": _Case("100,000 numbers", "numbers", {"values": numbers}, str(sum(numbers)), 1),
+        "mixed": _Case("5,000 of `int` or `float`", "mixed", {"values": [1, 2.5] * 2500}, "8750.0"),
+        "cells": _Case("1,000 dicts of any scalars", "cells", cells),
+        "int keys": _Case("a `dict[int, float]` of 1,000", "by_number", by_number),
         "filter": _Case(
             "a recursive union of 127 models", "search", {"condition": _filter(6)}, "127", 1
         ),

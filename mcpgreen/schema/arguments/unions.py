@@ -11,7 +11,7 @@ from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.schema.arguments import bulk
 from mcpgreen.schema.arguments.coercion import coerce
 from mcpgreen.schema.arguments.type_schema import Convert, TypeSchema
-from mcpgreen.schema.validation.by_columns import of_type, types_in, without
+from mcpgreen.schema.validation.by_columns import columns_of, joined, of_type, types_in, without
 from mcpgreen.schema.validation.identity_cache import cached_by_identity
 from mcpgreen.schema.validation.simple_rules import SCALARS
 from mcpgreen.schema.validation.validator import (
@@ -175,7 +175,7 @@ def limit_pydantic_work(convert: Convert, schema: Json, root: Json) -> Convert:
     may_double = cache(lambda: any(map(_has_rival_members, subschemas([schema, root]))))
 
     def convert_if_cheap(value: Any) -> Any:
-        steps = _count_steps(value, schema, root, {}) if may_double() else 0
+        steps = _count_steps([value], schema, root, {}) if may_double() else 0
         if steps > MAX_PYDANTIC_STEPS and steps > 2 * len(encode(value)):
             raise InvalidValue(
                 "is nested too deeply for Pydantic, which tries each member of a union at each "
@@ -192,34 +192,39 @@ def _has_rival_members(schema: Json) -> bool:
     return sum(branch.get("type") not in _SCALAR_TYPES for branch in branches) > 1
 
 
-def _count_steps(value: Any, schema: Any, root: Json, counted: dict[tuple[int, int], int]) -> int:
-    """Count the values that Pydantic would look at, some of them many times."""
-    if type(value) not in (dict, list) or not isinstance(schema, dict):
-        return 1
-    if "$ref" in schema:
-        schema = _dereference(schema, root)
-    key = (id(value), id(schema))
-    if key in counted:
-        return counted[key]
-    steps = 0
-    if "anyOf" in schema or "oneOf" in schema:
-        branches = schema.get("anyOf") or schema["oneOf"]
-        counts = [_count_steps(value, branch, root, counted) for branch in branches]
-        # Pydantic writes `oneOf` for a union with a discriminator, of which it tries one member.
-        steps = max(counts) if "oneOf" in schema else sum(counts)
-    elif type(value) is dict and schema.get("type") == "object":
-        fields = schema.get("properties", {})
-        steps = len(value)
-        for name, item in value.items():
-            if type(item) not in SCALARS:
-                inner = fields.get(name, schema.get("additionalProperties"))
-                steps += _count_steps(item, inner, root, counted) - 1
-    elif type(value) is list and schema.get("type") == "array":
-        schemas = chain(schema.get("prefixItems", ()), repeat(schema.get("items")))
-        for item, inner in zip(value, schemas):
-            steps += _count_steps(item, inner, root, counted)
-    counted[key] = 1 + steps
-    return 1 + steps
+def _count_steps(values: list[Any], schema: Any, root: Json, counted: dict[Any, int]) -> int:
+    """Count the values that Pydantic would look at in a column, some of them many times."""
+    containers = [value for value in values if type(value) in (dict, list)]
+    if not containers or not isinstance(schema, dict):
+        return len(values)
+    schema = _dereference(schema, root)
+    key = (id(schema), *map(id, containers))
+    if key not in counted:
+        steps = 0
+        for column, options in _next_steps(containers, schema):
+            steps += max(map(_count_steps, repeat(column), options, repeat(root), repeat(counted)))
+        counted[key] = steps
+    return len(values) + counted[key]
+
+
+def _next_steps(containers: list[Any], schema: Json) -> Iterator[tuple[list[Any], list[Any]]]:
+    """Yield each column that Pydantic would look at next, and schemas of which it applies one."""
+    if "anyOf" in schema:
+        yield from ((containers, [branch]) for branch in schema["anyOf"])
+    elif "oneOf" in schema:
+        # Pydantic writes this for a union with a discriminator, of which it tries one member.
+        yield from (([value], schema["oneOf"]) for value in containers)
+    elif schema.get("type") == "object":
+        fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+        for name, column in columns_of(of_type(containers, dict)).items():
+            yield column, [fields.get(name, others)]
+    elif "prefixItems" in schema:
+        # Singly, since cutting a column in several ways would double the columns at each level.
+        for array in of_type(containers, list):
+            schemas = chain(schema["prefixItems"], repeat(schema.get("items")))
+            yield from (([item], [inner]) for item, inner in zip(array, schemas))
+    elif schema.get("type") == "array":
+        yield joined(of_type(containers, list)), [schema.get("items")]
 
 
 def _dereference(schema: Json, root: Json) -> Any:

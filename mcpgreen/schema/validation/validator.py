@@ -322,12 +322,11 @@ def _wrong_tags(path: Path, errors: _Errors) -> dict[Path, Any]:
 def _distance(path: Path, errors: _Errors) -> tuple[int, int]:
     """Say how far the value at `path` is from a branch of a union. A wrong tag counts most."""
     tags = _wrong_tags(path, errors).values()
-    # jsonschema gives an error for each missing member, but one for all that are unknown.
-    misfits = sum(
-        len(_unknown_names(error)) if error.validator == "additionalProperties" else 1
-        for at, error in errors
-        if at == path
-    )
+    own = [error for at, error in errors if at == path]
+    misfits = sum(error.validator != "additionalProperties" for error in own)
+    if own and isinstance(own[0].instance, dict) and isinstance(own[0].schema, dict):
+        # An unknown member counts even against a branch that would ignore it.
+        misfits += len(_unknown_names(own[0]))
     return sum(len(_options(error)) == 1 for error in tags), len(tags) + misfits
 
 

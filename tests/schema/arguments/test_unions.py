@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Annotated, Literal, TypedDict, Union
 
+import pydantic
 import pytest
 
 from mcpgreen import Context, Field
@@ -10,6 +11,11 @@ from mcpgreen.schema.arguments.signature import BadArguments, Signature
 
 
 class Text(TypedDict):
+    type: Literal["text"]
+    text: str
+
+
+class TextModel(pydantic.BaseModel):
     type: Literal["text"]
     text: str
 
@@ -48,6 +54,7 @@ Block = Union[Ping, Text, Picture, str]
     ("annotation", "value", "words"),
     [
         (Block, {"type": "text", "txt": "hi"}, "Unknown argument 'x.txt'. Did you mean 'text'?"),
+        (Union[Text, TextModel], {"type": "text", "txt": "hi"}, "Did you mean 'text'?"),
         (Block, {"type": "picture"}, "Missing argument 'x.url'"),
         (Block, {"type": "picture", "url": "", "detail": "huge"}, "'x.detail': expected one of"),
         (Block, {"type": "txet", "text": ""}, '"text", "ping", "picture", got "txet"'),
