@@ -113,7 +113,7 @@ def _cases() -> dict[str, _Case]:
         "numbers": _Case("100,000 numbers", "numbers", {"values": numbers}, str(sum(numbers)), 1),
         "mixed": _Case("5,000 of `int` or `float`", "mixed", {"values": [1, 2.5] * 2500}, "8750.0"),
         "cells": _Case("1,000 dicts of any scalars", "cells", cells),
-        "int keys": _Case("a `dict[int, float]` of 1,000", "by_number", by_number),
+        "int keys": _Case("a `dict[int, float]` of 1,000", "by_number", by_number, at_most=1),
         "filter": _Case(
             "a recursive union of 127 models", "search", {"condition": _filter(6)}, "127", 1
         ),
