@@ -11,6 +11,8 @@ from typing import Any, Callable
 
 import orjson
 
+from mcpgreen.protocol.allocator import HUGE_FRAME_BYTES, expect_huge_frames
+
 Json = dict[str, Any]
 
 BOM = b"\xef\xbb\xbf"
@@ -24,6 +26,8 @@ _BYTES_PER_VALUE = 1024
 
 def decode(frame: bytes, lenient: bool = False) -> Any:
     """Parse one JSON text, or raise ValueError. `lenient` admits NaN and bad UTF-8."""
+    if len(frame) > HUGE_FRAME_BYTES:
+        expect_huge_frames()
     try:
         value = orjson.loads(frame)
     except orjson.JSONDecodeError:
@@ -56,12 +60,15 @@ def decode_object(text: bytes, lenient: bool = False) -> Json | None:
 def encode(value: Any, default: Callable[[Any], Any] | None = None) -> bytes:
     """Serialise plain data, or raise TypeError. NaN becomes null and a lone surrogate U+FFFD."""
     try:
-        return orjson.dumps(value, default)
+        data = orjson.dumps(value, default)
     except orjson.JSONEncodeError:
         try:
-            return orjson.dumps(_sanitize(value), default)
+            data = orjson.dumps(_sanitize(value), default)
         except RecursionError:
             raise TypeError("The value contains itself, or is nested too deeply.") from None
+    if len(data) > HUGE_FRAME_BYTES:
+        expect_huge_frames()
+    return data
 
 
 def encoded_size(value: Any) -> float:

@@ -6,7 +6,6 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterable
-from functools import cache
 from typing import Callable
 
 from mcpgreen.protocol.codec import BOM, decode_object
@@ -17,18 +16,6 @@ OVERSIZE = b"<oversize frame>"
 _BOM_AND_CR_BYTES = len(BOM) + len(b"\r")
 _FIELD = re.compile(b"(?:%b)?([^:]*)(?:: ?)?" % BOM)
 SSE_KEEP_ALIVE = b": keep-alive\n\n"
-HUGE_FRAME_BYTES = 2 << 20
-
-
-@cache
-def expect_huge_frames() -> None:
-    """Have glibc's malloc keep the memory of one huge frame for the next.
-
-    It gives free memory back to the kernel beyond twice the largest block that it has freed: see
-    M_MMAP_THRESHOLD in mallopt(3). A frame and its copies pass that, and faulting their pages in
-    again takes longer than parsing them. This block is never touched, so it takes no memory.
-    """
-    bytes(16 << 20)
 
 
 class LineSplitter:
@@ -70,8 +57,6 @@ class LineSplitter:
 
     def _take_buffered(self) -> bytes:
         """Return the buffered line, or OVERSIZE, and start the next."""
-        if self._partial.tell() > HUGE_FRAME_BYTES:
-            expect_huge_frames()
         line = OVERSIZE if self._overflowed else self._within_limit(self._partial.getvalue())
         self._overflowed = False
         self._partial = io.BytesIO()

@@ -16,7 +16,6 @@ from functools import partial
 from itertools import takewhile
 from typing import Any, Callable
 
-from mcpgreen.protocol.framing import HUGE_FRAME_BYTES, expect_huge_frames
 from mcpgreen.rpc.route import Route
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.internals import is_held_by_this_thread
@@ -176,8 +175,6 @@ class FrameWriter(Descriptor, Route):
                 else:
                     self._queue += ((frame, []), (b"\n", []))
                     self._widen()
-                    if len(frame) > HUGE_FRAME_BYTES:
-                        expect_huge_frames()
                 self._queued_bytes += len(frame) + 1
                 if not self.corked or self._queued_bytes > READ_SIZE:
                     self._flush()
