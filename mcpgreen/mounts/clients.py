@@ -110,7 +110,7 @@ class Mounts(Source):
     def get(self, kind: str, key: str, ctx: Context) -> Entry | None:
         lists = self._lists(kind, ctx, key)
         _fetch_stale(lists, ctx)
-        return _find_listed(lists, key)
+        return _find_by_key(lists, key)
 
     def template_at(self, uri: str, ctx: Context) -> Entry | None:
         lists = self._lists("resourceTemplates", ctx)
@@ -206,10 +206,10 @@ def _fetch_once(lists: list[UpstreamList], ctx: Context) -> None:
 def _find(lists: list[UpstreamList], key: str) -> Entry | None:
     """Find an entry with this key, or else a template that fits it. Raises Clash."""
     templates = (each.known.values() for each in lists if each.kind == "resourceTemplates")
-    return _find_listed(lists, key) or _only(key, (template_for(key, each) for each in templates))
+    return _find_by_key(lists, key) or _only(key, (template_for(key, each) for each in templates))
 
 
-def _find_listed(lists: list[UpstreamList], key: str) -> Entry | None:
+def _find_by_key(lists: list[UpstreamList], key: str) -> Entry | None:
     """Find an entry with this key, or else a resource with another spelling of it."""
     known = [each.known[key] for each in lists if key in each.known]
     exact = _only(key, (entry for entry in known if not _is_for_tasks(entry)))

@@ -154,7 +154,7 @@ class Upstream:
     def _listed_tool(self, tool: Entry, ctx: Context) -> Entry | None:
         """Return a tool as the server lists it now, which says whether it only reads."""
         tools = self.lists["tools"]
-        if not tools.is_watched:
+        if not (tools.is_cached or tools.page_still_has(tool.name, ctx)):
             fetch([tools], ctx)
         return None if tools.has_failed else tools.known.get(tool.name)
 
@@ -206,10 +206,9 @@ class UpstreamList:
         self._was_slow_to_fail = False
         # Whether a client was given this list while it was failing or still being fetched.
         self._was_missed = False
-        # The Client's records that `known` was made of.
+        # The Client's records that `known` was made of, and the same by its keys.
         self._records: list[Any] = []
-        # The session that would tell of a change to `known`, and the epoch of its cache then.
-        self._watched_in: tuple[object, int] | None = None
+        self._record_of: dict[str, Any] = {}
 
     @property
     def is_stale(self) -> bool:
@@ -217,12 +216,14 @@ class UpstreamList:
         return self.has_failed or self.changes != self._changes_seen
 
     @property
-    def is_watched(self) -> bool:
-        """Whether `known` is surely current: a change would have been announced, and none was."""
+    def is_cached(self) -> bool:
+        """Whether the Client's cache still trusts the list that `known` was made of."""
         session = self.upstream.client.connector.session
         if session is None or self.is_stale or not session.health.is_usable:
             return False
-        return self._watched_in == (session, session.cache.epoch)
+        cached = session.cache.get(self.kind, self.kind)
+        # Each fetch makes new records, so one tells whether it is the same fetch.
+        return isinstance(cached, list) and any(map(operator.is_, cached[:1], self._records))
 
     @property
     def is_answering(self) -> bool:
@@ -235,6 +236,16 @@ class UpstreamList:
         if self.has_failed or not self._fetched.is_set:
             self._was_missed = True
         return [] if self.has_failed else list(self.known.values())
+
+    def page_still_has(self, key: str, ctx: Context) -> bool:
+        """Ask for the page that had a tool, and say whether that lists it just as before."""
+        record = self._record_of.get(key)
+        if record is None or self.is_stale or not self.is_answering:
+            return False
+        page = in_background(partial(self.upstream.client.list_tools, record.page_cursor))
+        with ctx.waiting():
+            has_come = self.upstream.succeeds_in_time(page)
+        return has_come and any(each.raw == record.raw for each in page.get().items)
 
     def refresh(self) -> Event:
         """Start a fetch, unless one is under way. Returns the event of its end."""
@@ -256,9 +267,8 @@ class UpstreamList:
         had = None if self.has_failed else self.known
         try:
             changes = self.changes
-            watched_in = self._watch() if self.kind == "tools" else None
             self._keep(self._list())
-            self._changes_seen, self._watched_in = changes, watched_in
+            self._changes_seen = changes
             self.has_failed = self._was_slow_to_fail = False
             # Decided before the waiters go on, or a change that they cause is announced twice.
             was_missed, self._was_missed = self._was_missed, False
@@ -277,13 +287,6 @@ class UpstreamList:
             fetched.set()
         if must_announce:
             upstream.on_change(self.kind)
-
-    def _watch(self) -> tuple[object, int] | None:
-        """Return the session and the epoch of its cache, if the server will tell of changes."""
-        session = self.upstream.client.connector.connected()
-        if session.offers(self.kind, "listChanged") and session.subscriber.watch_list(self.kind):
-            return session, session.cache.epoch
-        return None
 
     def _list(self) -> list[Any]:
         """Ask the server for the list. One that has no such list gives an empty one."""
@@ -309,8 +312,10 @@ class UpstreamList:
             ]
         # A list that is nested too deeply to send must fail here, and not with all the others.
         result_frame(0, {self.kind: listings})
-        entries = map(self.upstream.entry, listings)
-        self.known = {entry.key_as(self.kind): entry for entry in entries}
+        entries = list(map(self.upstream.entry, listings))
+        keys = [entry.key_as(self.kind) for entry in entries]
+        self.known = dict(zip(keys, entries))
+        self._record_of = dict(zip(keys, records))
         self._records = records
 
 

@@ -16,12 +16,22 @@ from mcpgreen.protocol.allocator import HUGE_FRAME_BYTES, expect_huge_frames
 Json = dict[str, Any]
 
 BOM = b"\xef\xbb\xbf"
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_SPACES = b" \t\r\n"
+# Makes each digit a zero and each space a bracket, so that a long run of either can be found.
+_OUTLINE = bytes.maketrans(b"123456789" + _SPACES, b"000000000]]]]")
+# orjson can write past its buffer when it closes about 34 arrays in a row (CVE-2026-120506). What a
+# peer sends may be encoded again, so a longer run than this is ended by a DeepArray.
+MAX_ARRAYS_ENDING_TOGETHER = 24
+_MANY_ENDS = b"]" * (MAX_ARRAYS_ENDING_TOGETHER + 1)
 # orjson silently reads an integer past 64 bits as a float. Such an integer has 19 digits or more.
 _LONG_NUMBER = b"0" * 19
 # A long frame is often a few long strings, whose values are sooner looked at than its bytes.
 _LONG_FRAME = 16_384
 _BYTES_PER_VALUE = 1024
+
+
+class DeepArray(tuple[Any, ...]):
+    """An array that was received inside too many others. It can be read, but not encoded."""
 
 
 def decode(frame: bytes, lenient: bool = False) -> Any:
@@ -33,19 +43,24 @@ def decode(frame: bytes, lenient: bool = False) -> Any:
     except orjson.JSONDecodeError:
         pass
     else:
-        if len(frame) > _LONG_FRAME and _has_no_huge_float(value, len(frame) // _BYTES_PER_VALUE):
+        if len(frame) > _LONG_FRAME and _is_ordinary(value, len(frame) // _BYTES_PER_VALUE):
             return value
-        if frame.translate(_DIGITS_TO_ZERO).find(_LONG_NUMBER) < 0:
+        outline = frame.translate(_OUTLINE)
+        if outline.find(_LONG_NUMBER) < 0:
+            if outline.find(_MANY_ENDS) >= 0:
+                _mark_deep_arrays(frame, value)
             return value
-        del value
+        del value, outline
     import json
 
     text = frame.decode("utf-8-sig", "replace" if lenient else "strict")
     number = None if lenient else _parse_finite
     try:
-        return json.loads(text, parse_constant=number, parse_float=number)
+        value = json.loads(text, parse_constant=number, parse_float=number)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+    _mark_deep_arrays(frame, value)
+    return value
 
 
 def decode_object(text: bytes, lenient: bool = False) -> Json | None:
@@ -84,17 +99,38 @@ def sanitize_text(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _has_no_huge_float(value: Any, most_values: int) -> bool:
-    """Whether no float in `value` can be a rounded integer. False if it has too many values."""
+def _is_ordinary(value: Any, most_values: int) -> bool:
+    """Whether `value` has few values, few arrays in arrays, and no float that may be an integer."""
     values = [value]
+    arrays_in_arrays = 0
     for each in values:
         if type(each) in (dict, list):
             if len(values) + len(each) > most_values:
                 return False
             values += each.values() if type(each) is dict else each
+            if type(each) is list and each and type(each[-1]) is list:
+                arrays_in_arrays += 1
         elif type(each) is float and abs(each) >= 2**63:
             return False
-    return True
+    return arrays_in_arrays < MAX_ARRAYS_ENDING_TOGETHER
+
+
+def _mark_deep_arrays(frame: bytes, value: Any) -> None:
+    """Make a DeepArray of each array in `value` that too many others end with."""
+    if _MANY_ENDS not in frame.translate(None, _SPACES):
+        return
+    # The brackets may be in a string. Each value has the number of arrays that end right after it.
+    values = [(value, 0)]
+    for each, ends in values:
+        if type(each) is dict:
+            values += ((item, 0) for item in each.values())
+        elif type(each) is list and each:
+            if ends + 1 == MAX_ARRAYS_ENDING_TOGETHER and type(each[-1]) is list:
+                each[-1] = DeepArray(each[-1])
+            values += ((item, 0) for item in each[:-1])
+            values.append((each[-1], ends + 1))
+        elif type(each) is DeepArray:
+            values += ((item, 0) for item in each)
 
 
 def _parse_finite(text: str) -> float:
@@ -115,6 +151,8 @@ def _sanitize(value: Any) -> Any:
         if len(members) < len(value):
             raise TypeError("Two keys of a dict differ only in lone surrogates.")
         return members
+    if type(value) is DeepArray:
+        raise TypeError("The value is nested too deeply.")
     if isinstance(value, (list, tuple)):
         return [_sanitize(item) for item in value]
     return value

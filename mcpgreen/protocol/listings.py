@@ -30,6 +30,8 @@ class ToolInfo(_Described):
     input_schema: Member[Json] = Member("inputSchema", dict, default=lambda: {"type": "object"})
     output_schema: Member[Json | None] = Member("outputSchema", dict)
     annotations: Member[Json | None] = Member("annotations", dict)
+    # The cursor of the page that it came in, by which a gateway asks whether it has changed.
+    page_cursor: str | None = None
 
 
 class ResourceInfo(_Described):

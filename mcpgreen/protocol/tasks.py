@@ -17,6 +17,7 @@ META_TASK = "mcpgreen/taskId"
 # In a task, the server's offer to hold a `tasks/get` until the task ends or asks a question. In
 # that request, for how many milliseconds at most.
 META_HOLD = "mcpgreen/hold"
+MAX_HOLD_SECONDS = 2.0
 # The tools that stand in for the extension, where a client lacks it.
 WAIT_TOOL, CANCEL_TOOL = "wait_for_task", "cancel_task"
 # In their listings, so that a gateway can offer its own instead.

@@ -5,7 +5,9 @@ A result is converted inside `with_encoders`, so the code that converts it need 
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from contextvars import ContextVar
+from enum import EnumMeta
 from typing import Any, Callable, TypeVar, get_args, get_origin
 
 from mcpgreen.protocol.record import Record
@@ -43,6 +45,17 @@ def encoder_for(kind: type, encoders: Encoders) -> Encoder | None:
             if base in table and issubclass(kind, base):
                 return table[base]
     return None
+
+
+def may_encode_what_orjson_writes(encoders: Encoders) -> bool:
+    """Whether an encoder may be for an Enum, a UUID or a Fragment, which orjson writes unasked."""
+    kinds = [kind for table in encoders for kind in table]
+    for kind in kinds:
+        # An abstract class can claim any other, and any class can be mixed into an Enum.
+        if isinstance(kind, (ABCMeta, EnumMeta)) or kind.__module__ in ("uuid", "orjson"):
+            return True
+        kinds += type.__subclasses__(kind)
+    return False
 
 
 def may_be_encoded(hint: Any, encoders: Encoders) -> bool:

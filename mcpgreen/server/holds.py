@@ -13,8 +13,10 @@ class Holds:
     """The held requests of one running server. Any thread may use it."""
 
     def __init__(self) -> None:
-        # Given how many are held, says whether the transport could spare what one more would take.
-        self.has_room: Callable[[int], bool] = lambda held: True
+        # Takes for a block what a held request costs the transport, and gives whether it could.
+        self.reserve: Callable[[], contextlib.AbstractContextManager[bool]] = lambda: (
+            contextlib.nullcontext(True)
+        )
         self._held = 0
         self._lock = native.allocate_lock()
 
@@ -22,10 +24,11 @@ class Holds:
     def admit(self, limit: int) -> Iterator[bool]:
         """Count a request for the block, if there is room. Gives whether it may be held."""
         with self._lock:
-            is_admitted = self._held < limit and self.has_room(self._held)
-            self._held += is_admitted
+            self._held += 1
+            is_within_limit = self._held <= limit
         try:
-            yield is_admitted
+            with self.reserve() as is_reserved:
+                yield is_within_limit and is_reserved
         finally:
             with self._lock:
-                self._held -= is_admitted
+                self._held -= 1

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from mcpgreen.runtime.databases.ledger import current_ledger, ledger_of
+from mcpgreen.runtime.databases.ledger import current_ledger
 from mcpgreen.schema.encoders import with_encoders
 from mcpgreen.schema.results.jsonable import to_jsonable
 from mcpgreen.server.auth.access import Access, require_write_scope
@@ -58,7 +58,6 @@ __all__ = [  # noqa: RUF022
     "Call",
     "MODEL_RESULT_BYTES",
     "as_json",
-    "before_long_wait",
     "expect_commits",
     "result_limit",
     # Tasks
@@ -89,14 +88,6 @@ def expect_commits() -> None:
 def result_limit(ctx: Context) -> int:
     """Return the most bytes that the running tool's result may have, or 0 if it has no limit."""
     return ctx.call.ensure_state(ToolCall).result_limit
-
-
-def before_long_wait(ctx: Context) -> None:
-    """Free the database connections that a call can do without, since it may wait for hours."""
-    if not ctx.call.is_inline:
-        ledger_of(ctx.call).give_back_reads()
-    for framework in ctx.call.service.frameworks():
-        framework.before_long_wait()
 
 
 def detach_task_now(ctx: Context) -> None:

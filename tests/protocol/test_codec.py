@@ -1,10 +1,13 @@
 """What the rest of the package relies on the codec to settle."""
 
+import json
+
 import pytest
 
 from mcpgreen.protocol.codec import decode, encode, sanitize_text
 from mcpgreen.protocol.headers import HeaderMismatch, check_mirror, mirrors_in
 from mcpgreen.protocol.messages import as_object
+from mcpgreen.schema.results.jsonable import to_jsonable
 
 
 def nested(depth):
@@ -54,3 +57,19 @@ def test_a_header_may_write_an_integer_with_a_fraction_of_zero():
     for header in ("42", "4200", "42.0", "420.01"):
         with pytest.raises(HeaderMismatch):
             check_mirror("Mcp-Param-N", header, 420)
+
+
+@pytest.mark.parametrize("gap", [b"", b" \n"])
+@pytest.mark.parametrize("beside", [b"1", b"1" * 30, b'"%b"' % (b"x" * 200_000)], ids=len)
+def test_arrays_that_orjson_could_not_safely_close_are_never_encoded(gap, beside):
+    def frame(levels):
+        return b'{"a":%b,"b":%b%b}' % (beside, b"[0," * levels + b"0", (b"]" + gap) * levels)
+
+    assert decode(encode(decode(frame(24)))) == json.loads(frame(24))
+    for levels in (25, 100):
+        value = decode(frame(levels))
+        assert json.loads(json.dumps(value)) == json.loads(frame(levels))
+        for convert in (encode, to_jsonable):
+            with pytest.raises(TypeError, match="nested too deeply"):
+                convert(value)
+    assert decode(b'["%b"]' % (b"]" * 99)) == ["]" * 99]

@@ -8,6 +8,11 @@ from pathlib import Path
 from mcpgreen import Cancelled, Context, Principal, RpcError, Server, Settings, ToolError
 
 server = Server("jobs", settings=Settings(task_wait=0.2, progress_interval=0.01))
+if os.environ.get("LONG_HOLDS"):
+    from mcpgreen.server.tasks import extension
+
+    # So that only news ends a hold, however slow the machine.
+    extension.MAX_HOLD_SECONDS = 600
 
 
 @dataclass

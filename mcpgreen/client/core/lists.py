@@ -148,6 +148,7 @@ def _fetch(
             item = listing.record.from_wire(raw, f"{listing.key}[{index}]")
             if isinstance(item, ToolInfo):
                 _remember_tool(session, item)
+                item.page_cursor = cursor
             items.append(item)
         except ProtocolError as error:
             connector.options.warn("Server %r listed something unusable: %s", connector.name, error)

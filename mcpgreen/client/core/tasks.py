@@ -32,7 +32,7 @@ from mcpgreen.errors import (
 )
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_text, error_from_wire, object_at, value_at
-from mcpgreen.protocol.tasks import ENDED, META_HOLD, META_PROGRESS
+from mcpgreen.protocol.tasks import ENDED, MAX_HOLD_SECONDS, META_HOLD, META_PROGRESS
 
 if TYPE_CHECKING:
     from mcpgreen.client.core.calls import ClientCall
@@ -45,7 +45,6 @@ _POLL_BACKOFF = Backoff(0.1, 2)
 _MAX_QUESTIONS = 10_000
 # For each session. A held poll costs the server a greenlet, and over HTTP it costs us threads.
 _MAX_HELD_POLLS = 32
-_MAX_HOLD_SECONDS = 2.0
 
 
 class TaskPoller:
@@ -119,7 +118,7 @@ class TaskPoller:
             return
         self._due_at = monotonic() + seconds
         # It must end well before the request, or the call, would time out.
-        hold = min(seconds, _MAX_HOLD_SECONDS, self._call.longest_hold())
+        hold = min(seconds, MAX_HOLD_SECONDS, self._call.longest_hold())
         self.poll(_meta={META_HOLD: math.ceil(hold * 1000)})
 
     def poll(self, **params: Any) -> None:

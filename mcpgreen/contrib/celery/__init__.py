@@ -22,7 +22,7 @@ from mcpgreen.schema.results.jsonable import to_jsonable
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
-from mcpgreen.server.seam import UserFrom, before_long_wait, is_superuser, tasks_of
+from mcpgreen.server.seam import UserFrom, is_superuser, tasks_of
 from mcpgreen.server.tasks.jobs import JobRunner
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str]
         # A server that this one is mounted on may have another app of the same name.
         _require_same_app(tasks.runners[runner.name], runner.app)
         # `allow` or middleware may have used a database.
-        before_long_wait(ctx)
+        ctx.call.before_long_wait()
 
         def prepare() -> tuple[Json, Callable[[], None]]:
             args, kwargs = validator.run(invocation)

@@ -36,6 +36,7 @@ from mcpgreen.schema.field import is_field_info, keywords_from
 from mcpgreen.schema.hints import Namespace, UnsupportedType, resolve
 from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1
 from mcpgreen.schema.results.jsonable import Unencodable, to_jsonable
+from mcpgreen.schema.results.pydantic_classes import has_own_dump
 from mcpgreen.schema.validation.by_columns import types_in
 from mcpgreen.schema.validation.simple_rules import PYTHON_TYPES
 from mcpgreen.schema.validation.validator import InvalidValue, Validator
@@ -287,7 +288,9 @@ class SchemaBuilder:
         if issubclass(kind, enum.Enum):
             return _choice(list(kind))
         scalar = scalar_schema(kind, for_results)
-        is_model = is_pydantic(kind) or (not for_results and "__pydantic_validator__" in vars(kind))
+        is_model = has_own_dump(kind) or (
+            not for_results and "__pydantic_validator__" in vars(kind)
+        )
         if hasattr(kind, "__get_pydantic_core_schema__") and not (for_results or is_model):
             try:
                 return self._custom_type(kind, args)

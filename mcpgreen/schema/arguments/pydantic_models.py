@@ -42,6 +42,7 @@ from mcpgreen.schema.arguments.unions import limit_pydantic_work
 from mcpgreen.schema.encoders import Encoders, may_be_encoded
 from mcpgreen.schema.hints import UnsupportedType, resolve
 from mcpgreen.schema.models import is_database_model, is_pydantic, pydantic_fields
+from mcpgreen.schema.results.pydantic_classes import private_fields
 from mcpgreen.schema.validation.validator import InvalidValue, Validator, subschemas
 
 # A schema describes a result, or is listed for an argument, or is enforced on one.
@@ -66,7 +67,7 @@ def result_schema(kind: Any, root: Json, encoders: Encoders) -> TypeSchema:
 
     Its recursive parts are added to the `$defs` of `root`.
     """
-    if not _dumps_differently(kind, encoders, []):
+    if not (private_fields(kind) or _dumps_differently(kind, encoders, [])):
         return TypeSchema(_schema_of(kind, "result", root["$defs"], {}))
     if getattr(kind, "__pydantic_root_model__", False):
         raise UnsupportedType(f"{kind.__qualname__} may come out as anything")
@@ -304,7 +305,7 @@ def _written_by_pydantic(kind: Any, purpose: Purpose) -> Json:
     try:
         if is_pydantic(kind):
             return dict(kind.model_json_schema(mode=mode))
-        return dict(sys.modules["pydantic"].TypeAdapter(kind).json_schema())
+        return dict(sys.modules["pydantic"].TypeAdapter(kind).json_schema(mode=mode))
     except Exception as error:
         raise UnsupportedType(f"{kind.__name__} has no JSON Schema ({error})") from None
 

@@ -1,46 +1,37 @@
 """Reads no more of a result's lists, generators, cursors and queries than could be sent.
 
 It is the first half of `max_result_bytes`. `truncation.py` then cuts what was read to the exact
-size. Most rows hold nothing that is read lazily. orjson measures those, and they stay as they are.
+size. Most rows hold nothing that is read lazily, and `row_sizes.py` measures those many at once.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Generator, Iterable, Mapping, Sequence, Set
+from collections.abc import Generator, Iterable, Sequence, Set
 from typing import Any, NamedTuple
-
-import orjson
 
 from mcpgreen.protocol.codec import encode
 from mcpgreen.protocol.content import Content
-from mcpgreen.protocol.record import Record
 from mcpgreen.protocol.results import ToolResult
-from mcpgreen.schema.encoders import JSON_TYPES, current_encoders, encoder_for
-from mcpgreen.schema.results.columns import convert_without_side_effects
+from mcpgreen.schema.encoders import JSON_TYPES
 from mcpgreen.schema.results.jsonable import (
     JSON_SCALARS,
-    LONG_LIST,
+    LONG_DICT,
     MAX_DEPTH,
-    Simplifier,
     Unencodable,
     apply_encoders,
     check_columns,
     is_loaded_type,
     items_of,
-    simplifier_for,
     simplify,
     to_jsonable,
     too_deep,
-    with_models_dumped,
     with_text_keys,
 )
 from mcpgreen.schema.results.return_values import is_web_response
-from mcpgreen.schema.validation.by_columns import types_in
+from mcpgreen.schema.results.row_sizes import BLOCKS, RowSizer
 from mcpgreen.schema.validation.validator import Path
 
-# These may become content blocks, so they are not simplified.
-_BLOCKS = (Record, bytes, bytearray, memoryview)
+_ROW_TYPES = (dict, list, tuple)
 _ROWS_PER_FETCH = 100
 _SLICE_GROWTH = 8
 _MAX_SLICE = _SLICE_GROWTH**3
@@ -66,10 +57,7 @@ class BoundedReader:
     def __init__(self, limit: int) -> None:
         self.unfinished: dict[Path, int | None] = {}
         self._limit = limit
-        self._simplifiers: dict[type, Simplifier] = {}
-        self._orjson_options = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_SUBCLASS
-        if any(current_encoders.get()):
-            self._orjson_options |= orjson.OPT_PASSTHROUGH_DATETIME
+        self._sizer = RowSizer(limit)
 
     def read(self, value: Any) -> Any:
         """Return `value` with each collection in it as a list that ends near the limit."""
@@ -84,9 +72,9 @@ class BoundedReader:
             raise too_deep(kind)
         if kind is dict:
             members = with_text_keys(value)
-            if len(members) >= LONG_LIST:
-                members = dict(zip(members, _simplified(list(members.values()))))
-                data = self._json_of(members)
+            if len(members) >= LONG_DICT:
+                values, data = self._sizer.measure(list(members.values()))
+                members = dict(zip(members, values))
                 if data is not None and len(data) <= self._limit:
                     return members
             for key, item in members.items():
@@ -100,7 +88,7 @@ class BoundedReader:
         simpler = apply_encoders(value)
         if simpler is not value:
             return self._read(simpler, path, depth + 1)
-        if isinstance(value, _BLOCKS):
+        if isinstance(value, BLOCKS):
             return value
         try:
             simpler = simplify(value, _Unread)
@@ -120,34 +108,45 @@ class BoundedReader:
         # No item takes less than two bytes, so this many are too many.
         items = list(rows[: self._limit])
         in_object = _is_in_object(path)
-        room: float = self._limit
+        room = self._limit
         count = 0
-        at_once = 1
+        at_once = 0
         while count < len(items) and room >= 0:
-            part = _simplified(items[count : count + at_once])
-            items[count : count + at_once] = part
-            data = self._json_of(part)
-            # To read a little too much of a list loses nothing, so its escapes are not counted.
-            size = math.inf if data is None else (len(data) - 1) * (2 if in_object else 1)
-            if size <= room:
+            if at_once:
+                part, data = self._sizer.measure(items[count : count + at_once])
+                items[count : count + at_once] = part
+                # To read a little too much of a list loses nothing, so its escapes are not counted.
+                size = None if data is None else (len(data) - 1) * (2 if in_object else 1)
+                if size is None or size > room:
+                    at_once //= _SLICE_GROWTH
+                    continue
                 count += len(part)
-                room -= size
-                at_once = min(at_once * _SLICE_GROWTH, _MAX_SLICE)
-            elif at_once > 1:
-                at_once //= _SLICE_GROWTH
             else:
-                items[count] = self._read(items[count], (*path, count), depth + 1)
-                room -= _size_of(items[count], in_object)
+                # The first is never measured whole, since it may itself hold a very long list.
+                items[count], size = self._read_row(items[count], (*path, count), depth + 1)
                 count += 1
+            room -= size
+            likely_to_fit = max(room, 0) * count // (self._limit - room)
+            at_once = min(at_once * _SLICE_GROWTH or 1, _MAX_SLICE, likely_to_fit)
         if count < len(rows):
             self.unfinished[path] = len(rows)
         return items[:count]
+
+    def _read_row(self, row: Any, path: Path, depth: int) -> tuple[Any, int]:
+        """Read one item of a list. Returns it with its size."""
+        cut_before = len(self.unfinished)
+        read = self._read(row, path, depth)
+        size = _size_of(read, _is_in_object(path))
+        is_whole = len(self.unfinished) == cut_before
+        # If it can, it stays as it was, to be converted later with the rows that are like it.
+        may_stay = type(row) is dict and is_whole and self._sizer.json_of(row) is not None
+        return (row if may_stay else read), size
 
     def _read_items(self, collection: Iterable[Any], path: Path, depth: int) -> list[Any]:
         """Read items one by one until they pass the limit. A generator is then closed."""
         total = len(collection) if isinstance(collection, Sequence) else None
         in_object = _is_in_object(path)
-        room: float = self._limit
+        room = self._limit
         if total is None:
             # An iterator loses what is read but not sent, so stop early enough to fit the note too.
             room -= min(_NOTE_BYTES + _MARK_BYTES if in_object else _NOTE_BYTES, self._limit // 2)
@@ -160,9 +159,11 @@ class BoundedReader:
                     break
                 if not items:
                     check_columns(collection, item)
-                data = self._json_of(item)
-                size = math.inf if data is None else size_in_result(data, in_object)
-                if size > room:
+                # It is copied, since an iterator may change an item when it makes the next.
+                data = self._sizer.json_of(item) if items and type(item) in _ROW_TYPES else None
+                if data is not None and data.count(b"{") + data.count(b"[") == 1:
+                    item, size = type(item)(item), size_in_result(data, in_object)
+                else:
                     item = self._read(item, (*path, len(items)), depth + 1)
                     size = _size_of(item, in_object)
                 items.append(item)
@@ -171,28 +172,6 @@ class BoundedReader:
             if isinstance(source, Generator):
                 source.close()
         return items
-
-    def _json_of(self, value: Any) -> bytes | None:
-        """Return about the JSON of `value`, or None if a part of it can be converted only once."""
-        try:
-            return orjson.dumps(value, self._simplify_purely, self._orjson_options)
-        except orjson.JSONEncodeError:
-            return None
-
-    def _simplify_purely(self, value: Any) -> Any:
-        """Simplify a value for orjson, or raise TypeError if that may have a side effect."""
-        kind = type(value)
-        if kind not in self._simplifiers:
-            simplifier = simplifier_for(value)
-            if (
-                simplifier is None
-                or isinstance(value, Record)
-                or (isinstance(value, Mapping) and not isinstance(value, dict))
-                or encoder_for(kind, current_encoders.get())
-            ):
-                raise TypeError
-            self._simplifiers[kind] = simplifier
-        return self._simplifiers[kind](value)
 
     def _without_prefetching(self, collection: Any) -> Any:
         """Return a collection that does not, as a query would, fetch all of its rows first."""
@@ -207,14 +186,6 @@ class BoundedReader:
         ):
             return collection.yield_per(_ROWS_PER_FETCH)
         return collection
-
-
-def _simplified(rows: list[Any]) -> list[Any]:
-    """Convert objects of one class together, which is quicker than orjson's asking for each."""
-    kind = type(rows[0])
-    if kind in JSON_TYPES or issubclass(kind, _BLOCKS) or types_in(rows) != {kind}:
-        return with_models_dumped(rows)
-    return convert_without_side_effects(rows) or with_models_dumped(rows)
 
 
 def _is_in_object(path: Path) -> bool:

@@ -5,12 +5,13 @@ This is only for speed and memory: the text is what `encode(to_jsonable(value))`
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import orjson
 
-from mcpgreen.protocol.codec import encode
-from mcpgreen.schema.encoders import current_encoders
+from mcpgreen.protocol.codec import decode, encode
+from mcpgreen.schema.encoders import current_encoders, may_encode_what_orjson_writes
 from mcpgreen.schema.results.jsonable import (
     LONG_DICT,
     LONG_LIST,
@@ -27,10 +28,21 @@ _ONLY_PLAIN = (
     | orjson.OPT_PASSTHROUGH_DATETIME
     | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
-# A value is wrapped in this many lists, so that orjson (254 levels) refuses what is past MAX_DEPTH.
+# A value is wrapped in this many dicts, so that orjson (254 levels) refuses what is past MAX_DEPTH.
+# Not in lists, which orjson can close past the end of its buffer.
 _NESTING = 64
+_OPENING_BYTES = _NESTING * len('{"":')
 # Fewer than the allocations that start the garbage collector.
 _ROWS_AT_ONCE = 512
+
+
+def json_data(value: Any) -> Any:
+    """Return `to_jsonable(value)`. orjson copies what is nearly JSON already, of any shape."""
+    data = _if_already_plain(value) if type(value) in (dict, list) else None
+    if data is not None:
+        with contextlib.suppress(ValueError):
+            return decode(bytes(data))
+    return to_jsonable(value)
 
 
 def json_text(value: list[Any] | dict[Any, Any]) -> str:
@@ -87,16 +99,16 @@ def json_text_and_validity(value: Any, output: Validator) -> tuple[str, bool]:
 
 def _if_already_plain(value: Any) -> memoryview | None:
     """Return orjson's JSON of `value`, or None if it holds anything that we write differently."""
-    if any(current_encoders.get()):
+    if may_encode_what_orjson_writes(current_encoders.get()):
         return None
     for _ in range(_NESTING):
-        value = [value]
+        value = {"": value}
     try:
         data = orjson.dumps(value, option=_ONLY_PLAIN)
     except orjson.JSONEncodeError:
         return None
     # Only a Fragment can hold a newline, which would end the frame.
-    return None if b"\n" in data else memoryview(data)[_NESTING:-_NESTING]
+    return None if b"\n" in data else memoryview(data)[_OPENING_BYTES:-_NESTING]
 
 
 def _to_encode(value: Any, depth: int) -> Any:

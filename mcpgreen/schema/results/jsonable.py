@@ -7,7 +7,6 @@ never sent by its attributes, since one of those may be a secret.
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import enum
 import itertools
@@ -21,7 +20,7 @@ from typing import Any, Callable, TypeVar
 
 import orjson
 
-from mcpgreen.protocol.codec import decode
+from mcpgreen.protocol.codec import DeepArray, decode
 from mcpgreen.protocol.content import to_base64
 from mcpgreen.protocol.record import Record
 from mcpgreen.schema.encoders import (
@@ -31,7 +30,8 @@ from mcpgreen.schema.encoders import (
     current_encoders,
     encoder_for,
 )
-from mcpgreen.schema.models import is_database_model, is_pydantic
+from mcpgreen.schema.models import is_database_model
+from mcpgreen.schema.results.pydantic_classes import has_own_dump
 from mcpgreen.schema.results.pydantic_dumps import dump_models
 
 # Takes one step from a value towards JSON data.
@@ -56,6 +56,7 @@ _EXACT_AS_TEXT = {
     "fractions": ("Fraction",),
     "ipaddress": ("IPv4Address", "IPv6Address", "IPv4Network", "IPv6Network"),
     "collections": ("UserString",),
+    "pydantic.networks": ("AnyUrl",),
 }
 
 
@@ -111,7 +112,7 @@ def with_models_dumped(items: Items) -> Items | list[Any]:
 
 def is_dumped(kind: type) -> bool:
     """Whether values of this type go out as Pydantic dumps them."""
-    return is_pydantic(kind) and not (
+    return has_own_dump(kind) and not (
         is_database_model(kind) or encoder_for(kind, current_encoders.get())
     )
 
@@ -151,10 +152,18 @@ def items_of(collection: Iterable[Any]) -> list[Any]:
         raise Unencodable(f"A {type(collection).__name__} gave more than {MAX_ITEMS:,} items.")
     if items:
         check_columns(collection, items[0])
-    if isinstance(collection, Set):
-        with contextlib.suppress(TypeError):
-            return sorted(items)
-    return items
+    return _sorted_if_possible(items) if isinstance(collection, Set) else items
+
+
+def _from_set(members: Any) -> list[Any]:
+    return items_of(members) if len(members) > MAX_ITEMS else _sorted_if_possible(members)
+
+
+def _sorted_if_possible(items: Iterable[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return list(items)
 
 
 def check_columns(collection: Any, row: Any) -> None:
@@ -219,7 +228,9 @@ def _find_simplifier(value: Any) -> Simplifier | None:
     kind = type(value)
     if isinstance(value, enum.Enum):
         return attrgetter("value")
-    if is_database_model(value.__class__) or is_pydantic(value.__class__):
+    if kind is set or kind is frozenset:
+        return _from_set
+    if is_database_model(value.__class__) or has_own_dump(value.__class__):
         return None
     for classes, simplifier in _SCALAR_SIMPLIFIERS.items():
         if isinstance(value, classes):
@@ -242,8 +253,10 @@ def simplify(value: Any, read: Callable[[Any], Any] = items_of) -> Any:
     """Take one step towards JSON data, or raise Unencodable. A collection is given to `read`."""
     # A proxy, such as Flask's `current_user`, gives the class of what it stands for.
     kind = value.__class__
-    if is_pydantic(kind) and not is_database_model(kind):
+    if has_own_dump(kind) and not is_database_model(kind):
         return dump_models([value], to_jsonable, items_of)[0]
+    if kind is DeepArray:
+        raise Unencodable("An array that was received is nested too deeply to send again.")
     simplifier = simplifier_for(value) if type(value) is kind else _find_simplifier(value)
     if simplifier is not None:
         return simplifier(value)

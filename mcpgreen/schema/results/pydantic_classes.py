@@ -20,6 +20,22 @@ class DumpedFields(NamedTuple):
 
 
 @lru_cache(2048)
+def has_own_dump(kind: Any) -> bool:
+    """Whether a class is a Pydantic model, or a Pydantic dataclass with code for its dump."""
+    if is_pydantic(kind):
+        return True
+    if not (hasattr(kind, "__pydantic_decorators__") and hasattr(kind, "__dataclass_fields__")):
+        return False
+    fields = dumped_fields(kind)
+    return bool(fields.serialized or fields.computed)
+
+
+def private_fields(kind: Any) -> set[str]:
+    """Name the fields of a dataclass that never go out, though Pydantic would dump them."""
+    return {name for name in getattr(kind, "__dataclass_fields__", ()) if name.startswith("_")}
+
+
+@lru_cache(2048)
 def dumped_fields(kind: Any) -> DumpedFields:
     """Sort the fields of a class's dump, or raise Unencodable if it cannot be dumped safely."""
     computed = getattr(getattr(kind, "__pydantic_decorators__", None), "computed_fields", ())

@@ -37,11 +37,11 @@ from mcpgreen.schema.results.pydantic_classes import (
     dumped_fields,
     has_serializer,
     names_by_key,
+    private_fields,
     serializer_of,
 )
-from mcpgreen.schema.results.pydantic_scan import Scan
+from mcpgreen.schema.results.pydantic_scan import SCALARS, Scan
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 # What a serializer may ask about the dump that it is part of.
 _DUMP_INFO = {
     **dict.fromkeys(["include", "exclude", "context"]),
@@ -79,8 +79,10 @@ def _dump_function(model: Any, fallback: Callable[[Any], Any] | None) -> Callabl
     """Return what calls `model_dump` on objects of the type of `model`."""
     kind = model.__class__
     options: dict[str, Any] = {"mode": "json", "by_alias": True}
-    if fallback is not None and _takes_fallback(kind.model_dump):
+    if fallback is not None and _takes_fallback(getattr(kind, "model_dump", None)):
         options["fallback"] = fallback
+    if not is_pydantic(kind):
+        return partial(_dataclass_serializer(kind), exclude=private_fields(kind) or None, **options)
     defined_in = getattr(kind.model_dump, "__globals__", {}).get("__name__")
     if type(model) is kind and defined_in == "pydantic.main":
         # Pydantic's own method only passes its arguments on, which is a third of a row's time.
@@ -91,7 +93,13 @@ def _dump_function(model: Any, fallback: Callable[[Any], Any] | None) -> Callabl
 @lru_cache(64)
 def _takes_fallback(model_dump: Any) -> bool:
     """Whether `model_dump` has the argument, as it has from Pydantic 2.11."""
+    model_dump = model_dump or sys.modules["pydantic"].BaseModel.model_dump
     return "fallback" in read_signature(model_dump).parameters
+
+
+@lru_cache(256)
+def _dataclass_serializer(kind: type) -> Any:
+    return sys.modules["pydantic"].TypeAdapter(kind).serializer.to_python
 
 
 class _ReadIterator(Iterator[Any]):
@@ -110,11 +118,13 @@ class _IteratorReader:
 
     def __init__(self, read: Callable[[Any], list[Any]]) -> None:
         self._read = read
+        # The objects that are being read. A field that is not dumped may lead back to one.
+        self._open_ids: set[int] = set()
 
     def with_iterators_read(self, value: Any) -> Any:
         """Return `value` or, if it holds iterators, a copy that has a `_ReadIterator` for each."""
         kind = value.__class__
-        if kind in _SCALARS:
+        if kind in SCALARS:
             return value
         if isinstance(value, dict):
             changed = self._changes(value)
@@ -127,7 +137,7 @@ class _IteratorReader:
             is_encoded = encoder_for(kind, current_encoders.get()) and is_pydantic_1(kind)
             return (
                 value
-                if is_encoded or is_database_model(kind)
+                if is_encoded or is_database_model(kind) or id(value) in self._open_ids
                 else self._with_fields_read(value, kind)
             )
         if issubclass(kind, Iterator):
@@ -137,7 +147,9 @@ class _IteratorReader:
     def _with_fields_read(self, instance: Any, kind: Any) -> Any:
         names = [*dumped_fields(kind).stored, "__pydantic_extra__"]
         fields = {name: getattr(instance, name, None) for name in names}
+        self._open_ids.add(id(instance))
         changed = self._changes(fields)
+        self._open_ids.remove(id(instance))
         if changed and getattr(kind, "__pydantic_root_model__", False):
             # Copying it would copy its iterator.
             return kind.model_construct(changed["root"])
@@ -152,7 +164,7 @@ class _IteratorReader:
         """Return a replacement for each of `parts` that holds an iterator."""
         changed = {}
         for key, part in parts.items():
-            if type(part) not in _SCALARS:
+            if type(part) not in SCALARS:
                 replacement = self.with_iterators_read(part)
                 if replacement is not part:
                     changed[key] = replacement

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import enum
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, repeat
 from operator import attrgetter
+from types import FunctionType
 from typing import Any
 
 from mcpgreen.protocol.codec import encode
@@ -19,7 +20,7 @@ from mcpgreen.schema.encoders import DUPLICATE_KEYS, Encoders, Unencodable, enco
 from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1
 from mcpgreen.schema.results.pydantic_classes import dumped_fields, has_serializer, names_by_key
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+SCALARS = frozenset({str, int, float, bool, type(None)})
 _CONTAINERS = (list, tuple, set, frozenset, deque)
 # No two keys of one of these types are the same in JSON.
 _DISTINCT_KEYS: tuple[set[type], ...] = (set(), {str}, {int})
@@ -38,6 +39,7 @@ class Scan:
         # The keys of the dump whose values a serializer or a computed field makes.
         self._made_by_functions: set[str] = set()
         self._work = 0
+        self._first_ids: set[int] = set()
         self._seen_ids: set[int] = set()
         self._pending: dict[type, list[Any]] = {}
         self._add(models)
@@ -60,7 +62,7 @@ class Scan:
     def _add(self, values: Sequence[Any]) -> None:
         """Queue those of `values` that have parts."""
         kinds = set(map(type, values))
-        for kind in kinds - _SCALARS:
+        for kind in kinds - SCALARS:
             is_mapped = is_database_model(kind)
             if is_mapped or (self._encoders and encoder_for(kind, self._encoders)):
                 self._is_suspect = True
@@ -78,6 +80,10 @@ class Scan:
     def _look_at(self, kind: Any, values: list[Any]) -> None:
         is_container = kind in _CONTAINERS or issubclass(kind, (tuple, dict))
         self._work += _WORK_PER_STEP + (sum(map(len, values)) if is_container else len(values))
+        # Most circles soon bring the same object to the front again.
+        if id(values[0]) in self._first_ids:
+            self._work += _WORK_BEFORE_NOTING
+        self._first_ids.add(id(values[0]))
         if self._work > _WORK_BEFORE_NOTING:
             values = self._unseen(values)
         if issubclass(kind, dict):
@@ -89,7 +95,7 @@ class Scan:
         else:
             # An iterator, a proxy or a collection of the program's own, which only the walk opens.
             self._is_suspect = True
-            self.may_have_iterators = True
+            self.may_have_iterators |= issubclass(kind, Iterator) or _is_proxy(kind)
 
     def _look_at_dicts(self, dicts: list[Any]) -> None:
         if set(map(type, chain.from_iterable(dicts))) not in _DISTINCT_KEYS and any(
@@ -104,10 +110,10 @@ class Scan:
         fields = dumped_fields(kind)
         if fields.serialized or fields.computed or has_serializer(kind, None):
             self._made_by_functions.update(fields.serialized, fields.computed)
-            has_no_keys = has_serializer(kind, None) or getattr(
+            writes_it_all = has_serializer(kind, None) or getattr(
                 kind, "__pydantic_root_model__", False
             )
-            if has_no_keys or (fields.computed and self._encoders):
+            if writes_it_all or (fields.computed and self._encoders):
                 self._is_suspect = True
         if not is_pydantic(kind):
             for name in fields.stored:
@@ -132,5 +138,12 @@ def _has_parts(kind: type) -> bool:
     """Whether a value of this type may be dumped from the other objects that it holds."""
     if issubclass(kind, (str, bytes, bytearray, enum.Enum)):
         return False
-    is_proxy = any("__class__" in vars(base) for base in kind.__mro__[:-1])
-    return is_proxy or issubclass(kind, Iterable) or hasattr(kind, "__dataclass_fields__")
+    return _is_proxy(kind) or issubclass(kind, Iterable) or hasattr(kind, "__dataclass_fields__")
+
+
+def _is_proxy(kind: type) -> bool:
+    """Whether an instance may give another class for its `__class__`."""
+    return any(
+        "__class__" in vars(base) or isinstance(vars(base).get("__getattribute__"), FunctionType)
+        for base in kind.__mro__[:-1]
+    )

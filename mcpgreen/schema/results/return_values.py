@@ -20,7 +20,7 @@ from mcpgreen.protocol.content import (
     Text,
 )
 from mcpgreen.protocol.results import Message, ResourceResult, ToolResult
-from mcpgreen.schema.results.json_writer import json_text
+from mcpgreen.schema.results.json_writer import json_data, json_text
 from mcpgreen.schema.results.jsonable import (
     JSON_SCALARS,
     FieldReader,
@@ -54,7 +54,10 @@ def tool_result(value: Any, tool_name: str, structures_any_result: bool = False)
     if (kind is str or kind is int) and not structures_any_result:
         return {"content": [{"type": "text", "text": str(value)}]}
     if isinstance(value, ToolResult):
-        result: Json = to_jsonable(value.raw)
+        result: Json = {
+            key: json_data(item) if key == "structuredContent" else to_jsonable(item)
+            for key, item in value.raw.items()
+        }
         content = result.get("content")
         if not content and result.get("structuredContent") is not None:
             # Many hosts show the model nothing but the content.
@@ -70,7 +73,7 @@ def tool_result(value: Any, tool_name: str, structures_any_result: bool = False)
             return {"content": [block_of(item, tool_name) for item in value]}
         if not structures_any_result:
             return {"content": [{"type": "text", "text": json_text(value)}]}
-    data = to_jsonable(value)
+    data = json_data(dump_if_model(value))
     result = {"content": [{"type": "text", "text": text_of(data)}]}
     if type(data) is dict or structures_any_result:
         result["structuredContent"] = data

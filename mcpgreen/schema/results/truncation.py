@@ -54,11 +54,13 @@ class ResultLimit:
 
     def allows(self, result: Json) -> bool:
         """Whether a result that was made of what `read` gave is whole, and short enough."""
-        return not self.has_left_items and len(encode(result)) <= self._limit
-
-    def allows_object(self, text: str) -> bool:
-        """Do as `allows` for the result of an object, given its JSON. This is twice as quick."""
-        return _OBJECT_FRAME_BYTES + size_in_result(text.encode(), in_object=True) <= self._limit
+        if self.has_left_items:
+            return False
+        if type(result.get("structuredContent")) is orjson.Fragment:
+            # Its text is the same JSON, and counting that is twice as quick as encoding both.
+            data = result["content"][0]["text"].encode()
+            return _OBJECT_FRAME_BYTES + size_in_result(data, in_object=True) <= self._limit
+        return len(encode(result)) <= self._limit
 
     def cut(self, result: Json, value: Any, output_schema: Json | None) -> Json:
         """Cut the result that was made of `value`.

@@ -79,7 +79,7 @@ def authenticate(
 ) -> bool:
     """Give `caller` the token's principal, and return whether the token is valid.
 
-    Run it inside the `around` hooks, since reading a token's `user` may query the database.
+    Run it inside the `around` hooks if it `needs_hooks`: reading a `user` may query the database.
     `environ` and `resource_url` are for `Verifier.verify_request`. Raises whatever `verify` does,
     unless that only means that the token is invalid.
     """

@@ -409,6 +409,13 @@ class Call(Scope, Runnable):
         if self.greenlet and self.service.reactor.is_cooperative and not self.shields:
             self.greenlet.throw(Cancelled)
 
+    def before_long_wait(self) -> None:
+        """Free the database connections that the call can do without, since it is going to wait."""
+        if not self.is_inline:
+            ledger_of(self).give_back_reads()
+        for framework in self.service.frameworks():
+            framework.before_long_wait()
+
     def run_to_its_end(self) -> None:
         """Raise Cancelled now or never: what follows has no point at which it is safe to stop."""
         self.check_explicitly()

@@ -376,10 +376,7 @@ def _search_limit_of(registry: Registry) -> int:
 def _convert(value: Any, tool: Entry, invocation: Invocation, is_read_later: bool = True) -> Json:
     """Make a result of what a tool returned, cut it to its limit, and check it."""
     if type(value) is FinishedResult:
-        data = value.raw.get("structuredContent")
-        if is_read_later and type(data) is Fragment:
-            return {**value.raw, "structuredContent": decode(encode(data))}
-        return value.raw
+        return _with_data_decoded(value.raw) if is_read_later else value.raw
     call = invocation.context.call
     limit = None
     if most_bytes := call.ensure_state(ToolCall).result_limit:
@@ -392,11 +389,9 @@ def _convert(value: Any, tool: Entry, invocation: Invocation, is_read_later: boo
         value = dump_if_model(value)
         if is_object(value):
             result = tool.written_result(value)
-            text = result["content"][0]["text"]
-            if limit is None or limit.allows_object(text):
+            if limit is None or limit.allows(result):
                 return result
-            data = decode(text.encode())
-            return limit.cut({**result, "structuredContent": data}, value, tool.output_schema)
+            return limit.cut(_with_data_decoded(result), value, tool.output_schema)
     result = _with_output(value, tool, call)
     if limit is not None and not limit.allows(result):
         schema = tool.output_schema if isinstance(tool, Tool) else tool.listing.get("outputSchema")
@@ -416,6 +411,14 @@ def _convert_to_send(value: Any, tool: Entry, invocation: Invocation) -> Json:
         if not limit or len(encode(result)) <= limit:
             return result
     return _convert(value, tool, invocation, is_read_later=False)
+
+
+def _with_data_decoded(result: Json) -> Json:
+    """Return a result with its structured content as data, if that had been written already."""
+    data = result.get("structuredContent")
+    return (
+        {**result, "structuredContent": decode(encode(data))} if type(data) is Fragment else result
+    )
 
 
 def _with_output(value: Any, tool: Entry, call: Call) -> Json:

@@ -34,6 +34,7 @@ class _WaitingResponses:
         self.streams: set[Route] = set()
         # How many questions are open on each response that has any.
         self.questions: dict[Route, int] = {}
+        self.holds = 0
 
 
 _waiting = _WaitingResponses()
@@ -51,9 +52,8 @@ class Capacity:
     def admit_stream(self, stream: Route, in_place_of: Route | None = None) -> None:
         """Count a listening stream until `release_stream`, or raise HttpError."""
         server = self.wsgi_server
-        limit = server.max_streams if self.max_streams is None else self.max_streams
         with _waiting.lock:
-            has_room = len(_waiting.streams) < limit and self._leaves_a_thread()
+            has_room = len(_waiting.streams) < self._share() and self._leaves_a_thread()
             if has_room or in_place_of in _waiting.streams:
                 self.release_stream(in_place_of)
                 _waiting.streams.add(stream)
@@ -92,9 +92,20 @@ class Capacity:
                 if still_open:
                     _waiting.questions[response] = still_open
 
-    def may_hold(self, held: int) -> bool:
-        """Whether a request may be held beside `held` others, within the share of the streams."""
-        return len(_waiting.streams) + len(_waiting.questions) + held < self.wsgi_server.max_streams
+    @contextlib.contextmanager
+    def holding(self) -> Iterator[bool]:
+        """Count a held request for the block. Gives whether the streams' share has room for it."""
+        with _waiting.lock:
+            _waiting.holds += 1
+            waiting = len(_waiting.streams) + len(_waiting.questions) + _waiting.holds
+        try:
+            yield waiting <= self._share() and waiting < self.wsgi_server.max_requests
+        finally:
+            with _waiting.lock:
+                _waiting.holds -= 1
+
+    def _share(self) -> float:
+        return self.wsgi_server.max_streams if self.max_streams is None else self.max_streams
 
     def _leaves_a_thread(self) -> bool:
         """Whether a thread would be free if one more response were to wait."""

@@ -57,7 +57,7 @@ class HttpHandler:
         # A cluster has put sessions of its own kind there.
         self.sessions = service.ensure_state(Sessions, service)
         self.capacity = self.sessions.capacity
-        service.ensure_state(Holds).has_room = self.capacity.may_hold
+        service.ensure_state(Holds).reserve = self.capacity.holding
         self._resource = resource
 
     def handle(self, exchange: Exchange) -> WsgiResponse:

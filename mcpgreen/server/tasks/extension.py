@@ -16,6 +16,7 @@ from mcpgreen.protocol.messages import drop_none, parameter
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.protocol.tasks import (
     CANCEL_TOOL,
+    MAX_HOLD_SECONDS,
     META_HOLD,
     META_TASK_TOOL,
     TASKS,
@@ -101,7 +102,7 @@ class Tasks(Extension):
 
     def _get(self, params: Json, ctx: Context) -> Json:
         asked = ctx.meta.get(META_HOLD)
-        hold_ms = min(asked, taskdata.LONGEST_POLL_SECONDS * 1000) if type(asked) is int else 0
+        hold_ms = min(asked, MAX_HOLD_SECONDS * 1000) if type(asked) is int else 0
         task = self._find(params, ctx, max(hold_ms, 0) / 1000)
         task.check_process()
         return taskdata.to_wire(task.id, task.data, ctx.settings.task_ttl)

@@ -136,7 +136,8 @@ class StoredTask:
         limit = settings.max_tasks if service.reactor.is_cooperative else settings.max_threads
         with service.ensure_state(Holds).admit(limit) as is_admitted:
             if is_admitted and not scheduler.closing:
-                # It must keep no call waiting, for a place or for a thread.
+                # It must keep no call waiting, for a place, a connection or a thread.
+                call.before_long_wait()
                 scheduler.release(call, goes_on=True)
                 with scheduler.pool.not_counting_this_thread(threads_outside_pool(settings)):
                     self._wait_for_news(seconds)

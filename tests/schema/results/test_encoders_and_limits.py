@@ -268,3 +268,33 @@ def test_a_worker_process_encodes_and_cuts(serve):
     data, note = serve(source, "--max-result-bytes", "500").call("halves")["result"]["content"]
     assert data["text"].startswith("[0.0,0.5,")
     assert note["text"].startswith("[Cut to fit 500 bytes.")
+
+
+def test_a_generator_that_reuses_its_row_is_read_as_it_goes(cut):
+    def reusing(row, change):
+        for number in range(3):
+            change(row, number)
+            yield row
+
+    flat = reusing({}, lambda row, n: row.update(n=n))
+    assert cut(flat).text == '[{"n":0},{"n":1},{"n":2}]'
+    nested = reusing([[]], lambda row, n: row[0].append(n))
+    assert cut(nested).text == "[[[0]],[[0,1]],[[0,1,2]]]"
+
+
+def test_a_row_that_fails_past_the_cut_is_not_missed(cut):
+    class Row(pydantic.BaseModel):
+        number: int
+
+        @pydantic.computed_field
+        def text(self) -> str:
+            return "x" * (10 // (12 - self.number) + 400 * (self.number > 9))
+
+    assert "first 10 of 99 items" in cut([Row(number=n) for n in range(99)], 700).text
+
+
+def test_a_huge_value_in_a_row_is_not_walked(cut):
+    huge = [0]
+    for _ in range(20):
+        huge = [huge] * 100
+    assert cut([{"rows": huge}]).meta["mcpgreen/truncated"]

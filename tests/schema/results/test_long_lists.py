@@ -23,8 +23,9 @@ from sqlalchemy import orm
 from mcpgreen import Server, ToolError
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import with_encoders
-from mcpgreen.schema.results import bounded_reader, columns, dataframes, json_writer, jsonable
+from mcpgreen.schema.results import columns, dataframes, json_writer, jsonable
 from mcpgreen.schema.results.return_values import tool_result
+from mcpgreen.schema.results.row_sizes import RowSizer
 from mcpgreen.schema.results.truncation import ResultLimit
 from mcpgreen.schema.validation.validator import Validator
 from tests.support.wire import text
@@ -89,8 +90,9 @@ def looped(r):
 
 def nested(levels):
     value = []
-    for _ in range(levels):
-        value = [value]
+    for level in range(levels):
+        # Not lists alone, which orjson cannot write safely.
+        value = [value] if level % 2 else {"in": value}
     return value
 
 
@@ -141,6 +143,13 @@ PAIRS = [
 ]
 
 
+ENCODERS = [
+    (),
+    ({Decimal: float, dt.date: dt.date.toordinal},),
+    ({uuid.UUID: lambda each: each.int % 9, Suit: lambda each: each.name},),
+]
+
+
 def maker(r, depth):
     """Choose a kind of value, and return what makes one."""
     roll = r.random()
@@ -171,6 +180,10 @@ def copied(value):
     return encode(jsonable.to_jsonable(value)).decode()
 
 
+def copied_by_orjson(value):
+    return encode(json_writer.json_data(value)).decode()
+
+
 def written(value):
     if isinstance(value, Pair):
         schema = {"properties": {"first": {"items": {}}}}
@@ -178,9 +191,9 @@ def written(value):
     return json_writer.json_text(value)
 
 
-@pytest.mark.parametrize("encoders", [(), ({Decimal: float, dt.date: dt.date.toordinal},)])
+@pytest.mark.parametrize("encoders", ENCODERS)
 def test_every_path_gives_what_going_item_by_item_gives(monkeypatch, encoders):
-    seeds = range(1500)
+    seeds = range(1000)
     with monkeypatch.context() as patch:
         patch.setattr(jsonable, "LONG_LIST", sys.maxsize)
         patch.setattr(jsonable, "LONG_DICT", sys.maxsize)
@@ -195,6 +208,7 @@ def test_every_path_gives_what_going_item_by_item_gives(monkeypatch, encoders):
     for seed in seeds:
         assert outcome(copied, seed, encoders) == expected[seed], seed
         assert outcome(written, seed, encoders) == expected[seed], seed
+        assert outcome(copied_by_orjson, seed, encoders) == expected[seed], seed
 
 
 def limited(most_bytes):
@@ -213,15 +227,15 @@ def limited(most_bytes):
     return convert
 
 
-@pytest.mark.parametrize("encoders", [(), ({Decimal: float, dt.date: dt.date.toordinal},)])
+@pytest.mark.parametrize("encoders", ENCODERS)
 @pytest.mark.parametrize("most_bytes", [900, 100_000])
 def test_measuring_in_slices_cuts_as_reading_each_item_does(monkeypatch, encoders, most_bytes):
     seeds = range(500)
     found = [outcome(limited(most_bytes), seed, encoders) for seed in seeds]
     cut = sum(type(each) is bytes and b"mcpgreen/truncated" in each for each in found)
     assert cut > 100 if most_bytes == 900 else cut == 0
-    monkeypatch.setattr(bounded_reader.BoundedReader, "_json_of", lambda *_: None)
-    monkeypatch.setattr(bounded_reader, "_simplified", lambda rows: rows)
+    monkeypatch.setattr(RowSizer, "json_of", lambda *_: None)
+    monkeypatch.setattr(RowSizer, "measure", lambda _, rows: (rows, None))
     for seed in seeds:
         assert outcome(limited(most_bytes), seed, encoders) == found[seed], seed
 

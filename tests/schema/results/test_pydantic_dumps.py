@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import datetime as dt
+import ipaddress
 import random
 from decimal import Decimal
 from typing import Annotated, Any, Optional
@@ -91,6 +92,14 @@ class Box:
     held: Any
 
 
+class Forwarding:
+    def __init__(self, target):
+        object.__setattr__(self, "target", target)
+
+    def __getattribute__(self, name):
+        return getattr(object.__getattribute__(self, "target"), name)
+
+
 def staff(r):
     return Staff(id=1, name="a", password="hunter2")
 
@@ -120,7 +129,12 @@ USUAL = [
     lambda r: Decimal("1.50"),
     lambda r: dt.date(2026, 1, 2),
 ]
-HAZARDS = [staff, lambda r: {1: "a", "1": "b"}, lambda r: Chosen(held=staff(r))]
+HAZARDS = [
+    staff,
+    lambda r: Forwarding(staff(r)),
+    lambda r: {1: "a", "1": "b"},
+    lambda r: Chosen(held=staff(r)),
+]
 
 
 def rows_of(seed):
@@ -171,7 +185,8 @@ def test_a_class_that_overrides_model_dump_is_obeyed(server, connect):
         assert '{"held":1}' in client.call_tool(name).text
 
 
-def test_a_circle_that_the_dump_leaves_out_is_no_error(server, connect):
+@pytest.mark.parametrize("more", [None, ipaddress.IPv4Network("10.0.0.0/8"), iter([])])
+def test_a_circle_that_the_dump_leaves_out_is_no_error(server, connect, more):
     class Child(pydantic.BaseModel):
         number: int
 
@@ -180,8 +195,9 @@ def test_a_circle_that_the_dump_leaves_out_is_no_error(server, connect):
 
     class Parent(pydantic.BaseModel):
         children: list[Child]
+        more: Any
 
-    parent = Parent(children=[])
+    parent = Parent(children=[], more=more)
     parent.children += [Linked(number=n, parent=parent) for n in range(2000)]
     server.tool(lambda: parent, name="t")
     assert connect(server).call_tool("t").structured_content["children"][-1] == {"number": 1999}
@@ -210,3 +226,39 @@ def test_a_model_that_breaks_its_own_schema_is_an_error(server, connect, count, 
         tool.__annotations__["return"] = kind
         server.tool(tool, name=kind.__name__)
         assert f"Invalid field 'rows[{count}].amount'" in client.call_tool(kind.__name__).text
+
+
+def test_a_url_in_a_python_dump_is_text(server, connect):
+    server.tool(lambda: {"url": pydantic.HttpUrl("https://a.example/b")}, name="t")
+    assert connect(server).call_tool("t").text == '{"url":"https://a.example/b"}'
+
+
+@pydantic.dataclasses.dataclass
+class Card:
+    number: str
+    holder: str = pydantic.Field(serialization_alias="holderName")
+
+    @pydantic.field_serializer("number")
+    def masked(self, number) -> str:
+        return f"****{number[-4:]}"
+
+
+@pydantic.dataclasses.dataclass
+class CardWithPin(Card):
+    _pin: str = "hunter2"
+
+
+@pytest.mark.parametrize("kind", [Card, CardWithPin])
+@pytest.mark.parametrize("limit", [0, 5000])
+def test_a_pydantic_dataclass_obeys_its_serializers_and_aliases(server, connect, kind, limit):
+    card = kind("4111111111111111", "Ann")
+    expected = {"number": "****1111", "holderName": "Ann"}
+
+    @server.tool(max_result_bytes=limit)
+    def one() -> kind:
+        return card
+
+    server.tool(lambda: {"cards": [card] * 20}, name="many", max_result_bytes=limit)
+    client = connect(server)
+    assert client.call_tool("one").structured_content == expected
+    assert client.call_tool("many").structured_content == {"cards": [expected] * 20}

@@ -287,8 +287,8 @@ def test_a_poll_that_one_server_holds_hears_of_the_end_at_another(fleet, a, b):
     ann, names = stateless(a), [fresh("quiet"), fresh("ends")]
     quiet, ends = map(ann.job, names)
     with ThreadPoolExecutor(2) as pool:
-        earlier = pool.submit(ann.at(a).task, "get", quiet, hold=2000)
-        later = pool.submit(ann.at(b).task, "get", ends, hold=2000)
+        earlier = pool.submit(ann.at(a).task, "get", quiet, hold=600_000)
+        later = pool.submit(ann.at(b).task, "get", ends, hold=600_000)
         assert ann.at(b).task("get", ends, hold=50)["result"]["status"] == "working"
         fleet.release(names[1])
         assert later.result()["result"]["status"] == "completed"

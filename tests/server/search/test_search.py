@@ -4,7 +4,7 @@ import pytest
 
 from mcpgreen import Client, Extension, Server, Settings, Tool, ToolError
 from mcpgreen.server.search.describing import describe
-from tests.support import SERVE, write
+from tests.support import SERVE, STATELESS, write
 
 READS = {"readOnlyHint": True}
 SUBJECTS = ["invoices", "invoice_lines", "customers", "categories", "purchaseOrders", "addresses"]
@@ -216,8 +216,8 @@ def upstream_with(**options):
     return upstream
 
 
-def test_an_upstream_that_announces_changes_is_not_listed_for_each_run(connect):
-    upstream = upstream_with()
+def test_an_upstream_whose_list_is_cached_is_not_listed_for_each_run(connect):
+    upstream = upstream_with(settings=Settings(cache_ttl=600))
     client, mounted, lists = gateway_to(upstream, connect)
     assert run(client, "run_tool", "peek").text == "seen"
     lists.clear()
@@ -228,6 +228,35 @@ def test_an_upstream_that_announces_changes_is_not_listed_for_each_run(connect):
     mounted.close()
     upstream.tools["peek"] = Tool(lambda: "changed", name="peek")
     assert "run_write_tool" in run(client, "run_tool", "peek").text
+
+
+def test_an_upstream_with_no_cache_is_asked_for_the_page_of_the_tool(connect):
+    upstream = upstream_with(settings=Settings(page_size=1))
+    offered = {"annotations": READS}
+    cursors = []
+
+    @upstream.tools.provider
+    def unannounced(ctx):
+        return [Tool(lambda: "ran", name="sync", **offered)] if offered else []
+
+    def note(request, proceed):
+        if request.method == "tools/list":
+            cursors.append(request.params.get("cursor"))
+        return proceed()
+
+    upstream.add_extension(Extension(wrap=note))
+    gateway = Server("gateway", settings=Settings(search_above=1))
+    gateway.mount(connect(upstream, STATELESS))
+    client = connect(gateway)
+    assert run(client, "run_tool", "other").text == "seen"
+    cursors.clear()
+    assert run(client, "run_tool", "other").text == "seen"
+    assert len(cursors) == 1 and cursors[0]
+    assert run(client, "run_tool", "sync").text == "ran"
+    offered["annotations"] = {}
+    assert "run_write_tool" in run(client, "run_tool", "sync").text
+    offered.clear()
+    assert "There is no tool" in run(client, "run_write_tool", "sync").text
 
 
 def test_an_upstream_that_announces_nothing_is_asked_whether_a_tool_still_only_reads(connect):

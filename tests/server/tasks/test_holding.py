@@ -19,14 +19,14 @@ def begin(wire, tool, gate):
     return task["taskId"]
 
 
-def hold(wire, task_id, milliseconds=2000):
+def hold(wire, task_id, milliseconds=600_000):
     return wire.request("tasks/get", taskId=task_id, _meta={HOLD: milliseconds})
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-patch", "--max-threads", "2"]])
 def test_news_ends_a_hold_which_keeps_no_call_waiting(spawn, tmp_path, flags):
     command = [*SERVE, JOBS, "--max-concurrency", "1", "--drain-timeout", "0.1", *flags]
-    wire = spawn(*command, version=STATELESS).open(HAS_TASKS)
+    wire = spawn("env", "LONG_HOLDS=1", *command, version=STATELESS).open(HAS_TASKS)
     gates = [Gate(tmp_path / name) for name in "abcd"]
     quiet, ends, asks, cancelled = map(begin, [wire] * 4, ["job", "job", "asks", "job"], gates)
     earlier = hold(wire, quiet, 10**30)
@@ -78,15 +78,59 @@ def test_a_client_has_only_so_many_polls_held(connect):
     assert 0 < max(most) <= 32
 
 
-def test_holds_leave_a_wsgi_server_its_threads(tmp_path, stack):
-    site = stack.enter_context(Site.gunicorn("jobs:app", "sync", cwd=JOBS.parent))
+def test_a_worker_with_one_thread_holds_nothing(tmp_path, stack):
+    site = stack.enter_context(Site.gunicorn("jobs:app", "sync", cwd=JOBS.parent, LONG_HOLDS="1"))
     client = stack.enter_context(Client.http(site.url, auth="ann"))
     gate = Gate(tmp_path / "gate")
     task_id = client.submit_tool("job", gate.arguments).task_id
-    params = {"taskId": task_id, "_meta": {HOLD: 2000}}
-    # Its one thread is never held, so the answer comes well within the timeout.
-    assert client.request("tasks/get", params, timeout=1.9)["status"] == "working"
+    params = {"taskId": task_id, "_meta": {HOLD: 600_000}}
+    assert client.request("tasks/get", params, timeout=20)["status"] == "working"
     gate.open()
+
+
+def test_the_applications_of_a_process_share_the_threads_for_holds():
+    source = """
+        from mcpgreen.server.http.capacity import Capacity
+        from mcpgreen.server.http.wsgi_servers import WsgiServer
+
+        one, other, closed = Capacity(), Capacity(), Capacity()
+        one.wsgi_server = other.wsgi_server = closed.wsgi_server = WsgiServer(max_requests=4)
+        closed.max_streams = 0
+        with one.holding() as first, one.holding() as second, other.holding() as third:
+            print(first, second, third)
+        with closed.holding() as first, other.holding() as second:
+            print(first, second)
+    """
+    assert run_python(source).stdout.splitlines() == ["True True False", "False True"]
+
+
+def test_a_held_poll_gives_back_the_connection_that_a_hook_took(serve, tmp_path):
+    wire = serve(
+        f"""
+        import threading, sqlalchemy, sqlalchemy.orm
+        from mcpgreen import Extension, Server
+        from mcpgreen.server.tasks import extension
+
+        extension.MAX_HOLD_SECONDS = 600
+        server = Server("tenants")
+        engine = sqlalchemy.create_engine("sqlite:///{tmp_path}/db", pool_size=1, max_overflow=0)
+        server.tool(name="job", task=True)(lambda: threading.Event().wait())
+
+        def look_up_tenant(request, proceed):
+            with sqlalchemy.orm.Session(engine) as session:
+                session.execute(sqlalchemy.text("SELECT 1"))
+                return proceed()
+
+        server.add_extension(Extension(wrap=lambda request, proceed: (
+            look_up_tenant(request, proceed) if request.method == "tasks/get" else proceed()
+        )))
+        """,
+        version=STATELESS,
+        opened=False,
+    ).open(HAS_TASKS)
+    task_id = wire.call("job")["result"]["taskId"]
+    hold(wire, task_id)
+    assert wire.reply(hold(wire, task_id, 0))["result"]["status"] == "working"
 
 
 def test_tasks_that_wait_on_stdio_hold_no_threads_of_the_client():
