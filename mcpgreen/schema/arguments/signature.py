@@ -219,7 +219,7 @@ class Signature:
             hint = self._hint_of(parameter)
             self._refuse_dependency(parameter, hint)
             has_default = parameter.default is not Parameter.empty
-            if (has_default or self._has_explicit_schema) and not self._has_json_form(hint):
+            if (has_default or self._has_explicit_schema) and not self._is_for_callers(hint):
                 specifier = self._specifiers.get(name)
                 if specifier is not None and specifier.make_default is not None:
                     # Left out of a call, the Field itself would reach the function.
@@ -260,8 +260,10 @@ class Signature:
                 f"{parameter.name}: only FastAPI can fill in Depends(...). Give it with a partial"
             )
 
-    def _has_json_form(self, hint: Any) -> bool:
-        """Whether the whole of a type has a JSON form. An optional parameter is hidden if not."""
+    def _is_for_callers(self, hint: Any) -> bool:
+        """Whether a type has a JSON form and is no secret. If not, an optional one is hidden."""
+        if _names_a_secret(self._try_resolve(hint)):
+            return False
         try:
             SchemaBuilder(self._options._replace(narrows_unions=False)).for_type(
                 hint, self._namespace
@@ -334,3 +336,10 @@ def _type_of_default(default: Any) -> Any:
         item = kinds.pop() if len(kinds) == 1 and kinds <= {str, int, float, bool} else Any
         return kind[item, ...] if kind is tuple else kind[item]
     return dict if isinstance(default, dict) else _Opaque
+
+
+def _names_a_secret(hint: Any) -> bool:
+    """Whether an annotation names a class such as `SecretStr`. Its default is the program's own."""
+    kind = typing.get_origin(hint) or hint
+    is_secret = isinstance(kind, type) and hasattr(kind, "get_secret_value")
+    return is_secret or any(map(_names_a_secret, typing.get_args(hint)))

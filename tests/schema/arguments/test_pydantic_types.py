@@ -137,11 +137,6 @@ class Account:
 @pytest.mark.parametrize(
     ("annotation", "default"),
     [
-        (pydantic.SecretStr, "hunter2"),
-        (pydantic.SecretStr, pydantic.SecretStr("hunter2")),
-        (pydantic.SecretStr, pydantic.Field("hunter2")),
-        (list[pydantic.SecretStr], ["hunter2"]),
-        (pydantic.Secret[str], "hunter2"),
         (Login, None),
         (Account, None),
     ],
@@ -150,3 +145,17 @@ def test_the_default_of_a_secret_is_not_shown(annotation, default):
     listed = json.dumps(signature_of(annotation, default).schema)
     assert "writeOnly" in listed
     assert "default" not in listed
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default"),
+    [
+        (pydantic.SecretStr, "hunter2"),
+        (Optional[pydantic.SecretStr], None),
+        (pydantic.SecretStr, pydantic.Field("hunter2")),
+        (list[pydantic.SecretStr], ["hunter2"]),
+        (pydantic.Secret[str], "hunter2"),
+    ],
+)
+def test_a_secret_that_has_a_default_is_no_argument(annotation, default):
+    assert not signature_of(annotation, default).schema["properties"]
