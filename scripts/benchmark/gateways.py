@@ -3,7 +3,8 @@
 The catalog is that of `programs/many_tools.py`. Where it is *guarded*, each tool has `scopes` and
 `allow`, and an extension filters each list, so that the caller sees three in five. A mounted
 Client's server has the gateway's page size, and lets its list be cached. One that is *never cached*
-has the default `cache_ttl` of 0, so the gateway fetches all of its pages for each search.
+has the default `cache_ttl` of 0, so the gateway fetches all of its pages for each search, and one
+for each `run_tool`.
 """
 
 from __future__ import annotations

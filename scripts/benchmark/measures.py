@@ -85,6 +85,7 @@ MAIN_COMPARISONS = [
     "checks dialect",
     "limited_dict_rows",
     "run_tool a mounted Client's",
+    "run_tool a mounted Client's, never cached",
     "pages a mounted Client's",
     "find_tools a mounted Client's",
     "mounted_server add",

@@ -34,9 +34,15 @@ COMPARISONS = {
     "limited_json_rows": Comparison(
         "1,000 rows of plain JSON under `max_result_bytes`", "no limit", 1.5
     ),
-    "limited_dataclass_rows": Comparison("The same, of dataclasses", "no limit", 1.5),
-    "limited_flat_models": Comparison("The same, of Pydantic rows", "no limit", 1.5),
-    "limited_generated_rows": Comparison("The same, from a generator", "no limit"),
+    "limited_dataclass_rows": Comparison(
+        "1,000 dataclass rows under `max_result_bytes`", "no limit", 1.5
+    ),
+    "limited_flat_models": Comparison(
+        "1,000 Pydantic rows under `max_result_bytes`", "no limit", 1.5
+    ),
+    "limited_generated_rows": Comparison(
+        "1,000 rows from a generator under `max_result_bytes`", "no limit"
+    ),
     "cut_dict_rows": Comparison("1,000 dict rows, cut to 50 kB", "no limit"),
     "with_encoder": Comparison("1,000 Pydantic rows on a server with an encoder", "none", 1.5),
     "with_middleware": Comparison("1,000 dataclass rows through middleware", "none", 1.5),

@@ -40,7 +40,8 @@ from mcpgreen.schema.results.pydantic_classes import (
     private_fields,
     serializer_of,
 )
-from mcpgreen.schema.results.pydantic_scan import SCALARS, Scan
+from mcpgreen.schema.results.pydantic_scan import Scan
+from mcpgreen.schema.validation.simple_rules import SCALARS
 
 # What a serializer may ask about the dump that it is part of.
 _DUMP_INFO = {

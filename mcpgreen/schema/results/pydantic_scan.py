@@ -19,8 +19,8 @@ from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import DUPLICATE_KEYS, Encoders, Unencodable, encoder_for
 from mcpgreen.schema.models import is_database_model, is_pydantic, is_pydantic_1
 from mcpgreen.schema.results.pydantic_classes import dumped_fields, has_serializer, names_by_key
+from mcpgreen.schema.validation.simple_rules import SCALARS
 
-SCALARS = frozenset({str, int, float, bool, type(None)})
 _CONTAINERS = (list, tuple, set, frozenset, deque)
 # No two keys of one of these types are the same in JSON.
 _DISTINCT_KEYS: tuple[set[type], ...] = (set(), {str}, {int})
