@@ -345,3 +345,12 @@ def test_yaml_that_is_no_json_data_is_refused(tmp_path, value):
     path = write(tmp_path / "api.yaml", f"openapi: '3'\nx: {value}")
     with pytest.raises(ConfigError, match=r"api\.yaml"):
         Server.from_openapi(path, app=Application())
+
+
+def test_very_deep_arrays_can_be_told_apart(serve):
+    wire = serve("""
+        schema = {"type": "object", "properties": {"tags": {"uniqueItems": True}}}
+        server.tool(lambda tags: len(tags), name="t", input_schema=schema)
+    """)
+    assert not wire.call("t", tags=[nested(30), nested(31)])["result"].get("isError")
+    assert wire.call("t", tags=[nested(30), nested(30)])["result"]["isError"]

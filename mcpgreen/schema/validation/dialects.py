@@ -20,7 +20,7 @@ import referencing.jsonschema
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
 from referencing.exceptions import Unresolvable
 
-from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.codec import DeepArray, Json
 from mcpgreen.schema.validation import suspects
 from mcpgreen.schema.validation.by_columns import is_among
 from mcpgreen.schema.validation.fast_check import type_names
@@ -206,7 +206,7 @@ def _hashable(value: Any) -> Any:
     """Return what is equal for equal JSON: 1 is 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((name, _hashable(item)) for name, item in value.items())
-    if isinstance(value, list):
+    if isinstance(value, (list, DeepArray)):
         return tuple(map(_hashable, value))
     if isinstance(value, bool) or not isinstance(value, (int, float)):
         return type(value), value

@@ -130,7 +130,8 @@ def decoded(data: bytes) -> Any:
     except ValueError:
         return None
     with contextlib.suppress(RecursionError):
-        assert value == json.loads(data.decode("utf-8-sig"))
+        # As text, since a very deep array is read as a tuple.
+        assert json.dumps(value) == json.dumps(json.loads(data.decode("utf-8-sig")))
     with contextlib.suppress(TypeError, RecursionError):
         assert b"\\ud" in data.lower() or decode(encode(value)) == value
     return value
