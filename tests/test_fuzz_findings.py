@@ -354,3 +354,9 @@ def test_very_deep_arrays_can_be_told_apart(serve):
     """)
     assert not wire.call("t", tags=[nested(30), nested(31)])["result"].get("isError")
     assert wire.call("t", tags=[nested(30), nested(30)])["result"]["isError"]
+
+
+def test_a_document_with_very_deep_arrays_is_refused_at_the_start():
+    document = {"openapi": "3", "paths": {}, "x-deep": nested(30)}
+    with pytest.raises(ConfigError, match="nested too deeply"):
+        Server.from_openapi(document)

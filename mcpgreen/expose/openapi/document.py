@@ -32,10 +32,11 @@ class Document:
     def __init__(self, root: Any, label: str = "The document", url: str = "") -> None:
         try:
             # Encoding also replaces lone surrogates, which no URL could carry.
-            data = encode(to_jsonable(root))
+            self.root: Json = decode(encode(to_jsonable(root)))
+            # This refuses arrays that are nested too deeply to be sent in a listing.
+            data = encode(self.root)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{label} is not JSON data: {error}") from None
-        self.root: Json = decode(data)
         if not isinstance(self.root, dict) or not self.root.keys() & {"openapi", "swagger"}:
             raise ConfigError(f'{label} is no OpenAPI document: it lacks "openapi" or "swagger".')
         self.title = str(object_at(self.root, "info").get("title") or "")
