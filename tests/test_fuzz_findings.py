@@ -360,3 +360,10 @@ def test_a_document_with_very_deep_arrays_is_refused_at_the_start():
     document = {"openapi": "3", "paths": {}, "x-deep": nested(30)}
     with pytest.raises(ConfigError, match="nested too deeply"):
         Server.from_openapi(document)
+
+
+def test_a_response_with_very_deep_arrays_is_a_clear_error(server, connect):
+    from werkzeug.wrappers import Response
+
+    server.tool(lambda: Response(json.dumps(nested(30)), mimetype="application/json"), name="t")
+    assert "nested too deeply" in connect(server).call_tool("t").text

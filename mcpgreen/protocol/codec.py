@@ -22,7 +22,7 @@ _OUTLINE = bytes.maketrans(b"123456789" + _SPACES, b"000000000]]]]")
 # orjson can write past its buffer when it closes about 34 arrays in a row (CVE-2026-120506). What a
 # peer sends may be encoded again, so a longer run than this is ended by a DeepArray.
 MAX_ARRAYS_ENDING_TOGETHER = 24
-_MANY_ENDS = b"]" * (MAX_ARRAYS_ENDING_TOGETHER + 1)
+MANY_ENDS = b"]" * (MAX_ARRAYS_ENDING_TOGETHER + 1)
 # orjson silently reads an integer past 64 bits as a float. Such an integer has 19 digits or more.
 _LONG_NUMBER = b"0" * 19
 # A long frame is often a few long strings, whose values are sooner looked at than its bytes.
@@ -47,8 +47,8 @@ def decode(frame: bytes, lenient: bool = False) -> Any:
             return value
         outline = frame.translate(_OUTLINE)
         if outline.find(_LONG_NUMBER) < 0:
-            if outline.find(_MANY_ENDS) >= 0:
-                _mark_deep_arrays(frame, value)
+            if outline.find(MANY_ENDS) >= 0:
+                mark_deep_arrays(frame, value)
             return value
         del value, outline
     import json
@@ -59,7 +59,7 @@ def decode(frame: bytes, lenient: bool = False) -> Any:
         value = json.loads(text, parse_constant=number, parse_float=number)
     except RecursionError:
         raise ValueError("nested too deeply") from None
-    _mark_deep_arrays(frame, value)
+    mark_deep_arrays(frame, value)
     return value
 
 
@@ -115,9 +115,9 @@ def _is_ordinary(value: Any, most_values: int) -> bool:
     return arrays_in_arrays < MAX_ARRAYS_ENDING_TOGETHER
 
 
-def _mark_deep_arrays(frame: bytes, value: Any) -> None:
+def mark_deep_arrays(frame: bytes, value: Any) -> None:
     """Make a DeepArray of each array in `value` that too many others end with."""
-    if _MANY_ENDS not in frame.translate(None, _SPACES):
+    if MANY_ENDS not in frame.translate(None, _SPACES):
         return
     # The brackets may be in a string. Each value has the number of arrays that end right after it.
     values = [(value, 0)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from mcpgreen.protocol.codec import decode, encode
+from mcpgreen.protocol.codec import MANY_ENDS, decode, encode
 from mcpgreen.schema.encoders import current_encoders, may_encode_what_orjson_writes
 from mcpgreen.schema.results.jsonable import (
     LONG_DICT,
@@ -39,9 +39,11 @@ _ROWS_AT_ONCE = 512
 def json_data(value: Any) -> Any:
     """Return `to_jsonable(value)`. orjson copies what is nearly JSON already, of any shape."""
     data = _if_already_plain(value) if type(value) in (dict, list) else None
-    if data is not None:
+    text = b"" if data is None else bytes(data)
+    # `decode` would take very deep arrays for a peer's, which are never sent on.
+    if text and MANY_ENDS not in text:
         with contextlib.suppress(ValueError):
-            return decode(bytes(data))
+            return decode(text)
     return to_jsonable(value)
 
 

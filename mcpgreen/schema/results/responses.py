@@ -20,7 +20,7 @@ from email.message import Message
 from typing import Any
 
 from mcpgreen.errors import ToolError
-from mcpgreen.protocol.codec import Json, encode
+from mcpgreen.protocol.codec import Json, encode, mark_deep_arrays
 from mcpgreen.protocol.content import Audio, Content, EmbeddedResource, Image
 from mcpgreen.protocol.results import ToolResult
 
@@ -173,7 +173,9 @@ def _decode_text(body: bytes, header: Message, default_charset: str, errors: str
 
 def _from_json(text: str) -> Any:
     try:
-        return json.loads(text, parse_float=_exact_number, strict=False)
+        value = json.loads(text, parse_float=_exact_number, strict=False)
+        mark_deep_arrays(text.encode("utf-8", "replace"), value)
+        return value
     except json.JSONDecodeError as error:
         # JSON Lines is read as text, and so are plain words that were labelled as JSON.
         if text.lstrip().startswith(("{", "[")) and error.msg != "Extra data":
