@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from functools import cache, partial
 from typing import Any, Callable
@@ -31,12 +32,12 @@ class Document:
 
     def __init__(self, root: Any, label: str = "The document", url: str = "") -> None:
         try:
-            # Encoding also replaces lone surrogates, which no URL could carry.
-            self.root: Json = decode(encode(to_jsonable(root)))
-            # This refuses arrays that are nested too deeply to be sent in a listing.
-            data = encode(self.root)
+            # orjson may write only what `decode` has read, and then refuses very deep arrays.
+            # It also replaces lone surrogates, which no URL could carry.
+            data = encode(decode(json.dumps(to_jsonable(root)).encode()))
         except (TypeError, ValueError) as error:
             raise ConfigError(f"{label} is not JSON data: {error}") from None
+        self.root: Json = decode(data)
         if not isinstance(self.root, dict) or not self.root.keys() & {"openapi", "swagger"}:
             raise ConfigError(f'{label} is no OpenAPI document: it lacks "openapi" or "swagger".')
         self.title = str(object_at(self.root, "info").get("title") or "")
