@@ -362,8 +362,8 @@ def test_a_document_with_very_deep_arrays_is_refused_at_the_start():
         Server.from_openapi(document)
 
 
-def test_a_response_with_very_deep_arrays_is_a_clear_error(server, connect):
+def test_a_response_with_very_deep_arrays_stays_text(server, connect):
     from werkzeug.wrappers import Response
 
     server.tool(lambda: Response(json.dumps(nested(30)), mimetype="application/json"), name="t")
-    assert "nested too deeply" in connect(server).call_tool("t").text
+    assert connect(server).call_tool("t").text == json.dumps(nested(30))

@@ -115,10 +115,10 @@ def _is_ordinary(value: Any, most_values: int) -> bool:
     return arrays_in_arrays < MAX_ARRAYS_ENDING_TOGETHER
 
 
-def mark_deep_arrays(frame: bytes, value: Any) -> None:
-    """Make a DeepArray of each array in `value` that too many others end with."""
+def mark_deep_arrays(frame: bytes, value: Any) -> bool:
+    """Make a DeepArray of each array in `value` that too many others end with. Says if any."""
     if MANY_ENDS not in frame.translate(None, _SPACES):
-        return
+        return False
     # The brackets may be in a string. Each value has the number of arrays that end right after it.
     values = [(value, 0)]
     for each, ends in values:
@@ -131,6 +131,7 @@ def mark_deep_arrays(frame: bytes, value: Any) -> None:
             values.append((each[-1], ends + 1))
         elif type(each) is DeepArray:
             values += ((item, 0) for item in each)
+    return any(type(each) is DeepArray for each, _ in values)
 
 
 def _parse_finite(text: str) -> float:

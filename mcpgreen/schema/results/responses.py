@@ -174,8 +174,8 @@ def _decode_text(body: bytes, header: Message, default_charset: str, errors: str
 def _from_json(text: str) -> Any:
     try:
         value = json.loads(text, parse_float=_exact_number, strict=False)
-        mark_deep_arrays(text.encode("utf-8", "replace"), value)
-        return value
+        # Very deep arrays could be neither masked nor encoded, so they stay text.
+        return text if mark_deep_arrays(text.encode("utf-8", "replace"), value) else value
     except json.JSONDecodeError as error:
         # JSON Lines is read as text, and so are plain words that were labelled as JSON.
         if text.lstrip().startswith(("{", "[")) and error.msg != "Extra data":
