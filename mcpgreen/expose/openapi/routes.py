@@ -16,6 +16,7 @@ from typing import Callable, NamedTuple
 from urllib.parse import unquote
 
 from mcpgreen.expose.openapi.document import VARIABLE, Document, Unusable, items_at
+from mcpgreen.expose.openapi.names import distinct_name, tool_name
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
@@ -87,27 +88,9 @@ def routes_of(document: Document, base_path: str, taken: dict[str, int]) -> Iter
                 # If it cannot be read, that is said when it is chosen.
                 with contextlib.suppress(Unusable):
                     raw = document.resolve(item[method])
-                stem = _tool_name(object_at(item, method), method, path)
+                stem = tool_name(object_at(item, method), method, path)
                 name = distinct_name(stem, taken)
                 yield ApiRoute(name, stem, method, path, base_path, item, raw, document)
-
-
-def _tool_name(operation: Json, method: str, path: str) -> str:
-    """Name a tool by its operationId, or else by its method and path."""
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "_", str(operation.get("operationId") or ""))
-    if not name.strip("_"):
-        name = re.sub(r"[^A-Za-z0-9]+", "_", f"{method}_{path}").strip("_")
-    return name[:120]
-
-
-def distinct_name(stem: str, taken: dict[str, int]) -> str:
-    """Return `stem`, with a number if it is in `taken`, which maps names to their last number."""
-    name = stem
-    while name in taken:
-        taken[stem] += 1
-        name = f"{stem}_{taken[stem]}"
-    taken[name] = 1
-    return name
 
 
 class RouteFilter:

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, Callable, Protocol, TypedDict
 from urllib.parse import quote, urlsplit
 
@@ -21,6 +20,7 @@ from mcpgreen.expose.openapi.results import result_of
 from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFilter, routes_of
 from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.expose.openapi.senders import ApiRequest, Sender, checked_headers, to_http
+from mcpgreen.expose.openapi.tool import OperationTool
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import IsSecret
 from mcpgreen.protocol.codec import Json
@@ -31,20 +31,12 @@ from mcpgreen.runtime.waiting import Mutex, Outcome
 from mcpgreen.schema.results.responses import whole_body
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation, Source
-from mcpgreen.server.seam import MODEL_RESULT_BYTES, authorization_of, require_write_scope
+from mcpgreen.server.seam import authorization_of, require_write_scope
 from mcpgreen.server.settings import Settings
 
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."
 OTHER_PATH = "With these arguments, the path would be another operation's."
-_ANNOTATIONS = {
-    "GET": {"readOnlyHint": True, "idempotentHint": True},
-    # A POST may do anything, so the specification's cautious default stands.
-    "POST": {"readOnlyHint": False, "idempotentHint": False},
-    "PATCH": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False},
-    "PUT": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
-    "DELETE": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
-}
 _MAX_SKIPS_REPORTED = 20
 _MAX_GENERATED_AT_START = 2 * SEARCH_ABOVE
 
@@ -119,7 +111,7 @@ class Api(Source):
             self.origin = base_url
         self._mutex = Mutex()
         # None until the documents have been read.
-        self._tools: dict[str, _OperationTool] | None = None
+        self._tools: dict[str, OperationTool] | None = None
         self._has_failed = False
         # By process id, since a forked child has none of its parent's threads.
         self._generating: dict[int, Outcome[None]] = {}
@@ -276,7 +268,7 @@ class Api(Source):
         if self._tools is None:
             wait_safely(self._start_generating().ready)
 
-    def _served_tools(self) -> dict[str, _OperationTool]:
+    def _served_tools(self) -> dict[str, OperationTool]:
         """Wait for the tools. Raises RpcError if they failed, or a pattern matches nothing."""
         self._wait_for_tools()
         if self._has_failed:
@@ -315,7 +307,7 @@ class Api(Source):
     def _is_chosen(self, route: ApiRoute) -> bool:
         return route.method in self._methods and route.name not in self._filter.left_out
 
-    def _make_tools(self, routes: list[ApiRoute]) -> tuple[dict[str, _OperationTool], list[str]]:
+    def _make_tools(self, routes: list[ApiRoute]) -> tuple[dict[str, OperationTool], list[str]]:
         """Return the tools by name, and a line for each route that is skipped unasked."""
         tools, skipped = {}, []
         fixed_headers = {name.lower().replace("_", "-") for name in self._headers}
@@ -329,7 +321,7 @@ class Api(Source):
                 )
             elif self._is_chosen(route):
                 try:
-                    tools[route.name] = _OperationTool(self, Operation(route, fixed_headers))
+                    tools[route.name] = OperationTool(self, Operation(route, fixed_headers))
                 except Unusable as reason:
                     skipped.append(f"{heading}: {reason}")
             elif route.method in self._methods and route.name in self._filter.aliases:
@@ -355,45 +347,3 @@ class Api(Source):
             report(f"Calls go to {url}, as the document says.")
         path = urlsplit(self._base_url).path.strip("/") or urlsplit(url).path.strip("/")
         return quote(f"/{path}", safe="/%:@") if path else ""
-
-
-class _OperationTool(Entry):
-    """An operation. Its schema is made only when asked for, since an API may have thousands."""
-
-    # The application applies its own transactions and error pages.
-    in_frameworks = False
-    default_result_bytes = MODEL_RESULT_BYTES
-
-    def __init__(self, api: Api, operation: Operation) -> None:
-        self.name = operation.route.name
-        self.thread = api.thread
-        self.runs_to_its_end = api.is_in_process
-        # No argument is repeated in a header, and finding that out would make the schema.
-        self.mirrors = {}
-        self.operation = operation
-        # Nobody has promised that an undocumented GET only reads, so it is marked as a POST is.
-        is_unknown = operation.is_undocumented and operation.method == "GET"
-        self.annotations = _ANNOTATIONS["POST" if is_unknown else operation.method]
-        self._api = api
-
-    def run(self, invocation: Invocation) -> Any:
-        return self._api.call(self.operation, invocation)
-
-    @cached_property
-    def outline(self) -> Json:
-        method, route = self.operation.method, self.operation.route
-        return {
-            "name": self.name,
-            "description": self._api.document_masker.mask(self.operation.description),
-            "annotations": self.annotations,
-            "_meta": {
-                "mcpgreen/operation": {"method": method, "path": route.path, "tags": route.tags}
-            },
-        }
-
-    @property
-    def listing(self) -> Json:  # type: ignore[override]
-        return {
-            **self.outline,
-            "inputSchema": self._api.document_masker.mask(self.operation.input_schema),
-        }

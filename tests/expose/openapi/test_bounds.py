@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from mcpgreen import ConfigError, Server, Settings
-from mcpgreen.expose.openapi.routes import distinct_name
+from mcpgreen.expose.openapi.names import distinct_name
 from tests.support import write
 
 LIST = {"type": "array", "items": {"type": "string"}}
