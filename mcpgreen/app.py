@@ -464,6 +464,7 @@ class Server:
         from mcpgreen.server.stdio.streams import PrivateStdio
 
         caller = None if principal is None else NamedCaller(principal, is_remote=False)
+        self.internals.check_store()
         stdio = PrivateStdio()
         try:
             serve_stdio(self.registry, stdio, caller=caller)
@@ -600,7 +601,7 @@ class ServerInternals:
         if self._server.settings.store != "memory":
             from mcpgreen.server.cluster.broadcasts import store_for
 
-            store_for(self._server.settings.store, self._server.name)
+            store_for(self._server.settings.store, self._server.name).require_version()
 
     def _tell_other_processes(
         self, method: str, *arguments: Any, skip_restricted: bool = False

@@ -174,7 +174,7 @@ class ConfigError(MCPError):
 
 
 class MissingExtra(ConfigError, ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed, or it or a framework is too old."""
 
 
 class ToolError(MCPError):

@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 from mcpgreen.errors import MissingExtra
+from mcpgreen.runtime.versions import LEAST, require_version
 
 # By module name, what to call once it has been imported.
 _import_hooks: dict[str, list[Callable[[ModuleType], None]]] = {}
@@ -65,26 +66,22 @@ def before_method(owner: type, name: str, hook: Callable[[Any], None]) -> None:
     setattr(owner, name, hooked)
 
 
-# The packages whose name on PyPI is not that of their module.
-_PYPI_NAMES = {
-    "dotenv": "python-dotenv",
-    "jwt": "PyJWT",
-    "opentelemetry": "opentelemetry-api",
-    "yaml": "PyYAML",
-}
-
-
 def require(module: str, purpose: str, extra: str) -> Any:
-    """Import an optional dependency, or raise MissingExtra to say that `purpose` needs `extra`."""
+    """Import an optional dependency, or raise MissingExtra if it is absent or too old.
+
+    The message for one that is absent says that `purpose` needs `extra`.
+    """
     try:
-        return import_module(module)
+        imported = import_module(module)
     except ModuleNotFoundError as error:
         if error.name != module:
             raise
-        package = _PYPI_NAMES.get(module, module)
+        package = LEAST[module].package if module in LEAST else module
         raise MissingExtra(
             f'{purpose} needs {package}. Install the "{extra}" extra: mcpgreen[{extra}].'
         ) from None
+    require_version(module)
+    return imported
 
 
 def instances_of(*classes: type) -> list[Any]:

@@ -26,6 +26,7 @@ def main(argv: list[str] | None = None) -> int:
         patch()
     from mcpgreen.cli.serve.flags import parse_flags
     from mcpgreen.cli.usage import UsageError
+    from mcpgreen.errors import MissingExtra
 
     args = parse_flags(argv)
     try:
@@ -42,7 +43,7 @@ def main(argv: list[str] | None = None) -> int:
             launch.on_http(args)
         else:
             launch.on_stdio(args)
-    except UsageError as error:
+    except (UsageError, MissingExtra) as error:
         print(f"mcpgreen-serve: {error}", file=sys.stderr)
         return 2
     return 0

@@ -16,7 +16,7 @@ from typing import Any, Callable
 from mcpgreen.app import Server
 from mcpgreen.cli.serve import flags, targets
 from mcpgreen.cli.usage import UsageError, as_usage_error, split_names
-from mcpgreen.errors import ConfigError, MissingExtra
+from mcpgreen.errors import ConfigError
 from mcpgreen.runtime import callthreads, childprocesses, fork
 from mcpgreen.runtime.databases.ledger import watch_databases
 from mcpgreen.runtime.diagnostics import report, write_to_stderr
@@ -122,8 +122,8 @@ def _load(args: Namespace) -> Server:
 
         server.internals.add_record_reader(log_access)
     if args.otel:
-        with as_usage_error(MissingExtra):
-            from mcpgreen.contrib import otel
+        from mcpgreen.contrib import otel
+
         otel.install(server)
         if not otel.has_an_sdk():
             report("--otel records nothing until your code sets up the OpenTelemetry SDK.")

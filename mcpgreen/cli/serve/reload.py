@@ -15,8 +15,7 @@ from argparse import Namespace
 
 from mcpgreen.cli.serve import targets
 from mcpgreen.cli.serve.reload_proxy import ReloadProxy
-from mcpgreen.cli.usage import UsageError, as_usage_error
-from mcpgreen.errors import MissingExtra
+from mcpgreen.cli.usage import UsageError
 from mcpgreen.runtime import native
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.libraries import require
@@ -30,8 +29,7 @@ _PARENT_VARIABLE = "MCPGREEN_RELOADER"
 
 def run_with_reloader(args: Namespace, argv: list[str]) -> int:
     """Serve until input ends or a signal comes, and return the exit code."""
-    with as_usage_error(MissingExtra):
-        watchfiles = require("watchfiles", "--reload", "reload")
+    watchfiles = require("watchfiles", "--reload", "reload")
     folders = _folders_to_watch(args)
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

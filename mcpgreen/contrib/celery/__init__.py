@@ -18,6 +18,7 @@ from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import PrivilegedTools
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_list
+from mcpgreen.runtime.versions import require_version
 from mcpgreen.schema.results.jsonable import to_jsonable
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
@@ -45,6 +46,7 @@ def expose(
     A name is a task's whole name, or its last part. Over HTTP the tools are for superusers, or
     for those whom `allow(ctx)` admits, with these `scopes`.
     """
+    require_version("celery")
     new = CeleryRunner(app)
     known = server.internals.use_tasks(declares=False, lists_tools=False).runners
     runner = _require_same_app(known.get(new.name, new), app)

@@ -20,6 +20,7 @@ from mcpgreen.contrib.django.connections import close_idle_on_exit, lend_connect
 from mcpgreen.contrib.django.framework import DjangoFramework
 from mcpgreen.contrib.django.local_locks import use_native_locks
 from mcpgreen.expose.patterns import Patterns
+from mcpgreen.runtime.versions import require_version
 from mcpgreen.server.seam import UserFrom, is_superuser
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ __all__ = [
 
 def setup(settings: str | None = None) -> None:
     """Load Django from `settings` or $DJANGO_SETTINGS_MODULE, so that models can be imported."""
+    require_version("django")
     if settings is not None:
         os.environ["DJANGO_SETTINGS_MODULE"] = settings
     if not apps.ready:

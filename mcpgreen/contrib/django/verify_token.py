@@ -28,6 +28,7 @@ from mcpgreen.contrib.django.token_classes import (
 )
 from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.diagnostics import report_once
+from mcpgreen.runtime.versions import require_version
 from mcpgreen.server.auth.principal import Principal
 from mcpgreen.server.seam import Credential, Verifier, scopes_of
 
@@ -63,6 +64,7 @@ class SiteVerifier(Verifier):
         audience: str | None,
     ) -> None:
         require_users()
+        require_version("rest_framework")
         self._jwt = jwt
         self._claim = claim
         self._field = field or get_user_model().USERNAME_FIELD

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mcpgreen.contrib.flask.framework import FlaskFramework
+from mcpgreen.runtime.versions import require_version
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from mcpgreen.server.seam import UserFrom
 
 __all__ = ["expose_api", "expose_pages", "install"]
+
+require_version("flask")
 
 
 def install(server: Server, app: Any) -> None:

@@ -10,7 +10,9 @@ import re
 from functools import lru_cache, partial
 from typing import Any, Callable
 
+from mcpgreen.errors import MissingExtra
 from mcpgreen.protocol.codec import sanitize_text
+from mcpgreen.runtime.versions import require_version
 
 Search = Callable[[str], object]
 
@@ -40,7 +42,7 @@ _OUTSIDE_A_SET = {
 
 
 class NeedsExtra(ValueError):
-    """Python cannot read a pattern, and the library that might is not installed."""
+    """Python cannot read a pattern, and the library that might is absent or too old."""
 
 
 @lru_cache(1024)
@@ -57,6 +59,10 @@ def compile_pattern(pattern: str) -> Search:
             f"Python cannot read the pattern {pattern!r:.200} ({reason}). "
             "For JavaScript's patterns, install mcpgreen[formats]."
         ) from None
+    try:
+        require_version("regress")
+    except MissingExtra as error:
+        raise NeedsExtra(f"Python cannot read the pattern {pattern!r:.200}. {error}") from None
     try:
         return partial(_find, regress.Regex(re.sub(_ECMA_TOKEN, _for_regress, pattern), "u"))
     except (regress.RegressError, UnicodeError):

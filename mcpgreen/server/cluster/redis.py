@@ -16,6 +16,7 @@ from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.runtime import fork, libraries
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.patching.threads import make_locks_thread_safe
+from mcpgreen.server.cluster.redis_version import require_redis_version
 from mcpgreen.server.store import Change, ExpiringValue, Store, StoreUnavailable
 
 VERSION = 1
@@ -50,8 +51,9 @@ class RedisStore(Store):
                 raise ValueError
             options = dict(parse_qsl(parts.query))
             self._prefix = options.pop("prefix", f"mcpgreen:{quote(name, safe='')}:")
+            self._server_url = f"{url.partition('?')[0]}?{urlencode(options)}"
             pool = redis.ConnectionPool.from_url(
-                f"{url.partition('?')[0]}?{urlencode(options)}",
+                self._server_url,
                 socket_connect_timeout=_CONNECT_SECONDS,
                 socket_timeout=_ANSWER_SECONDS,
             )
@@ -73,6 +75,10 @@ class RedisStore(Store):
     def after_fork(self) -> None:
         """Free the slots that the parent's threads held. The pool sees to its sockets."""
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
+
+    def require_version(self) -> None:
+        """Raise ConfigError if the server is too old. One that is down is not refused."""
+        require_redis_version(self._server_url)
 
     def fail_fast_for(self, seconds: float) -> None:
         """Fail at once for so long, as someone has seen that Redis is down. 0 ends that."""

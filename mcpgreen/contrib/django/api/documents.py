@@ -21,6 +21,8 @@ from mcpgreen.contrib.site_api import skip_reason, skipped_operation
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.openapi.extensions import EXTRA_QUERY
 from mcpgreen.runtime.diagnostics import report
+from mcpgreen.runtime.libraries import require
+from mcpgreen.runtime.versions import require_version
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 
@@ -52,8 +54,8 @@ def find_generators(with_writes: bool) -> tuple[Generate, int]:
             "The site's URLs have no view of Django REST framework or Django Ninja. Name its "
             "document with --openapi."
         )
-    if "rest_framework" in generators and not (_uses_yasg() or find_spec("drf_spectacular")):
-        raise ConfigError("To describe a plain REST framework site, install mcpgreen[drf].")
+    if "rest_framework" in generators:
+        _require_drf_generator()
 
     def generate_all() -> list[Any]:
         try:
@@ -63,6 +65,16 @@ def find_generators(with_writes: bool) -> tuple[Generate, int]:
                 db.connections.close_all()
 
     return generate_all, len(operations)
+
+
+def _require_drf_generator() -> None:
+    """Raise ConfigError unless a REST framework site can be described."""
+    require_version("rest_framework")
+    if _uses_yasg():
+        return
+    if not find_spec("drf_spectacular"):
+        raise ConfigError("To describe a plain REST framework site, install mcpgreen[drf].")
+    require("drf_spectacular", "--api", "drf")
 
 
 def _from_ninja(api: Any, prefix: str) -> list[Any]:

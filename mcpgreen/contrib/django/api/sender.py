@@ -34,6 +34,7 @@ from mcpgreen.contrib.site_api import (
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse
 from mcpgreen.expose.openapi.source import GIVE_A_TOKEN, OTHER_PATH, Api, ApiOptions
+from mcpgreen.runtime.versions import require_version
 from mcpgreen.server.context import Context
 from mcpgreen.server.seam import split_principal
 
@@ -45,6 +46,7 @@ _NEEDS_A_TOKEN = (
 
 def add_api(server: Server, document: Any, users: SiteUsers, options: ApiOptions) -> None:
     """Add the site's operations to `server`. With no `document`, they are generated."""
+    require_version("rest_framework")
     load_handler()
     has_credentials = any(name.lower() != "host" for name in options.get("headers") or ())
     api = Api(lambda request, ctx: _ApiCall(users, has_credentials, request, ctx).send(), **options)
