@@ -26,14 +26,16 @@ from mcpgreen.contrib.django.handler import (
     RunView,
     SiteRequest,
     load_handler,
-    send_to_site,
     sign_in,
 )
+from mcpgreen.contrib.django.languages import in_site_language, without_language
+from mcpgreen.contrib.django.redirects import Hop, is_same_page, send_following
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.protocol.codec import Json
+from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.field import Field
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.tools import Tool
@@ -212,7 +214,8 @@ class _AdminTools:
 
         Returns what `read` does, or None if the site's middleware keeps the user from the view.
         """
-        path = reverse_or_none(url_name, args)
+        with in_site_language():
+            path = reverse_or_none(url_name, args)
         if path is None:
             # The site has taken the page out of its URLs, unless it is the key that fits none.
             raise ToolError(NO_RECORD if args == [""] else NOT_SHOWN)
@@ -235,10 +238,25 @@ class _AdminTools:
             sign_in(request, self._users.calling(ctx)[0])
             request.mcpgreen.around_view = around_view
 
-        response = send_to_site(ApiRequest("GET", path, "", {}), ctx, prepare)
+        request = ApiRequest("GET", path, "", {})
+        response = send_following(request, ctx, prepare, may_follow=_may_lead_to_the_page)
         if response.status >= 500:
             raise RuntimeError(f"The admin's page answered {response.status}.")
+        if outcome is None and response.status != 200:
+            # Only the path, since the query of a single sign-on holds secrets.
+            place = response.headers.get("location", "").partition("?")[0]
+            report_once(
+                f"The site's middleware answers a request for the admin with {response.status} "
+                f"{place:.200}".rstrip()
+            )
         return outcome
+
+
+def _may_lead_to_the_page(sent: Hop, target: Hop) -> bool:
+    """Whether to follow a redirect. Middleware may also add a parameter, or a tenant's prefix."""
+    return is_same_page(sent, target) or target.request.path.endswith(
+        without_language(sent.request.path)
+    )
 
 
 def _if_allowed(
