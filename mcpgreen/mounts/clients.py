@@ -7,7 +7,6 @@ to route by, so that a call never waits for a server that it is not meant for.
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Callable
@@ -28,6 +27,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import KINDS, NAMED_KINDS, object_at
 from mcpgreen.protocol.tasks import META_TASK_TOOL
 from mcpgreen.runtime.background import in_background
+from mcpgreen.schema.portability.names import KEPT_LENGTH, with_tool_characters
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Source
 from mcpgreen.server.seam import Access, Clash, ForwardedEntry, resource_at, template_for
@@ -36,10 +36,10 @@ _NOT_FOUND = (RESOURCE_NOT_FOUND, INVALID_PARAMS)
 
 
 def prefix_for(pattern: str, server: str) -> str:
-    """Put a server's name for `{server}`, with `_` for what a tool's name cannot hold."""
+    """Put a server's name for `{server}`, with `_` for what hosts refuse in a tool's name."""
     if "{" in pattern.replace("{server}", ""):
         raise ValueError(f"A prefix can hold {{server}} and no other braces; got {pattern!r}.")
-    return pattern.replace("{server}", re.sub(r"[^A-Za-z0-9_.-]", "_", server))
+    return pattern.replace("{server}", with_tool_characters(server))
 
 
 def _clients_in(other: Client | ClientManager, prefix: str) -> list[tuple[str, Client]]:
@@ -121,8 +121,7 @@ class Mounts(Source):
         lists = self._lists(kind, ctx, key)
         if kind in NAMED_KINDS and len(lists) == 1:
             # A server may serve more than it lists, and knows best what it does not have.
-            upstream = lists[0].upstream
-            return upstream.entry({"name": key.removeprefix(upstream.prefix)})
+            return lists[0].unlisted(key)
         if kind == "resources":
             lists += self._lists("resourceTemplates", ctx)
         found = _find(lists, key)
@@ -137,7 +136,7 @@ class Mounts(Source):
         """Return the list of each server that exists for the caller, and may have `key`."""
         upstreams = self._upstreams
         if key is not None and kind in NAMED_KINDS:
-            upstreams = [each for each in upstreams if key.startswith(each.prefix)]
+            upstreams = [each for each in upstreams if key.startswith(each.prefix[:KEPT_LENGTH])]
         return [u.lists[kind] for u in upstreams if u.access is None or u.access.exists_for(ctx)]
 
     def _unlisted_resource(self, uri: str, ctx: Context) -> Entry | None:
@@ -152,7 +151,7 @@ class Mounts(Source):
             return None
         return ForwardedEntry(
             {"name": "resource", "uri": uri},
-            prefix="",
+            name="resource",
             forward=partial(_read_from_any, upstreams, uri),
             subscribe=partial(_subscribe_at_all, upstreams),
         )

@@ -12,6 +12,7 @@ from typing import Any, Callable, Protocol, TypeVar
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import NAMED_KINDS
+from mcpgreen.schema.portability.names import KEPT_LENGTH, MAX_LENGTH, looks_shortened, shortened
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog
 from mcpgreen.server.features.prompts import Prompt
@@ -58,7 +59,7 @@ class NestedServer(Source):
 
     def names(self, kind: str) -> list[str]:
         """Return the names that every caller is offered, without running a provider."""
-        return [self._prefix + name for name in _names_in(self._catalogs[kind], self)]
+        return [self._outer_name(kind, name) for name in _names_in(self._catalogs[kind], self)]
 
     def __str__(self) -> str:
         return f"mounted server {self._registry.server.name!r}"
@@ -70,7 +71,7 @@ class NestedServer(Source):
     def has_kind(self, kind: str) -> bool:
         return self._catalogs[kind].in_use
 
-    def entries(self, kind: str, ctx: Context) -> Iterator[Entry]:
+    def entries(self, kind: str, ctx: Context) -> Iterator[ForwardedEntry]:
         if self._access is not None and not self._access.lists_for(ctx):
             return
         if ctx.method == "tools/call":
@@ -80,7 +81,7 @@ class NestedServer(Source):
             # The gateway does the paging.
             result = self._forward({k: v for k, v in ctx.params.items() if k != "cursor"}, ctx)
         for listing in result[kind]:
-            entry = ForwardedEntry(listing, self._prefix, self._forward)
+            entry = ForwardedEntry(listing, self._outer_name(kind, listing["name"]), self._forward)
             own = self._catalogs[kind].get(listing["name"])
             entry.pinned = own is not None and own.pinned
             yield entry
@@ -105,19 +106,40 @@ class NestedServer(Source):
     ) -> Entry | None:
         """Make the gateway's entry for a key. `find(own_key)` looks in the mounted server."""
         prefix = self._prefix if kind in NAMED_KINDS else ""
-        if not key.startswith(prefix) or not (self._access is None or self._access.exists_for(ctx)):
+        may_be_ours = key.startswith(prefix[:KEPT_LENGTH])
+        if not may_be_ours or not (self._access is None or self._access.exists_for(ctx)):
             return None
-        own_key = key.removeprefix(prefix)
+        own_key = self._own_key(kind, key, ctx)
+        if own_key is None:
+            return None
         # A registered entry that has no guard runs no code, so it needs no hooks.
         registered = self._catalogs[kind].get(own_key)
         if registered is not None and registered.access is None:
-            return self._kept_entry_for(registered)
+            return self._kept_entry_for(kind, registered)
         found = self._inside(ctx, lambda: find(own_key))
-        return None if found is None else self._entry_for(found)
+        return None if found is None else self._entry_for(kind, found)
 
-    def _entry_for(self, found: Entry) -> Entry:
+    def _outer_name(self, kind: str, own: str) -> str:
+        """Put the prefix on a name. A tool's is shortened if only that has made it too long."""
+        name = self._prefix + own
+        return shortened(name) if kind == "tools" and len(own) <= MAX_LENGTH else name
+
+    def _own_key(self, kind: str, key: str, ctx: Context) -> str | None:
+        """Return what the mounted server calls the entry that has this key here, if one can."""
+        if kind not in NAMED_KINDS:
+            return key
+        if kind == "tools" and self._prefix and looks_shortened(key):
+            for entry in self.entries("tools", ctx):
+                if entry.name == key:
+                    return entry.own_name
+        own = key.removeprefix(self._prefix)
+        return own if self._outer_name(kind, own) == key else None
+
+    def _entry_for(self, kind: str, found: Entry) -> Entry:
         """Make the gateway's entry for one of the mounted server's."""
-        entry = ForwardedEntry(found.listing, self._prefix, self._forward, found.subscribe)
+        name = self._outer_name(kind, found.listing["name"])
+        entry = ForwardedEntry(found.listing, name, self._forward, found.subscribe)
+        entry.own_names = found.own_names
         entry.mirrors = found.mirrors
         entry.access = _scopes_of_both(self._access, found.access)
         # The mounted server knows the limit that is right for that tool, and sets it on the call.
@@ -128,19 +150,19 @@ class NestedServer(Source):
         entry.finishes_results = lambda: not self._registry.wrappers
         return entry
 
-    def _listed_tool(self, tool: Entry, ctx: Context) -> Entry | None:
+    def _listed_tool(self, tool: ForwardedEntry, ctx: Context) -> Entry | None:
         """Return a tool that `get` has found, if the mounted server lists it to the caller."""
         if self._registry.wrappers:
             # Its extensions may hide a tool, or change it, by what else is in the list.
             return next((e for e in self.entries("tools", ctx) if e.name == tool.name), None)
-        tools, own_name = self._catalogs["tools"], tool.name.removeprefix(self._prefix)
+        tools, own_name = self._catalogs["tools"], tool.own_name
         registered = tools.get(own_name)
         if registered is not None and registered.access is None:
             return tool
         # A guard or a provider may answer a list otherwise than a call.
         look_up = partial(self._inside, ctx, lambda: tools.find_listed(own_name, ctx))
         found = _as_request("tools/list", {}, ctx, look_up)
-        return None if found is None else self._entry_for(found)
+        return None if found is None else self._entry_for("tools", found)
 
     def _inside(self, ctx: Context, job: Callable[[], T]) -> T:
         """Run `job` as the mounted server, in its `around` hooks, which a provider may need."""

@@ -17,7 +17,8 @@ from mcpgreen.errors import (
     RpcError,
 )
 from mcpgreen.mounts.relay import log_entry, relay
-from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.codec import Json, encode
+from mcpgreen.protocol.listings import ToolInfo
 from mcpgreen.protocol.messages import KINDS, LIST_KINDS, result_frame
 from mcpgreen.rpc.extension import Extension
 from mcpgreen.runtime.background import in_background
@@ -25,6 +26,8 @@ from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event, Mutex, Outcome
+from mcpgreen.schema.portability.names import portable_tool_names
+from mcpgreen.schema.portability.tools import input_to_pass_on, portable_output
 from mcpgreen.server.context import Context, current_context
 from mcpgreen.server.features.sources import Entry
 from mcpgreen.server.seam import Access, ForwardedEntry
@@ -98,9 +101,9 @@ class Upstream:
         """Wait up to `timeout` for a request made in the background, and say if it succeeded."""
         return wait_safely(request.ready, self.timeout) and request.error is None
 
-    def entry(self, listing: Json) -> Entry:
-        """Make the gateway's entry for one of this server's."""
-        entry = ForwardedEntry(listing, self.prefix, self.forward, self.subscribe)
+    def entry(self, listing: Json, name: str) -> Entry:
+        """Make the gateway's entry for one of this server's, which it calls `name`."""
+        entry = ForwardedEntry(listing, name, self.forward, self.subscribe)
         entry.access = self.access
         entry.find_listed = self._listed_tool
         entry.origin = f"mounted server {self.client.name!r}"
@@ -237,6 +240,19 @@ class UpstreamList:
             self._was_missed = True
         return [] if self.has_failed else list(self.known.values())
 
+    def unlisted(self, key: str) -> Entry | None:
+        """Make an entry for a name that is in no list, unless it may be a listed tool's own.
+
+        A tool has one name at the gateway, or middleware that refuses it could be passed.
+        """
+        prefix = self.upstream.prefix
+        own = key.removeprefix(prefix)
+        if self.kind == "tools" and portable_tool_names([own], prefix)[own] != key:
+            listed = (record.name for record in self._records)
+            if self.is_stale or own in listed:
+                return None
+        return self.upstream.entry({"name": own}, key) if key.startswith(prefix) else None
+
     def page_still_has(self, key: str, ctx: Context) -> bool:
         """Ask for the page that had a tool, and say whether that lists it just as before."""
         record = self._record_of.get(key)
@@ -303,20 +319,32 @@ class UpstreamList:
         """Make `known` of the Client's records, unless they are the ones that it had cached."""
         if len(records) == len(self._records) and all(map(operator.is_, records, self._records)):
             return
-        listings = [each.raw for each in records]
-        if self.kind == "tools":
-            # Some clients would refuse the whole list for one tool that has no schema.
-            listings = [
-                {**each.raw, "inputSchema": {"type": "object", **each.input_schema}}
-                for each in records
-            ]
         # A list that is nested too deeply to send must fail here, and not with all the others.
-        result_frame(0, {self.kind: listings})
-        entries = list(map(self.upstream.entry, listings))
+        result_frame(0, {self.kind: [each.raw for each in records]})
+        upstream = self.upstream
+        if self.kind == "tools":
+            names = portable_tool_names((each.name for each in records), upstream.prefix)
+            entries = [self._tool_entry(each, names[each.name]) for each in records]
+        else:
+            entries = [upstream.entry(each.raw, upstream.prefix + each.name) for each in records]
         keys = [entry.key_as(self.kind) for entry in entries]
         self.known = dict(zip(keys, entries))
         self._record_of = dict(zip(keys, records))
         self._records = records
+
+    def _tool_entry(self, tool: ToolInfo, name: str) -> Entry:
+        """Make the entry of a tool, with schemas that every host accepts."""
+        earlier = self._record_of.get(name)
+        # As JSON, since to Python 1 and True are equal.
+        if earlier is not None and encode(earlier.raw) == encode(tool.raw):
+            return self.known[name]
+        fitted = input_to_pass_on(tool.input_schema)
+        listing = {**tool.raw, "inputSchema": fitted.schema}
+        if tool.output_schema is not None:
+            listing["outputSchema"] = portable_output(tool.output_schema)[0]
+        entry = self.upstream.entry(listing, name)
+        entry.own_names = fitted.own_names
+        return entry
 
 
 def fetch(lists: list[UpstreamList], ctx: Context) -> None:

@@ -23,14 +23,14 @@ from mcpgreen.client.transports.child import ChildConnection
 from mcpgreen.errors import MCPError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.headers import DROPPED_HEADER, is_dropped_by_proxies, mirrors_in
-from mcpgreen.protocol.messages import drop_none, object_at, value_at
+from mcpgreen.protocol.messages import drop_none, value_at
 from mcpgreen.protocol.revisions import Revision
-from mcpgreen.schema.validation.fast_check import type_names
+from mcpgreen.schema.portability.faults import Fault
+from mcpgreen.schema.portability.names import LEGAL_TOOL_NAME, PORTABLE_TOOL_NAME
+from mcpgreen.schema.portability.tools import portable_input, portable_output
 from mcpgreen.schema.validation.patterns import NeedsExtra
-from mcpgreen.schema.validation.validator import check_schema, subschemas
+from mcpgreen.schema.validation.validator import check_schema
 
-_LEGAL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
-_PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _SKIPPED_OPERATION = re.compile(r"Skipped (([A-Z]+ )?/(?!.*which is left out)|\d+ more operations)")
 _SLOW_START_SECONDS = 3.0
 _MAX_PAGES = 1000
@@ -208,9 +208,9 @@ def _check_tools(tools: list[Any], revision: Revision) -> Iterator[Finding]:
     name_remedy = "Name it with 1 to 64 of A-Z a-z 0-9 _ -."
     for tool in named:
         name = tool["name"]
-        if not _LEGAL_NAME.fullmatch(name):
+        if not LEGAL_TOOL_NAME.fullmatch(name):
             yield Finding("error", f"The tool name {name!r} is not allowed.", name_remedy)
-        elif not _PORTABLE_NAME.fullmatch(name):
+        elif not PORTABLE_TOOL_NAME.fullmatch(name):
             yield Finding("warning", f"Some hosts reject the tool name {name!r}.", name_remedy)
         if not str(tool.get("description") or "").strip():
             yield Finding(
@@ -222,17 +222,14 @@ def _check_tools(tools: list[Any], revision: Revision) -> Iterator[Finding]:
 
 
 def _check_schemas(tool: Json, revision: Revision) -> Iterator[Finding]:
-    """Check that a tool's schemas are valid, and that hosts will accept its input schema."""
+    """Check that a tool's schemas are valid, and that hosts will accept them."""
     label = f"The input schema of {tool['name']!r}"
+    output_label = f"The output schema of {tool['name']!r}"
     schema = tool.get("inputSchema", {})
     try:
         check_schema(schema, label)
         if tool.get("outputSchema") is not None:
-            check_schema(
-                tool["outputSchema"],
-                f"The output schema of {tool['name']!r}",
-                revision.structures_any_result,
-            )
+            check_schema(tool["outputSchema"], output_label, revision.structures_any_result)
     except NeedsExtra as error:
         # The pattern may well be sound. It is this installation that cannot tell.
         yield Finding("warning", str(error), "Install that, and check again.")
@@ -242,32 +239,13 @@ def _check_schemas(tool: Json, revision: Revision) -> Iterator[Finding]:
     with contextlib.suppress(ValueError):
         for header in filter(is_dropped_by_proxies, mirrors_in(schema)):
             yield Finding("warning", f"{label} asks for the header {header}.", DROPPED_HEADER)
-    # Each is reported once, however often the schema has it.
-    for severity, construct, remedy in dict.fromkeys(_unportable_constructs(schema)):
-        yield Finding(severity, f"{label} has {construct}, which some hosts reject.", remedy)
+    yield from _findings_of(portable_input(schema).faults, label)
+    if tool.get("outputSchema") is not None:
+        yield from _findings_of(portable_output(tool["outputSchema"])[1], output_label)
 
 
-def _unportable_constructs(schema: Json) -> Iterator[Finding]:
-    """Find what is valid in a schema, but rejected by some hosts. Each `problem` is a phrase."""
-    if schema.keys() & {"anyOf", "oneOf", "allOf"}:
-        yield Finding(
-            "error", "a union at its top level", "Use one object with optional properties."
-        )
-    for node in subschemas(schema):
-        types = type_names(node) if isinstance(node.get("type"), (str, list)) else []
-        if "array" in types and "items" not in node:
-            yield Finding("error", "an array with no items", 'Add "items", even if only {}.')
-        if "object" in types and "properties" not in node:
-            yield Finding(
-                "warning", "an object with no properties", 'Add "properties", even if only {}.'
-            )
-        if "$ref" in node:
-            yield Finding("warning", "a $ref", "Inline it, unless the type is recursive.")
-        for name, field in object_at(node, "properties").items():
-            options = value_at(field, ("anyOf",))
-            if isinstance(options, list) and {"type": "null"} in options:
-                yield Finding(
-                    "warning",
-                    f"anyOf with null in {name!r}",
-                    "Give the plain type; do not require it.",
-                )
+def _findings_of(faults: list[Fault], label: str) -> Iterator[Finding]:
+    """Say what is valid in the schema called `label`, but rejected by some hosts."""
+    for fault in faults:
+        problem = f"{label} has {fault.construct}, which some hosts reject."
+        yield Finding(fault.severity, problem, fault.remedy)

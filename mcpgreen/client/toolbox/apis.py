@@ -1,8 +1,7 @@
 """How each model API writes a tool, a call and a result.
 
 Each API's class has the same members: `define` writes a tool, `read` finds a call in the model's
-answer, and `messages` writes the results. `rules` are those of its strict mode,
-`argument_characters` the characters that it allows in an argument's name (None for any), and
+answer, and `messages` writes the results. `rules` are those of its strict mode, and
 `where_calls_are` is for an error message.
 """
 
@@ -11,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from mcpgreen.client.toolbox.schemas import ANTHROPIC_RULES, OPENAI_RULES
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import ToolInfo
 from mcpgreen.protocol.messages import drop_none, object_at
 from mcpgreen.protocol.results import ToolResult
+from mcpgreen.schema.portability.strict import ANTHROPIC_RULES, OPENAI_RULES
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PDF = "application/pdf"
@@ -48,7 +47,6 @@ class OpenAiChat:
     """OpenAI's Chat Completions, which many other providers serve too."""
 
     rules = OPENAI_RULES
-    argument_characters: str | None = None
     where_calls_are = "response.choices[0].message.tool_calls"
 
     def define(self, name: str, tool: ToolInfo, schema: Json, is_strict: bool) -> Json:
@@ -124,7 +122,6 @@ class AnthropicMessages:
     """Anthropic's Messages."""
 
     rules = ANTHROPIC_RULES
-    argument_characters: str | None = "A-Za-z0-9_.-"
     where_calls_are = "message.content"
 
     def define(self, name: str, tool: ToolInfo, schema: Json, is_strict: bool) -> Json:

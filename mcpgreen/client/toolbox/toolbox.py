@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import difflib
-import hashlib
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -14,7 +12,6 @@ from typing import Any, Literal, NamedTuple
 from mcpgreen.client.client import Client
 from mcpgreen.client.manager import ClientManager
 from mcpgreen.client.toolbox.apis import APIS, ModelCall
-from mcpgreen.client.toolbox.schemas import as_object_schema, as_strict, without_nulls
 from mcpgreen.errors import MCPError, ToolError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.listings import ToolInfo
@@ -22,8 +19,9 @@ from mcpgreen.protocol.messages import value_at
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.background import in_background
 from mcpgreen.runtime.scope import wait_safely
-
-_MAX_NAME_LENGTH = 64
+from mcpgreen.schema.portability.names import portable_tool_names, with_own_names
+from mcpgreen.schema.portability.strict import as_strict, without_nulls
+from mcpgreen.schema.portability.tools import portable_input
 
 
 class _OfferedTool(NamedTuple):
@@ -34,7 +32,7 @@ class _OfferedTool(NamedTuple):
     schema: Json
     strict_schema: Json | None
     # The tool's own name for each argument, by the name that the model uses.
-    arguments: dict[str, str]
+    own_names: dict[str, str]
 
 
 class _Offers(NamedTuple):
@@ -108,15 +106,16 @@ class Toolbox:
         """Fit the tools' names and schemas to the API."""
         offers = {}
         used: Counter[str] = Counter()
-        for name, own in _legal_names(tools, "A-Za-z0-9_-").items():
-            schema = as_object_schema(tools[own].input_schema)
-            arguments = _legal_names(schema["properties"], self._api.argument_characters)
-            renamed = {own: legal for legal, own in arguments.items()}
-            schema["properties"] = {renamed[k]: v for k, v in schema["properties"].items()}
-            if "required" in schema:
-                schema["required"] = [renamed.get(each, each) for each in schema["required"]]
-            strict = as_strict(schema, self._api.rules, used) if self._is_strict else None
-            offers[name] = _OfferedTool(tools[own], schema, strict, arguments)
+        for own, name in portable_tool_names(tools).items():
+            given = tools[own].input_schema
+            strict = None
+            if self._is_strict:
+                fitted = portable_input(given, keeps_null=True)
+                strict = as_strict(fitted.schema, self._api.rules, used)
+            if strict is None:
+                fitted = portable_input(given)
+            schema = {key: rule for key, rule in fitted.schema.items() if key != "$schema"}
+            offers[name] = _OfferedTool(tools[own], schema, strict, fitted.own_names)
         return offers
 
     def _result(self, call: ModelCall) -> ToolResult:
@@ -130,9 +129,7 @@ class Toolbox:
             given = _arguments_of(call)
             if offer.strict_schema:
                 given = without_nulls(given, offer.schema, offer.schema)
-            result = self._client.call_tool(
-                offer.tool.name, {offer.arguments.get(k, k): v for k, v in given.items()}
-            )
+            result = self._client.call_tool(offer.tool.name, with_own_names(given, offer.own_names))
         except (MCPError, ValueError, TypeError, RecursionError) as error:
             return ToolResult(str(error) or type(error).__name__, is_error=True)
         if not result.text and result.structured_content is not None:
@@ -147,21 +144,6 @@ def _is_for_models(tool: ToolInfo) -> bool:
     """False for a tool of an MCP App that only the app's page may call."""
     visibility = value_at(tool.raw, ("_meta", "ui", "visibility"))
     return not isinstance(visibility, list) or "model" in visibility
-
-
-def _legal_names(names: Collection[str], characters: str | None) -> dict[str, str]:
-    """Map a unique name that the API accepts to each of `names`. Every run gives the same."""
-    if characters is None:
-        return {name: name for name in names}
-    plain = {name: re.sub(f"[^{characters}]", "_", name) for name in names}
-    uses = Counter(plain.values())
-    found = {}
-    for name, legal in plain.items():
-        if not 0 < len(legal) <= _MAX_NAME_LENGTH or (legal != name and uses[legal] > 1):
-            digest = hashlib.sha256(ascii(name).encode()).hexdigest()[:8]
-            legal = f"{legal[: _MAX_NAME_LENGTH - len(digest) - 1]}_{digest}"
-        found[legal] = name
-    return found
 
 
 def _arguments_of(call: ModelCall) -> Json:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import getpass
-import re
 import sys
 from collections.abc import Iterable
 from contextvars import ContextVar
@@ -17,6 +16,7 @@ from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.results import ToolResult
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.scope import setting
+from mcpgreen.schema.portability.names import portable_tool_names
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation, Source
 from mcpgreen.server.features.tools import Tool
@@ -40,8 +40,8 @@ class CliCommand(NamedTuple):
 
     @property
     def tool_name(self) -> str:
-        """Its name, with `_` for what a tool's name cannot hold."""
-        return re.sub(r"[^A-Za-z0-9_.-]+", "_", self.name)
+        """Its name, as every host accepts it."""
+        return portable_tool_names([self.name])[self.name]
 
     @property
     def as_typed(self) -> str:

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.portability.names import portable_tool_names
+
+if TYPE_CHECKING:
+    from mcpgreen.expose.openapi.routes import ApiRoute
 
 
 def tool_name(operation: Json, method: str, path: str) -> str:
@@ -23,3 +28,9 @@ def distinct_name(stem: str, taken: dict[str, int]) -> str:
         name = f"{stem}_{taken[stem]}"
     taken[name] = 1
     return name
+
+
+def with_portable_names(routes: list[ApiRoute]) -> list[ApiRoute]:
+    """Rename the routes whose names some hosts refuse. Give it all of an API's, served or not."""
+    names = portable_tool_names(route.name for route in routes if not route.problem)
+    return [route if route.problem else route._replace(name=names[route.name]) for route in routes]

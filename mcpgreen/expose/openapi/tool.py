@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from mcpgreen.expose.openapi.operations import Operation
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.portability.names import PORTABLE_ARGUMENT_NAME
+from mcpgreen.schema.portability.tools import PortableInput, portable_input
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.seam import MODEL_RESULT_BYTES
 
@@ -59,7 +61,14 @@ class OperationTool(Entry):
 
     @property
     def listing(self) -> Json:  # type: ignore[override]
-        return {
-            **self.outline,
-            "inputSchema": self._api.document_masker.mask(self.operation.input_schema),
-        }
+        return {**self.outline, "inputSchema": self._input.schema}
+
+    @cached_property
+    def own_names(self) -> dict[str, str]:  # type: ignore[override]
+        if all(map(PORTABLE_ARGUMENT_NAME.fullmatch, self.operation.parameters)):
+            return {}
+        return self._input.own_names
+
+    @cached_property
+    def _input(self) -> PortableInput:
+        return portable_input(self._api.document_masker.mask(self.operation.input_schema))

@@ -6,7 +6,7 @@ too. `expose/`, `mounts/` and `contrib/` are built on this module, as a user's o
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -86,6 +86,8 @@ class Entry:
     needs_write_scope = False
     # Whether a result that is no object is structured content too.
     structures_any_result = False
+    # The tool's own name for each argument that it lists under another, to suit hosts.
+    own_names: Mapping[str, str] = {}
 
     def __init__(self, listing: Json, run: Callable[[Invocation], Any] | None = None) -> None:
         if not isinstance(listing, dict) or not isinstance(listing.get("name"), str):
@@ -207,22 +209,22 @@ class FinishedResult(ToolResult):
 
 
 class ForwardedEntry(Entry):
-    """Another server's entry, under a prefix. `forward(params, ctx)` has that server answer."""
+    """Another server's entry, under a new name. `forward(params, ctx)` has that server answer."""
 
     # Given the entry of a tool, returns it as that server now lists it to the caller, or None.
-    find_listed: Callable[[Entry, Context], Entry | None] | None = None
+    find_listed: Callable[[ForwardedEntry, Context], Entry | None] | None = None
     # Says whether that server's results are as our own code makes them, and so need no check.
     finishes_results: Callable[[], bool] | None = None
 
     def __init__(
         self,
         listing: Json,
-        prefix: str,
+        name: str,
         forward: Callable[[Json, Context], Json],
         subscribe: Subscribe | None = None,
     ) -> None:
-        super().__init__({**listing, "name": prefix + listing["name"]})
-        self._own_name: str = listing["name"]
+        super().__init__({**listing, "name": name})
+        self.own_name: str = listing["name"]
         self._forward = forward
         self._subscribe = subscribe
 
@@ -234,7 +236,7 @@ class ForwardedEntry(Entry):
         ctx = invocation.context
         if invocation.method == "resources/read":
             return self._read(ResourceResult, self._forward(ctx.params, ctx))
-        params = {**ctx.params, "name": self._own_name, "arguments": invocation.arguments}
+        params = {**ctx.params, "name": self.own_name, "arguments": invocation.arguments}
         result = self._forward(params, ctx)
         if invocation.method != "tools/call":
             return self._read(PromptResult, result)
@@ -247,7 +249,7 @@ class ForwardedEntry(Entry):
         others = dict(invocation.arguments)
         params = {**ctx.params, "argument": {"name": argument, "value": others.pop(argument, "")}}
         if params["ref"]["type"] == "ref/prompt":
-            params["ref"] = {**params["ref"], "name": self._own_name}
+            params["ref"] = {**params["ref"], "name": self.own_name}
         if others or "context" in params:
             params["context"] = {**object_at(params, "context"), "arguments": others}
         result = self._forward(params, ctx)

@@ -7,7 +7,6 @@ entry, `Tools._run` hands it to `invoke`, and `_convert_to_send` writes its resu
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Mapping
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, NoReturn, Protocol
@@ -30,6 +29,7 @@ from mcpgreen.runtime.databases.drivers import has_a_driver
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.callables import innermost
 from mcpgreen.schema.encoders import Encoders
+from mcpgreen.schema.portability.names import LEGAL_TOOL_NAME, with_own_names
 from mcpgreen.schema.results.json_writer import json_text, json_text_and_validity
 from mcpgreen.schema.results.jsonable import JSON_SCALARS
 from mcpgreen.schema.results.return_values import dump_if_model, is_object, tool_result
@@ -60,7 +60,6 @@ if TYPE_CHECKING:
 # No output schema, and that of a plain `dict`.
 _ANY_OBJECT = (None, {"type": "object", "properties": {}, "additionalProperties": True})
 _SEARCH_TOOLS = frozenset({"find_tools", "describe_tool", "run_tool", "run_write_tool"})
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
 class ProcessRunner(Protocol):
@@ -116,7 +115,7 @@ class Tool(FunctionEntry):
             if schema is not None:
                 check_schema(schema, label, of_any_type=label == "output_schema")
         super().__init__(fn, input_schema, **options)
-        if not _NAME.fullmatch(self.name):
+        if not LEGAL_TOOL_NAME.fullmatch(self.name):
             raise ValueError(
                 f"{self.name!r} cannot name a tool: use 1 to 128 of A-Z a-z 0-9 _ - . in name=."
             )
@@ -308,6 +307,9 @@ class Tools(Extension):
             state.tool = tool
         if tool.needs_write_scope:
             require_write_scope(ctx)
+        if tool.own_names:
+            # Before the middleware, so that no check of an argument is passed by respelling it.
+            arguments = with_own_names(arguments, tool.own_names)
         convert = _convert if service.has_result_hooks() else _convert_to_send
         is_exposed = tool.runs_to_its_end or tool.takes_turns
         run = partial(_run_exposed_code, tool) if is_exposed else tool.run

@@ -1,4 +1,4 @@
-"""Fits a tool's JSON Schema to an API, and to its strict mode.
+"""Fits a portable input schema to the strict mode of a model's API.
 
 A rule that an API does not take is moved to the description, where the model can read it. The
 server still checks the arguments against its own schema.
@@ -6,19 +6,15 @@ server still checks the arguments against its own schema.
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_list, drop_none, object_at
-from mcpgreen.schema.references import resolve_pointer
-from mcpgreen.schema.validation.validator import subschemas
+from mcpgreen.schema.portability.keywords import with_rules_described
+from mcpgreen.schema.portability.top_level import resolved
 
-_COMBINERS = ("allOf", "anyOf", "oneOf")
-_NOT_AT_THE_TOP = (*_COMBINERS, "not", "enum", "const")
 _STRUCTURE = ("type", "properties", "required", "additionalProperties", "items", "anyOf", "oneOf")
 _ANNOTATIONS = ("$schema", "$id", "$comment", "$defs", "definitions", "title", "discriminator")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
@@ -59,27 +55,6 @@ ANTHROPIC_RULES = StrictRules(
 
 class _NotStrict(Exception):
     """Strict mode cannot express the schema without refusing arguments that the tool takes."""
-
-
-def as_object_schema(schema: Json) -> Json:
-    """Return a copy that every API takes: an object at the top, and `items` in each array."""
-    top = _resolved(schema, schema)
-    left_out = {key: top.pop(key) for key in _NOT_AT_THE_TOP if key in top}
-    properties = object_at(top, "properties")
-    for key in _COMBINERS:
-        if isinstance(left_out.get(key), list):
-            for choice in left_out[key]:
-                properties = {**object_at(_resolved(choice, schema), "properties"), **properties}
-    top.pop("$schema", None)
-    required = top.pop("required", None)
-    if isinstance(required, list):
-        top["required"] = [name for name in required if isinstance(name, str)]
-    fitted = deepcopy({**top, "type": "object", "properties": properties})
-    for each in subschemas(fitted):
-        kind = each.get("type")
-        if kind == "array" or (isinstance(kind, list) and "array" in kind):
-            each.setdefault("items", {})
-    return _with_rules_described(fitted, left_out)
 
 
 def as_strict(schema: Json, rules: StrictRules, used: Counter[str]) -> Json | None:
@@ -129,7 +104,7 @@ def _within(counts: Counter[str], limits: Mapping[str, int]) -> bool:
 def _matches_tags(value: Json, choice: Json, root: Json) -> bool:
     """Whether a value fits each `const` and `enum` by which a union's choice is told apart."""
     for name, item in value.items():
-        rules = _resolved(choice["properties"][name], root)
+        rules = resolved(choice["properties"][name], root)
         allowed = [rules["const"]] if "const" in rules else rules.get("enum")
         if item is not None and isinstance(allowed, list) and item not in allowed:
             return False
@@ -142,7 +117,7 @@ def _strict(given: Any, root: Json, rules: StrictRules, needed: Counter[str], de
     # Only a schema that refers to itself goes on for ever.
     if depth > _MAX_DEPTH or needed["steps"] > _MAX_STEPS:
         raise _NotStrict
-    schema = _resolved(given, root)
+    schema = resolved(given, root)
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     if {"allOf", "$ref", "prefixItems", "patternProperties"} & schema.keys():
@@ -163,11 +138,11 @@ def _strict(given: Any, root: Json, rules: StrictRules, needed: Counter[str], de
             raise _NotStrict
         shared = {"type": schema["type"]} if "type" in schema else {}
         strict["anyOf"] = [
-            _strict({**shared, **_resolved(each, root)}, root, rules, needed, depth + 1)
+            _strict({**shared, **resolved(each, root)}, root, rules, needed, depth + 1)
             for each in choices
         ]
         needed["unions"] += 1
-        return _with_rules_described(strict, left_out)
+        return with_rules_described(strict, left_out)
     if not kinds or any(isinstance(each, (dict, list)) for each in schema.get("enum", ())):
         raise _NotStrict
     strict["type"] = kinds[0] if len(kinds) == 1 else kinds
@@ -179,7 +154,7 @@ def _strict(given: Any, root: Json, rules: StrictRules, needed: Counter[str], de
         strict["items"] = _strict(schema.get("items"), root, rules, needed, depth + 1)
     if "object" in kinds:
         strict.update(_strict_object(schema, root, rules, needed, depth))
-    return _with_rules_described(strict, left_out)
+    return with_rules_described(strict, left_out)
 
 
 def _strict_object(
@@ -207,27 +182,9 @@ def _strict_object(
     return {"properties": properties, "required": names, "additionalProperties": False}
 
 
-def _resolved(schema: Any, root: Json) -> Json:
-    """Return a copy in which a `$ref`, or an `allOf` of one, is replaced by what it stands for."""
-    merged = dict(schema) if isinstance(schema, dict) else {}
-    for _ in range(_MAX_DEPTH):
-        parts, reference = merged.get("allOf"), merged.get("$ref")
-        if isinstance(reference, str) and reference.startswith("#"):
-            key, inner = "$ref", resolve_pointer(root, reference)
-        elif isinstance(parts, list) and len(parts) == 1:
-            key, inner = "allOf", parts[0]
-        else:
-            break
-        if not isinstance(inner, dict) or ("properties" in inner and "properties" in merged):
-            break
-        del merged[key]
-        merged = {**inner, **merged}
-    return merged
-
-
 def _choices(schema: Any, root: Json) -> list[Json]:
     """Return the alternatives of a union, with nested unions flattened, or else the schema."""
-    merged = _resolved(schema, root)
+    merged = resolved(schema, root)
     choices = merged.get("anyOf") or merged.get("oneOf")
     if not choices:
         return [merged]
@@ -247,13 +204,3 @@ def _takes_null(schema: Any, root: Json) -> bool:
         "null" in _types(each) and None in each.get("enum", [None])
         for each in _choices(schema, root)
     )
-
-
-def _with_rules_described(schema: Json, rules: Json) -> Json:
-    """Return `schema`, with the rules that it had to leave out written in its description."""
-    if not rules:
-        return schema
-    words = ", ".join(
-        f"{key}: {json.dumps(rule, ensure_ascii=False)}" for key, rule in rules.items()
-    )
-    return {**schema, "description": f"{schema.get('description', '')} ({words})".lstrip()}
