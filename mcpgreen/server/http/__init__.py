@@ -8,6 +8,7 @@ A request passes through these modules, in this order:
     handler         Does what POST, GET and DELETE mean, in a session from `sessions`
     exchange        Carries the call's frames to the response
 
-`wsgi_servers`, `capacity` and `stopping` fit the application to the WSGI server that runs it.
+`wsgi_servers`, `sockets`, `capacity` and `stopping` fit the application to the WSGI server that
+runs it. `timeouts` and `fairness` keep one client from holding up the others.
 `standalone` is the server of `mcpgreen-serve --http`.
 """

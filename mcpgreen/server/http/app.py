@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 from collections.abc import Iterable
+from functools import partial
 from http import HTTPStatus
 from time import monotonic
 from typing import Any, Callable, Protocol, TypedDict
@@ -25,10 +26,12 @@ from mcpgreen.server.core.service import Service
 from mcpgreen.server.core.shutdown import drain
 from mcpgreen.server.http.bearer import HttpCaller, ProtectedResource
 from mcpgreen.server.http.exchange import Exchange
+from mcpgreen.server.http.fairness import yield_if_turn_is_over
 from mcpgreen.server.http.handler import HttpHandler
 from mcpgreen.server.http.origins import OriginPolicy
 from mcpgreen.server.http.sockets import ClientSocket, ServerSockets
 from mcpgreen.server.http.stopping import ShutdownWatcher
+from mcpgreen.server.http.timeouts import IoTimeout
 from mcpgreen.server.http.wsgi import (
     Environ,
     HttpError,
@@ -114,6 +117,7 @@ class WsgiApp:
         server.internals.check_store()
         self.health_path = health_path
         self.io_timeout = io_timeout
+        self._io_timeout = IoTimeout(io_timeout)
         self.sockets = ServerSockets()
         self._registry = server.registry
         self._origins = OriginPolicy(allowed_hosts, allowed_origins)
@@ -142,6 +146,7 @@ class WsgiApp:
             self._origins.require_local()
 
     def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
+        yield_if_turn_is_over()
         try:
             status, headers, body = self._respond(environ)
         except HttpError as refusal:
@@ -154,7 +159,7 @@ class WsgiApp:
             headers["Access-Control-Expose-Headers"] = "Mcp-Session-Id, WWW-Authenticate"
             headers["Vary"] = "Origin"
         start_response(_STATUS_LINES[status], list(headers.items()))
-        return body
+        return ClientSocket(environ).write_within(self._io_timeout, body)
 
     def mount(self, application: Wsgi, path: str = "/mcp") -> Wsgi:
         """Return a WSGI application that serves MCP at `path` and leaves the rest to yours."""
@@ -209,7 +214,7 @@ class WsgiApp:
         caller = HttpCaller(environ)
         self._resource.admit(caller, handler.service)
         try:
-            return handler.handle(Exchange(caller, self._keep_alive, self.io_timeout))
+            return handler.handle(Exchange(caller, self._keep_alive, self._io_timeout))
         except HttpError as refusal:
             # Only a caller who has been admitted is named in the record.
             return self._refuse(refusal, caller)
@@ -229,7 +234,8 @@ class WsgiApp:
             response.headers["Connection"] = "close"
         if "uwsgi.version" in environ:
             # It closes on unread data, which resets the connection and loses our answer.
-            discard_request_body(environ)
+            discard = partial(discard_request_body, environ)
+            ClientSocket(environ).read_within(self._io_timeout, discard)
         return response
 
     def _record(self, refusal: HttpError, caller: HttpCaller) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from time import monotonic
 from typing import Callable
 
@@ -18,7 +19,8 @@ from mcpgreen.runtime import native
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.http.bearer import HttpCaller
 from mcpgreen.server.http.sockets import ClientSocket
-from mcpgreen.server.http.wsgi import HttpError, accepts
+from mcpgreen.server.http.timeouts import IoTimeout
+from mcpgreen.server.http.wsgi import HttpError, accepts, read_request_body
 
 _CONGESTED_BYTES = 1 << 20
 # Senders that cannot wait, such as broadcasts, may add this many frames before the stream is cut.
@@ -30,13 +32,13 @@ _HANG_UP_POLL_SECONDS = 0.25
 class Exchange(Route):
     """The route back to the sender of one HTTP request.
 
-    `keep_alive` and `io_timeout` are the options of `WsgiApp`.
+    `keep_alive` and `io_timeout` are those of `WsgiApp`.
     """
 
-    def __init__(self, caller: HttpCaller, keep_alive: float, io_timeout: float) -> None:
+    def __init__(self, caller: HttpCaller, keep_alive: float, io_timeout: IoTimeout) -> None:
         self.caller: HttpCaller = caller
         self.room = Event()
-        self.socket = ClientSocket(caller.environ, io_timeout)
+        self.socket = ClientSocket(caller.environ)
         accept = caller.environ.get("HTTP_ACCEPT", "")
         self.may_be_json = accepts(accept, "application/json")
         # If not, notifications are dropped, and the answer is waited for however long it takes.
@@ -48,6 +50,7 @@ class Exchange(Route):
         # Each is called once, as the response closes. None is if it was a single answer.
         self.on_close: list[Callable[[Exchange], None]] = []
         self._keep_alive = keep_alive or FOREVER
+        self._io_timeout = io_timeout
         self._lock = native.allocate_lock()
         self._changed = Event()
         self._frames: deque[bytes] = deque()
@@ -59,6 +62,11 @@ class Exchange(Route):
     def is_complete(self) -> bool:
         """Whether every request in the body has been answered or cancelled."""
         return self._answered >= self.expected
+
+    def read_body(self, limit: int) -> bytes:
+        """Read the request's body within the timeout and `limit` bytes, or raise HttpError."""
+        read = partial(read_request_body, self.caller.environ, limit)
+        return self.socket.read_within(self._io_timeout, read)
 
     def send(self, frame: bytes) -> None:
         if self.may_stream:
@@ -98,9 +106,8 @@ class Exchange(Route):
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            with self.socket.with_write_timeout():
-                for frames in self._batches(self._keep_alive):
-                    yield b"".join(map(sse_event, frames)) or SSE_KEEP_ALIVE
+            for frames in self._batches(self._keep_alive):
+                yield b"".join(map(sse_event, frames)) or SSE_KEEP_ALIVE
         finally:
             # After a reset, werkzeug may only drop this iterator, and never call `close`.
             self.close()

@@ -35,6 +35,8 @@ from mcpgreen.server.http.wsgi import (
     json_response,
 )
 
+# A batch is taken in without a pause, while other clients wait.
+_MAX_BATCH_MESSAGES = 10_000
 _STATELESS_STATUS = {
     errors.INVALID_REQUEST: 400,
     errors.METHOD_NOT_FOUND: 404,
@@ -97,13 +99,15 @@ class HttpHandler:
             raise HttpError(415, "Content-Type must be application/json.")
         if not (exchange.may_stream or exchange.may_be_json):
             raise HttpError(406, "Accept must list application/json and text/event-stream.")
-        body = exchange.socket.read_body(service.settings.max_frame_bytes, service.reactor)
+        body = exchange.read_body(service.settings.max_frame_bytes)
         try:
             message = decode(body)
         except ValueError:
             raise HttpError(400, "Parse error: not UTF-8 JSON.", code=errors.PARSE_ERROR) from None
         # A long body need not last as long as its call.
         del body
+        if type(message) is list and len(message) > _MAX_BATCH_MESSAGES:
+            raise HttpError(413, f"Invalid Request: batch exceeds {_MAX_BATCH_MESSAGES} messages.")
         fields = message if type(message) is dict else {}
         method = fields.get("method")
         params = object_at(fields, "params")
@@ -212,7 +216,9 @@ class HttpHandler:
         is_http_error = session.is_stateless or code == errors.INVALID_REQUEST
         status = _STATELESS_STATUS.get(code, 200) if is_http_error else 200
         if status == 200 and not exchange.may_be_json:
-            return WsgiResponse(200, dict(_STREAM_HEADERS), [sse_event(answer)])
+            event = sse_event(answer)
+            headers = {**_STREAM_HEADERS, "Content-Length": str(len(event))}
+            return WsgiResponse(200, headers, [event])
         return json_response(status, answer)
 
     def _admit_stream(self, stream: Exchange, in_place_of: Route | None = None) -> None:

@@ -11,13 +11,16 @@ import inspect
 import os
 import socket
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any, Callable
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Callable, TypeVar
 
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.internals import existing_hub
-from mcpgreen.runtime.reactor import Reactor
-from mcpgreen.server.http.wsgi import Environ, read_request_body
+from mcpgreen.server.http.timeouts import PIECE_BYTES, GetDescriptor, IoTimeout, TimedBody
+from mcpgreen.server.http.wsgi import Environ
+
+T = TypeVar("T")
 
 # Where our own server puts the client's socket in the environ.
 SOCKET_KEY = "mcpgreen.socket"
@@ -25,38 +28,15 @@ _READ_EVENT = 1
 
 
 class ClientSocket:
-    """The connection under a request. Use it on the request's own stack.
+    """The connection under a request. Use it on the request's own stack."""
 
-    `timeout` applies only under our own server and gunicorn. Other servers' sockets are only
-    looked at.
-    """
-
-    def __init__(self, environ: Environ, timeout: float = 0) -> None:
-        self._socket: Any = environ.get(SOCKET_KEY) or environ.get("gunicorn.socket")
+    def __init__(self, environ: Environ) -> None:
         self._environ = environ
-        self._timeout = timeout
 
     def fileno(self) -> int | None:
         """Return the descriptor: -1 once it is closed, and None if the server does not show it."""
-        environ = self._environ
-        # Servers are free to change what is read here, and one that has counts as unknown.
-        with contextlib.suppress(AttributeError, KeyError):
-            if "uwsgi.version" in environ:
-                return int(sys.modules["uwsgi"].connection_fd())
-            if "waitress.client_disconnected" in environ:
-                channel = environ["waitress.client_disconnected"].__self__
-                # Read once, since waitress's own thread may take it away.
-                connection = channel.socket
-                return connection.fileno() if channel.connected and connection else -1
-            connection = (
-                self._socket
-                or environ.get("werkzeug.socket")
-                or getattr(find_on_stack("gevent.pywsgi", "WSGIHandler"), "socket", None)
-                # Django's runserver, and wsgiref.
-                or find_on_stack("socketserver", "StreamRequestHandler").connection
-            )
-            return int(connection.fileno())
-        return None
+        connection = self._find()
+        return None if connection is None else connection()
 
     def has_closed(self) -> bool:
         """Whether the client is known to have hung up."""
@@ -86,34 +66,60 @@ class ClientSocket:
         watcher.start(on_activity)
         return watcher
 
-    @contextlib.contextmanager
-    def with_write_timeout(self) -> Iterator[None]:
-        """Within this, a write to a client that has stopped reading fails in time."""
-        if self._socket is None or not self._timeout:
-            yield
-            return
-        before = self._socket.gettimeout()
-        self._socket.settimeout(self._timeout)
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                self._socket.settimeout(before)
-
-    def read_body(self, limit: int, reactor: Reactor) -> bytes:
-        """Read the request's body within the timeout and `limit` bytes, or raise HttpError."""
+    def read_within(self, timeout: IoTimeout, read: Callable[[], T]) -> T:
+        """Call `read`, which reads the request's body, and hang up if that takes too long."""
         # Our own server limits the time itself.
-        if "gunicorn.socket" not in self._environ or not self._timeout:
-            return read_request_body(self._environ, limit)
-        timer = reactor.call_later(self._timeout, self._hang_up)
+        connection = self._find() if timeout.seconds and SOCKET_KEY not in self._environ else None
+        if connection is None:
+            return read()
+        timeout.begin(connection)
         try:
-            return read_request_body(self._environ, limit)
+            return read()
         finally:
-            timer.cancel()
+            timeout.end(connection)
 
-    def _hang_up(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+    def write_within(self, timeout: IoTimeout, body: Iterable[bytes]) -> Iterable[bytes]:
+        """Return the body to give to the server, so that we hang up if the client stops reading."""
+        environ = self._environ
+        is_short = isinstance(body, (list, tuple)) and sum(map(len, body)) <= PIECE_BYTES
+        # uWSGI limits each write itself. So does our own server, which spends no thread on one.
+        if (
+            not timeout.seconds
+            or "uwsgi.version" in environ
+            or (is_short and SOCKET_KEY in environ)
+        ):
+            return body
+        connection = self._find()
+        if connection is None:
+            return body
+        # waitress puts one long write in a file and goes on, but waits between several.
+        splits = "waitress.client_disconnected" not in environ
+        return TimedBody(body, timeout, connection, splits)
+
+    def _find(self) -> GetDescriptor | None:
+        environ = self._environ
+        connection = environ.get(SOCKET_KEY) or environ.get("gunicorn.socket")
+        # Servers are free to change what is read here, and one that has counts as unknown.
+        try:
+            if "uwsgi.version" in environ:
+                return partial(int, sys.modules["uwsgi"].connection_fd())
+            if "waitress.client_disconnected" in environ:
+                channel = environ["waitress.client_disconnected"].__self__
+                # Read once, since waitress's own thread may take it away.
+                connection = channel.socket
+                if not (channel.connected and connection):
+                    return lambda: -1
+            connection = (
+                connection
+                or environ.get("werkzeug.socket")
+                or getattr(find_on_stack("gevent.pywsgi", "WSGIHandler"), "socket", None)
+                # Django's runserver, and wsgiref.
+                or find_on_stack("socketserver", "StreamRequestHandler").connection
+            )
+            # A new object each time, so that two requests on one connection are timed apart.
+            return partial(connection.fileno)
+        except (AttributeError, KeyError):
+            return None
 
 
 class ServerSockets:

@@ -21,11 +21,12 @@ import gevent
 from gevent import pywsgi
 from gevent.pool import Pool
 
-from mcpgreen.runtime.diagnostics import INFO, report
+from mcpgreen.runtime.diagnostics import INFO, LogLimit, report
 from mcpgreen.runtime.internals import request_body, skip_unread_body, unread_body_bytes
 from mcpgreen.runtime.waiting import poll
 from mcpgreen.server.core.shutdown import drain
 from mcpgreen.server.http.app import WsgiApp
+from mcpgreen.server.http.fairness import yield_if_turn_is_over
 from mcpgreen.server.http.sockets import SOCKET_KEY
 from mcpgreen.server.http.wsgi import Environ
 from mcpgreen.server.watchdog import Watchdog
@@ -45,6 +46,7 @@ _MAX_HEADER_BYTES = 65_536
 # The standard parser is made for email. It forgives what a proxy may have read another way, such
 # as a folded line, a lone carriage return, or a space before the colon.
 _HEADER_NAME = re.compile("[!-9;-~]+")
+_bad_request_lines = LogLimit()
 _http_date = lru_cache(1)(pywsgi.format_date_time)
 
 
@@ -53,7 +55,7 @@ class _TimedInput(io.RawIOBase):
 
     # The seconds that reads may still wait, all together. None leaves only the idle limit.
     seconds_left: float | None = None
-    _has_timed_out = False
+    has_timed_out = False
 
     def __init__(self, connected: Any) -> None:
         self._socket = connected
@@ -62,9 +64,10 @@ class _TimedInput(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> Any:
-        if self._has_timed_out:
+        if self.has_timed_out:
             # What comes now is the rest of a request, and must not be taken for another.
             return 0
+        yield_if_turn_is_over()
         try:
             if self.seconds_left is None:
                 return self._socket.recv_into(buffer)
@@ -76,7 +79,7 @@ class _TimedInput(io.RawIOBase):
             self.seconds_left -= monotonic() - began
             return size
         except socket.timeout:
-            self._has_timed_out = True
+            self.has_timed_out = True
             raise
 
 
@@ -156,14 +159,23 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
 
     def read_requestline(self) -> Any:
         self._input.seconds_left = None
-        return super().read_requestline()
+        if not self.rfile.peek(1):
+            return ""
+        # The connection is no longer idle, and the whole head must come in time.
+        self._input.seconds_left = self.server.io_timeout or None
+        try:
+            return super().read_requestline()
+        except socket.timeout:
+            # The server would close without a word. Any line makes it call `read_request`.
+            return "-"
 
     def MessageClass(self, stream: Any, *_: Any) -> _Headers:
         """Read the headers. The name is that of gevent's hook."""
         return _Headers(stream, self.request_version)
 
     def read_request(self, raw_requestline: str) -> Any:
-        self._input.seconds_left = self.server.io_timeout or None
+        if self._input.has_timed_out:
+            raise ValueError("The request line did not arrive in time.")
         try:
             return super().read_request(raw_requestline)
         except ConnectionError:
@@ -209,6 +221,12 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
     def log_request(self) -> None:
         """Do nothing. The server would format a line even for a log that it does not have."""
 
+    def log_error(self, message: str, *values: Any) -> None:
+        """Report a bad request. The server would wait for stderr, as often as a client likes."""
+        note = _bad_request_lines.admit()
+        if note is not None:
+            report(f"{message % values:.300}{note}")
+
     def run_application(self) -> None:
         self.server.answering += 1
         self._has_answered = False
@@ -219,8 +237,9 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
             self.close_connection = True
         finally:
             self.server.answering -= 1
-        if (self.code or 0) >= 400 and unread_body_bytes(self) > _SMALL_BODY:
-            # The server would otherwise read a refused body to its end, however long that is.
+        is_body_unwanted = (self.code or 0) >= 400 or self.command != "POST"
+        if is_body_unwanted and unread_body_bytes(self) > _SMALL_BODY:
+            # The server would otherwise read an unwanted body to its end, however long that is.
             skip_unread_body(self)
             self.close_connection = True
             self._linger()

@@ -9,11 +9,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mcpgreen.errors import INVALID_REQUEST, RpcError
+from mcpgreen.server.http.fairness import yield_if_turn_is_over
 
 Environ = dict[str, Any]
 
 _MAX_DISCARDED_BYTES = 16 << 20
 _CHUNK_BYTES = 65_536
+# Little enough to read in a moment, even if each byte comes as a chunk of its own.
+_CHUNKED_READ_BYTES = 8192
 _UNPREFIXED = ("CONTENT_TYPE", "CONTENT_LENGTH")
 
 
@@ -108,13 +111,25 @@ def read_request_body(environ: Environ, limit: int) -> bytes:
     elif not environ.get("wsgi.input_terminated"):
         raise HttpError(411, "Content-Length is required.")
     try:
-        body: bytes = environ["wsgi.input"].read(int(declared) if declared else limit + 1)
+        stream = environ["wsgi.input"]
+        body: bytes = stream.read(int(declared)) if declared else _read_chunked(stream, limit)
     except (OSError, ValueError):
         # gevent's server raises ValueError for a chunk that has no size.
         raise HttpError(400, "The body did not arrive, or its chunks are malformed.") from None
     if len(body) > limit:
         raise _too_large(limit)
+    if declared and len(body) < int(declared):
+        raise HttpError(400, "The body is shorter than its Content-Length.")
     return body
+
+
+def _read_chunked(stream: Any, limit: int) -> bytes:
+    """Read a body of unknown length, to its end or to just past `limit` bytes."""
+    body = bytearray()
+    while len(body) <= limit and (data := stream.read(_CHUNKED_READ_BYTES)):
+        body += data
+        yield_if_turn_is_over()
+    return bytes(body)
 
 
 def discard_request_body(environ: Environ) -> None:
