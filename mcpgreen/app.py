@@ -329,7 +329,8 @@ class Server:
         """Serve an API's operations as tools, and return its title. Raises ConfigError.
 
         `document` is a dict, a file, a URL, or a path that `app` serves. Calls go to `base_url`,
-        or else to the WSGI application `app`, or else to where the document says. Only GET is
+        or else to the WSGI application `app`, or else to where the document says. An operation's
+        own server on another host gets `headers` only if it is one of `api_hosts`. Only reads are
         served without `allow_writes`. `only` and `exclude` hold patterns of names, tags or paths.
         """
         from mcpgreen.expose.openapi.senders import to_wsgi

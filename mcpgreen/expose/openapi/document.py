@@ -1,4 +1,4 @@
-"""A Swagger 2 or OpenAPI 3 document: where its server is, and where its references lead."""
+"""A Swagger 2 or OpenAPI 3 document, and where its references lead."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import re
 from functools import cache, partial
 from typing import Any, Callable
-from urllib.parse import urljoin, urlsplit
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json, decode, encode
@@ -15,7 +14,6 @@ from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.results.jsonable import to_jsonable
 
 _MAX_REFERENCE_HOPS = 32
-_MAX_URL_LENGTH = 2000
 # In a path, or in a server's URL. The group is its name.
 VARIABLE = re.compile(r"\{([^{}/]+)\}")
 
@@ -43,29 +41,11 @@ class Document:
         self.title = str(object_at(self.root, "info").get("title") or "")
         self.url = url
         self.size = len(data)
-        self._label = label
+        self.label = label
+        # Such as "2.0" or "3.1".
+        self.version = str(self.root.get("openapi") or "2.0")[:3]
         self._target_of = cache(partial(resolve_pointer, self.root))
         self._repeated_bytes = 0
-
-    @property
-    def server_url(self) -> str:
-        """Where the document says that the API is: a whole URL, a path, or nothing."""
-        root = self.root
-        servers = [each for each in items_at(root, "servers") if isinstance(each, dict)]
-        url = str(root.get("basePath") or "")
-        if servers:
-            url = _url_of(servers[0])
-        elif root.get("host"):
-            schemes = items_at(root, "schemes") or [self.url.partition(":")[0] or "https"]
-            url = f"{'https' if 'https' in schemes else 'http'}://{root['host']}/{url.lstrip('/')}"
-        if len(url) > _MAX_URL_LENGTH:
-            raise ConfigError(f"{self._label} has a server's URL of over 2,000 characters.")
-        try:
-            joined = urljoin(self.url, url or "/").rstrip("/")
-            urlsplit(joined)  # To see that it can be read.
-            return joined
-        except ValueError:
-            return ""
 
     def resolve(self, node: Any, count: Callable[[Any], None] | None = None) -> Json:
         """Return the object that `node` is or refers to. Raises Unusable; never fetches.
@@ -92,7 +72,7 @@ class Document:
     def count_use(self, part: Any) -> None:
         """Count one more reading of a shared part. Raises ConfigError past the limit."""
         self._repeated_bytes += len(encode(part))
-        check_repetition(self._repeated_bytes, self.size, self._label, "references")
+        check_repetition(self._repeated_bytes, self.size, self.label, "references")
 
 
 def check_repetition(repeated_bytes: int, size: int, label: str, what: str) -> None:
@@ -107,16 +87,3 @@ def items_at(parent: Json, key: str) -> list[Any]:
     """Return `parent[key]` if it is an array, and otherwise an empty one."""
     value = parent.get(key)
     return value if isinstance(value, list) else []
-
-
-def _url_of(server: Json) -> str:
-    """Return a server's URL, with its variables' defaults. One that is too long may be cut."""
-
-    def default_of(match: re.Match[str]) -> str:
-        variables = object_at(server, "variables")
-        if match[1] not in variables:
-            return match[0]
-        return str(object_at(variables, match[1]).get("default", ""))[: _MAX_URL_LENGTH + 1]
-
-    url = str(server.get("url") or "")
-    return url if len(url) > _MAX_URL_LENGTH else VARIABLE.sub(default_of, url)

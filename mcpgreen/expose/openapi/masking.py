@@ -48,7 +48,7 @@ class SecretMasker:
         self._is_secret = is_secret
         secrets: set[str] = set()
         for name, value in headers:
-            if not _PUBLIC_HEADER.fullmatch(name.lower().replace("_", "-")):
+            if not is_public_header(name):
                 secrets.update(_secrets_in(value))
         # A secret that looks escaped itself is unescaped along with the text around it.
         secrets |= {_unescaped(secret) for secret in secrets}
@@ -141,6 +141,11 @@ class SecretMasker:
             if inner:
                 spans.extend(_before_unescaping(inner, text))
         return spans
+
+
+def is_public_header(name: str) -> bool:
+    """Whether a header is known to hold no credential."""
+    return _PUBLIC_HEADER.fullmatch(name.lower().replace("_", "-")) is not None
 
 
 def _secrets_in(value: str) -> Iterator[str]:

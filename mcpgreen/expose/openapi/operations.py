@@ -7,11 +7,14 @@ from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any, NamedTuple
+from urllib.parse import unquote_plus
 
 from mcpgreen.expose.openapi.document import VARIABLE, Unusable, items_at
 from mcpgreen.expose.openapi.extensions import BODY_AS, UNDOCUMENTED, WRITES
 from mcpgreen.expose.openapi.routes import ApiRoute
 from mcpgreen.expose.openapi.schemas import SchemaConverter
+from mcpgreen.expose.openapi.senders import quote_query
+from mcpgreen.expose.openapi.servers import Destination
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.headers import HEADER_NAME
 from mcpgreen.protocol.messages import object_at
@@ -86,23 +89,22 @@ class Body(NamedTuple):
 
 
 class Operation:
-    """One method on one path, as a tool's arguments. Raises Unusable if it cannot be called.
+    """One method on one path, as a tool's arguments. Raises Unusable if it cannot be called."""
 
-    `fixed_headers` names those that the operator sets, in lower case and with dashes.
-    """
-
-    def __init__(self, route: ApiRoute, fixed_headers: Collection[str]) -> None:
+    def __init__(self, route: ApiRoute, destination: Destination) -> None:
         self.route = route
-        self.method = route.method.upper()
-        self._raw = self.route.document.resolve(route.item[route.method])
+        self.destination = destination
+        self.method = route.method
+        self._raw = route.raw
+        fixed_headers = {name.lower().replace("_", "-") for name in destination.headers}
         if SKIP in self._raw:
             raise Unusable(str(self._raw[SKIP]))
         if not route.path.startswith("/") or {".", ".."} & set(route.path.split("/")):
             raise Unusable("its path must start with / and stay below it")
-        # The `name=value` pairs of a query that is written in the path, by name.
-        self.fixed_query = {
-            pair.partition("=")[0]: pair for pair in route.query_pairs if "{" not in pair
-        }
+        # The `name=value` pairs of a query that is written in the path, or in the server's URL.
+        written = [quote_query(pair) for pair in route.query_pairs if "{" not in pair]
+        self.fixed_pairs = [*filter(None, destination.query.split("&")), *written]
+        self.fixed_query = {unquote_plus(pair.partition("=")[0]) for pair in self.fixed_pairs}
         self._variables = dict.fromkeys(VARIABLE.findall(route.path))
         declared = self._declared_parameters()
         self.body = self._read_body(declared)

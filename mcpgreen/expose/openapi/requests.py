@@ -75,7 +75,7 @@ def request_for(operation: Operation, arguments: Json) -> ApiRequest:
         headers["Content-Type"], body = _encode_body(kind, schema, arguments["body"])
         unknown_fields = _unknown_fields(schema, arguments["body"])
     query = [
-        *(quote(pair, safe=_SAFE_IN_PATH + "?[]") for pair in operation.fixed_query.values()),
+        *operation.fixed_pairs,
         urlencode(by_location["query"], quote_via=quote, errors="replace"),
     ]
     return ApiRequest(

@@ -15,6 +15,7 @@ from mcpgreen.expose.openapi.operations import Operation
 from mcpgreen.expose.openapi.redirects import why_not_taken
 from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, ApiRequest, ApiResponse
+from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.schema.results.responses import (
     as_block,
     decode_body,
@@ -45,20 +46,25 @@ def result_of(
     scheme and host that the request went to, if they are known.
     """
     heading = f"{response.status} {http.client.responses.get(response.status, '')}".strip()
+    headers = {key: masker.mask(value) for key, value in response.headers.items()}
+    if request.method == "HEAD":
+        # Its length is that of a body that was not sent.
+        response = response._replace(headers={**response.headers, "content-length": "0"}, body=b"")
     if response.status >= 400:
         raise _error_for(response, heading, masker)
     if response.status >= 300:
-        is_write = request.method != "GET" or operation.is_a_get_that_writes
+        is_write = request.is_a_write or operation.is_a_get_that_writes
         reason = why_not_taken(request, response, origin) if is_write else ""
         if reason is not None:
             place = response.headers.get("location", "nowhere")
             raise ToolError(masker.mask(f"{heading}: Redirected to {place}\n{reason}".strip()))
         # Its body only repeats the location, for a browser.
-        response = response._replace(headers={"location": response.headers["location"]}, body=b"")
+        headers = {"location": headers["location"]}
+        response = response._replace(headers=headers, body=b"")
     try:
         body, notes = _read(request, response)
     except ToolError as error:
-        done = "" if request.method == "GET" else f" The API did take the request: {heading}."
+        done = f" The API did take the request: {heading}." if request.is_a_write else ""
         raise ToolError(masker.mask(f"{error}{done}")) from None
     content_type = response.headers.get("content-type", "")
     if isinstance(body, bytes):
@@ -69,7 +75,9 @@ def result_of(
         notes += page_notes
     body, missing = selection.apply(masker.mask(body))
     facts = masker.mask({"notes": notes, "missing_fields": missing})
-    headers = {key: masker.mask(value) for key, value in response.headers.items()}
+    if request.method in ("HEAD", "OPTIONS"):
+        # The headers are the answer.
+        facts["headers"] = {key: value for key, value in headers.items() if not is_secret_name(key)}
     return with_headers(heading if body == "" else body, response.status, headers, facts)
 
 

@@ -6,19 +6,19 @@ argument may turn the path of an operation that is served into that of another.
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 from urllib.parse import unquote
 
 from mcpgreen.expose.openapi.document import VARIABLE, Document, Unusable, items_at
 from mcpgreen.expose.openapi.names import distinct_name, tool_name
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.headers import HEADER_NAME
 from mcpgreen.protocol.messages import object_at
 
 # What stands between the slashes of a path, in lower case.
@@ -26,7 +26,14 @@ Segments = tuple[str, ...]
 # Given a method and a path, it returns the labels of the models that the operation shows.
 ModelsOf = Callable[[str, str], Iterable[str]]
 
+# The keys of a path's operations. Only the first five are looked for in an application's code.
 METHODS = ("get", "post", "put", "patch", "delete")
+_RARE_METHODS = ("head", "options", "query", "trace")
+_OTHER_KEYS = (*METHODS, "additionalOperations")
+_NEVER_SENT = {
+    "TRACE": "its response would repeat the request's credentials",
+    "CONNECT": "it opens a tunnel",
+}
 _VERSION = re.compile(r"v\d[\w.-]*|\d+\.\d+|\{[\w-]{0,9}version\}")
 _FORMAT_SUFFIX = re.compile(r"/?(\.?\{_?format\}|\.(json|xml|ya?ml|csv|html))$")
 
@@ -37,18 +44,21 @@ class ApiRoute(NamedTuple):
     name: str
     # Its name before a number was added to tell it from another's.
     stem: str
-    # In lower case.
+    # As it is sent.
     method: str
     # As the document writes it, perhaps with a query or a fragment to tell operations apart.
     written_path: str
-    base_path: str
     # The path's object.
     item: Json
     # The operation's object.
     raw: Json
     document: Document
-    # Why the path's object cannot be read. Such a route has no method, and is named by its path.
+    # Why it cannot be called. If the path's object cannot be read, the route has no method, and
+    # is named by its path.
     problem: str = ""
+    # The base paths of its own server, and of the API's main one.
+    base_path: str = ""
+    main_path: str = ""
 
     @property
     def path(self) -> str:
@@ -72,25 +82,54 @@ class ApiRoute(NamedTuple):
         return [str(tag) for tag in items_at(self.raw, "tags")]
 
 
-def routes_of(document: Document, base_path: str, taken: dict[str, int]) -> Iterator[ApiRoute]:
+def routes_of(document: Document, taken: dict[str, int]) -> Iterator[ApiRoute]:
     """Name all of a document's operations, served or not, so that no flag changes a name."""
+    items = {}
     for path, node in object_at(document.root, "paths").items():
         if path.startswith("x-") or not node:
             continue
         try:
-            item = document.resolve(node)
+            item = items[path] = document.resolve(node)
         except Unusable as reason:
-            yield ApiRoute(path, path, "", path, base_path, {}, {}, document, str(reason))
+            yield ApiRoute(path, path, "", path, {}, {}, document, str(reason))
             continue
-        for method in METHODS:
-            if method in item:
-                raw: Json = {}
-                # If it cannot be read, that is said when it is chosen.
-                with contextlib.suppress(Unusable):
-                    raw = document.resolve(item[method])
-                stem = tool_name(object_at(item, method), method, path)
-                name = distinct_name(stem, taken)
-                yield ApiRoute(name, stem, method, path, base_path, item, raw, document)
+        for key in METHODS:
+            if key in item:
+                yield _route(document, path, item, key.upper(), item[key], taken)
+    # These come last, so that a HEAD never takes a name that it shares with a GET.
+    for path, item in items.items():
+        for method, node, problem in _rare_operations(document, item):
+            route = _route(document, path, item, method, node, taken)
+            yield route._replace(problem=problem or _NEVER_SENT.get(method.upper(), route.problem))
+
+
+def _route(
+    document: Document, path: str, item: Json, method: str, node: Any, taken: dict[str, int]
+) -> ApiRoute:
+    try:
+        raw, problem = document.resolve(node), ""
+    except Unusable as reason:
+        raw, problem = {}, str(reason)
+    stem = tool_name(node if isinstance(node, dict) else {}, method.lower(), path)
+    return ApiRoute(distinct_name(stem, taken), stem, method, path, item, raw, document, problem)
+
+
+def _rare_operations(document: Document, item: Json) -> Iterator[tuple[str, Any, str]]:
+    """Give the method, the object and any problem of a path's operations other than METHODS."""
+    for key, node in item.items():
+        if key in _RARE_METHODS:
+            yield key.upper(), node, ""
+        elif key not in _OTHER_KEYS and not key.startswith("x-") and _is_like_an_operation(node):
+            yield key.upper(), node, f"a path has no field '{key:.60}' in OpenAPI"
+    for method, node in object_at(item, "additionalOperations").items():
+        # Each of them reads these again.
+        document.count_use([item.get("parameters"), item.get("servers")])
+        is_own = HEADER_NAME.fullmatch(method) and method.lower() not in (*METHODS, *_RARE_METHODS)
+        yield method, node, "" if is_own else "additionalOperations cannot have that method"
+
+
+def _is_like_an_operation(node: Any) -> bool:
+    return isinstance(node, dict) and ("responses" in node or "operationId" in node)
 
 
 class RouteFilter:
@@ -104,12 +143,13 @@ class RouteFilter:
     ) -> None:
         unwanted, excluded = set(), set()
         for route in routes if only or exclude else ():
-            names = [route.name, route.path, route.full_path, *route.tags]
+            on_main = unquote(route.main_path) + route.path
+            names = [route.name, route.stem, route.path, route.full_path, on_main, *route.tags]
             if only and not only.matches(*names):
                 unwanted.add(route.name)
-            if exclude and models_of is not None and not route.problem:
-                names.extend(models_of(route.method.upper(), route.full_path))
-            if exclude.matches(route.stem, *names):
+            if exclude and models_of is not None and route.method:
+                names.extend(models_of(route.method, route.full_path))
+            if exclude.matches(*names):
                 excluded.add(route.name)
         # By the name of a route that no pattern left out, the excluded one that it would reach.
         self.aliases = _aliases(routes, excluded) if excluded else {}
@@ -130,7 +170,7 @@ class RouteFilter:
         readings = [_readings(segment) for segment in sent]
 
         def closest(routes: list[ApiRoute]) -> list[int]:
-            own = [each.full_path for each in routes if each.method == method.lower()]
+            own = [each.full_path for each in routes if each.method == method.upper()]
             templates = [_segments(_FORMAT_SUFFIX.sub("", each)) for each in own]
             templates = [each for each in templates if len(each) == len(sent)]
             fitting = [each for each in templates if all(map(_fits, readings, each))]
@@ -143,16 +183,30 @@ class RouteFilter:
     def leads_elsewhere(self, route: ApiRoute, sent_path: str) -> bool:
         """Whether arguments have made `/users/{id}` into another path, such as `/users/export`."""
         own_lengths = _fixed_lengths(_segments(route.full_path))
-        sent = _segments(unquote(sent_path))
+        decoded = unquote(sent_path)
+        # Some servers decode %2F before they route, and some then merge the slashes in a row.
+        readings = {
+            tuple(unquote(segment).casefold() for segment in _segments(sent_path)),
+            _segments(decoded),
+            _segments(re.sub("/+", "/", decoded)),
+        }
+        return any(self._is_anothers(sent, own_lengths) for sent in readings)
+
+    def _is_anothers(self, sent: Segments, own_lengths: list[int]) -> bool:
+        """Whether a router may give a path to another route than the one that has `own_lengths`."""
+        others = self._paths.get(len(sent))
+        if not others:
+            return False
         exact = [{segment} for segment in sent]
         loose = [_readings(segment) for segment in sent]
-        for other, is_left_out in self._paths[len(own_lengths)].items():
-            if is_left_out:
-                # The application decides which route wins, so any that might is refused.
-                fits = all(map(_fits, loose, other))
-                if fits and any(a > b for a, b in zip(_fixed_lengths(other), own_lengths)):
-                    return True
-            elif all(map(_fits, exact, other)) and _fixed_lengths(other) > own_lengths:
+        for other, is_left_out in others.items():
+            if not all(map(_fits, loose if is_left_out else exact, other)):
+                continue
+            lengths = _fixed_lengths(other)
+            if len(sent) != len(own_lengths) or lengths > own_lengths:
+                return True
+            # The application decides which route wins, so any that might is refused.
+            if is_left_out and any(a > b for a, b in zip(lengths, own_lengths)):
                 return True
         return False
 
@@ -173,9 +227,12 @@ def _aliases(routes: list[ApiRoute], excluded: set[str]) -> dict[str, ApiRoute]:
                 by_stem[route.method, route.stem] = route
     aliases = {}
     for route in routes:
+        # A HEAD tells some of what its GET would.
+        method = "GET" if route.method == "HEAD" else route.method
         without_suffix = _FORMAT_SUFFIX.sub("", route.full_path.removesuffix("/"))
-        original = by_shape.get(_shape(route, route.full_path))
-        original = original or by_shape.get(_shape(route, without_suffix))
+        shapes = [_shape(route, path) for path in (route.full_path, without_suffix)]
+        shapes += [(method, *shape[1:]) for shape in shapes]
+        original = next((by_shape[shape] for shape in shapes if shape in by_shape), None)
         same_name = by_stem.get((route.method, route.stem))
         if same_name is not None and same_name.document is not route.document:
             original = original or same_name

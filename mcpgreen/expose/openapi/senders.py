@@ -5,11 +5,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Callable, NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.protocol.framing import OVERSIZE, read_up_to
@@ -20,6 +21,9 @@ from mcpgreen.server.seam import require_write_scope
 
 MAX_BODY_BYTES = 16 << 20
 MAY_BE_DONE = "It may have carried out the request, so check before trying again."
+# The methods that HTTP defines as changing nothing.
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY", "TRACE")
+SAFE_IN_PATH = "/%:@!$&'()*+,;="
 
 
 class ApiRequest(NamedTuple):
@@ -47,9 +51,14 @@ class ApiRequest(NamedTuple):
     # A verified caller's Authorization header. Only a site in this process may be given it.
     callers_authorization: str = ""
 
+    @property
+    def is_a_write(self) -> bool:
+        """Whether its method may change something."""
+        return self.method not in SAFE_METHODS
+
     def require_scope(self, ctx: Context | None) -> None:
         """Raise MissingScope if the request is a write, and the caller's token may not write."""
-        if ctx is not None and self.method != "GET":
+        if ctx is not None and self.is_a_write:
             require_write_scope(ctx)
 
     def environ(self, ctx: Context | None, host: str, scheme: str) -> dict[str, Any]:
@@ -109,6 +118,27 @@ def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
     return checked
 
 
+def origin_of(url: str) -> str:
+    """Return a URL's scheme and host, spelled in one way. Raises ConfigError."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc:
+            return f"{parts.scheme}://{host_of(parts).encode('idna').decode()}"
+    raise ConfigError(
+        "An API's URL starts with http:// or https:// and a host. Put credentials in a header."
+    )
+
+
+def host_of(url: SplitResult) -> str:
+    """Return a URL's host in lower case, with its port unless that is the scheme's own."""
+    return url.netloc.lower().removesuffix(":80" if url.scheme == "http" else ":443")
+
+
+def quote_query(query: str) -> str:
+    """Percent-encode what a URL cannot hold, in a query that a person has written."""
+    return quote(query, safe=f"{SAFE_IN_PATH}?[]")
+
+
 def read_body(chunks: Iterable[bytes]) -> bytes:
     """Join the chunks of a response's body. Raises ToolError if it is too long."""
     body = read_up_to(chunks, MAX_BODY_BYTES)
@@ -161,26 +191,22 @@ def to_http(url: str, timeout: float, limit: int = MAX_BODY_BYTES) -> Sender:
 
     `timeout` is for connecting and for each read, and `limit` is the most bytes of a response.
     """
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
-        raise ConfigError(
-            "An API's URL starts with http:// or https:// and a host. Put credentials in a header."
-        )
+    origin = origin_of(url)
     # Most APIs are served in this process, and http.client is slow to import.
     from mcpgreen.net.single import NoResponse, SingleRequests
 
-    requests = SingleRequests(url, timeout or None)
+    requests = SingleRequests(origin, timeout or None)
 
     def send(request: ApiRequest, ctx: Context | None) -> ApiResponse:
         request.require_scope(ctx)
-        address = f"{parts.scheme}://{parts.netloc}{request.path}?{request.query}".removesuffix("?")
+        address = f"{origin}{request.path}?{request.query}".removesuffix("?")
         try:
             status, headers, body = requests.send(
                 request.method, address, request.headers, request.body or None, limit
             )
         except NoResponse as failure:
-            message = f"The API at {parts.netloc} {failure}."
-            if request.method != "GET" and failure.was_sent:
+            message = f"The API at {urlsplit(origin).netloc} {failure}."
+            if request.is_a_write and failure.was_sent:
                 message += f" {MAY_BE_DONE}"
             raise ToolError(message) from None
         if body is OVERSIZE:

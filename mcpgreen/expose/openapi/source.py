@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Callable, Protocol, TypedDict
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from mcpgreen.errors import INTERNAL_ERROR, ConfigError, RpcError, ToolError
 from mcpgreen.expose.openapi.document import Document, Unusable
@@ -17,9 +17,17 @@ from mcpgreen.expose.openapi.masking import SecretMasker
 from mcpgreen.expose.openapi.operations import SKIP, Operation
 from mcpgreen.expose.openapi.requests import ACCEPT, request_for
 from mcpgreen.expose.openapi.results import result_of
-from mcpgreen.expose.openapi.routes import METHODS, ApiRoute, ModelsOf, RouteFilter, routes_of
+from mcpgreen.expose.openapi.routes import ApiRoute, ModelsOf, RouteFilter, routes_of
 from mcpgreen.expose.openapi.selecting import Selection
-from mcpgreen.expose.openapi.senders import ApiRequest, Sender, checked_headers, to_http
+from mcpgreen.expose.openapi.senders import (
+    SAFE_METHODS,
+    ApiRequest,
+    Sender,
+    origin_of,
+    quote_query,
+    to_http,
+)
+from mcpgreen.expose.openapi.servers import Destination, Servers, withheld_from
 from mcpgreen.expose.openapi.tool import OperationTool
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import IsSecret
@@ -46,6 +54,7 @@ class ApiOptions(TypedDict, total=False):
 
     base_url: str | None
     headers: Mapping[str, str] | None
+    api_hosts: Iterable[str]
     allow_writes: bool
     only: Iterable[str]
     exclude: Iterable[str]
@@ -72,7 +81,7 @@ class Api(Source):
     expected_count = 0
     # Set before the documents are read, it lets `exclude` match an operation by its models.
     models_of: ModelsOf | None = None
-    # The scheme and host that calls go to, where they are known.
+    # The scheme and host of the base URL, or else of the application, where they are known.
     origin = ""
     # Where the application's router can be asked, this takes the place of our guess at it. Given an
     # operation's object, a method and a path, it raises ToolError if the path is another's.
@@ -86,13 +95,15 @@ class Api(Source):
         *,
         base_url: str | None = None,
         headers: Mapping[str, str] | None = None,
+        api_hosts: Iterable[str] = (),
         allow_writes: bool = False,
         only: Iterable[str] = (),
         exclude: Iterable[str] = (),
         timeout: float = 60,
         thread: bool = False,
     ) -> None:
-        self._headers = checked_headers(headers)
+        self._servers = Servers(send, base_url or "", headers, api_hosts, timeout)
+        self.origin = self._servers.origin
         self.thread = thread
         self.title = ""
         self.may_write = allow_writes
@@ -100,15 +111,11 @@ class Api(Source):
         # A document that was fetched with the headers may repeat them, as in an example.
         self.document_masker = SecretMasker(())
         self._application = send
-        self._base_url = base_url or ""
-        self._methods = METHODS if allow_writes else ("get",)
+        self._allows_writes = allow_writes
         self._only = Patterns.of(only, "--only")
         self._exclude = Patterns.of(exclude, "--except")
         self._exclude.request_tests.append(self._excludes_request)
         self._timeout = timeout
-        self._send = to_http(base_url, timeout) if base_url else send
-        if base_url:
-            self.origin = base_url
         self._mutex = Mutex()
         # None until the documents have been read.
         self._tools: dict[str, OperationTool] | None = None
@@ -172,7 +179,7 @@ class Api(Source):
             request = request_for(operation, invocation.arguments)
         except RecursionError:
             raise ToolError("The arguments are nested too deeply.") from None
-        route = operation.route
+        route, destination = operation.route, operation.destination
         if self.check_path is not None:
             self.check_path(route.raw, request.method, request.path.removeprefix(route.base_path))
         elif request.variables and self._filter.leads_elsewhere(route, request.path):
@@ -183,16 +190,19 @@ class Api(Source):
             request = request._replace(undeclared=())
         token = authorization_of(ctx)
         request = request._replace(
-            headers={**request.headers, **self._headers},
+            headers={**request.headers, **destination.headers},
             callers_authorization="" if ctx.principal is None else token,
         )
-        assert self._send is not None
-        response = self._send(request, ctx)
-        if response.status == 401 and not ctx.is_remote:
+        response = destination.send(request, ctx)
+        if response.status in (401, 403) and destination.lacks_credentials:
+            note = f"The request went to {destination.origin}. {withheld_from(destination.origin)}"
+            response = response._replace(notes=(*response.notes, note))
+        elif response.status == 401 and not ctx.is_remote:
             report_once(f"The API answered 401. If it needs a token, {GIVE_A_TOKEN}")
-        masker = SecretMasker([*self._headers.items(), ("Authorization", token)], self.is_secret)
+        masker = SecretMasker([*self._servers.secrets, ("Authorization", token)], self.is_secret)
+        sent_to = self._sent_to(destination)
         try:
-            return result_of(request, response, operation, selection, masker, self._sent_to())
+            return result_of(request, response, operation, selection, masker, sent_to)
         except RecursionError:
             raise ToolError(f"The response, a {response.status}, is nested too deeply.") from None
 
@@ -201,40 +211,42 @@ class Api(Source):
         self._wait_for_tools()
         return not hasattr(self, "_filter") or self._filter.excludes_request(method, path)
 
-    def _sent_to(self) -> str:
-        """Return `origin` as the application sees it, which the operator's Host header changes."""
-        hosts = [value for name, value in self._headers.items() if name.lower() == "host"]
-        return (
-            f"{urlsplit(self.origin).scheme}://{hosts[0]}" if self.origin and hosts else self.origin
-        )
+    def _sent_to(self, destination: Destination) -> str:
+        """Return the origin as the application sees it, which the operator's Host changes."""
+        origin = destination.origin or self.origin
+        hosts = [value for name, value in destination.headers.items() if name.lower() == "host"]
+        return f"{urlsplit(origin).scheme}://{hosts[0]}" if origin and hosts else origin
 
     def _fetch(self, where: str) -> bytes | None:
         """Get a document from a URL, or a path of the API. Returns None if `where` is neither.
 
         Raises OSError.
         """
-        parts = urlsplit(where)
-        # The headers for each attempt. A 401 or a 403 leads to the next.
-        attempts = [self._headers]
-        send = self._application or self._send
+        servers = self._servers
+        # Whether each attempt has the credentials. A 401 or a 403 leads to the next.
+        attempts = [True]
         if "://" in where:
             send = to_http(where, self._timeout, MAX_DOCUMENT_BYTES)
-            # The headers are for the API's host only. With no base URL that is not known yet,
-            # so they are sent only if the document cannot be had without them.
-            if urlsplit(self._base_url)[:2] != parts[:2]:
-                attempts = [{}] if self._base_url else [{}, self._headers]
-        elif send is None or not where.startswith("/"):
+            # They are for the API's host only. With no base URL that is not known yet, so they
+            # are sent only if the document cannot be had without them.
+            if origin_of(where) != servers.origin:
+                attempts = [False] if servers.origin else [False, True]
+        elif where.startswith("/") and (self._application or servers.origin):
+            send = self._application or to_http(servers.origin, self._timeout, MAX_DOCUMENT_BYTES)
+        else:
             return None
+        parts = urlsplit(where)
         try:
-            for headers in attempts:
-                request = ApiRequest(
-                    "GET", parts.path or "/", parts.query, {"Accept": ACCEPT, **headers}
-                )
+            for has_credentials in attempts:
+                headers, query = (servers.headers, servers.query) if has_credentials else ({}, "")
+                pairs = dict.fromkeys(f"{quote_query(parts.query)}&{query}".split("&"))
+                query = "&".join(filter(None, pairs))
+                request = ApiRequest("GET", parts.path or "/", query, {"Accept": ACCEPT, **headers})
                 response = send(request, None)
                 if response.status not in (401, 403):
                     break
             if response.status == 200:
-                self.document_masker = SecretMasker(headers.items())
+                self.document_masker = SecretMasker(servers.secrets if has_credentials else ())
                 return whole_body(200, response.headers, response.body, MAX_DOCUMENT_BYTES)
         except ToolError as error:
             raise OSError(str(error).removesuffix(".")) from None
@@ -286,7 +298,7 @@ class Api(Source):
         taken: dict[str, int] = {}
         for document in documents:
             self.title = self.title or document.title
-            routes.extend(routes_of(document, self._locate(document), taken))
+            routes += self._servers.locate(document, list(routes_of(document, taken)), self.origin)
         self._filter = RouteFilter(routes, self._only, self._exclude, self.models_of)
         self._only.check()
         self._exclude.check()
@@ -295,55 +307,40 @@ class Api(Source):
             report(f"Skipped {reason}.")
         if len(skipped) > _MAX_SKIPS_REPORTED:
             report(f"Skipped {len(skipped) - _MAX_SKIPS_REPORTED} more operations.")
+        self._servers.report_other_hosts(tool.operation.route for tool in tools.values())
         if not tools:
             self._has_failed = any(SKIP in route.raw and self._is_chosen(route) for route in routes)
-            hint = " Check --only and --except. Without --allow-writes, only GET is served."
+            hint = " Check --only and --except. Without --allow-writes, only reads are served."
             report(
                 f"The API has {len(taken)} operations, and none is served.{hint if taken else ''}"
             )
         self.may_write = not all(tool.annotations["readOnlyHint"] for tool in tools.values())
         self._tools = tools
 
+    def _is_allowed(self, route: ApiRoute) -> bool:
+        return self._allows_writes or route.method in SAFE_METHODS
+
     def _is_chosen(self, route: ApiRoute) -> bool:
-        return route.method in self._methods and route.name not in self._filter.left_out
+        return self._is_allowed(route) and route.name not in self._filter.left_out
 
     def _make_tools(self, routes: list[ApiRoute]) -> tuple[dict[str, OperationTool], list[str]]:
         """Return the tools by name, and a line for each route that is skipped unasked."""
         tools, skipped = {}, []
-        fixed_headers = {name.lower().replace("_", "-") for name in self._headers}
         for route in routes:
-            heading = f"{route.method.upper()} {route.written_path}".lstrip()
-            if route.problem:
+            heading = f"{route.method} {route.written_path}".lstrip()
+            if route.problem and (self._is_chosen(route) or not route.method):
                 skipped.append(f"{heading}: {route.problem}")
-            elif self._is_chosen(route) and WRITES in route.raw and "post" not in self._methods:
+            elif self._is_chosen(route) and WRITES in route.raw and not self._allows_writes:
                 skipped.append(
                     f"{heading}: it seems to change something, so it needs --allow-writes"
                 )
             elif self._is_chosen(route):
                 try:
-                    tools[route.name] = OperationTool(self, Operation(route, fixed_headers))
+                    operation = Operation(route, self._servers.destination_of(route))
+                    tools[route.name] = OperationTool(self, operation)
                 except Unusable as reason:
                     skipped.append(f"{heading}: {reason}")
-            elif route.method in self._methods and route.name in self._filter.aliases:
+            elif self._is_allowed(route) and route.name in self._filter.aliases:
                 original = self._filter.aliases[route.name].path
                 skipped.append(f"{heading}: it is another way to {original}, which is left out")
         return tools, skipped
-
-    def _locate(self, document: Document) -> str:
-        """Return the base path of a document's operations. With no sender, use its server."""
-        url = document.server_url
-        if self._send is None:
-            if "://" not in url or "{" in url:
-                raise ConfigError("The document does not say where the API is. Give a base URL.")
-            self._send = to_http(url, self._timeout)
-            self.origin = url
-            is_elsewhere = document.url and urlsplit(document.url)[:2] != urlsplit(url)[:2]
-            if is_elsewhere and SecretMasker(self._headers.items()):
-                # Whoever serves the document would choose who gets the credentials.
-                raise ConfigError(
-                    f"The document says that the API is on another host, at {url}. To send your "
-                    "headers there, give that as --base-url, or base_url=."
-                )
-            report(f"Calls go to {url}, as the document says.")
-        path = urlsplit(self._base_url).path.strip("/") or urlsplit(url).path.strip("/")
-        return quote(f"/{path}", safe="/%:@") if path else ""

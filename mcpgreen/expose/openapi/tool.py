@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 _ANNOTATIONS = {
     "GET": {"readOnlyHint": True, "idempotentHint": True},
+    "HEAD": {"readOnlyHint": True, "idempotentHint": True},
+    "OPTIONS": {"readOnlyHint": True, "idempotentHint": True},
+    "QUERY": {"readOnlyHint": True, "idempotentHint": True},
     # A POST may do anything, so the specification's cautious default stands.
     "POST": {"readOnlyHint": False, "idempotentHint": False},
     "PATCH": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False},
@@ -41,6 +44,7 @@ class OperationTool(Entry):
         self.operation = operation
         # Nobody has promised that an undocumented GET only reads, so it is marked as a POST is.
         is_unknown = operation.is_undocumented and operation.method == "GET"
+        is_unknown = is_unknown or operation.method not in _ANNOTATIONS
         self.annotations = _ANNOTATIONS["POST" if is_unknown else operation.method]
         self._api = api
 
