@@ -14,6 +14,7 @@ from mcpgreen.expose.openapi.document import Document, Unusable
 from mcpgreen.expose.openapi.extensions import WRITES
 from mcpgreen.expose.openapi.loading import MAX_DOCUMENT_BYTES, load_document
 from mcpgreen.expose.openapi.masking import SecretMasker
+from mcpgreen.expose.openapi.names import with_portable_names
 from mcpgreen.expose.openapi.operations import SKIP, Operation
 from mcpgreen.expose.openapi.requests import ACCEPT, request_for
 from mcpgreen.expose.openapi.results import result_of
@@ -294,11 +295,13 @@ class Api(Source):
 
     def _serve(self, documents: list[Document]) -> None:
         """Make the tools, and report the operations that are skipped."""
-        routes: list[ApiRoute] = []
         taken: dict[str, int] = {}
+        named = with_portable_names([each for one in documents for each in routes_of(one, taken)])
+        routes: list[ApiRoute] = []
         for document in documents:
             self.title = self.title or document.title
-            routes += self._servers.locate(document, list(routes_of(document, taken)), self.origin)
+            own = [route for route in named if route.document is document]
+            routes += self._servers.locate(document, own, self.origin)
         self._filter = RouteFilter(routes, self._only, self._exclude, self.models_of)
         self._only.check()
         self._exclude.check()
