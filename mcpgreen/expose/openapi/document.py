@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, Callable
+from urllib.parse import quote
 
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json, decode, encode
@@ -13,7 +14,13 @@ from mcpgreen.protocol.messages import object_at
 from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.results.jsonable import to_jsonable
 
-_MAX_REFERENCE_HOPS = 32
+MAX_REFERENCE_HOPS = 32
+MAX_DEPTH = 256
+# What a value counts for besides its text, since a short one takes memory and time too.
+VALUE_BYTES = 8
+# In an object that needs another file, which could not be read, this key holds the reason.
+UNREADABLE = "x-mcpgreen-unreadable"
+_NO_NAME = re.compile(r"[/#]|\.(json|ya?ml)$")
 # In a path, or in a server's URL. The group is its name.
 VARIABLE = re.compile(r"\{([^{}/]+)\}")
 
@@ -29,23 +36,39 @@ class Document:
     """
 
     def __init__(self, root: Any, label: str = "The document", url: str = "") -> None:
-        try:
-            # orjson may write only what `decode` has read, and then refuses very deep arrays.
-            # It also replaces lone surrogates, which no URL could carry.
-            data = encode(decode(json.dumps(to_jsonable(root)).encode()))
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"{label} is not JSON data: {error}") from None
+        data = to_json_bytes(root, label)
         self.root: Json = decode(data)
         if not isinstance(self.root, dict) or not self.root.keys() & {"openapi", "swagger"}:
             raise ConfigError(f'{label} is no OpenAPI document: it lacks "openapi" or "swagger".')
-        self.title = str(object_at(self.root, "info").get("title") or "")
         self.url = url
         self.size = len(data)
+        self.refers_to_other_files = re.search(rb'"\$ref":"[^#]', data) is not None
         self.label = label
         # Such as "2.0" or "3.1".
         self.version = str(self.root.get("openapi") or "2.0")[:3]
         self._target_of = cache(partial(resolve_pointer, self.root))
         self._repeated_bytes = 0
+
+    @property
+    def title(self) -> str:
+        """The API's name, or nothing."""
+        return str(object_at(self.root, "info").get("title") or "")
+
+    @cached_property
+    def schema_references(self) -> dict[str, str]:
+        """The reference to each of its named schemas, by name."""
+        return {
+            name: f"{table}/{quote(name.replace('~', '~0').replace('/', '~1'))}"
+            for table in ("#/definitions", "#/components/schemas")
+            if isinstance(schemas := resolve_pointer(self.root, table), dict)
+            for name in schemas
+        }
+
+    def mapped_reference(self, target: str) -> str:
+        """Return the reference for a value in a discriminator's mapping, which may be a name."""
+        if target in self.schema_references:
+            return self.schema_references[target]
+        return target if _NO_NAME.search(target) else f"#/components/schemas/{target}"
 
     def resolve(self, node: Any, count: Callable[[Any], None] | None = None) -> Json:
         """Return the object that `node` is or refers to. Raises Unusable; never fetches.
@@ -53,9 +76,11 @@ class Document:
         `count` is given each object that a reference leads to, and may raise to stop the work. By
         default it is `count_use`, which is for what is read once, at the start.
         """
-        for _ in range(_MAX_REFERENCE_HOPS):
+        for _ in range(MAX_REFERENCE_HOPS):
             if not isinstance(node, dict):
                 raise Unusable("a part of it is not an object")
+            if UNREADABLE in node:
+                raise Unusable(str(node[UNREADABLE]))
             reference = node.get("$ref")
             if not isinstance(reference, str):
                 return node
@@ -73,6 +98,21 @@ class Document:
         """Count one more reading of a shared part. Raises ConfigError past the limit."""
         self._repeated_bytes += len(encode(part))
         check_repetition(self._repeated_bytes, self.size, self.label, "references")
+
+
+def to_json_bytes(value: Any, label: str) -> bytes:
+    """Return data as compact JSON, which `decode` can read. Raises ConfigError."""
+    try:
+        # orjson may write only what `decode` has read, and then refuses very deep arrays.
+        # It also replaces lone surrogates, which no URL could carry.
+        return encode(decode(json.dumps(to_jsonable(value)).encode()))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{label} is not JSON data: {error}") from None
+
+
+def is_a_reference(node: Any) -> bool:
+    """Whether a value is an object with a `$ref`, as against a table with a member of that name."""
+    return isinstance(node, dict) and isinstance(node.get("$ref"), str)
 
 
 def check_repetition(repeated_bytes: int, size: int, label: str, what: str) -> None:

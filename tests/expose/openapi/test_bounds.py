@@ -147,7 +147,7 @@ def test_yaml_whose_merge_keys_repeat_is_refused(tmp_path):
     [
         ("&a [*a]", "contains itself"),
         ("[" * 300 + "]" * 300, "nests past"),
-        ("1" + ":30" * 2000, "a number of over"),
+        ("1" * 5000, "a number of over"),
     ],
     ids=["a circle", "deep", "a long number"],
 )
