@@ -17,14 +17,13 @@ from mcpgreen.client.config.variables import Inputs
 from mcpgreen.client.core.callbacks import Callbacks
 from mcpgreen.client.core.connector import Status
 from mcpgreen.client.core.options import HTTP_ONLY_OPTIONS, ManagerOptions, Options
+from mcpgreen.client.toolwatch import ToolWatch
 from mcpgreen.client.transports.connection import wait_until_closed
 from mcpgreen.errors import (
     INVALID_PARAMS,
-    CapabilityError,
     ConfigError,
     MCPError,
     RpcError,
-    copy_of,
 )
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import ToolInfo
@@ -76,6 +75,7 @@ class ClientManager:
         Options(callbacks, **others)
         self._factories: dict[str, Callable[[Json], Transport]] = {}
         self._clients: dict[str, Client] = {}
+        self._watch_of: dict[str, ToolWatch] = {}
         self._mutex = Mutex(unlocks_in_child=True)
 
     @classmethod
@@ -129,14 +129,22 @@ class ClientManager:
 
     def connect_all(self) -> dict[str, Client]:
         """Connect side by side, and return every client by name. See each one's `status`."""
-        self._run_on_each(self.names, Client.connect)
+        _successes(
+            {
+                name: in_background(partial(watch.watch, Client.connect)).get
+                for name, watch in self._watches(self.names).items()
+            }
+        )
         return {name: self.client(name) for name in self.names}
 
     def tools(self) -> list[ToolInfo]:
-        """Return the tools of every server that answers, named `{server}__{tool}`."""
+        """Return the tools of every server that answers, named `{server}__{tool}`.
+
+        A server that has timed out is left out, and tried in the background, until it answers.
+        """
         owners: dict[str, str] = {}
         tools = []
-        for server, listed in self._run_on_each(self.names, _list_tools).items():
+        for server, listed in self._tools_by_server(self.names).items():
             for tool in listed:
                 name = f"{server}{SEPARATOR}{tool.name}"
                 if owners.setdefault(name, server) != server:
@@ -161,7 +169,7 @@ class ClientManager:
         }
         owners = list(candidates)
         if len(owners) > 1:
-            listed = self._run_on_each(owners, _list_tools)
+            listed = self._tools_by_server(owners)
             owners = [
                 server
                 for server, tools in listed.items()
@@ -184,22 +192,23 @@ class ClientManager:
         self._config = config
         self._inputs = Inputs(self._given_inputs, config.settings(*INPUTS))
 
-    def _run_on_each(self, names: Iterable[str], job: Callable[[Client], T]) -> dict[str, T]:
-        """Run `job` for each enabled server side by side, and return what succeeded."""
+    def _watches(self, names: Iterable[str]) -> dict[str, ToolWatch]:
+        """Return the watch of each of these servers that is enabled."""
         # All are made first, so that no timeout runs while a person types an input.
         clients = {name: self.client(name) for name in names}
-        outcomes = {
-            name: in_background(partial(job, client))
-            for name, client in clients.items()
-            if client.status is not Status.DISABLED
-        }
-        results = {}
-        for name, outcome in outcomes.items():
-            try:
-                results[name] = outcome.get()
-            except MCPError as error:
-                logger.warning("Going on without server %r: %s", name, error)
-        return results
+        with self._mutex:
+            for name, client in clients.items():
+                if name not in self._watch_of or self._watch_of[name].client is not client:
+                    self._watch_of[name] = ToolWatch(client)
+            return {
+                name: self._watch_of[name]
+                for name, client in clients.items()
+                if client.status is not Status.DISABLED
+            }
+
+    def _tools_by_server(self, names: Iterable[str]) -> dict[str, list[ToolInfo]]:
+        """List these servers' tools side by side, less those of a server that fails or is stuck."""
+        return _successes({name: each.start() for name, each in self._watches(names).items()})
 
     def _make_client(self, name: str) -> Client:
         """Make a server's client, or one that holds the ConfigError if its entry is bad."""
@@ -281,15 +290,15 @@ def _unusable_client(error: ConfigError | None, options: Json) -> Client:
     return client
 
 
-def _list_tools(client: Client) -> list[ToolInfo]:
-    # One broken server must not make every listing wait out its back-off.
-    error = client.last_error
-    if error is not None and client.retry_delay > 0:
-        raise copy_of(error)
-    try:
-        return client.tools()
-    except CapabilityError:
-        return []
+def _successes(waits: dict[str, Callable[[], T]]) -> dict[str, T]:
+    """Wait for each server's result, and return those that came. The failures are logged."""
+    results = {}
+    for name, wait in waits.items():
+        try:
+            results[name] = wait()
+        except MCPError as error:
+            logger.warning("Going on without server %r: %s", name, error)
+    return results
 
 
 def _name_clash(name: str, servers: list[str]) -> ConfigError:

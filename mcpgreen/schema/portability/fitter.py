@@ -101,6 +101,8 @@ class Fitter:
             self._note(faults.TOO_DEEP, loses_a_rule=True)
             return {}
         schema = dict(given)
+        if depth and "$ref" in schema and keywords.ignores_rules_beside_references(self._root):
+            schema = {"$ref": schema["$ref"], **_words_of(schema)}
         self._make_valid(schema)
         left_out = self._take_unportable_rules(schema)
         if "$ref" in schema:
@@ -211,9 +213,15 @@ class Fitter:
                 schema[key] = self._fit(inner, depth)
         if not self._keeps_null:
             for name, field in schema.get("properties", {}).items():
-                if _NULL in field.get("anyOf", ()):
-                    self._note(faults.NULL_UNION.about(name))
-                    schema["properties"][name] = _without_null_choice(field)
+                schema["properties"][name] = self._without_null_union(name, field)
+
+    def _without_null_union(self, name: str, field: Json) -> Json:
+        # The one choice that is left may be such a union too.
+        while _NULL in field.get("anyOf", ()):
+            self._note(faults.NULL_UNION.about(name))
+            field = _without_null_choice(field)
+            self._complete(field)
+        return field
 
     def _complete(self, schema: Json) -> None:
         """Give an array or an object the keywords that it must have, and no other type those."""

@@ -78,14 +78,19 @@ _IS_VALID: dict[str, Callable[[Any], bool]] = {
     "examples": _is_a(list),
     "$anchor": _is_anchor,
     "$id": lambda value: isinstance(value, str) and "#" not in value.removesuffix("#"),
-    # Draft 4's spelling of `$id`, at which Ajv stops.
-    "id": lambda value: False,
+    # Those of drafts 4 and 2019-09 at which a validator of 2020-12 stops.
+    **dict.fromkeys(("id", "$recursiveAnchor", "$recursiveRef"), lambda value: False),
 }
 
 
 def invalid_keywords(schema: Json) -> list[str]:
     """Name the keywords whose values draft 2020-12 does not allow. `type` is not judged."""
     return [key for key, value in schema.items() if key in _IS_VALID and not _IS_VALID[key](value)]
+
+
+def ignores_rules_beside_references(root: Json) -> bool:
+    """Whether a schema is of draft 7 or before, in which nothing beside a `$ref` counts."""
+    return str(root.get("$schema")).partition("://")[2].startswith("json-schema.org/draft-0")
 
 
 def listed(value: Any) -> list[Any]:

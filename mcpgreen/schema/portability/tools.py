@@ -33,7 +33,7 @@ def portable_input(schema: Json, *, keeps_null: bool = False) -> PortableInput:
     ]
     top = as_one_object(schema) if found else {**schema, "type": "object"}
     is_renamed = any(own != name for own, name in _argument_names(top).items())
-    fitter = Fitter(schema, keeps_null=keeps_null, has_new_top=is_renamed or bool(found))
+    fitter = Fitter(schema, keeps_null=keeps_null, has_new_top=is_renamed or top != schema)
     fitted = fitter.fit(top)
     renamed = {own: name for own, name in _argument_names(fitted).items() if own != name}
     if renamed:

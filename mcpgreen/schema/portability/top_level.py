@@ -34,6 +34,8 @@ def as_one_object(schema: Json) -> Json:
     properties.update(object_at(top, "properties"))
     left_out = {key: top.pop(key) for key in NOT_AT_THE_TOP if key in top}
     top.pop("$ref", None)
+    # It would refuse what only a part's own rules allowed.
+    top.pop("unevaluatedProperties", None)
     top.update(type="object", properties=properties)
     if required:
         top["required"] = list(dict.fromkeys(name for name in required if isinstance(name, str)))
