@@ -14,6 +14,7 @@ from typing import Any, Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.field import Field, is_field_info
+from mcpgreen.schema.secret_names import is_secret_name, words_of
 from mcpgreen.schema.validation.validator import subschemas
 
 # Given the other arguments, returns a new copy of a default.
@@ -22,8 +23,12 @@ MakeDefault = Callable[[Json], Any]
 NO_DEFAULT: Any = object()
 # The libraries' own ways to say that there is no default, by the end of the type's name.
 _UNSET = ("ellipsis", "UndefinedType", "_MISSING_TYPE", "_Nothing", "NoDefaultType", "sentinel")
-# A default often comes from the environment, and the schema is shown to every client.
-_SECRET_NAME = re.compile("pass|pwd|secret|token|key|credential|auth|pin\\b", re.IGNORECASE)
+# A default often comes from the environment, and the schema is shown to every client. So beside
+# the names that are secrets' anywhere, these are hidden: a bare `key`, and words run together.
+_MAY_BE_A_SECRET = re.compile(
+    r"^keys?\d*( (b64|base64|bytes|data|hex|str|value))?$"
+    r"|\w(?<!mon|hot|tur)(?<!sort)key\d*$|(?<!\bby)(?<!\bcom)pass\d*$|pwd|passw|secret(?!ar)"
+)
 _SHORT_WORDS = re.compile(r"[\w ,.%*+-]{0,16}")
 
 
@@ -74,7 +79,11 @@ def is_safe_to_show(name: str, default: Any) -> bool:
     if isinstance(default, bool):
         return True
     is_short_text = type(default) is str and _SHORT_WORDS.fullmatch(default) is not None
-    return (is_short_text or isinstance(default, (int, float))) and not _SECRET_NAME.search(name)
+    return (is_short_text or isinstance(default, (int, float))) and not _may_be_a_secret(name)
+
+
+def _may_be_a_secret(name: str) -> bool:
+    return is_secret_name(name) or bool(_MAY_BE_A_SECRET.search(" ".join(words_of(name))))
 
 
 def holds_secret(schema: Json) -> bool:
