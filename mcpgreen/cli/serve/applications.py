@@ -37,11 +37,12 @@ def expose_application(server: Server, args: Namespace) -> None:
                     user_from=user_from,
                     exclude=exclude,
                     show_secrets=show,
+                    thread=_thread(args),
                 )
             commands = split_names(*args.command)
             if commands:
                 django.expose_commands(
-                    server, commands, allow=allow, user_from=user_from, thread=args.thread
+                    server, commands, allow=allow, user_from=user_from, thread=_thread(args)
                 )
         if args.api or args.openapi:
             _expose_api(server, args, user_from, only, exclude, show)
@@ -62,6 +63,11 @@ def expose_application(server: Server, args: Namespace) -> None:
     if args.search_above is not None:
         # Serving an API turns the search on, even if the flag said 0.
         server.settings = dataclasses.replace(server.settings, search_above=args.search_above)
+
+
+def _thread(args: Namespace) -> bool | None:
+    """Return the option `thread`, which is None where the database's driver is to decide."""
+    return args.thread if args.thread or args.no_thread else None
 
 
 def _require_django_user(args: Namespace) -> None:
@@ -90,7 +96,7 @@ def _expose_api(
         "base_url": args.base_url,
         "headers": dict(map(_parse_api_header, args.api_header)),
         "allow_writes": args.allow_writes,
-        "thread": args.thread,
+        "thread": _thread(args),
         "only": only,
         "exclude": exclude,
     }
@@ -130,7 +136,7 @@ def _expose_pages(
         "login": args.login,
         "login_fields": dict(map(_parse_login_field, args.login_field)),
         "login_shared": args.login_shared,
-        "thread": args.thread,
+        "thread": _thread(args),
     }
     if args.base_url:
         server.expose_pages(args.pages, base_url=args.base_url, **options)

@@ -60,7 +60,8 @@ LOADING_FLAGS = {
     "loading a target": {
         "--expose": value("F,G", "serve its functions, or just these", nargs="?", const=""),
         "--exclude": repeatable("F,G*", "leave these out"),
-        "--thread": switch("run --expose, an API, pages or commands on native threads"),
+        "--thread": switch("run --expose, or an application's calls, on native threads"),
+        "--no-thread": switch("never do that, even if its database's driver does not yield"),
         "--process": switch("run what --expose serves in worker processes"),
         "--concurrent": switch("let calls of --expose and --cli overlap"),
         "--capture-output": switch("put what those print in their results"),
@@ -226,6 +227,7 @@ def _check_combination(args: Namespace) -> None:
             args.process and (args.thread or not exposes),
             "--process goes with --expose, and not with --thread",
         ),
+        (args.thread and args.no_thread, "give --thread or --no-thread, not both"),
         (args.health_path and not args.http, "--health-path needs --http"),
         # Applications.
         (args.api and not has_site, "--api needs --django or --flask; or name a file: --openapi"),

@@ -19,6 +19,7 @@ from mcpgreen.contrib.django.callers import SiteUsers
 from mcpgreen.contrib.django.connections import close_idle_on_exit, lend_connections
 from mcpgreen.contrib.django.framework import DjangoFramework
 from mcpgreen.contrib.django.local_locks import use_native_locks
+from mcpgreen.contrib.django.threads import needs_threads, with_thread_chosen
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.runtime.versions import require_version
 from mcpgreen.server.seam import UserFrom, is_superuser
@@ -83,7 +84,7 @@ def expose_api(
     install(server)
     from mcpgreen.contrib.django.api.sender import add_api
 
-    add_api(server, document, SiteUsers(user, user_from), options)
+    add_api(server, document, SiteUsers(user, user_from), with_thread_chosen(options))
 
 
 def expose_admin(
@@ -93,12 +94,14 @@ def expose_admin(
     user_from: UserFrom | None = None,
     exclude: Iterable[str] = (),
     show_secrets: Iterable[str] = (),
+    thread: bool | None = None,
 ) -> None:
     """Serve what the calling user's admin pages would show, to read.
 
     `exclude` holds patterns of the models to leave out, such as "payroll.*". Credentials and
     fields that are named as secrets are hidden, but for those that `show_secrets` names, such as
-    "shop.coupon.secret". A pattern that matches nothing raises ConfigError.
+    "shop.coupon.secret". A pattern that matches nothing raises ConfigError. Unless `thread` says
+    otherwise, calls run on threads if the database's driver does not yield.
     """
     install(server)
     from mcpgreen.contrib.django.admin.tools import add_admin
@@ -108,6 +111,7 @@ def expose_admin(
         SiteUsers(user, user_from),
         exclude=Patterns.of(exclude, "--except"),
         show=Patterns.of(show_secrets, "--show-secrets"),
+        thread=needs_threads() if thread is None else thread,
     )
 
 
@@ -130,7 +134,7 @@ def expose_pages(
     install(server)
     from mcpgreen.contrib.django.pages.site import add_site
 
-    add_site(server, patterns, SiteUsers(user, user_from), options)
+    add_site(server, patterns, SiteUsers(user, user_from), with_thread_chosen(options))
 
 
 def expose_commands(
@@ -139,7 +143,7 @@ def expose_commands(
     *,
     allow: Callable[[Context], Any] | None = None,
     user_from: UserFrom | None = None,
-    thread: bool = False,
+    thread: bool | None = None,
 ) -> None:
     """Serve management commands: over HTTP, to superusers or to those whom `allow(ctx)` admits."""
     install(server)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Any, Callable
 
 from django.core.management import BaseCommand, CommandError, get_commands, load_command_class
 
 from mcpgreen.app import Server
+from mcpgreen.contrib.django.threads import needs_threads
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.commands.command import CommandTools, refuse_prompts
 from mcpgreen.expose.commands.from_argparse import commands_of_parsers
@@ -16,14 +18,27 @@ from mcpgreen.server.context import Context
 
 
 def add_commands(
-    server: Server, names: Iterable[str], allow: Callable[[Context], Any], thread: bool
+    server: Server, names: Iterable[str], allow: Callable[[Context], Any], thread: bool | None
 ) -> None:
     """Add the named commands to `server`. Raises ConfigError for one that the site lacks."""
     refuse_prompts()
-    parsers = {name: _load(name).create_parser("manage.py", name) for name in as_list(names)}
+    # By whether they run on threads.
+    groups: dict[bool, dict[str, Any]] = {}
+    for name in as_list(names):
+        command = _load(name)
+        on_thread = (needs_threads() and not _uses_signals(command)) if thread is None else thread
+        groups.setdefault(on_thread, {})[name] = command.create_parser("manage.py", name)
     # It has the options that all commands share, such as --settings and --pythonpath.
     base_parser = BaseCommand().create_parser("", "")
-    server.add_source(CommandTools(commands_of_parsers(parsers, _run, base_parser), allow, thread))
+    for on_thread, parsers in groups.items():
+        commands = commands_of_parsers(parsers, _run, base_parser)
+        server.add_source(CommandTools(commands, allow, on_thread))
+
+
+def _uses_signals(command: Any) -> bool:
+    """Whether a command's module imports `signal`. Only the main thread can set a handler."""
+    modules = (sys.modules.get(kind.__module__) for kind in type(command).__mro__)
+    return any(hasattr(module, "signal") for module in modules)
 
 
 def _load(name: str) -> Any:

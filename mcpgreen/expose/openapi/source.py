@@ -34,6 +34,7 @@ from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import IsSecret
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.background import on_new_thread
+from mcpgreen.runtime.databases.blocking import choose_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
@@ -60,7 +61,7 @@ class ApiOptions(TypedDict, total=False):
     only: Iterable[str]
     exclude: Iterable[str]
     timeout: float
-    thread: bool
+    thread: bool | None
 
 
 class _Server(Protocol):
@@ -101,14 +102,14 @@ class Api(Source):
         only: Iterable[str] = (),
         exclude: Iterable[str] = (),
         timeout: float = 60,
-        thread: bool = False,
+        thread: bool | None = None,
     ) -> None:
         self._servers = Servers(send, base_url or "", headers, api_hosts, timeout)
         self.origin = self._servers.origin
-        self.thread = thread
         self.title = ""
         self.may_write = allow_writes
         self.is_in_process = send is not None and not base_url
+        self.thread = choose_thread(thread, self.is_in_process)
         # A document that was fetched with the headers may repeat them, as in an example.
         self.document_masker = SecretMasker(())
         self._application = send

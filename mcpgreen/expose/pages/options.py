@@ -19,7 +19,7 @@ class PageOptions(TypedDict, total=False):
     login: str | None
     login_fields: Mapping[str, str] | None
     login_shared: bool
-    thread: bool
+    thread: bool | None
 
 
 def require_pages_extra() -> None:

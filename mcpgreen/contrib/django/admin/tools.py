@@ -50,7 +50,9 @@ ReadModelPage = Callable[[Any, SiteRequest, RunView], Json]
 _MODEL_HINT = "See admin_models. A name is like app_label.model_name."
 
 
-def add_admin(server: Server, users: SiteUsers, exclude: Patterns, show: Patterns) -> None:
+def add_admin(
+    server: Server, users: SiteUsers, exclude: Patterns, show: Patterns, thread: bool
+) -> None:
     """Add the admin's tools to `server`. Raises ConfigError for a pattern that matches nothing."""
     if not (apps.is_installed("django.contrib.admin") and any(_admin_sites())):
         raise ConfigError("The site's URLs have no Django admin.")
@@ -67,7 +69,7 @@ def add_admin(server: Server, users: SiteUsers, exclude: Patterns, show: Pattern
     track_hidden_fields(policy)
     tools = _AdminTools(server, users, exclude, policy)
     for function in (tools.admin_models, tools.admin_search, tools.admin_report, tools.admin_get):
-        tool = Tool(function, annotations={"readOnlyHint": True}, pinned=True)
+        tool = Tool(function, annotations={"readOnlyHint": True}, pinned=True, thread=thread)
         # The site's handler applies its own transactions and error pages.
         tool.in_frameworks = False
         tool.default_result_bytes = MODEL_RESULT_BYTES
