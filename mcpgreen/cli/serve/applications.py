@@ -95,6 +95,7 @@ def _expose_api(
     options = {
         "base_url": args.base_url,
         "headers": dict(map(_parse_api_header, args.api_header)),
+        "api_hosts": args.api_host,
         "allow_writes": args.allow_writes,
         "thread": _thread(args),
         "only": only,
