@@ -37,9 +37,10 @@ from mcpgreen.runtime.waiting import FOREVER, Event
 
 # How long the probe may go unanswered before `initialize` is sent beside it.
 _PROBE_SECONDS = 2.0
-# Once the probe has succeeded, how long an `initialize` sent beside it may still take.
-_LATE_HANDSHAKE_SECONDS = 1.0
+# Once one of the two has been answered, how long the other may still take.
+_LATE_ANSWER_SECONDS = 1.0
 _UNAUTHORIZED_STATUSES = (401, 407)
+_REFUSAL_STATUSES = (400, 404, 405)
 _NO_HANDSHAKE_CODES = (METHOD_NOT_FOUND, *STATELESS_ERRORS)
 # Over HTTP, a probe that fails for a transient reason is sent again after each of these pauses.
 _PROBE_RETRY_SECONDS = (0.2, 0.4)
@@ -69,7 +70,10 @@ class Negotiation:
             self._negotiate(probe)
         finally:
             self._is_over = True
+            unanswered = list(self._session.awaited)
             self._session.fail_all(RequestCancelled(_NOT_NEEDED))
+            for request_id in unanswered:
+                self._session.connection.abandon(request_id)
 
     def check(self, update_capabilities: bool) -> None:
         """Confirm that a session in use still holds, or raise MCPError.
@@ -110,15 +114,9 @@ class Negotiation:
         revision = next(iter(versions.stateless.values()))
         discovery = self._discover(revision)
         handshake = None
-        # Over HTTP there is always an answer, and a second opening would start a second session.
-        may_be_ignored = versions.handshake and not self._session.connection.per_request
-        if may_be_ignored and not self._wait([discovery], _PROBE_SECONDS):
+        if versions.handshake and not self._wait([discovery], _PROBE_SECONDS):
             handshake = self._initialize()
-            self._wait_for(discovery, handshake)
-            if discovery.error is None and discovery.ready.is_set:
-                self._wait([handshake], _LATE_HANDSHAKE_SECONDS)
-            if handshake.value is not None and not self._still_has_tasks(discovery, revision):
-                # The server has entered the handshake, whatever else it can do.
+            if self._handshake_wins(discovery, handshake, revision):
                 self._finish_handshake(handshake)
                 return
         discovery = self._retry_probe(self._wait_for(discovery), revision)
@@ -128,12 +126,41 @@ class Negotiation:
         handshake = self._wait_for(handshake or self._initialize())
         if (
             isinstance(discovery.error, ConnectionFailed)
-            and discovery.error.http_status not in (400, 404, 405)
+            and discovery.error.http_status not in _REFUSAL_STATUSES
             and self._is_only_stateless(handshake.error)
         ):
             # The server would have accepted the probe, so what stopped that is the real cause.
             raise discovery.error
         self._finish_handshake(handshake)
+
+    def _handshake_wins(
+        self, discovery: InternalRequest, handshake: InternalRequest, revision: Revision
+    ) -> bool:
+        """Wait for a slow probe or the `initialize` beside it. True means to drop the probe."""
+        is_http = self._session.connection.per_request
+        self._wait_for(discovery, handshake)
+        if discovery.value is not None:
+            self._wait([handshake], _LATE_ANSWER_SECONDS)
+        elif is_http:
+            # A server that was slow to start may answer the two in either order.
+            self._wait([discovery], _LATE_ANSWER_SECONDS)
+        if handshake.value is None:
+            return not discovery.ready.is_set and self._needs_no_probe(handshake.error)
+        if is_http:
+            # Each request stands alone, so the handshake binds us to nothing.
+            return discovery.value is None or not self._is_stateless(discovery, revision)
+        # The server has entered the handshake, whatever else it can do.
+        return not self._still_has_tasks(discovery, revision)
+
+    def _needs_no_probe(self, error: BaseException | None) -> bool:
+        """Whether a refusal of `initialize` asks for a token, or an older revision or transport."""
+        if self._is_only_stateless(error):
+            return False
+        return (
+            isinstance(error, AuthorizationFailed)
+            or http_status_of(error) in (*_REFUSAL_STATUSES, *_UNAUTHORIZED_STATUSES)
+            or self._next_offer(error) is not None
+        )
 
     def _retry_probe(self, discovery: InternalRequest, revision: Revision) -> InternalRequest:
         """Send the probe again while its failure says nothing of the era. Returns the last one."""
@@ -285,12 +312,13 @@ class Negotiation:
 
     def _wait(self, requests: list[InternalRequest], timeout: float) -> bool:
         """Wait until any of the requests has ended, and return whether one did in time."""
-        deadline = monotonic() + timeout
+        # The connection leaves out the time spent signing in.
+        left = partial(self._session.connection.time_left, monotonic(), timeout)
         while True:
             self._any_response.clear()
             if any(request.ready.is_set for request in requests):
                 return True
-            if not self._caller_jobs.wait(lambda: min(deadline - monotonic(), self._time_left())):
+            if not self._caller_jobs.wait(lambda: min(left(), self._time_left())):
                 return False
 
     def _wait_for(self, *requests: InternalRequest) -> InternalRequest:

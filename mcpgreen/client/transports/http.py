@@ -270,9 +270,9 @@ class HttpConnection(Connection):
         """Start an HTTP request that no frame answers. Returns an event that is set at its end."""
         transfer = Transfer()
         done = self._side_posts[transfer] = Event()
+        headers = {**(POST_HEADERS if body else {}), **self._session_headers}
 
         def send() -> None:
-            headers = {**(POST_HEADERS if body else {}), **self._session_headers}
             with self.pool.request(transfer, method, self._post_url, headers, body) as response:
                 self._check_status(response, None, may_expire=False)
                 if response.status == 202:

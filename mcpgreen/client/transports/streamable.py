@@ -73,9 +73,15 @@ class StreamableConnection(HttpConnection):
         self._first_listened_at: float | None = None
 
     def set_revision(self, revision: Revision) -> None:
-        super().set_revision(revision)
+        with self._lock:
+            super().set_revision(revision)
         if not revision.stateless:
             self._session_headers[VERSION_HEADER] = revision.version
+        elif self.has_session:
+            # An `initialize` that was sent beside a slow probe has begun one.
+            self._start_side_request("DELETE", None, CLOSE_SECONDS)
+            self._session_headers = {}
+            self.has_session = False
 
     def fallback(self) -> Connection | None:
         if not self._may_need_sse:
@@ -121,10 +127,12 @@ class StreamableConnection(HttpConnection):
         replies = _StreamReplies(self, request_id)
         url = self._target.url
         is_opening = self._revision is None
+        # The probe may be under way beside `initialize`, and has no part in its session.
+        is_probe = is_opening and VERSION_HEADER in headers
         is_handshake_era = self._revision is not None and not self._revision.stateless
         # The POST's response, once the server has accepted it.
         accepted: HTTPResponse | None = None
-        if is_opening:
+        if is_opening and not is_probe:
             # An earlier offer may have been given a session, and then refused.
             self._session_headers = {}
             self.has_session = self._may_need_sse = False
@@ -132,7 +140,7 @@ class StreamableConnection(HttpConnection):
         def post() -> None:
             nonlocal accepted
             failures_before = self.health.failures
-            sent = {**POST_HEADERS, **self._session_headers, **headers}
+            sent = {**POST_HEADERS, **({} if is_probe else self._session_headers), **headers}
             idle_timeout = self._target.idle_timeout if is_listen_request(headers) else None
             with self.pool.request(transfer, "POST", url, sent, frame, idle_timeout) as response:
                 self._may_need_sse = is_opening and response.status in (400, 404, 405)
@@ -142,9 +150,8 @@ class StreamableConnection(HttpConnection):
                 if is_handshake_era:
                     self.health.confirm(failures_before)
                 session_id = response.headers.get(SESSION_HEADER)
-                if session_id and is_opening and VERSION_HEADER not in headers:
-                    self._session_headers[SESSION_HEADER] = session_id
-                    self.has_session = True
+                if session_id and is_opening and not is_probe:
+                    self._join_session(session_id)
                 self._deliver(response, events, replies, transfer)
 
         def resume() -> None:
@@ -174,6 +181,13 @@ class StreamableConnection(HttpConnection):
                 f"compressed its answer with {encoding}. Install {extra} to read it"
             )
         return error or self.failure("ended its response unanswered")
+
+    def _join_session(self, session_id: str) -> None:
+        """Send this id from now on, unless the probe has succeeded meanwhile."""
+        with self._lock:
+            if self._revision is None:
+                self._session_headers[SESSION_HEADER] = session_id
+                self.has_session = True
 
     def _listen_for_answer(self) -> MCPError | None:
         """Some servers answer a request with 202, and send its result on the session's stream."""
