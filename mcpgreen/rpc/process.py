@@ -10,6 +10,7 @@ import contextlib
 import os
 import re
 import signal
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Callable
@@ -50,10 +51,39 @@ def child_environment(extra: Mapping[str, str], inherit: bool) -> dict[str, str]
     return {**ours, **extra}
 
 
+def _check_can_be_passed(argv: Sequence[str], env: Mapping[str, str], cwd: str | None) -> None:
+    """Raise ValueError for text that a child cannot be given. It never quotes a value."""
+    for index, argument in enumerate(argv):
+        _check_text(f"argument {index}" if index else "the command", argument)
+    _check_text("the working directory", cwd or "")
+    for name, value in env.items():
+        if "=" in name:
+            raise ValueError("the name of a variable has an '=' in it")
+        _check_text("the name of a variable", name)
+        _check_text(f"the variable {name}", value)
+
+
+def _check_text(what: str, text: str) -> None:
+    try:
+        encoded = os.fsencode(text)
+    except UnicodeEncodeError:
+        encoding = sys.getfilesystemencoding()
+        advice = "" if encoding == "utf-8" else ". Use a UTF-8 locale, or set PYTHONUTF8=1"
+        raise ValueError(
+            f"{what} has a character that this locale's encoding, {encoding}, lacks{advice}"
+        ) from None
+    if b"\0" in encoded:
+        raise ValueError(f"{what} has a NUL in it")
+
+
 class ProcessGroup:
-    """A child and whatever it starts. Use it in a hub's greenlet. `options` are Popen's."""
+    """A child and whatever it starts. Use it in a hub's greenlet. `options` are Popen's.
+
+    Raises OSError, or ValueError for an argument or a variable that no child can be given.
+    """
 
     def __init__(self, argv: Sequence[str], **options: Any) -> None:
+        _check_can_be_passed(argv, options.get("env") or {}, options.get("cwd"))
         # Not `catch_warnings`, which would undo what other threads change meanwhile.
         filters: Any = warnings.filters
         filters.insert(0, _FORK_WARNING)

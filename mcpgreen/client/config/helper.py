@@ -42,7 +42,7 @@ class HeadersHelper:
         choose_reactor().spawn(lambda: output.capture(self._run))
         try:
             headers.update(_headers_in(output.get()))
-        except (ConfigError, OSError) as error:
+        except (ConfigError, OSError, ValueError) as error:
             raise ConfigError(
                 f"The headersHelper of server {self._server!r} failed: {error}."
             ) from None

@@ -113,8 +113,8 @@ class ChildConnection(Connection):
         except OSError as error:
             path = error.filename or command.argv[0]
             raise self.failure(f"could not be started: {error.strerror}: {path}") from None
-        except ValueError:
-            raise self.failure("could not be started: a NUL or '=' is out of place") from None
+        except ValueError as error:
+            raise self.failure(f"could not be started: {error}") from None
         os.set_blocking(process.stdin, False)
         self._writer = FrameWriter(self.reactor, process.stdin, self._on_hang_up)
         self.room = self._writer.room
