@@ -14,6 +14,7 @@ import stat
 import sys
 from functools import partial
 from itertools import takewhile
+from traceback import walk_tb
 from typing import Any, Callable
 
 from mcpgreen.rpc.route import Route
@@ -118,11 +119,18 @@ class PipeReader(Descriptor):
         """Read once, and hand on what came. Returns False if nothing was waiting."""
         try:
             data = self._read_some()
+            if not data:
+                self.close()
+            self._on_data(data)
         except BlockingIOError:
             return False
-        if not data:
-            self.close()
-        self._on_data(data)
+        except BaseException:
+            # A signal handler has raised on the hub, and what was read may be lost. To read on
+            # could join the two ends of a frame, so this is reported as the end.
+            if not self.closed:
+                self.close()
+                self._reactor.call_soon(self._on_data, b"")
+            raise
         return True
 
 
@@ -182,6 +190,8 @@ class FrameWriter(Descriptor, Route):
             # In Python 3.9, Ctrl-C can land between a `with` block and its exit.
             if is_held_by_this_thread(self._lock):
                 self._lock.release()
+            # The peer must get the rest of a frame that it has had a part of.
+            self._reactor.call_soon(self._watch_for_writable)
             raise
 
     def flush(self) -> None:
@@ -228,16 +238,20 @@ class FrameWriter(Descriptor, Route):
                     write_sizes[:] = (done,)
                 else:
                     del queue[0]
-                    self._queued_bytes = self._queued_bytes - done if queue else 0
+                    self._queued_bytes -= done
         except BlockingIOError:
             if not self._watching:
                 self._reactor.call_soon(self._watch_for_writable)
                 self._watching = True
-        except OSError:
+        except OSError as error:
+            if _is_from_a_signal_handler(error):
+                raise
             self._broken = True
             self._discard_queue()
             self._reactor.call_soon(self._on_broken)
-        if self._queued_bytes > _CONGESTED_BYTES:
+        if not queue:
+            self._queued_bytes = 0
+        elif self._queued_bytes > _CONGESTED_BYTES:
             self.room.clear()
             self.congested = True
 
@@ -261,8 +275,15 @@ class FrameWriter(Descriptor, Route):
             self._watcher.start(self._on_writable)
 
     def _on_writable(self) -> None:
-        if is_held_by_this_thread(self._lock):
-            return
+        try:
+            if not is_held_by_this_thread(self._lock):
+                self._write_queue()
+        except BaseException:
+            # A signal handler has raised on the hub, which stops a watcher whose callback fails.
+            self._reactor.call_soon(self._watch_for_writable)
+            raise
+
+    def _write_queue(self) -> None:
         with self._lock:
             self._flush(writable=True)
             if not self._queue:
@@ -291,6 +312,12 @@ class FrameWriter(Descriptor, Route):
         if not native.writable(self._fd):
             raise BlockingIOError
         return native.write(self._fd, memoryview(data)[: select.PIPE_BUF])
+
+
+def _is_from_a_signal_handler(error: OSError) -> bool:
+    """Whether other code raised it, as an alarm's handler raises TimeoutError, and not a pipe."""
+    frames = walk_tb(error.__traceback__)
+    return any(frame.f_globals is not globals() for frame, _ in frames)
 
 
 def is_always_ready(fd: int) -> bool:

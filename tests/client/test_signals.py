@@ -36,3 +36,35 @@ def test_a_tool_can_close_the_in_process_client_that_called_it(patched):
             print(eventually(lambda: returned))
     """
     assert run_python(program, patched=patched, cwd=ROOT).stdout == "[None]\n"
+
+
+@BOTH
+def test_a_timeout_that_a_signal_handler_raises_in_a_write_leaves_the_connection(patched):
+    program = """
+        import signal
+        from mcpgreen import Client
+
+        def on_alarm(number, frame):
+            global interruptions
+            if frame.f_code.co_name == "_flush" and is_sending:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                interruptions += 1
+                raise TimeoutError
+
+        signal.signal(signal.SIGALRM, on_alarm)
+        interruptions, long = 0, "x" * 300_000
+        with Client.stdio(*KITCHEN, reconnect=False) as client:
+            client.call_tool("echo", {"value": ""})
+            while interruptions < 20:
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 5e-5, 5e-5)
+                    is_sending = True
+                    pending = client.submit_tool("echo", {"value": long})
+                except TimeoutError:
+                    pending = None
+                is_sending = False
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                assert pending is None or pending.result().text == long
+                assert client.call_tool("echo", {"value": "on"}).text == "on"
+    """
+    assert run_python(program, patched=patched).stderr == ""
