@@ -7,10 +7,8 @@ lets the operator match the line to the error that the client saw. Any thread ma
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
-import sys
 import traceback
 from collections.abc import Hashable
 from time import monotonic
@@ -19,6 +17,7 @@ from typing import Any
 from mcpgreen.runtime import native
 from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.stdlogging import log
+from mcpgreen.runtime.stuckoutput import write_unless_stuck
 
 INFO, WARNING, ERROR = 20, 30, 40
 # The attribute in which an exception that has been reported carries its reference.
@@ -43,10 +42,8 @@ def report(
 
 
 def write_to_stderr(line: str) -> None:
-    """Write a line, however logging is set up. A closed or missing stderr is no error."""
-    with contextlib.suppress(AttributeError, OSError, RuntimeError, ValueError):
-        sys.stderr.write(f"{line}\n")
-        sys.stderr.flush()
+    """Write a line, however logging is set up. A closed, missing or stuck stderr is no error."""
+    write_unless_stuck(f"{line}\n")
 
 
 def report_once(text: str, key: Hashable = None) -> None:

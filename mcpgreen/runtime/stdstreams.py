@@ -22,7 +22,8 @@ from mcpgreen.runtime import callthreads, native
 from mcpgreen.runtime.internals import calling_module
 from mcpgreen.runtime.scope import CapturedOutput, Redirection, Scope, current_scope
 
-_DIAGNOSTICS_MODULE = "mcpgreen.runtime.diagnostics"
+# The module that writes our own reports.
+_DIAGNOSTICS_MODULE = "mcpgreen.runtime.stuckoutput"
 _proxy_numbers = itertools.count()
 _install_lock = native.allocate_lock()
 

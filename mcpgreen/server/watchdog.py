@@ -9,7 +9,8 @@ and once the deadline is near and the hub has stopped, it goes through these ste
     after twice that        run the lifespans' clean-up here, kill our children, and exit
 
 A shielded call gets `drain_timeout` more. If even that is not enough, as when clean-up waits for
-a lock that the tool holds, a timer in C ends the process with a traceback.
+a lock that the tool holds, a timer in C ends the process with a traceback. From the first
+signal on, a stdout or stderr that nobody reads is discarded, so that no write to it holds this up.
 
 Under another WSGI server, the signals and the exit are not ours: see `server/http/stopping.py`.
 """
@@ -27,7 +28,7 @@ from typing import Any, Callable, NamedTuple
 from greenlet import getcurrent
 
 from mcpgreen.errors import Cancelled
-from mcpgreen.runtime import callthreads, childprocesses, internals, native
+from mcpgreen.runtime import callthreads, childprocesses, internals, native, stuckoutput
 from mcpgreen.runtime.diagnostics import write_to_stderr
 from mcpgreen.runtime.scope import current_scope
 from mcpgreen.runtime.signals import StopSignals, interrupt
@@ -78,6 +79,7 @@ class Watchdog:
 
     def __enter__(self) -> Watchdog:
         callthreads.track()
+        stuckoutput.allow_waking_writers()
         self._serving_greenlet = getcurrent()
         self._signals = StopSignals(self._in_signal_handler)
         native.start_thread(self._run, "mcpgreen-watchdog")
@@ -89,6 +91,7 @@ class Watchdog:
         self._thread_ended.acquire()
         if self._signals.restore():
             # A signal came too late for the thread to hear it.
+            stuckoutput.discard_when_stuck()
             self._limits_exit = True
             self.deadline = monotonic()
         if self._limits_exit or callthreads.unfinished():
@@ -125,9 +128,11 @@ class Watchdog:
         try:
             while not self._is_done:
                 native.readable(self._signals.fd, _TICK if self.deadline < FOREVER else None)
-                if self._signals.arrived() and self.is_serving:
-                    self._limits_exit = True
-                    self.stop_within(self.drain_timeout if self._drains_on_signal else 0)
+                if self._signals.arrived():
+                    stuckoutput.discard_when_stuck()
+                    if self.is_serving:
+                        self._limits_exit = True
+                        self.stop_within(self.drain_timeout if self._drains_on_signal else 0)
                 if self.deadline < FOREVER and not self._is_done:
                     self._check_the_hub()
         finally:
@@ -216,6 +221,7 @@ def interrupt_cancelled_call(frame: Any, only: Call | None = None) -> bool:
 
 def _exit_without(what: str, clean_up: Callable[[], Any], status: int = 0) -> None:
     """Clean up, kill our children and end the process, though `what` is still running."""
+    stuckoutput.discard_when_stuck()
     write_to_stderr(f"mcpgreen: Exiting while {what} is still running.")
     with contextlib.suppress(OSError, RuntimeError, ValueError):
         faulthandler.dump_traceback_later(_LAST_SECONDS, exit=True, file=2)

@@ -31,6 +31,7 @@ from mcpgreen.rpc.process import ProcessGroup, close_all, open_pipes
 from mcpgreen.runtime import fork, native
 from mcpgreen.runtime.reactor import Reactor
 from mcpgreen.runtime.scope import CapturedOutput
+from mcpgreen.runtime.stuckoutput import write_unless_stuck
 from mcpgreen.runtime.waiting import Event, Outcome
 from mcpgreen.server.core.service import Service
 from mcpgreen.workers import wire
@@ -247,8 +248,7 @@ class OutputReader:
         if self._output.is_open:
             self._output.write(data)
         else:
-            with contextlib.suppress(AttributeError, OSError, RuntimeError, ValueError):
-                sys.stderr.write(data.decode("utf-8", "replace"))
+            write_unless_stuck(data.decode("utf-8", "replace"))
 
 
 def announce(service: Service, message: wire.Announce) -> None:
