@@ -26,6 +26,10 @@ class StoreUnavailable(RpcError):
         self.args = (reason,)
 
 
+class WriteRefused(StoreUnavailable):
+    """The store takes no writes now, as when it is full. It can still be read."""
+
+
 class ExpiringValue(NamedTuple):
     """A value, and how long to keep it."""
 

@@ -3,6 +3,7 @@
 joining.py     Makes a running server a node, by putting the parts below in its state
 redis.py       The store, and its channels
 redis_version.py  Refuses a server that is too old
+refusals.py    What Redis means when it refuses a command
 node.py        The messages between nodes, and which nodes are alive
 broadcasts.py  Notifications that belong to no request
 sessions.py    Handshake-era sessions

@@ -44,7 +44,10 @@ def broadcast(root: Registry, kind: str, subject: str | Json, principal: Any = N
     running = [_running_stores[each] for each in root.listeners() if each in _running_stores]
     store = running[0] if running else store_for(root.server.settings.store, root.server.name)
     try:
-        store.publish([(EVERYONE, message)])
+        if store.publish([(EVERYONE, message)]) == [0]:
+            # A server that has become a replica takes it with no error, and has no listeners.
+            store.reconnect()
+            store.publish([(EVERYONE, message)])
     except StoreUnavailable:
         report_once(f"Other processes did not hear of {kind}(), since Redis cannot be used.")
 

@@ -17,13 +17,19 @@ from typing import Callable, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime import fork
-from mcpgreen.runtime.diagnostics import report, report_exception
+from mcpgreen.runtime.diagnostics import report, report_exception, report_once
 from mcpgreen.runtime.serialqueue import SerialQueue
 from mcpgreen.runtime.threadpool import ThreadPool
 from mcpgreen.runtime.waiting import FOREVER, Event
 from mcpgreen.server.cluster.redis import RedisStore
 from mcpgreen.server.core.service import Service, ServiceHooks
-from mcpgreen.server.store import EVERYONE, ClusterNode, ExpiringValue, StoreUnavailable
+from mcpgreen.server.store import (
+    EVERYONE,
+    ClusterNode,
+    ExpiringValue,
+    StoreUnavailable,
+    WriteRefused,
+)
 
 _HEARTBEAT_SECONDS = 3.0
 _ALIVE_SECONDS = 15.0
@@ -65,6 +71,7 @@ class Cluster(ClusterNode, ServiceHooks):
         self._connected_at: float | None = None
         # When this node last found Redis back after an outage, or emptied.
         self._recovered_at = -FOREVER
+        self._are_writes_refused = False
         self._has_tried = Event()
         self._stopping = Event()
         self._thread = ThreadPool(1, "mcpgreen-redis")
@@ -129,6 +136,11 @@ class Cluster(ClusterNode, ServiceHooks):
         receivers = [0] * len(batch)
         try:
             receivers = self.store.publish([(each.to, each.message) for each in batch])
+        except WriteRefused:
+            # A long message has found no room, and the others need none.
+            for index, each in enumerate(batch):
+                with contextlib.suppress(WriteRefused):
+                    receivers[index] = self.store.publish([(each.to, each.message)])[0]
         finally:
             for unsent, count in zip(batch, receivers):
                 if count == 0:
@@ -154,7 +166,8 @@ class Cluster(ClusterNode, ServiceHooks):
                 if self.is_connected:
                     report("Redis has gone. Until it is back, other processes are not heard.")
                 self._connected_at = None
-                self.store.fail_fast_for(2 * _HEARTBEAT_SECONDS)
+                self.store.fail_fast_for(2 * _HEARTBEAT_SECONDS, error)
+                store.reconnect()
                 self._has_tried.set()
                 self._stopping.wait(_RECONNECT_SECONDS)
         self._connected_at = None
@@ -164,23 +177,21 @@ class Cluster(ClusterNode, ServiceHooks):
         """Renew this node's key and the secret, and notice if Redis is back or was emptied."""
         before = self._connected_at
         now = monotonic()
-
-        def renewed(stored: Json | None) -> ExpiringValue:
-            is_unbroken = before is not None and stored is not None
-            return ExpiringValue({"since": before if is_unbroken else now}, _ALIVE_SECONDS)
-
-        is_unbroken = store.update(f"node:{self.node}", renewed) == {"since": before}
+        # Not PING, which a Redis that cannot save refuses. This also shows that the subscription
+        # is on the server that takes the writes, which after a failover it may not be.
+        if store.publish([(self.node, self._message("ping", {}))]) == [0]:
+            raise StoreUnavailable
+        is_unbroken = self._renew_key(store, before, now)
         if self._service.needs_shared_secret:
-            ours = {"secret": self._service.secret.hex()}
-            agreed = store.update(
-                "secret", lambda stored: ExpiringValue(stored or ours, _SECRET_SECONDS)
-            )
-            self._service.secret = bytes.fromhex((agreed or ours)["secret"])
+            self._agree_on_secret(store)
         if is_unbroken:
             return
         is_recovery = self._has_tried.is_set
         if is_recovery:
             self._recovered_at = now
+        if before is None:
+            # Those that only read would never learn that they lead to a replica.
+            self.store.reconnect()
         self._connected_at = now
         self.store.fail_fast_for(0)
         self._has_tried.set()
@@ -191,6 +202,39 @@ class Cluster(ClusterNode, ServiceHooks):
             )
             for handler in self.on_reconnect:
                 _run_handler(handler)
+
+    def _renew_key(self, store: RedisStore, before: float | None, now: float) -> bool:
+        """Say that this node is alive. Returns False if it was away, or Redis has lost its key."""
+        key = f"node:{self.node}"
+
+        def renewed(stored: Json | None) -> ExpiringValue:
+            is_unbroken = before is not None and stored is not None
+            return ExpiringValue({"since": before if is_unbroken else now}, _ALIVE_SECONDS)
+
+        try:
+            stored = store.update(key, renewed)
+        except WriteRefused:
+            self._are_writes_refused = True
+            with contextlib.suppress(WriteRefused):
+                store.extend(key, _ALIVE_SECONDS)
+            # The cure may be another server, under the same name.
+            store.reconnect()
+            return before is not None
+        if self._are_writes_refused:
+            self._are_writes_refused = False
+            report_once("Redis takes writes again.")
+        return stored == {"since": before}
+
+    def _agree_on_secret(self, store: RedisStore) -> None:
+        """Adopt the stored secret, or store ours if there is none."""
+        ours = {"secret": self._service.secret.hex()}
+        try:
+            agreed = store.update(
+                "secret", lambda stored: ExpiringValue(stored or ours, _SECRET_SECONDS)
+            )
+        except WriteRefused:
+            agreed = store.get("secret")
+        self._service.secret = bytes.fromhex((agreed or ours)["secret"])
 
 
 def _run_handler(handler: Callable[..., object], *arguments: Json) -> None:

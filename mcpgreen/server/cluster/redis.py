@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from time import monotonic
+from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from mcpgreen.errors import ConfigError
@@ -17,7 +18,8 @@ from mcpgreen.runtime import fork, libraries
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.patching.threads import make_locks_thread_safe
 from mcpgreen.server.cluster.redis_version import require_redis_version
-from mcpgreen.server.store import Change, ExpiringValue, Store, StoreUnavailable
+from mcpgreen.server.cluster.refusals import NotThePrimary, describe, refusal_for
+from mcpgreen.server.store import Change, ExpiringValue, Store, StoreUnavailable, WriteRefused
 
 VERSION = 1
 MAX_CONNECTIONS = 32
@@ -52,25 +54,29 @@ class RedisStore(Store):
             options = dict(parse_qsl(parts.query))
             self._prefix = options.pop("prefix", f"mcpgreen:{quote(name, safe='')}:")
             self._server_url = f"{url.partition('?')[0]}?{urlencode(options)}"
-            pool = redis.ConnectionPool.from_url(
-                self._server_url,
-                socket_connect_timeout=_CONNECT_SECONDS,
-                socket_timeout=_ANSWER_SECONDS,
-            )
+            self._client = self._new_client()
+            pool = self._client.connection_pool
             # It connects later, and refuses an option that it does not know now.
             pool.connection_class(**pool.connection_kwargs)
         except (TypeError, ValueError, redis.RedisError):
             # The cause may quote the password.
             raise ConfigError("The store's URL is malformed, or has an unknown option.") from None
-        self._client = redis.Redis(connection_pool=pool)
         self._address = f"{parts.hostname}:{parts.port or 6379}"
         # Channels belong to no database, so those of two deployments would otherwise meet.
         self._channels = f"{self._prefix}{pool.connection_kwargs.get('db', 0)}:"
-        self._fail_fast_until = 0.0
+        self.fail_fast_for(0)
         self._password = pool.connection_kwargs.get("password")
         make_locks_thread_safe()
         self.after_fork()
         fork.release_in_child(self)
+
+    def _new_client(self) -> Any:
+        pool = self._redis.ConnectionPool.from_url(
+            self._server_url,
+            socket_connect_timeout=_CONNECT_SECONDS,
+            socket_timeout=_ANSWER_SECONDS,
+        )
+        return self._redis.Redis(connection_pool=pool)
 
     def after_fork(self) -> None:
         """Free the slots that the parent's threads held. The pool sees to its sockets."""
@@ -80,9 +86,19 @@ class RedisStore(Store):
         """Raise ConfigError if the server is too old. One that is down is not refused."""
         require_redis_version(self._server_url)
 
-    def fail_fast_for(self, seconds: float) -> None:
-        """Fail at once for so long, as someone has seen that Redis is down. 0 ends that."""
+    def fail_fast_for(self, seconds: float, cause: BaseException | None = None) -> None:
+        """Fail at once for so long, as someone has seen that Redis is down. 0 ends that.
+
+        If what they saw is a StoreUnavailable, clients are given its reason.
+        """
+        self._fail_fast_reason = cause.args if isinstance(cause, StoreUnavailable) else ()
         self._fail_fast_until = monotonic() + seconds
+
+    def reconnect(self) -> None:
+        """Use new connections from now on, since the name may lead to another server."""
+        # A new pool, or the connections that are in use would come back to this one.
+        old, self._client = self._client, self._new_client()
+        old.connection_pool.disconnect(inuse_connections=False)
 
     def close(self) -> None:
         """Close the connections. A later use opens another."""
@@ -112,6 +128,11 @@ class RedisStore(Store):
                     return item.value
         raise StoreUnavailable("is too busy")
 
+    def extend(self, key: str, seconds: float) -> None:
+        """Keep a key for so long from now. A Redis that is full allows this."""
+        with self._connection_slot():
+            self._client.pexpire(self._prefix + key, round(seconds * 1000))
+
     def count(self, key: str, seconds: float) -> tuple[int, float]:
         key = self._prefix + key
         with self._connection_slot(), self._client.pipeline() as transaction:
@@ -120,44 +141,48 @@ class RedisStore(Store):
         return count, left / 1000
 
     def publish(self, messages: Sequence[tuple[str, Json]]) -> list[int]:
-        """Send each message on its channel, in order. Returns how many heard each."""
+        """Send each message on its channel, in order. Returns how many heard each.
+
+        It raises WriteRefused, having sent none, if a long one cannot be stored.
+        """
         with self._connection_slot(), self._client.pipeline(transaction=False) as batch:
-            positions = []
             for channel, message in messages:
-                data = _encode_value(message)
-                if len(data) > _LONGEST_MESSAGE:
-                    parcel = f"parcel:{os.urandom(16).hex()}"
-                    batch.set(self._prefix + parcel, data, ex=_PARCEL_SECONDS)
-                    data = _encode_value({"parcel": parcel})
-                positions.append(len(batch))
-                batch.publish(self._channels + channel, data)
-            replies = batch.execute()
-        return [replies[position] for position in positions]
+                batch.publish(self._channels + channel, self._pack(message))
+            return list(batch.execute())
 
     def subscribe(self, channels: Sequence[str], seconds: float) -> Iterator[Json | None]:
         """Yield each message, and None at the start and after each `seconds`.
 
+        At each None, publish something on a channel, to show that the connection is not dead.
         It ends only by raising StoreUnavailable.
         """
         with self._connection_slot(), self._client.pubsub() as subscriber:
             subscriber.subscribe(*(self._channels + each for each in channels))
-            heard_at = monotonic()
+            silent_at = monotonic() + seconds + _ANSWER_SECONDS
             # No tick comes until Redis has confirmed, so nothing sent after the first is missed.
             tick_at = math.inf
-            while monotonic() < heard_at + seconds + _ANSWER_SECONDS:
+            while True:
                 received = subscriber.get_message(timeout=min(max(tick_at - monotonic(), 0), 1))
                 if received is not None:
-                    heard_at = monotonic()
+                    silent_at = monotonic() + seconds + _ANSWER_SECONDS
                     if received["type"] == "subscribe" and received["data"] == len(channels):
                         tick_at = 0
                     elif received["type"] == "message":
                         yield from self._unpack(received["data"])
+                elif monotonic() >= silent_at:
+                    raise self._redis.TimeoutError("The subscription has gone silent.")
                 if monotonic() >= tick_at:
                     yield None
-                    # Its answer shows that the connection is not dead.
-                    subscriber.ping()
                     tick_at = monotonic() + seconds
-            raise self._redis.TimeoutError("The subscription has gone silent.")
+
+    def _pack(self, message: Json) -> bytes:
+        """Return what to publish for a message. A long one is stored as a parcel."""
+        data = _encode_value(message)
+        if len(data) <= _LONGEST_MESSAGE:
+            return data
+        parcel = f"parcel:{os.urandom(16).hex()}"
+        self._client.set(self._prefix + parcel, data, ex=_PARCEL_SECONDS)
+        return _encode_value({"parcel": parcel})
 
     def _unpack(self, data: bytes) -> Iterator[Json]:
         """Yield the message that was published, or its parcel, unless that cannot be read."""
@@ -176,20 +201,27 @@ class RedisStore(Store):
             raise StoreUnavailable("is too busy")
         try:
             if monotonic() < self._fail_fast_until:
-                raise StoreUnavailable
+                raise StoreUnavailable(*self._fail_fast_reason)
             yield
         except (self._redis.RedisError, OSError) as error:
-            # Redis quotes the arguments of a command that it does not know, cut short if long.
-            detail = f"{type(error).__name__}: {error}".partition(", with args")[0]
-            if self._password:
-                detail = detail.replace(self._password, "...")
-            report_once(f"Redis at {self._address} cannot be used. {detail:.200}")
-            if isinstance(error, self._redis.ResponseError):
-                raise StoreUnavailable("has refused a command") from None
-            self._fail_fast_until = max(self._fail_fast_until, monotonic() + _FAIL_FAST_SECONDS)
-            raise StoreUnavailable from None
+            raise self._failure(error) from None
         finally:
             slots.release()
+
+    def _failure(self, error: Exception) -> StoreUnavailable:
+        """Report an error of redis-py's, act on it, and return what to raise in its place."""
+        detail = describe(error)
+        is_answer = isinstance(error, self._redis.ResponseError)
+        failure = refusal_for(detail) if is_answer else StoreUnavailable()
+        if self._password:
+            detail = detail.replace(self._password, "...")
+        state = "takes no writes" if isinstance(failure, WriteRefused) else "cannot be used"
+        report_once(f"Redis at {self._address} {state}. {detail:.200}")
+        if isinstance(failure, NotThePrimary):
+            self.reconnect()
+        elif not is_answer and self._fail_fast_until < monotonic() + _FAIL_FAST_SECONDS:
+            self.fail_fast_for(_FAIL_FAST_SECONDS)
+        return failure
 
 
 def _milliseconds(item: ExpiringValue) -> int:

@@ -6,6 +6,7 @@ a request that finds out when that process has died, and fails the task or takes
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping
 from time import monotonic
@@ -17,7 +18,7 @@ from mcpgreen.runtime.callerkeys import hashed
 from mcpgreen.runtime.waiting import Event
 from mcpgreen.server.context import Context, server_of
 from mcpgreen.server.holds import Holds
-from mcpgreen.server.store import EVERYONE, StoreUnavailable
+from mcpgreen.server.store import EVERYONE, StoreUnavailable, WriteRefused
 from mcpgreen.server.tasks import taskdata
 from mcpgreen.server.tasks.jobs import JobRunner
 from mcpgreen.server.tasks.manager import task_manager
@@ -82,7 +83,9 @@ class StoredTask:
             if not self._wake_poller():
                 self._take_over()
         elif cluster is not None and cluster.is_dead(self.data["node"]):
-            self._update(lambda data: taskdata.failed(data, taskdata.NODE_SILENT))
+            # A store that is full can still say how the task last stood.
+            with contextlib.suppress(WriteRefused):
+                self._update(lambda data: taskdata.failed(data, taskdata.NODE_SILENT))
 
     def wait(self, seconds: float) -> Json:
         """Pass on progress until the task ends or asks, or time is up. Returns its questions."""

@@ -7,10 +7,13 @@ import uuid
 from pathlib import Path
 
 from mcpgreen import Client, Context, Principal, Server, Settings
+from mcpgreen.server.cluster import node
 from mcpgreen.server.tasks import extension
 
 # So that only news ends a held poll, however slow the machine.
 extension.MAX_HOLD_SECONDS = 600
+if "DEPOT_HEARTBEAT" in os.environ:
+    node._HEARTBEAT_SECONDS = float(os.environ["DEPOT_HEARTBEAT"])
 server = Server(os.environ.get("DEPOT_NAME", "depot"), settings=Settings(progress_interval=0))
 FOLDER = Path(os.environ.get("DEPOT_FOLDER", "."))
 
