@@ -46,7 +46,7 @@ class Document:
         self.label = label
         # Such as "2.0" or "3.1".
         self.version = str(self.root.get("openapi") or "2.0")[:3]
-        self._target_of = cache(partial(resolve_pointer, self.root))
+        self._at_pointer = cache(partial(resolve_pointer, self.root))
         self._repeated_bytes = 0
 
     @property
@@ -79,20 +79,25 @@ class Document:
         for _ in range(MAX_REFERENCE_HOPS):
             if not isinstance(node, dict):
                 raise Unusable("a part of it is not an object")
-            if UNREADABLE in node:
-                raise Unusable(str(node[UNREADABLE]))
-            reference = node.get("$ref")
-            if not isinstance(reference, str):
+            if not (is_a_reference(node) or UNREADABLE in node):
                 return node
-            if not reference.startswith("#/"):
-                raise Unusable(f"it refers to {reference:.100}, outside the document")
-            target = self._target_of(reference)
-            if target is None:
-                raise Unusable(f"it refers to {reference:.100}, which is not there")
+            target = self.target_of(node)
             (count or self.count_use)(target)
             siblings = {key: value for key, value in node.items() if key != "$ref"}
             node = {**target, **siblings} if siblings and isinstance(target, dict) else target
         raise Unusable("its references go in a circle")
+
+    def target_of(self, node: Json) -> Any:
+        """Return what an object's own `$ref` leads to. Raises Unusable."""
+        if UNREADABLE in node:
+            raise Unusable(str(node[UNREADABLE]))
+        reference = node["$ref"]
+        if not reference.startswith("#"):
+            raise Unusable(f"it refers to {reference:.100}, outside the document")
+        target = self._at_pointer(reference) if reference.startswith("#/") else None
+        if target is None:
+            raise Unusable(f"it refers to {reference:.100}, which is not there")
+        return target
 
     def count_use(self, part: Any) -> None:
         """Count one more reading of a shared part. Raises ConfigError past the limit."""

@@ -53,7 +53,7 @@ class DocumentFiles:
             except Unusable as reason:
                 self._problems[name] = str(reason)
                 if len(self._problems) <= _MAX_FAILURES_REPORTED:
-                    report(f"{self._document.label} refers to {name:.200}, {reason}.")
+                    report(f"Skipped the file {name:.200}, {reason}.")
         if name in self._problems:
             raise Unusable(self._problems[name])
         return self._contents[name]

@@ -8,10 +8,20 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from mcpgreen.expose.openapi.document import Document, Unusable, items_at
+from mcpgreen.expose.openapi.document import Document, items_at
+from mcpgreen.expose.openapi.keywords import (
+    PLAIN_KEYWORDS,
+    is_nullable,
+    plain_keywords,
+    types_of,
+    values_of_types,
+    with_default,
+)
+from mcpgreen.expose.openapi.merging import Merged, SchemaMerger, Surroundings
+from mcpgreen.expose.openapi.subtypes import Option, Tag
 from mcpgreen.protocol.codec import Json, encode
 from mcpgreen.protocol.messages import object_at
-from mcpgreen.schema.validation.patterns import compile_pattern
+from mcpgreen.schema.portability.keywords import listed, with_note
 
 # What a model gives for a file. It is recognised by identity, so it is never copied.
 FILE: Json = {
@@ -19,21 +29,15 @@ FILE: Json = {
     "description": "A file. Give either text or base64.",
     "properties": {name: {"type": "string"} for name in ("filename", "text", "base64", "type")},
 }
-_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
-_COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
-_NUMBERS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 # Inlining can multiply a schema without bound, so deep parts are left open until it is this small.
-_MAX_NODES = 1500
-_DEPTHS = (8, 5, 3, 2, 1, 0)
+_MAX_NODES = 1000
+# Merging may visit many schemas for each that it gives.
+_MAX_STEPS = 15_000
+_DEPTHS = (8, 6, 5, 4, 3, 2, 1, 0)
 # One operation's schemas may take this many bytes, and `_GROWTH` times the document's own size.
 _BASE_BYTES = 100_000
 _GROWTH = 4
 _MAX_BYTES = 4 << 20
-_COPIED_KEYWORDS = (
-    *("description", "title", "format", "const", "enum", "default", "pattern", "type"),
-    *_COUNTS,
-    *_NUMBERS,
-)
 
 
 class _TooLarge(Exception):
@@ -44,7 +48,7 @@ class SchemaConverter:
     """Converts the schemas of one operation, which share a bound on their size and their work."""
 
     def __init__(self, document: Document) -> None:
-        self._document = document
+        self._merger = SchemaMerger(document, self._count)
         self._bytes_left = min(_BASE_BYTES + _GROWTH * document.size, _MAX_BYTES)
         # This one counts the attempts that turn out too large as well.
         self._work_left = self._bytes_left * (len(_DEPTHS) + 1)
@@ -53,10 +57,14 @@ class SchemaConverter:
         """Return what may be sent for `schema`. With `has_files`, binary strings become FILE."""
         self._has_files = has_files
         for depth in _DEPTHS:
-            # How many schemas this attempt has visited, and roughly the bytes that it has read.
-            self._nodes = self._size = 0
+            # Without an object's own fields, a model could send nothing.
+            allowance = 1 if depth > 1 else 5
+            self._nodes_left = _MAX_NODES * allowance
+            self._steps_left = _MAX_STEPS * allowance
+            # Roughly the bytes that this attempt has read.
+            self._size = 0
             with contextlib.suppress(_TooLarge, RecursionError):
-                converted = self._inline(schema, depth, ())
+                converted = self._inline(schema, depth, Surroundings())
                 self._bytes_left -= self._size
                 return converted
         return {}
@@ -64,128 +72,165 @@ class SchemaConverter:
     def _count(self, size: int) -> None:
         self._size += size
         self._work_left -= size
-        if self._size > self._bytes_left or self._work_left < 0 or self._nodes > _MAX_NODES:
+        self._steps_left -= 1
+        left = (self._bytes_left - self._size, self._work_left, self._nodes_left, self._steps_left)
+        if min(left) < 0:
             raise _TooLarge
 
-    def _count_keys(self, node: Any) -> None:
-        self._count(len(node) + len(encode(node.get("$ref"))) if isinstance(node, dict) else 0)
+    def _inline(self, node: Any, depth: int, around: Surroundings) -> Json:
+        """Convert `node`, leaving open what is below `depth`."""
+        return self._converted(self._merger.merge(node, around), depth, around)
 
-    def _inline(self, node: Any, depth: int, inside: tuple[str, ...]) -> Json:
-        """Convert `node`, leaving open what is below `depth`. `inside` is the references above."""
-        node, inside = self._merged(node, inside)
-        self._count(len(encode({key: node[key] for key in _COPIED_KEYWORDS if key in node})))
-        kinds = _types_of(node)
-        is_binary = node.get("format") == "binary" or "contentMediaType" in node
-        if node.get("type") == "file" or (self._has_files and is_binary):
+    def _converted(
+        self, merged: Merged, depth: int, around: Surroundings, unsent: frozenset[str] = frozenset()
+    ) -> Json:
+        """Convert a merged schema. `unsent` names the fields that are known to be read-only."""
+        node = merged.keywords
+        self._nodes_left -= 1
+        self._count(len(encode({key: node[key] for key in PLAIN_KEYWORDS if key in node})))
+        if node.get("type") == "file" or (self._has_files and _is_binary(node)):
             return FILE
-        schema = _plain_keywords(node)
+        kinds = types_of(node)
+        schema = plain_keywords(node, kinds)
         if kinds:
             schema = {"type": kinds[0] if len(kinds) == 1 else kinds, **schema}
+        inside = Surroundings(around.outer | merged.names)
         if "array" in kinds:
-            schema["items"] = self._inline(node.get("items"), depth - 1, inside) if depth else {}
-        if "object" in kinds:
-            schema.update(self._members(node, depth - 1, inside) if depth else {"properties": {}})
-        options = items_at(node, "oneOf") or items_at(node, "anyOf")
-        if options and depth:
-            branches = [self._inline(option, depth - 1, inside) for option in options]
-            if len(branches) == 1 and not kinds:
-                schema = {**branches[0], **schema}
-            elif all(branches):
-                # Not oneOf: its branches nearly always overlap.
-                schema["anyOf"] = [*branches, {"type": "null"}] if _is_nullable(node) else branches
-        return schema
+            schema.update(self._items(node, depth - 1, inside) if depth else {"items": {}})
+        if "object" in kinds and depth:
+            members, unsent = self._members(node, depth - 1, inside, unsent)
+            schema.update(members)
+            if not (merged.unions or around.applied):
+                schema = _without_stray_required(schema)
+            for tag in merged.tags:
+                schema = _with_tag(schema, tag)
+        elif "object" in kinds:
+            schema["properties"] = {}
+        if merged.unions and depth:
+            beside = inside._replace(applied=around.applied | merged.applied)
+            unions = [self._branches(union, depth, beside, unsent) for union in merged.unions]
+            schema = _with_unions(schema, unions, is_nullable(node))
+        return with_default(schema, node.get("default"))
 
-    def _merged(self, node: Any, inside: tuple[str, ...]) -> tuple[Json, tuple[str, ...]]:
-        """Follow a reference, and join the parts of an allOf. Also returns the new `inside`."""
-        self._nodes += 1
-        self._count_keys(node)
-        try:
-            if isinstance(node, dict) and isinstance(node.get("$ref"), str):
-                if node["$ref"] in inside:
-                    name = node["$ref"].rpartition("/")[2]
-                    return {"description": f"A {name} again, as above."}, inside
-                inside = (*inside, node["$ref"])
-            node = self._document.resolve(node, self._count_keys)
-        except Unusable:
-            return {}, inside
-        if "allOf" not in node:
-            return node, inside
-        merged: Json = {}
-        parts = [self._merged(part, inside) for part in items_at(node, "allOf")]
-        for part in (*(part for part, _ in parts), node):
-            properties = {**object_at(merged, "properties"), **object_at(part, "properties")}
-            required = [*items_at(merged, "required"), *items_at(part, "required")]
-            merged = {**merged, **part, "required": required}
-            self._count(len(merged) + len(properties) + len(required))
-            if properties:
-                merged["properties"] = properties
-        del merged["allOf"]
-        # One part alone is how generators put a description beside a reference.
-        return merged, parts[0][1] if len(parts) == 1 else inside
+    def _branches(
+        self, union: list[Option], depth: int, around: Surroundings, unsent: frozenset[str]
+    ) -> list[Json]:
+        """Convert a union's options. Their fields are as deep as those beside the union."""
+        branches = []
+        for option in union:
+            merged = self._merger.merge(option.schema, around)
+            if option.tag:
+                merged = merged._replace(tags=())
+            branch = self._converted(merged, depth, around, unsent)
+            branches.append(_with_tag(branch, option.tag) if option.tag else branch)
+        return branches
 
-    def _members(self, node: Json, depth: int, inside: tuple[str, ...]) -> Json:
-        """Convert an object's properties, less those that are read-only."""
-        properties, required = {}, []
-        self._count(len(encode(items_at(node, "required"))))
-        needed = {name for name in items_at(node, "required") if isinstance(name, str)}
-        for name, field in object_at(node, "properties").items():
+    def _items(self, node: Json, depth: int, around: Surroundings) -> Json:
+        """Convert what an array holds."""
+        rest = node.get("items")
+        first = items_at(node, "prefixItems")
+        if isinstance(rest, list) and len(rest) == 1:
+            # In OpenAPI that is no tuple, but a slip for the schema itself.
+            rest = rest[0]
+        elif isinstance(rest, list):
+            first, rest = rest, node.get("additionalItems")
+        merged = self._merger.merge(rest, around)
+        values = items_at(node, "enum")
+        if values and not any(isinstance(value, list) for value in values):
+            # Many documents put the values of the items beside the array.
+            merged = merged._replace(keywords={"enum": values, **merged.keywords})
+        converted: Json = {"items": self._converted(merged, depth, around)}
+        if first:
+            converted["prefixItems"] = [self._inline(item, depth, around) for item in first]
+        return {**converted, "maxItems": len(first)} if rest is False else converted
+
+    def _members(
+        self, node: Json, depth: int, around: Surroundings, unsent: frozenset[str]
+    ) -> tuple[Json, frozenset[str]]:
+        """Convert an object's properties. Returns `unsent` too, with those that were left out."""
+        self._count(len(encode(items_at(node, "required"))) + len(unsent))
+        required = [name for name in items_at(node, "required") if isinstance(name, str)]
+        properties, left_out = {}, set(unsent)
+        for name, field in self._fields_of(node, around).items():
             self._count(len(name))
-            own = self._merged(field, inside)[0]
-            if own.get("readOnly") is not True:
-                properties[name] = self._inline(field, depth, inside)
-                if name in needed or own.get("required") is True:
-                    required.append(name)
+            merged = self._merger.merge(field, around)
+            if field is False or merged.keywords.get("readOnly") is True:
+                left_out.add(name)
+                continue
+            properties[name] = self._converted(merged, depth, around)
+            if merged.keywords.get("required") is True:
+                required.append(name)
         members: Json = {"properties": properties}
+        others = node.get("additionalProperties", node.get("unevaluatedProperties"))
+        required = [n for n in dict.fromkeys(required) if n in properties or n not in left_out]
         if required:
             members["required"] = required
-        others = object_at(node, "additionalProperties")
-        if others:
-            members["additionalProperties"] = self._inline(others, depth, inside) or True
-        return members
+        # Hosts cannot all read patterns, so the names that they match are any names.
+        kinds_of_others = [*self._merger.members(node, "patternProperties").values()]
+        kinds_of_others += [] if others in (None, False) else [others]
+        if kinds_of_others:
+            others = kinds_of_others[0] if len(kinds_of_others) == 1 else True
+            members["additionalProperties"] = self._inline(others, depth, around) or True
+        return members, frozenset(left_out)
+
+    def _fields_of(self, node: Json, around: Surroundings) -> Json:
+        """Return an object's properties, with those that it has only on some condition."""
+        fields = dict(self._merger.members(node, "properties"))
+        cases = [node[key] for key in ("then", "else") if key in node]
+        for case in [*cases, *self._merger.members(node, "dependentSchemas").values()]:
+            keywords = self._merger.merge(case, around).keywords
+            self._count(len(object_at(keywords, "properties")))
+            for name, field in self._merger.members(keywords, "properties").items():
+                fields.setdefault(name, field)
+        return fields
 
 
-def _is_nullable(node: Json) -> bool:
-    return node.get("nullable") is True or node.get("x-nullable") is True
+def _without_stray_required(schema: Json) -> Json:
+    """Move to the description each required name that an object's list of fields lacks.
+
+    It is most often a misspelling, or a field that is gone, so a host must not insist on it.
+    """
+    fields, required = schema["properties"], schema.get("required", ())
+    strays = [name for name in required if name not in fields]
+    if not (strays and fields) or "additionalProperties" in schema:
+        return schema
+    kept = {**schema, "required": [name for name in required if name in fields]}
+    if not kept["required"]:
+        del kept["required"]
+    return with_note(kept, f"the API's document also requires {', '.join(strays)}")
 
 
-def _types_of(node: Json) -> list[str]:
-    given = items_at(node, "type") or [node.get("type")]
-    kinds = [kind for kind in _TYPES if kind in [str(each).lower() for each in given]]
-    if not kinds and ("properties" in node or "items" in node):
-        kinds = ["object" if "properties" in node else "array"]
-    return [*kinds, "null"] if kinds and "null" not in kinds and _is_nullable(node) else kinds
+def _is_binary(node: Json) -> bool:
+    is_encoded = "contentEncoding" in node and node["contentEncoding"] != "binary"
+    return node.get("format") == "binary" or ("contentMediaType" in node and not is_encoded)
 
 
-def _plain_keywords(node: Json) -> Json:
-    """Keep the keywords that hold no schema and tell a model something, if they are sound."""
-    kept: Json = {}
-    description = node.get("description") or node.get("title")
-    if description:
-        kept["description"] = str(description).strip()
-    if isinstance(node.get("format"), str):
-        kept["format"] = node["format"]
-    options = [node["const"]] if "const" in node else items_at(node, "enum")
-    if options:
-        kept["enum"] = [*options, None] if _is_nullable(node) and None not in options else options
-    if node.get("default") is not None:
-        kept["default"] = node["default"]
-    kept.update({k: node[k] for k in _COUNTS if type(node.get(k)) is int and node[k] >= 0})
-    kept.update({k: node[k] for k in _NUMBERS if type(node.get(k)) in (int, float)})
-    # Before OpenAPI 3.1, `exclusiveMinimum` is a boolean that changes what `minimum` means.
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if node.get(exclusive) is True and bound in kept:
-            kept[exclusive] = kept.pop(bound)
-    if _is_a_pattern(node.get("pattern")):
-        kept["pattern"] = node["pattern"]
-    return kept
+def _with_unions(schema: Json, unions: list[list[Json]], takes_null: bool) -> Json:
+    """Return `schema` with each union that says something, as anyOf: a oneOf's often overlap."""
+    null = [{"type": "null"}] if takes_null else []
+    kept = [
+        {"anyOf": union + [n for n in null if n not in union]} for union in unions if any(union)
+    ]
+    if not kept:
+        return schema
+    return {**schema, **kept[0], **({"allOf": kept[1:]} if kept[1:] else {})}
 
 
-def _is_a_pattern(pattern: Any) -> bool:
-    """Whether a value is a regular expression that compiles."""
-    try:
-        # A set inside a set only warns, and means something else in other dialects.
-        return (
-            isinstance(pattern, str) and "[[" not in pattern and callable(compile_pattern(pattern))
-        )
-    except ValueError:
-        return False
+def _with_tag(schema: Json, tag: Tag) -> Json:
+    """Return an object's schema, with what its discriminator's property must hold."""
+    if schema is FILE or "object" not in listed(schema.get("type", "object")):
+        return schema
+    fields = schema.get("properties", {})
+    field = fields.get(tag.name, {})
+    values = values_of_types(tag.values, listed(field.get("type", [])))
+    if "enum" in field:
+        values = [value for value in values if value in field["enum"]]
+    if not values or field.get("enum") == values:
+        return schema
+    if tag.is_certain:
+        field = {**field, "enum": values}
+        if field.get("default") not in values:
+            field.pop("default", None)
+    else:
+        field = with_note(field, f"for this kind of object, {encode(values[0]).decode()}")
+    return {"type": "object", **schema, "properties": {**fields, tag.name: field}}

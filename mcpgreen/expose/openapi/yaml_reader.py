@@ -32,7 +32,14 @@ _NUMBER = re.compile(
     r"|[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
 )
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:[a-z]+")
-_TAGS_OF_VALUES = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
+_TYPES_BY_TAG: dict[str, tuple[type, ...]] = {
+    "null": (type(None),),
+    "bool": (bool,),
+    "int": (int,),
+    "float": (int, float),
+    "timestamp": (str,),
+}
+_DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
 _KEYWORDS_WITH_VALUES = ("enum", "const", "default")
 
 
@@ -96,10 +103,18 @@ class _Reader:
         return value
 
     def _scalar(self, event: Any) -> Any:
+        tag = (event.tag or "").rpartition(":")[2]
+        if tag in _TYPES_BY_TAG:
+            value = self._plain(event)
+            is_no_date = tag == "timestamp" and not _DATE.match(event.value)
+            if is_no_date or type(value) not in _TYPES_BY_TAG[tag]:
+                raise self._error(event, f"a value that is no !!{tag}")
+            return value
+        return event.value if tag or event.style else self._plain(event)
+
+    def _plain(self, event: Any) -> Any:
+        """Read a scalar as if it had no quotes and no tag."""
         text = event.value
-        is_plain = not (event.tag or event.style)
-        if not (is_plain or event.tag in _TAGS_OF_VALUES):
-            return text
         number = _NUMBER.fullmatch(text)
         if number is None:
             return _WORDS.get(text, text)

@@ -164,7 +164,7 @@ def test_an_operation_is_not_served_without_its_list_of_parameters(serve, capsys
 
 def test_a_missing_schema_is_left_open_and_named_at_the_start(serve, capsys):
     client = serve({"api.json": root({"/a": post(ref("gone.json"))})})
-    assert "api.json refers to gone.json, which is not there." in capsys.readouterr().err
+    assert "Skipped the file gone.json, which is not there." in capsys.readouterr().err
     assert body_of(client) == {}
 
 
