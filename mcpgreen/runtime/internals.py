@@ -161,7 +161,7 @@ def share_sockets(wait: Callable[[Any, bool, Any], None]) -> None:
     """
     from gevent.socket import cancel_wait_ex, socket
 
-    for name in ("_read_event", "_write_event", "_sock"):
+    for name in ("_read_event", "_write_event", "_sock", "hub"):
         _checked_getattr(socket, name)
     gevent_wait = _checked_getattr(socket, "_wait")
     gevent_close = _checked_getattr(socket, "_drop_events_and_close")
@@ -216,6 +216,15 @@ def share_thread_handles(wait: Callable[[Any, Any], None]) -> None:
 
 
 # gevent: its WSGI server
+
+
+def check_overrides(handler_class: type, *attributes: str) -> None:
+    """Check that pywsgi's handler has these attributes, and each method that a subclass defines."""
+    (base,) = handler_class.__bases__
+    methods = [name for name, value in vars(handler_class).items() if callable(value)]
+    for name in (*attributes, *methods):
+        if not name.startswith("_"):
+            _checked_getattr(base, name)
 
 
 def request_body(handler: Any) -> Any:

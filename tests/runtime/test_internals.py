@@ -66,6 +66,20 @@ def test_patching_reports_a_missing_attribute_of_instances(name, removal):
     assert f".{name}. Upgrade" in run_python(program).stdout
 
 
+@pytest.mark.parametrize("name", ["MessageClass", "read_requestline", "provided_date"])
+def test_the_http_server_does_not_start_if_a_hook_of_gevents_has_moved(name):
+    program = f"""
+        import gevent.pywsgi, mcpgreen
+        from mcpgreen.server.http.standalone import serve_http
+        del gevent.pywsgi.WSGIHandler.{name}
+        try:
+            serve_http(mcpgreen.Server("empty").wsgi_app(), "127.0.0.1", 0)
+        except RuntimeError as error:
+            print(error)
+    """
+    assert f"no WSGIHandler.{name}. Upgrade" in run_python(program, patched=True).stdout
+
+
 def test_only_the_http_client_imports_urllib3():
     program = """
         import sys

@@ -22,7 +22,12 @@ from gevent import pywsgi
 from gevent.pool import Pool
 
 from mcpgreen.runtime.diagnostics import INFO, LogLimit, report
-from mcpgreen.runtime.internals import request_body, skip_unread_body, unread_body_bytes
+from mcpgreen.runtime.internals import (
+    check_overrides,
+    request_body,
+    skip_unread_body,
+    unread_body_bytes,
+)
 from mcpgreen.runtime.waiting import poll
 from mcpgreen.server.core.shutdown import drain
 from mcpgreen.server.http.app import WsgiApp
@@ -270,6 +275,7 @@ def _not_found(environ: Environ, start_response: Callable[..., Any]) -> Iterable
 
 def serve_http(app: WsgiApp, host: str, port: int) -> None:
     """Serve until SIGTERM or SIGINT, then drain. Raises CannotListen."""
+    check_overrides(ConnectionHandler, "provided_date", "response_headers", "headers_sent", "code")
     server = pywsgi.WSGIServer(
         (host, port),
         app.mount(_not_found, PATH),
