@@ -39,6 +39,7 @@ SEAM = {
         *("ACTIONS", "PREPOSITIONS", "PURE_VERBS", "STOP_WORDS", "split", "stem"),
     },
     # What contrib/ builds on.
+    "mcpgreen.client.core.sending": {"SendRecord"},
     "mcpgreen.expose.commands.command": {"CommandTools", "PrivilegedTools", "refuse_prompts"},
     "mcpgreen.expose.commands.from_argparse": {"commands_of_parsers"},
     "mcpgreen.expose.openapi.extensions": {

@@ -14,6 +14,7 @@ from typing import Any, Callable, NamedTuple
 
 from mcpgreen.app import Server
 from mcpgreen.client.client import Client
+from mcpgreen.client.core.sending import SendRecord
 from mcpgreen.errors import Cancelled, RequestCancelled, RequestTimeout, RpcError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import TRACE_KEYS, drop_none, object_at, redact_uri
@@ -34,7 +35,13 @@ _BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 # By method, the attribute for the name that it asks for.
 _NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 # A metric must not have these as labels, since they can take any number of values.
-_ONLY_FOR_SPANS = ("jsonrpc.request.id", "mcp.resource.uri", "client.address", "mcpgreen.reference")
+_ONLY_FOR_SPANS = (
+    "jsonrpc.request.id",
+    "mcp.resource.uri",
+    "client.address",
+    "client.port",
+    "mcpgreen.reference",
+)
 _MAX_LENGTH = 300
 _FLUSH_MILLISECONDS = 1000
 _installed: weakref.WeakKeyDictionary[Server | Client, _Instruments] = weakref.WeakKeyDictionary()
@@ -93,10 +100,9 @@ class _Instruments:
         optional = {
             "jsonrpc.request.id": None if record.request_id is None else str(record.request_id),
             "mcp.protocol.version": record.protocol_version,
-            "client.address": record.remote_address,
         }
         attributes = _request_attributes(record.method, record.params) | drop_none(**optional)
-        attributes |= _transport_attributes(record.caller is not None and record.caller.is_http)
+        attributes |= _caller_attributes(record)
         span = self._tracer.start_span(
             _span_name(attributes),
             _extract(record.parent_trace()),
@@ -137,16 +143,14 @@ class _Instruments:
             parent = _extract({**inherited, **object_at(request.params, "_meta")})
         began = time.monotonic()
         attributes = _request_attributes(request.method, request.params)
-        session = request.client.connector.session if request.client else None
-        if session is not None:
-            attributes |= _transport_attributes(session.connection.per_request)
+        sending = SendRecord(request)
         span = self._tracer.start_span(
             _span_name(attributes), parent, trace.SpanKind.CLIENT, attributes
         )
         try:
             with _attached(trace.set_span_in_context(span, parent)):
                 request.params = _inject(request.params)
-                result = proceed()
+                result = sending.observe(proceed)
             if result.get("isError"):
                 attributes |= _error_attributes("tool_error")
             return result
@@ -156,6 +160,7 @@ class _Instruments:
             raise
         finally:
             ended = time.monotonic()
+            attributes |= _sending_attributes(sending)
             self._durations.record(ended - began, _end_span(span, attributes, ended))
 
 
@@ -244,10 +249,30 @@ def _request_attributes(method: str, params: Json) -> Json:
     return attributes
 
 
-def _transport_attributes(is_http: bool) -> Json:
-    if is_http:
-        return {"network.transport": "tcp", "network.protocol.name": "http"}
-    return {"network.transport": "pipe"}
+def _caller_attributes(record: CallRecord) -> Json:
+    caller = record.caller
+    if caller is None or not caller.is_http:
+        return {"network.transport": "pipe"}
+    optional = {
+        "network.protocol.version": caller.http_version,
+        "client.address": caller.address or None,
+        "client.port": caller.port,
+    }
+    return {"network.transport": "tcp", "network.protocol.name": "http", **drop_none(**optional)}
+
+
+def _sending_attributes(sending: SendRecord) -> Json:
+    attributes: Json = {
+        "jsonrpc.request.id": None if sending.request_id is None else str(sending.request_id),
+        "mcp.protocol.version": sending.protocol_version,
+    }
+    connection = sending.connection
+    if connection is not None:
+        attributes["server.address"], attributes["server.port"] = connection.server_address()
+        attributes["network.transport"] = connection.network_transport
+        if connection.network_transport == "tcp":
+            attributes["network.protocol.name"] = "http"
+    return drop_none(**attributes)
 
 
 def _error_attributes(kind: str, code: int | None = None) -> Json:

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from mcpgreen import Client, RpcError, Server
 from mcpgreen.contrib import otel
-from tests.support import SERVE, SERVERS, STATELESS, eventually, run, run_python, write
+from tests.support import ERAS, SERVE, SERVERS, STATELESS, eventually, run, run_python, write
 from tests.support.postgres import postgres  # noqa: F401
 from tests.support.web import Browser, Site
 from tests.support.wire import text
@@ -111,6 +111,7 @@ def test_the_http_header_counts_with_and_without_the_sdk(tmp_path):
         (span,) = eventually(lambda: spans_in(tmp_path / "spans"))
     assert span["parent_id"] == "0x00f067aa0ba902b7"
     assert inner == f"{PARENT[:36]}{span['context']['span_id'][2:]}-01"
+    assert span["attributes"].pop("client.port") > 0
     assert span["attributes"] == {
         "mcp.method.name": "tools/call",
         "mcp.protocol.version": STATELESS,
@@ -120,7 +121,60 @@ def test_the_http_header_counts_with_and_without_the_sdk(tmp_path):
         "client.address": "127.0.0.1",
         "network.transport": "tcp",
         "network.protocol.name": "http",
+        "network.protocol.version": "1.1",
     }
+
+
+@pytest.mark.parametrize("version", ERAS)
+def test_a_clients_span_names_the_request_the_revision_and_the_server(tmp_path, version):
+    spans, reader = InMemorySpanExporter(), InMemoryMetricReader()
+    providers = {"tracer_provider": TracerProvider(), "meter_provider": MeterProvider([reader])}
+    providers["tracer_provider"].add_span_processor(SimpleSpanProcessor(spans))
+    target = write(tmp_path / "both.py", "import traced\nfrom operated import server")
+    with Site.serve(target, "--otel", cwd=SERVERS, SPANS=str(tmp_path / "spans")) as site:
+        client = Client.http(f"{site.url}?key=hunter2", protocol_versions=version)
+        otel.install(client, **providers)
+        with client:
+            client.call_tool("trace")
+            client.submit_tool("trace").result(10)
+        ours = spans.get_finished_spans()
+        eventually(lambda: len(spans_in(tmp_path / "spans")) == len(ours))
+    theirs = {span["parent_id"]: span["attributes"] for span in spans_in(tmp_path / "spans")}
+    assert ours[0].name in ("initialize", "server/discover")
+    labels = {
+        "mcp.protocol.version": version,
+        "server.address": "127.0.0.1",
+        "server.port": site.port,
+        "network.transport": "tcp",
+        "network.protocol.name": "http",
+    }
+    for span in ours:
+        served = theirs[f"0x{span.context.span_id:016x}"]
+        assert span.attributes["jsonrpc.request.id"] == served["jsonrpc.request.id"]
+        assert served["mcp.protocol.version"] == version
+        assert labels.items() <= dict(span.attributes).items()
+        assert "hunter2" not in span.to_json()
+    (resource,) = reader.get_metrics_data().resource_metrics
+    ((metric,),) = [
+        each.metrics for each in resource.scope_metrics if each.scope.name == "mcpgreen"
+    ]
+    for point in metric.data.data_points:
+        assert labels.items() <= point.attributes.items()
+        assert "jsonrpc.request.id" not in point.attributes
+
+
+def test_a_span_of_a_client_on_stdio_has_no_address():
+    spans, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    client = Client.stdio(SERVE[0], [*SERVE[1:], str(SERVERS / "operated.py")])
+    otel.install(client, tracer_provider=provider)
+    with client:
+        assert dict(spans.get_finished_spans()[0].attributes) == {
+            "mcp.method.name": "server/discover",
+            "mcp.protocol.version": STATELESS,
+            "jsonrpc.request.id": "1",
+            "network.transport": "pipe",
+        }
 
 
 def test_failures_at_both_ends_in_spans_and_metrics(server):

@@ -90,6 +90,10 @@ _STATED_LIMIT = re.compile(r"frame exceeds (\d{1,18}) bytes")
 in_internal_request: ContextVar[ClientSession | None] = ContextVar(
     "mcpgreen.internal", default=None
 )
+# If set, it is told of each request that this context sends, once the request has its id.
+on_send: ContextVar[Callable[[ClientSession, ClientRequest], None] | None] = ContextVar(
+    "mcpgreen.on_send", default=None
+)
 
 
 def too_many_requests() -> RpcError:
@@ -219,6 +223,8 @@ class ClientSession(Endpoint):
             raise too_many_requests()
         request.method = method
         request.id = request_id = next(self._ids)
+        if (observer := on_send.get()) is not None:
+            observer(self, request)
         if self.stateless or request.wants_progress:
             params = params or {}
             meta = {**(request.stateless_meta or self.request_meta), **params.get("_meta", {})}

@@ -64,6 +64,8 @@ class _OutputSplitter(LineSplitter):
 class ChildConnection(Connection):
     """A connection to a child process, whose process group does not outlive it."""
 
+    network_transport = "pipe"
+
     def __init__(self, name: str, reactor: Reactor, command: ChildCommand) -> None:
         super().__init__(name, reactor)
         # The signal that ended the child, if the end of its input did not.

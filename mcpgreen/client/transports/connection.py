@@ -109,6 +109,8 @@ class Connection(Route):
     may_be_stateless = True
     # Whether the server has given this connection the id of a session.
     has_session = False
+    # For spans: "pipe" or "tcp" if it is known to be one of those.
+    network_transport: str | None = None
     # For a fallback: whether the server was seen to speak its transport.
     is_recognised = False
     # Whether `_shut_down` runs the user's code, which must not run on a private hub.
@@ -142,6 +144,10 @@ class Connection(Route):
     def abandon_but_listen(self, request_id: RequestId) -> None:
         """Do `abandon`, but deliver an answer that the server gives before it has noticed."""
         self.abandon(request_id)
+
+    def server_address(self) -> tuple[str | None, int | None]:
+        """Return the server's host and port, if it has them."""
+        return None, None
 
     def inherit_from(self, previous: Connection) -> None:
         """Before opening, copy what should outlast the connection that this one replaces."""

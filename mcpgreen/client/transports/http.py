@@ -41,7 +41,7 @@ from mcpgreen.errors import (
     RpcError,
 )
 from mcpgreen.net.pool import HttpPool, Transfer, cause_of
-from mcpgreen.net.target import POST_HEADERS, HttpTarget, without_secrets
+from mcpgreen.net.target import POST_HEADERS, HttpTarget, origin, without_secrets
 from mcpgreen.protocol.codec import decode
 from mcpgreen.protocol.framing import OVERSIZE, EventParser, read_up_to
 from mcpgreen.protocol.messages import META_VERSION, RequestId, error_from_wire, value_at
@@ -128,6 +128,8 @@ class _ErrorResponse(NamedTuple):
 class HttpConnection(Connection):
     """A connection over HTTP. A subclass says how a request is made, and where frames go."""
 
+    network_transport = "tcp"
+
     def __init__(self, name: str, reactor: Reactor, target: HttpTarget) -> None:
         super().__init__(name, reactor)
         self._target = target
@@ -145,6 +147,12 @@ class HttpConnection(Connection):
         # The GET that the server's unprompted messages come by.
         self._stream = Transfer()
         fork.release_in_child(self)
+
+    def server_address(self) -> tuple[str | None, int | None]:
+        try:
+            return origin(self._target.url)[1:]
+        except ValueError:
+            return None, None
 
     def inherit_from(self, previous: Connection) -> None:
         if isinstance(previous, HttpConnection):
