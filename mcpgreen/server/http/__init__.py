@@ -10,5 +10,5 @@ A request passes through these modules, in this order:
 
 `wsgi_servers`, `sockets`, `capacity` and `stopping` fit the application to the WSGI server that
 runs it. `timeouts` and `fairness` keep one client from holding up the others.
-`standalone` is the server of `mcpgreen-serve --http`.
+`standalone` is the server of `mcpgreen-serve --http`, and `idle` makes room in it.
 """

@@ -30,8 +30,9 @@ from mcpgreen.runtime.internals import (
 )
 from mcpgreen.runtime.waiting import poll
 from mcpgreen.server.core.shutdown import drain
-from mcpgreen.server.http.app import WsgiApp
+from mcpgreen.server.http.app import Wsgi, WsgiApp
 from mcpgreen.server.http.fairness import yield_if_turn_is_over
+from mcpgreen.server.http.idle import IdleConnections
 from mcpgreen.server.http.sockets import SOCKET_KEY
 from mcpgreen.server.http.wsgi import Environ
 from mcpgreen.server.watchdog import Watchdog
@@ -144,10 +145,11 @@ class _Headers:
 
 
 class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
-    """Serves the requests of one connection. Its server has `io_timeout` and `answering`."""
+    """Serves the requests of one connection. Its server is a `StandaloneServer`."""
 
     socket: Any
     headers: _Headers
+    close_connection: bool
     provided_date: bytes | None
     _has_answered = False
 
@@ -156,14 +158,20 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
         super().__init__(connected, address, server, io.BufferedReader(self._input))
 
     def handle(self) -> None:
+        connected = self.socket
+        self.server.idle.make_room_if_short()
         # The client may be gone at any step, even as the server writes it a 400.
-        with contextlib.suppress(OSError):
-            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self.socket.settimeout(_IDLE_SECONDS)
-            super().handle()
+        try:
+            with contextlib.suppress(OSError):
+                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                connected.settimeout(_IDLE_SECONDS)
+                super().handle()
+        finally:
+            self.server.idle.since.pop(connected, None)
 
     def read_requestline(self) -> Any:
         self._input.seconds_left = None
+        self.server.idle.since[self.socket] = monotonic()
         if not self.rfile.peek(1):
             return ""
         # The connection is no longer idle, and the whole head must come in time.
@@ -182,7 +190,9 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
         if self._input.has_timed_out:
             raise ValueError("The request line did not arrive in time.")
         try:
-            return super().read_request(raw_requestline)
+            is_good = super().read_request(raw_requestline)
+            # If it has just been closed to make room, no answer could be sent.
+            return is_good and self.server.idle.since.pop(self.socket, None) is not None
         except ConnectionError:
             return False
         except (OSError, LookupError) as error:
@@ -201,10 +211,15 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
         return environ
 
     def finalize_headers(self) -> None:
-        """Add a cached Date. The server would format it afresh for every response."""
+        """Add the Date and, during a stop, ask the client to leave."""
+        # The server would format it afresh for every response.
         if self.provided_date is None:
             self.provided_date = _http_date(int(time()))
             self.response_headers.append((b"Date", self.provided_date))
+        if self.server.is_draining and not self.close_connection:
+            # Otherwise a proxy would keep sending requests here, only to have them refused.
+            self.close_connection = True
+            self.response_headers.append((b"Connection", b"close"))
         super().finalize_headers()
 
     def write(self, data: bytes) -> None:
@@ -264,6 +279,29 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
                 gevent.sleep(0)
 
 
+class StandaloneServer(pywsgi.WSGIServer):  # type: ignore[misc]
+    """gevent's server, with what its `ConnectionHandler`s share."""
+
+    def __init__(self, address: tuple[str, int], application: Wsgi, io_timeout: float) -> None:
+        check_overrides(
+            ConnectionHandler, "provided_date", "response_headers", "headers_sent", "code"
+        )
+        connections = Pool(_MAX_CONNECTIONS)
+        super().__init__(
+            address,
+            application,
+            backlog=_BACKLOG,
+            spawn=connections,
+            log=None,
+            handler_class=ConnectionHandler,
+        )
+        self.io_timeout = io_timeout
+        self.idle = IdleConnections(connections, _MAX_CONNECTIONS)
+        # How many requests are being answered.
+        self.answering = 0
+        self.is_draining = False
+
+
 class CannotListen(Exception):
     """The address is taken, or is not this machine's."""
 
@@ -275,18 +313,7 @@ def _not_found(environ: Environ, start_response: Callable[..., Any]) -> Iterable
 
 def serve_http(app: WsgiApp, host: str, port: int) -> None:
     """Serve until SIGTERM or SIGINT, then drain. Raises CannotListen."""
-    check_overrides(ConnectionHandler, "provided_date", "response_headers", "headers_sent", "code")
-    server = pywsgi.WSGIServer(
-        (host, port),
-        app.mount(_not_found, PATH),
-        backlog=_BACKLOG,
-        spawn=Pool(_MAX_CONNECTIONS),
-        log=None,
-        handler_class=ConnectionHandler,
-    )
-    # ConnectionHandler reads the first, and counts in the second the requests being answered.
-    server.io_timeout = app.io_timeout
-    server.answering = 0
+    server = StandaloneServer((host, port), app.mount(_not_found, PATH), app.io_timeout)
     try:
         server.init_socket()
     except OSError as error:
@@ -300,6 +327,7 @@ def serve_http(app: WsgiApp, host: str, port: int) -> None:
             shown = f"[{host}]" if ":" in host else host
             report(f"Serving on http://{shown}:{server.server_port}{PATH}", INFO)
             watchdog.stopping.wait()
+            server.is_draining = True
             # A health check must be able to connect, to be told of the drain.
             if app.health_path is None:
                 server.close()

@@ -5,7 +5,7 @@ import socket
 
 from gevent import pywsgi
 
-from mcpgreen.server.http.standalone import ConnectionHandler
+from mcpgreen.server.http.standalone import ConnectionHandler, StandaloneServer
 
 NAMES = ["Accept", "accept", "Cookie", "X-Cookie-Jar", "X_Real_IP", "X-Real-IP", "Content-Type"]
 NAMES += ["Content_Length", "Expect", "Connection", "Mcp-Name", "a.b", "Authorization"]
@@ -20,8 +20,7 @@ def headers_seen(handler_class, head):
         start_response("204 No Content", [])
         return []
 
-    server = pywsgi.WSGIServer(("127.0.0.1", 0), app, log=None)
-    server.io_timeout = server.answering = 0
+    server = StandaloneServer(("127.0.0.1", 0), app, io_timeout=0)
     listener = socket.create_server(("127.0.0.1", 0))
     with listener, socket.create_connection(listener.getsockname()) as client:
         client.sendall(head)

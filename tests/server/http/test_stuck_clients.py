@@ -12,7 +12,7 @@ import time
 import pytest
 
 from tests.server.http.test_wsgi_servers import uwsgi_command
-from tests.support import PATIENCE, STATELESS, eventually, write
+from tests.support import PATIENCE, SERVE, STATELESS, eventually, write
 from tests.support.web import Browser, Site
 from tests.support.wire import stateless_meta, text
 
@@ -235,3 +235,29 @@ def test_a_batch_too_long_to_take_in_at_once_is_refused(sites):
     assert browser.http("POST", json.dumps(pings)).status == 413
     response = browser.http("POST", json.dumps(pings[1:]), {"Accept": "application/json"})
     assert len(json.loads(response.body)) == 10_000
+
+
+def test_idle_connections_make_room_for_a_new_client_and_a_stream_stays(stack):
+    command = ["sh", "-c", 'ulimit -n 100; exec "$@"', "sh", *SERVE, "hosted.py", "--http", "0"]
+    site = stack.enter_context(Site(*command))
+    stream = Browser(site, STATELESS).post(
+        "subscriptions/listen", notifications={"resourceSubscriptions": ["note://a"]}
+    )
+    stack.callback(stream.close)
+    assert stream.event()["method"] == "notifications/subscriptions/acknowledged"
+    idle = [stack.enter_context(connect(site)) for _ in range(105)]
+    assert Browser(site, STATELESS).call("touch", uri="note://a").status == 200
+    assert stream.event()["params"]["uri"] == "note://a"
+    assert idle[0].recv(1) == b""
+
+
+def test_a_draining_server_asks_a_client_to_give_up_its_connection(stack):
+    site = stack.enter_context(Site.serve("hosted.py", "--health-path", "/healthz"))
+    busy, kept = stack.enter_context(connect(site)), stack.enter_context(connect(site))
+    busy.sendall(request("tools/call", name="wait"))
+    eventually(lambda: "waiting" in site.stderr)
+    site.process.terminate()
+    eventually(lambda: Browser(site).http("GET", path="/healthz").status == 503)
+    kept.sendall(request("tools/call", name="pid"))
+    with kept.makefile("rb") as answer:
+        assert b"\r\nConnection: close\r\n" in answer.read()
