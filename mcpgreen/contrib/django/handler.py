@@ -19,6 +19,7 @@ from django.core.exceptions import PermissionDenied
 from django.core.handlers.wsgi import WSGIHandler, WSGIRequest
 from django.db import connections
 from django.http import parse_cookie
+from django.http.request import validate_host
 from django.http.response import HttpResponseBase
 from django.urls import set_script_prefix
 from django.utils.cache import patch_cache_control
@@ -150,9 +151,11 @@ def send_to_site(
         cleanup.callback(bypassing.reset, bypassing.set(True))
         response = load_handler().get_response(site_request)
         cleanup.callback(_close_resources, response)
-        with contextlib.suppress(PermissionDenied):
-            # A middleware may have answered in the view's place, and not for this user.
-            site_request.mcpgreen.run_before_view()
+        # A redirect from before the site has looked for a user is the same for everyone.
+        if hasattr(site_request, "user") or not 300 <= response.status_code < 400:
+            with contextlib.suppress(PermissionDenied):
+                # A middleware may have answered in the view's place, and not for this user.
+                site_request.mcpgreen.run_before_view()
         if site_request.mcpgreen.refusal is not None:
             raise site_request.mcpgreen.refusal
         body = read_body(response if response.streaming else [response.content])
@@ -253,4 +256,8 @@ def site_url() -> str:
     if domain:
         others = [domain.lstrip(".")] if "*" in settings.ALLOWED_HOSTS else []
         hosts = sorted(hosts + others, key=lambda host: not is_same_domain(host, domain))
-    return f"{'https' if is_secure else 'http'}://{hosts[0] if hosts else 'localhost'}"
+    hosts = hosts or ["localhost"]
+    if settings.PREPEND_WWW:
+        hosts = [f"www.{host.removeprefix('www.')}" for host in hosts]
+        hosts.sort(key=lambda host: not validate_host(host, settings.ALLOWED_HOSTS))
+    return f"{'https' if is_secure else 'http'}://{hosts[0]}"

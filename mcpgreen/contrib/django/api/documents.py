@@ -16,6 +16,7 @@ from django.apps import apps
 from django.conf import settings
 
 from mcpgreen.contrib.django.connections import is_in_a_transaction
+from mcpgreen.contrib.django.languages import in_site_language
 from mcpgreen.contrib.django.site_urls import is_drf_view, ninja_api_of, site_urls
 from mcpgreen.contrib.site_api import skip_reason, skipped_operation
 from mcpgreen.errors import ConfigError
@@ -40,7 +41,9 @@ def find_generators(with_writes: bool) -> tuple[Generate, int]:
     # One for each NinjaAPI, and one for all of REST framework, in the order of their URLs.
     generators: dict[Any, Generate] = {}
     operations = set()
-    for view, _, prefix, _ in site_urls():
+    with in_site_language():
+        urls = list(site_urls())
+    for view, _, prefix, _ in urls:
         if is_drf_view(view):
             generators.setdefault("rest_framework", _from_drf)
             methods = getattr(view, "actions", None) or dir(view.cls)
@@ -59,7 +62,8 @@ def find_generators(with_writes: bool) -> tuple[Generate, int]:
 
     def generate_all() -> list[Any]:
         try:
-            return [document for generate in generators.values() for document in generate()]
+            with in_site_language():
+                return [document for generate in generators.values() for document in generate()]
         finally:
             if not is_in_a_transaction():
                 db.connections.close_all()

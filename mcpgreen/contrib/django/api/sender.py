@@ -20,10 +20,10 @@ from mcpgreen.contrib.django.handler import (
     SiteRequest,
     is_same_user,
     load_handler,
-    send_to_site,
     sign_in,
     site_url,
 )
+from mcpgreen.contrib.django.redirects import send_following
 from mcpgreen.contrib.django.site_urls import is_drf_view
 from mcpgreen.contrib.django.token_classes import authentication_classes
 from mcpgreen.contrib.site_api import (
@@ -79,7 +79,7 @@ class _ApiCall:
 
     def send(self) -> ApiResponse:
         """Return the site's response. Raises ToolError or MissingScope for a call that it bars."""
-        response = send_to_site(self._request, self._ctx, self._prepare)
+        response = send_following(self._request, self._ctx, self._prepare)
         if response.status >= (300 if self._request.method == "GET" else 400):
             return response
         notes = [] if self._query is None else self._query.notes_for(self._request)

@@ -14,6 +14,7 @@ from django.contrib.admindocs.utils import replace_named_groups, replace_unnamed
 from django.http import HttpRequest
 from django.utils import translation
 
+from mcpgreen.contrib.django.languages import site_language
 from mcpgreen.contrib.django.site_urls import SiteUrl, site_urls
 from mcpgreen.expose.pages.browsing.sites import SiteRoute
 
@@ -27,7 +28,7 @@ _APP_LABELS = re.compile(r"\(\?P<app_label>([\w|]+)\)")
 def all_routes() -> list[SiteRoute]:
     """Return every route, and one in any language for each of `i18n_patterns`."""
     routes = [route for route, _ in _routes()]
-    other = next((code for code, _ in settings.LANGUAGES if code != _own_language()), None)
+    other = next((code for code, _ in settings.LANGUAGES if code != site_language()), None)
     if other is not None and is_language_prefix_patterns_used(settings.ROOT_URLCONF)[0]:
         known = {route.path for route in routes}
         with translation.override(other):
@@ -51,24 +52,10 @@ def routes_for(user: Any) -> list[SiteRoute]:
     return [route for route, admin in _routes() if None in (user, admin) or is_allowed(admin)]
 
 
-def without_language(path: str) -> str:
-    """Return a path less the language with which `i18n_patterns` begins it."""
-    is_used = is_language_prefix_patterns_used(settings.ROOT_URLCONF)[0]
-    has_language = is_used and translation.get_language_from_path(path)
-    return "/" + path[1:].partition("/")[2] if has_language else path
-
-
-def _own_language() -> str:
-    with contextlib.suppress(LookupError):
-        # The site serves "en-us" as "en".
-        return str(translation.get_supported_language_variant(settings.LANGUAGE_CODE))
-    return str(settings.LANGUAGE_CODE)
-
-
 @cache
 def _routes() -> list[tuple[SiteRoute, Any]]:
     """Return each route in the site's own language, with its ModelAdmin if it has one."""
-    with translation.override(_own_language()):
+    with translation.override(site_language()):
         return [
             (SiteRoute(path, _words_of(url)), getattr(url.view, "model_admin", None))
             for url in site_urls()

@@ -18,11 +18,13 @@ from django.urls import Resolver404, resolve
 from mcpgreen.app import Server
 from mcpgreen.contrib.django.admin.links import ServedPages
 from mcpgreen.contrib.django.callers import SiteUsers
-from mcpgreen.contrib.django.handler import SiteRequest, load_handler, send_to_site, site_url
+from mcpgreen.contrib.django.handler import SiteRequest, load_handler, site_url
+from mcpgreen.contrib.django.languages import without_language
 from mcpgreen.contrib.django.pages import sessions, views
 from mcpgreen.contrib.django.pages.hiding import Hiding
-from mcpgreen.contrib.django.pages.routes import all_routes, routes_for, without_language
+from mcpgreen.contrib.django.pages.routes import all_routes, routes_for
 from mcpgreen.contrib.django.pages.writes import bookkeeping_tables, guard_the_site, writable_tables
+from mcpgreen.contrib.django.redirects import moves_to_another_host, send_following
 from mcpgreen.contrib.site_api import with_callers_token
 from mcpgreen.contrib.site_pages import SignedOut, require_login_or_user, send_signed_in
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
@@ -155,7 +157,8 @@ class DjangoSite(Site):
 
         try:
             with contextlib.ExitStack() as stack:
-                return send_to_site(sent, visit.ctx, prepare, self.url)
+                # The browser follows the rest, but takes another host for another site.
+                return send_following(sent, visit.ctx, prepare, self.url, moves_to_another_host)
         except SignedOut:
             self.end_session(visit.visitor)
             raise

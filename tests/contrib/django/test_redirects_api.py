@@ -1,0 +1,37 @@
+"""The API and the pages of a site whose middleware redirects."""
+
+import pytest
+
+from tests.contrib.django.test_redirects import run_site
+
+PROGRAM = """
+query = [{"name": "q", "in": "query", "schema": {"type": "string"}}]
+body = {"content": {"application/json": {"schema": {"properties": {"text": {}}}}}}
+operations = {
+    "get": {"operationId": "read_notes", "parameters": query},
+    "post": {"operationId": "add_note", "requestBody": body},
+}
+# It has neither the language nor the final slash.
+document = {"openapi": "3.0.3", "info": {}, "paths": {"/notes": operations}}
+django.expose_api(server, document, user="ann", allow_writes=True)
+django.expose_api(server, user="ann")
+django.expose_pages(server, ["/*"], user="ann", allow_writes=True)
+
+read_the_admin()
+assert '"ann"' in call("me")
+assert '"user":"ann","q":"a b&c"' in call("read_notes", q="a b&c")
+call("add_note", body={"text": "once"})
+refused = client.call_tool("add_note", {"body": {"text": "private"}})
+assert refused.is_error and "wants a sign-in first" in refused.text, refused.text
+assert len(abroad.written) == 1 and b"once" in abroad.written[0], abroad.written
+assert "Clerks" in call("open_page", path="/admin/auth/group")
+path = ("" if "unprefixed" in abroad.CASES else "/en") + "/admin/auth/group/add/"
+assert path.removesuffix("add/") in (found := call("find_pages", query="groups")), found
+assert "Clerks" in call("submit_form", page=path, values={"name": "Porters"})
+assert "Porters" in call("admin_search", model="auth.group")
+"""
+
+
+@pytest.mark.parametrize("cases", ["ssl www", "canonical unprefixed"])
+def test_calls_reach_their_views(tmp_path, cases):
+    run_site(tmp_path, PROGRAM, *cases.split())
