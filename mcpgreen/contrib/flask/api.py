@@ -19,7 +19,8 @@ from mcpgreen.contrib.flask.documents import find_documents
 from mcpgreen.contrib.flask.framework import host_of, scheme_of
 from mcpgreen.contrib.flask.read_tracking import TRACKER, ReadTracker
 from mcpgreen.contrib.flask.routes import check_rule, document_of_routes
-from mcpgreen.contrib.flask.users import load_active_user, require_user
+from mcpgreen.contrib.flask.running import run_request
+from mcpgreen.contrib.flask.users import has_request_loader, load_active_user, require_user
 from mcpgreen.contrib.site_api import (
     NOT_THE_USER,
     SERVED_AS_ANONYMOUS,
@@ -29,7 +30,7 @@ from mcpgreen.contrib.site_api import (
 )
 from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.redirects import VIEW_DID_NOT_RUN
-from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
+from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse
 from mcpgreen.expose.openapi.source import OTHER_PATH, Api, ApiOptions
 from mcpgreen.expose.pages.browsing.write_guard import (
     WriteGuard,
@@ -105,12 +106,6 @@ class _AppSender:
         self._writable: list[str] | None = None
         self._allows_writes = False
         self._login_manager: Any = getattr(app, "login_manager", None)
-        if self._login_manager is not None:
-            from flask_login import user_needs_refresh, user_unauthorized
-
-            flask.request_started.connect(_on_request_started, app)
-            user_unauthorized.connect(_on_turned_away, app)
-            user_needs_refresh.connect(_on_turned_away, app)
         require_user(app, user, user_from)
         _wrap_dispatching(app)
 
@@ -132,7 +127,7 @@ class _AppSender:
         if has_users and ctx is not None and ctx.is_remote:
             user_id = user_and_token(ctx, self._user_from)[0].get_id()
             # The app's own loader must check the token, since it may limit what that can do.
-            has_loader = self._login_manager.request_callback and self._user_from is None
+            has_loader = has_request_loader(self._login_manager) and self._user_from is None
             app_checks_token = bool(request.callers_authorization and has_loader)
         check = environ[_USER_CHECK] = _UserCheck(request, ctx, user_id)
         if not app_checks_token:
@@ -145,7 +140,6 @@ class _AppSender:
         has_arguments = request.query_arguments or request.body
         tracker = ReadTracker(request, environ) if self.tracks_reads and has_arguments else None
         guard_caches(self._app)
-        # Outside the call's own app context, so that the request has its own `g` and teardown.
         context = contextvars.Context()
         context.run(bypassing.set, True)
         response = self._run(context, environ, ctx)
@@ -163,14 +157,14 @@ class _AppSender:
     ) -> ApiResponse:
         """Run a request, under a write guard if it may not write."""
         if self._writable is None or environ["REQUEST_METHOD"] != "GET":
-            return context.run(run_wsgi, self._app, environ)
+            return run_request(context, self._app, environ)
         refusal = self._refusal_of_a_write(ctx)
         if refusal is None:
-            return context.run(run_wsgi, self._app, environ)
+            return run_request(context, self._app, environ)
         guard = WriteGuard(self._writable)
         context.run(current_guard.set, guard)
         try:
-            response = context.run(run_wsgi, self._app, environ)
+            response = run_request(context, self._app, environ)
         except (WriteStopped, Exception):
             # The view may have caught the stop, and failed in some other way.
             if guard.stopped_at is None:
@@ -247,30 +241,37 @@ class _UserCheck:
         return forbid_caching(response)
 
 
-def _on_request_started(app: Any, **others: Any) -> None:
-    check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
-    if check is not None:
-        check.sign_in(app.login_manager)
+def _noting_turned_away(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a method by which `login_required` answers for a view, with a page of any path."""
 
+    @functools.wraps(method)
+    def turn_away(*args: Any, **kwargs: Any) -> Any:
+        check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
+        if check is not None:
+            check.has_reached_view = False
+        return method(*args, **kwargs)
 
-def _on_turned_away(app: Any, **others: Any) -> None:
-    """Note that `login_required` has answered for the view. Its sign-in page may have any path."""
-    check: _UserCheck | None = flask.request.environ.get(_USER_CHECK)
-    if check is not None:
-        check.has_reached_view = False
+    return turn_away
 
 
 def _wrap_dispatching(app: Any) -> None:
-    """Wrap the app's `preprocess_request` and `dispatch_request`, once.
+    """Wrap the app's `preprocess_request` and `dispatch_request`, and its login manager, once.
 
-    A blueprint's hook may sign the user out, and Flask has no hook that comes after those.
+    A blueprint's hook may sign the user out, and Flask has no hook that comes after those. Its
+    signals need blinker, which an app may lack before Flask 2.3.
     """
     preprocess, dispatch = app.preprocess_request, app.dispatch_request
     if hasattr(dispatch, _USER_CHECK):
         return
+    login_manager = getattr(app, "login_manager", None)
+    if login_manager is not None:
+        login_manager.unauthorized = _noting_turned_away(login_manager.unauthorized)
+        login_manager.needs_refresh = _noting_turned_away(login_manager.needs_refresh)
 
     @functools.wraps(preprocess)
     def preprocess_request(*args: Any, **kwargs: Any) -> Any:
+        if _USER_CHECK in flask.request.environ:
+            flask.request.environ[_USER_CHECK].sign_in(login_manager)
         if TRACKER in flask.request.environ:
             request = flask.request._get_current_object()  # noqa: SLF001
             request.environ[TRACKER].start(app, request)

@@ -89,6 +89,7 @@ class FlaskFramework(Framework):
             # The program has entered a request itself, perhaps to sign someone in.
             yield
             return
+        self.run_first_request_hooks()
         rule = self._rule_of(function)
         if rule is None:
             with self._request_for_no_view(self.app.teardown_request_funcs.get(None, [])):
@@ -130,6 +131,24 @@ class FlaskFramework(Framework):
         with contextlib.nullcontext() if _in_our_request() else self._request_for_no_view([]):
             return self._run_error_handlers(error)
 
+    def run_first_request_hooks(self) -> None:
+        """Run the app's `before_first_request` hooks, which Flask had until 2.3, if none has."""
+        app = self.app
+        if not getattr(app, "before_first_request_funcs", None) or app.got_first_request:
+            return
+        # Flask 2.2 has no method for this, so we do as its `full_dispatch_request` does.
+        with app._before_request_lock:  # noqa: SLF001
+            if app.got_first_request:
+                return
+            with self._request_for_no_view(app.teardown_request_funcs.get(None, [])):
+                for hook in app.before_first_request_funcs:
+                    self._as_sync(hook)()
+            app._got_first_request = True  # noqa: SLF001
+
+    def _as_sync(self, hook: Callable[..., Any]) -> Any:
+        # Flask 2 has this, for hooks that are `async def`.
+        return getattr(self.app, "ensure_sync", lambda hook: hook)(hook)
+
     def _rule_of(self, function: Callable[..., Any]) -> Any:
         """Return the URL rule of a function that is one of the app's views, or None."""
         if self._view_count != len(self.app.view_functions):
@@ -153,7 +172,8 @@ class FlaskFramework(Framework):
             path = URL_VARIABLE.sub(lambda m: quote(str(arguments.get(m[1], "-"))), rule.rule)
         marks = {_OURS: True, _AWAITS_HOOKS: rule is not None}
         headers = {"Host": host_of(self.app)}
-        with self.app.test_request_context(path, headers=headers, environ_base=marks) as context:
+        context = self.app.test_request_context(path, headers=headers, environ_base=marks)
+        with _entered(context):
             request = context.request
             if request.url_rule is not rule:
                 request.url_rule = rule
@@ -180,8 +200,7 @@ class FlaskFramework(Framework):
         `before_request` hook has run, so it may look for something that is not there.
         """
         try:
-            # Flask 2 has this, for hooks that are `async def`.
-            getattr(self.app, "ensure_sync", lambda hook: hook)(hook)(error)
+            self._as_sync(hook)(error)
         except Exception as failure:
             # A commit that failed has lost the call's writes, and the client must hear of that.
             if any(base.__name__ in _DATABASE_ERRORS for base in type(failure).__mro__):
@@ -264,6 +283,18 @@ class FlaskFramework(Framework):
         if processed.status_code == result.status and processed.response == body:
             return result
         return WebResult(processed, processed.status_code)
+
+
+@contextlib.contextmanager
+def _entered(context: Any) -> Iterator[None]:
+    """Enter a request's context. In debug mode, Flask before 2.2 would not end one that fails."""
+    context.push()
+    try:
+        yield
+    except BaseException as error:
+        context.pop(error)
+        raise
+    context.pop(None)
 
 
 def _in_our_request() -> bool:

@@ -15,10 +15,11 @@ from werkzeug.exceptions import HTTPException
 from mcpgreen.contrib.flask.caches import forbid_caching, guard_caches
 from mcpgreen.contrib.flask.framework import URL_VARIABLE, host_of, scheme_of
 from mcpgreen.contrib.flask.hiding import Findings, current_findings, watch_sqlalchemy
+from mcpgreen.contrib.flask.running import run_request
 from mcpgreen.contrib.flask.users import load_active_user, require_user
 from mcpgreen.contrib.site_api import NOT_THE_USER, bypassing, with_callers_token
 from mcpgreen.contrib.site_pages import SignedOut, require_login_or_user, send_signed_in
-from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, run_wsgi
+from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse
 from mcpgreen.expose.pages.browsing.sites import SiteRoute, WsgiSite
 from mcpgreen.expose.pages.browsing.visitors import Visit, Visitor
 from mcpgreen.expose.pages.browsing.write_guard import (
@@ -120,12 +121,11 @@ class FlaskSite(WsgiSite):
         sign_in = environ[_SIGN_IN] = _SignIn(user_id)
         findings = Findings(self._show, query_of(f"?{request.query}"))
         guard_caches(self._flask)
-        # Outside the call's own app context, so that the request has its own `g` and teardown.
         context = contextvars.Context()
         context.run(bypassing.set, True)
         context.run(current_guard.set, current_guard.get())
         context.run(current_findings.set, findings)
-        response = context.run(run_wsgi, self._flask, environ)
+        response = run_request(context, self._flask, environ)
         visit.secrets |= findings.secrets
         if sign_in.is_refused:
             self.end_session(visit.visitor)
