@@ -25,7 +25,8 @@ class Least(NamedTuple):
 
 # These two are by the name of the module.
 FRAMEWORKS = {
-    "celery": Least("Celery", "4.4"),
+    # The workers of 4.4.0 fail on Python 3.9.
+    "celery": Least("Celery", "4.4.1"),
     "django": Least("Django", "2.2"),
     "flask": Least("Flask", "1.1"),
     "flask_login": Least("Flask-Login", "0.5"),
@@ -63,6 +64,7 @@ def require_version(name: str) -> None:
         )
 
 
+@cache
 def is_before(name: str, version: str) -> bool:
     """Whether the imported module of this name, which is in `LEAST`, is older than `version`."""
     return is_older(_version_of(sys.modules[name], LEAST[name].package), version)

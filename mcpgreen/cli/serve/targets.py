@@ -170,6 +170,7 @@ def load_celery_app(target: str) -> Any:
 def set_up_django(settings: str) -> None:
     """Load Django from the settings module that `--django` names."""
     from django.apps import apps
+    from django.core.exceptions import ImproperlyConfigured
 
     from mcpgreen.contrib.django import setup
 
@@ -179,10 +180,19 @@ def set_up_django(settings: str) -> None:
         if not _is_itself_missing(settings, error):
             raise
         raise UsageError(f"--django {settings} is no module. {_SETTINGS_HINT}") from None
-    module = sys.modules.get(settings)
+    except ImproperlyConfigured:
+        # Django before 3.2 stops at the SECRET_KEY that such a module lacks.
+        _require_some_settings(settings)
+        raise
+    if not list(apps.get_app_configs()):
+        _require_some_settings(settings)
+
+
+def _require_some_settings(settings: str) -> None:
     # Django takes any module, such as the empty package that holds dev.py and production.py.
-    if module and not any(map(str.isupper, dir(module))) and not list(apps.get_app_configs()):
-        raise UsageError(f"--django {settings} has no settings in it. {_SETTINGS_HINT}")
+    module = sys.modules.get(settings)
+    if module and not any(map(str.isupper, dir(module))):
+        raise UsageError(f"--django {settings} has no settings in it. {_SETTINGS_HINT}") from None
 
 
 def call_factory(factory: Callable[..., Any], target: str) -> Any:

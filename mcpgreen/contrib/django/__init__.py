@@ -1,8 +1,8 @@
 """Treats each call as Django treats a request, and serves a site's API, admin, pages and commands.
 
-This module has the public functions. `install` needs only `framework`, `connections`, `pool` and
-`local_locks`. The rest is imported when it is used, since much of it needs Django to have been
-set up.
+This module has the public functions. `install` needs only `framework`, `connections`, `pool`,
+`old_connections` and `local_locks`. The rest is imported when it is used, since much of it needs
+Django to have been set up.
 """
 
 from __future__ import annotations

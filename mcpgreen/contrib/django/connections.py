@@ -18,6 +18,7 @@ from typing import Any
 from django import db
 from greenlet import getcurrent
 
+from mcpgreen.contrib.django.old_connections import ConnectionHandler
 from mcpgreen.contrib.django.pool import (
     ConnectionPool,
     ConnectionSlots,
@@ -147,7 +148,7 @@ class _Loan:
 _loans: dict[Any, _Loan] = {}
 
 
-class _LendingConnections(type(db.connections)):  # type: ignore[misc]
+class _LendingConnections(ConnectionHandler):  # type: ignore[misc]
     """Django's `connections`, which inside a loan holds the loan's and not the thread's own."""
 
     def __getitem__(self, alias: str) -> Any:
@@ -188,10 +189,16 @@ class _LendingConnections(type(db.connections)):  # type: ignore[misc]
         return [self[alias] for alias in self if hasattr(self._connections, alias)]
 
 
-def lend_connections() -> contextlib.AbstractContextManager[None]:
-    """An `around` hook that lends connections to a request while it runs. It opens none."""
+def _lending_connections() -> Any:
+    """Return `db.connections`, as our class. Before Django 4.1, its own lacks what we use."""
     if type(db.connections) is not _LendingConnections:
         db.connections.__class__ = _LendingConnections
+    return db.connections
+
+
+def lend_connections() -> contextlib.AbstractContextManager[None]:
+    """An `around` hook that lends connections to a request while it runs. It opens none."""
+    connections = _lending_connections()
     greenlet = getcurrent()
     call = _current_call()
     if greenlet in _loans or (call and call.is_inline):
@@ -201,7 +208,7 @@ def lend_connections() -> contextlib.AbstractContextManager[None]:
         # The thread may also serve the site, whose connections are not for this caller.
         return contextlib.nullcontext() if is_in_a_transaction() else _Loan(None)
     # Only the server that this one is mounted on comes before this hook.
-    if _is_main_thread(greenlet) or (call.service.parent is not None and db.connections.all(True)):
+    if _is_main_thread(greenlet) or (call.service.parent is not None and connections.all(True)):
         return _using_own_connections(
             current_caller_key(), ends_with_call=greenlet.parent is not None
         )
@@ -224,7 +231,7 @@ def closing_new_connections() -> Iterator[None]:
 
 def is_in_a_transaction() -> bool:
     """Whether this thread has a transaction open, as a test's has."""
-    return any(each.in_atomic_block for each in db.connections.all(True))
+    return any(each.in_atomic_block for each in _lending_connections().all(True))
 
 
 def _current_call() -> Call | None:

@@ -29,6 +29,8 @@ from mcpgreen.server.core.frameworks import Framework
 _NO_MATCH = re.compile(r"No (\w+) matches the given query\.|(\w+) matching query does not exist\.")
 # A message that no template has by itself, and that needs no escaping.
 _TEST_MESSAGE = "mcpgreen0exception0message"
+# It came with Django 3.2.
+_BadRequest = getattr(exceptions, "BadRequest", exceptions.SuspiciousOperation)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class DjangoFramework(Framework):
             return WebResult(f"No {model or 'object'} matches the given query.", 404)
         if isinstance(error, exceptions.PermissionDenied):
             return _error_page(error, 403, "Permission denied")
-        if isinstance(error, (exceptions.BadRequest, exceptions.SuspiciousOperation)):
+        if isinstance(error, (_BadRequest, exceptions.SuspiciousOperation)):
             # Django keeps these messages even from the site's own 400.html.
             return WebResult("Bad request.", 400)
         drf: Any = sys.modules.get("rest_framework.exceptions")

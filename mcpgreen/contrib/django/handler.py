@@ -30,6 +30,7 @@ from mcpgreen.contrib.django.connections import is_in_a_transaction
 from mcpgreen.contrib.site_api import NOT_THE_USER, add_random_cookie, bypassing, guard_backend
 from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
+from mcpgreen.runtime.versions import is_before
 from mcpgreen.server.context import Context
 
 # Middleware for single sign-on leaves alone a session that this backend began.
@@ -96,16 +97,14 @@ class _SiteHandler(WSGIHandler):  # type: ignore[misc]
 
     def resolve_request(self, request: SiteRequest) -> Any:
         match = super().resolve_request(request)
-        around_view = request.mcpgreen.around_view
-        if around_view is None:
+        if request.mcpgreen.around_view is None:
             return match
+        return _with_around_view(match.func), match.args, match.kwargs
 
-        # Middleware reads the view's attributes, such as `csrf_exempt`.
-        @wraps(match.func)
-        def view(request: SiteRequest, /, *args: Any, **kwargs: Any) -> Any:
-            return around_view(request, partial(match.func, request, *args, **kwargs))
-
-        return view, match.args, match.kwargs
+    def make_view_atomic(self, view: Any) -> Any:
+        # Before 3.1, Django has no `resolve_request`, and this is where it takes the view from.
+        is_old = is_before("django", "3.1")
+        return super().make_view_atomic(_with_around_view(view) if is_old else view)
 
     def _get_response(self, request: SiteRequest) -> Any:
         response = super()._get_response(request)
@@ -114,6 +113,19 @@ class _SiteHandler(WSGIHandler):  # type: ignore[misc]
         # For a middleware that keeps pages somewhere other than Django's caches.
         patch_cache_control(response, private=True, no_store=True)
         return response
+
+
+def _with_around_view(view: Any) -> Any:
+    """Wrap a view in the `around_view` of each request that has one."""
+
+    # Middleware reads the view's attributes, such as `csrf_exempt`.
+    @wraps(view)
+    def wrapped(request: SiteRequest, /, *args: Any, **kwargs: Any) -> Any:
+        run_view = partial(view, request, *args, **kwargs)
+        around_view = request.mcpgreen.around_view
+        return run_view() if around_view is None else around_view(request, run_view)
+
+    return wrapped
 
 
 @cache

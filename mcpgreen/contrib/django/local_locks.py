@@ -9,17 +9,19 @@ from __future__ import annotations
 import threading
 from functools import cache
 
-from asgiref.local import Local
 from gevent import monkey
 
 from mcpgreen.runtime import native
+from mcpgreen.runtime.versions import is_before
 
 
 @cache
 def use_native_locks() -> None:
     """Replace those locks, if the process is patched. Call it at the start."""
-    if not monkey.is_module_patched("threading"):
+    # Django 2 has plain thread-locals.
+    if not monkey.is_module_patched("threading") or is_before("django", "3.0"):
         return
+    from asgiref.local import Local
     from django.urls import base
     from django.utils import timezone
     from django.utils.translation import trans_real

@@ -19,7 +19,7 @@ import contextlib
 import os
 from collections import Counter, deque
 from functools import lru_cache, partial
-from time import monotonic
+from time import monotonic, time
 from typing import Any, Callable, NamedTuple, cast
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -28,6 +28,7 @@ from gevent import monkey
 
 from mcpgreen.runtime import native
 from mcpgreen.runtime.background import in_background
+from mcpgreen.runtime.versions import is_before
 from mcpgreen.runtime.waiting import Event
 
 _IDLE_SECONDS = 60
@@ -134,7 +135,7 @@ class ConnectionPool:
         now = monotonic()
         close_at = now + _IDLE_SECONDS
         if connection.close_at is not None:
-            close_at = min(close_at, connection.close_at)
+            close_at = min(close_at, _as_monotonic(connection.close_at))
         if close_at <= now or not _is_reusable(connection):
             self.discard(connection)
             return
@@ -280,6 +281,11 @@ def _custom_names(kind: type, names: tuple[str, ...]) -> list[str]:
         for name in names
         if name not in _DJANGO_ATTRIBUTES and name[0] != "_" and not hasattr(kind, name)
     ]
+
+
+def _as_monotonic(close_at: float) -> float:
+    """Return a connection's `close_at` on our clock. Django 2 goes by the time of day."""
+    return close_at - time() + monotonic() if is_before("django", "3.0") else close_at
 
 
 def _is_reusable(connection: Any) -> bool:

@@ -6,6 +6,7 @@ itself. What is known of that differs between REST framework, Ninja and plain vi
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from django.contrib.auth import get_user_model
@@ -146,7 +147,8 @@ def _view_of(path: str, variables: tuple[str, ...]) -> Any:
         match = resolve(path)
     except Resolver404:
         return None
-    captured = set(getattr(match, "captured_kwargs", match.kwargs))
+    # The others are the URLconf's own extra arguments, which Django before 4.1 does not set apart.
+    captured = {name for name in match.kwargs if re.search(f"[<:]{re.escape(name)}>", match.route)}
     if "format" not in variables:
         # REST framework's routers also take a suffix, as in /users/export.json.
         captured.discard("format")
