@@ -19,7 +19,7 @@ billing = Client.stdio(
 )
 
 
-@app.get("/balance/<account>")
+@app.route("/balance/<account>")
 def balance(account):
     try:
         result = billing.call_tool("balance", {"account": account}).raise_for_error()

@@ -4,6 +4,7 @@ import flask
 import pytest
 
 from mcpgreen.contrib.flask import install
+from tests.support.older import needs
 
 
 @pytest.fixture
@@ -16,6 +17,7 @@ def app(server):
 
 @pytest.mark.parametrize("is_view", [False, True])
 def test_urls_are_absolute_when_the_host_is_known(server, app, connect, is_view):
+    needs("flask", "2.2", "app.url_for")
     app.config.update(SERVER_NAME="shop.example", PREFERRED_URL_SCHEME="https")
 
     @server.tool

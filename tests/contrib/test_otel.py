@@ -64,7 +64,7 @@ def test_one_trace_from_a_view_through_a_mount_and_a_worker_to_sql(postgres, tmp
         from mcpgreen import Client
         from mcpgreen.contrib import otel
 
-        settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], MIDDLEWARE=[])
+        settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="x")
         django.setup()
         DjangoInstrumentor().instrument()
         command = {[*SERVE, "gateway.py", "--otel"]}

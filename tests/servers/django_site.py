@@ -66,7 +66,9 @@ def throw(error):
 
 def a_file(data, name):
     files.append(io.BytesIO(data))
-    return http.FileResponse(files[-1], filename=name, headers={"Content-Encoding": None})
+    response = http.FileResponse(files[-1], filename=name)
+    response["Content-Encoding"] = None
+    return response
 
 
 class Redacting(JSONRenderer):
@@ -106,7 +108,7 @@ ENDINGS = {
     "get_or_404": lambda: shortcuts.get_object_or_404(Group, name="secret"),
     "404": lambda: throw(http.Http404("secret")),
     "403": lambda: throw(exceptions.PermissionDenied("Managers only.")),
-    "400": lambda: throw(exceptions.BadRequest("secret")),
+    "400": lambda: throw(getattr(exceptions, "BadRequest", exceptions.DisallowedHost)("secret")),
     "suspicious": lambda: throw(exceptions.SuspiciousFileOperation("secret")),
     "many": lambda: throw(Group.MultipleObjectsReturned("secret")),
     "rest_invalid": lambda: throw(rest.ValidationError({"age": ["Too low."]})),

@@ -1,5 +1,6 @@
 """A Flask site with a database and sign-in, which knows nothing of MCP."""
 
+import inspect
 import io
 import os
 
@@ -126,7 +127,7 @@ def order(ending: str):
     db.session.add(Order())
     db.session.flush()
     if ending == "missing":
-        db.get_or_404(Order, 999, description="There is no such order.")
+        Order.query.filter_by(id=999).first_or_404("There is no such order.")
     if ending == "argument":
         return flask.request.args["secret"]
     if ending.isdecimal():
@@ -143,7 +144,9 @@ def orders():
 
 def download(name: str):
     files.append(io.BytesIO(b"a,b"))
-    return flask.send_file(files[-1], download_name=name)
+    has_download_name = "download_name" in inspect.signature(flask.send_file).parameters
+    keyword = "download_name" if has_download_name else "attachment_filename"
+    return flask.send_file(files[-1], **{keyword: name})
 
 
 def files_closed():

@@ -20,6 +20,7 @@ from mcpgreen import (
 )
 from tests.support import HANDSHAKE, PATIENCE, SERVE, eventually, write
 from tests.support.celery import CELERY_SHOP
+from tests.support.older import needs
 from tests.support.tasks import id_in
 from tests.support.web import Site
 
@@ -105,6 +106,7 @@ def test_an_error_is_masked_through_search_and_wait_for_task(shop, connect, mark
 
 
 def test_each_hook_runs_once_around_the_job_however_often_it_is_asked_about(shop, connect, mark):
+    needs("kombu", "5.3", "decimals in its JSON")
     steps = []
 
     def noting():
@@ -254,7 +256,9 @@ def test_jobs_do_not_hold_the_database_that_middleware_has_used(shop, tmp_path):
 
 
 def test_nor_do_they_hold_a_connection_of_sqlalchemy(shop, connect, tmp_path):
-    engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/db")
+    engine = sqlalchemy.create_engine(
+        f"sqlite:///{tmp_path}/db", poolclass=sqlalchemy.pool.QueuePool
+    )
     server, held = shop.server("add"), []
 
     @server.middleware

@@ -17,6 +17,7 @@ from mcpgreen import (
 from mcpgreen.contrib import celery
 from tests.support import HANDSHAKE, PATIENCE, SERVE, STATELESS, eventually, run, write
 from tests.support.celery import CELERY_SHOP, nothing
+from tests.support.older import needs
 from tests.support.tasks import id_in
 from tests.support.web import Site
 
@@ -52,6 +53,7 @@ def test_schemas_come_from_the_signatures(client):
 
 def test_arguments_reach_the_task_as_celery_can_carry_them(client):
     assert call(client, "add", a=2).text == "3"
+    needs("kombu", "5.3", "dates or decimals in its JSON")
     to = {"street": "High", "floor": 2}
     result = call(client, "ship", day="2027-02-28", price="1.10", to=to, speed="fast")
     assert result.raw["structuredContent"] == {

@@ -1,6 +1,7 @@
 """A site whose middleware redirects. Each of its arguments turns one such thing on."""
 
 import sys
+from importlib.util import find_spec
 
 import django
 from django.conf import settings
@@ -85,11 +86,14 @@ def _urls():
     from django.conf.urls.i18n import i18n_patterns
     from django.contrib import admin
     from django.urls import path
-    from ninja import NinjaAPI
 
-    api = NinjaAPI()
-    api.get("/me", operation_id="me")(lambda request: {"user": request.user.username})
-    urls = [path("admin/", admin.site.urls), path("api/", api.urls), path("notes/", notes)]
+    urls = [path("admin/", admin.site.urls), path("notes/", notes)]
+    if find_spec("ninja"):
+        from ninja import NinjaAPI
+
+        api = NinjaAPI()
+        api.get("/me", operation_id="me")(lambda request: {"user": request.user.username})
+        urls.append(path("api/", api.urls))
     return i18n_patterns(*urls, prefix_default_language="unprefixed" not in CASES)
 
 

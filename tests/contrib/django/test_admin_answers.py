@@ -1,6 +1,7 @@
 import pytest
 
 from tests.contrib.django.office import serving
+from tests.support.older import needs
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +82,8 @@ def test_a_record_says_what_it_lacks(admin):
     ],
 )
 def test_a_filter_is_obeyed(admin, filters, keys):
+    if "paid_on__isempty" in filters:
+        needs("django", "3.1", "EmptyFieldListFilter")
     found = admin.search("office.invoice", filters=filters)
     assert ([row["pk"] for row in found["rows"]], found["count"]) == (keys, len(keys))
     assert "default_filters" not in found
@@ -110,6 +113,8 @@ def test_a_filter_is_obeyed(admin, filters, keys):
     ],
 )
 def test_a_filter_that_would_be_ignored_or_misread_is_refused(admin, filters, words):
+    if "paid_on__isempty" in filters:
+        needs("django", "3.1", "EmptyFieldListFilter")
     assert words in admin.refusal("office.invoice", filters=filters)
 
 
@@ -143,6 +148,7 @@ def test_a_sites_own_search_keeps_to_the_filters(admin):
 
 def test_a_query_that_the_page_ignores_is_refused(admin):
     assert "ignores this query" in admin.refusal("office.deaf", query="Ink")
+    needs("django", "3.1", "check of the query")
     assert "ignores this query" in admin.refusal("office.invoice", query="Ink\0")
 
 

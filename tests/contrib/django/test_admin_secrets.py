@@ -6,8 +6,11 @@ import pytest
 from mcpgreen.expose.secrets import blank_inside, is_secret_name
 from tests.contrib.django.office import serving
 from tests.support import SERVE, run
+from tests.support.older import has
 
 HIDDEN = "[hidden]"
+
+TOKENS = "authtoken.TokenProxy" if has("djangorestframework", "3.12") else "authtoken.Token"
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +23,7 @@ def admin(tmp_path_factory):
 def chosen(tmp_path_factory):
     flags = ["--except", "Office.SUPPLIER", "--except", "knox.AuthToken"]
     shown = ["office.coupon.secret", "Office.Integration.config", "sessions.*", "knox.*"]
-    flags += [f"--show-secrets={each}" for each in (*shown, "authtoken.TokenProxy")]
+    flags += [f"--show-secrets={each}" for each in (*shown, TOKENS)]
     with serving.serve(tmp_path_factory, *flags) as admin:
         yield admin
 
@@ -176,7 +179,7 @@ def test_only_the_secrets_that_are_asked_for_are_shown(chosen):
     assert chosen.keys("office.coupon", filters={"secret__endswith": "n"}) == ["SECRET-coupon"]
     assert chosen.get("office.coupon", "SECRET-coupon")["title"] == "Spring"
     assert chosen.keys("sessions.session") == ["SECRET-session"]
-    assert chosen.search("authtoken.tokenproxy")["rows"][0]["key"] == "SECRET-token-0123456789"
+    assert chosen.search(TOKENS.lower())["rows"][0]["key"] == "SECRET-token-0123456789"
     (row,) = chosen.search("office.integration", query="SECRET-nested")["rows"]
     assert row["config"]["smtp"] == {"password": "SECRET-nested"}
     assert row["api_key"] == HIDDEN
@@ -210,6 +213,7 @@ def test_the_other_commands_take_show_secrets(tmp_path_factory):
 def test_watched_fields_behave_as_before_in_the_sites_own_code(tmp_path_factory):
     program = """
 import pickle
+from django import VERSION
 from mcpgreen import Server
 from mcpgreen.contrib import django
 django.expose_admin(Server("office"), user="root", show_secrets="office.coupon")
@@ -219,10 +223,14 @@ assert row.get_deferred_fields() == {"api_key"} and row.api_key == "SECRET-api-k
 row.api_key = "new"
 assert pickle.loads(pickle.dumps(row)).api_key == "new"
 del row.api_key
-assert row.api_key == "SECRET-api-key" and Integration.api_key.field.name == "api_key"
+assert row.api_key == "SECRET-api-key"
+# Django 2 keeps only the field's name.
+descriptor = Integration.api_key
+assert (getattr(descriptor, "field_name", None) or descriptor.field.name) == "api_key"
 assert row.login.key.startswith("SECRET")
 row.login_id = None
-assert not Integration.login.is_cached(row)
+# Django 2 itself leaves the cache alone.
+assert Integration.login.is_cached(row) == (VERSION < (3,))
 """
     environment = serving.environment(tmp_path_factory)
     done = run(sys.executable, "-c", program, cwd=serving.FOLDER, env=environment)

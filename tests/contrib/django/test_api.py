@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcpgreen import ConnectionFailed
+from tests.support.older import needs_ninja
 
 API = ["--django", "shop.settings", "--api"]
 EVERY_GENERATOR = pytest.mark.parametrize("generator", ["plain", "spectacular", "yasg", "ninja"])
@@ -93,6 +94,7 @@ def test_a_token_that_the_site_refuses_is_not_signed_in(on_http, verify):
 
 
 def test_a_caller_never_acts_with_the_operators_credentials(on_http):
+    needs_ninja()
     flags = ["--api-header", "Authorization: Bearer root", "--verify-token", "shop.access:user_of"]
     assert items(on_http(*API, *flags, GENERATOR="ninja")("ann"), "orders_list") == ["ann's hat"]
 

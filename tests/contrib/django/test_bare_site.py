@@ -1,6 +1,7 @@
 """A site with no apps: importing the admin's or the API's modules must not need any."""
 
 from tests.support import run_python
+from tests.support.older import needs_ninja
 
 SITE = """
 import pytest
@@ -28,6 +29,7 @@ with pytest.raises(ConfigError, match="has no users"):
 
 
 def test_its_api_is_served_to_anyone():
+    needs_ninja()
     program = """
 from django.urls import path
 from ninja import NinjaAPI

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import SERVE, STATELESS, eventually, run, write
 from tests.support.applications import APPLICATIONS
+from tests.support.older import needs_ninja
 from tests.support.web import Browser, Site
 
 DJANGO = ["--django", "shop.settings"]
@@ -45,6 +46,7 @@ def test_each_form_of_principal_counts_as_its_user(environment, tmp_path, verify
     ],
 )
 def test_an_api_that_would_ignore_the_named_user_fails(environment, generator, flags, words):
+    needs_ninja()
     env = {**environment, "GENERATOR": "ninja", "NINJA_AUTH": generator}
     command = [sys.executable, "-m", "mcpgreen", "call", *DJANGO, "--api", "--user", "ann", *flags]
     done = run(*command, "orders_list", cwd=APPLICATIONS, env=env)

@@ -9,15 +9,16 @@ from pathlib import Path
 import pytest
 
 from mcpgreen import Client
-from tests.contrib.django.test_postgres import sessions
-from tests.support import ROOT, SERVE, eventually, need, run_python, size
+from tests.contrib.django.test_postgres import DRIVER, SETUPS, YIELDING, sessions
+from tests.support import SERVE, eventually, run_python, size
+from tests.support.older import needs, older
 from tests.support.wire import text
 
 pytestmark = pytest.mark.postgres
 
 LEDGER = Path(__file__).with_name("ledger.py")
-GREEN = [("psycopg", "nothing"), ("psycopg2", "wait_callback")]
-OVERLAPPING = [*GREEN, ("psycopg", "thread"), ("psycopg2", "thread"), ("psycopg", "no-patch")]
+GREEN = list(dict.fromkeys([(DRIVER, YIELDING), ("psycopg2", "wait_callback")]))
+OVERLAPPING = [*SETUPS, (DRIVER, "no-patch")]
 IN_GREENLETS = pytest.mark.parametrize(("driver", "setup"), GREEN)
 EVERY_SETUP = pytest.mark.parametrize(("driver", "setup"), [*OVERLAPPING, ("psycopg2", "nothing")])
 ONE_SETUP = pytest.mark.parametrize(("driver", "setup"), GREEN[:1])
@@ -90,6 +91,7 @@ def test_a_killed_backend_fails_only_a_call_that_is_using_it(start, postgres):
 
 @ONE_SETUP
 def test_health_checks_run_once_in_each_call(start, postgres):
+    needs("django", "4.1", "CONN_HEALTH_CHECKS")
     ledger = start(HEALTH_CHECKS="1")
     backend = pid(ledger)
     assert text(ledger.call("open_a_cursor")) == "null"
@@ -188,7 +190,7 @@ def test_a_connection_that_was_shared_with_a_thread_is_not_passed_on(start):
     assert int(text(ledger.call("share"))) != pid(ledger)
 
 
-@pytest.mark.parametrize(("driver", "setup"), [("psycopg", "no-patch")])
+@pytest.mark.parametrize(("driver", "setup"), [(DRIVER, "no-patch")])
 def test_a_thread_that_has_connected_outside_a_call_still_waits_its_turn(start):
     ledger = start("--max-db-connections", "1", "--max-threads", "4", TRACKER="1")
     for id in [ledger.start("pid", sql="SELECT nonsense") for _ in range(8)]:
@@ -197,17 +199,11 @@ def test_a_thread_that_has_connected_outside_a_call_still_waits_its_turn(start):
     assert len({int(text(ledger.reply(id))) for id in ids}) == 1
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 13), reason="Django 3.2 needs the cgi module.")
 def test_an_old_django_with_a_second_database(tmp_path):
-    folder = ROOT / ".envs/django-3"
-    need(folder.exists(), "Django 3.2 is missing: run scripts/peers.")
-    (packages,) = folder.glob("lib/*/site-packages")
-    # Only Django itself, since the rest is for that environment's Python.
-    (tmp_path / "django").symlink_to(packages / "django")
-    (tmp_path / "pytz").symlink_to(packages / "pytz")
+    packages = older("django-3", tmp_path)
     source = f"""
         import sys
-        sys.path.insert(0, {str(tmp_path)!r})
+        sys.path.insert(0, {packages!r})
         import django
         from django.conf import settings
         from django.db import connection, connections
@@ -235,7 +231,7 @@ def test_an_old_django_with_a_second_database(tmp_path):
     assert run_python(source).stdout.split() == ["3", "false", "true", "false"]
 
 
-@pytest.mark.parametrize(("driver", "setup"), [("psycopg", "thread")])
+@pytest.mark.parametrize(("driver", "setup"), [(DRIVER, "thread")])
 def test_a_hook_and_a_thread_share_their_calls_connection(start):
     ledger = start("--max-db-connections", "1", "--max-threads", "1", AROUND="1")
     ids = [ledger.start("pid") for _ in range(20)]
@@ -243,7 +239,7 @@ def test_a_hook_and_a_thread_share_their_calls_connection(start):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 10), reason="The option came in Django 5.1.")
-@pytest.mark.parametrize(("driver", "setup"), [("psycopg", "nothing"), ("psycopg", "thread")])
+@pytest.mark.parametrize(("driver", "setup"), [(DRIVER, YIELDING), (DRIVER, "thread")])
 def test_djangos_own_pool_keeps_working(start):
     ledger = start(POOL="1", CONN_MAX_AGE="0")
     ids = [ledger.start("pid", sql="SELECT pg_sleep(0.001)") for _ in range(200)]

@@ -7,7 +7,10 @@ import pytest
 from tests.contrib.clerk import reference_in
 from tests.contrib.django.depot.serving import RELEASES, Depot
 from tests.support import write
+from tests.support.older import has
 
+# Before Django 3.2, each model has a view of its own.
+AUTOCOMPLETE = f"/admin/{'' if has('django', '3.2') else 'depot/customer/'}autocomplete/"
 ORDERS = "/admin/depot/order/"
 CARRIER = "/admin/depot/carrier/1/change/"
 # How the carrier's key begins, as it is and in base64, and its PIN.
@@ -51,7 +54,7 @@ def test_a_change_keeps_the_other_fields_and_is_in_the_history(served, order):
     assert amounts(depot, pk) == [30, 5]
     history = ann.open(f"{ORDERS}{pk}/history/")
     assert "|ann|Added." in history.replace(" | ", "|")
-    assert "Changed Status. Added payment" in history
+    assert "changed status. added payment" in history.lower()
 
 
 def test_the_admins_validation_applies(served, order):
@@ -82,7 +85,7 @@ def test_a_file_is_uploaded_kept_and_read(served, order):
 
 def test_an_autocomplete_fields_choices_can_be_searched(served):
     query = {"app_label": "depot", "model_name": "order", "field_name": "customer", "term": "ye"}
-    assert '"text": "Yew"' in served[1].open("/admin/autocomplete/", **query)
+    assert '"text": "Yew"' in served[1].open(AUTOCOMPLETE, **query)
 
 
 def test_a_list_is_edited(served):
@@ -199,6 +202,6 @@ def test_a_model_that_is_left_out_is_shown_nowhere(tmp_path_factory, release):
     with depot.serve("--pages", "*", "--except", "depot.Customer", "--except", "auth.User") as ann:
         assert "Hats for ann" in (text := ann.open(ORDERS))
         assert "Zed" not in text + ann.open("/admin/")
-        search = "/admin/autocomplete/?app_label=depot&model_name=order&field_name=customer"
+        search = f"{AUTOCOMPLETE}?app_label=depot&model_name=order&field_name=customer"
         for path in ("/admin/depot/customer/", f"{ORDERS}1/change/", search):
             assert "left out" in ann.refusal(path)

@@ -9,6 +9,7 @@ from mcpgreen import Client
 from tests.contrib.clerk import Clerk
 from tests.contrib.django.office.serving import FLAGS, FOLDER, environment
 from tests.support import SERVE
+from tests.support.older import has
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +42,9 @@ def test_the_pages_of_credentials_are_refused(root, model):
 
 def test_autocomplete_does_not_list_credentials(root):
     query = {"app_label": "oauth2_provider", "model_name": "refreshtoken"}
-    assert "not served" in root.refusal("/admin/autocomplete/", **query, field_name="access_token")
+    # Before Django 3.2, each model has a view of its own.
+    path = "/admin/" if has("django", "3.2") else "/admin/oauth2_provider/accesstoken/"
+    assert "not served" in root.refusal(f"{path}autocomplete/", **query, field_name="access_token")
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,15 @@ from pathlib import Path
 import pytest
 
 from tests.support import SERVE, eventually, size
+from tests.support.older import has
 from tests.support.wire import text
 
 pytestmark = pytest.mark.postgres
 
-SETUPS = [("psycopg2", "thread"), ("psycopg2", "wait_callback"), ("psycopg", "thread")]
-SETUPS += [("psycopg", "nothing")]
+# The newest driver that this Django can use, and how calls come to overlap with it on greenlets.
+DRIVER, YIELDING = ("psycopg", "nothing") if has("django", "4.2") else ("psycopg2", "wait_callback")
+SETUPS = [("psycopg2", "thread"), ("psycopg2", "wait_callback")]
+SETUPS = list(dict.fromkeys([*SETUPS, (DRIVER, "thread"), (DRIVER, YIELDING)]))
 OVERLAPPING = pytest.mark.parametrize(("driver", "setup"), SETUPS)
 EVERY_SETUP = pytest.mark.parametrize(("driver", "setup"), [*SETUPS, ("psycopg2", "nothing")])
 
@@ -92,7 +95,7 @@ def test_a_cancelled_transaction_commits_all_or_none(ledger, postgres, safe_poin
     assert ledger.finish() == []
 
 
-@pytest.mark.parametrize(("driver", "setup"), [("psycopg", "nothing")])
+@pytest.mark.parametrize(("driver", "setup"), [(DRIVER, YIELDING)])
 @pytest.mark.parametrize("way", ["greenlet", "thread", "process"])
 def test_atomic_requests_keep_only_what_succeeds(atomic_requests, ledger, postgres, way):
     def rows():

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.contrib.django.test_redirects import run_site
+from tests.support.older import has
 
 PROGRAM = """
 query = [{"name": "q", "in": "query", "schema": {"type": "string"}}]
@@ -14,11 +15,12 @@ operations = {
 # It has neither the language nor the final slash.
 document = {"openapi": "3.0.3", "info": {}, "paths": {"/notes": operations}}
 django.expose_api(server, document, user="ann", allow_writes=True)
-django.expose_api(server, user="ann")
+if HAS_NINJA:
+    django.expose_api(server, user="ann")
 django.expose_pages(server, ["/*"], user="ann", allow_writes=True)
 
 read_the_admin()
-assert '"ann"' in call("me")
+assert not HAS_NINJA or '"ann"' in call("me")
 assert '"user":"ann","q":"a b&c"' in call("read_notes", q="a b&c")
 call("add_note", body={"text": "once"})
 refused = client.call_tool("add_note", {"body": {"text": "private"}})
@@ -34,4 +36,4 @@ assert "Porters" in call("admin_search", model="auth.group")
 
 @pytest.mark.parametrize("cases", ["ssl www", "canonical unprefixed"])
 def test_calls_reach_their_views(tmp_path, cases):
-    run_site(tmp_path, PROGRAM, *cases.split())
+    run_site(tmp_path, f"HAS_NINJA = {has('django-ninja')}{PROGRAM}", *cases.split())

@@ -10,6 +10,7 @@ import pytest
 from mcpgreen import Client
 from tests.support import SERVE, STATELESS, run
 from tests.support.applications import APPLICATIONS
+from tests.support.older import has, needs_ninja
 from tests.support.web import Browser, Site
 
 API = ["--django", "desk.settings", "--api"]
@@ -101,6 +102,7 @@ def test_a_view_that_does_not_accept_the_user_says_that_it_answered_a_visitor(an
 
 @pytest.mark.parametrize("tool", ["optional", "lenient"])
 def test_an_operation_that_cannot_see_the_named_user_does_not_run(ann, tool):
+    needs_ninja()
     before = ann.call_tool("done_retrieve").text
     result = ann.call_tool(tool)
     assert (result.is_error, "--api-header" in result.text) == (True, True)
@@ -125,6 +127,8 @@ def test_an_operation_that_cannot_see_the_named_user_does_not_run(ann, tool):
 def test_a_token_with_scopes_needs_the_write_scope_unless_the_view_judges_it(
     site, tool, token, runs
 ):
+    if tool != "reads_create":
+        needs_ninja()
     caller = Browser(site, STATELESS, token)
 
     def count():
@@ -144,7 +148,7 @@ def test_a_view_that_defeats_its_generator_or_shows_an_excluded_model_is_lost_al
     paths = {tool["description"].split()[1].strip("/").split("/")[-1] for tool in listed["tools"]}
     assert paths == {"{how}", "who", "machine", "done", "by_key"}
     lost = sorted(note.split(":")[0].strip("/").split("/")[-1] for note in listed["notes"])
-    assert lost == ["odd", "personal", "personal_too", "unmade"]
+    assert lost == ["odd"] * has("django-ninja") + ["personal", "personal_too", "unmade"]
 
 
 def test_check_says_what_is_lost_though_the_api_is_listed_before_it_is_read(env):

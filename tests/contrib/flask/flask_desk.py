@@ -42,7 +42,8 @@ def who(case):
 
 
 def by_cookie(case):
-    key = f"{case} {flask.request.cookies.get('session')} {flask.request.authorization}"
+    request = flask.request
+    key = f"{case} {request.cookies.get('session')} {request.headers.get('Authorization')}"
     cache.add(key, who(case))
     return cache.get(key)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import sqlite3
 
 import flask
@@ -77,7 +78,8 @@ def test_the_hooks_run_once_in_flasks_order_and_see_each_answer(server, app, con
 
     def note(name):
         def hook(response):
-            seen.append((name, response.status_code, response.get_json(silent=True)))
+            body = json.loads(response.data) if response.mimetype == "application/json" else None
+            seen.append((name, response.status_code, body))
             return response
 
         return hook

@@ -12,6 +12,7 @@ from flask.views import MethodView
 
 from mcpgreen import Client, ConfigError, Server
 from mcpgreen.contrib.flask import expose_api
+from tests.support.older import needs
 
 KEY = "0b9e8e0c-5f0e-4d5b-9d55-1f3a5c1f2e10"
 
@@ -42,17 +43,17 @@ def plain_app():
         request.args.get("lang")
         return flask.redirect("/list/") if request.path == "/closed" else None
 
-    @stock.get("/")
+    @stock.route("/")
     def search():
         """Find stock."""
         return {"status": request.args.get("status"), "n": request.args.get("n", 5, type=int)}
 
-    @stock.post("/")
+    @stock.route("/", methods=["POST"])
     def add():
         flask.flash(f"Added {request.form['name']}.")
         return flask.redirect("/stock/")
 
-    @stock.post("/photo")
+    @stock.route("/photo", methods=["POST"])
     def photo():
         return {"text": request.files["photo"].read().decode(), "alt": request.form["alt"]}
 
@@ -259,6 +260,7 @@ def add_hats(api):
 
 @pytest.mark.parametrize("options", [{}, {"doc": False, "add_specs": False}])
 def test_each_restx_api_is_found(options):
+    needs("flask", "2.0", "nested blueprints")
     app = flask.Flask("depot")
     add_hats(flask_restx.Api(app, prefix="/top", **options))
     outer, inner, other = (flask.Blueprint(name, __name__) for name in ("outer", "inner", "other"))

@@ -384,7 +384,7 @@ def test_a_response_that_a_tool_returns_is_read_in_the_same_way(connect):
     install(server, app)
 
     @server.tool
-    @app.get("/rows")
+    @app.route("/rows")
     def rows():
         return [1], 200, {"X-Total-Count": "57"}
 

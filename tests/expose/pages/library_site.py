@@ -242,7 +242,7 @@ def flask_site():
         column_searchable_list = ("title",)
         form_ajax_refs = {"author": {"fields": ["name"]}}
 
-    @app.get("/survey")
+    @app.route("/survey")
     def survey():
         return flask.render_template_string(
             '<form method="post" enctype="multipart/form-data">'

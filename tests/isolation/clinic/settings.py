@@ -2,6 +2,8 @@
 
 import os
 
+import django
+
 SECRET_KEY = "only for tests"
 ALLOWED_HOSTS = ["127.0.0.1"]
 ROOT_URLCONF = "clinic.urls"
@@ -16,9 +18,10 @@ DATABASES = {
         "CONN_MAX_AGE": 300,
     }
 }
+_CACHES = "django.core.cache.backends.redis" if django.VERSION >= (4,) else "django_redis.cache"
 CACHES = {
     "default": {
-        "BACKEND": "django.core.cache.backends.redis.RedisCache",
+        "BACKEND": f"{_CACHES}.RedisCache",
         "LOCATION": os.environ["CACHE"],
     }
 }

@@ -61,7 +61,7 @@ def orders():
     ---
     responses: {200: {description: Yours}}
     """
-    return ORDERS[current_user.id]
+    return flask.jsonify(ORDERS[current_user.id])
 
 
 @login_required

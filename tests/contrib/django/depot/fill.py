@@ -21,7 +21,7 @@ def fill():
     models.Customer.objects.create(name="Yew")
     models.Carrier.objects.create(name="Acme", api_key="SECRET-of-the-carrier")
     for name in ("ann", "bob"):
-        user = User.objects.create_superuser(name, password=f"{name}-passphrase")
+        user = User.objects.create_superuser(name, "", f"{name}-passphrase")
         models.Profile.objects.create(user=user)
         order = models.Order.objects.create(title=f"Hats for {name}", total=10, customer=customer)
         order.receipt.save(f"{name}.txt", ContentFile(f"Paid by {name}"))

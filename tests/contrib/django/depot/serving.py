@@ -40,6 +40,7 @@ class Depot:
     def __init__(self, tmp_path_factory, release=None, postgres=None, env=(), **settings):
         self.folder = tmp_path_factory.mktemp("depot")
         self.env = {"DEPOT": str(self.folder), "SETTINGS": json.dumps(settings), **dict(env)}
+        packages = release and older(release, tmp_path_factory.mktemp("packages"))
         if postgres is None:
             filled = _filled(tmp_path_factory.getbasetemp() / "filled-depot")
             shutil.copytree(filled, self.folder, dirs_exist_ok=True)
@@ -47,8 +48,8 @@ class Depot:
             postgres.execute(f"CREATE DATABASE {self.folder.name}")
             self.env.update(POSTGRES=postgres.info.host, DATABASE=self.folder.name)
             _fill(**self.env)
-        if release:
-            self.env["PYTHONPATH"] = older(release, tmp_path_factory.mktemp("packages"))
+        if packages:
+            self.env["PYTHONPATH"] = packages
 
     @contextlib.contextmanager
     def serve(self, *flags, site=(*DJANGO, "--user", "ann")):

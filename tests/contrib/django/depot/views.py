@@ -3,9 +3,10 @@ import contextlib
 import io
 import os
 import zipfile
+from importlib import import_module
 
 from django.contrib import auth, messages
-from django.contrib.auth.backends import BaseBackend, ModelBackend
+from django.contrib.auth.backends import ModelBackend
 from django.core.cache import cache
 from django.core.exceptions import SuspiciousOperation
 from django.core.mail import mail_admins
@@ -42,8 +43,9 @@ def middleware(get_response):
     return handle
 
 
-class OnlyPermissions(BaseBackend):
-    pass
+class OnlyPermissions:
+    def get_user(self, user_id):
+        return None
 
 
 class NoBob(ModelBackend):
@@ -74,8 +76,7 @@ def run_sql(sql, *rows):
 
 
 def composed():
-    from psycopg import sql
-
+    sql = import_module(f"{connection.Database.__name__}.sql")
     run_sql(sql.SQL("INSERT INTO {} DEFAULT VALUES").format(sql.Identifier("depot_catalog")))
 
 

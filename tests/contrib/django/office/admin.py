@@ -143,7 +143,7 @@ class Invoices(admin.ModelAdmin):
         "supplier",
         "tags",
         "is_sent",
-        ("paid_on", admin.EmptyFieldListFilter),
+        ("paid_on", getattr(admin, "EmptyFieldListFilter", admin.DateFieldListFilter)),
         simple_filter(
             "vip",
             ["yes"],

@@ -1,6 +1,18 @@
+import json
+
 from django.contrib.auth.models import User
 from django.db import models
 from rest_framework.authtoken.models import Token
+
+
+class JSONField(models.TextField):
+    """Like that of a package, which sites had before Django 3.1."""
+
+    def from_db_value(self, value, expression, connection):
+        return json.loads(value)
+
+    def get_prep_value(self, value):
+        return value if isinstance(value, str) else json.dumps(value)
 
 
 def proxy(name, base):
@@ -26,7 +38,7 @@ class Integration(models.Model):
     api_key = models.CharField(max_length=50)
     smtp_password = models.CharField(max_length=50)
     pin = models.IntegerField()
-    config = models.JSONField()
+    config = getattr(models, "JSONField", JSONField)()
     endpoint = models.CharField(max_length=200)
     login = models.ForeignKey(Token, models.CASCADE)
     coupon = models.ForeignKey(Coupon, models.CASCADE)

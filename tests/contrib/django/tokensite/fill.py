@@ -32,7 +32,7 @@ def fill():
         }
     User.objects.filter(username="gone").update(is_active=False)
     toolkit("read-only", user, "read")
-    root = User.objects.create_superuser("root")
+    root = User.objects.create_superuser("root", "", None)
     toolkit("roots-for-any", root, "read")
     toolkit("roots-for-mcp", root, "read", resource="https://shop.example/mcp")
     toolkit("expired", user, hours=-1)

@@ -9,7 +9,7 @@ _KNOWN = {
     "drf": "rest_framework.authentication.TokenAuthentication",
     "knox": "knox.auth.TokenAuthentication",
     "simplejwt": "rest_framework_simplejwt.authentication.JWTAuthentication",
-    "stateless": "rest_framework_simplejwt.authentication.JWTStatelessUserAuthentication",
+    "stateless": "rest_framework_simplejwt.authentication.JWTTokenUserAuthentication",
     "toolkit": "oauth2_provider.contrib.rest_framework.OAuth2Authentication",
 }
 _CLASSES = [_KNOWN.get(n, f"tokensite.classes.{n}") for n in os.environ["CLASSES"].split()]

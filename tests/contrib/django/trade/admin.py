@@ -7,7 +7,11 @@ from trade import models
 
 
 def column(ordering, show):
-    return admin.display(ordering=ordering)(lambda self, sale: show(sale))
+    def shown(self, sale):
+        return show(sale)
+
+    shown.admin_order_field = ordering
+    return shown
 
 
 class State(admin.SimpleListFilter):

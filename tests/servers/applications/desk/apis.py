@@ -1,16 +1,13 @@
-"""Views of REST framework's and Ninja's, some of which defeat their generators."""
+"""Views of REST framework's, some of which defeat their generators."""
 
 import os
-from typing import Any
+from importlib.util import find_spec
 from urllib.parse import parse_qs
 
-from django.contrib.auth.models import AnonymousUser, User
 from django.core.cache import cache
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from drf_yasg.utils import swagger_auto_schema
-from ninja import ModelSchema, NinjaAPI, Schema
-from ninja.security import HttpBearer
 from rest_framework import generics, serializers, views
 from rest_framework.response import Response
 from shop.access import Machine
@@ -112,42 +109,6 @@ class Unmade(Who):
         pass
 
 
-class Bearer(HttpBearer):
-    def authenticate(self, request, token):
-        return User.objects.filter(username=token.partition(":")[0]).first()
-
-
-class OrderSchema(ModelSchema):
-    class Meta:
-        model = Order
-        fields = ["item"]
-
-
-class Opaque:
-    pass
-
-
-class Indescribable(Schema):
-    model_config = {"arbitrary_types_allowed": True}
-    thing: Opaque
-
-
-def write(request) -> Any:
-    done.append("ninja")
-    return {"done": len(done)}
-
-
-api = NinjaAPI()
-for key, auth in {
-    "session": None,
-    "bearer": Bearer(),
-    "optional": [Bearer(), lambda request: AnonymousUser()],
-    "lenient": [Bearer(), lambda request: True],
-}.items():
-    api.delete(f"/{key}", auth=auth, operation_id=key)(write)
-api.get("/orders", response=list[OrderSchema], operation_id="ninja_orders")(lambda request: [])
-api.get("/odd", response=Indescribable, operation_id="ninja_odd")(lambda request: None)
-
 urlpatterns = [
     path("reads/<how>/", Reads.as_view()),
     path("who/", Who.as_view()),
@@ -164,8 +125,11 @@ urlpatterns = [
     path("personal/", Personal.as_view()),
     path("personal_too/", Personal.as_view()),
     path("unmade/", Unmade.as_view()),
-    path("ninja/", api.urls),
 ]
+if find_spec("ninja"):
+    from desk.ninja_api import api
+
+    urlpatterns.append(path("ninja/", api.urls))
 # Enough for the server to list its search before the document is ready.
 copies = range(int(os.environ.get("COPIES", 0)))
 urlpatterns += [path(f"copy{number}/", Personal.as_view()) for number in copies]
