@@ -5,21 +5,17 @@ A call of such a tool queues a job, and becomes an MCP task that polls for the j
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Callable
 
-from kombu.exceptions import EncodeError
-from kombu.serialization import dumps
-
+from mcpgreen.contrib.celery.arguments import values_to_send
 from mcpgreen.contrib.celery.runner import CeleryRunner, join_threads_on_exit
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.commands.command import PrivilegedTools
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.runtime.versions import require_version
-from mcpgreen.schema.results.jsonable import to_jsonable
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.sources import Entry, Invocation
 from mcpgreen.server.features.tools import Tool
@@ -90,7 +86,7 @@ def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str]
     # `run` is bound already if the task takes itself, so its signature is the caller's.
     @functools.wraps(task.run)
     def arguments_of(*args: Any, **kwargs: Any) -> Any:
-        return _serializable(args, task.serializer), _serializable(kwargs, task.serializer)
+        return args, kwargs
 
     try:
         # This tool is never served. It gives the schema, and checks and converts the arguments.
@@ -109,7 +105,8 @@ def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str]
         ctx.call.before_long_wait()
 
         def prepare() -> tuple[Json, Callable[[], None]]:
-            args, kwargs = validator.run(invocation)
+            values = values_to_send(validator.signature, invocation.arguments, task.serializer)
+            args, kwargs = validator.signature.call(values, ctx)
             job = runner.new_job(task)
             return job, functools.partial(runner.enqueue, job, task, args, kwargs)
 
@@ -121,15 +118,3 @@ def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str]
     tool.in_frameworks = False
     tool.polls_a_job = True
     return tool
-
-
-def _serializable(value: Any, serializer: str) -> Any:
-    """Return a value as `delay` would send it or, where the serializer cannot, as plain JSON."""
-    with contextlib.suppress(EncodeError):
-        dumps(value, serializer)
-        return value
-    if type(value) in (list, tuple):
-        return [_serializable(item, serializer) for item in value]
-    if type(value) is dict and all(type(key) is str for key in value):
-        return {key: _serializable(item, serializer) for key, item in value.items()}
-    return to_jsonable(value)

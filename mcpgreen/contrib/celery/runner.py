@@ -17,9 +17,10 @@ from celery import states
 from celery.app.task import Context as TaskRequest
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
-from celery.exceptions import WorkerLostError
+from celery.exceptions import SecurityError, WorkerLostError
 from kombu.exceptions import ContentDisallowed, DecodeError, EncodeError
 
+from mcpgreen.contrib.celery.django_results import with_working_connections
 from mcpgreen.errors import BUSY, ConfigError, RpcError, ToolError
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
@@ -44,6 +45,8 @@ _SEE_THE_WORKER = (
 _DONE_FIELDS = ("current", "done", "progress")
 _MESSAGE_FIELDS = ("message", "description", "status")
 _STATE_MESSAGES = {
+    # `update_state` takes a `meta` alone.
+    None: None,
     states.PENDING: None,
     states.STARTED: "Started",
     states.RETRY: "Waiting to try again",
@@ -139,7 +142,7 @@ class CeleryRunner(JobRunner):
         # A task may have a backend of its own. Its name is optional in the stored format.
         backend = self.app.tasks.get(job.get("task"), self.app).backend
         try:
-            meta = _task_meta(backend, job["id"])
+            meta = with_working_connections(lambda: _task_meta(backend, job["id"]))
         except (DecodeError, ContentDisallowed) as cause:
             report_once(f"{_UNREADABLE}: {type(cause).__name__}. See result_accept_content.")
             return JobStatus("working", message=_UNREADABLE)
@@ -235,7 +238,7 @@ def can_ask_for_result(task: Any) -> bool:
 
 def _task_meta(backend: Any, job_id: str) -> Any:
     """Return what a result backend has stored for a job."""
-    with contextlib.suppress(ValueError, KeyError, TypeError):
+    with contextlib.suppress(AttributeError, KeyError, SecurityError, TypeError, ValueError):
         return backend.get_task_meta(job_id, cache=False)
     # After `update_state(state="RETRY")` or "FAILURE", what Celery takes for an exception is none.
     # A copy that leaves it as it is can still read the state. `copy.copy` would connect anew.
@@ -244,19 +247,19 @@ def _task_meta(backend: Any, job_id: str) -> Any:
     return lenient.get_task_meta(job_id, cache=False)
 
 
-def _working_status(state: str, meta: Any) -> JobStatus:
+def _working_status(state: str | None, meta: Any) -> JobStatus:
     """Return the status of a job that has not ended, from what it gave to `update_state`."""
     fingerprint = hash((state, repr(meta)))
-    if state in _STATE_MESSAGES:
-        return JobStatus("working", message=_STATE_MESSAGES[state], fingerprint=fingerprint)
-    fields = meta if isinstance(meta, dict) else {}
+    # A retry's `meta` stands in for its exception, whose words are private.
+    fields = meta if isinstance(meta, dict) and state != states.RETRY else {}
     counts = [fields[name] for name in _DONE_FIELDS if _is_number(fields.get(name))]
     texts = [fields[name] for name in _MESSAGE_FIELDS if isinstance(fields.get(name), str)]
     total = fields["total"] if _is_number(fields.get("total")) else None
     message = texts[0][:1000] if texts else None
     if not counts:
         # With no message either, the name of the task's own state is all that there is to tell.
-        return JobStatus("working", None, total, message or str(state), fingerprint)
+        message = message or _STATE_MESSAGES.get(state, str(state))
+        return JobStatus("working", None, total, message, fingerprint)
     return JobStatus("working", counts[0], total, message or None, fingerprint)
 
 

@@ -4,6 +4,7 @@ import datetime
 import enum
 import os
 import time
+import uuid
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from celery import Celery, chain, shared_task
 from celery.backends.redis import RedisBackend
 from celery.exceptions import Ignore, Reject
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
 app = Celery("shop", broker=os.environ["CELERY_BROKER_URL"])
 app.conf.broker_connection_retry_on_startup = True
@@ -31,6 +33,22 @@ class Address:
 class Speed(enum.Enum):
     SLOW = "slow"
     FAST = "fast"
+
+
+class Payment(BaseModel):
+    holder: str = Field(validation_alias="cardHolder")
+    pin: SecretStr
+    amount: int
+
+    @field_validator("amount")
+    @classmethod
+    def in_cents(cls, amount):
+        return amount * 100
+
+
+class Parcel(BaseModel):
+    id: uuid.UUID
+    carrier: str = "post"
 
 
 def note(mark):
@@ -153,3 +171,24 @@ def work(self, mark: str, seconds: float):
     self.update_state(state="PROGRESS", meta={"current": 0, "total": 1})
     time.sleep(seconds)
     return mark
+
+
+@app.task(pydantic=True)
+def pay(payment: Payment):
+    return f"{payment.holder} {payment.pin.get_secret_value()} {payment.amount}"
+
+
+@app.task(pydantic=True)
+def track(parcel: Parcel):
+    return type(parcel.id).__name__
+
+
+@app.task
+def track_all(parcels: list[Parcel]):
+    return parcels[0]["carrier"]
+
+
+@app.task(bind=True)
+def say(self, state, meta):
+    self.update_state(state=state, meta=meta)
+    raise Ignore
