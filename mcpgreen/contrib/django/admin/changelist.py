@@ -29,8 +29,11 @@ from mcpgreen.contrib.django.admin.records import RecordReader
 from mcpgreen.contrib.django.handler import RunView, SiteRequest
 from mcpgreen.errors import ToolError
 from mcpgreen.protocol.codec import Json
+from mcpgreen.runtime.versions import is_before
 
 _BAD_FILTERS = "The site's page does not take these filters, or a value does not suit its filter."
+# The number that the admin gives to the first page of a list.
+_FIRST_PAGE = 0 if is_before("django", "3.2") else 1
 
 
 @dataclass
@@ -137,7 +140,8 @@ class ListPage:
     def _checked_response(self, number: int) -> Any:
         """Return the view's response for a page. Raises ToolError if that is not the list."""
         parameters = self.filters.parameters if self.filters else {}
-        parameters = {**parameters, "q": self._query, "p": str(number)}
+        page_num = number - 1 + _FIRST_PAGE
+        parameters = {**parameters, "q": self._query, "p": str(page_num)}
         response = self._run_view_with(parameters)
         target = urlsplit(response.get("Location", ""))
         if response.status_code in (301, 302) and target.path in ("", self._request.path):
@@ -150,7 +154,7 @@ class ListPage:
         changelist = (getattr(response, "context_data", None) or {}).get("cl")
         if not (
             isinstance(changelist, _CheckedChangeList)
-            and changelist.page_num == number
+            and changelist.page_num == page_num
             and all(isinstance(record, Model) for record in changelist.result_list)
         ):
             raise ToolError(NOT_SHOWN)

@@ -20,12 +20,11 @@ from django.db.models import (
     CharField,
     F,
     Func,
-    OrderBy,
     OuterRef,
     Subquery,
     TextField,
 )
-from django.db.models.expressions import Col
+from django.db.models.expressions import Col, OrderBy
 
 from mcpgreen.contrib.django.admin.filters import SearchFilters, is_custom, is_to_many, split_name
 from mcpgreen.contrib.django.admin.pages import offered_records

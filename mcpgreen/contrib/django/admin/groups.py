@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 from django.conf import settings
 from django.db import models
-from django.db.models.functions import Cast, Trunc
+from django.db.models.functions import Cast, Trunc, TruncDate
 
 from mcpgreen.contrib.django.admin.columns import ListColumns, unknown_name
 from mcpgreen.contrib.django.admin.metrics import decimal_text
@@ -43,9 +43,11 @@ class Grouping:
             raise unknown_name("group by", name, [*by_name, *periods])
         self.column = by_name[field]
         self.expression = columns.for_plain_records(self.column)
-        if self._period:
-            self.expression = Trunc(self.expression, self._period, models.DateField())
         has_time = isinstance(self.column.field, models.DateTimeField)
+        if self._period:
+            # Before Django 3.2, Trunc would take the date in UTC.
+            day = TruncDate(self.expression) if has_time else self.expression
+            self.expression = Trunc(day, self._period, models.DateField())
         self.depends_on_zone = bool(self._period and has_time and settings.USE_TZ)
 
     def labels(self, reader: RecordReader, records: Any, values: list[Any]) -> list[Any]:

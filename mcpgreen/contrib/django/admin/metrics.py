@@ -112,13 +112,15 @@ def _exact_sum(value: Any, column: Column, database: str) -> Any:
     connection.ensure_connection()
     connection.connection.create_aggregate(_SqliteSum.function, 2, _DecimalAdder)
     places = column.field.decimal_places if column.is_stored else None
-    return _SqliteSum(value, models.Value(places, models.IntegerField()))
+    return _SqliteSum(value, places="NULL" if places is None else int(places))
 
 
 class _SqliteSum(models.Aggregate):  # type: ignore[misc]
     """Calls `_DecimalAdder`. SQLite's own SUM adds floats, and loses cents over many rows."""
 
     function = "MCPGREEN_SUM"
+    # Django 2 would refuse the places as a second expression.
+    template = "%(function)s(%(expressions)s, %(places)s)"
     name = "Sum"
     output_field = models.TextField()
 

@@ -19,7 +19,7 @@ def refinable(queryset: Any) -> Any:
 
     A slice cannot be, and which records DISTINCT ON keeps depends on the order.
     """
-    if not (queryset.query.is_sliced or queryset.query.distinct_fields):
+    if queryset.query.can_filter() and not queryset.query.distinct_fields:
         return queryset
     keys = queryset.values_list("pk", flat=True)
     if not connections[queryset.db].features.allow_sliced_subqueries_with_in:
