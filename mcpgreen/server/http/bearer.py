@@ -17,6 +17,7 @@ from mcpgreen.protocol.messages import drop_none
 from mcpgreen.runtime.callerkeys import hashed
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.server.auth.principal import CallerWithPrincipal, scopes_of
+from mcpgreen.server.auth.token_threads import run_token_check
 from mcpgreen.server.auth.verifiers import CannotVerify, Verifier, VerifyToken, authenticate
 from mcpgreen.server.core.service import Service
 from mcpgreen.server.http.wsgi import Environ, Headers, HttpError
@@ -142,7 +143,7 @@ class ProtectedResource:
         check = partial(authenticate, caller, token, verify, environ, self._url)
         try:
             if self._needs_hooks:
-                is_valid = service.run_outside_a_call(check, hashed(environ["HTTP_AUTHORIZATION"]))
+                is_valid = run_token_check(service, check, hashed(environ["HTTP_AUTHORIZATION"]))
             else:
                 is_valid = check()
         except CannotVerify:

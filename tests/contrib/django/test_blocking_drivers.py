@@ -9,7 +9,7 @@ import pytest
 
 from mcpgreen import Client
 from tests.support import PATIENCE, SERVE, eventually, run_python, write
-from tests.support.web import Site
+from tests.support.web import Browser, Site
 
 HERE = Path(__file__).parent
 DOCUMENT = {"openapi": "3.0.3", "info": {}, "paths": {"/groups/": {"get": {"operationId": "api"}}}}
@@ -86,6 +86,15 @@ def test_psycopg2_gets_a_thread_unasked(site, postgres, tool, arguments, expecte
             lambda: call_quick(client),
         )
     assert expected in result.text
+
+
+@pytest.mark.postgres
+def test_a_slow_token_check_holds_up_nobody_else(site, postgres):
+    def a_stranger_is_refused():
+        assert Browser(site).post("ping").status == 401
+
+    with Client.http(site.url, auth="ann") as client:
+        while_locked(postgres, "authtoken_token", lambda: call_quick(client), a_stranger_is_refused)
 
 
 @pytest.mark.postgres
