@@ -78,6 +78,9 @@ def _install_proxy(name: str) -> int:
 
 
 def _current_call() -> Scope | None:
+    if sys.is_finalizing():
+        # Python flushes the streams last of all, when a patched program has no current thread.
+        return None
     return current_scope.get() or callthreads.call_of_this_thread()
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.support import run, write
+from tests.support import run, run_python, write
 
 PROGRAM = """
 import atexit, sys, threading
@@ -33,3 +33,14 @@ call()
 def test_the_hub_is_paused_at_exit_and_a_later_exit_function_can_still_call(tmp_path):
     done = run(sys.executable, write(tmp_path / "late.py", PROGRAM))
     assert (done.returncode, done.stdout.split()) == (0, ["pause", "pong"]), done.stderr
+
+
+def test_a_patched_program_that_has_captured_output_exits_with_0():
+    program = """
+        import mcpgreen
+        server = mcpgreen.Server("printer")
+        server.tool(lambda: print("hello"), name="greet", capture_output=True)
+        with mcpgreen.Client.in_process(server) as client:
+            print(client.call_tool("greet").text.strip())
+    """
+    assert run_python(program, patched=True).stdout == "hello\n"
