@@ -42,6 +42,7 @@ SEAM = {
     "mcpgreen.client.core.sending": {"SendRecord"},
     "mcpgreen.expose.commands.command": {"CommandTools", "PrivilegedTools", "refuse_prompts"},
     "mcpgreen.expose.commands.from_argparse": {"commands_of_parsers"},
+    "mcpgreen.expose.icon_names": {"ICON_CLASS", "yes_or_no"},
     "mcpgreen.expose.openapi.extensions": {
         *("EXTRA_QUERY", "NEEDS_DECIMAL_POINT", "TAKES_SLASHES", "UNDOCUMENTED", "WRITES"),
         "any_body",

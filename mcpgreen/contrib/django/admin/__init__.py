@@ -10,5 +10,6 @@ The page's view runs, but its template's context is read in place of its HTML.
 - `report`, `groups` and `metrics` have the database total a list.
 - `querysets` copes with the shapes of the site's querysets, and `links` gives pages' paths.
 - `records` turns a record into data. All that a caller is shown of one passes through it.
+- `markup` turns the HTML of a cell or a name into words.
 - `policy` decides what is hidden, and `read_tracking` sees when the site's code uses any of that.
 """

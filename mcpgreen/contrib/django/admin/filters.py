@@ -19,6 +19,7 @@ from django.core.exceptions import FieldError, ValidationError
 from django.db.models import BooleanField, DateTimeField, Q, QuerySet
 from django.utils import timezone
 
+from mcpgreen.contrib.django.admin.markup import shown_name, shown_text
 from mcpgreen.contrib.django.admin.pages import is_masked
 from mcpgreen.contrib.django.admin.policy import field_of
 from mcpgreen.contrib.django.admin.records import RecordReader
@@ -118,7 +119,7 @@ class SearchFilters:
                 continue
             # The parameter that it has used, or else any that it takes, or else its title.
             used = [name for name in names if name in spec.used_parameters]
-            name = (used or names or [str(spec.title)])[0]
+            name = (used or names or [shown_name(spec.title)])[0]
             found.setdefault(name, {})
             if name in self.specs and _choices_of(spec):
                 found[name] = {"value": spec.value(), "choices": _first_choices(_choices_of(spec))}
@@ -219,7 +220,9 @@ class SearchFilters:
 
         A value that is no longer a choice passes while some record has it.
         """
-        labels = {_text(value): str(label) for value, label in getattr(field, "flatchoices", ())}
+        labels = {
+            _text(value): shown_text(label) for value, label in getattr(field, "flatchoices", ())
+        }
         records = self._unfiltered.root_queryset
         for text in texts:
             if labels and text not in labels and not records.filter(**{path: text}).exists():

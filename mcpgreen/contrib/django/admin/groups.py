@@ -11,6 +11,7 @@ from django.db import models
 from django.db.models.functions import Cast, Trunc, TruncDate
 
 from mcpgreen.contrib.django.admin.columns import ListColumns, unknown_name
+from mcpgreen.contrib.django.admin.markup import shown_text
 from mcpgreen.contrib.django.admin.metrics import decimal_text
 from mcpgreen.contrib.django.admin.policy import is_json
 from mcpgreen.contrib.django.admin.records import RecordReader
@@ -59,7 +60,7 @@ class Grouping:
             names = self._columns.related_names(self.column, values)
             return [None if key is None else names[key] for key in values]
         choices = dict(field.flatchoices) if self.column.is_stored else {}
-        if all(value == str(label) for value, label in choices.items()):
+        if all(value == shown_text(label) for value, label in choices.items()):
             choices = {}
         is_free_text = isinstance(field, (models.CharField, models.TextField)) and not field.choices
         secrets = self._secrets_repeated(reader, records, values) if is_free_text else {}
@@ -68,7 +69,7 @@ class Grouping:
             plain = decimal_text(value, self.column) if isinstance(value, Decimal) else value
             label = reader.loose_value(records.model, self.name, plain, secrets.get(value, []))
             if value is not None and value in choices:
-                label = {"value": label, "text": str(choices[value])}
+                label = {"value": label, "text": shown_text(choices[value])}
             labels.append(label)
         return labels
 

@@ -9,6 +9,7 @@ from django.core.exceptions import PermissionDenied
 from django.forms import PasswordInput
 
 from mcpgreen.contrib.django.admin.links import RecordLinks, ServedPages, model_links
+from mcpgreen.contrib.django.admin.markup import shown_name
 from mcpgreen.contrib.django.admin.policy import SecretPolicy, field_of
 from mcpgreen.contrib.django.admin.records import RecordReader, add_without_replacing
 from mcpgreen.contrib.django.handler import RunView, SiteRequest
@@ -33,7 +34,7 @@ def read_index(
     return {
         label: {
             "model": label,
-            "name": str(admin.opts.verbose_name_plural),
+            "name": shown_name(admin.opts.verbose_name_plural),
             "searchable": bool(safe_search_fields(policy, admin, request)),
             **model_links(served, admin, request),
         }
@@ -78,7 +79,8 @@ def read_record(
                 for form in inline
                 if form.original is not None and not reader.hides_record(form.original)
             ]
-            add_without_replacing(inlines, str(inline.opts.verbose_name_plural), rows)
+            name = shown_name(inline.opts.verbose_name_plural)
+            add_without_replacing(inlines, name, rows)
     if inlines:
         add_without_replacing(values, "inlines", inlines)
     return values

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import html
 import json
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -24,8 +23,8 @@ from django.contrib.admin.utils import lookup_field
 from django.core.exceptions import ObjectDoesNotExist
 from django.db import models, router, transaction
 from django.utils import translation
-from django.utils.html import strip_tags
 
+from mcpgreen.contrib.django.admin.markup import shown_text
 from mcpgreen.contrib.django.admin.policy import SecretPolicy, field_of, is_json
 from mcpgreen.contrib.django.admin.read_tracking import QueryLog, ReadLog, track_field
 from mcpgreen.expose.secrets import (
@@ -140,7 +139,7 @@ class RecordReader:
         labels = dict(field.flatchoices) if type(value) is int else {}
         if labels and value in labels:
             # A choice that is a number would say nothing by itself.
-            return {"value": value, "text": str(labels[value])}
+            return {"value": value, "text": shown_text(labels[value])}
         if self.policy.shows(type(record), field.name):
             return self.to_data(value)
         if secrets is None:
@@ -197,9 +196,7 @@ class RecordReader:
             return self.reference(value)
         if hasattr(value, "all") and hasattr(value, "model"):
             return self.references(value.all())
-        if isinstance(value, str) and hasattr(value, "__html__"):
-            value = html.unescape(strip_tags(value)).strip()
-        elif hasattr(value, "storage"):
+        if hasattr(value, "storage"):
             # It is a FileField's file.
             value = value.name or None
         if isinstance(value, dict):
@@ -209,7 +206,7 @@ class RecordReader:
         if isinstance(value, (int, float, datetime.date, datetime.time)):
             return value
         # The page shows anything else as its text, which may be less than its fields.
-        return blank_hashes(str(value))
+        return blank_hashes(shown_text(value))
 
     def _secrets_of(self, record: Any, queryset: Any = None) -> list[str]:
         """Return the secrets in a record's fields, and in the annotations of its `queryset`."""
@@ -414,6 +411,8 @@ def _blank_texts(secrets: list[str], value: Any) -> Any:
         return [_blank_texts(secrets, item) for item in value]
     if not isinstance(value, str):
         return HIDDEN if str(value) in secrets else value
-    for secret in sorted(set(secrets) - {HIDDEN_HASH}, key=len, reverse=True):
+    # HTML shows any run of white space as one space.
+    spellings = {*secrets, *filter(None, (" ".join(secret.split()) for secret in secrets))}
+    for secret in sorted(spellings - {HIDDEN_HASH}, key=len, reverse=True):
         value = value.replace(secret, HIDDEN)
     return value

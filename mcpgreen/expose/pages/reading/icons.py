@@ -6,14 +6,9 @@ import re
 
 from selectolax.lexbor import LexborNode
 
+from mcpgreen.expose.icon_names import ICON_CLASS, yes_or_no
 from mcpgreen.expose.pages.parsing.forms import CONTROLS, label_of
 
-_ICON_CLASS = re.compile(r"icon|\b(fa|bi|mdi)\b")
-_NO = re.compile(
-    r"\b(times|x|xmark|cross|no|not|false|minus|ban|remove|close|cancel|off|unchecked)\b"
-    r"(?!-(wrap|print|margin))"
-)
-_YES = re.compile(r"\b(check|checked|checkmark|ok|yes|tick|true|success)\b")
 _SPACER = re.compile(r"spacer|blank|pixel|clear|trans|1x1")
 _MAX_NAME_LENGTH = 40
 
@@ -24,13 +19,9 @@ def icon_meaning(cell: LexborNode) -> str:
     if not icons or cell.css_first(CONTROLS) is not None:
         return ""
     files = [_file_name(each) for each in icons if each.tag == "img"]
-    classes = filter(_ICON_CLASS.search, (each.attrs.sget("class") for each in icons))
-    for name in [*classes, *files]:
-        words = name.replace("_", " ").lower()
-        if _NO.search(words):
-            return "no"
-        if _YES.search(words):
-            return "yes"
+    classes = filter(ICON_CLASS.search, (each.attrs.sget("class") for each in icons))
+    if answer := yes_or_no([*classes, *files]):
+        return answer
     # Any text that it has is a script's or a drawing's.
     label = "" if cell.css_first("script, style") is not None else label_of(cell)
     return label or " ".join(f"(image {each})" for each in files if each)
