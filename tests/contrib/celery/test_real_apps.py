@@ -2,10 +2,10 @@
 
 import os
 
-import celery
 import pytest
 
 from tests.support import PATIENCE, eventually, run_python, write
+from tests.support.older import needs
 
 SETTINGS = """
 SECRET_KEY = "x"
@@ -21,6 +21,7 @@ DATABASES = {
 TASKS = """
 import os, pathlib, time
 from celery import Celery
+from celery.exceptions import Ignore
 
 app = Celery("site", broker=os.environ["CELERY_BROKER_URL"])
 
@@ -30,6 +31,11 @@ def hold(self):
     while not pathlib.Path("go").exists():
         time.sleep(0.02)
     return "done"
+
+@app.task(bind=True)
+def give_up(self):
+    self.update_state(state="FAILURE", meta="hunter2")
+    raise Ignore
 """
 
 
@@ -43,8 +49,7 @@ def hold(self):
     ],
 )
 def test_a_model_reaches_the_worker_as_it_was_given(shop, connect, task, arguments, result):
-    if celery.VERSION < (5, 5):
-        pytest.skip("Celery has pydantic=True from 5.5.")
+    needs("celery", "5.5", "pydantic=True")
     assert connect(shop.server(task)).call_tool(task, arguments, timeout=PATIENCE).text == result
 
 
@@ -71,6 +76,7 @@ def test_any_state_that_is_not_final_is_progress(shop, connect, state, meta, rep
 
 @pytest.mark.postgres
 def test_django_db_is_read_after_its_connection_broke(new_shop, postgres, tmp_path):
+    needs("django", "3.2.25", "django-celery-results")
     write(tmp_path / "settings.py", SETTINGS)
     write(tmp_path / "jobs.py", TASKS)
     new_shop.env.update(
@@ -84,9 +90,12 @@ def test_django_db_is_read_after_its_connection_broke(new_shop, postgres, tmp_pa
     new_shop.env["PGAPPNAME"] = "server"
     end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'server'"
     reports = []
-    with new_shop.client("--celery=jobs", "--task=hold", cwd=tmp_path) as client:
+    with new_shop.client("--celery=jobs", "--task=hold,give_up", cwd=tmp_path) as client:
         pending = client.submit_tool("hold", on_progress=lambda *each: reports.append(each[2]))
         eventually(lambda: pending.done() or "Waiting to try again" in reports)
         assert postgres.execute(end).fetchall()
         (tmp_path / "go").touch()
         assert pending.result(PATIENCE).text == "done"
+        failure = client.call_tool("give_up", timeout=PATIENCE)
+        assert failure.is_error
+        assert "hunter2" not in failure.text

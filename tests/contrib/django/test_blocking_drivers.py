@@ -144,7 +144,7 @@ def test_another_framework_gets_a_thread_if_it_imports_psycopg2(on_psycopg2, pos
     server = mcpgreen.Server("app")
     server.tool(name="quick")(lambda: "quick")
 
-    @app.get("/groups/")
+    @app.route("/groups/")
     def groups():
         with contextlib.closing(psycopg2.connect(user="postgres")) as connection:
             cursor = connection.cursor()

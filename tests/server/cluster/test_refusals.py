@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 from mcpgreen import Server, Settings
+from mcpgreen.runtime.versions import is_older
 from tests.server.cluster.fleet import Fleet, Visitor, heard, stateless
 from tests.support import ROOT, eventually
 from tests.support.proxies import relay
@@ -170,7 +171,9 @@ def test_a_busy_script_lost_rights_and_closed_connections_pass(fleet):
 def test_the_commands_that_the_docs_name_are_enough(fleet):
     page = (ROOT / "docs" / "redis-format.md").read_text()
     commands = re.findall("`([A-Z]+)`", page.partition("An ACL must")[2].partition("##")[0])
-    rights = ["~mcpgreen:depot:*", "&mcpgreen:depot:*", *(f"+{each}" for each in commands)]
+    rights = ["~mcpgreen:depot:*", *(f"+{each}" for each in commands)]
+    if not is_older(fleet.redis.client.info("server")["redis_version"], "6.2"):
+        rights += ["resetchannels", "&mcpgreen:depot:*"]
     fleet.redis.client.execute_command("ACL SETUSER app on >hunter2", *rights)
     url = f"redis://app:hunter2@127.0.0.1:{fleet.redis.port}/1"
     site = fleet.start(flags=["--rate-limit", "100/minute"], MCPGREEN_STORE=url)
