@@ -9,6 +9,7 @@ import pytest
 
 from mcpgreen import Client
 from tests.support import PATIENCE, SERVE, eventually, run_python, write
+from tests.support.older import needs
 from tests.support.web import Browser, Site
 
 HERE = Path(__file__).parent
@@ -120,6 +121,8 @@ def test_finding_the_named_user_holds_up_nobody_else(on_psycopg2, postgres):
     ],
 )
 def test_a_flag_overrules_the_driver(on_psycopg2, driver, flags, place):
+    if driver == "psycopg":
+        needs("django", "4.2", "psycopg 3")
     with on_stdio("--openapi", "api.json", *flags, **{**on_psycopg2, "DRIVER": driver}) as client:
         assert client.call_tool("api").structured_content["on"] == place
 

@@ -142,7 +142,7 @@ def test_a_name_that_moves_away_from_a_full_redis_is_followed(tmp_path):
                 assert large.client.pubsub_numsub("mcpgreen:depot:0:all")[0][1] == 1
 
 
-def test_a_busy_script_lost_rights_and_closed_connections_pass(fleet):
+def test_a_busy_script_and_lost_rights_pass(fleet):
     site, redis = fleet.start(), fleet.redis.client
     running = stateless(site).job("held")
 
@@ -163,8 +163,14 @@ def test_a_busy_script_lost_rights_and_closed_connections_pass(fleet):
     redis.execute_command("ACL SETUSER default +@all")
     stateless(site).task_when("working", running)
 
-    # As its `timeout` does with those that are idle.
-    assert redis.client_kill_filter(_type="normal", skipme=True) > 0
+
+def test_idle_connections_that_redis_closes_fail_no_request(fleet):
+    # A heartbeat's connection might be closed while it is not idle.
+    site = fleet.start(DEPOT_HEARTBEAT="60")
+    running = stateless(site).job("held")
+    eventually(lambda: stateless(site).task("get", running)["result"].get("statusMessage"))
+    # As its `timeout` does.
+    assert fleet.redis.client.client_kill_filter(_type="normal", skipme=True) > 0
     assert stateless(site).task("get", running)["result"]["status"] == "working"
 
 
