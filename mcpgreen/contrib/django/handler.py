@@ -31,6 +31,7 @@ from mcpgreen.contrib.site_api import NOT_THE_USER, add_random_cookie, bypassing
 from mcpgreen.errors import MissingScope, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest, ApiResponse, read_body
 from mcpgreen.runtime.versions import is_before
+from mcpgreen.schema.results.framework_responses import django_closers
 from mcpgreen.server.context import Context
 
 # Middleware for single sign-on leaves alone a session that this backend began.
@@ -195,7 +196,7 @@ def _keeping_connections() -> Iterator[None]:
 
 def _close_resources(response: Any) -> None:
     """Do what a response's `close` does, but for sending `request_finished`."""
-    for close in getattr(response, "_resource_closers", ()):
+    for close in django_closers(response):
         with contextlib.suppress(Exception):
             close()
 

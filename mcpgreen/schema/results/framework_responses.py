@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from mcpgreen.errors import ToolError
 from mcpgreen.schema.results import responses
@@ -37,14 +37,19 @@ def read_response(response: Any, source: str) -> ParsedResponse:
     """
     if not isinstance(response, responses.WebResult):
         return _read(response, response.status_code, source)
-    if hasattr(response.body, "status_code") and hasattr(response.body, "headers"):
+    if hasattr(response.body, "status_code") and hasattr(_headers_of(response.body), "items"):
         return _read(response.body, response.status, source)
     return _parsed(response.body, response.status, responses.header_dict(response.headers.items()))
 
 
+def _headers_of(response: Any) -> Any:
+    # Before Django 3.2, a response is itself the mapping of its headers.
+    return getattr(response, "headers", response)
+
+
 def _read(response: Any, status: int, source: str) -> ParsedResponse:
     try:
-        headers = responses.header_dict(response.headers.items())
+        headers = responses.header_dict(_headers_of(response).items())
         if 300 <= status < 400 and headers.get("location"):
             message = f"Redirected ({status}) to {headers['location']}"
             return ParsedResponse(message, status, is_error=True)
@@ -100,7 +105,16 @@ def _close(response: Any) -> None:
     if hasattr(response, "iter_encoded"):
         response.close()
         return
-    # Django's close() also says that a request has finished, which would close the database
-    # connection in mid-transaction. It has no public way to close only the files.
-    for close in getattr(response, "_resource_closers", ()):
+    for close in django_closers(response):
         close()
+
+
+def django_closers(response: Any) -> Iterable[Callable[[], None]]:
+    """Return the functions that close the files of a Django response. It has no public way.
+
+    Its `close` also says that a request has finished, which would close the database connection in
+    mid-transaction.
+    """
+    # Older releases keep the files, and later ones their `close` methods.
+    of_files = [each.close for each in getattr(response, "_closable_objects", ())]
+    return getattr(response, "_resource_closers", of_files)
