@@ -10,7 +10,7 @@ from tests.support import ROOT, need, run, write
 
 FOLDERS = (
     "cli contrib workers expose mounts client server net rpc runtime schema protocol "
-    "schema/arguments schema/results schema/validation "
+    "schema/arguments schema/portability schema/results schema/validation "
     "server/stdio server/http server/tasks server/features server/questions server/core "
     "server/cluster server/search server/records server/auth "
     "client/toolbox client/config client/auth client/core client/transports "
