@@ -2,90 +2,31 @@
 
 from __future__ import annotations
 
-import re
+import contextlib
 from collections import Counter
-from collections.abc import Collection
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import unquote_plus
 
+from mcpgreen.expose.openapi import media_types
 from mcpgreen.expose.openapi.document import VARIABLE, Unusable, items_at
 from mcpgreen.expose.openapi.extensions import BODY_AS, UNDOCUMENTED, WRITES
+from mcpgreen.expose.openapi.media import Encoding, Media, choose_media
+from mcpgreen.expose.openapi.media_types import JSON, MULTIPART, URLENCODED, essence
+from mcpgreen.expose.openapi.parameters import Parameter, dashed
 from mcpgreen.expose.openapi.routes import ApiRoute
 from mcpgreen.expose.openapi.schemas import SchemaConverter
 from mcpgreen.expose.openapi.senders import quote_query
 from mcpgreen.expose.openapi.servers import Destination
+from mcpgreen.expose.openapi.values import fixed_value
 from mcpgreen.protocol.codec import Json
-from mcpgreen.protocol.headers import HEADER_NAME
 from mcpgreen.protocol.messages import object_at
 
 # In an operation that a generator could not describe, this key holds the reason.
 SKIP = "x-mcpgreen-skip"
-MULTIPART = "multipart/form-data"
-URLENCODED = "application/x-www-form-urlencoded"
 # The values of the argument `_body_as`.
-BODY_FORMATS = {"json": "application/json", "form": URLENCODED, "text": "text/plain"}
-# These say who is asking, where the request goes or how it is framed, so they are no arguments.
-_RESERVED_HEADERS = re.compile(
-    r"(proxy-)?authorization|cookie|host|accept(-encoding)?|content-(type|length|encoding)"
-    r"|transfer-encoding|connection|upgrade|expect|te|forwarded|(x-)?remote-.*|script-name"
-    r"|x-(forwarded-.*|real-ip|(http-)?method(-override)?|original-ur[il]|rewrite-url|script-name)"
-)
-_SEPARATORS = {"ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
+BODY_FORMATS = {"json": JSON, "form": URLENCODED, "text": "text/plain"}
 _MAX_DESCRIPTION_LENGTH = 4000
-
-
-class Parameter:
-    """A parameter's object, `raw`, and how a value for it is written.
-
-    `location` is "path", "query", "header" or "cookie".
-    """
-
-    def __init__(self, name: str, location: str, raw: Json) -> None:
-        self.name = name
-        self.location = location
-        self.raw = raw
-        self.required = location == "path" or raw.get("required") is True
-        if "schema" in raw or "content" in raw:
-            self.style = "json" if "content" in raw else str(raw.get("style") or "")
-            is_form = self.style == "form" or (not self.style and location in ("query", "cookie"))
-            # Whether a list repeats the name for each item.
-            self.explode = bool(raw.get("explode", is_form))
-        else:
-            # Swagger 2.
-            self.style = str(raw.get("collectionFormat") or "csv")
-            self.explode = self.style == "multi"
-        # What stands between the items of a list that is not exploded.
-        self.separator = _SEPARATORS.get(self.style, ",")
-
-    @property
-    def schema(self) -> Any:
-        """Its schema, as the document has it. Swagger 2 writes that in the parameter itself."""
-        for media in object_at(self.raw, "content").values():
-            return media.get("schema") if isinstance(media, dict) else {}
-        return self.raw.get("schema", self.raw)
-
-
-class Body(NamedTuple):
-    """What an operation's request may carry."""
-
-    media_type: str
-    schema: Any
-    required: bool
-    # Whether it may also be sent as MULTIPART, which is the only way to send a file in a field.
-    takes_files: bool
-    # The fields of a form whose lists are written as `name[0]`.
-    indexed: Collection[str]
-
-    @property
-    def is_form(self) -> bool:
-        """Whether it is sent as the fields of a form."""
-        return self.media_type in (MULTIPART, URLENCODED)
-
-    @property
-    def is_structured(self) -> bool:
-        """Whether it is a form or JSON, as against a file's bytes or plain text."""
-        return self.is_form or _is_json(self.media_type)
 
 
 class Operation:
@@ -96,18 +37,23 @@ class Operation:
         self.destination = destination
         self.method = route.method
         self._raw = route.raw
-        fixed_headers = {name.lower().replace("_", "-") for name in destination.headers}
         if SKIP in self._raw:
             raise Unusable(str(self._raw[SKIP]))
-        if not route.path.startswith("/") or {".", ".."} & set(route.path.split("/")):
-            raise Unusable("its path must start with / and stay below it")
+        _check_path(route)
         # The `name=value` pairs of a query that is written in the path, or in the server's URL.
         written = [quote_query(pair) for pair in route.query_pairs if "{" not in pair]
         self.fixed_pairs = [*filter(None, destination.query.split("&")), *written]
-        self.fixed_query = {unquote_plus(pair.partition("=")[0]) for pair in self.fixed_pairs}
+        # By location, the names that the operator or the path has given a value.
+        self._fixed = {
+            "query": {unquote_plus(pair.partition("=")[0]) for pair in self.fixed_pairs},
+            "header": set(map(dashed, destination.headers)),
+            "cookie": {each.partition("=")[0].strip() for each in destination.cookies.split(";")},
+        }
         self._variables = dict.fromkeys(VARIABLE.findall(route.path))
-        declared = self._declared_parameters()
-        self.body = self._read_body(declared)
+        # What the document describes, and is never sent. Each is a noun, and then the reason.
+        self.omissions: list[tuple[str, str]] = []
+        self._declared = self._declared_parameters()
+        self.body, is_body_required = self._read_body()
         # How its body is sent unless `_body_as` says otherwise. Empty if there is no such choice.
         self.body_as = (
             str(self._raw.get(BODY_AS))
@@ -123,16 +69,18 @@ class Operation:
             self.other_arguments.append("_body_as")
         # By the name of the argument. In a clash, the one in the path keeps its own name.
         self.parameters: dict[str, Parameter] = {}
-        for parameter in sorted(declared, key=lambda each: each.location != "path"):
-            if self._is_an_argument(parameter, fixed_headers):
+        for parameter in sorted(self._declared, key=lambda each: each.location != "path"):
+            if self._is_an_argument(parameter):
                 key = parameter.name
-                if key in self.parameters or key in self.other_arguments:
+                while key in self.parameters or key in self.other_arguments:
                     key = f"{key}_{parameter.location}"
                 self.parameters[key] = parameter
+        self._check_querystring()
         # The arguments that must be given.
         self.required = [key for key, parameter in self.parameters.items() if parameter.required]
-        if self.body and self.body.required:
-            self.required.append("body")
+        if self.body:
+            self.omissions += self.body.omissions
+            self.required += ["body"] if is_body_required else []
 
     @property
     def description(self) -> str:
@@ -144,8 +92,9 @@ class Operation:
 
     @cached_property
     def name_counts(self) -> Counter[str]:
-        """How many of its parameters, and of the pairs written in its path, have each name."""
-        return Counter([*(each.name for each in self.parameters.values()), *self.fixed_query])
+        """How many of its parameters, and of its fixed pairs and cookies, have each name."""
+        names = [each.name for each in self.parameters.values() if each.location != "querystring"]
+        return Counter([*names, *self._fixed["query"], *self._fixed["cookie"]])
 
     @cached_property
     def takes_a_token(self) -> bool:
@@ -157,18 +106,31 @@ class Operation:
         return any(scheme.get("in") != "cookie" for scheme in used)
 
     @cached_property
+    def response_type(self) -> str:
+        """The kind of JSON to ask for, since some APIs choose their version by that."""
+        declared = [
+            fixed_value(self._peek(each.raw.get("schema", each.raw)))
+            for each in self._declared
+            if (each.location, each.name.lower()) == ("header", "accept")
+        ]
+        offered = list(map(str, self._swagger_types("produces")))
+        for status, response in object_at(self._raw, "responses").items():
+            offered += object_at(self._peek(response), "content") if status[:1] == "2" else ()
+        if any(map(media_types.is_plain_json, offered)):
+            offered = []
+        for each in [*declared, *offered]:
+            is_usable = each.isascii() and each.isprintable() and not media_types.is_range(each)
+            if is_usable and media_types.is_json(each):
+                return each.strip()
+        return JSON
+
+    @cached_property
     def input_schema(self) -> Json:
         """The JSON Schema of its arguments."""
         converter = SchemaConverter(self.route.document)
-        properties = {}
-        for key, parameter in self.parameters.items():
-            properties[key] = converter.convert(parameter.schema)
-            if parameter.raw.get("description"):
-                description = str(parameter.raw["description"]).strip()
-                properties[key] = {**properties[key], "description": description}
+        properties = {key: each.argument_schema(converter) for key, each in self.parameters.items()}
         if self.body:
-            has_files = self.body.takes_files or not self.body.is_structured
-            properties["body"] = converter.convert(self.body.schema, has_files)
+            properties["body"] = self.body.body_schema(converter)
         if self.body_as:
             properties["_body_as"] = {
                 "type": "string",
@@ -184,81 +146,120 @@ class Operation:
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
         return {**schema, "required": list(self.required)} if self.required else schema
 
+    def _peek(self, node: Any) -> Json:
+        """Return the object that `node` is or refers to, or else an empty one."""
+        with contextlib.suppress(Unusable):
+            return self.route.document.resolve(node, lambda part: None)
+        return {}
+
+    def _swagger_types(self, key: str) -> list[Any]:
+        """Return its own `consumes` or `produces`, or else the document's."""
+        return items_at(self._raw, key) or items_at(self.route.document.root, key)
+
     def _declared_parameters(self) -> list[Parameter]:
         """Return the path's parameters and the operation's, with any that only the path shows."""
         nodes = [*items_at(self.route.item, "parameters"), *items_at(self._raw, "parameters")]
         # By name and location, so that the operation's replaces the path's.
-        declared = {
-            (str(raw.get("name")), str(raw.get("in"))): raw
-            for raw in map(self.route.document.resolve, nodes)
-        }
+        declared: dict[tuple[str, str], Parameter] = {}
+
+        def add(name: str, location: str, raw: Json) -> None:
+            key = name.lower() if location == "header" else name
+            declared[key, location] = Parameter(name, location, raw)
+
+        for raw in map(self.route.document.resolve, nodes):
+            location = str(raw.get("in"))
+            add(str(raw.get("name", location if location == "querystring" else "")), location, raw)
         for name in self._variables:
-            declared.setdefault((name, "path"), {"schema": {"type": "string"}})
+            if (name, "path") not in declared:
+                add(name, "path", {"schema": {"type": "string"}})
         for pair in self.route.query_pairs:
             name, _, value = pair.partition("=")
             if VARIABLE.fullmatch(value):
-                declared.setdefault((name, "query"), declared.get((value[1:-1], "path"), {}))
-        return [Parameter(name, location, raw) for (name, location), raw in declared.items()]
+                # Its variable may be declared as the path's.
+                is_own = value[1:-1] not in self._variables
+                variable = declared.get((value[1:-1], "path"))
+                if (name, "query") not in declared:
+                    add(name, "query", variable.raw if variable else {})
+                if is_own:
+                    declared.pop((value[1:-1], "path"), None)
+        return list(declared.values())
 
-    def _is_an_argument(self, parameter: Parameter, fixed_headers: Collection[str]) -> bool:
-        name = parameter.name
-        if parameter.location == "header":
-            normalized = name.lower().replace("_", "-")
-            is_reserved = normalized in fixed_headers or _RESERVED_HEADERS.fullmatch(normalized)
-            return bool(HEADER_NAME.fullmatch(name)) and not is_reserved
-        if parameter.location == "cookie":
-            return "cookie" not in fixed_headers and bool(HEADER_NAME.fullmatch(name))
-        if parameter.location == "query":
-            return name not in self.fixed_query
-        return parameter.location == "path" and name in self._variables
+    def _is_an_argument(self, parameter: Parameter) -> bool:
+        """Whether a model gives a parameter. Raises Unusable if it is needed and cannot be sent."""
+        name, location = parameter.name, parameter.location
+        is_fixed = (dashed(name) if location == "header" else name) in self._fixed.get(location, ())
+        if is_fixed or parameter.is_supplied or location in ("body", "formData"):
+            return False
+        if location == "path" and name not in self._variables:
+            # The path is whole without it.
+            self.omissions.append((_noun_for(parameter), "the path has no place for it"))
+            return False
+        try:
+            parameter.prepare(self.route.document)
+        except Unusable as reason:
+            self._omit(parameter, str(reason))
+            return False
+        return True
 
-    def _read_body(self, declared: list[Parameter]) -> Body | None:
-        """Read `requestBody`, or the parameters that Swagger 2 has in its place."""
-        consumes = items_at(self._raw, "consumes") or items_at(self.route.document.root, "consumes")
-        self.route.document.count_use(consumes)
-        bodies = [each.raw for each in declared if each.location == "body"]
-        fields = {each.name: each.raw for each in declared if each.location == "formData"}
+    def _omit(self, parameter: Parameter, reason: str) -> None:
+        """Note that a parameter is never sent. Raises Unusable if it is required."""
+        if parameter.required:
+            raise Unusable(f"it needs {_noun_for(parameter)}, but {reason}")
+        self.omissions.append((_noun_for(parameter), reason))
+
+    def _check_querystring(self) -> None:
+        """Raise Unusable if a parameter is the whole query, and there is more to put there."""
+        in_query = [each for each in self.parameters.values() if each.location.startswith("query")]
+        whole = [each.media for each in in_query if each.location == "querystring" and each.media]
+        is_shared = len(in_query) + len(self.fixed_pairs) > 1
+        if is_shared and not all(media_types.is_form(media.media_type) for media in whole):
+            raise Unusable("its querystring leaves no room for the rest of its query")
+
+    def _read_body(self) -> tuple[Media | None, bool]:
+        """Return its body, and whether that is required. Swagger 2 has parameters in its place."""
+        document = self.route.document
+        bodies = [each for each in self._declared if each.location == "body"]
+        fields = [each for each in self._declared if each.location == "formData"]
         if self._raw.get("requestBody"):
-            raw = self.route.document.resolve(self._raw["requestBody"])
-            content = object_at(raw, "content") or {"application/json": {}}
-            return _choose_body(content, raw.get("required") is True)
-        if bodies:
-            content = dict.fromkeys(map(str, consumes or ["application/json"]), bodies[0])
-            return _choose_body(content, bodies[0].get("required") is True)
-        if not fields:
-            return None
-        has_file = any(each.get("type") == "file" for each in fields.values())
-        is_multipart = has_file or (MULTIPART in consumes and URLENCODED not in consumes)
-        required = any(each.get("required") for each in fields.values())
-        media_type = MULTIPART if is_multipart else URLENCODED
-        return Body(media_type, {"properties": fields}, required, is_multipart, indexed=())
+            raw, others = document.resolve(self._raw["requestBody"]), [*bodies, *fields]
+            content = object_at(raw, "content") or {JSON: {}}
+        elif bodies or fields:
+            consumes = list(map(str, self._swagger_types("consumes")))
+            document.count_use(consumes)
+            if not bodies:
+                return self._swagger_form(fields, consumes), any(each.required for each in fields)
+            raw, others = bodies[0].raw, [*bodies[1:], *fields]
+            content = {each: {"schema": raw.get("schema")} for each in consumes or [JSON]}
+        else:
+            return None, False
+        for parameter in others:
+            self._omit(parameter, "a request has only one body")
+        return choose_media(document, content), raw.get("required") is True
+
+    def _swagger_form(self, fields: list[Parameter], consumes: list[str]) -> Media:
+        """Return the body that Swagger 2's `formData` parameters make."""
+        kinds = [
+            (each.raw.get("type"), object_at(each.raw, "items").get("type")) for each in fields
+        ]
+        usable = (MULTIPART,) if any("file" in each for each in kinds) else (URLENCODED, MULTIPART)
+        offered = [each for each in consumes if essence(each) in usable] or usable[:1]
+        schema = {"properties": {each.name: each.raw for each in fields}}
+        media = choose_media(self.route.document, {each: {"schema": schema} for each in offered})
+        lists = [each for each in fields if each.raw.get("type") == "array"]
+        for each in lists:
+            if not each.style.is_defined_in("formData"):
+                raise Unusable(f"{_noun_for(each)} has the unknown format '{each.style.name:.60}'")
+        return media._replace(encodings={each.name: Encoding(each.style) for each in lists})
 
 
-def _choose_body(content: Json, required: bool) -> Body:
-    """Take the media type of `content` that is easiest for a model to write."""
-    best = max(content, key=_preference)
-    media_type = best.partition(";")[0].strip()
-    if "*" in media_type:
-        media_type = "application/json" if any(_preference(best)) else "application/octet-stream"
-    if not (media_type.isascii() and media_type.isprintable()):
-        raise Unusable("its media type has a character that a header cannot carry")
-    media = object_at(content, best)
-    takes_files = any(each.startswith(MULTIPART) for each in content)
-    styles = object_at(media, "encoding")
-    indexed = {name for name in styles if object_at(styles, name).get("style") == "deepObject"}
-    return Body(media_type, media.get("schema"), required, takes_files, indexed)
+def _check_path(route: ApiRoute) -> None:
+    """Raise Unusable if a path, with any query that is written in it, cannot be filled in."""
+    if not route.path.startswith("/") or {".", ".."} & set(route.path.split("/")):
+        raise Unusable("its path must start with / and stay below it")
+    values = [pair.partition("=")[2] for pair in route.query_pairs if "{" in pair]
+    if "{" in VARIABLE.sub("", route.path) or not all(map(VARIABLE.fullmatch, values)):
+        raise Unusable("its path has a template that cannot be filled in")
 
 
-def _preference(content_type: str) -> tuple[bool, ...]:
-    """Return a sort key that is greatest for plain JSON, then other JSON, and then forms."""
-    media_type = content_type.partition(";")[0].strip()
-    return (
-        media_type == "application/json",
-        _is_json(media_type) or media_type == "*/*",
-        media_type == URLENCODED,
-        media_type == MULTIPART,
-    )
-
-
-def _is_json(media_type: str) -> bool:
-    return media_type.endswith(("/json", "+json"))
+def _noun_for(parameter: Parameter) -> str:
+    return f"the parameter '{parameter.name:.60}'"

@@ -6,112 +6,180 @@ is refused, never dropped. Whether a value is valid is for the application to sa
 
 from __future__ import annotations
 
-import base64
 import difflib
-import json
-import mimetypes
-import os
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, NoReturn
-from urllib.parse import quote, urlencode
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.openapi.document import VARIABLE
-from mcpgreen.expose.openapi.extensions import NEEDS_DECIMAL_POINT, TAKES_SLASHES
-from mcpgreen.expose.openapi.operations import BODY_FORMATS, MULTIPART, Body, Operation, Parameter
-from mcpgreen.expose.openapi.schemas import FILE
+from mcpgreen.expose.openapi import media_types
+from mcpgreen.expose.openapi.bodies import check_fields, encode_body
+from mcpgreen.expose.openapi.content import from_json_text, text_in
+from mcpgreen.expose.openapi.forms import FormWriter
+from mcpgreen.expose.openapi.media import Media
+from mcpgreen.expose.openapi.operations import BODY_FORMATS, Operation
+from mcpgreen.expose.openapi.parameters import Parameter
+from mcpgreen.expose.openapi.paths import fill_in_path, path_text
 from mcpgreen.expose.openapi.senders import ApiRequest
-from mcpgreen.protocol.codec import Json, decode
-
-ACCEPT = "application/json, */*;q=0.5"
-_SAFE_IN_PATH = "/%:@!$&'()*+,;="
-_FILE_HINT = 'A file is {"filename": ..., "text": ...}, or has "base64" in place of "text".'
-# A name is written again for each value below it, so a small argument could make a huge request.
-_MAX_NAME_LENGTH = 1000
-_MAX_BYTES_OF_NAMES = 16 << 20
-# The names and values of a query, of cookies or of a form.
-Pairs = list[tuple[str, Any]]
+from mcpgreen.expose.openapi.styles import Pair, StyleWriter, query_of
+from mcpgreen.expose.openapi.values import bounded, check_values, invalid, may_be, overrides_method
+from mcpgreen.protocol.codec import Json
+from mcpgreen.protocol.headers import HEADER_NAME
 
 
-class _Upload(NamedTuple):
-    name: str
-    media_type: str
-    data: bytes
+def accept_header(media_type: str = media_types.JSON) -> str:
+    """Return the Accept header that asks for a kind of JSON, and takes anything else."""
+    if media_types.is_plain_json(media_type):
+        return f"{media_types.JSON}, */*;q=0.5"
+    return f"{media_type}, {media_types.JSON};q=0.9, */*;q=0.5"
 
 
 def request_for(operation: Operation, arguments: Json) -> ApiRequest:
     """Return the request, or raise ToolError saying what is wrong with the arguments."""
     _check_names(operation, arguments)
-    variables = {}
-    headers = {"Accept": ACCEPT}
-    # What goes in the query or the cookies: by argument, and all together.
-    pairs: dict[str, Pairs] = {}
-    by_location: dict[str, Pairs] = {"query": [], "cookie": []}
-    for key, value in arguments.items():
-        parameter = operation.parameters.get(key)
-        if parameter is None or value is None:
-            continue
-        if parameter.style != "json":
-            _check_values(key, value)
-        if parameter.location == "path":
-            variables[parameter.name] = _path_text(key, parameter, value)
-        elif parameter.location == "header":
-            headers[parameter.name] = text = _joined(parameter, value, ",")
-            if not (text.isascii() and text.isprintable()):
-                raise ToolError(f"Invalid argument '{key}': a header takes printable ASCII only.")
+    try:
+        draft = _Draft(operation)
+        for key, value in arguments.items():
+            if key in operation.parameters and value is not None:
+                draft.add_parameter(key, value)
+        if operation.body and arguments.get("body") is not None:
+            draft.add_body(operation.body, arguments["body"], arguments.get("_body_as"))
+        return draft.request()
+    except UnicodeEncodeError as error:
+        character = ascii(error.object[error.start])
+        raise ToolError(f"The character {character} cannot be sent in {error.encoding}.") from None
+    except RecursionError:
+        raise ToolError("The arguments are nested too deeply.") from None
+
+
+class _Draft:
+    """A request, while its arguments are put in their places. Its methods raise ToolError."""
+
+    def __init__(self, operation: Operation) -> None:
+        self._operation = operation
+        self._variables: dict[str, str] = {}
+        self._headers: dict[str, str] = {}
+        self._cookies: list[str] = []
+        # Its pieces, which go between ampersands, and by argument the names in them.
+        self._query = list(operation.fixed_pairs)
+        self._query_names: dict[str, list[str]] = {}
+        self._content_type = ""
+        self._body = b""
+        self._unknown_fields: list[str] = []
+
+    def add_parameter(self, key: str, value: Any) -> None:
+        parameter = self._operation.parameters[key]
+        if parameter.media is None:
+            check_values(key, value)
+        elif media_types.is_form(parameter.media.media_type):
+            pairs = self._form_pairs(key, parameter.media, value)
+            value = query_of(pairs, media_types.charset_of(parameter.media.media_type))
+            if parameter.location == "querystring":
+                self._check_members(key, (name for name, _ in pairs))
+                self._add_to_query(key, value, pairs)
+                return
         else:
-            pairs[key] = _bounded(_pairs(key, parameter, value, operation))
-            by_location[parameter.location] += pairs[key]
-    if by_location["cookie"]:
-        headers["Cookie"] = "; ".join(
-            f"{quote(name, errors='replace')}={quote(text, ',', errors='replace')}"
-            for name, text in by_location["cookie"]
+            value = text_in(parameter.media, key, value, self._schema_of(key), parameter.name)
+        if parameter.location == "path":
+            is_remote = bool(self._operation.destination.origin)
+            self._variables[parameter.name] = path_text(key, parameter, value, is_remote)
+        elif parameter.location == "header":
+            self._add_header(key, parameter, value)
+        elif parameter.location == "cookie":
+            self._add_cookies(key, parameter, value)
+        elif parameter.location == "query":
+            pairs = self._pairs(key, parameter, value)
+            self._add_to_query(key, query_of(pairs), pairs)
+        else:
+            self._query.append(quote(value, safe=""))
+
+    def add_body(self, media: Media, value: Any, body_as: Any) -> None:
+        schema = self._schema_of("body")
+        if self._operation.body_as:
+            if body_as not in (None, *BODY_FORMATS):
+                raise invalid("_body_as", f"expected one of {', '.join(BODY_FORMATS)}")
+            media_type = BODY_FORMATS[body_as or self._operation.body_as]
+            media = media._replace(media_type=media_type, offered=(media_type,))
+            # A field that looks like a file is taken for one only if the schema has `properties`.
+            schema = {"properties": {}} if body_as in (None, "form") else {}
+        self._content_type, self._body = encode_body(media, value, schema)
+        self._unknown_fields += _unknown_fields(schema, value)
+
+    def request(self) -> ApiRequest:
+        operation = self._operation
+        headers = dict(self._headers)
+        if self._cookies:
+            headers["Cookie"] = "; ".join(self._cookies)
+        own_headers = {"Accept": accept_header(operation.response_type)}
+        if self._content_type:
+            own_headers["Content-Type"] = self._content_type
+        names = (name for each in self._query_names.values() for name in each)
+        return ApiRequest(
+            operation.method,
+            operation.route.base_path + fill_in_path(operation.route.path, self._variables),
+            "&".join(filter(None, self._query)),
+            {**own_headers, **headers},
+            self._body,
+            variables=tuple(self._variables),
+            takes_a_token=operation.takes_a_token,
+            query_arguments=tuple(dict.fromkeys(names)),
+            undeclared=tuple(dict.fromkeys(self._query_names.get("_query", ()))),
+            header_arguments=tuple(headers),
+            unknown_fields=tuple(self._unknown_fields),
         )
-    body, unknown_fields = b"", []
-    if operation.body and arguments.get("body") is not None:
-        kind, schema = operation.body, operation.input_schema["properties"]["body"]
-        if operation.body_as:
-            kind, schema = _chosen_body(kind, operation.body_as, arguments.get("_body_as"))
-        headers["Content-Type"], body = _encode_body(kind, schema, arguments["body"])
-        unknown_fields = _unknown_fields(schema, arguments["body"])
-    query = [
-        *operation.fixed_pairs,
-        urlencode(by_location["query"], quote_via=quote, errors="replace"),
-    ]
-    return ApiRequest(
-        operation.method,
-        operation.route.base_path + _fill_in_path(operation.route.path, variables),
-        "&".join(filter(None, query)),
-        headers,
-        body,
-        variables=tuple(variables),
-        takes_a_token=operation.takes_a_token,
-        query_arguments=tuple(dict(by_location["query"])),
-        undeclared=tuple(dict(pairs.get("_query", ()))),
-        header_arguments=tuple(headers.keys() - {"Accept", "Content-Type"}),
-        unknown_fields=tuple(unknown_fields),
-    )
 
+    def _schema_of(self, key: str) -> Json:
+        schema: Json = self._operation.input_schema["properties"][key]
+        return schema
 
-def _chosen_body(body: Body, default: str, chosen: Any) -> tuple[Body, Json]:
-    """Return the Body and its schema, for an operation that takes any. `chosen` is `_body_as`."""
-    if chosen not in (None, *BODY_FORMATS):
-        raise ToolError(f"Invalid argument '_body_as': expected one of {', '.join(BODY_FORMATS)}.")
-    # Only in a schema that has `properties` is a field that looks like a file taken for one.
-    schema: Json = {"properties": {}} if chosen in (None, "form") else {}
-    return body._replace(media_type=BODY_FORMATS[chosen or default]), schema
+    def _add_to_query(self, key: str, text: str, pairs: list[Pair]) -> None:
+        self._query.append(text)
+        self._query_names[key] = [name for name, _ in pairs]
 
+    def _add_header(self, key: str, parameter: Parameter, value: Any) -> None:
+        text = StyleWriter(key, parameter.style, str).text(value)
+        if not (text.isascii() and parameter.style.is_printable(text)):
+            raise invalid(key, "a header takes printable ASCII only")
+        self._headers[parameter.name] = text
 
-def _fill_in_path(template: str, variables: dict[str, str]) -> str:
-    """Percent-encode a path, and put in its `variables`, which are encoded already."""
-    # The pieces are fixed text and the names of variables by turns.
-    path = "".join(
-        variables[piece] if index % 2 else quote(piece, safe=_SAFE_IN_PATH)
-        for index, piece in enumerate(VARIABLE.split(template))
-    )
-    if {".", ".."} & set(path.split("/")):
-        raise ToolError("An argument in the path cannot be '.' or '..'.")
-    return path
+    def _add_cookies(self, key: str, parameter: Parameter, value: Any) -> None:
+        for name, text in self._pairs(key, parameter, value):
+            if not (text.isascii() and text.isprintable()) or ";" in text:
+                raise invalid(key, "this cookie takes printable ASCII only, and no semicolon")
+            cookie = f"{name if HEADER_NAME.fullmatch(name) else quote(name, safe='')}={text}"
+            self._cookies.append(cookie)
+
+    def _pairs(self, key: str, parameter: Parameter, value: Any) -> list[Pair]:
+        """Write an argument as the names and values of a query or of cookies."""
+        writer = StyleWriter(key, parameter.style, parameter.style.escape_for(parameter.location))
+        if isinstance(value, dict) and parameter.style.name != "deepObject":
+            schema = self._schema_of(key)
+            if not may_be("object", schema):
+                raise invalid(key, "it cannot be an object")
+            if writer.names_members(value):
+                listed = schema.get("properties") if "additionalProperties" not in schema else None
+                self._check_members(key, value, parameter.name, listed)
+        return bounded(writer.pairs(parameter.name, value, is_indexed=isinstance(value, list)))
+
+    def _form_pairs(self, key: str, media: Media, value: Any) -> list[Pair]:
+        schema = self._schema_of(key)
+        value = from_json_text(key, value, schema)
+        check_fields(key, value, schema)
+        self._unknown_fields += _unknown_fields(schema, value)
+        return FormWriter(media, key, value, schema).pairs()
+
+    def _check_members(
+        self,
+        key: str,
+        names: Iterable[str],
+        own_name: str | None = None,
+        listed: Json | None = None,
+    ) -> None:
+        """Refuse an object's keys that would stand for another parameter, or change the method."""
+        for name in names:
+            is_taken = self._operation.name_counts[name] > (1 if name == own_name else 0)
+            if is_taken or overrides_method(name) or (listed and name not in listed):
+                raise invalid(key, f"it cannot have '{name:.60}'")
 
 
 def _unknown_fields(schema: Json, body: Any) -> list[str]:
@@ -136,240 +204,3 @@ def _check_names(operation: Operation, arguments: Json) -> None:
     missing = [key for key in operation.required if arguments.get(key) is None]
     if missing:
         raise ToolError(f"Missing argument {', '.join(map(repr, missing))}.")
-
-
-def _check_values(name: str, value: Any, is_nested: bool = False) -> None:
-    """Refuse what only JSON can say. Left out, a filter with no values would give every row."""
-    if value == [] or (is_nested and value == {}):
-        raise ToolError(
-            f"Invalid argument '{name:.200}': it has no values, which cannot be sent. Give at "
-            "least one, or leave it out."
-        )
-    if isinstance(value, list):
-        if None in value:
-            raise ToolError(f"Invalid argument '{name:.200}': null cannot be sent in its list.")
-        for item in value:
-            _check_values(name, item, is_nested=True)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            _check_values(f"{name:.200}.{key:.200}", item, is_nested=True)
-
-
-def _bounded(pairs: Iterable[tuple[str, Any]]) -> Pairs:
-    """Collect the fields of a query or a form, or raise ToolError if their names run on."""
-    fields, size = [], 0
-    for pair in pairs:
-        size += len(pair[0])
-        if size > _MAX_BYTES_OF_NAMES:
-            raise ToolError(f"The fields' names run past {_MAX_BYTES_OF_NAMES >> 20} MiB in all.")
-        fields.append(pair)
-    return fields
-
-
-def _text(value: Any) -> str:
-    """Write one value as text: a string as it is, and anything else as JSON."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if isinstance(value, str) else _json(value).decode()
-
-
-def _json(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":"), default=_refuse_file).encode()
-
-
-def _refuse_file(data: bytes) -> NoReturn:
-    """Refuse an _Upload that was left for JSON to write. All else in the arguments is JSON."""
-    raise ToolError("Invalid argument 'body': only a form can hold a file, in its own fields.")
-
-
-def _joined(parameter: Parameter, value: Any, separator: str) -> str:
-    """Write an argument as one text, with `separator` between the items of a list or an object."""
-    if parameter.style == "json" or not isinstance(value, (list, dict)):
-        return _text(value)
-    if isinstance(value, dict):
-        between = "=" if parameter.explode else separator
-        value = [f"{key}{between}{_text(item)}" for key, item in value.items()]
-    return separator.join(map(_text, value))
-
-
-def _path_text(key: str, parameter: Parameter, value: Any) -> str:
-    """Write the argument `key` for its place in a path, percent-encoded."""
-    start = {"label": ".", "matrix": f";{parameter.name}="}.get(parameter.style, "")
-    text = _joined(parameter, value, start if start and parameter.explode else parameter.separator)
-    if parameter.raw.get(NEEDS_DECIMAL_POINT) and text.removeprefix("-").isdigit():
-        text += ".0"
-    if parameter.raw.get(TAKES_SLASHES):
-        # An empty part could make the value an absolute path.
-        if "" in text.removesuffix("/").split("/") or not text.isprintable() or "\\" in text:
-            raise ToolError(
-                f"Invalid argument '{key}': it cannot be empty, start with a slash, or hold two "
-                "slashes in a row, a backslash or a control character."
-            )
-        return quote(text, safe=",/")
-    # A server decodes %2F before it routes, so no escaping could make a slash harmless.
-    if not text or not text.isprintable() or "/" in text or "\\" in text:
-        raise ToolError(
-            f"Invalid argument '{key}': a part of a path cannot be empty, or hold a slash or a "
-            "control character."
-        )
-    return start + quote(text, safe=",;=" if start else ",")
-
-
-def _pairs(
-    key: str, parameter: Parameter, value: Any, operation: Operation
-) -> Iterable[tuple[str, str]]:
-    """Write an argument as the names and values of a query or of cookies."""
-    name = parameter.name
-    if parameter.style == "deepObject":
-        return _bracketed(name, value, isinstance(value, list))
-    if isinstance(value, list) and parameter.explode and parameter.style != "json":
-        return [(name, _text(item)) for item in value]
-    if isinstance(value, dict) and parameter.style != "json":
-        schema = operation.input_schema["properties"][key]
-        if not _may_be("object", schema):
-            raise ToolError(f"Invalid argument '{key}': it cannot be an object.")
-        if parameter.explode:
-            # Its keys become parameters, so none may stand for another, or change the method.
-            listed = schema.get("properties") if "additionalProperties" not in schema else None
-            for member in value:
-                is_taken = operation.name_counts[member] > (1 if member == name else 0)
-                if is_taken or member.lower() == "_method" or (listed and member not in listed):
-                    raise ToolError(f"Invalid argument '{key}': it cannot have '{member:.60}'.")
-            return [(member, _text(item)) for member, item in _fields(value)]
-    return [(name, _joined(parameter, value, parameter.separator))]
-
-
-def _bracketed(name: str, value: Any, is_indexed: bool) -> Iterator[tuple[str, str]]:
-    """Write nested values as PHP and Rails read them: `order[lines][0][item]`."""
-    if len(name) > _MAX_NAME_LENGTH:
-        raise ToolError(
-            f"The name of the field {name:.60}... is over {_MAX_NAME_LENGTH} characters."
-        )
-    if isinstance(value, list) and (is_indexed or any(isinstance(v, dict) for v in value)):
-        value = dict(enumerate(value))
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _bracketed(f"{name}[{key}]", item, is_indexed)
-    else:
-        yield from ((name, _text(item)) for _, item in _fields({name: value}))
-
-
-def _fields(value: Json) -> Pairs:
-    """Return an object's members, with a pair for each item of a list, and none for a null."""
-    lists = {name: item if isinstance(item, list) else [item] for name, item in value.items()}
-    return [(name, item) for name, items in lists.items() for item in items if item is not None]
-
-
-def _may_be(kind: str, schema: Json) -> bool:
-    """Whether a schema names the JSON type `kind`, itself or in one of its branches."""
-    given = schema.get("type", ())
-    kinds = [given] if isinstance(given, str) else given
-    return kind in kinds or any(_may_be(kind, option) for option in schema.get("anyOf", ()))
-
-
-def _coerce(value: Any, schema: Json) -> Any:
-    """Return a body with an _Upload for each file, and a list wherever only a list is declared."""
-    if value is None:
-        return None
-    # Generators often describe a file by the URL that it is read back as.
-    is_a_file = isinstance(value, dict) and "filename" in value and _may_be("string", schema)
-    if schema is FILE or (is_a_file and not _may_be("object", schema)):
-        return _read_file(value)
-    if schema.get("type") in ("array", ["array", "null"]):
-        items = value if isinstance(value, list) else [value]
-        return [_coerce(item, schema["items"]) for item in items]
-    if not isinstance(value, dict):
-        return value
-    described = [each for each in (schema, *schema.get("anyOf", ())) if each.get("properties")]
-    known = described[0]["properties"] if described else {}
-    return {name: _coerce(item, known.get(name, {})) for name, item in value.items()}
-
-
-def _looks_like_a_file(value: Any) -> bool:
-    """Whether an object has a filename, and one or more of FILE's other keys, and no others."""
-    return isinstance(value, dict) and {"filename"} < value.keys() <= FILE["properties"].keys()
-
-
-def _read_file(given: Any) -> _Upload:
-    """Read what was given for FILE. Any value but an object is the file's text."""
-    given = given if isinstance(given, dict) else {"text": _text(given)}
-    has_both = given.get("text") and given.get("base64")
-    if has_both or not given.keys() <= FILE["properties"].keys():
-        raise ToolError(_FILE_HINT)
-    name = str(given.get("filename") or "upload")
-    kind = str(given.get("type") or mimetypes.guess_type(name)[0] or "application/octet-stream")
-    try:
-        if "base64" in given and not given.get("text"):
-            return _Upload(name, kind, base64.b64decode(given["base64"], validate=True))
-        return _Upload(name, kind, given["text"].encode("utf-8", "replace"))
-    except (KeyError, TypeError, AttributeError, ValueError):
-        raise ToolError(_FILE_HINT) from None
-
-
-def _encode_body(body: Body, schema: Json, value: Any) -> tuple[str, bytes]:
-    """Return the Content-Type and the bytes for the argument `body`, whose schema is `schema`."""
-    # Models often send an object as its JSON text.
-    looks_like_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
-    if looks_like_json and body.is_structured and not _may_be("string", schema):
-        try:
-            value = decode(value.encode("utf-8", "replace"), lenient=True)
-        except ValueError:
-            raise ToolError("Invalid argument 'body': it is text, and not valid JSON.") from None
-    declared = schema.get("properties", {})
-    if isinstance(value, dict):
-        for name in value.keys() - declared.keys():
-            # Rails and Laravel would run the operation of another method.
-            if name.lower() == "_method":
-                raise ToolError(f"Invalid argument 'body': it cannot have '{name}'.")
-        if schema is not FILE and "properties" in schema:
-            # drf-yasg calls a file read-only, so the schema may lack it.
-            unlisted = {name: FILE for name, item in value.items() if _looks_like_a_file(item)}
-            schema = {**schema, "properties": {**unlisted, **declared}}
-    value = _coerce(value, schema)
-    if isinstance(value, _Upload):
-        return body.media_type, value.data
-    if not body.is_structured:
-        return body.media_type, _text(value).encode("utf-8", "replace")
-    fields = _fields(value) if isinstance(value, dict) else []
-    has_files = any(isinstance(item, _Upload) for _, item in fields)
-    if has_files or body.is_form:
-        return _encode_form(body, declared, value, has_files or body.media_type == MULTIPART)
-    return body.media_type, _json(value)
-
-
-def _encode_form(body: Body, declared: Json, value: Any, is_multipart: bool) -> tuple[str, bytes]:
-    """Return a form's Content-Type and bytes. `declared` holds the schemas of its fields."""
-    if not isinstance(value, dict):
-        raise ToolError("Invalid argument 'body': a form is an object.")
-    for name, item in value.items():
-        if item is None and _may_be("null", declared.get(name, {})):
-            raise ToolError(f"Invalid argument 'body.{name}': a form cannot say null.")
-        # A part holds an object as its JSON, which can say anything.
-        if not (is_multipart and isinstance(item, dict)):
-            _check_values(f"body.{name}", item, is_nested=True)
-    if is_multipart:
-        return _encode_multipart(_bounded(_fields(value)))
-    pairs = _bounded(
-        pair
-        for name, item in value.items()
-        for pair in _bracketed(name, item, name in body.indexed)
-    )
-    return body.media_type, urlencode(pairs, errors="replace").encode()
-
-
-def _encode_multipart(fields: Pairs) -> tuple[str, bytes]:
-    boundary = os.urandom(16).hex()
-    parts = []
-    for name, value in fields:
-        head = f'--{boundary}\r\nContent-Disposition: form-data; name="{_quoted(name)}"'
-        if isinstance(value, _Upload):
-            head += f'; filename="{_quoted(value.name)}"'
-            head += f"\r\nContent-Type: {_quoted(value.media_type)}"
-        data = value.data if isinstance(value, _Upload) else _text(value).encode("utf-8", "replace")
-        parts.append(b"%b\r\n\r\n%b\r\n" % (head.encode("utf-8", "replace"), data))
-    return f"{MULTIPART}; boundary={boundary}", b"".join([*parts, f"--{boundary}--\r\n".encode()])
-
-
-def _quoted(text: str) -> str:
-    """Percent-encode what would end a quoted string, or a line, in a part's header."""
-    return "".join(quote(each) if each in '"\\\r\n' else each for each in text)

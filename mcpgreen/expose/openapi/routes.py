@@ -66,6 +66,11 @@ class ApiRoute(NamedTuple):
         return self.written_path.partition("#")[0].partition("?")[0]
 
     @property
+    def heading(self) -> str:
+        """What the operator is shown for it, such as "GET /orders"."""
+        return f"{self.method} {self.written_path}".lstrip()
+
+    @property
     def full_path(self) -> str:
         """Its path on the server."""
         return unquote(self.base_path) + self.path

@@ -52,6 +52,21 @@ class Destination(NamedTuple):
     # Whether the operator has given credentials that may not go there.
     lacks_credentials: bool = False
 
+    @property
+    def cookies(self) -> str:
+        """The operator's Cookie header, if it goes there."""
+        return next((value for name, value in self.headers.items() if name.lower() == "cookie"), "")
+
+    def with_headers(self, request: ApiRequest) -> ApiRequest:
+        """Add the operator's headers to a request. Those replace its own, but for its cookies."""
+        given = {name.lower() for name in self.headers}
+        own = {name: value for name, value in request.headers.items() if name.lower() not in given}
+        headers = {**own, **self.headers}
+        for name in self.headers if "Cookie" in request.headers else ():
+            if name.lower() == "cookie":
+                headers[name] += f"; {request.headers['Cookie']}"
+        return request._replace(headers=headers)
+
 
 class _Root(NamedTuple):
     """The server of those of a document's operations that have none of their own."""

@@ -16,7 +16,7 @@ from mcpgreen.expose.openapi.loading import MAX_DOCUMENT_BYTES, load_document
 from mcpgreen.expose.openapi.masking import SecretMasker
 from mcpgreen.expose.openapi.names import with_portable_names
 from mcpgreen.expose.openapi.operations import SKIP, Operation
-from mcpgreen.expose.openapi.requests import ACCEPT, request_for
+from mcpgreen.expose.openapi.requests import accept_header, request_for
 from mcpgreen.expose.openapi.results import result_of
 from mcpgreen.expose.openapi.routes import ApiRoute, ModelsOf, RouteFilter, routes_of
 from mcpgreen.expose.openapi.selecting import Selection
@@ -29,6 +29,7 @@ from mcpgreen.expose.openapi.senders import (
     to_http,
 )
 from mcpgreen.expose.openapi.servers import Destination, Servers, withheld_from
+from mcpgreen.expose.openapi.skips import Skip, report_skips
 from mcpgreen.expose.openapi.tool import OperationTool
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import IsSecret
@@ -47,7 +48,6 @@ from mcpgreen.server.settings import Settings
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."
 OTHER_PATH = "With these arguments, the path would be another operation's."
-_MAX_SKIPS_REPORTED = 20
 _MAX_GENERATED_AT_START = 2 * SEARCH_ABOVE
 
 
@@ -177,10 +177,7 @@ class Api(Source):
         """Make an operation's request, and return its result."""
         ctx = invocation.context
         selection = Selection(invocation.arguments.get("_select"))
-        try:
-            request = request_for(operation, invocation.arguments)
-        except RecursionError:
-            raise ToolError("The arguments are nested too deeply.") from None
+        request = request_for(operation, invocation.arguments)
         route, destination = operation.route, operation.destination
         if self.check_path is not None:
             self.check_path(route.raw, request.method, request.path.removeprefix(route.base_path))
@@ -191,8 +188,7 @@ class Api(Source):
             # An unread parameter is then only noted: an error would have the write repeated.
             request = request._replace(undeclared=())
         token = authorization_of(ctx)
-        request = request._replace(
-            headers={**request.headers, **destination.headers},
+        request = destination.with_headers(request)._replace(
             callers_authorization="" if ctx.principal is None else token,
         )
         response = destination.send(request, ctx)
@@ -243,7 +239,9 @@ class Api(Source):
                 headers, query = (servers.headers, servers.query) if has_credentials else ({}, "")
                 pairs = dict.fromkeys(f"{quote_query(parts.query)}&{query}".split("&"))
                 query = "&".join(filter(None, pairs))
-                request = ApiRequest("GET", parts.path or "/", query, {"Accept": ACCEPT, **headers})
+                request = ApiRequest(
+                    "GET", parts.path or "/", query, {"Accept": accept_header(), **headers}
+                )
                 response = send(request, None)
                 if response.status not in (401, 403):
                     break
@@ -307,10 +305,7 @@ class Api(Source):
         self._only.check()
         self._exclude.check()
         tools, skipped = self._make_tools(routes)
-        for reason in skipped[:_MAX_SKIPS_REPORTED]:
-            report(f"Skipped {reason}.")
-        if len(skipped) > _MAX_SKIPS_REPORTED:
-            report(f"Skipped {len(skipped) - _MAX_SKIPS_REPORTED} more operations.")
+        report_skips(skipped, [tool.operation for tool in tools.values()])
         self._servers.report_other_hosts(tool.operation.route for tool in tools.values())
         if not tools:
             self._has_failed = any(SKIP in route.raw and self._is_chosen(route) for route in routes)
@@ -327,24 +322,24 @@ class Api(Source):
     def _is_chosen(self, route: ApiRoute) -> bool:
         return self._is_allowed(route) and route.name not in self._filter.left_out
 
-    def _make_tools(self, routes: list[ApiRoute]) -> tuple[dict[str, OperationTool], list[str]]:
-        """Return the tools by name, and a line for each route that is skipped unasked."""
+    def _make_tools(self, routes: list[ApiRoute]) -> tuple[dict[str, OperationTool], list[Skip]]:
+        """Return the tools by name, and each route that is skipped unasked."""
         tools, skipped = {}, []
         for route in routes:
-            heading = f"{route.method} {route.written_path}".lstrip()
-            if route.problem and (self._is_chosen(route) or not route.method):
-                skipped.append(f"{heading}: {route.problem}")
-            elif self._is_chosen(route) and WRITES in route.raw and not self._allows_writes:
-                skipped.append(
-                    f"{heading}: it seems to change something, so it needs --allow-writes"
-                )
-            elif self._is_chosen(route):
-                try:
-                    operation = Operation(route, self._servers.destination_of(route))
-                    tools[route.name] = OperationTool(self, operation)
-                except Unusable as reason:
-                    skipped.append(f"{heading}: {reason}")
-            elif self._is_allowed(route) and route.name in self._filter.aliases:
-                original = self._filter.aliases[route.name].path
-                skipped.append(f"{heading}: it is another way to {original}, which is left out")
+            try:
+                if self._is_chosen(route) or not route.method:
+                    tools[route.name] = OperationTool(self, self._operation_of(route))
+                elif self._is_allowed(route) and route.name in self._filter.aliases:
+                    original = self._filter.aliases[route.name].path
+                    raise Unusable(f"it is another way to {original}, which is left out")
+            except Unusable as reason:
+                skipped.append(Skip(route, str(reason)))
         return tools, skipped
+
+    def _operation_of(self, route: ApiRoute) -> Operation:
+        """Read a route's operation. Raises Unusable."""
+        if route.problem:
+            raise Unusable(route.problem)
+        if WRITES in route.raw and not self._allows_writes:
+            raise Unusable("it seems to change something, so it needs --allow-writes")
+        return Operation(route, self._servers.destination_of(route))
