@@ -28,6 +28,7 @@ SOUND = {
     "errors": "",
     "client/client": "",
     "client/manager": "",
+    "client/toolwatch": "",
     "rpc/extension": f"{FOR_TYPES}from mcpgreen.client.client import Client\n"
     "    from mcpgreen.server.context import Context",
     "protocol/codec": "",
