@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mcpgreen.expose.openapi.document import items_at
-from mcpgreen.protocol.codec import Json, decode
+from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.schema.portability.keywords import invalid_keywords, listed, standard_types
 from mcpgreen.schema.validation.patterns import compile_pattern
 
@@ -28,7 +28,7 @@ _BOUNDS = {
 }
 PLAIN_KEYWORDS = (
     *("description", "title", "format", "const", "enum", "default", "pattern", "type"),
-    *_BOUNDS,
+    *("nullable", "x-nullable", *_BOUNDS),
 )
 _OBJECT_KEYWORDS = ("properties", "patternProperties", "additionalProperties")
 _TYPE_OF: dict[type, str] = {
@@ -40,6 +40,8 @@ _TYPE_OF: dict[type, str] = {
     dict: "object",
     type(None): "null",
 }
+# Each item of a default is looked for in an enum, and a model has no use for a longer one.
+_MAX_DEFAULT_BYTES = 4000
 # As JavaScript and PHP write one. With an anchor inside the slashes, it could match nothing.
 _PATTERN_LITERAL = re.compile(r"/(\^.*|.*\$)/([a-z]*)", re.DOTALL)
 
@@ -62,7 +64,7 @@ def types_of(node: Json) -> list[str]:
 
 def plain_keywords(node: Json, kinds: list[str]) -> Json:
     """Keep the keywords that tell a model something, if they are sound. `default` comes later."""
-    kept: Json = {}
+    kept: Json = {"type": kinds[0] if len(kinds) == 1 else kinds} if kinds else {}
     description = node.get("description") or node.get("title")
     if description and not isinstance(description, (dict, list)):
         kept["description"] = str(description).strip()
@@ -95,7 +97,7 @@ def values_of_types(values: list[Any], kinds: list[str]) -> list[Any]:
 
 def with_default(schema: Json, default: Any) -> Json:
     """Return a converted schema with `default`, unless that breaks it: a model would send it."""
-    if default is None:
+    if default is None or len(encode(default)) > _MAX_DEFAULT_BYTES:
         return schema
     # One value may stand for a list of it.
     values = [*_readings(default), *([[default]] if default else [])]

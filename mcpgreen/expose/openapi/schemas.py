@@ -30,10 +30,10 @@ FILE: Json = {
     "properties": {name: {"type": "string"} for name in ("filename", "text", "base64", "type")},
 }
 # Inlining can multiply a schema without bound, so deep parts are left open until it is this small.
-_MAX_NODES = 1000
+_MAX_NODES = 750
 # Merging may visit many schemas for each that it gives.
-_MAX_STEPS = 15_000
-_DEPTHS = (8, 6, 5, 4, 3, 2, 1, 0)
+_MAX_STEPS = 10_000
+_DEPTHS = (8, 5, 3, 2, 1, 0)
 # One operation's schemas may take this many bytes, and `_GROWTH` times the document's own size.
 _BASE_BYTES = 100_000
 _GROWTH = 4
@@ -52,6 +52,8 @@ class SchemaConverter:
         self._bytes_left = min(_BASE_BYTES + _GROWTH * document.size, _MAX_BYTES)
         # This one counts the attempts that turn out too large as well.
         self._work_left = self._bytes_left * (len(_DEPTHS) + 1)
+        # By the JSON of what was read, since one long enum may be met many times.
+        self._plain: dict[bytes, Json] = {}
 
     def convert(self, schema: Any, has_files: bool = False) -> Json:
         """Return what may be sent for `schema`. With `has_files`, binary strings become FILE."""
@@ -87,13 +89,14 @@ class SchemaConverter:
         """Convert a merged schema. `unsent` names the fields that are known to be read-only."""
         node = merged.keywords
         self._nodes_left -= 1
-        self._count(len(encode({key: node[key] for key in PLAIN_KEYWORDS if key in node})))
+        kinds = types_of(node)
+        read = encode([kinds, {key: node[key] for key in PLAIN_KEYWORDS if key in node}])
+        self._count(len(read))
         if node.get("type") == "file" or (self._has_files and _is_binary(node)):
             return FILE
-        kinds = types_of(node)
-        schema = plain_keywords(node, kinds)
-        if kinds:
-            schema = {"type": kinds[0] if len(kinds) == 1 else kinds, **schema}
+        if read not in self._plain:
+            self._plain[read] = plain_keywords(node, kinds)
+        schema = dict(self._plain[read])
         inside = Surroundings(around.outer | merged.names)
         if "array" in kinds:
             schema.update(self._items(node, depth - 1, inside) if depth else {"items": {}})
@@ -103,6 +106,7 @@ class SchemaConverter:
             if not (merged.unions or around.applied):
                 schema = _without_stray_required(schema)
             for tag in merged.tags:
+                self._count(len(encode(tag.values)))
                 schema = _with_tag(schema, tag)
         elif "object" in kinds:
             schema["properties"] = {}
@@ -122,7 +126,10 @@ class SchemaConverter:
             if option.tag:
                 merged = merged._replace(tags=())
             branch = self._converted(merged, depth, around, unsent)
-            branches.append(_with_tag(branch, option.tag) if option.tag else branch)
+            if option.tag:
+                self._count(len(encode(option.tag.values)))
+                branch = _with_tag(branch, option.tag)
+            branches.append(branch)
         return branches
 
     def _items(self, node: Json, depth: int, around: Surroundings) -> Json:
@@ -224,7 +231,8 @@ def _with_tag(schema: Json, tag: Tag) -> Json:
     field = fields.get(tag.name, {})
     values = values_of_types(tag.values, listed(field.get("type", [])))
     if "enum" in field:
-        values = [value for value in values if value in field["enum"]]
+        allowed = set(map(repr, field["enum"]))
+        values = [value for value in values if repr(value) in allowed]
     if not values or field.get("enum") == values:
         return schema
     if tag.is_certain:
