@@ -8,8 +8,9 @@ from __future__ import annotations
 import os
 import re
 from collections import deque
+from copy import deepcopy
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 from urllib.parse import quote, unquote
 
 from mcpgreen.errors import ConfigError
@@ -19,6 +20,7 @@ from mcpgreen.expose.openapi.document import (
     Document,
     Unusable,
     is_a_reference,
+    to_json_bytes,
 )
 from mcpgreen.expose.openapi.files import DocumentFiles
 from mcpgreen.protocol.codec import Json
@@ -61,6 +63,8 @@ def bundle(document: Document, path: str | None) -> Document:
             raise ConfigError(f"Cannot read {document.label}: {reason}.") from None
         except RecursionError:
             raise ConfigError(f"{document.label} contains itself, or nests too deeply.") from None
+        # Each file was checked for its depth, but one may now stand inside another.
+        to_json_bytes(document.root, document.label)
     return document
 
 
@@ -80,6 +84,8 @@ class _Bundler:
         self._waiting: deque[_Part] = deque()
         # Each is an object of another file, under its name.
         self._parts: list[Json] = []
+        # The ids of the values that are being copied in place of references.
+        self._replacing: list[int] = []
         self._has_unlisted_subtypes = False
 
     def run(self) -> None:
@@ -172,9 +178,7 @@ class _Bundler:
             return node
         table = {name: self._copy(item, file) for name, item in node.items()}
         if is_a_reference(node):
-            part = self._find(table.pop("$ref"), file)
-            self._document.count_use(part.value)
-            others = self._table(part.value, part.file)
+            others = self._replaced(table.pop("$ref"), file, self._table)
             return {**others, **table} if isinstance(others, dict) else others
         return table
 
@@ -182,9 +186,20 @@ class _Bundler:
         """Copy a value, or the one that it refers to. Raises Unusable."""
         if not is_a_reference(node):
             return self._copy(node, file)
-        part = self._find(node["$ref"], file)
+        return self._replaced(node["$ref"], file, self._inlined)
+
+    def _replaced(self, reference: str, file: str, copy: Callable[[Any, str], Any]) -> Any:
+        """Return a `copy` of what a reference leads to, to stand in its place. Raises Unusable."""
+        part = self._find(reference, file)
+        if id(part.value) in self._replacing or len(self._replacing) >= MAX_REFERENCE_HOPS:
+            raise Unusable("its references go in a circle")
         self._document.count_use(part.value)
-        return self._inlined(part.value, part.file)
+        self._replacing.append(id(part.value))
+        try:
+            # It must share nothing with the original, whose objects are rewritten in place.
+            return copy(deepcopy(part.value), part.file)
+        finally:
+            self._replacing.pop()
 
     def _reference_to(self, part: _Part) -> str:
         """Return the reference by which the root will reach an object."""

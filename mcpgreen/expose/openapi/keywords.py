@@ -114,7 +114,8 @@ def _readings(value: Any) -> Iterator[Any]:
     yield value
     if isinstance(value, (int, float)):
         yield json.dumps(value)
-    elif isinstance(value, str):
+    # Nothing nested is read, since the document's depth was checked without it.
+    elif isinstance(value, str) and value.count("[") + value.count("{") <= 1:
         with contextlib.suppress(ValueError):
             yield decode((value.lower() if value in ("True", "False") else value).encode())
 

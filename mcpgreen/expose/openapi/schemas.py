@@ -6,7 +6,7 @@ Generators write all sorts, so whatever cannot be understood is left open, and n
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcpgreen.expose.openapi.document import Document, items_at
 from mcpgreen.expose.openapi.keywords import (
@@ -33,7 +33,8 @@ FILE: Json = {
 _MAX_NODES = 750
 # Merging may visit many schemas for each that it gives.
 _MAX_STEPS = 10_000
-_DEPTHS = (8, 5, 3, 2, 1, 0)
+# Each attempt has its depth, and says whether unions are kept.
+_ATTEMPTS = (*((depth, True) for depth in (8, 5, 4, 3, 2, 1)), (1, False), (0, False))
 # One operation's schemas may take this many bytes, and `_GROWTH` times the document's own size.
 _BASE_BYTES = 100_000
 _GROWTH = 4
@@ -44,6 +45,16 @@ class _TooLarge(Exception):
     """An attempt to inline a schema has passed its limit of nodes or of bytes."""
 
 
+class _Fields(NamedTuple):
+    """The names of an object's properties so far: those that may be sent, and the read-only."""
+
+    sent: frozenset[str] = frozenset()
+    left_out: frozenset[str] = frozenset()
+
+
+_NO_FIELDS = _Fields()
+
+
 class SchemaConverter:
     """Converts the schemas of one operation, which share a bound on their size and their work."""
 
@@ -51,14 +62,15 @@ class SchemaConverter:
         self._merger = SchemaMerger(document, self._count)
         self._bytes_left = min(_BASE_BYTES + _GROWTH * document.size, _MAX_BYTES)
         # This one counts the attempts that turn out too large as well.
-        self._work_left = self._bytes_left * (len(_DEPTHS) + 1)
+        self._work_left = self._bytes_left * (len(_ATTEMPTS) + 1)
         # By the JSON of what was read, since one long enum may be met many times.
         self._plain: dict[bytes, Json] = {}
 
     def convert(self, schema: Any, has_files: bool = False) -> Json:
         """Return what may be sent for `schema`. With `has_files`, binary strings become FILE."""
         self._has_files = has_files
-        for depth in _DEPTHS:
+        for depth, keeps_unions in _ATTEMPTS:
+            self._keeps_unions = keeps_unions
             # Without an object's own fields, a model could send nothing.
             allowance = 1 if depth > 1 else 5
             self._nodes_left = _MAX_NODES * allowance
@@ -84,9 +96,9 @@ class SchemaConverter:
         return self._converted(self._merger.merge(node, around), depth, around)
 
     def _converted(
-        self, merged: Merged, depth: int, around: Surroundings, unsent: frozenset[str] = frozenset()
+        self, merged: Merged, depth: int, around: Surroundings, beside: _Fields = _NO_FIELDS
     ) -> Json:
-        """Convert a merged schema. `unsent` names the fields that are known to be read-only."""
+        """Convert a merged schema. If it is an option of a union, `beside` is what stands there."""
         node = merged.keywords
         self._nodes_left -= 1
         kinds = types_of(node)
@@ -101,23 +113,23 @@ class SchemaConverter:
         if "array" in kinds:
             schema.update(self._items(node, depth - 1, inside) if depth else {"items": {}})
         if "object" in kinds and depth:
-            members, unsent = self._members(node, depth - 1, inside, unsent)
+            members, beside = self._members(node, depth - 1, inside, beside)
             schema.update(members)
-            if not (merged.unions or around.applied):
-                schema = _without_stray_required(schema)
+            if not merged.unions:
+                schema = _without_stray_required(schema, beside.sent)
             for tag in merged.tags:
                 self._count(len(encode(tag.values)))
                 schema = _with_tag(schema, tag)
         elif "object" in kinds:
             schema["properties"] = {}
-        if merged.unions and depth:
-            beside = inside._replace(applied=around.applied | merged.applied)
-            unions = [self._branches(union, depth, beside, unsent) for union in merged.unions]
+        if merged.unions and depth and self._keeps_unions:
+            in_union = inside._replace(applied=around.applied | merged.applied)
+            unions = [self._branches(union, depth, in_union, beside) for union in merged.unions]
             schema = _with_unions(schema, unions, is_nullable(node))
         return with_default(schema, node.get("default"))
 
     def _branches(
-        self, union: list[Option], depth: int, around: Surroundings, unsent: frozenset[str]
+        self, union: list[Option], depth: int, around: Surroundings, beside: _Fields
     ) -> list[Json]:
         """Convert a union's options. Their fields are as deep as those beside the union."""
         branches = []
@@ -125,7 +137,7 @@ class SchemaConverter:
             merged = self._merger.merge(option.schema, around)
             if option.tag:
                 merged = merged._replace(tags=())
-            branch = self._converted(merged, depth, around, unsent)
+            branch = self._converted(merged, depth, around, beside)
             if option.tag:
                 self._count(len(encode(option.tag.values)))
                 branch = _with_tag(branch, option.tag)
@@ -152,12 +164,14 @@ class SchemaConverter:
         return {**converted, "maxItems": len(first)} if rest is False else converted
 
     def _members(
-        self, node: Json, depth: int, around: Surroundings, unsent: frozenset[str]
-    ) -> tuple[Json, frozenset[str]]:
-        """Convert an object's properties. Returns `unsent` too, with those that were left out."""
-        self._count(len(encode(items_at(node, "required"))) + len(unsent))
+        self, node: Json, depth: int, around: Surroundings, beside: _Fields
+    ) -> tuple[Json, _Fields]:
+        """Convert an object's properties. Also returns `beside`, with their names added."""
+        self._count(
+            len(encode(items_at(node, "required"))) + len(beside.sent) + len(beside.left_out)
+        )
         required = [name for name in items_at(node, "required") if isinstance(name, str)]
-        properties, left_out = {}, set(unsent)
+        properties, left_out = {}, set(beside.left_out)
         for name, field in self._fields_of(node, around).items():
             self._count(len(name))
             merged = self._merger.merge(field, around)
@@ -178,7 +192,7 @@ class SchemaConverter:
         if kinds_of_others:
             others = kinds_of_others[0] if len(kinds_of_others) == 1 else True
             members["additionalProperties"] = self._inline(others, depth, around) or True
-        return members, frozenset(left_out)
+        return members, _Fields(beside.sent.union(properties), frozenset(left_out))
 
     def _fields_of(self, node: Json, around: Surroundings) -> Json:
         """Return an object's properties, with those that it has only on some condition."""
@@ -192,12 +206,12 @@ class SchemaConverter:
         return fields
 
 
-def _without_stray_required(schema: Json) -> Json:
-    """Move to the description each required name that an object's list of fields lacks.
+def _without_stray_required(schema: Json, fields: frozenset[str]) -> Json:
+    """Move to the description each required name that is not among an object's `fields`.
 
     It is most often a misspelling, or a field that is gone, so a host must not insist on it.
     """
-    fields, required = schema["properties"], schema.get("required", ())
+    required = schema.get("required", ())
     strays = [name for name in required if name not in fields]
     if not (strays and fields) or "additionalProperties" in schema:
         return schema

@@ -119,6 +119,7 @@ def test_a_union_may_only_say_which_fields_are_required():
 def test_a_required_name_that_is_no_field_is_enforced_only_where_it_can_be_meant():
     stray = convert(fields("a", "typo", a=STRING))
     assert takes(stray, {"a": ""}, {}) == [True, False]
+    assert convert({"oneOf": [fields("a", "typo", a=STRING), STRING]})["anyOf"][0] == stray
     assert "also requires typo" in stray["description"]
     for given in ({"required": ["a"]}, {**fields("a", b=STRING), "additionalProperties": STRING}):
         assert takes(convert(given), {"a": ""}, {}) == [True, False]
@@ -206,6 +207,7 @@ def test_an_optional_file_is_a_file_and_base64_text_is_not():
 def test_a_very_wide_body_keeps_its_fields():
     given = fields(**{f"field{number}": STRING for number in range(2000)})
     assert convert({"oneOf": [given, STRING]})["anyOf"][0] == given
+    assert convert({**fields(a=STRING), "oneOf": [given] * 3}) == fields(a=STRING)
 
 
 def test_merging_that_would_never_end_is_given_up():

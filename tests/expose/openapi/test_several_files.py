@@ -130,7 +130,7 @@ def test_files_may_refer_to_each_other_in_a_circle(serve):
         ("pipe.json", "not there"),
         ("missing.json", "not there"),
         ("plain.json#/nothing", "not there"),
-        ("a%00.json", "not the name of a file"),
+        ("a%00.json", "which is not"),
         ("broken.yaml", "neither JSON nor YAML"),
         ("loop.json", "in a circle"),
     ],
@@ -215,7 +215,17 @@ def test_the_files_are_bounded_together(serve, monkeypatch):
     ("others", "words"),
     [
         ({}, "it refers to paths.json, which is not there"),
-        ({"paths.json": ref("paths.json")}, "contains itself"),
+        ({"paths.json": ref("paths.json")}, "in a circle"),
+        (
+            {
+                "paths.json": {"/a": {"get": {"tags": ref("0.json")}}},
+                **{
+                    f"{n}.json": "[" * 9 + json.dumps(ref(f"{n + 1}.json")) + "]" * 9
+                    for n in range(25)
+                },
+            },
+            "not JSON data",
+        ),
         (
             {
                 "paths.json": {"/a": {"get": {"tags": ref("0.json")}}},
