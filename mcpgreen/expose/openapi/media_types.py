@@ -57,6 +57,14 @@ def can_hold_json(media_type: str) -> bool:
     return essence(media_type) == "text/plain" or essence(media_type).endswith("yaml")
 
 
+def can_label(label: str, written: str) -> bool:
+    """Whether a body that was written in one media type is still read rightly under another."""
+    if is_multipart(written):
+        # Only its own type has its boundary.
+        return False
+    return all(test(label) == test(written) for test in (is_json, is_xml, is_form, is_multipart))
+
+
 def is_range(media_type: str) -> bool:
     """Whether it stands for many, as `image/*` does."""
     return "*" in essence(media_type)

@@ -146,6 +146,14 @@ class Operation:
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
         return {**schema, "required": list(self.required)} if self.required else schema
 
+    def lists_a_path_value(self, arguments: Json) -> bool:
+        """Whether one of the arguments in its path is a value that its own `enum` lists."""
+        schemas = self.input_schema["properties"]
+        return any(
+            parameter.location == "path" and arguments[key] in schemas[key].get("enum", ())
+            for key, parameter in self.parameters.items()
+        )
+
     def _peek(self, node: Any) -> Json:
         """Return the object that `node` is or refers to, or else an empty one."""
         with contextlib.suppress(Unusable):

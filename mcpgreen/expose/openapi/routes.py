@@ -115,7 +115,7 @@ def _route(
         raw, problem = document.resolve(node), ""
     except Unusable as reason:
         raw, problem = {}, str(reason)
-    stem = tool_name(node if isinstance(node, dict) else {}, method.lower(), path)
+    stem = tool_name(raw or (node if isinstance(node, dict) else {}), method.lower(), path)
     return ApiRoute(distinct_name(stem, taken), stem, method, path, item, raw, document, problem)
 
 
@@ -164,6 +164,7 @@ class RouteFilter:
         self._excluded = [each for each in routes if each.name in excluded]
         # By their number of segments, all paths, each with whether an operation on it is left out.
         self._paths: dict[int, dict[Segments, bool]] = defaultdict(dict)
+        self._operations = {(route.method, _segments(route.full_path)) for route in routes}
         for route in routes:
             segments = _segments(route.full_path)
             paths = self._paths[len(segments)]
@@ -185,8 +186,12 @@ class RouteFilter:
         # /users/me may be served where /users/{id} is not.
         return bool(excluded) and excluded == closest(self._routes)
 
-    def leads_elsewhere(self, route: ApiRoute, sent_path: str) -> bool:
-        """Whether arguments have made `/users/{id}` into another path, such as `/users/export`."""
+    def leads_elsewhere(self, route: ApiRoute, sent_path: str, is_listed: bool = False) -> bool:
+        """Whether arguments have made `/users/{id}` into another path, such as `/users/export`.
+
+        `is_listed` says that the document itself lists such an argument's value. The path may then
+        be one that is served, and has only other methods.
+        """
         own_lengths = _fixed_lengths(_segments(route.full_path))
         decoded = unquote(sent_path)
         # Some servers decode %2F before they route, and some then merge the slashes in a row.
@@ -195,25 +200,28 @@ class RouteFilter:
             _segments(decoded),
             _segments(re.sub("/+", "/", decoded)),
         }
-        return any(self._is_anothers(sent, own_lengths) for sent in readings)
+        return any(
+            not is_listed or is_left_out or (route.method, other) in self._operations
+            for sent in readings
+            for other, is_left_out in self._rivals(sent, own_lengths)
+        )
 
-    def _is_anothers(self, sent: Segments, own_lengths: list[int]) -> bool:
-        """Whether a router may give a path to another route than the one that has `own_lengths`."""
-        others = self._paths.get(len(sent))
-        if not others:
-            return False
+    def _rivals(self, sent: Segments, own_lengths: list[int]) -> Iterator[tuple[Segments, bool]]:
+        """Give the paths that a router may prefer to the one that has `own_lengths`, for `sent`.
+
+        Each comes with whether an operation on it is left out.
+        """
+        if len(sent) not in self._paths:
+            return
         exact = [{segment} for segment in sent]
         loose = [_readings(segment) for segment in sent]
-        for other, is_left_out in others.items():
-            if not all(map(_fits, loose if is_left_out else exact, other)):
-                continue
-            lengths = _fixed_lengths(other)
-            if len(sent) != len(own_lengths) or lengths > own_lengths:
-                return True
-            # The application decides which route wins, so any that might is refused.
-            if is_left_out and any(a > b for a, b in zip(lengths, own_lengths)):
-                return True
-        return False
+        for other, is_left_out in self._paths[len(sent)].items():
+            if all(map(_fits, loose if is_left_out else exact, other)):
+                lengths = _fixed_lengths(other)
+                # The application decides which route wins, so any that might is refused.
+                might_win = is_left_out and any(a > b for a, b in zip(lengths, own_lengths))
+                if might_win or len(sent) != len(own_lengths) or lengths > own_lengths:
+                    yield other, is_left_out
 
 
 def _aliases(routes: list[ApiRoute], excluded: set[str]) -> dict[str, ApiRoute]:

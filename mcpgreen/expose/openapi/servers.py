@@ -17,6 +17,7 @@ from urllib.parse import SplitResult, unquote_plus, urlsplit
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.openapi.document import Document, Unusable
 from mcpgreen.expose.openapi.masking import SecretMasker, is_public_header
+from mcpgreen.expose.openapi.media_types import can_label
 from mcpgreen.expose.openapi.routes import ApiRoute
 from mcpgreen.expose.openapi.senders import (
     ApiRequest,
@@ -58,14 +59,16 @@ class Destination(NamedTuple):
         return next((value for name, value in self.headers.items() if name.lower() == "cookie"), "")
 
     def with_headers(self, request: ApiRequest) -> ApiRequest:
-        """Add the operator's headers to a request. Those replace its own, but for its cookies."""
-        given = {name.lower() for name in self.headers}
-        own = {name: value for name, value in request.headers.items() if name.lower() not in given}
-        headers = {**own, **self.headers}
-        for name in self.headers if "Cookie" in request.headers else ():
-            if name.lower() == "cookie":
-                headers[name] += f"; {request.headers['Cookie']}"
-        return request._replace(headers=headers)
+        """Add the operator's headers to a request. As a rule, they replace its own."""
+        headers = {name.lower(): (name, value) for name, value in request.headers.items()}
+        for name, value in self.headers.items():
+            key = name.lower()
+            if key == "cookie" and key in headers:
+                value = f"{value}; {headers[key][1]}"
+            elif key == "content-type" and key in headers and not can_label(value, headers[key][1]):
+                continue
+            headers[key] = (name, value)
+        return request._replace(headers=dict(headers.values()))
 
 
 class _Root(NamedTuple):

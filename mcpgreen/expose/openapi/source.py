@@ -12,10 +12,11 @@ from urllib.parse import urlsplit
 from mcpgreen.errors import INTERNAL_ERROR, ConfigError, RpcError, ToolError
 from mcpgreen.expose.openapi.document import Document, Unusable
 from mcpgreen.expose.openapi.extensions import WRITES
-from mcpgreen.expose.openapi.loading import MAX_DOCUMENT_BYTES, load_document
+from mcpgreen.expose.openapi.loading import load_document
 from mcpgreen.expose.openapi.masking import SecretMasker
 from mcpgreen.expose.openapi.names import with_portable_names
 from mcpgreen.expose.openapi.operations import SKIP, Operation
+from mcpgreen.expose.openapi.parsing import MAX_DOCUMENT_BYTES
 from mcpgreen.expose.openapi.requests import accept_header, request_for
 from mcpgreen.expose.openapi.results import result_of
 from mcpgreen.expose.openapi.routes import ApiRoute, ModelsOf, RouteFilter, routes_of
@@ -182,7 +183,9 @@ class Api(Source):
         if self.check_path is not None:
             self.check_path(route.raw, request.method, request.path.removeprefix(route.base_path))
         elif request.variables and self._filter.leads_elsewhere(route, request.path):
-            raise ToolError(OTHER_PATH)
+            is_listed = operation.lists_a_path_value(invocation.arguments)
+            if self._filter.leads_elsewhere(route, request.path, is_listed):
+                raise ToolError(OTHER_PATH)
         if operation.is_a_get_that_writes:
             require_write_scope(ctx)
             # An unread parameter is then only noted: an error would have the write repeated.

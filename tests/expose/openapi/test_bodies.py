@@ -50,6 +50,14 @@ def outline(request):
     ("declared", "schema", "value", "media_type", "data"),
     [
         ("application/json; version=2", OBJECT, {"a": 1}, None, b'{"a":1}'),
+        ("application/json", {"type": "integer"}, 0, None, b"0"),
+        (
+            "application/json",
+            {**fields(), "additionalProperties": STRING},
+            {"a": ""},
+            None,
+            b'{"a":""}',
+        ),
         ("Application/JSON", STRING, "a", None, b'"a"'),
         ("application/merge-patch+json", OBJECT, {"a": None}, None, b'{"a":null}'),
         ("application/x-amz-json-1.1", fields(a={}), {"a": 1}, None, b'{"a":1}'),
@@ -74,6 +82,17 @@ def outline(request):
 def test_a_body_goes_in_its_media_type(serve, sent, declared, schema, value, media_type, data):
     request = sent(serve(taking(declared, schema)), body=value)
     assert (request.headers["Content-Type"], request.body) == (media_type or declared, data)
+
+
+def test_the_operators_content_type_labels_only_a_body_of_its_kind(serve, sent):
+    options = {"headers": {"content-type": "application/vnd.ours+json"}}
+    labels = {
+        declared: sent(serve(taking(declared), options=options), body={"a": 1}).headers
+        for declared in ("application/json", FORM, MULTIPART)
+    }
+    assert labels["application/json"].get_all("Content-Type") == ["application/vnd.ours+json"]
+    assert labels[FORM].get_all("Content-Type") == [FORM]
+    assert labels[MULTIPART]["Content-Type"].startswith(f"{MULTIPART}; boundary=")
 
 
 def test_swagger_2s_consumes_keeps_its_parameters(serve, sent):

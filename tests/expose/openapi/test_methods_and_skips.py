@@ -35,6 +35,11 @@ def test_every_method_is_served_or_skipped_aloud(connect, host, capsys):
     assert [line.split(" /a")[0] for line in skipped] == ["TRACE", "POST", "CONNECT", "get", "A B"]
 
 
+def test_an_operation_that_is_a_reference_has_its_own_name(connect, host):
+    given = {**document({"/a": {"get": {"$ref": "#/x-it"}}}), "x-it": {"operationId": "it"}}
+    assert connect(Server.from_openapi(given, base_url=host.url)).tools()[0].name == "it"
+
+
 def test_only_the_safe_methods_are_reads(connect, host):
     reads = ["get_a", "head_a", "options_a", "query_a"]
     tools = connect(Server.from_openapi(document({"/a": ITEM}), base_url=host.url)).tools()

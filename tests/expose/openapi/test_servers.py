@@ -170,6 +170,15 @@ def test_the_command_line_names_hosts_and_prints_no_key(on_stdio, host, other_ho
     assert on_stdio("--openapi", path, *flags).call_tool("it").text == "/a?key=***"
 
 
+def test_a_value_that_the_document_lists_may_share_a_path_with_other_methods(call, host):
+    slug = {"name": "slug", "in": "path", "schema": {"enum": ["asana", "jira", "keys"]}}
+    paths = {f"/hooks/{name}": {"put": {}} for name in ("asana", "keys", "other")}
+    paths |= {"/hooks/jira": {"get": {}}, "/hooks/{slug}": {"get": {"parameters": [slug]}}}
+    call = call({"openapi": "3.1.0", "paths": paths}, base_url=host.url, exclude=["*/keys"])
+    for name in ("asana", "jira", "keys", "other"):
+        assert call("get_hooks_slug", {"slug": name}).is_error == (name != "asana")
+
+
 @pytest.fixture
 def projects(call, host):
     paths = ["/projects/{id}", "/projects/{id}/keys", "/projects/{id}/hooks/{n}", "/projects/all"]

@@ -97,6 +97,9 @@ def test_the_specifications_table(written, place):
         ("cookie", {}, ["a", "b"], "color=a; color=b"),
         ("cookie", {"style": "cookie"}, ["a", "b"], "color=a; color=b"),
         ("path", {}, {"a": 1, "b": True}, "a,1,b,true"),
+        ("header", {}, False, "false"),
+        ("header", {}, [1, 2], "1,2"),
+        ("path", {}, True, "true"),
         ("query", {"style": "deepObject"}, {"a": 1}, "color%5Ba%5D=1"),
         ("form", {"explode": False}, [1, 2], "color=1,2"),
         # What is empty, or not there.
