@@ -247,12 +247,15 @@ def _with_tag(schema: Json, tag: Tag) -> Json:
     if "enum" in field:
         allowed = set(map(repr, field["enum"]))
         values = [value for value in values if repr(value) in allowed]
-    if not values or field.get("enum") == values:
+    if not values or (field.get("enum") == values and not tag.is_certain):
         return schema
     if tag.is_certain:
         field = {**field, "enum": values}
         if field.get("default") not in values:
             field.pop("default", None)
+        # Even if it has a default, since the API reads it to learn whose defaults apply.
+        required = dict.fromkeys([*schema.get("required", ()), tag.name])
+        schema = {**schema, "required": list(required)}
     else:
         field = with_note(field, f"for this kind of object, {encode(values[0]).decode()}")
     return {"type": "object", **schema, "properties": {**fields, tag.name: field}}

@@ -48,8 +48,8 @@ CAT, DOG = {"kind": "cat", "lives": 9}, {"kind": "dog", "bark": "loud"}
 def test_a_base_with_a_discriminator_offers_its_subtypes(more):
     schema = convert(fields(pet=ref("Pet")), **pets(MAPPED, **more))["properties"]["pet"]
     assert schema["anyOf"] == [
-        fields("lives", lives=INTEGER, kind={"enum": ["cat"]}),
-        fields("bark", bark=STRING, kind={"enum": ["dog"]}),
+        fields("lives", "kind", lives=INTEGER, kind={"enum": ["cat"]}),
+        fields("bark", "kind", bark=STRING, kind={"enum": ["dog"]}),
     ]
     assert takes(schema, CAT, DOG, {**CAT, "kind": "dog"}) == [True, True, False]
 
@@ -71,7 +71,7 @@ def test_a_value_that_is_only_implied_is_told_and_not_enforced(discriminator):
     assert takes(schema, CAT) == [True]
 
 
-def test_a_mapping_narrows_an_enum_that_the_options_share():
+def test_a_mapping_narrows_and_requires_the_field_that_the_options_share():
     kind = {**STRING, "enum": ["cat", "dog"], "default": "cat"}
     named = {"Cat": fields(kind=kind), "Dog": fields(kind=kind)}
     schema = convert({"oneOf": [ref("Cat"), ref("Dog")], "discriminator": MAPPED}, **named)
@@ -79,6 +79,7 @@ def test_a_mapping_narrows_an_enum_that_the_options_share():
         {**STRING, "enum": ["cat"], "default": "cat"},
         {**STRING, "enum": ["dog"]},
     ]
+    assert takes(schema, {"kind": "cat"}, {}) == [True, False]
 
 
 @pytest.mark.parametrize(

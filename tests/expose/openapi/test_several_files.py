@@ -73,7 +73,7 @@ def test_each_reference_is_read_from_the_file_that_has_it(serve, capsys):
         }
     )
     (tool,) = client.tools()
-    assert tool.description == "GET /pets\nAll the pets."
+    assert (tool.name, tool.description) == ("pets_list", "GET /pets\nAll the pets.")
     assert tool.input_schema["properties"]["page"] == {"type": "integer"}
     assert tool.input_schema["properties"]["kind"] == {"enum": ["cat", "no"]}
     assert client.call_tool(tool.name, {"page": 2}).text == "sent /pets?page=2"
