@@ -34,7 +34,7 @@ PARAMETERS = [
 SCHEMA = {
     "allOf": [{"required": ["name"]}, {"properties": {"name": {"type": "string", "maxLength": 9}}}],
     "properties": {
-        "parts": {"type": "array", "items": ITEM, "nullable": True},
+        "parts": {"type": "array", "items": ITEM, "nullable": True, "xml": {"wrapped": True}},
         "file": {"type": "string", "format": "binary"},
         "size": {
             "oneOf": [{"type": "number", "maximum": 9, "exclusiveMaximum": True}, {"const": 1}]
@@ -43,7 +43,13 @@ SCHEMA = {
     },
     "additionalProperties": {"type": "string"},
 }
-FORM = {"schema": ITEM, "encoding": {"parts": {"style": "deepObject"}}}
+PART = {"contentType": "text/xml, image/*", "headers": {"X-Id": {"schema": {"const": 1}}}}
+FORM = {"schema": ITEM, "encoding": {"parts": {"style": "deepObject"}, "size": PART}}
+WHOLE_QUERY = {
+    "name": "where",
+    "in": "querystring",
+    "content": {"application/x-www-form-urlencoded": FORM},
+}
 READS = {
     "openapi": "3.1.0",
     "info": {"title": "Shop"},
@@ -62,6 +68,11 @@ WRITES = {
             "post": {"requestBody": {"required": True, "content": {"application/json": FORM}}},
             "put": {"requestBody": {"content": {"multipart/form-data": FORM}}},
             "patch": {"requestBody": {"content": {"application/x-www-form-urlencoded": FORM}}},
+            "query": {
+                "servers": [{"url": "/v2"}],
+                "requestBody": {"content": {"application/xml; charset=latin-1": FORM}},
+            },
+            "additionalOperations": {"COPY": {"parameters": [WHOLE_QUERY]}},
         }
     },
     "components": {"schemas": {"Item": SCHEMA}, "securitySchemes": {"key": {"in": "header"}}},
@@ -115,6 +126,8 @@ CALLS = [
     ("post_items", {"body": line(BODY).decode()}),
     ("put_items", {"body": {**BODY, "file": FILE, "other": {"filename": "b", "text": "t"}}}),
     ("patch_items", {"body": BODY}),
+    ("query_items", {"body": BODY}),
+    ("copy_items", {"where": BODY}),
     ("find_tools", {"query": "get rid of all the Items' parts by ID", "limit": 3}),
     ("describe_tool", {"name": "post_items", "argument": "body.parts.name"}),
     ("run_tool", {"name": "read", "arguments": {"id": 1}}),
