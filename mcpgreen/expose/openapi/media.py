@@ -99,6 +99,8 @@ class Media(NamedTuple):
 
 def choose_media(document: Document, content: Json) -> Media:
     """Take the media type of `content` that is easiest for a model to write. Raises Unusable."""
+    # Some documents have an empty key, or a word such as "default".
+    content = {key if "/" in key else "*/*": node for key, node in content.items()}
     offered = tuple(each.strip() for each in content if each.isascii() and each.isprintable())
     best = max(content, key=media_types.preference)
     media = _read_media(document, best, content[best], offered)

@@ -265,7 +265,8 @@ def _check_path(route: ApiRoute) -> None:
     if not route.path.startswith("/") or {".", ".."} & set(route.path.split("/")):
         raise Unusable("its path must start with / and stay below it")
     values = [pair.partition("=")[2] for pair in route.query_pairs if "{" in pair]
-    if "{" in VARIABLE.sub("", route.path) or not all(map(VARIABLE.fullmatch, values)):
+    fragment = route.written_path.partition("#")[2]
+    if "{" in VARIABLE.sub("", route.path) + fragment or not all(map(VARIABLE.fullmatch, values)):
         raise Unusable("its path has a template that cannot be filled in")
 
 

@@ -63,6 +63,7 @@ def outline(request):
         ("application/x-amz-json-1.1", fields(a={}), {"a": 1}, None, b'{"a":1}'),
         ("application/*+json", OBJECT, {"a": 1}, "application/json", b'{"a":1}'),
         ("*/*", OBJECT, {"a": 1}, "application/json", b'{"a":1}'),
+        ("", fields(a={}), {"a": 1}, "application/json", b'{"a":1}'),
         ("*/*", BINARY, PNG, "image/png", b"\x89PN"),
         ("*/*", {}, PNG, "image/png", b"\x89PN"),
         ("image/*", BINARY, PNG, "image/png", b"\x89PN"),

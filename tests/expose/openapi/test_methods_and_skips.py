@@ -110,6 +110,7 @@ def taking(media_type, **media):
     ("path", "operation", "reason"),
     [
         ("/a{?b}", {}, "template that cannot be filled in"),
+        ("/a/#env/{b}", {}, "template that cannot be filled in"),
         ("/a?q=name:{b}", {}, "template that cannot be filled in"),
         ("/a", {"servers": [{"url": "https://{tenant}.invalid"}]}, "variable with no default"),
         ("/a", {"servers": [{"url": "wss://a.invalid"}]}, "is not http"),
