@@ -159,8 +159,8 @@ def test_a_child_that_cannot_start_for_want_of_descriptors_leaks_none(patched):
 
 
 def test_with_the_least_gevent_a_workers_start_runs_no_other_call_twice(peer, tmp_path):
-    (required,) = [each for each in importlib.metadata.requires("mcpgreen") if "gevent>" in each]
-    assert required == "gevent>=24.10.3"
+    required = importlib.metadata.requires("mcpgreen")
+    assert 'gevent>=24.10.3; python_version >= "3.10"' in required
     source = """
         import os, time
         from mcpgreen import Server
