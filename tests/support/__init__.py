@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
+from socketserver import BaseServer
 
 import psutil
 import pytest
@@ -35,6 +37,11 @@ def eventually(condition, timeout=PATIENCE):
         assert time.monotonic() < deadline, "The condition never held."
         time.sleep(0.01)
     return value
+
+
+def serve_in_a_thread(server):
+    """Run a server of Werkzeug's, so that it stops quickly. Werkzeug 1 takes no such interval."""
+    threading.Thread(target=BaseServer.serve_forever, args=(server, 0.01), daemon=True).start()
 
 
 def is_gone(pid):

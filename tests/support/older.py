@@ -23,9 +23,7 @@ _PEERS = {
     "django-3.1": _Peer("django", "3.1", (3, 12), "django pytz"),
     "django-3": _Peer("django", "3.2", (3, 13), "django pytz"),
     "django-4": _Peer("django", "4.2", (3, 14), "django"),
-    "flask-1": _Peer(
-        "flask", "1.1", (3, 12), "flask flask_login itsdangerous jinja2 markupsafe werkzeug"
-    ),
+    "flask-1": _Peer("flask", "1.1", (3, 12), "flask flask_login itsdangerous jinja2 werkzeug"),
     "flask-2": _Peer("flask", "2.1", (3, 14), "flask flask_login werkzeug"),
 }
 
@@ -57,6 +55,12 @@ def older(name, folder):
     if not has(peer.framework, peer.version):
         pytest.skip("It is newer than the one that the other tests use here.")
     return linked(name, peer.packages.split(), folder)
+
+
+def needs_peers_python(name):
+    """Skip unless a peer was installed for this Python, as a compiled module must have been."""
+    if not ROOT.joinpath(".envs", name, "lib", "python{}.{}".format(*sys.version_info)).exists():
+        pytest.skip(f"The peer {name} is for another Python.")
 
 
 def linked(name, packages, folder):

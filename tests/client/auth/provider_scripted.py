@@ -6,7 +6,6 @@ import hashlib
 import json
 import queue
 import secrets
-import threading
 from types import SimpleNamespace
 from urllib.parse import unquote, urlencode
 
@@ -14,7 +13,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from mcpgreen import Context, Principal, Server
-from tests.support import PATIENCE
+from tests.support import PATIENCE, serve_in_a_thread
 from tests.support.web import plain_server
 
 READ, WRITE = "notes:read", "notes:write"
@@ -40,7 +39,7 @@ class Web:
             "127.0.0.1", 0, self._app, threaded=True, request_handler=_Quiet, ssl_context=tls
         )
         self.root = f"http{'s' * bool(tls)}://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        serve_in_a_thread(self._server)
 
     def close(self):
         self._server.shutdown()

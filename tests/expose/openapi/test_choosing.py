@@ -1,7 +1,6 @@
 """Which operations are served, and who may use those that write."""
 
 import json
-import threading
 
 import pytest
 from werkzeug.serving import make_server
@@ -9,6 +8,7 @@ from werkzeug.serving import make_server
 from mcpgreen import Client, ConfigError, Principal, RpcError, Server, Settings
 from mcpgreen.expose.openapi.senders import to_wsgi
 from mcpgreen.expose.openapi.source import Api
+from tests.support import serve_in_a_thread
 
 GET = {"get": {}}
 PATHS = {
@@ -161,7 +161,7 @@ def test_nothing_of_a_large_site_is_served_until_its_patterns_have_matched(conne
 @pytest.fixture
 def url(app):
     server = make_server("127.0.0.1", 0, app)
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    serve_in_a_thread(server)
     yield f"http://127.0.0.1:{server.server_port}"
     server.shutdown()
 

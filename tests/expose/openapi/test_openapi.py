@@ -1,5 +1,4 @@
 import json
-import threading
 
 import flask
 import pytest
@@ -7,7 +6,7 @@ from jsonschema import Draft202012Validator
 from werkzeug.serving import make_server
 
 from mcpgreen import ConfigError, Server, Settings
-from tests.support import ROOT, need, write
+from tests.support import ROOT, need, serve_in_a_thread, write
 
 echo = flask.Flask("echo")
 STRING = {"type": "string"}
@@ -50,7 +49,7 @@ def body(schema, kind="application/json"):
 @pytest.fixture(scope="module")
 def echo_url():
     server = make_server("127.0.0.1", 0, echo, threaded=True)
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    serve_in_a_thread(server)
     yield f"http://127.0.0.1:{server.server_port}"
     server.shutdown()
 

@@ -13,13 +13,19 @@ hold to the specification's own examples instead:
 import io
 import string
 
+import pytest
 from hypothesis import Phase, given, settings, strategies as st
-from openapi_core import Config, OpenAPI
-from openapi_core.contrib.werkzeug import WerkzeugOpenAPIRequest
 from werkzeug.wrappers import Request
 
 from mcpgreen import Client, Server
 from tests.support import size
+from tests.support.older import has
+
+if not has("werkzeug", "2.1"):
+    pytest.skip("openapi-core needs a later Werkzeug.", allow_module_level=True)
+
+from openapi_core import Config, OpenAPI
+from openapi_core.contrib.werkzeug import WerkzeugOpenAPIRequest
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 PLAIN = string.ascii_letters + string.digits + "-_~"

@@ -1,13 +1,13 @@
 """A WSGI application whose pages each test writes, and the fixtures that serve it as tools."""
 
 import re
-import threading
 
 import pytest
 from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from mcpgreen import Client, Server
+from tests.support import serve_in_a_thread
 
 NAME_FORM = (
     '<form method="post"><label>Name <input name="name"></label><button>Save</button></form>'
@@ -92,7 +92,7 @@ def site():
 def site_url(site, stack):
     """Run the site on loopback."""
     server = make_server("127.0.0.1", 0, site, threaded=True, request_handler=_QuietHandler)
-    threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+    serve_in_a_thread(server)
     stack.callback(server.shutdown)
     return f"http://127.0.0.1:{server.port}"
 
