@@ -40,6 +40,8 @@ class ToolWatch:
         # What the last attempt gave, if it succeeded.
         self._tools: list[ToolInfo] | None = None
         self._stuck_with: MCPError | None = None
+        # The client's session when it became stuck, if it had one.
+        self._stuck_session: object = None
 
     def watch(self, job: Callable[[Client], T]) -> T:
         """Run `job` with the client, and note by its end whether the server is stuck."""
@@ -51,6 +53,7 @@ class ToolWatch:
             patience = min(_PATIENCE_SECONDS, options.connect_timeout)
             was_slow = isinstance(error, RequestTimeout) or monotonic() - began >= patience
             self._stuck_with = error if was_slow else None
+            self._stuck_session = self.client.connector.session
             self._tools = None
             raise
         self._stuck_with = None
@@ -63,6 +66,9 @@ class ToolWatch:
         """
         with self._mutex:
             if self._attempt is None or self._attempt.ready.is_set:
+                if self.client.connector.session not in (None, self._stuck_session):
+                    # Something else has connected since.
+                    self._stuck_with = None
                 if self._stuck_with is not None:
                     self._deadline = 0
                 elif self._tools is not None:

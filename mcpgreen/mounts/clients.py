@@ -121,7 +121,7 @@ class Mounts(Source):
         lists = self._lists(kind, ctx, key)
         if kind in NAMED_KINDS and len(lists) == 1:
             # A server may serve more than it lists, and knows best what it does not have.
-            return lists[0].unlisted(key)
+            return lists[0].unlisted(key, ctx)
         if kind == "resources":
             lists += self._lists("resourceTemplates", ctx)
         found = _find(lists, key)

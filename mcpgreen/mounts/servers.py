@@ -12,6 +12,7 @@ from typing import Any, Callable, Protocol, TypeVar
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import NAMED_KINDS
+from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.schema.portability.names import KEPT_LENGTH, MAX_LENGTH, looks_shortened, shortened
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.catalog import Catalog
@@ -46,6 +47,8 @@ class NestedServer(Source):
         self._catalogs = _catalogs_of(server)
         self._resources = Resources(server.resources, server.resource_templates)
         self._kept_entry_for = lru_cache(_MAX_KEPT_ENTRIES)(self._entry_for)
+        # By the name that was shortened for it, a tool's own. That is the same for every caller.
+        self._own_names: BoundedTable[str, str] = BoundedTable(_MAX_KEPT_ENTRIES)
 
     def check_beside(self, outer: Mountable) -> None:
         """Raise ValueError if mounting on `outer` would make a circle or a clash of names."""
@@ -129,8 +132,12 @@ class NestedServer(Source):
         if kind not in NAMED_KINDS:
             return key
         if kind == "tools" and self._prefix and looks_shortened(key):
+            known = self._own_names.get(key)
+            if known is not None:
+                return known
             for entry in self.entries("tools", ctx):
                 if entry.name == key:
+                    self._own_names.put(key, entry.own_name)
                     return entry.own_name
         own = key.removeprefix(self._prefix)
         return own if self._outer_name(kind, own) == key else None

@@ -6,7 +6,7 @@ import contextlib
 import operator
 from functools import partial
 from time import monotonic
-from typing import Any, Callable, Protocol
+from typing import Any, Callable, NoReturn, Protocol
 
 from mcpgreen.client.client import Client
 from mcpgreen.errors import (
@@ -15,6 +15,7 @@ from mcpgreen.errors import (
     METHOD_NOT_FOUND,
     CapabilityError,
     RpcError,
+    ToolError,
 )
 from mcpgreen.mounts.relay import log_entry, relay
 from mcpgreen.protocol.codec import Json, encode
@@ -26,7 +27,7 @@ from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event, Mutex, Outcome
-from mcpgreen.schema.portability.names import portable_tool_names
+from mcpgreen.schema.portability.names import loses_letters, portable_tool_names
 from mcpgreen.schema.portability.tools import input_to_pass_on, portable_output
 from mcpgreen.server.context import Context, current_context
 from mcpgreen.server.features.sources import Entry
@@ -107,6 +108,16 @@ class Upstream:
         entry.access = self.access
         entry.find_listed = self._listed_tool
         entry.origin = f"mounted server {self.client.name!r}"
+        return entry
+
+    def unavailable_tool(self, name: str) -> Entry:
+        """Make the entry of a tool that cannot be called, since this server has never listed."""
+
+        def fail(invocation: object) -> NoReturn:
+            raise ToolError(f"The mounted server {self.client.name!r} is unavailable.")
+
+        entry = Entry({"name": name}, fail)
+        entry.access = self.access
         return entry
 
     def forward(self, params: Json, ctx: Context) -> Json:
@@ -240,18 +251,30 @@ class UpstreamList:
             self._was_missed = True
         return [] if self.has_failed else list(self.known.values())
 
-    def unlisted(self, key: str) -> Entry | None:
-        """Make an entry for a name that is in no list, unless it may be a listed tool's own.
+    def unlisted(self, key: str, ctx: Context) -> Entry | None:
+        """Make an entry for a name that is in no list, unless it is a listed tool's own.
 
         A tool has one name at the gateway, or middleware that refuses it could be passed.
         """
-        prefix = self.upstream.prefix
-        own = key.removeprefix(prefix)
-        if self.kind == "tools" and portable_tool_names([own], prefix)[own] != key:
-            listed = (record.name for record in self._records)
-            if self.is_stale or own in listed:
+        upstream = self.upstream
+        own = key.removeprefix(upstream.prefix)
+        if self.kind == "tools":
+            # The caller may have an earlier run's list, and only that says how to map a call back.
+            if not self._changes_seen and not self._wait_for_first_list(ctx):
+                return upstream.unavailable_tool(key)
+            if key in self.known:
+                return self.known[key]
+            is_renamed = portable_tool_names([own], upstream.prefix)[own] != key
+            if is_renamed and any(record.name == own for record in self._records):
                 return None
-        return self.upstream.entry({"name": own}, key) if key.startswith(prefix) else None
+        return upstream.entry({"name": own}, key) if key.startswith(upstream.prefix) else None
+
+    def _wait_for_first_list(self, ctx: Context) -> bool:
+        """Fetch the list, however long that takes, and say whether it came."""
+        with ctx.waiting():
+            wait_safely(Event(), self.upstream.client.retry_delay)
+            wait_safely(self.refresh())
+        return self._changes_seen > 0
 
     def page_still_has(self, key: str, ctx: Context) -> bool:
         """Ask for the page that had a tool, and say whether that lists it just as before."""
@@ -325,12 +348,24 @@ class UpstreamList:
         if self.kind == "tools":
             names = portable_tool_names((each.name for each in records), upstream.prefix)
             entries = [self._tool_entry(each, names[each.name]) for each in records]
+            self._report_renaming(names)
         else:
             entries = [upstream.entry(each.raw, upstream.prefix + each.name) for each in records]
         keys = [entry.key_as(self.kind) for entry in entries]
         self.known = dict(zip(keys, entries))
         self._record_of = dict(zip(keys, records))
         self._records = records
+
+    def _report_renaming(self, names: dict[str, str]) -> None:
+        """Tell the operator, whose middleware may look for a tool by its name."""
+        client, prefix = self.upstream.client, self.upstream.prefix
+        changes = [f"{own!r:.80} is {new}" for own, new in names.items() if new != prefix + own]
+        if changes:
+            report_once(
+                f"Some hosts refuse {len(changes)} of the names of {client.name!r}, so here "
+                f"{', '.join(changes):.1000}.",
+                (client.connector, "renamed"),
+            )
 
     def _tool_entry(self, tool: ToolInfo, name: str) -> Entry:
         """Make the entry of a tool, with schemas that every host accepts."""
@@ -340,6 +375,8 @@ class UpstreamList:
             return self.known[name]
         fitted = input_to_pass_on(tool.input_schema)
         listing = {**tool.raw, "inputSchema": fitted.schema}
+        if loses_letters(tool.name):
+            listing["description"] = f"{tool.name}: {tool.description or ''}".strip()
         if tool.output_schema is not None:
             listing["outputSchema"] = portable_output(tool.output_schema)[0]
         entry = self.upstream.entry(listing, name)

@@ -21,6 +21,8 @@ from mcpgreen.runtime import internals, native
 _STDOUT, _STDERR = 1, 2
 # A stream that takes nothing for this long is stuck.
 _STUCK_SECONDS = 0.5
+# What a program prints to a stdout of its own is its work, and its reader may only have paused.
+_STUCK_STDOUT_SECONDS = 10.0
 _TICK = 0.05
 _MAX_BYTES_IN_A_CHARACTER = 4
 # It ends a blocked write, which Python then tries again. By default it is ignored, so one that
@@ -69,15 +71,16 @@ def discard_when_stuck() -> None:
     """From now until the exit, point stdout or stderr at /dev/null if it is stuck."""
     # No thread can be started once the exit has begun.
     with contextlib.suppress(RuntimeError):
-        native.start_thread(_watch, "mcpgreen-output")
+        native.start_thread(lambda: _watch(_STDERR, _STUCK_SECONDS), "mcpgreen-stderr")
+        native.start_thread(lambda: _watch(_STDOUT, _STUCK_STDOUT_SECONDS), "mcpgreen-stdout")
 
 
-def _watch() -> None:
-    while True:
-        for fd in (_STDERR, _STDOUT):
-            if not _has_room(fd, _STUCK_SECONDS):
-                _discard(fd)
+def _watch(fd: int, patience: float) -> None:
+    while _has_room(fd, patience):
         native.sleep(_TICK)
+    _discard(fd)
+    if fd == _STDOUT:
+        write_unless_stuck("mcpgreen: Nobody reads stdout, so the rest of it is discarded.\n")
 
 
 def _discard(stuck: int) -> None:

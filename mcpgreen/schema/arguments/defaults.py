@@ -23,11 +23,16 @@ MakeDefault = Callable[[Json], Any]
 NO_DEFAULT: Any = object()
 # The libraries' own ways to say that there is no default, by the end of the type's name.
 _UNSET = ("ellipsis", "UndefinedType", "_MISSING_TYPE", "_Nothing", "NoDefaultType", "sentinel")
-# A default often comes from the environment, and the schema is shown to every client. So beside
-# the names that are secrets' anywhere, these are hidden: a bare `key`, and words run together.
-_MAY_BE_A_SECRET = re.compile(
-    r"^keys?\d*( (b64|base64|bytes|data|hex|str|value))?$"
-    r"|\w(?<!mon|hot|tur)(?<!sort)key\d*$|(?<!\bby)(?<!\bcom)pass\d*$|pwd|passw|secret(?!ar)"
+# A default often comes from the environment, and the schema is shown to every client. So a name
+# that has any of these, even inside a word, is taken for a secret's, unless it is known not to be.
+_SIGN_OF_A_SECRET = re.compile(r"pass|pwd|secret|token|key|credential|auth|pin\b")
+_HARMLESS_WORDS = re.compile(
+    r"\b(author(s|ed|ity|ities|ship)?|passengers?|passages?|pass(es|ed|ing|ive)|bypass|compass"
+    r"|keywords?|keyboards?|hotkeys?|monkeys?|turkey|tokeni[sz]\w+|secretary|spin"
+    r"|(max|min|num|n|total)( \w+)* (tokens|keys)"
+    r"|(sort|sorting|order|ordering|group|primary|foreign|partition|lookup|cache|join) keys?"
+    r"|(keys?|tokens?|auth|password) (size|count|length|limit|budget|type|field|column|method|mode)"
+    r")\b"
 )
 _SHORT_WORDS = re.compile(r"[\w ,.%*+-]{0,16}")
 
@@ -83,7 +88,8 @@ def is_safe_to_show(name: str, default: Any) -> bool:
 
 
 def _may_be_a_secret(name: str) -> bool:
-    return is_secret_name(name) or bool(_MAY_BE_A_SECRET.search(" ".join(words_of(name))))
+    other_words = _HARMLESS_WORDS.sub("", " ".join(words_of(name)))
+    return bool(_SIGN_OF_A_SECRET.search(other_words)) or is_secret_name(name)
 
 
 def holds_secret(schema: Json) -> bool:

@@ -1,8 +1,8 @@
 """Rewrites every part of a schema into what all hosts accept, and notes the faults that it meets.
 
 A rule that cannot be kept goes to the description, where a model can read it. Whoever owns the
-tool still checks the arguments. The new schema allows every value that the old one did, except
-for the null of an argument that is no scalar.
+tool still checks the arguments. Each part allows every value that it did before, except for
+the null of an argument that is no scalar.
 """
 
 from __future__ import annotations

@@ -43,6 +43,13 @@ def portable_argument_names(names: Iterable[str]) -> dict[str, str]:
     return _distinct({name: _with_argument_characters(name) for name in names}, "")
 
 
+def loses_letters(name: str) -> bool:
+    """Whether a name has letters that have no form in ASCII, as those of Chinese have not."""
+    return not name.isascii() and any(
+        each.isalnum() and not each.isascii() for each in _without_accents(name)
+    )
+
+
 def shortened(name: str) -> str:
     """Return a name as it is or, if it is too long, its start and a digest of all of it."""
     return name if len(name) <= MAX_LENGTH else _with_digest(name, name)
@@ -83,13 +90,13 @@ def _without_accents(text: str) -> str:
 
 
 def _distinct(wanted: dict[str, str], prefix: str) -> dict[str, str]:
-    """Add a digest to each wanted name that is empty or too long, or changed and not unique."""
+    """Add a digest to each wanted name that is empty, too long, or no longer tells what it was."""
     uses = Counter(wanted.values())
     taken = set(uses)
     chosen = {}
     for own, name in wanted.items():
         is_shared = name != prefix + own and uses[name] > 1
-        if is_shared or not 0 < len(name) <= MAX_LENGTH:
+        if is_shared or loses_letters(own) or not 0 < len(name) <= MAX_LENGTH:
             name = _with_digest(name, prefix + own)
             while name in taken:
                 name = _with_digest(name, name)

@@ -10,7 +10,10 @@ request costs no timer. The timer counts its own ticks, so a hub that was held u
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import socket
+import sys
+import termios
 from collections.abc import Iterable, Iterator
 from typing import Callable
 
@@ -38,6 +41,8 @@ class IoTimeout:
         self._lock = native.allocate_lock()
         # By connection, the tick in which its wait began.
         self._waits: dict[GetDescriptor, int] = {}
+        # For a wait that has lasted a tick, how much the kernel then had still to send.
+        self._unsent: dict[GetDescriptor, int] = {}
         self._ticks = 0
         self._is_ticking = False
 
@@ -60,8 +65,15 @@ class IoTimeout:
     def _tick(self) -> None:
         with self._lock:
             self._ticks += 1
+            earlier, self._unsent = self._unsent, {}
             for connection, began in self._waits.copy().items():
-                if self._ticks - began > _TICKS_IN_A_TIMEOUT:
+                unsent = _unsent_bytes(connection())
+                had = unsent if began == self._ticks - 1 else earlier.get(connection, unsent)
+                self._unsent[connection] = max(had, unsent)
+                # Linux wakes a writer only once a third of a buffer of megabytes has gone.
+                if had - unsent >= PIECE_BYTES // 2:
+                    self._waits[connection] = self._ticks
+                elif self._ticks - began > _TICKS_IN_A_TIMEOUT:
                     self.end(connection)
                     _shut_down(connection())
             self._is_ticking = goes_on = bool(self._waits)
@@ -104,6 +116,14 @@ class TimedBody:
 
 def _pieces(data: bytes) -> Iterator[bytes]:
     return (data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES))
+
+
+def _unsent_bytes(fd: int) -> int:
+    """Return how much a socket's peer has yet to take, or 0 where the system does not say."""
+    try:
+        return int.from_bytes(fcntl.ioctl(fd, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    except (OSError, ValueError):
+        return 0
 
 
 def _shut_down(fd: int) -> None:

@@ -39,6 +39,14 @@ def test_a_stuck_server_is_tried_in_the_background(tmp_path, stack, first):
     eventually(lambda: offered(toolbox) == ["good__say", "stuck__say"])
 
 
+def test_a_server_that_has_since_connected_is_waited_for_again(tmp_path, stack):
+    config = {"late": {**entry(f"meet={tmp_path}:2"), "startup_timeout_sec": 2}}
+    servers = stack.enter_context(ClientManager({"mcpServers": config}, shutdown_grace=0.1))
+    assert servers.tools() == []
+    servers.client("late").connect()
+    assert [tool.name for tool in servers.tools()] == ["late__say"]
+
+
 def test_closing_ends_the_attempt_that_nobody_waits_for(tmp_path):
     config = {"stuck": entry(f"meet={tmp_path}:99")}
     with ClientManager({"mcpServers": config}, connect_timeout=0.5, shutdown_grace=0.1) as servers:

@@ -9,7 +9,9 @@ from mcpgreen import Tool
 PLAIN = "max_tokens author sort_key passengers keyword key_size bypass monkey tokenizer authority"
 SECRET = (
     "password passwd db_pass mypass pwd api_key apiKey key key_hex hmackey signing_key token "
-    "accessToken auth basic_auth pin credentials client_secret secret_id secretvalue salt dsn"
+    "accessToken auth basic_auth pin credentials client_secret secret_id secretvalue salt dsn "
+    "github_tokens openai_keys key_material keyphrase authcode basicauth userpin pass_for_db "
+    "storage_key author_password"
 )
 
 

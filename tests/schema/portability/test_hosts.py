@@ -93,6 +93,25 @@ def test_middleware_cannot_be_passed_by_another_spelling(server, connect, odd):
     assert last_call(client.call_tool("not listed", {"a": 1})) == ("not listed", {"a": 1})
 
 
+def test_no_call_goes_unmapped_to_a_server_that_has_never_listed(server, connect, stack):
+    command = odd_server("no list")
+    upstream = stack.enter_context(Client.stdio(command[0], command[1:]))
+    server.mount(upstream)
+    assert "is unavailable" in connect(server).call_tool("purge", {"ids": [1]}).text
+    heard = upstream.call_tool("heard").structured_content["heard"]
+    assert "purge" not in json.dumps(heard)
+
+
+def test_a_name_in_another_alphabet_stays_in_the_description(server, connect, stack, capfd):
+    command = odd_server([{"name": "删除用户", "description": "Does."}])
+    upstream = stack.enter_context(Client.stdio(command[0], command[1:]))
+    server.mount(upstream)
+    (tool,) = connect(server).tools()
+    (offered,) = Toolbox(upstream, "anthropic").definitions()
+    assert tool.description == offered["description"] == "删除用户: Does."
+    assert tool.name.strip("_") and f"is {tool.name}" in capfd.readouterr().err
+
+
 def test_what_the_official_sdks_write_crosses_a_gateway_unchanged(server, connect, stack):
     usual = {
         "type": "object",

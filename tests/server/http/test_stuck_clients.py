@@ -180,6 +180,20 @@ def test_a_client_that_keeps_reading_may_take_longer_than_the_timeout(sites, hos
     assert len(text(json.loads(body))) == LONG
 
 
+def test_a_slow_reader_is_not_blamed_for_the_kernels_large_buffer(sites):
+    with connect(sites("http")) as connection:
+        connection.sendall(request("tools/call", name="fill", arguments={"size": LONG}))
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        body = b""
+        # About three times the least rate, for several timeouts.
+        for _ in range(40):
+            body += response.read(65_536)
+            time.sleep(0.05)
+        body += response.read()
+    assert len(text(json.loads(body))) == LONG
+
+
 def drip(connection, start):
     """Send a byte at a time until the server closes, and return what it said."""
     answer = b""
