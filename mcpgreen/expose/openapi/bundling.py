@@ -93,6 +93,7 @@ class _Bundler:
         root = self._document.root
         members = {
             "paths": self._table(root.get("paths"), self._root_file),
+            "x-ms-paths": self._table(root.get("x-ms-paths"), self._root_file),
             "servers": self._inlined(root.get("servers"), self._root_file),
             "info": {"title": self._optional("#/info/title")},
             _PARTS: self._parts,

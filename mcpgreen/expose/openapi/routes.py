@@ -90,7 +90,9 @@ class ApiRoute(NamedTuple):
 def routes_of(document: Document, taken: dict[str, int]) -> Iterator[ApiRoute]:
     """Name all of a document's operations, served or not, so that no flag changes a name."""
     items = {}
-    for path, node in object_at(document.root, "paths").items():
+    # Azure's documents keep apart the paths that differ only in a query.
+    paths = {**object_at(document.root, "paths"), **object_at(document.root, "x-ms-paths")}
+    for path, node in paths.items():
         if path.startswith("x-") or not node:
             continue
         try:
@@ -123,7 +125,8 @@ def _rare_operations(document: Document, item: Json) -> Iterator[tuple[str, Any,
     """Give the method, the object and any problem of a path's operations other than METHODS."""
     for key, node in item.items():
         if key in _RARE_METHODS:
-            yield key.upper(), node, ""
+            if not _is_for_browsers(key, node):
+                yield key.upper(), node, ""
         elif key not in _OTHER_KEYS and not key.startswith("x-") and _is_like_an_operation(node):
             yield key.upper(), node, f"a path has no field '{key:.60}' in OpenAPI"
     for method, node in object_at(item, "additionalOperations").items():
@@ -131,6 +134,12 @@ def _rare_operations(document: Document, item: Json) -> Iterator[tuple[str, Any,
         document.count_use([item.get("parameters"), item.get("servers")])
         is_own = HEADER_NAME.fullmatch(method) and method.lower() not in (*METHODS, *_RARE_METHODS)
         yield method, node, "" if is_own else "additionalOperations cannot have that method"
+
+
+def _is_for_browsers(key: str, node: Any) -> bool:
+    """Whether it is a HEAD or an OPTIONS with no name and no words, as gateways add for CORS."""
+    words = {"operationId", "summary", "description", "$ref"}
+    return key in ("head", "options") and isinstance(node, dict) and not node.keys() & words
 
 
 def _is_like_an_operation(node: Any) -> bool:

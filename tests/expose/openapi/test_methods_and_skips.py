@@ -6,9 +6,9 @@ from mcpgreen import Client, Principal, RpcError, Server
 
 FIELDS = {"properties": {"a": {}}}
 ITEM = {
-    "head": {},
+    "head": {"summary": "Is it there?"},
     "get": {},
-    "options": {},
+    "options": {"description": "What it takes."},
     "query": {"requestBody": {"content": {"application/json": {}}}},
     "trace": {},
     "additionalOperations": {"COPY": {}, "Purge": {}, "CONNECT": {}, "get": {}, "A B": {}},
@@ -55,7 +55,7 @@ def test_only_the_safe_methods_are_reads(connect, host):
 def test_the_result_of_a_head_is_its_headers(serve, host):
     headers = {"ETag": "v1", "Set-Cookie": "id=1", "X-Echo": "hunter2"}
     host.answer = lambda request: (200, headers, b"not sent")
-    client = serve({}, method="head", options={"headers": {"X-Key": "hunter2"}})
+    client = serve({"summary": "Peek"}, method="head", options={"headers": {"X-Key": "hunter2"}})
     shown = client.call_tool("it").structured_content["_response"]["headers"]
     assert (shown["etag"], shown["content-length"], shown["x-echo"]) == ("v1", "8", "***")
     assert "set-cookie" not in shown
@@ -63,7 +63,7 @@ def test_the_result_of_a_head_is_its_headers(serve, host):
 
 def test_a_head_takes_no_name_from_a_get_and_is_left_out_with_it(connect, host):
     paths = {"/a": {"head": {"operationId": "it"}}, "/b": {"get": {"operationId": "it"}}}
-    paths["/c"] = {"get": {"operationId": "secret"}, "head": {}}
+    paths["/c"] = {"get": {"operationId": "secret"}, "head": {"summary": "Peek"}}
     tools = connect(
         Server.from_openapi(document(paths), base_url=host.url, exclude="secret")
     ).tools()
@@ -144,3 +144,16 @@ def test_many_skips_keep_their_reasons_in_few_lines(host, capsys):
     assert len(lines) == 22
     assert "Skipped 480 more operations: its response would repeat" in lines[20]
     assert "'p' of GET /a0 and 499 more: the path has no place for it" in lines[21]
+
+
+def test_a_bare_options_for_browsers_is_no_tool(connect, host):
+    paths = {"/a": {"get": {}, "options": {"responses": {"200": {"description": "CORS"}}}}}
+    tools = connect(Server.from_openapi(document(paths), base_url=host.url)).tools()
+    assert [tool.name for tool in tools] == ["get_a"]
+
+
+def test_the_paths_that_azure_keeps_apart_are_served(connect, host):
+    more = {"x-ms-paths": {"/a?comp=list": {"get": {"operationId": "listed"}}}}
+    client = connect(Server.from_openapi({**document({}), **more}, base_url=host.url))
+    client.call_tool("listed").raise_for_error()
+    assert len(host.seen) == 1

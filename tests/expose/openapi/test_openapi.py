@@ -219,16 +219,13 @@ def test_names_choices_and_odd_operations(connect, capsys):
         return {tool.name: tool.annotations for tool in connect(server).tools()}
 
     listed = tools()
-    assert list(listed) == [
-        *("list_things", "list_things_2", "delete_b_id", "get_c_Action_Go", "head_b_id")
-    ]
+    assert list(listed) == ["list_things", "list_things_2", "delete_b_id", "get_c_Action_Go"]
     assert listed["delete_b_id"]["destructiveHint"] and listed["list_things"]["readOnlyHint"]
     skipped = [line.split()[2:4] for line in capsys.readouterr().err.splitlines()]
     assert [words[-1 if words[0] == "GET" else 0] for words in skipped] == [
         *("/outside:", "/null:", "/gone:", "@evil.invalid/:")
     ]
-    assert list(tools(only="danger")) == ["delete_b_id"]
-    assert list(tools(only=["/b/*"])) == ["delete_b_id", "head_b_id"]
+    assert list(tools(only="danger")) == list(tools(only=["/b/*"])) == ["delete_b_id"]
     assert list(tools(only=["list_*"], exclude=["*_2"])) == ["list_things"]
 
 
