@@ -258,8 +258,10 @@ class ConnectionHandler(pywsgi.WSGIHandler):  # type: ignore[misc]
         finally:
             self.server.answering -= 1
         is_body_unwanted = (self.code or 0) >= 400 or self.command != "POST"
-        if is_body_unwanted and unread_body_bytes(self) > _SMALL_BODY:
-            # The server would otherwise read an unwanted body to its end, however long that is.
+        unread = unread_body_bytes(self)
+        # The server would otherwise read an unwanted body to its end, however long that is. Before
+        # gevent 25.4, it would take one that was never asked to continue for the next request.
+        if (is_body_unwanted and unread > _SMALL_BODY) or (unread and self.headers.get("expect")):
             skip_unread_body(self)
             self.close_connection = True
             self._linger()

@@ -6,6 +6,8 @@ import socket
 from gevent import pywsgi
 
 from mcpgreen.server.http.standalone import ConnectionHandler, StandaloneServer
+from tests.support import PATIENCE, ROOT
+from tests.support.web import Site
 
 NAMES = ["Accept", "accept", "Cookie", "X-Cookie-Jar", "X_Real_IP", "X-Real-IP", "Content-Type"]
 NAMES += ["Content_Length", "Expect", "Connection", "Mcp-Name", "a.b", "Authorization"]
@@ -38,3 +40,16 @@ def test_the_environ_is_what_gevent_would_give():
         ours = headers_seen(ConnectionHandler, head)
         assert ours["HTTP_HOST"] == "here"
         assert ours == headers_seen(pywsgi.WSGIHandler, head), head
+
+
+def test_with_an_old_gevent_a_body_that_was_not_asked_for_is_no_request(peer, tmp_path):
+    (tmp_path / "app.py").write_text("import mcpgreen\nserver = mcpgreen.Server('app')")
+    serve = [peer("gevent-24") / "bin/python", "-m", "mcpgreen", "serve", "app.py", "--http", "0"]
+    body = b"GET /mcp HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"
+    head = (
+        b"POST / HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+    )
+    site = Site(*serve, cwd=tmp_path, PYTHONPATH=str(ROOT))
+    with site, socket.create_connection(("127.0.0.1", site.port), PATIENCE) as client:
+        client.sendall(head % len(body) + body)
+        assert client.makefile("rb").read().count(b"HTTP/1.1 ") == 1
