@@ -22,6 +22,7 @@ SUFFIXES = (".json", ".yaml", ".yml")
 # With the search, a host is given none of the operations' schemas, so none would be checked.
 WHOLE_LIST = ["--search-above", "0", "--page-size", "1000000"]
 MORE_SKIPS = re.compile(r"Skipped (\d+) more")
+LEFT_OUT = re.compile(r"Left out (\d+) operations")
 
 
 def read(path):
@@ -46,8 +47,12 @@ def follow(node, path):
 
 def count_operations(path):
     """Count the methods of all a document's paths."""
-    paths, file = follow(read(path).get("paths") or {}, path)
-    items = [follow(item, file)[0] for name, item in paths.items() if item and name[:2] != "x-"]
+    document, items = read(path), []
+    for key in ("paths", "x-ms-paths"):
+        paths, file = follow(document.get(key) or {}, path)
+        items += [
+            follow(item, file)[0] for name, item in paths.items() if item and name[:2] != "x-"
+        ]
     return sum(
         len(METHODS & item.keys()) + len(item.get("additionalOperations", ())) for item in items
     )
@@ -78,10 +83,11 @@ def check_document(path, base_url):
     problems += [problem for problem in findings_of(flags)[0] if problem not in problems]
     skips = [problem for problem in problems if problem.startswith("Skipped")]
     skipped = sum(int(more[1]) if (more := MORE_SKIPS.match(skip)) else 1 for skip in skips)
+    skipped += sum(int(found[1]) for found in map(LEFT_OUT.match, notes) if found)
     others = [each for each in problems if each not in skips and "no description" not in each]
     megabytes = len(json.dumps([tool.raw for tool in tools], separators=(",", ":"))) / 1e6
     check(
-        operations == len(tools) + skipped and not others,
+        operations == len(tools) + skipped and bool(tools) and not others,
         f"{path.name}: {operations:,} operations, {len(tools):,} served, {skipped} skipped, "
         f"{len(others)} other findings. Starts in {start_seconds:.1f} s, and lists "
         f"{megabytes:.1f} MB in {list_seconds:.1f} s.",

@@ -5,6 +5,7 @@ Only what describes a request is followed. In a large API, most files hold respo
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections import deque
@@ -32,7 +33,7 @@ _PARTS = "x-mcpgreen-parts"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|[/\\]{2}")
 # Below these keys nothing is read, or only what a reference leads to, or a `$ref` is plain data.
 _NOT_FOLLOWED = {
-    *("responses", "callbacks", "example", "examples", "externalDocs"),
+    *("callbacks", "example", "examples", "externalDocs"),
     *("definitions", "$defs", "default", "const"),
 }
 # These hold objects by names of the author's choice, which may be any of the above.
@@ -151,6 +152,12 @@ class _Bundler:
 
     def _member(self, key: str, value: Any, file: str) -> Any:
         """Copy the value of an object's `key`. Raises Unusable."""
+        if key == "responses" and isinstance(value, dict):
+            return {
+                code: self._media_types(each, file)
+                for code, each in value.items()
+                if code[:1] == "2"
+            }
         if key in _NOT_FOLLOWED or key.startswith("x-"):
             return value
         if key in _TABLES:
@@ -166,6 +173,16 @@ class _Bundler:
             mapping = object_at(value, "mapping")
             return {**value, "mapping": {k: self._mapped(v, file) for k, v in mapping.items()}}
         return self._copy(value, file)
+
+    def _media_types(self, response: Any, file: str) -> Json:
+        """Copy no more of a response than what Accept is made of, if even that can be read."""
+        with contextlib.suppress(Unusable):
+            for _hop in range(MAX_REFERENCE_HOPS):
+                if not is_a_reference(response):
+                    break
+                response, file, _ = self._find(response["$ref"], file)
+        content = object_at(response, "content") if isinstance(response, dict) else {}
+        return {"content": {media_type: {} for media_type in content}}
 
     def _mapped(self, target: Any, file: str) -> Any:
         """Copy what a discriminator maps a value to: a schema's name, or a reference."""

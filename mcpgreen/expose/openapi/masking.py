@@ -23,7 +23,7 @@ _MAX_ESCAPE_LAYERS = 4
 # Any other header may hold a credential, whatever it is called.
 _PUBLIC_HEADER = re.compile(
     r"host|origin|referer|from|user-agent|accept(-.*)?|content-.*|cache-control|pragma|prefer"
-    r"|connection|range|x-requested-with|(x-)?forwarded(-.*)?|x-real-ip"
+    r"|connection|range|x-requested-with|forwarded|x-forwarded-(for|host|port|prefix|proto|ssl)|x-real-ip"
     r"|(.*-)?(version|language|locale|time-?zone|currency)"
 )
 _PARAMETER_VALUE = re.compile(r'=\s*"?([^\s",;]+)')

@@ -146,13 +146,14 @@ class Operation:
         schema = {"type": "object", "properties": properties, "additionalProperties": False}
         return {**schema, "required": list(self.required)} if self.required else schema
 
-    def lists_a_path_value(self, arguments: Json) -> bool:
-        """Whether one of the arguments in its path is a value that its own `enum` lists."""
+    def listed_path_values(self, arguments: Json) -> list[str]:
+        """Return, in lower case, the arguments in its path that their own `enum` lists."""
         schemas = self.input_schema["properties"]
-        return any(
-            parameter.location == "path" and arguments[key] in schemas[key].get("enum", ())
+        return [
+            str(arguments[key]).casefold()
             for key, parameter in self.parameters.items()
-        )
+            if parameter.location == "path" and arguments[key] in schemas[key].get("enum", ())
+        ]
 
     def _peek(self, node: Any) -> Json:
         """Return the object that `node` is or refers to, or else an empty one."""

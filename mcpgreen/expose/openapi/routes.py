@@ -9,10 +9,10 @@ from __future__ import annotations
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, Callable, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from mcpgreen.expose.openapi.document import VARIABLE, Document, Unusable, items_at
 from mcpgreen.expose.openapi.names import distinct_name, tool_name
@@ -34,6 +34,7 @@ _NEVER_SENT = {
     "TRACE": "its response would repeat the request's credentials",
     "CONNECT": "it opens a tunnel",
 }
+FOR_BROWSERS = "with no name or description, an OPTIONS is taken to be for browsers"
 _VERSION = re.compile(r"v\d[\w.-]*|\d+\.\d+|\{[\w-]{0,9}version\}")
 _FORMAT_SUFFIX = re.compile(r"/?(\.?\{_?format\}|\.(json|xml|ya?ml|csv|html))$")
 
@@ -125,8 +126,8 @@ def _rare_operations(document: Document, item: Json) -> Iterator[tuple[str, Any,
     """Give the method, the object and any problem of a path's operations other than METHODS."""
     for key, node in item.items():
         if key in _RARE_METHODS:
-            if not _is_for_browsers(key, node):
-                yield key.upper(), node, ""
+            if node != {} or key not in ("head", "options"):
+                yield key.upper(), node, FOR_BROWSERS if _is_for_browsers(key, node) else ""
         elif key not in _OTHER_KEYS and not key.startswith("x-") and _is_like_an_operation(node):
             yield key.upper(), node, f"a path has no field '{key:.60}' in OpenAPI"
     for method, node in object_at(item, "additionalOperations").items():
@@ -137,9 +138,9 @@ def _rare_operations(document: Document, item: Json) -> Iterator[tuple[str, Any,
 
 
 def _is_for_browsers(key: str, node: Any) -> bool:
-    """Whether it is a HEAD or an OPTIONS with no name and no words, as gateways add for CORS."""
+    """Whether it is an OPTIONS with no name and no words, as gateways add for CORS."""
     words = {"operationId", "summary", "description", "$ref"}
-    return key in ("head", "options") and isinstance(node, dict) and not node.keys() & words
+    return key == "options" and isinstance(node, dict) and not node.keys() & words
 
 
 def _is_like_an_operation(node: Any) -> bool:
@@ -158,7 +159,8 @@ class RouteFilter:
         unwanted, excluded = set(), set()
         for route in routes if only or exclude else ():
             on_main = unquote(route.main_path) + route.path
-            names = [route.name, route.stem, route.path, route.full_path, on_main, *route.tags]
+            names = [route.name, route.stem, str(route.raw.get("operationId") or route.name)]
+            names += [route.path, route.full_path, on_main, *route.tags]
             if only and not only.matches(*names):
                 unwanted.add(route.name)
             if exclude and models_of is not None and route.method:
@@ -178,6 +180,13 @@ class RouteFilter:
             segments = _segments(route.full_path)
             paths = self._paths[len(segments)]
             paths[segments] = route.name in self.left_out or paths.get(segments, False)
+        left_out = [route for route in routes if route.name in self.left_out]
+        self._left_out_paths = {"/".join(_segments(route.full_path)) for route in left_out}
+        # By method and path, what the query of each route that is left out must have.
+        self._left_out_queries: dict[tuple[str, str], list[set[tuple[str, str]]]] = {}
+        for route in filter(_fixed_pairs, left_out):
+            key = (route.method, route.full_path)
+            self._left_out_queries.setdefault(key, []).append(_fixed_pairs(route))
 
     def excludes_request(self, method: str, path: str) -> bool:
         """Whether a request that comes another way, as a page's does, is an excluded route's."""
@@ -195,24 +204,52 @@ class RouteFilter:
         # /users/me may be served where /users/{id} is not.
         return bool(excluded) and excluded == closest(self._routes)
 
-    def leads_elsewhere(self, route: ApiRoute, sent_path: str, is_listed: bool = False) -> bool:
+    def leads_elsewhere(
+        self, route: ApiRoute, sent_path: str, listed: Collection[str] = ()
+    ) -> bool:
         """Whether arguments have made `/users/{id}` into another path, such as `/users/export`.
 
-        `is_listed` says that the document itself lists such an argument's value. The path may then
-        be one that is served, and has only other methods.
+        `listed` has the values of its arguments that the document itself lists, in lower case.
+        Those may make a path that is served, and has only other methods.
         """
         own_lengths = _fixed_lengths(_segments(route.full_path))
         decoded = unquote(sent_path)
+        if decoded.count("/") > sent_path.count("/") and self._slashes_lead_out(sent_path):
+            return True
         # Some servers decode %2F before they route, and some then merge the slashes in a row.
         readings = {
             tuple(unquote(segment).casefold() for segment in _segments(sent_path)),
             _segments(decoded),
             _segments(re.sub("/+", "/", decoded)),
         }
+        own_words = {*_segments(route.full_path), *listed}
         return any(
-            not is_listed or is_left_out or (route.method, other) in self._operations
+            is_left_out
+            or (route.method, other) in self._operations
+            or not listed
+            or any("{" not in segment and segment not in own_words for segment in other)
             for sent in readings
             for other, is_left_out in self._rivals(sent, own_lengths)
+        )
+
+    def is_left_out_by_its_query(self, route: ApiRoute, query: str) -> bool:
+        """Whether a query has all that tells a route which is left out from this one."""
+        siblings = self._left_out_queries.get((route.method, route.full_path))
+        if not siblings:
+            return False
+        sent = _pairs_of(query)
+        return any(pairs <= sent and not pairs <= _fixed_pairs(route) for pairs in siblings)
+
+    def _slashes_lead_out(self, sent_path: str) -> bool:
+        """Whether a path is one that is left out only once its escaped slashes are decoded.
+
+        The variable of such a path may take several segments, as that of a file's path does.
+        """
+        decoded = "/".join(_segments(re.sub("/+", "/", unquote(sent_path))))
+        escaped = "/".join(unquote(each).replace("/", "\0") for each in _segments(sent_path))
+        return any(
+            _fits({decoded}, template) and not _fits({escaped.casefold()}, template)
+            for template in self._left_out_paths
         )
 
     def _rivals(self, sent: Segments, own_lengths: list[int]) -> Iterator[tuple[Segments, bool]]:
@@ -231,6 +268,14 @@ class RouteFilter:
                 might_win = is_left_out and any(a > b for a, b in zip(lengths, own_lengths))
                 if might_win or len(sent) != len(own_lengths) or lengths > own_lengths:
                     yield other, is_left_out
+
+
+def _pairs_of(query: str) -> set[tuple[str, str]]:
+    return set(parse_qsl(query.casefold(), keep_blank_values=True))
+
+
+def _fixed_pairs(route: ApiRoute) -> set[tuple[str, str]]:
+    return _pairs_of("&".join(pair for pair in route.query_pairs if "{" not in pair))
 
 
 def _aliases(routes: list[ApiRoute], excluded: set[str]) -> dict[str, ApiRoute]:

@@ -13,6 +13,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
 
 _MAX_URL_LENGTH = 2000
+_STARTS_WITH_A_HOST = re.compile(r"[\w-]+(\.[\w-]+)*\.[A-Za-z]{2,}(:\d+)?(/|$)")
 
 
 def root_urls(document: Document) -> list[SplitResult]:
@@ -39,6 +40,9 @@ def own_urls(route: ApiRoute, follows_document: bool) -> list[SplitResult]:
     if not written:
         return []
     document.count_use(written)
+    if _STARTS_WITH_A_HOST.match(written[0]):
+        # It is meant for a host, and would be read as a path on another.
+        raise Unusable("its server's URL has no http:// or https://")
     source = document.url if follows_document else urlsplit(document.url).path
     urls = [_resolved(document, url, source) for url in written]
     if urls[0] is None:

@@ -152,7 +152,7 @@ class Servers:
     def _main(self, document: Document, url: SplitResult) -> Destination | None:
         """Return the main server, for a document that says that the API is at `url`."""
         path = self._base_path or base_path_of(url)
-        query = self.query or quote_query(url.query)
+        query = self._with_operators_query(quote_query(url.query))
         if self._application is not None:
             return Destination(self._application, "", path, query, self.headers)
         if self.origin:
@@ -184,10 +184,16 @@ class Servers:
         else:
             path = self._path_on_main(url, root.declared_path, root.main.base_path)
             destination = root.main._replace(
-                base_path=path, query=self.query or quote_query(url.query)
+                base_path=path, query=self._with_operators_query(quote_query(url.query))
             )
         self._destinations[route.name] = destination
         return destination
+
+    def _with_operators_query(self, query: str) -> str:
+        """Add the base URL's query to that of a server's URL. It replaces pairs of its names."""
+        names = {pair.partition("=")[0] for pair in self.query.split("&")}
+        kept = [pair for pair in query.split("&") if pair.partition("=")[0] not in names]
+        return "&".join(filter(None, [*kept, self.query]))
 
     def _is_named(self, url: SplitResult) -> bool:
         return f"{url.scheme}://{host_of(url)}" in self._named_origins
@@ -218,11 +224,11 @@ class Servers:
             raise Unusable("its server's URL is not http:// or https:// and a host") from None
         path, query = _own_base_path(url), quote_query(url.query)
         if main is not None and origin in (main.origin, main.origin.replace("http:", "https:")):
-            return self._remote(origin, path, self.query or query, self.headers)
+            return self._remote(origin, path, self._with_operators_query(query), self.headers)
         # The operator's Host header is the main server's name.
         headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
         if origin in self._named_origins:
-            return self._remote(origin, path, self.query or query, headers)
+            return self._remote(origin, path, self._with_operators_query(query), headers)
         if self._application is not None:
             raise Unusable(
                 f"its server is not this application. To call it there, {_naming_hint(origin)}"

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from mcpgreen.expose.openapi.operations import Operation
-from mcpgreen.expose.openapi.routes import ApiRoute
+from mcpgreen.expose.openapi.routes import FOR_BROWSERS, ApiRoute
 from mcpgreen.runtime.diagnostics import report
 
 # This many operations are named, and then this many reasons are given for the rest.
@@ -22,6 +22,11 @@ class Skip(NamedTuple):
 
 def report_skips(skipped: list[Skip], served: list[Operation]) -> None:
     """Report the operations that are skipped, and what is never sent for those that are served."""
+    others = [skip for skip in skipped if skip.reason != FOR_BROWSERS]
+    if len(others) < len(skipped):
+        # Some gateways add one to each path, and it is nothing to mend.
+        report(f"Left out {len(skipped) - len(others)} operations: {FOR_BROWSERS}.")
+    skipped = others
     for route, reason in skipped[:_MAX_LINES]:
         report(f"Skipped {route.heading}: {reason}.")
     reasons = Counter(reason for _, reason in skipped[_MAX_LINES:]).most_common()
@@ -36,7 +41,7 @@ def report_skips(skipped: list[Skip], served: list[Operation]) -> None:
         for omission in operation.omissions:
             places.setdefault(omission, []).append(operation.route)
     for (noun, reason), routes in list(places.items())[:_MAX_LINES]:
-        others = f" and {len(routes) - 1} more" if routes[1:] else ""
-        report(f"Skipped {noun} of {routes[0].heading}{others}: {reason}.")
+        more = f" and {len(routes) - 1} more" if routes[1:] else ""
+        report(f"Skipped {noun} of {routes[0].heading}{more}: {reason}.")
     if len(places) > _MAX_LINES:
         report(f"Skipped {len(places) - _MAX_LINES} more parameters. Choose fewer to see them.")

@@ -183,9 +183,11 @@ class Api(Source):
         if self.check_path is not None:
             self.check_path(route.raw, request.method, request.path.removeprefix(route.base_path))
         elif request.variables and self._filter.leads_elsewhere(route, request.path):
-            is_listed = operation.lists_a_path_value(invocation.arguments)
-            if self._filter.leads_elsewhere(route, request.path, is_listed):
+            listed = operation.listed_path_values(invocation.arguments)
+            if self._filter.leads_elsewhere(route, request.path, listed):
                 raise ToolError(OTHER_PATH)
+        if self._filter.is_left_out_by_its_query(route, request.query):
+            raise ToolError(OTHER_PATH)
         if operation.is_a_get_that_writes:
             require_write_scope(ctx)
             # An unread parameter is then only noted: an error would have the write repeated.

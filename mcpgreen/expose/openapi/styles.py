@@ -36,7 +36,7 @@ _OWN_STYLES = {
 # What `allowReserved` lets through. The rest would end the value, or mean something else there.
 _RESERVED = {
     "path": ":@!$&'()*+,;=",
-    "query": ":/?@!$'()*,;=",
+    "query": ":/?@!$'()*,=",
     "cookie": ":/?#[]@!$&'()*+,=",
 }
 _STRAY_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")

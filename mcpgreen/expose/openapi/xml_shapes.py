@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -55,6 +56,8 @@ class Shape(NamedTuple):
 
 
 _OPEN = Shape({}, "", {}, None, [], None, [])
+# Of `allOf` inside `allOf`.
+_MAX_DEPTH = 50
 
 
 class Shapes:
@@ -64,6 +67,9 @@ class Shapes:
         self._document = document
         # By the id of each schema, which is kept so that no other takes that id.
         self._known: dict[int, tuple[Any, Shape]] = {}
+        # These two are by the ids of shapes, so that each item of a list costs only its own size.
+        self._joined: dict[tuple[int, int], Shape] = {}
+        self._places: dict[int, dict[str, int]] = {}
 
     def of(self, schema: Any, value: Any = None) -> Shape:
         """Return a schema's shape, joined with the branch that has the most of an object's keys."""
@@ -76,16 +82,28 @@ class Shapes:
             is_a_list = bool(option.other_items or option.first_items)
             return is_a_list == isinstance(value, list), len(option.properties.keys() & keys)
 
-        return shape.over(max(map(self._read, shape.options), key=fit))
+        best = max(map(self._read, shape.options), key=fit)
+        if (id(shape), id(best)) not in self._joined:
+            self._joined[id(shape), id(best)] = shape.over(best)
+        return self._joined[id(shape), id(best)]
 
-    def _read(self, schema: Any) -> Shape:
+    def in_order(self, shape: Shape, keys: Iterable[str]) -> list[str]:
+        """Sort an object's keys as its shape has them. Those that it lacks come last."""
+        if id(shape) not in self._places:
+            self._places[id(shape)] = {key: place for place, key in enumerate(shape.properties)}
+        places = self._places[id(shape)]
+        return sorted(keys, key=lambda key: places.get(key, len(places)))
+
+    def _read(self, schema: Any, depth: int = 0) -> Shape:
+        if depth > _MAX_DEPTH:
+            return _OPEN
         if id(schema) not in self._known:
             # A schema may be a part of itself.
             self._known[id(schema)] = (schema, _OPEN)
-            self._known[id(schema)] = (schema, self._join_parts(schema))
+            self._known[id(schema)] = (schema, self._join_parts(schema, depth))
         return self._known[id(schema)][1]
 
-    def _join_parts(self, schema: Any) -> Shape:
+    def _join_parts(self, schema: Any, depth: int) -> Shape:
         try:
             node = self._document.resolve(schema, lambda part: None)
         except Unusable:
@@ -93,7 +111,7 @@ class Shapes:
         place, _, name = str(schema.get("$ref", "")).rpartition("/")
         joined = _OPEN
         for part in items_at(node, "allOf"):
-            joined = self._read(part).over(joined)
+            joined = self._read(part, depth + 1).over(joined)
         own = Shape(
             object_at(node, "xml"),
             "" if place.endswith("/properties") else unquote(name),

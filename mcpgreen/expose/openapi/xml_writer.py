@@ -10,11 +10,17 @@ from mcpgreen.expose.openapi.values import as_text, check_size_of_names, invalid
 from mcpgreen.expose.openapi.xml_shapes import Shape, Shapes
 
 _NAME = re.compile(r"([^\W\d][\w.-]*:)?[^\W\d][\w.-]*")
+_STARTS_WITH_A_TAG = re.compile(r"\s*<([?!]|[^\W\d])")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # A parser would change the white space that is escaped here.
 _IN_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 _IN_ATTRIBUTE = {**_IN_TEXT, **str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})}
 _NIL = {"xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance", "xsi:nil": "true"}
+
+
+def _is_markup(text: str) -> bool:
+    """Whether a text is meant as XML, and not as words such as "<3"."""
+    return bool(_STARTS_WITH_A_TAG.match(text)) and text.rstrip().endswith(">")
 
 
 class _Element:
@@ -38,7 +44,7 @@ class XmlWriter:
     def write(self, value: Any, schema: Any, name: str = "") -> str:
         """Return a document. Its root is called `name` if the schema does not name it."""
         shape = self._shapes.of(schema, value)
-        if isinstance(value, str) and (value.lstrip().startswith("<") or not shape.name):
+        if isinstance(value, str) and (_is_markup(value) or not shape.name):
             return value
         name = shape.name or shape.component or name
         if not name:
@@ -65,10 +71,11 @@ class XmlWriter:
                 self._add(element, item, shape.item(index), items_name)
         elif isinstance(value, dict):
             # An XML Schema often requires its own order.
-            for key in dict.fromkeys([*shape.properties, *value]):
-                if key in value:
-                    schema = shape.properties.get(key, shape.other_properties)
-                    self._add(element, value[key], schema, key)
+            for key in self._shapes.in_order(shape, value):
+                if ":" in key and key not in shape.properties and not key.startswith("xml:"):
+                    raise invalid(self._argument, f"the prefix of '{key:.60}' has no namespace")
+                schema = shape.properties.get(key, shape.other_properties)
+                self._add(element, value[key], schema, key)
         elif value is not None:
             element.content.append(self._text(value).translate(_IN_TEXT))
 

@@ -146,10 +146,11 @@ def test_many_skips_keep_their_reasons_in_few_lines(host, capsys):
     assert "'p' of GET /a0 and 499 more: the path has no place for it" in lines[21]
 
 
-def test_a_bare_options_for_browsers_is_no_tool(connect, host):
+def test_a_bare_options_for_browsers_is_no_tool(connect, host, capsys):
     paths = {"/a": {"get": {}, "options": {"responses": {"200": {"description": "CORS"}}}}}
     tools = connect(Server.from_openapi(document(paths), base_url=host.url)).tools()
     assert [tool.name for tool in tools] == ["get_a"]
+    assert "Left out 1 operations" in capsys.readouterr().err
 
 
 def test_the_paths_that_azure_keeps_apart_are_served(connect, host):

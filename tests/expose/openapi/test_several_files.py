@@ -54,7 +54,7 @@ def test_each_reference_is_read_from_the_file_that_has_it(serve, capsys):
         parameters:
           - $ref: ../shared/all%20parameters.yml#/page
           - $ref: ../api.yaml#/components/parameters/kind
-        responses: {200: {$ref: never-read.yml}}
+        responses: {404: {$ref: never-read.yml}}
         x-samples: [{$ref: never-read.yml}]
     """
     kind = {"name": "kind", "in": "query", "schema": {"enum": ref("shared/kinds.yml")}}

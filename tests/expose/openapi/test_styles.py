@@ -116,7 +116,7 @@ def test_the_specifications_table(written, place):
         # Reserved characters go as they are, but for those that would end or change the value.
         ("query", {}, "a/b:c%2F", "color=a%2Fb%3Ac%252F"),
         ("query", {"allowReserved": True}, "a/b:c?@,%2F 5%", "color=a/b:c?@,%2F%205%25"),
-        ("query", {"allowReserved": True}, "&admin#[+]", "color=%26admin%23%5B%2B%5D"),
+        ("query", {"allowReserved": True}, "&admin#[+];", "color=%26admin%23%5B%2B%5D%3B"),
         ("form", {"allowReserved": True}, ["a/b", "c&d"], "color=a/b&color=c%26d"),
         ("path", {"allowReserved": True}, "a:b@c/d?#", "a:b@c%2Fd%3F%23"),
         ("cookie", {"allowReserved": True}, "a/b=;", "color=a/b=%3B"),
