@@ -297,6 +297,16 @@ class UpstreamList:
                 in_background(partial(self._fetch, self._fetched, now))
             return self._fetched
 
+    def report_if_never_listed(self) -> None:
+        """Tell the operator that a server is left out, since its first list is late."""
+        client = self.upstream.client
+        if not (self._changes_seen or self.has_failed):
+            report_once(
+                f"Going on without {client.name!r}: it has not listed in "
+                f"{self.upstream.timeout:g} s. Clients are told when it does.",
+                (client.connector, "late"),
+            )
+
     def time_left(self) -> float:
         """Return how much longer the fetch under way is worth waiting for."""
         return 0 if self._fetched.is_set else self._deadline - monotonic()
@@ -391,7 +401,8 @@ def fetch(lists: list[UpstreamList], ctx: Context) -> None:
     fetches = {each: each.refresh() for each in lists}
     with ctx.waiting():
         for each, fetched in fetches.items():
-            wait_safely(fetched, each.time_left())
+            if not wait_safely(fetched, each.time_left()):
+                each.report_if_never_listed()
 
 
 def _listings_of(entries: dict[str, Entry]) -> list[Json]:

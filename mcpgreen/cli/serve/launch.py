@@ -5,6 +5,7 @@ What only some flags need is imported where they are acted on, to keep the start
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
 import os
 import signal
@@ -139,6 +140,10 @@ def _load(args: Namespace) -> Server:
 def _build(args: Namespace) -> Server:
     """Import or make the Server. This is the part of `_load` that each worker process repeats."""
     if args.django:
+        if importlib.util.find_spec("django") is None:
+            raise UsageError(
+                "--django needs Django. Install mcpgreen in the site's own environment."
+            )
         from mcpgreen.contrib import django
 
         targets.set_up_django(args.django)

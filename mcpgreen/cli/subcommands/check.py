@@ -13,7 +13,11 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any, Literal, NamedTuple
 
-from mcpgreen.cli.subcommands.commandline import CommandLine, wait_for_searchable_tools
+from mcpgreen.cli.subcommands.commandline import (
+    BEHIND_A_SEARCH,
+    CommandLine,
+    wait_for_searchable_tools,
+)
 from mcpgreen.cli.subcommands.output import LogHandler, ServerNotes, show, show_json, show_on_stderr
 from mcpgreen.cli.usage import switch
 from mcpgreen.client.client import Client
@@ -31,7 +35,9 @@ from mcpgreen.schema.portability.tools import portable_input, portable_output
 from mcpgreen.schema.validation.patterns import NeedsExtra
 from mcpgreen.schema.validation.validator import check_schema
 
-_SKIPPED_OPERATION = re.compile(r"Skipped (([A-Z]+ )?/(?!.*which is left out)|\d+ more operations)")
+_SKIPPED_OPERATION = re.compile(
+    r"Skipped (([A-Z]+ )?/(?!.*which is left out)|\d+ more operations|a '\w+':)"
+)
 _SLOW_START_SECONDS = 3.0
 _MAX_PAGES = 1000
 # Each list method but the tools', and the key of the list in its result.
@@ -138,8 +144,11 @@ def _check_server(client: Client) -> tuple[str, list[Finding]]:
         pages = []
         findings.append(Finding("error", f"tools/list failed: {error}", "A host calls it first."))
     tools = [tool for page in pages for tool in page]
+    has_search = False
     try:
-        wait_for_searchable_tools(client, [value_at(tool, ("name",)) for tool in tools])
+        has_search = wait_for_searchable_tools(
+            client, [value_at(tool, ("name",)) for tool in tools]
+        )
     except MCPError as error:
         findings.append(Finding("error", f"find_tools failed: {error}", "No tool can be found."))
     findings += _check_tools(tools, session.revision)
@@ -157,7 +166,7 @@ def _check_server(client: Client) -> tuple[str, list[Finding]]:
         f"{client.name}: MCP {session.revision.version}, started in {seconds:.2f} s, "
         f"tools: {len(tools)}."
     )
-    return summary, findings
+    return f"{summary} {BEHIND_A_SEARCH}" if has_search else summary, findings
 
 
 def _read_tool_pages(client: Client) -> list[list[Any]]:

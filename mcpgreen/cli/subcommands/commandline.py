@@ -15,8 +15,10 @@ from mcpgreen.cli.subcommands.config import host_entry
 from mcpgreen.cli.usage import Flags, as_usage_error, make_parser, parse_header, switch, value
 from mcpgreen.client.auth.stored_login import StoredLogin
 from mcpgreen.client.client import Client
+from mcpgreen.client.core.session import MAX_LIST_ENTRIES
 from mcpgreen.client.manager import ClientManager
 
+BEHIND_A_SEARCH = "Its other tools are behind the search. For a target, --no-search shows them."
 _SERVE = [sys.executable, "-m", "mcpgreen", "serve"]
 _SERVER_HELP = (
     "SERVER is a serve target, a URL, --config FILE NAME, or last of all: -- command args"
@@ -28,6 +30,7 @@ _COMMON_FLAGS: Flags = {
     "--timeout": value("SECONDS", type=float, default=60),
     "--protocol-versions": value("V,V", "revisions to speak"),
     "--header": value("'NAME: VALUE'", "for a URL", action="append", default=[]),
+    "--no-search": switch("have a target list every tool, however many"),
     "--debug": switch("show a target's tracebacks"),
 }
 
@@ -116,6 +119,8 @@ class CommandLine:
         serve_flags = flags.format_loading_flags(args)
         if args.debug:
             serve_flags.append("--debug")
+        if args.no_search:
+            serve_flags += ["--search-above=0", f"--page-size={MAX_LIST_ENTRIES}"]
         first = self.words[0] if self.words else ""
         looks_like_target = "=" not in first and (":" in first or targets.is_file(first))
         if (flags.serves_application(args) or args.mount_config) and not looks_like_target:
@@ -130,14 +135,16 @@ class CommandLine:
             self._command = [*_SERVE, first, *serve_flags]
 
 
-def wait_for_searchable_tools(client: Client, tool_names: list[Any]) -> None:
-    """Search once, if the server lists mcpgreen's search tools. Raises what the search does.
+def wait_for_searchable_tools(client: Client, tool_names: list[Any]) -> bool:
+    """Search once, if the server lists mcpgreen's search tools, and say whether it does.
 
     A large API is listed before its document has been read. The search waits for that, and so for
-    the server's notes on the operations that it has skipped.
+    the server's notes on the operations that it has skipped. Raises what the search does.
     """
-    if all(name in tool_names for name in ("find_tools", "describe_tool", "run_tool")):
+    has_search = all(name in tool_names for name in ("find_tools", "describe_tool", "run_tool"))
+    if has_search:
         client.call_tool("find_tools", {"query": "list"}).raise_for_error()
+    return has_search
 
 
 def _disambiguate_expose(argv: list[str]) -> list[str]:

@@ -7,7 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import Callable, NamedTuple, Union
 
-from mcpgreen.cli.subcommands.commandline import CommandLine, wait_for_searchable_tools
+from mcpgreen.cli.subcommands.commandline import (
+    BEHIND_A_SEARCH,
+    CommandLine,
+    wait_for_searchable_tools,
+)
 from mcpgreen.cli.subcommands.output import ServerNotes, show, show_json
 from mcpgreen.errors import METHOD_NOT_FOUND, CapabilityError, RpcError
 from mcpgreen.protocol.listings import PromptInfo, ResourceInfo, ResourceTemplateInfo, ToolInfo
@@ -35,7 +39,7 @@ def main(argv: list[str]) -> int:
             "resourceTemplates": _list_if_offered(client.resource_templates),
             "prompts": _list_if_offered(client.prompts),
         }
-        wait_for_searchable_tools(client, [tool.name for tool in offered["tools"]])
+        has_search = wait_for_searchable_tools(client, [tool.name for tool in offered["tools"]])
         info = client.server_info
         version = client.protocol_version
     if line.args.json:
@@ -50,6 +54,8 @@ def main(argv: list[str]) -> int:
             _print_table(_HEADINGS[key], [_make_row(listing) for listing in listings])
     if not any(offered.values()):
         print("It offers nothing.")
+    if has_search:
+        print(f"\n{BEHIND_A_SEARCH}")
     if notes.lines:
         show("\n" + "\n".join(notes.lines))
     return 0

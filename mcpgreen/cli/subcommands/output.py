@@ -15,7 +15,8 @@ from collections import deque
 from mcpgreen.protocol.text import replace_control_chars
 
 _NOTE = re.compile(
-    r": mcpgreen: ((?:Skipped|Going on without) .*|\S+ (?:keeps its default|is a Celery task).*)"
+    r": mcpgreen: ((?:Skipped|Left out|Going on without) .*"
+    r"|\S+ (?:keeps its default|is a Celery task).*)"
 )
 _MAX_NOTES = 1000
 

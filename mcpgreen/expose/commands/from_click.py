@@ -37,7 +37,7 @@ def commands_of_click(program: Any, name: str) -> list[CliCommand]:
     def run(argv: list[str]) -> None:
         # Not `main`, which cannot tell an exit status from what a command returns.
         try:
-            with program.make_context(name, argv) as context:
+            with program.make_context(name, argv, obj=_flask_script_info(program)) as context:
                 program.invoke(context)
         except click.exceptions.Exit as error:
             raise SystemExit(error.exit_code) from None
@@ -67,6 +67,16 @@ def commands_of_click(program: Any, name: str) -> list[CliCommand]:
                     yield from commands_under(inner, inner_word, levels)
 
     return list(commands_under(program, None, []))
+
+
+def _flask_script_info(program: Any) -> Any:
+    """Return what tells an app's own commands of the app, which Flask before 2.2 would look for."""
+    flask: Any = sys.modules.get("flask")
+    if flask is None or not (isinstance(program, flask.cli.AppGroup) and flask.has_app_context()):
+        return None
+    # `current_app` is a proxy, and this is the app itself.
+    app = flask.current_app.app_context().app
+    return flask.cli.ScriptInfo(create_app=lambda: app, set_debug_flag=False)
 
 
 def _is_an_argument(parameter: Any) -> bool:

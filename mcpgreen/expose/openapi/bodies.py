@@ -23,6 +23,9 @@ def encode_body(media: Media, value: Any, schema: Json) -> tuple[str, bytes]:
     if takes_fields:
         value = from_json_text("body", value, schema)
     check_fields("body", value, schema)
+    is_a_merge_patch = media_types.essence(media_type).endswith("merge-patch+json")
+    if is_a_merge_patch and isinstance(value, list) and media_types.JSON_PATCH in media.offered:
+        media_type = media_types.JSON_PATCH
     if looks_like_a_file(value) and not is_form and _may_be_a_file(media, schema):
         schema = FILE
     elif takes_fields and isinstance(value, dict) and schema is not FILE and "properties" in schema:

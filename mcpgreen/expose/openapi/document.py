@@ -11,6 +11,7 @@ from urllib.parse import quote
 from mcpgreen.errors import ConfigError
 from mcpgreen.protocol.codec import Json, decode, encode
 from mcpgreen.protocol.messages import object_at
+from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.references import resolve_pointer
 from mcpgreen.schema.results.jsonable import to_jsonable
 
@@ -118,6 +119,13 @@ def to_json_bytes(value: Any, label: str) -> bytes:
 def is_a_reference(node: Any) -> bool:
     """Whether a value is an object with a `$ref`, as against a table with a member of that name."""
     return isinstance(node, dict) and isinstance(node.get("$ref"), str)
+
+
+def report_repeated_key(key: str, label: str) -> None:
+    """Tell the operator if a key that an object has twice has cost an operation."""
+    if key.startswith("/") or key in ("get", "post", "put", "patch", "delete", "paths"):
+        what = key if key.startswith("/") else f"a '{key}'"
+        report_once(f"Skipped {what:.200}: {label} has it twice, and only the last counts.")
 
 
 def check_repetition(repeated_bytes: int, size: int, label: str, what: str) -> None:

@@ -61,7 +61,7 @@ class FormWriter:
         """Return its Content-Type and its bytes, in parts."""
         boundary = os.urandom(16).hex()
         chunks = []
-        for field in self._fields:
+        for field in self._in_order():
             headers = self._encoding_of(field).headers
             more = "".join(f"\r\n{name}: {value}" for name, value in headers)
             for name, (filename, media_type, data) in bounded(self._parts_of(field)):
@@ -74,6 +74,16 @@ class FormWriter:
         kept = [each for each in pieces if not each.strip().lower().startswith("boundary=")]
         content_type = f"{';'.join(kept) or media_types.MULTIPART}; boundary={boundary}"
         return content_type, b"".join([*chunks, f"--{boundary}--\r\n".encode()])
+
+    def _in_order(self) -> list[str]:
+        """Return the fields as the schema has them, but files last, as streaming servers need."""
+        places = {name: place for place, name in enumerate(self._declared)}
+
+        def place_of(name: str) -> tuple[bool, int]:
+            has_a_file = any(isinstance(item, Upload) for item in as_list(self._fields[name]))
+            return has_a_file, places.get(name, len(places))
+
+        return sorted(self._fields, key=place_of)
 
     def _encoding_of(self, name: str) -> Encoding:
         return self._media.encodings.get(name, _BY_VALUE)

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from mcpgreen.schema.results.responses import parse_content_type
 
 JSON = "application/json"
+JSON_PATCH = "application/json-patch+json"
 MULTIPART = "multipart/form-data"
 URLENCODED = "application/x-www-form-urlencoded"
 OCTET_STREAM = "application/octet-stream"
@@ -93,6 +94,8 @@ def preference(media_range: str) -> tuple[bool, ...]:
         essence(media_range) == JSON,
         is_json(media_type) and not is_range(media_range),
         is_json(media_type),
+        # It is a list of steps, where a merge patch is only the fields that change.
+        essence(media_type) != JSON_PATCH,
         essence(media_type) == URLENCODED,
         essence(media_type) == MULTIPART,
         is_xml(media_type),

@@ -222,8 +222,8 @@ def _without_stray_required(schema: Json, fields: frozenset[str]) -> Json:
 
 
 def _is_binary(node: Json) -> bool:
-    is_encoded = "contentEncoding" in node and node["contentEncoding"] != "binary"
-    return node.get("format") == "binary" or ("contentMediaType" in node and not is_encoded)
+    is_raw = "contentMediaType" in node and "contentEncoding" not in node
+    return is_raw or "binary" in (node.get("format"), node.get("contentEncoding"))
 
 
 def _with_unions(schema: Json, unions: list[list[Json]], takes_null: bool) -> Json:

@@ -48,7 +48,10 @@ from mcpgreen.server.settings import Settings
 
 SEARCH_ABOVE = 40
 GIVE_A_TOKEN = "give --api-header 'Authorization: Bearer ${TOKEN}', or headers=."
-OTHER_PATH = "With these arguments, the path would be another operation's."
+OTHER_PATH = (
+    "With these arguments, the path would be another operation's. If what you mean has another "
+    "name, such as a number, give that."
+)
 _MAX_GENERATED_AT_START = 2 * SEARCH_ABOVE
 
 

@@ -11,7 +11,13 @@ import re
 from typing import Any
 
 from mcpgreen.errors import ConfigError
-from mcpgreen.expose.openapi.document import MAX_DEPTH, VALUE_BYTES, check_repetition, items_at
+from mcpgreen.expose.openapi.document import (
+    MAX_DEPTH,
+    VALUE_BYTES,
+    check_repetition,
+    items_at,
+    report_repeated_key,
+)
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.libraries import require
 
@@ -40,6 +46,12 @@ _TYPES_BY_TAG: dict[str, tuple[type, ...]] = {
     "timestamp": (str,),
 }
 _DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}")
+# Only true or false makes sense for these, so YAML 1.1's words for them are no guess.
+_KEYWORDS_WITH_BOOLEANS = {
+    *("required", "explode", "allowReserved", "deprecated", "nullable", "x-nullable", "readOnly"),
+    *("uniqueItems", "additionalProperties", "attribute", "wrapped"),
+}
+_OLD_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 _KEYWORDS_WITH_VALUES = ("enum", "const", "default")
 
 
@@ -148,7 +160,10 @@ class _Reader:
                         raise self._error(event, "a `<<` of something that is not a mapping")
                     merged.update(part)
             else:
-                members[str(key)] = value
+                if key in members:
+                    report_repeated_key(str(key), self._label)
+                is_a_word = key in _KEYWORDS_WITH_BOOLEANS and isinstance(value, str)
+                members[str(key)] = _OLD_BOOLEANS.get(value.lower(), value) if is_a_word else value
                 if key in _KEYWORDS_WITH_VALUES:
                     written[key] = self._texts.copy()
         self._texts = []

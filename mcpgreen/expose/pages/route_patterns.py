@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from fnmatch import fnmatchcase
 
 from mcpgreen.expose.pages.browsing.sites import SiteRoute
 from mcpgreen.expose.pages.parsing.addresses import is_path_pattern, path_of
 from mcpgreen.expose.patterns import Patterns
+
+_MAY_BE_A_LANGUAGE = re.compile(r"[a-z]{2,3}([-_@].+)?|.*[*?\[].*")
 
 
 def match_routes(patterns: Patterns, routes: list[SiteRoute], prefix: str) -> None:
@@ -30,6 +33,8 @@ def _could_fit(glob: str, route: str) -> bool:
         if index >= len(wanted):
             return False
         if "{" not in part and not fnmatchcase(part, wanted[index]):
+            return False
+        if part == "{language}" and not _MAY_BE_A_LANGUAGE.fullmatch(wanted[index]):
             return False
         if "*" in wanted[index]:
             return True

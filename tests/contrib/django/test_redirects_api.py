@@ -37,3 +37,17 @@ assert "Porters" in call("admin_search", model="auth.group")
 @pytest.mark.parametrize("cases", ["ssl www", "canonical unprefixed"])
 def test_calls_reach_their_views(tmp_path, cases):
     run_site(tmp_path, f"HAS_NINJA = {has('django-ninja')}{PROGRAM}", *cases.split())
+
+
+def test_a_pattern_that_lacks_the_language_stops_the_start(tmp_path):
+    program = """
+from mcpgreen import ConfigError
+django.expose_pages(Server("german"), ["/de/admin/*"], user="ann")
+try:
+    django.expose_pages(server, ["/admin/*"], user="ann")
+except ConfigError as error:
+    assert "/admin/*" in str(error), error
+else:
+    raise AssertionError("It would serve nothing.")
+"""
+    run_site(tmp_path, program, "ssl")

@@ -96,3 +96,13 @@ def test_a_request_that_is_turned_away_or_crashes(client):
     assert client.call_tool("crash_as_a_tool").is_error
     assert client.call_tool("events").text.count("request ended") == 2
     assert "ann sees bowler" in client.call_tool("hats").text
+
+
+@pytest.mark.parametrize("release", ["flask-1", "flask-2"])
+def test_an_apps_own_command_finds_the_app(release, tmp_path):
+    env = {**os.environ, "PYTHONPATH": older(release, tmp_path)}
+    command = "app.cli.command('hi')(lambda: print(flask.current_app.name, app.debug))"
+    write(tmp_path / "shop.py", f"{APP}    {command}\n")
+    flags = ["--flask", "shop:app", "--cli", "shop:app.cli"]
+    with Client.stdio(SERVE[0], [*SERVE[1:], *flags], env=env, cwd=tmp_path) as client:
+        assert client.call_tool("hi").text.strip() == "shop True"

@@ -322,3 +322,24 @@ def test_the_root_of_xml(taking_xml, sent):
 )
 def test_what_xml_cannot_say_is_refused(taking_xml, refused, body):
     assert refused(taking_xml(fields(id=xml(STRING, attribute=True))), body=body)
+
+
+def test_a_patch_is_labelled_by_what_it_is(serve, sent):
+    kinds = ["application/json-patch+json", "application/merge-patch+json"]
+    content = {kind: {"schema": {"type": "object"}} for kind in kinds}
+    client = serve({"requestBody": {"content": content}}, method="patch")
+    bodies = [[{"op": "remove", "path": "/a"}], {"a": None}]
+    assert [sent(client, body=each).headers["Content-Type"] for each in bodies] == kinds
+
+
+def test_files_that_only_the_form_declares_are_listed_and_go_last(serve, sent):
+    fields = {"a": {"type": "string"}, "b": {"type": "string"}}
+    with_file = {"file": {"type": "string", "format": "binary"}, **fields}
+    content = {
+        "application/json": {"schema": {"properties": fields}},
+        "multipart/form-data": {"schema": {"properties": with_file}},
+    }
+    client = serve({"requestBody": {"content": content}})
+    assert "file" in client.tools()[0].input_schema["properties"]["body"]["properties"]
+    body = sent(client, body={"file": {"filename": "f", "text": "x"}, "b": "2", "a": "1"}).body
+    assert body.index(b'name="a"') < body.index(b'name="b"') < body.index(b'name="file"')
