@@ -155,4 +155,10 @@ elif __name__ == "__main__" and sys.argv[1] == "runserver":
     from django.core.servers import basehttp
 
     settings.configure()
-    basehttp.run("127.0.0.1", 0, app, threading=True, on_bind=announce)
+
+    class Announcing(basehttp.WSGIServer):
+        def server_activate(self):
+            super().server_activate()
+            announce(self.server_port)
+
+    basehttp.run("127.0.0.1", 0, app, threading=True, server_cls=Announcing)

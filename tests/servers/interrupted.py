@@ -12,6 +12,7 @@ import random
 import signal
 import sys
 
+import gevent.queue
 import psutil
 from gevent import monkey
 
@@ -53,7 +54,8 @@ class Echo:
     )
 
     def open(self):
-        self.frames = queue.SimpleQueue()
+        # Before gevent 25.4, the patched one has a lock, which the signal may find held.
+        self.frames = gevent.queue.Queue() if PATCHED else queue.SimpleQueue()
         running.append(1)
 
     def read(self):

@@ -78,7 +78,7 @@ def in_flask():
     from flask import Flask
 
     app = Flask(__name__)
-    app.get("/")(lambda: "home")
+    app.route("/")(lambda: "home")
     app.wsgi_app = guarded.mount(app.wsgi_app, "/api/mcp")
     return app
 

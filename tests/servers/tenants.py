@@ -64,6 +64,10 @@ def start():
     details.set({})
     yield
     vars(local).pop("tenant", None)
+    if django.VERSION < (3,):
+        # These too are thread-locals there.
+        translation.deactivate()
+        timezone.deactivate()
 
 
 @server.middleware

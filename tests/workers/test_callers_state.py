@@ -83,7 +83,7 @@ def test_no_thread_of_a_busy_pool_serves_two_owners():
 def test_a_workers_django_connection_is_reused_only_for_the_same_caller(tmp_path):
     (tmp_path / "settings.py").write_text(
         'DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.db",'
-        ' "CONN_MAX_AGE": 600}}'
+        ' "CONN_MAX_AGE": 600}}\nSECRET_KEY = "only for tests"'
     )
     (tmp_path / "app.py").write_text(
         """

@@ -93,7 +93,7 @@ def test_a_django_test_never_reaches_the_real_database(tmp_path):
             with Client.in_process(server, inline=inline) as client:
                 assert client.call_tool("write").is_error != inline
     """
-    write(tmp_path / "settings.py", settings)
+    write(tmp_path / "settings.py", f"{settings}\nSECRET_KEY = 'only for tests'")
     write(tmp_path / "test_site.py", tests)
     done = run(sys.executable, "-m", "pytest", "--ds", "settings", cwd=tmp_path)
     assert "3 passed" in done.stdout, done.stdout

@@ -9,7 +9,8 @@ import secrets
 from types import SimpleNamespace
 from urllib.parse import unquote, urlencode
 
-from werkzeug import Request, Response
+from flask import Request
+from werkzeug import Response
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from mcpgreen import Context, Principal, Server

@@ -54,7 +54,7 @@ def test_a_refresh_token_that_stays_the_same_is_used_again(reach, issuer, notes,
 
     def not_rotating(request):
         issuer.refresh[same] = kept
-        return reply(**{**issuer.respond(request).json, "refresh_token": same})
+        return reply(**{**json.loads(issuer.respond(request).data), "refresh_token": same})
 
     issuer.routes["/token"] = not_rotating
     for _ in range(2):
@@ -172,7 +172,7 @@ def test_a_client_that_registers_itself_puts_its_secret_in_the_form(reach, issue
     methods = ["client_secret_basic", "client_secret_post"]
     issuer.metadata["token_endpoint_auth_methods_supported"] = methods
     assert whoami(reach(OAuth(store={}, on_authorize=person)))
-    assert {"client_id", "client_secret"} <= issuer.forms("authorization_code")[0].keys()
+    assert {"client_id", "client_secret"} <= set(issuer.forms("authorization_code")[0])
 
 
 def test_login_refuses_a_url_that_is_no_server(issuer, person):

@@ -50,7 +50,8 @@ def as_challenge(request):
 
 
 def as_pointer(request):
-    challenge = f'Bearer resource_metadata="{request.host_url}ECHO/{request.authorization.token}"'
+    token = request.headers["Authorization"].removeprefix("Bearer ")
+    challenge = f'Bearer resource_metadata="{request.host_url}ECHO/{token}"'
     return Response("", 401, {"WWW-Authenticate": challenge})
 
 
@@ -106,7 +107,7 @@ def test_nothing_shows_a_secret(reach, notes, issuer, person, start, caplog, cap
             use(auth := make(), client := reach(auth, version))
             site.routes.update(dict.fromkeys(("/token", "/revoke"), respond))
             site.routes["/mcp"] = lambda request, respond=respond: (
-                request.authorization and respond(request)
+                respond(request) if "Authorization" in request.headers else None
             )
             if isinstance(other := make(), OAuth) and make is not ways[2]:
                 routes, site.routes = site.routes, {}

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives import serialization
 
 from mcpgreen import Client, ConnectionFailed, RequestTimeout, RpcError, Server
 from tests.support import HANDSHAKE, KITCHEN, PATIENCE, STATELESS, run_python, write
+from tests.support.older import needs
 from tests.support.proxies import haproxy, read_connect, read_socks5, relay
 from tests.support.tasks import HAS_TASKS
 from tests.support.web import EVENTS, JSON, Site, answer, plain_server, scripted_site
@@ -159,6 +160,7 @@ def test_haproxy_as_the_proxy(monkeypatch):
 
 
 def test_a_timeout_through_an_https_proxy(tls, tmp_path, monkeypatch, stack):
+    needs("urllib3", "1.26.9", "HTTPS proxy by its IP address")
     ended = threading.Event()
     site = stack.enter_context(scripted_site(on_call(lambda _: ended.wait(PATIENCE) and None), tls))
     stack.callback(ended.set)

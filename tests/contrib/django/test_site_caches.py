@@ -1,5 +1,6 @@
 """No cache of a site gives one user's response to another, and its middleware keeps the user."""
 
+import html
 import json
 import os
 import shutil
@@ -71,7 +72,7 @@ def test_the_admin_leaves_no_blank_page_and_is_not_answered_by_a_cached_one(ann)
     for _ in range(2):
         assert "ann's hat" in ann.call_tool("admin_search", {"model": "shop.order"}).text
         page = ann.call_tool("browse", {"path": "/admin/shop/order/", "user": "ann"}).text
-        assert "ANN&#x27;S HAT" in page
+        assert "ANN'S HAT" in html.unescape(page)
 
 
 def test_a_call_stores_no_session(ann):

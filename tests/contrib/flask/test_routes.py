@@ -12,7 +12,7 @@ from flask.views import MethodView
 
 from mcpgreen import Client, ConfigError, Server
 from mcpgreen.contrib.flask import expose_api
-from tests.support.older import needs
+from tests.support.older import has, needs
 
 KEY = "0b9e8e0c-5f0e-4d5b-9d55-1f3a5c1f2e10"
 
@@ -150,6 +150,7 @@ def test_descriptions_come_from_docstrings_and_defaults(client):
 
 
 def test_variables_are_typed_by_their_converters(client):
+    needs("werkzeug", "2.2", "list of an `any` converter's items")
     schemas = tools_of(client)["typed"].input_schema["properties"]
     assert [schemas[name] for name in ("n", "x", "key", "kind")] == [
         {"type": "integer", "minimum": 0},
@@ -192,7 +193,8 @@ def test_a_query_parameter_is_obeyed_or_refused(client):
 def test_a_body_goes_as_the_view_reads_it(client):
     assert data(client, "stock_add", body={"name": "hat"})["_response"] == {
         "status": 302,
-        "headers": {"location": "/stock/"},
+        # Before 2.1, Werkzeug makes it absolute.
+        "headers": {"location": "/stock/" if has("werkzeug", "2.1") else "http://localhost/stock/"},
         "notes": ["The app's message (message): Added hat."],
     }
     assert data(client, "stock_shelf_put", body={"name": "top"}) == {"name": "top"}

@@ -1,4 +1,5 @@
 import json
+import re
 
 import flask
 import pytest
@@ -154,7 +155,7 @@ def test_a_4xx_has_the_applications_words_and_a_5xx_has_none(api):
     client = api(document({"/status/{n}": {"get": {}}}), headers={"X-Key": "hunter2"})
     said = {n: client.call_tool("get_status_n", {"n": n}) for n in (302, 409, 503)}
     assert all(result.is_error for result in said.values())
-    assert said[302].text == "302 Found: Redirected to /elsewhere"
+    assert re.fullmatch(r"302 Found: Redirected to (http://[\w.:]+)?/elsewhere", said[302].text)
     assert said[409].text == '409 Conflict: {"why": "***"}'
     assert said[503].text.startswith("Internal error")
 

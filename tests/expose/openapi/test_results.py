@@ -414,7 +414,7 @@ def test_a_response_that_a_tool_returns_is_read_in_the_same_way(connect):
 
 def test_a_field_of_the_body_that_is_not_declared_is_named(connect):
     app = flask.Flask("shop")
-    app.patch("/a")(lambda: {"name": "Ann"})
+    app.route("/a", methods=["PATCH"])(lambda: {"name": "Ann"})
     fields = {"name": {"type": "string"}, "id": {"type": "integer", "readOnly": True}}
     body = {"content": {"application/json": {"schema": {"type": "object", "properties": fields}}}}
     document = {"openapi": "3.1.0", "paths": {"/a": {"patch": {"requestBody": body}}}}

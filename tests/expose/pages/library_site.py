@@ -102,7 +102,7 @@ def django_models():
         is_gift = models.BooleanField(default=True)
         is_checked = models.BooleanField(null=True)
         notes = models.TextField(blank=True)
-        extras = models.JSONField(default=dict, blank=True)
+        extras = getattr(models, "JSONField", models.TextField)(default=dict, blank=True)
         invoice = models.FileField(blank=True)
         tags = models.ManyToManyField(Tag, blank=True)
 

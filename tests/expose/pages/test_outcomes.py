@@ -100,7 +100,9 @@ def test_the_errors_that_django_itself_writes(site, tools):
             town = forms.CharField()
         refused = Person({"name": "Ann", "age": "3", "town": "Ely"})
         table = f"<table>{refused.as_table()}</table>"
-        answers = [refused.as_p(), refused.as_div(), refused.as_ul(), table]
+        answers = [refused.as_p(), refused.as_ul(), table]
+        if django.VERSION >= (4, 1):
+            answers.append(refused.as_div())
         print(json.dumps([Person().as_p(), *answers]))
     """
     blank, *answers = json.loads(run_python(source).stdout)

@@ -19,6 +19,7 @@ from mcpgreen import Client, Server, Text, ToolResult
 from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.results import truncation
 from tests.support import run_python
+from tests.support.older import has
 
 BOTH = {1: "a", "1": "b"}
 
@@ -104,7 +105,12 @@ class Open(pydantic.BaseModel, extra="allow"):
         lambda: pydantic.RootModel[Iterable[Account]]([account()]),
         lambda: Open(more=iter([account()])),
         lambda: Filters(accounts=[account(), account()]),
-        lambda: LocalProxy(account),
+        pytest.param(
+            lambda: LocalProxy(account),
+            marks=pytest.mark.skipif(
+                not has("werkzeug", "2.0"), reason="Werkzeug 1's proxy is refused by its own type."
+            ),
+        ),
         Computed,
         LooksUp,
         Adds,

@@ -17,6 +17,7 @@ from mcpgreen.protocol.codec import encode
 from mcpgreen.schema.encoders import with_encoders
 from mcpgreen.schema.results import json_writer, jsonable
 from mcpgreen.schema.results.pydantic_scan import Scan
+from tests.support.older import needs
 
 # Pydantic warns of the values that do not fit their annotations.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -182,6 +183,8 @@ def test_a_class_that_overrides_model_dump_is_obeyed(server, connect):
     server.tool(lambda: LocalProxy(lambda: Overriding(held=1)), name="proxy")
     client = connect(server)
     for name in ("rows", "one", "proxy"):
+        if name == "proxy":
+            needs("werkzeug", "2.0", "proxy that passes for its object")
         assert '{"held":1}' in client.call_tool(name).text
 
 

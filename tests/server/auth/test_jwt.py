@@ -9,6 +9,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.utils import base64url_encode
+from werkzeug import Response
 from werkzeug.test import Client as WsgiClient
 
 from mcpgreen import JwtVerifier, MCPError, Principal
@@ -276,4 +277,7 @@ def test_only_an_access_token_is_accepted(issuer, verify, server, kind, claims, 
     with contextlib.closing(server.wsgi_app(verify_token=verify)) as app:
         headers = {"Authorization": f"Bearer {token}", "Accept": "application/json"}
         message = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello()}
-        assert WsgiClient(app).post("/mcp", json=message, headers=headers).status_code == status
+        assert (
+            WsgiClient(app, Response).post("/mcp", json=message, headers=headers).status_code
+            == status
+        )

@@ -11,11 +11,13 @@ from tests.support.web import Browser, Site
 METADATA = "/.well-known/oauth-protected-resource"
 SOURCE = """
     import itsdangerous, jwt
+    from django.conf import settings
     from django.core import signing
     from mcpgreen import Server
 
     server = Server("test")
     KEY = "k" * 32
+    settings.configure()
 
     def out_of_reach():
         raise jwt.PyJWKClientConnectionError("down")
@@ -25,7 +27,7 @@ SOURCE = """
             "expired": lambda: jwt.decode(jwt.encode({"exp": 1}, KEY), KEY, ["HS256"]),
             "garbled": lambda: jwt.decode(token, KEY, ["HS256"]),
             "itsdangerous": lambda: itsdangerous.Signer(KEY).unsign(token),
-            "django": lambda: signing.Signer(key=KEY, fallback_keys=[]).unsign(token),
+            "django": lambda: signing.Signer(key=KEY).unsign(token),
             "down": out_of_reach,
             "scp": lambda: {"sub": "clerk", "scp": ["read"]},
         }[token]()

@@ -113,7 +113,8 @@ def test_a_held_poll_gives_back_the_connection_that_a_hook_took(serve, tmp_path)
 
         extension.MAX_HOLD_SECONDS = 600
         server = Server("tenants")
-        engine = sqlalchemy.create_engine("sqlite:///{tmp_path}/db", pool_size=1, max_overflow=0)
+        pool = dict(poolclass=sqlalchemy.pool.QueuePool, pool_size=1, max_overflow=0)
+        engine = sqlalchemy.create_engine("sqlite:///{tmp_path}/db", **pool)
         server.tool(name="job", task=True)(lambda: threading.Event().wait())
 
         def look_up_tenant(request, proceed):
