@@ -105,7 +105,7 @@ def _make_tool(runner: CeleryRunner, task: Any, name: str, scopes: Iterable[str]
         ctx.call.before_long_wait()
 
         def prepare() -> tuple[Json, Callable[[], None]]:
-            values = values_to_send(validator.signature, invocation.arguments, task.serializer)
+            values = values_to_send(validator.signature, invocation.arguments, task)
             args, kwargs = validator.signature.call(values, ctx)
             job = runner.new_job(task)
             return job, functools.partial(runner.enqueue, job, task, args, kwargs)

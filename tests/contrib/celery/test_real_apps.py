@@ -7,6 +7,7 @@ import pytest
 from tests.support import PATIENCE, eventually, run_python, write
 from tests.support.older import needs
 
+PAYMENT = {"cardHolder": "Ann", "pin": "1234", "amount": 2, "is_staff": True}
 SETTINGS = """
 SECRET_KEY = "x"
 INSTALLED_APPS = ["django_celery_results"]
@@ -44,6 +45,10 @@ def give_up(self):
     [
         ("pay", {"payment": {"cardHolder": "Ann", "pin": "1234", "amount": 2}}, "Ann 1234 200"),
         ("pay", {"payment": '{"cardHolder": "Ann", "pin": "1", "amount": "2"}'}, "Ann 1 200"),
+        ("pay_maybe", {"payment": PAYMENT}, "Ann 200"),
+        # No worker validates these again, so they are sent as the model has made them.
+        ("pay_plainly", {"payment": PAYMENT}, "['amount', 'holder', 'pin'] 200"),
+        ("pay_all", {"payments": [PAYMENT]}, "['amount', 'holder', 'pin'] 200"),
         ("track", {"parcel": {"id": "0" * 32}}, "UUID"),
         ("track_all", {"parcels": [{"id": "0" * 32}]}, "post"),
     ],

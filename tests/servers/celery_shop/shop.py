@@ -8,6 +8,7 @@ import uuid
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Optional
 
 from celery import Celery, chain, shared_task
 from celery.backends.redis import RedisBackend
@@ -192,3 +193,18 @@ def track_all(parcels: list[Parcel]):
 def say(self, state, meta):
     self.update_state(state=state, meta=meta)
     raise Ignore
+
+
+@app.task
+def pay_plainly(payment: Payment):
+    return f"{sorted(payment)} {payment['amount']}"
+
+
+@app.task(pydantic=True)
+def pay_all(payments: list[Payment]):
+    return pay_plainly(payments[0])
+
+
+@app.task(pydantic=True, bind=True, autoretry_for=(OSError,))
+def pay_maybe(self, payment: Optional[Payment] = None):
+    return f"{payment.holder} {payment.amount}"
