@@ -6,6 +6,7 @@ A message's `kind` is the name of the method of `Listeners` that sends its notif
 from __future__ import annotations
 
 from functools import lru_cache
+from time import monotonic
 from typing import Any, Callable
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,10 @@ from mcpgreen.server.core.registry import Registry
 from mcpgreen.server.listeners import Listeners
 from mcpgreen.server.store import EVERYONE, StoreUnavailable
 
+_RECONNECT_SECONDS = 5.0
+
+# By store, when a broadcast that nobody hears may next try a new connection.
+_may_reconnect_at: WeakKeyDictionary[RedisStore, float] = WeakKeyDictionary()
 # The store of each run that has joined a cluster. It knows when Redis is down, and fails at once.
 _running_stores: WeakKeyDictionary[Listeners, RedisStore] = WeakKeyDictionary()
 
@@ -44,7 +49,9 @@ def broadcast(root: Registry, kind: str, subject: str | Json, principal: Any = N
     running = [_running_stores[each] for each in root.listeners() if each in _running_stores]
     store = running[0] if running else store_for(root.server.settings.store, root.server.name)
     try:
-        if store.publish([(EVERYONE, message)]) == [0]:
+        is_unheard = store.publish([(EVERYONE, message)]) == [0]
+        if is_unheard and monotonic() >= _may_reconnect_at.get(store, 0):
+            _may_reconnect_at[store] = monotonic() + _RECONNECT_SECONDS
             # A server that has become a replica takes it with no error, and has no listeners.
             store.reconnect()
             store.publish([(EVERYONE, message)])

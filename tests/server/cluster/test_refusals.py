@@ -128,6 +128,15 @@ def test_a_failover_moves_the_commands_and_the_subscription(tmp_path):
         assert stateless(b).job("held")
 
 
+def test_broadcasts_that_nobody_hears_share_a_connection():
+    with Redis() as redis:
+        script = Server("unheard", settings=Settings(store=redis.url))
+        before = redis.client.info()["total_connections_received"]
+        for _ in range(100):
+            script.log("error", "unheard")
+        assert redis.client.info()["total_connections_received"] - before < 10
+
+
 def test_a_name_that_moves_away_from_a_full_redis_is_followed(tmp_path):
     with Redis() as small, Redis() as large:
         chosen = small
