@@ -6,9 +6,10 @@ Those add a language, "www.", HTTPS or a final slash. The request never leaves t
 from __future__ import annotations
 
 from typing import Callable, NamedTuple
-from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urljoin, urlsplit
 
 from django.conf import settings
+from django.http import HttpResponse
 
 from mcpgreen.contrib.django.handler import SiteRequest, send_to_site, site_url
 from mcpgreen.contrib.django.languages import in_language_of, without_language
@@ -24,6 +25,12 @@ class Hop(NamedTuple):
 
     request: ApiRequest
     origin: str
+
+    @property
+    def address(self) -> tuple[object, ...]:
+        """Its URL, in a form that can be compared."""
+        query = parse_qsl(self.request.query, keep_blank_values=True)
+        return self.origin.lower(), unquote(self.request.path), query
 
 
 # Given a request and where its redirect leads, it says whether to go there.
@@ -52,29 +59,64 @@ def send_following(
 ) -> ApiResponse:
     """Do `send_to_site`, and again wherever middleware redirects a request that found no view.
 
-    Nothing has been done by then, so a write keeps its method and its body.
+    A write keeps its method and its body, and is sent again only if it cannot have been taken.
     """
     scheme, _, host = (url or site_url()).partition("://")
     named = [value for name, value in request.headers.items() if name.lower() == "host"]
     first = hop = Hop(request, f"{scheme}://{named[0] if named else host}")
     prepared: list[SiteRequest] = []
+    tried: list[object] = []
 
     def prepare_and_keep(site_request: SiteRequest) -> None:
         prepared.append(site_request)
         prepare(site_request)
 
-    while True:
+    def prepare_without_view(site_request: SiteRequest) -> None:
+        prepare(site_request)
+        site_request.mcpgreen.before_view.clear()
+        site_request.mcpgreen.around_view = lambda request, run_view: HttpResponse()
+
+    def send(hop: Hop, prepare: Callable[[SiteRequest], None]) -> ApiResponse:
         with in_language_of(hop.request.path):
-            response = send_to_site(hop.request, ctx, prepare_and_keep, hop.origin)
-        may_repeat = prepared[-1].resolver_match is None and len(prepared) <= _MAX_REDIRECTS
+            return send_to_site(hop.request, ctx, prepare, hop.origin)
+
+    def is_write_untaken(sent: Hop, status: int, target: Hop) -> bool:
+        if status == 303 or target.address in tried:
+            return False
+        if status in (307, 308):
+            return True
+        # Middleware may take a write itself, and then redirect. It would not redirect a read too.
+        read = sent._replace(request=sent.request._replace(method="GET", body=b""))
+        moved = _next_hop(read, send(read, prepare_without_view))
+        return moved is not None and moved.address == target.address
+
+    while True:
+        tried.append(hop.address)
+        response = send(hop, prepare_and_keep)
+        may_repeat = prepared[-1].resolver_match is None and len(tried) <= _MAX_REDIRECTS
         target = _next_hop(hop, response) if may_repeat else None
         if target is None or not may_follow(hop, target):
+            break
+        if not _is_this_site(first, target, is_host_fixed=bool(named)):
+            break
+        if request.is_a_write and not is_write_untaken(hop, response.status, target):
             break
         hop = target
     if hop is first or "location" not in response.headers:
         return response
     location = _spelled_as_first(response.headers["location"], first, hop)
     return response._replace(headers={**response.headers, "location": location})
+
+
+def _is_this_site(first: Hop, target: Hop, is_host_fixed: bool) -> bool:
+    """Whether a redirect's host is this site's. ALLOWED_HOSTS may admit anyone's, with "*"."""
+    asked, host = (urlsplit(each.origin).netloc.lower() for each in (first, target))
+    if is_host_fixed:
+        return host == asked
+    if host.removeprefix("www.") == asked.removeprefix("www."):
+        return True
+    listed = {each.lower().lstrip(".") for each in settings.ALLOWED_HOSTS}
+    return not first.request.is_a_write and host in listed
 
 
 def _spelled_as_first(location: str, first: Hop, last: Hop) -> str:

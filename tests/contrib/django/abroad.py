@@ -7,6 +7,7 @@ import django
 from django.conf import settings
 from django.http import HttpResponseRedirect, JsonResponse
 
+written = []
 CASES = set(sys.argv[1:])
 ORIGIN = "https://www.example.com"
 
@@ -22,6 +23,11 @@ def canonical_host(get_response):
 
 def staff_rules(get_response):
     def middleware(request):
+        if request.method == "POST" and "taken" in request.GET:
+            written.append(request.body)
+            status, _, place = request.GET["taken"].partition(" ")
+            location = f"{place}?{request.META['QUERY_STRING']}"
+            return HttpResponseRedirect(location, status=int(status))
         if "profile" in CASES and request.path.startswith("/en/"):
             return HttpResponseRedirect("/de/" + request.get_full_path()[4:])
         if "cookie" in CASES and "seen" not in request.COOKIES:
@@ -42,7 +48,7 @@ settings.configure(
     ROOT_URLCONF=__name__,
     SECRET_KEY="x",
     STATIC_URL="/static/",
-    ALLOWED_HOSTS=["localhost", "example.com", "www.example.com"],
+    ALLOWED_HOSTS=["example.com", "www.example.com", "shop.example.com", "*"],
     LANGUAGE_CODE="en-us",
     PREPEND_WWW="www" in CASES,
     SECURE_SSL_REDIRECT="ssl" in CASES,
@@ -70,7 +76,6 @@ settings.configure(
     ],
 )
 django.setup()
-written = []
 
 
 def notes(request):

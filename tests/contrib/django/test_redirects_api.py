@@ -51,3 +51,47 @@ else:
     raise AssertionError("It would serve nothing.")
 """
     run_site(tmp_path, program, "ssl")
+
+
+NOTES = """
+taken = [{"name": "taken", "in": "query", "schema": {"type": "string"}}]
+operations = {"get": {"operationId": "read"}, "post": {"operationId": "add", "parameters": taken}}
+document = {"openapi": "3.0.3", "info": {}, "paths": {"/en/notes/": operations}}
+
+def connect(**options):
+    server = Server("notes")
+    django.expose_api(server, document, user="ann", allow_writes=True, **options)
+    return Client.in_process(server)
+"""
+
+
+def test_a_write_that_middleware_takes_is_made_once(tmp_path):
+    program = """
+client = connect()
+places = ["/en/notes/", "/en/notes", "/de/notes/", "https://example.com/en/notes/"]
+for taken in ["307 /en/notes/", *(f"{status} {to}" for status in (302, 303) for to in places)]:
+    abroad.written.clear()
+    client.call_tool("add", {"taken": taken})
+    assert len(abroad.written) == 1, taken
+"""
+    run_site(tmp_path, NOTES + program)
+
+
+def test_only_this_sites_hosts_are_followed(tmp_path):
+    program = """
+def reached(client, origin):
+    abroad.ORIGIN = origin
+    abroad.written.clear()
+    client.call_tool("add")
+    return not client.call_tool("read").is_error, bool(abroad.written)
+
+client = connect()
+assert reached(client, "https://www.example.com") == (True, True)
+assert reached(client, "https://shop.example.com") == (True, False)
+assert reached(client, "https://example.org") == (False, False)
+assert reached(client, "https://example.com:8443") == (False, False)
+client = connect(headers={"Host": "example.com"})
+assert reached(client, "https://example.com") == (True, True)
+assert reached(client, "https://www.example.com") == (False, False)
+"""
+    run_site(tmp_path, NOTES + program, "canonical")
