@@ -12,7 +12,7 @@ import dataclasses
 import operator
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextvars import copy_context
 from types import SimpleNamespace
 from typing import Any, Callable, Literal, NamedTuple, TypeVar
@@ -95,9 +95,14 @@ def watch_native_locals(call: Scope | None) -> None:
 
 def values_set_by_hooks(call: Scope) -> Values:
     """Return the present value of each variable that the call's hooks have set."""
+    return values_to_carry(call.hook_variables or ())
+
+
+def values_to_carry(only: Container[Variable] | None = None) -> Values:
+    """Return the present value of every variable, or of `only` these, but for connections."""
     found = {}
     for variable, value in _current_values().items():
-        if variable not in (call.hook_variables or ()):
+        if only is not None and variable not in only:
             continue
         if _is_asgiref_local(variable):
             found[variable] = _without_connections(value)

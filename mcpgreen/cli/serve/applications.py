@@ -37,12 +37,16 @@ def expose_application(server: Server, args: Namespace) -> None:
                     user_from=user_from,
                     exclude=exclude,
                     show_secrets=show,
-                    thread=_thread(args),
+                    thread=flags.thread_option(args),
                 )
             commands = split_names(*args.command)
             if commands:
                 django.expose_commands(
-                    server, commands, allow=allow, user_from=user_from, thread=_thread(args)
+                    server,
+                    commands,
+                    allow=allow,
+                    user_from=user_from,
+                    thread=flags.thread_option(args),
                 )
         if args.api or args.openapi:
             _expose_api(server, args, user_from, only, exclude, show)
@@ -63,11 +67,6 @@ def expose_application(server: Server, args: Namespace) -> None:
     if args.search_above is not None:
         # Serving an API turns the search on, even if the flag said 0.
         server.settings = dataclasses.replace(server.settings, search_above=args.search_above)
-
-
-def _thread(args: Namespace) -> bool | None:
-    """Return the option `thread`, which is None where the database's driver is to decide."""
-    return args.thread if args.thread or args.no_thread else None
 
 
 def _require_django_user(args: Namespace) -> None:
@@ -97,7 +96,7 @@ def _expose_api(
         "headers": dict(map(_parse_api_header, args.api_header)),
         "api_hosts": args.api_host,
         "allow_writes": args.allow_writes,
-        "thread": _thread(args),
+        "thread": flags.thread_option(args),
         "only": only,
         "exclude": exclude,
     }
@@ -137,7 +136,7 @@ def _expose_pages(
         "login": args.login,
         "login_fields": dict(map(_parse_login_field, args.login_field)),
         "login_shared": args.login_shared,
-        "thread": _thread(args),
+        "thread": flags.thread_option(args),
     }
     if args.base_url:
         server.expose_pages(args.pages, base_url=args.base_url, **options)

@@ -206,6 +206,11 @@ def default_server_name(args: Namespace) -> str:
     return re.split(r"[.:]", os.path.basename(source))[0] or "gateway"
 
 
+def thread_option(args: Namespace) -> bool | None:
+    """Return the option `thread`, which is None where the database's driver is to decide."""
+    return args.thread if args.thread or args.no_thread else None
+
+
 def _check_combination(args: Namespace) -> None:
     """Raise ValueError, with the first rule's message, if the flags cannot work together."""
     exposes = args.expose is not None

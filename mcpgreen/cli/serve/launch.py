@@ -98,7 +98,8 @@ def _token_verifier(args: Namespace) -> Callable[[str], Any] | None:
         from mcpgreen.contrib import django
 
         claim, _, field = (args.jwt_user or "sub").partition("=")
-        return django.verifier(jwt, claim=claim, field=field or None)
+        thread = flags.thread_option(args)
+        return django.verifier(jwt, claim=claim, field=field or None, thread=thread)
 
 
 def _load(args: Namespace) -> Server:

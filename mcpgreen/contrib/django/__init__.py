@@ -111,7 +111,7 @@ def expose_admin(
         SiteUsers(user, user_from),
         exclude=Patterns.of(exclude, "--except"),
         show=Patterns.of(show_secrets, "--show-secrets"),
-        thread=needs_threads() if thread is None else thread,
+        thread=needs_threads(may_write=False) if thread is None else thread,
     )
 
 
@@ -158,14 +158,15 @@ def verifier(
     claim: str = "sub",
     field: str | None = None,
     audience: str | None = None,
+    thread: bool | None = None,
 ) -> Callable[[str], Any]:
     """Return a `verify_token` for the site's own tokens. The principal is the token's user.
 
     Those are the tokens of its REST framework classes, and of django-oauth-toolkit. `audience` is
     the endpoint's public URL. With a `JwtVerifier`, a JWT is accepted too if its `claim` is one
-    user's `field`: by default, the username.
+    user's `field`: by default, the username. `thread` is as for `expose_admin`.
     """
     setup()
     from mcpgreen.contrib.django.verify_token import SiteVerifier
 
-    return SiteVerifier(jwt, claim, field, audience)
+    return SiteVerifier(jwt, claim, field, audience, thread)

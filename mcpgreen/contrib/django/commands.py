@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from collections.abc import Iterable
 from typing import Any, Callable
@@ -14,6 +15,8 @@ from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.commands.command import CommandTools, refuse_prompts
 from mcpgreen.expose.commands.from_argparse import commands_of_parsers
 from mcpgreen.protocol.messages import as_list
+from mcpgreen.runtime.databases.reach import within_reach
+from mcpgreen.runtime.libraries import is_user_module
 from mcpgreen.server.context import Context
 
 
@@ -22,11 +25,13 @@ def add_commands(
 ) -> None:
     """Add the named commands to `server`. Raises ConfigError for one that the site lacks."""
     refuse_prompts()
+    # Only the main thread can set a signal's handler, so some stay there all the same.
+    wants_threads = thread is None and needs_threads(may_write=True)
     # By whether they run on threads.
     groups: dict[bool, dict[str, Any]] = {}
     for name in as_list(names):
         command = _load(name)
-        on_thread = (needs_threads() and not _uses_signals(command)) if thread is None else thread
+        on_thread = (wants_threads and not _uses_signals(command)) if thread is None else thread
         groups.setdefault(on_thread, {})[name] = command.create_parser("manage.py", name)
     # It has the options that all commands share, such as --settings and --pythonpath.
     base_parser = BaseCommand().create_parser("", "")
@@ -36,9 +41,13 @@ def add_commands(
 
 
 def _uses_signals(command: Any) -> bool:
-    """Whether a command's module imports `signal`. Only the main thread can set a handler."""
-    modules = (sys.modules.get(kind.__module__) for kind in type(command).__mro__)
-    return any(hasattr(module, "signal") for module in modules)
+    """Whether a command, or the site's code that it uses, imports `signal`."""
+    modules = [sys.modules.get(kind.__module__) for kind in type(command).__mro__]
+    if any(hasattr(module, "signal") for module in modules):
+        return True
+    # Django's own commands would lead to all of Django.
+    roots = [each for each in modules if each and is_user_module(each.__name__)]
+    return any(value is signal or value is signal.signal for _, value in within_reach(roots))
 
 
 def _load(name: str) -> Any:

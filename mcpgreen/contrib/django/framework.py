@@ -11,7 +11,6 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Callable
 
 from django.apps import apps
@@ -19,7 +18,6 @@ from django.core import exceptions
 from django.db import connections, transaction
 from django.http import Http404
 
-from mcpgreen.contrib.django import threads
 from mcpgreen.contrib.django.connections import give_back
 from mcpgreen.schema.callables import layers_of
 from mcpgreen.schema.results.responses import WebResult
@@ -38,10 +36,6 @@ class DjangoFramework(Framework):
     """Applies Django's transactions and error pages. All instances are equal."""
 
     is_concurrent = True
-
-    @cached_property
-    def needs_threads(self) -> bool:
-        return threads.needs_threads()
 
     def enclose(
         self, function: Callable[..., Any], arguments: dict[str, Any]

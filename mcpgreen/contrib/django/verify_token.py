@@ -20,6 +20,7 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.db.models import Model
 
 from mcpgreen.contrib.django.callers import require_users
+from mcpgreen.contrib.django.threads import needs_threads
 from mcpgreen.contrib.django.token_classes import (
     identify,
     is_oauth_toolkit,
@@ -28,6 +29,7 @@ from mcpgreen.contrib.django.token_classes import (
 )
 from mcpgreen.errors import ConfigError
 from mcpgreen.runtime.diagnostics import report_once
+from mcpgreen.runtime.patching.apply import patch_for_threads
 from mcpgreen.runtime.versions import require_version
 from mcpgreen.server.auth.principal import Principal
 from mcpgreen.server.seam import Credential, Verifier, scopes_of
@@ -62,6 +64,7 @@ class SiteVerifier(Verifier):
         claim: str,
         field: str | None,
         audience: str | None,
+        thread: bool | None,
     ) -> None:
         require_users()
         require_version("rest_framework")
@@ -87,6 +90,13 @@ class SiteVerifier(Verifier):
         issuers = [*getattr(jwt, "authorization_servers", ()), toolkit.get("OIDC_ISS_ENDPOINT")]
         self.authorization_servers = list(filter(None, issuers))
         self.resource_url = audience or getattr(jwt, "resource_url", None)
+        if thread is None:
+            is_all_ours = jwt is None or (isinstance(jwt, Verifier) and not jwt.needs_hooks)
+            # Some classes write, to renew a token.
+            thread = is_all_ours and needs_threads(may_write=True)
+        self.needs_thread = thread
+        if thread:
+            patch_for_threads(find_old_objects=True)
 
     def __call__(self, token: str) -> Any:
         # With no URL to go by, a token that is for one resource alone is refused.

@@ -54,10 +54,12 @@ def expose_api(
     unless that is to one of `writable_tables`.
     """
     from mcpgreen.contrib.flask.api import make_api
+    from mcpgreen.contrib.flask.threads import with_thread_chosen
     from mcpgreen.expose.patterns import Patterns
 
     show = Patterns.of(show_secrets, "--show-secrets")
     writable = Patterns.of(writable_tables, "--writable-table")
+    options = with_thread_chosen(app, options)
     make_api(app, document, user, user_from, show, writable, options).add_to(server)
 
 
@@ -79,6 +81,8 @@ def expose_pages(
 
     require_pages_extra()
     from mcpgreen.contrib.flask.pages import FlaskSite
+    from mcpgreen.contrib.flask.threads import with_thread_chosen
     from mcpgreen.expose.pages.tools import add_pages
 
+    options = with_thread_chosen(app, options)
     add_pages(server, FlaskSite(app, user, user_from, options), patterns, options)

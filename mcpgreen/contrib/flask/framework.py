@@ -21,7 +21,6 @@ from werkzeug.datastructures import Headers
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
-from mcpgreen.runtime.databases.blocking import has_a_blocking_driver
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.callables import layers_of
 from mcpgreen.schema.results.responses import WebResult, header_dict, needed_headers
@@ -63,10 +62,6 @@ class FlaskFramework(Framework):
     """Runs functions inside requests of one Flask app."""
 
     is_concurrent = True
-
-    @property
-    def needs_threads(self) -> bool:
-        return has_a_blocking_driver()
 
     def __init__(self, app: Any) -> None:
         self.app = app

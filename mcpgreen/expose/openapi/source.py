@@ -36,8 +36,8 @@ from mcpgreen.expose.patterns import Patterns
 from mcpgreen.expose.secrets import IsSecret
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.background import on_new_thread
-from mcpgreen.runtime.databases.blocking import choose_thread
 from mcpgreen.runtime.diagnostics import report, report_exception, report_once
+from mcpgreen.runtime.patching.apply import patch_for_threads
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import Mutex, Outcome
 from mcpgreen.schema.results.responses import whole_body
@@ -113,7 +113,9 @@ class Api(Source):
         self.title = ""
         self.may_write = allow_writes
         self.is_in_process = send is not None and not base_url
-        self.thread = choose_thread(thread, self.is_in_process)
+        self.thread = bool(thread)
+        if thread:
+            patch_for_threads(find_old_objects=True)
         # A document that was fetched with the headers may repeat them, as in an example.
         self.document_masker = SecretMasker(())
         self._application = send

@@ -22,7 +22,6 @@ from mcpgreen.expose.pages.sending.submitting import FormCall
 from mcpgreen.expose.patterns import Patterns
 from mcpgreen.protocol.messages import as_list
 from mcpgreen.protocol.results import ToolResult
-from mcpgreen.runtime.databases.blocking import choose_thread
 from mcpgreen.schema.field import Field
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.tools import Tool
@@ -84,7 +83,7 @@ def add_pages(
     tools = _PageTools(Navigator(browser, login), allow_writes, options.get("login_shared", False))
     # Where a GET cannot be stopped at a write, nothing says that it only reads.
     reads = {"readOnlyHint": True} if site.has_write_guard else None
-    thread = choose_thread(options.get("thread"), site.is_in_process)
+    thread = bool(options.get("thread"))
     added = [
         Tool(tools.find_pages, annotations=reads, pinned=True, thread=thread),
         Tool(tools.open_page, annotations=reads, pinned=True, thread=thread),

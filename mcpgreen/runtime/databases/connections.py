@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import sys
-import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,21 +25,7 @@ from mcpgreen.runtime.databases.drivers import (
     is_in_transaction,
 )
 from mcpgreen.runtime.databases.ledger import Ledger, current_ledger
-from mcpgreen.runtime.libraries import is_user_module
-
-_MAX_OBJECTS = 10_000
-# A longer container holds data, and no connection.
-_MAX_ITEMS = 100
-# The last two are a variable of a closure, and a function that caches its results.
-_CONTAINERS = (dict, list, tuple, set, types.CellType, type(functools.cache(print)))
-
-
-class _Place(NamedTuple):
-    """Where a connection is, or may come to be: an attribute, or anywhere in a container."""
-
-    owner: Any
-    # None if `owner` is a container.
-    attribute: str | None
+from mcpgreen.runtime.databases.reach import Place, values_at, within_reach
 
 
 class _ConnectionState(NamedTuple):
@@ -53,7 +37,7 @@ class _ConnectionState(NamedTuple):
 
 
 # By the id of a tool's function: the function, which keeps that id its own, and its places.
-_places: BoundedTable[int, tuple[object, list[_Place]]] = BoundedTable(1000)
+_places: BoundedTable[int, tuple[object, list[Place]]] = BoundedTable(1000)
 
 
 class _ReachableConnections:
@@ -92,7 +76,7 @@ class _ReachableConnections:
                 ledger.note_earlier_changes()
             _roll_back(connection)
 
-    def _find_places(self) -> list[_Place]:
+    def _find_places(self) -> list[Place]:
         if not has_a_driver():
             return []
         places = list(_places_within_reach(self._function))
@@ -102,7 +86,7 @@ class _ReachableConnections:
     def _connections(self) -> list[Any]:
         if not self._places:
             return []
-        values = (value for place in self._places for value in _values_at(place))
+        values = (value for place in self._places for value in values_at(place))
         found = (_connection_in(value) for value in values if value is not None)
         return list({id(each): each for each in found if each is not None}.values())
 
@@ -149,40 +133,11 @@ def _roll_back(connection: Any) -> None:
         connection.rollback()
 
 
-def _places_within_reach(function: Any) -> Iterator[_Place]:
+def _places_within_reach(function: Any) -> Iterator[Place]:
     """Yield the places that hold a connection, a cursor or None, in the program's own objects."""
-    queue = _roots_of(function)
-    seen = set(map(id, queue))
-    packages = {each.__name__.partition(".")[0] for each in queue if type(each) is types.ModuleType}
-    # A breadth-first search: the queue grows as it is read.
-    for owner in queue:
-        for name, value in _contents_of(owner):
-            if (value is None and name is not None) or _connection_in(value) is not None:
-                yield _Place(owner, name)
-            elif len(queue) < _MAX_OBJECTS:
-                for further in _owners_in(value, packages):
-                    if id(further) not in seen:
-                        seen.add(id(further))
-                        queue.append(further)
-
-
-def _is_a_container(value: Any) -> bool:
-    return issubclass(type(value), _CONTAINERS)
-
-
-def _contents_of(owner: Any) -> list[tuple[str | None, Any]]:
-    """Return each value in an object, with the name of its attribute, or None in a container."""
-    if _is_a_container(owner):
-        return [(None, value) for value in _values_at(_Place(owner, None))]
-    return [each for each in list(vars(owner).items()) if not str(each[0]).startswith("__")]
-
-
-def _values_at(place: _Place) -> list[Any]:
-    if place.attribute is not None:
-        return [vars(place.owner).get(place.attribute)]
-    # This runs none of the container's code, and sees into a function's cache.
-    values = gc.get_referents(place.owner)
-    return values if len(values) <= _MAX_ITEMS else []
+    for place, value in within_reach(_roots_of(function)):
+        if (value is None and place.attribute is not None) or _connection_in(value) is not None:
+            yield place
 
 
 def _roots_of(function: Any) -> list[Any]:
@@ -193,25 +148,3 @@ def _roots_of(function: Any) -> list[Any]:
     roots = [module, getattr(function, "__self__", None), function]
     cells = getattr(function, "__closure__", None) or ()
     return [*(each for each in roots if hasattr(each, "__dict__")), *cells]
-
-
-def _owners_in(value: Any, packages: set[str]) -> list[Any]:
-    """Return what to look into next, given the value of a global or of an attribute."""
-    kind = type(value)
-    if kind is types.SimpleNamespace or _is_a_container(value):
-        return [value]
-    if kind is types.ModuleType:
-        module = value.__name__
-        found = [value]
-    elif kind is types.FunctionType:
-        module = value.__module__
-        found = [sys.modules.get(module), *(value.__closure__ or ())]
-    else:
-        cls = value if issubclass(kind, type) else kind
-        module = cls.__module__
-        found = [value, cls, sys.modules.get(module)]
-    if not isinstance(module, str):
-        return []
-    if module.partition(".")[0] not in packages and not is_user_module(module):
-        return []
-    return [each for each in found if type(each).__dictoffset__ or _is_a_container(each)]

@@ -37,6 +37,20 @@ def has_a_driver() -> bool:
     return not sys.modules.keys().isdisjoint(_DRIVERS)
 
 
+def ways_to_connect() -> list[object]:
+    """Return the module of each driver that has been imported, and its `connect`."""
+    modules = [
+        sys.modules[name] for name in (*_DRIVERS, "mysql.connector") if sys.modules.get(name)
+    ]
+    return [*modules, *filter(None, (vars(module).get("connect") for module in modules))]
+
+
+def is_pool(value: object) -> bool:
+    """Whether a value is one of psycopg2's pools of connections."""
+    kind: type = type(value)
+    return _is_driver_class(kind, "getconn")
+
+
 def is_connection(value: object) -> bool:
     """Whether a value is a connection of a driver that we know."""
     kind: type = type(value)

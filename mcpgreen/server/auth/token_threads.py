@@ -24,13 +24,18 @@ class _TokenThreads(ServiceHooks):
         self.pool.join(_JOIN_SECONDS)
 
 
-def run_token_check(service: Service, check: Callable[[], bool], caller_key: str) -> bool:
-    """Run `check` inside the `around` hooks, on a thread if one of the frameworks needs that."""
+def run_token_check(
+    service: Service, check: Callable[[], bool], caller_key: str, on_thread: bool
+) -> bool:
+    """Run `check` inside the `around` hooks. On a thread it has the request's thread-locals."""
     job = partial(service.run_outside_a_call, check, caller_key)
-    needs_thread = any(framework.needs_threads for framework in service.registry.frameworks)
-    if not (needs_thread and service.reactor.is_cooperative):
+    if not (on_thread and service.reactor.is_cooperative):
         return job()
+    from mcpgreen.runtime.hookvariables import run_with_values, values_to_carry
+
+    # WSGI middleware may have set a tenant, by which a router chooses the database.
+    job_with_values = partial(run_with_values, values_to_carry(), job)
     outcome: Outcome[bool] = Outcome()
     pool = service.ensure_state(_TokenThreads, service).pool
-    pool.submit(partial(copy_context().run, outcome.capture, job), owner=caller_key)
+    pool.submit(partial(copy_context().run, outcome.capture, job_with_values), owner=caller_key)
     return outcome.get()

@@ -44,6 +44,8 @@ class Verifier:
     # For the protected-resource metadata, where the options do not say.
     authorization_servers: Sequence[str] = ()
     resource_url: str | None = None
+    # Whether to run it on a thread, as its queries would hold up the hub.
+    needs_thread = False
 
     @property
     def needs_hooks(self) -> bool:

@@ -19,11 +19,6 @@ class Framework:
     # Whether the framework's code is written for requests that overlap. If so, exposed code does.
     is_concurrent = False
 
-    @property
-    def needs_threads(self) -> bool:
-        """Whether its database's driver does not yield. If so, `verify_token` runs on a thread."""
-        return False
-
     def enclose(
         self, function: Callable[..., Any], arguments: Json
     ) -> contextlib.AbstractContextManager[Any]:

@@ -29,8 +29,8 @@ _UNDEFINED_CODES = range(-32099, errors.UNSUPPORTED_VERSION)
 # These tell a client that nothing ran, so that it may send the request again.
 _NOT_RUN_CODES = (errors.HEADER_MISMATCH, errors.UNSUPPORTED_VERSION)
 _USE_A_PROCESS = (
-    "This needs the main thread, for signals. The server's author can register it with "
-    "process=True."
+    "This needs the main thread, for signals. The server's author can register a function with "
+    "process=True. For a command, its operator can give --no-thread."
 )
 
 

@@ -112,8 +112,10 @@ class ProtectedResource:
         self._issuers = _as_list(authorization_servers)
         self._url = resource_url
         self._needs_hooks = True
+        self._needs_thread = False
         if isinstance(verify_token, Verifier):
             self._needs_hooks = verify_token.needs_hooks
+            self._needs_thread = verify_token.needs_thread
             self._issuers = self._issuers or list(verify_token.authorization_servers)
             self._url = resource_url or verify_token.resource_url
         # The specification has no metadata without an issuer.
@@ -143,7 +145,8 @@ class ProtectedResource:
         check = partial(authenticate, caller, token, verify, environ, self._url)
         try:
             if self._needs_hooks:
-                is_valid = run_token_check(service, check, hashed(environ["HTTP_AUTHORIZATION"]))
+                caller_key = hashed(environ["HTTP_AUTHORIZATION"])
+                is_valid = run_token_check(service, check, caller_key, self._needs_thread)
             else:
                 is_valid = check()
         except CannotVerify:

@@ -127,38 +127,114 @@ def test_a_flag_overrules_the_driver(on_psycopg2, driver, flags, place):
         assert client.call_tool("api").structured_content["on"] == place
 
 
-def test_what_runs_on_a_thread_under_sqlite(tmp_path):
+def test_only_reads_run_on_a_thread_under_sqlite(tmp_path):
     options = filled(tmp_path, DRIVER="sqlite3")
     for flag, place in (("--admin", "thread"), ("--allow-writes", "hub")):
-        flags = ["--openapi", "api.json", "--command", "dumpdata,stoppable", flag]
-        with on_stdio(*flags, **options) as client:
+        with on_stdio("--openapi", "api.json", "--command", "place", flag, **options) as client:
             assert client.call_tool("api").structured_content["on"] == place
-            assert "Handling." in client.call_tool("stoppable").text
-            assert "Clerks" in client.call_tool("dumpdata", {"args": ["auth.group"]}).text
+            assert client.call_tool("place").text.strip() == "hub"
+
+
+def test_a_site_whose_views_keep_a_connection_stays_on_the_hub(tmp_path):
+    options = filled(tmp_path, DRIVER="sqlite3")
+    source = """
+    import sqlite3
+    from slow.site import urlpatterns
+    """
+    write(tmp_path / "own.py", source)
+    with on_stdio("--openapi", "api.json", URLS="own", **options) as client:
+        assert client.call_tool("api").structured_content["on"] == "hub"
 
 
 @pytest.mark.postgres
-@pytest.mark.parametrize("kind", ["--flask", "--wsgi"])
-def test_another_framework_gets_a_thread_if_it_imports_psycopg2(on_psycopg2, postgres, kind):
-    source = """
-    import contextlib, flask, mcpgreen, psycopg2
+def test_a_command_that_sets_a_signals_handler(on_psycopg2):
+    with on_stdio("--command", "place,stoppable,late", **on_psycopg2) as client:
+        assert client.call_tool("place").text.strip() == "thread"
+        assert "Handling." in client.call_tool("stoppable").text
+        assert "--no-thread" in client.call_tool("late").text
 
-    app = flask.Flask("app")
-    server = mcpgreen.Server("app")
-    server.tool(name="quick")(lambda: "quick")
 
-    @app.route("/groups/")
-    def groups():
-        with contextlib.closing(psycopg2.connect(user="postgres")) as connection:
-            cursor = connection.cursor()
-            cursor.execute("SELECT name FROM auth_group")
-            return {"name": cursor.fetchone()[0]}
-    """
-    folder = write(on_psycopg2["cwd"] / "other.py", source).parent
-    arguments = [*SERVE[1:], "other:server", kind, "other:app", "--openapi", "api.json"]
+TENANTS = """
+import threading
+from django.db.backends.signals import connection_created
+from mcpgreen.server.http.app import WsgiApp
+from slow.site import place, server
+
+local, seen = threading.local(), []
+serve = WsgiApp.__call__
+
+def with_tenant(app, environ, start_response):
+    local.tenant = "acme"
+    return serve(app, environ, start_response)
+
+def note(*args, **kwargs):
+    seen.append(f"{getattr(local, 'tenant', None)} {place()}")
+    return "ann"
+
+WsgiApp.__call__ = with_tenant
+connection_created.connect(note)
+server.tool(name="seen")(lambda: seen[-1])
+"""
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize(
+    ("flags", "place"),
+    [
+        (["--django-auth"], "thread"),
+        (["--django-auth", "--no-thread"], "hub"),
+        (["--verify-token", "tenants:note"], "hub"),
+    ],
+)
+def test_a_token_check_has_the_requests_thread_locals(on_psycopg2, flags, place):
+    write(on_psycopg2["cwd"] / "tenants.py", TENANTS)
+    site = Site.serve("tenants:server", "--django", "slow.settings", *flags, **on_psycopg2)
+    with site, Client.http(site.url, auth="ann") as client:
+        assert client.call_tool("seen").text == f"acme {place}"
+
+
+def test_a_token_check_under_sqlite_beside_a_database_with_no_driver(tmp_path):
+    write(tmp_path / "tenants.py", TENANTS)
+    options = {**filled(tmp_path, DRIVER="sqlite3"), "LEGACY": "1"}
+    flags = ["--django", "slow.settings", "--django-auth"]
+    site = Site.serve("tenants:server", *flags, **options)
+    with site, Client.http(site.url, auth="ann") as client:
+        assert client.call_tool("seen").text == "acme hub"
+
+
+FLASK_APP = """
+import os, threading, flask, flask_sqlalchemy
+
+app = flask.Flask(__name__)
+app.config["SQLALCHEMY_DATABASE_URI"] = "postgresql+psycopg2://postgres@/postgres"
+db = flask_sqlalchemy.SQLAlchemy(app)
+
+@app.route("/groups/")
+def groups():
+    db.session.execute(db.text("SELECT 1"))
+    return {"on": "hub" if threading.get_native_id() == os.getpid() else "thread"}
+"""
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize(
+    ("kind", "more", "place"),
+    [
+        ("--flask", "", "thread"),
+        ("--flask", "del app.extensions['sqlalchemy']", "hub"),
+        ("--flask", "from psycopg2 import connect", "hub"),
+        ("--flask", "app.cache = __import__('sqlite3').connect(':memory:')", "hub"),
+        ("--flask", "with app.app_context(): shared = [db.engine.connect()]", "hub"),
+        ("--wsgi", "", "hub"),
+    ],
+)
+def test_another_app_gets_threads_only_if_no_connection_can_be_shared(
+    postgres, tmp_path, kind, more, place
+):
+    needs("flask-sqlalchemy", "3.0", "engines")
+    write(tmp_path / "other.py", FLASK_APP + more)
+    (tmp_path / "api.json").write_text(json.dumps(DOCUMENT))
+    arguments = [*SERVE[1:], kind, "other:app", "--openapi", "api.json"]
     env = {**os.environ, "PGHOST": postgres.info.host}
-    with Client.stdio(SERVE[0], arguments, env=env, cwd=str(folder)) as client:
-        result = while_locked(
-            postgres, "auth_group", lambda: client.call_tool("api"), lambda: call_quick(client)
-        )
-    assert "Clerks" in result.text
+    with Client.stdio(SERVE[0], arguments, env=env, cwd=str(tmp_path)) as client:
+        assert client.call_tool("api").structured_content["on"] == place

@@ -10,7 +10,10 @@ _POSTGRESQL = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "U
 _SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.sqlite3"}
 
 DATABASES = {"default": _SQLITE if os.environ["DRIVER"] == "sqlite3" else _POSTGRESQL}
-ROOT_URLCONF = "slow.site"
+if "LEGACY" in os.environ:
+    # Nothing uses it, and its driver is not installed.
+    DATABASES["legacy"] = {"ENGINE": "django.db.backends.oracle"}
+ROOT_URLCONF = os.environ.get("URLS", "slow.site")
 SECRET_KEY = "x"
 ALLOWED_HOSTS = ["*"]
 INSTALLED_APPS = [

@@ -13,9 +13,12 @@ from rest_framework.authtoken.models import Token
 from mcpgreen import Server
 
 
+def place():
+    return "hub" if threading.get_native_id() == os.getpid() else "thread"
+
+
 def groups(request):
-    is_main = threading.get_native_id() == os.getpid()
-    return JsonResponse({"groups": Group.objects.count(), "on": "hub" if is_main else "thread"})
+    return JsonResponse({"groups": Group.objects.count(), "on": place()})
 
 
 def fill():

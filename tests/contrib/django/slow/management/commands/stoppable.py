@@ -1,9 +1,7 @@
-import signal
-
 from django.core.management import BaseCommand
+from slow.stopping import handle_signals
 
 
 class Command(BaseCommand):
     def handle(self, **options):
-        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
-        return "Handling."
+        return handle_signals()
