@@ -10,7 +10,7 @@ import json
 import re
 from typing import Any, Callable
 
-from mcpgreen.schema.secret_names import is_secret_name as is_secret_name, words_of as words_of
+from mcpgreen.schema.secret_names import is_secret_name
 
 HIDDEN = "[hidden]"
 HIDDEN_HASH = "[a password hash]"

@@ -40,8 +40,8 @@ from mcpgreen.expose.pages.browsing.write_guard import (
     raise_if_stopped,
 )
 from mcpgreen.expose.patterns import Patterns
-from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.runtime.diagnostics import report, report_once
+from mcpgreen.schema.secret_names import is_secret_name
 from mcpgreen.server.context import Context
 from mcpgreen.server.seam import NO_ACTIVE_USER, UserFrom, require_write_scope, user_and_token
 

@@ -24,8 +24,9 @@ from mcpgreen.contrib.site_pages import (
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.senders import ApiResponse
 from mcpgreen.expose.patterns import Patterns
-from mcpgreen.expose.secrets import blank_hashes, is_secret_name
+from mcpgreen.expose.secrets import blank_hashes
 from mcpgreen.runtime.libraries import after_import
+from mcpgreen.schema.secret_names import is_secret_name
 
 _CLAUSE = re.compile(r"\b(SELECT|FROM|WHERE|HAVING|GROUP BY|ORDER BY|LIMIT)\b", re.IGNORECASE)
 # A word before a dot is a table's name.

@@ -15,7 +15,6 @@ from mcpgreen.expose.openapi.operations import Operation
 from mcpgreen.expose.openapi.redirects import why_not_taken
 from mcpgreen.expose.openapi.selecting import Selection
 from mcpgreen.expose.openapi.senders import MAX_BODY_BYTES, ApiRequest, ApiResponse
-from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.schema.results.responses import (
     as_block,
     decode_body,
@@ -23,6 +22,7 @@ from mcpgreen.schema.results.responses import (
     whole_body,
     with_headers,
 )
+from mcpgreen.schema.secret_names import is_secret_name
 
 _TEXT_ELEMENT = re.compile(r"<(title|h1|p)\b[^<>]*>([^<]*(?:<(?!/?\1\b)[^<]*)*)", re.IGNORECASE)
 

@@ -30,9 +30,9 @@ from mcpgreen.expose.openapi.senders import (
     to_http,
 )
 from mcpgreen.expose.openapi.server_urls import base_path_of, own_urls, root_urls
-from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.protocol.text import MIN_SECRET_LENGTH
 from mcpgreen.runtime.diagnostics import report
+from mcpgreen.schema.secret_names import is_secret_name
 from mcpgreen.server.context import Context
 
 _MAX_HOSTS_REPORTED = 20

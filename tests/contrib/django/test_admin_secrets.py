@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from mcpgreen.expose.secrets import blank_inside, is_secret_name
+from mcpgreen.expose.secrets import blank_inside
+from mcpgreen.schema.secret_names import is_secret_name
 from tests.contrib.django.office import serving
 from tests.support import SERVE, run
 from tests.support.older import has

@@ -34,8 +34,9 @@ from mcpgreen.contrib.django.admin.read_tracking import QueryLog
 from mcpgreen.contrib.django.admin.records import RecordReader, column_label
 from mcpgreen.contrib.django.handler import SiteRequest
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.secrets import HIDDEN, is_secret_name
+from mcpgreen.expose.secrets import HIDDEN
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.secret_names import is_secret_name
 
 # With one of these filters, a user can tell each record's value. One for free text tells less.
 _REVEALING_FILTERS = (

@@ -25,8 +25,8 @@ from mcpgreen.contrib.django.admin.policy import field_of
 from mcpgreen.contrib.django.admin.records import RecordReader
 from mcpgreen.contrib.django.handler import SiteRequest
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.secret_names import is_secret_name
 
 _PLAIN_LOOKUP = re.compile(
     r"i?(exact|contains|startswith|endswith)|[gl]te?|in|isnull|year|month|day|date"

@@ -19,7 +19,8 @@ from django.db.models.expressions import Col
 from django.db.models.sql import Query
 
 from mcpgreen.expose.patterns import Patterns
-from mcpgreen.expose.secrets import NAMING_FIELDS, is_secret_name, words_of
+from mcpgreen.expose.secrets import NAMING_FIELDS
+from mcpgreen.schema.secret_names import is_secret_name, words_of
 
 # Classes by their dotted paths. Whatever derives from one holds credentials too.
 _CREDENTIAL_MODELS = (

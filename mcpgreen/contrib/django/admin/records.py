@@ -27,15 +27,9 @@ from django.utils import translation
 from mcpgreen.contrib.django.admin.markup import shown_text
 from mcpgreen.contrib.django.admin.policy import SecretPolicy, field_of, is_json
 from mcpgreen.contrib.django.admin.read_tracking import QueryLog, ReadLog, track_field
-from mcpgreen.expose.secrets import (
-    HIDDEN,
-    HIDDEN_HASH,
-    blank,
-    blank_hashes,
-    blank_inside,
-    is_secret_name,
-)
+from mcpgreen.expose.secrets import HIDDEN, HIDDEN_HASH, blank, blank_hashes, blank_inside
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.secret_names import is_secret_name
 
 _MAX_RELATED = 100
 # A shorter secret may stand in another field by chance.

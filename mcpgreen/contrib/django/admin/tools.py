@@ -33,10 +33,10 @@ from mcpgreen.contrib.django.redirects import Hop, is_same_page, send_following
 from mcpgreen.errors import ConfigError, ToolError
 from mcpgreen.expose.openapi.senders import ApiRequest
 from mcpgreen.expose.patterns import Patterns
-from mcpgreen.expose.secrets import is_secret_name
 from mcpgreen.protocol.codec import Json
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.schema.field import Field
+from mcpgreen.schema.secret_names import is_secret_name
 from mcpgreen.server.context import Context
 from mcpgreen.server.features.tools import Tool
 from mcpgreen.server.seam import MODEL_RESULT_BYTES, require_all_rights, result_limit

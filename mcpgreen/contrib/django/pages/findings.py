@@ -12,9 +12,10 @@ from mcpgreen.contrib.django.admin.policy import is_json
 from mcpgreen.contrib.django.admin.read_tracking import ReadLog
 from mcpgreen.contrib.django.admin.records import RecordReader, texts_in
 from mcpgreen.contrib.django.handler import SiteRequest
-from mcpgreen.expose.secrets import HIDDEN_HASH, blank_hashes, blank_inside, is_secret_name
+from mcpgreen.expose.secrets import HIDDEN_HASH, blank_hashes, blank_inside
 from mcpgreen.protocol.text import MIN_SECRET_LENGTH
 from mcpgreen.runtime.scope import setting
+from mcpgreen.schema.secret_names import is_secret_name
 
 # A shorter text in a credential's other fields describes it, as the name "default" does a device.
 _MIN_CREDENTIAL_LENGTH = 16

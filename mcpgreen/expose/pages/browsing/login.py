@@ -20,10 +20,11 @@ from mcpgreen.expose.pages.parsing.forms import Control, Form
 from mcpgreen.expose.pages.parsing.masking import Masker
 from mcpgreen.expose.pages.parsing.messages import Level, find_messages
 from mcpgreen.expose.pages.parsing.wording import says_refusal
-from mcpgreen.expose.secrets import HIDDEN, is_secret_name
+from mcpgreen.expose.secrets import HIDDEN
 from mcpgreen.expose.sensitive_paths import is_sign_in_path
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.runtime.waiting import Mutex
+from mcpgreen.schema.secret_names import is_secret_name
 
 _FAILED = "The site could not be signed in to. The operator's log says why."
 # Sites lock an account after a few wrong passwords, so each failure doubles the pause.

@@ -12,12 +12,12 @@ from mcpgreen.expose.pages.parsing.addresses import CHANGES_CREDENTIALS, path_of
 from mcpgreen.expose.pages.parsing.forms import Control, Form
 from mcpgreen.expose.pages.parsing.passwords import is_password
 from mcpgreen.expose.pages.parsing.secret_names import SecretNames
-from mcpgreen.expose.secrets import words_of
 from mcpgreen.expose.sensitive_paths import (
     is_credential_path,
     is_second_factor_name,
     may_name_an_action,
 )
+from mcpgreen.schema.secret_names import words_of
 
 _ADDING_WORDS = frozenset({"add", "adduser", "new", "newuser", "create", "register", "invite"})
 _CHANGING_WORDS = frozenset({"edit", "change", "update"})

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from mcpgreen.expose.pages.parsing.addresses import path_of, query_of
 from mcpgreen.expose.pages.parsing.forms import SUBMIT_KINDS, Form
 from mcpgreen.expose.pages.parsing.formsets import ROW_FIELD, row_of
-from mcpgreen.expose.secrets import words_of
 from mcpgreen.expose.sensitive_paths import may_name_an_action
+from mcpgreen.schema.secret_names import words_of
 
 _ID_WORDS = frozenset({"id", "ids", "pk", "ptr", "uuid", "guid"})
 _VERSION_WORDS = frozenset(

@@ -6,10 +6,7 @@ import re
 
 from mcpgreen.expose.pages.parsing.forms import Control
 from mcpgreen.expose.patterns import Patterns
-from mcpgreen.expose.secrets import (
-    is_secret_name,
-    words_of,
-)
+from mcpgreen.schema.secret_names import is_secret_name, words_of
 
 MAX_LABEL_LENGTH = 40
 _MAX_LABEL_WORDS = 4
