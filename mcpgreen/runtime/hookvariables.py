@@ -176,8 +176,12 @@ def _is_same(before: list[Any], after: list[Any]) -> bool:
 
 
 def _is_a_connection(value: Any) -> bool:
-    return is_connection(value) or any(
-        str(base.__module__).startswith(_CONNECTION_MODULES) for base in type(value).__mro__
+    # Before Django 3.2, a thread's caches are in one dict.
+    held = value.values() if type(value) is dict and value else [value]
+    return all(
+        is_connection(each)
+        or any(str(base.__module__).startswith(_CONNECTION_MODULES) for base in type(each).__mro__)
+        for each in held
     )
 
 

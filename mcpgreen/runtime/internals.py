@@ -326,7 +326,10 @@ def body_chunks(response: Any, size: int = 65_536) -> Iterator[bytes]:
         with _checked_getattr(response, "_error_catcher", "urllib3")():
             return _checked_getattr(response, "_fp", "urllib3").read1(size)
 
-    return iter(read_some, b"")
+    # What `read` would do with a Content-Encoding. A decoder may give nothing for a few bytes.
+    _checked_getattr(response, "_init_decoder", "urllib3")()
+    decode = _checked_getattr(response, "_decode", "urllib3")
+    return filter(None, (decode(data, True, False) for data in iter(read_some, b"")))
 
 
 def has_no_body_left(response: Any) -> bool:

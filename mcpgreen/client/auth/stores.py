@@ -154,7 +154,8 @@ def default_path() -> str:
 
 def _is_cookie_session(session: Any) -> bool:
     """Recognise the cookie sessions of Django, Flask, Pyramid and Beaker, and their subclasses."""
-    # `__class__` sees through a framework's proxy.
+    # `__class__` sees through a framework's proxy, but for that of Werkzeug 1.
+    session = getattr(session, "_get_current_object", lambda: session)()
     return any(
         kind.__module__.endswith(".signed_cookies") or kind.__name__.endswith("CookieSession")
         for kind in session.__class__.__mro__
