@@ -113,6 +113,8 @@ def test_plain_patterns_stay(pattern):
         "(?i)a",
         r"\Aa\Z",
         r"\_",
+        r"^https\:",
+        r"[a[\]|]",
         "[[:alpha:]]",
         "a{",
         "a++",

@@ -358,11 +358,13 @@ def test_without_the_extra_only_a_pattern_that_needs_it_is_reported():
     assert ["mcpgreen[formats]" in line for line in done.stderr.splitlines()] == [True] * 4
 
 
-def test_an_openapi_tool_keeps_a_pattern_of_javascripts(connect):
+def test_an_openapi_tool_describes_a_pattern_that_only_javascript_reads(connect):
     name = {"name": "name", "in": "query", "schema": {"type": "string", "pattern": r"^\p{L}+$"}}
     paths = {"/people": {"get": {"parameters": [name]}}}
     server = Server.from_openapi({"openapi": "3.1.0", "paths": paths}, app=lambda *request: [])
-    assert connect(server).tools()[0].input_schema["properties"]["name"] == name["schema"]
+    # OpenAI and Vertex refuse the whole list for such a pattern.
+    described = {"type": "string", "description": r'(pattern: "^\\p{L}+$")'}
+    assert connect(server).tools()[0].input_schema["properties"]["name"] == described
 
 
 @pytest.mark.parametrize(
