@@ -39,7 +39,6 @@ _ONLY_FOR_SPANS = (
     "jsonrpc.request.id",
     "mcp.resource.uri",
     "client.address",
-    "client.port",
     "mcpgreen.reference",
 )
 _MAX_LENGTH = 300
@@ -253,12 +252,8 @@ def _caller_attributes(record: CallRecord) -> Json:
     caller = record.caller
     if caller is None or not caller.is_http:
         return {"network.transport": "pipe"}
-    optional = {
-        "network.protocol.version": caller.http_version,
-        "client.address": caller.address or None,
-        "client.port": caller.port,
-    }
-    return {"network.transport": "tcp", "network.protocol.name": "http", **drop_none(**optional)}
+    address = {"client.address": caller.address} if caller.address else {}
+    return {"network.transport": "tcp", "network.protocol.name": "http", **address}
 
 
 def _sending_attributes(sending: SendRecord) -> Json:

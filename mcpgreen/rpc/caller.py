@@ -35,16 +35,6 @@ class Caller:
     # Whether its token has shown a scope that the operator has chosen for this endpoint.
     has_required_scopes = False
 
-    @property
-    def port(self) -> int | None:
-        """The port at `address`, if it is known."""
-        return None
-
-    @property
-    def http_version(self) -> str | None:
-        """The version of HTTP that the request came by, such as "1.1"."""
-        return None
-
     def principal_for(self, request: object) -> Any:
         """Return who is calling. A subclass may look that up afresh, once for each `request`."""
         return self.principal

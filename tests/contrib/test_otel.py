@@ -111,7 +111,6 @@ def test_the_http_header_counts_with_and_without_the_sdk(tmp_path):
         (span,) = eventually(lambda: spans_in(tmp_path / "spans"))
     assert span["parent_id"] == "0x00f067aa0ba902b7"
     assert inner == f"{PARENT[:36]}{span['context']['span_id'][2:]}-01"
-    assert span["attributes"].pop("client.port") > 0
     assert span["attributes"] == {
         "mcp.method.name": "tools/call",
         "mcp.protocol.version": STATELESS,
@@ -121,7 +120,6 @@ def test_the_http_header_counts_with_and_without_the_sdk(tmp_path):
         "client.address": "127.0.0.1",
         "network.transport": "tcp",
         "network.protocol.name": "http",
-        "network.protocol.version": "1.1",
     }
 
 

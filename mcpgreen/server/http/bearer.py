@@ -30,7 +30,6 @@ _CREDENTIAL_HEADERS = (
     "HTTP_MCP_SESSION_ID",
 )
 # A client can make up others.
-_HTTP_VERSIONS = {"HTTP/1.0": "1.0", "HTTP/1.1": "1.1", "HTTP/2": "2", "HTTP/2.0": "2"}
 # The headers that proxies, tunnels and CDNs add, as WSGI spells them.
 _PROXY_HEADERS = frozenset(
     "HTTP_" + name.upper().replace("-", "_")
@@ -79,15 +78,6 @@ class HttpCaller(CallerWithPrincipal):
         self.headers = Headers(environ)
         self.address = environ.get("REMOTE_ADDR")
         self.is_multiprocess = bool(environ.get("wsgi.multiprocess"))
-
-    @property
-    def port(self) -> int | None:
-        port = str(self.environ.get("REMOTE_PORT", ""))
-        return int(port) if port.isdecimal() else None
-
-    @property
-    def http_version(self) -> str | None:
-        return _HTTP_VERSIONS.get(self.environ.get("SERVER_PROTOCOL", ""))
 
     def headers_without_credentials(self) -> Headers:
         return Headers({k: v for k, v in self.environ.items() if k not in _CREDENTIAL_HEADERS})
