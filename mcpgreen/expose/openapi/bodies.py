@@ -11,8 +11,9 @@ from mcpgreen.expose.openapi.media import Media
 from mcpgreen.expose.openapi.schemas import FILE
 from mcpgreen.expose.openapi.styles import query_of
 from mcpgreen.expose.openapi.uploads import Upload, looks_like_a_file, with_uploads
-from mcpgreen.expose.openapi.values import as_list, invalid, is_untyped, overrides_method
+from mcpgreen.expose.openapi.values import invalid, is_untyped, overrides_method
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.portability.keywords import listed
 
 
 def encode_body(media: Media, value: Any, schema: Json) -> tuple[str, bytes]:
@@ -36,7 +37,7 @@ def encode_body(media: Media, value: Any, schema: Json) -> tuple[str, bytes]:
     if isinstance(value, Upload):
         return value.media_type(media.offered), value.data
     fields = value.values() if takes_fields and isinstance(value, dict) else ()
-    has_files = any(isinstance(item, Upload) for each in fields for item in as_list(each))
+    has_files = any(isinstance(item, Upload) for each in fields for item in listed(each))
     if has_files or media_types.is_multipart(media_type):
         return FormWriter(media.in_parts or media, "body", value, schema).multipart()
     charset = media_types.charset_of(media_type)
@@ -68,6 +69,6 @@ def _with_undeclared_files(media: Media, value: Json, schema: Json) -> Json:
         is_open = declared is None or (in_parts and is_untyped(declared.get("items", declared)))
         if is_open and looks_like_a_file(item):
             properties[name] = FILE
-        elif is_open and in_parts and item and all(map(looks_like_a_file, as_list(item))):
+        elif is_open and in_parts and item and all(map(looks_like_a_file, listed(item))):
             properties[name] = {"type": "array", "items": FILE}
     return {**schema, "properties": properties}

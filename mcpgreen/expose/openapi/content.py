@@ -7,9 +7,10 @@ from typing import Any
 
 from mcpgreen.expose.openapi import media_types
 from mcpgreen.expose.openapi.media import Media
-from mcpgreen.expose.openapi.values import as_json, as_list, as_text, invalid, is_untyped, may_be
+from mcpgreen.expose.openapi.values import as_json, as_text, invalid, is_untyped, may_be
 from mcpgreen.expose.openapi.xml_writer import XmlWriter
 from mcpgreen.protocol.codec import Json, decode
+from mcpgreen.schema.portability.keywords import listed
 
 
 def from_json_text(argument: str, value: Any, schema: Json) -> Any:
@@ -42,7 +43,7 @@ def text_in(media: Media, argument: str, value: Any, schema: Json, root_name: st
         return as_text(value)
     if media_types.is_json_lines(media_type):
         start = "\x1e" if media_types.essence(media_type).endswith("json-seq") else ""
-        return "".join(f"{start}{as_json(item)}\n" for item in as_list(value))
+        return "".join(f"{start}{as_json(item)}\n" for item in listed(value))
     if media_types.can_hold_json(media_type):
         return as_json(value)
     raise invalid(argument, f"give it as text, in the format {media_type:.100}")

@@ -14,7 +14,6 @@ from mcpgreen.expose.openapi.media import Encoding, Media
 from mcpgreen.expose.openapi.styles import Escape, Pair, Style, StyleWriter
 from mcpgreen.expose.openapi.uploads import Upload
 from mcpgreen.expose.openapi.values import (
-    as_list,
     as_text,
     bounded,
     check_values,
@@ -25,6 +24,7 @@ from mcpgreen.expose.openapi.values import (
 )
 from mcpgreen.expose.openapi.xml_shapes import Shapes
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.portability.keywords import listed
 
 # A part's filename, if it is a file; its media type, unless it is plain text; and its bytes.
 Part = tuple["str | None", str, bytes]
@@ -80,7 +80,7 @@ class FormWriter:
         places = {name: place for place, name in enumerate(self._declared)}
 
         def place_of(name: str) -> tuple[bool, int]:
-            has_a_file = any(isinstance(item, Upload) for item in as_list(self._fields[name]))
+            has_a_file = any(isinstance(item, Upload) for item in listed(self._fields[name]))
             return has_a_file, places.get(name, len(places))
 
         return sorted(self._fields, key=place_of)
@@ -108,7 +108,7 @@ class FormWriter:
 
     def _parts_of(self, name: str) -> Iterator[tuple[str, Part]]:
         encoding, value = self._encoding_of(name), self._fields[name]
-        has_file = any(isinstance(item, Upload) for item in as_list(value))
+        has_file = any(isinstance(item, Upload) for item in listed(value))
         if encoding.style is not None and not has_file:
             for each, text in self._styled(name, encoding.style, str):
                 yield each, (None, "", text.encode())
@@ -122,7 +122,7 @@ class FormWriter:
 
     def _items(self, name: str) -> list[Any]:
         """Return the values that a field is sent with, one after another."""
-        items = as_list(self._fields[name])
+        items = listed(self._fields[name])
         # An object or a list among them is sent as its JSON, which can say anything.
         outline = [None if item is None else True for item in items]
         check_values(f"{self._argument}.{name}", outline)

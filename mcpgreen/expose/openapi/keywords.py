@@ -12,7 +12,13 @@ from typing import Any
 
 from mcpgreen.expose.openapi.document import items_at
 from mcpgreen.protocol.codec import Json, decode, encode
-from mcpgreen.schema.portability.keywords import invalid_keywords, listed, standard_types
+from mcpgreen.schema.portability.keywords import (
+    TYPE_OF,
+    invalid_keywords,
+    listed,
+    respell_exclusive_bounds,
+    standard_types,
+)
 from mcpgreen.schema.validation.patterns import compile_pattern
 
 # Each with what it measures, and what must hold between that measure and its value.
@@ -31,15 +37,6 @@ PLAIN_KEYWORDS = (
     *("nullable", "x-nullable", *_BOUNDS),
 )
 _OBJECT_KEYWORDS = ("properties", "patternProperties", "additionalProperties")
-_TYPE_OF: dict[type, str] = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 # Each item of a default is looked for in an enum, and a model has no use for a longer one.
 _MAX_DEFAULT_BYTES = 4000
 # As JavaScript and PHP write one. With an anchor inside the slashes, it could match nothing.
@@ -75,11 +72,8 @@ def plain_keywords(node: Json, kinds: list[str]) -> Json:
     if any(value is not None for value in values) or (values and not kinds):
         kept["enum"] = [*values, None] if is_nullable(node) and None not in values else values
     bounds = {key: node[key] for key in _BOUNDS if key in node}
+    respell_exclusive_bounds(bounds)
     kept.update({key: bounds[key] for key in bounds if key not in invalid_keywords(bounds)})
-    # Before OpenAPI 3.1, `exclusiveMinimum` is a boolean that changes what `minimum` means.
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if node.get(exclusive) is True and bound in kept:
-            kept[exclusive] = kept.pop(bound)
     pattern = _pattern_of(node)
     return {**kept, "pattern": pattern} if pattern else kept
 
@@ -121,7 +115,7 @@ def _readings(value: Any) -> Iterator[Any]:
 
 
 def _has_a_type(value: Any, kinds: list[str]) -> bool:
-    kind = _TYPE_OF.get(type(value))
+    kind = TYPE_OF.get(type(value))
     if kind == "integer" or (kind == "number" and value.is_integer()):
         return not kinds or "integer" in kinds or "number" in kinds
     return not kinds or kind in kinds

@@ -12,9 +12,10 @@ from typing import Any, Callable, NamedTuple
 from urllib.parse import quote
 
 from mcpgreen.errors import ToolError
-from mcpgreen.expose.openapi.values import as_list, as_text, invalid
+from mcpgreen.expose.openapi.values import as_text, invalid
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import object_at
+from mcpgreen.schema.portability.keywords import listed
 
 # Makes a text safe for its place in a request.
 Escape = Callable[[str], str]
@@ -121,7 +122,7 @@ class StyleWriter(NamedTuple):
         return (
             (key, self._item(item))
             for key, items in members.items()
-            for item in as_list(items)
+            for item in listed(items)
             if item is not None
         )
 
@@ -132,7 +133,7 @@ class StyleWriter(NamedTuple):
     def _parts(self, value: Any) -> list[str]:
         """Write a list's items, an object's keys and values, or any other value alone."""
         if not isinstance(value, dict):
-            return [self._item(item) for item in as_list(value)]
+            return [self._item(item) for item in listed(value)]
         members = [
             (self.escape(key), self._item(item)) for key, item in value.items() if item is not None
         ]
@@ -166,7 +167,7 @@ class StyleWriter(NamedTuple):
             for key, item in value.items():
                 yield from self._bracketed(f"{name}[{key}]", item, is_indexed)
         elif value is not None:
-            yield from ((name, self._item(item)) for item in as_list(value))
+            yield from ((name, self._item(item)) for item in listed(value))
 
 
 def query_of(pairs: Iterable[Pair], charset: str = "utf-8") -> str:

@@ -11,8 +11,9 @@ from typing import Any
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.media_types import OCTET_STREAM, essence, is_in_range, is_range
 from mcpgreen.expose.openapi.schemas import FILE
-from mcpgreen.expose.openapi.values import as_list, as_text, may_be, properties_of
+from mcpgreen.expose.openapi.values import as_text, may_be, properties_of
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.portability.keywords import listed
 
 FILE_HINT = 'A file is {"filename": ..., "text": ...}, or has "base64" in place of "text".'
 
@@ -46,7 +47,7 @@ def with_uploads(value: Any, schema: Json) -> Any:
     if schema is FILE or (is_a_file and not may_be("object", schema)):
         return read_file(value)
     if schema.get("type") in ("array", ["array", "null"]):
-        return [with_uploads(item, schema["items"]) for item in as_list(value)]
+        return [with_uploads(item, schema["items"]) for item in listed(value)]
     if not isinstance(value, dict):
         return value
     known = properties_of(schema)

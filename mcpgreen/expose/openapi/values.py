@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from mcpgreen.errors import ToolError
 from mcpgreen.expose.openapi.document import items_at
 from mcpgreen.protocol.codec import Json
+from mcpgreen.schema.portability.keywords import listed
 
 T = TypeVar("T")
 
@@ -36,11 +37,6 @@ def as_json(value: Any) -> str:
 def _refuse_file(upload: object) -> NoReturn:
     """Refuse an Upload that was left for JSON to write. All else in the arguments is JSON."""
     raise invalid("body", "only a form can hold a file, in its own fields")
-
-
-def as_list(value: Any) -> list[Any]:
-    """Return a list as it is, and anything else as a list's one item."""
-    return value if isinstance(value, list) else [value]
 
 
 def check_values(argument: str, value: Any, is_nested: bool = False) -> None:
@@ -81,7 +77,7 @@ def overrides_method(name: str) -> bool:
 
 def may_be(kind: str, schema: Json) -> bool:
     """Whether a converted schema names the JSON type `kind`, itself or in one of its branches."""
-    kinds = as_list(schema.get("type"))
+    kinds = listed(schema.get("type"))
     return kind in kinds or any(may_be(kind, option) for option in schema.get("anyOf", ()))
 
 

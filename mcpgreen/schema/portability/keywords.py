@@ -22,6 +22,15 @@ _TYPES = {
     "bool": "boolean",
     "none": "null",
 }
+TYPE_OF: dict[type, str] = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
 _MAX_DESCRIBED_LENGTH = 4000
 
 # The syntax that JavaScript's Unicode mode, Python, Go and Rust all read, and read alike.
@@ -104,13 +113,19 @@ def standard_types(given: Any) -> list[str]:
     return [] if "" in names else list(dict.fromkeys(names))
 
 
-def respell_old_keywords(schema: Json) -> list[str]:
-    """Rewrite in place what drafts 3 to 7 spell otherwise, but for tuples. Names what was wrong."""
-    wrong = []
+def respell_exclusive_bounds(schema: Json) -> list[str]:
+    """Rewrite in place the booleans with which draft 4 makes a bound exclusive, and name them."""
+    respelt = []
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if schema.get(exclusive) is True and bound in schema:
             schema[exclusive] = schema.pop(bound)
-            wrong.append(exclusive)
+            respelt.append(exclusive)
+    return respelt
+
+
+def respell_old_keywords(schema: Json) -> list[str]:
+    """Rewrite in place what drafts 3 to 7 spell otherwise, but for tuples. Names what was wrong."""
+    wrong = respell_exclusive_bounds(schema)
     if "required" in schema and not _is_names(schema["required"]):
         given = schema.pop("required")
         names = [name for name in listed(given) if isinstance(name, str)]

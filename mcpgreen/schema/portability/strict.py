@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.messages import as_list, drop_none, object_at
-from mcpgreen.schema.portability.keywords import with_rules_described
+from mcpgreen.schema.portability.keywords import TYPE_OF, with_rules_described
 from mcpgreen.schema.portability.top_level import resolved
 
 _STRUCTURE = ("type", "properties", "required", "additionalProperties", "items", "anyOf", "oneOf")
 _ANNOTATIONS = ("$schema", "$id", "$comment", "$defs", "definitions", "title", "discriminator")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _MAX_DEPTH = 10
 _MAX_STEPS = 20_000
 
@@ -195,7 +194,7 @@ def _types(schema: Json) -> list[str]:
     """Return the types that a schema declares, or that its properties or its enum imply."""
     given = schema.get("type", "object" if "properties" in schema else None)
     if given is None:
-        return list(dict.fromkeys(_TYPES.get(type(each), "") for each in schema.get("enum", ())))
+        return list(dict.fromkeys(TYPE_OF.get(type(each), "") for each in schema.get("enum", ())))
     return as_list(given)
 
 
