@@ -29,7 +29,6 @@ _CREDENTIAL_HEADERS = (
     "HTTP_COOKIE",
     "HTTP_MCP_SESSION_ID",
 )
-# A client can make up others.
 # The headers that proxies, tunnels and CDNs add, as WSGI spells them.
 _PROXY_HEADERS = frozenset(
     "HTTP_" + name.upper().replace("-", "_")
