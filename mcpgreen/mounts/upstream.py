@@ -27,7 +27,7 @@ from mcpgreen.runtime.boundedtable import BoundedTable
 from mcpgreen.runtime.diagnostics import report_once
 from mcpgreen.runtime.scope import wait_safely
 from mcpgreen.runtime.waiting import FOREVER, Event, Mutex, Outcome
-from mcpgreen.schema.portability.names import loses_letters, portable_tool_names
+from mcpgreen.schema.portability.names import portable_tool_names, with_lost_name
 from mcpgreen.schema.portability.tools import input_to_pass_on, portable_output
 from mcpgreen.server.context import Context, current_context
 from mcpgreen.server.features.sources import Entry
@@ -385,8 +385,9 @@ class UpstreamList:
             return self.known[name]
         fitted = input_to_pass_on(tool.input_schema)
         listing = {**tool.raw, "inputSchema": fitted.schema}
-        if loses_letters(tool.name):
-            listing["description"] = f"{tool.name}: {tool.description or ''}".strip()
+        description = with_lost_name(tool.name, tool.description)
+        if description is not None:
+            listing["description"] = description
         if tool.output_schema is not None:
             listing["outputSchema"] = portable_output(tool.output_schema)[0]
         entry = self.upstream.entry(listing, name)

@@ -14,7 +14,7 @@ from mcpgreen.protocol.codec import Json
 from mcpgreen.protocol.listings import ToolInfo
 from mcpgreen.protocol.messages import drop_none, object_at
 from mcpgreen.protocol.results import ToolResult
-from mcpgreen.schema.portability.names import loses_letters
+from mcpgreen.schema.portability.names import with_lost_name
 from mcpgreen.schema.portability.strict import ANTHROPIC_RULES, OPENAI_RULES
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -170,8 +170,7 @@ APIS: dict[str, OpenAiChat | AnthropicMessages] = {
 
 
 def _description(tool: ToolInfo) -> str | None:
-    words = tool.description or tool.title or None
-    return f"{tool.name}: {words or ''}".strip() if loses_letters(tool.name) else words
+    return with_lost_name(tool.name, tool.description or tool.title or None)
 
 
 def _parts(result: ToolResult, marks_errors: bool) -> list[str | _Attachment]:

@@ -43,11 +43,16 @@ def portable_argument_names(names: Iterable[str]) -> dict[str, str]:
     return _distinct({name: _with_argument_characters(name) for name in names}, "")
 
 
-def loses_letters(name: str) -> bool:
+def _loses_letters(name: str) -> bool:
     """Whether a name has letters that have no form in ASCII, as those of Chinese have not."""
     return not name.isascii() and any(
         each.isalnum() and not each.isascii() for each in _without_accents(name)
     )
+
+
+def with_lost_name(name: str, description: str | None) -> str | None:
+    """Begin a tool's description with its own name, if the new name cannot tell what that was."""
+    return f"{name}: {description or ''}".strip() if _loses_letters(name) else description
 
 
 def shortened(name: str) -> str:
@@ -96,7 +101,7 @@ def _distinct(wanted: dict[str, str], prefix: str) -> dict[str, str]:
     chosen = {}
     for own, name in wanted.items():
         is_shared = name != prefix + own and uses[name] > 1
-        if is_shared or loses_letters(own) or not 0 < len(name) <= MAX_LENGTH:
+        if is_shared or _loses_letters(own) or not 0 < len(name) <= MAX_LENGTH:
             name = _with_digest(name, prefix + own)
             while name in taken:
                 name = _with_digest(name, name)
