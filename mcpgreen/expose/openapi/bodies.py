@@ -10,7 +10,7 @@ from mcpgreen.expose.openapi.forms import FormWriter
 from mcpgreen.expose.openapi.media import Media
 from mcpgreen.expose.openapi.schemas import FILE
 from mcpgreen.expose.openapi.styles import query_of
-from mcpgreen.expose.openapi.uploads import Upload, looks_like_a_file, with_uploads
+from mcpgreen.expose.openapi.uploads import Upload, has_an_upload, looks_like_a_file, with_uploads
 from mcpgreen.expose.openapi.values import invalid, is_untyped, overrides_method
 from mcpgreen.protocol.codec import Json
 from mcpgreen.schema.portability.keywords import listed
@@ -37,8 +37,7 @@ def encode_body(media: Media, value: Any, schema: Json) -> tuple[str, bytes]:
     if isinstance(value, Upload):
         return value.media_type(media.offered), value.data
     fields = value.values() if takes_fields and isinstance(value, dict) else ()
-    has_files = any(isinstance(item, Upload) for each in fields for item in listed(each))
-    if has_files or media_types.is_multipart(media_type):
+    if any(map(has_an_upload, fields)) or media_types.is_multipart(media_type):
         return FormWriter(media.in_parts or media, "body", value, schema).multipart()
     charset = media_types.charset_of(media_type)
     if is_form:

@@ -12,7 +12,7 @@ from mcpgreen.expose.openapi import media_types
 from mcpgreen.expose.openapi.content import text_in
 from mcpgreen.expose.openapi.media import Encoding, Media
 from mcpgreen.expose.openapi.styles import Escape, Pair, Style, StyleWriter
-from mcpgreen.expose.openapi.uploads import Upload
+from mcpgreen.expose.openapi.uploads import Upload, has_an_upload
 from mcpgreen.expose.openapi.values import (
     as_text,
     bounded,
@@ -80,8 +80,7 @@ class FormWriter:
         places = {name: place for place, name in enumerate(self._declared)}
 
         def place_of(name: str) -> tuple[bool, int]:
-            has_a_file = any(isinstance(item, Upload) for item in listed(self._fields[name]))
-            return has_a_file, places.get(name, len(places))
+            return has_an_upload(self._fields[name]), places.get(name, len(places))
 
         return sorted(self._fields, key=place_of)
 
@@ -108,8 +107,7 @@ class FormWriter:
 
     def _parts_of(self, name: str) -> Iterator[tuple[str, Part]]:
         encoding, value = self._encoding_of(name), self._fields[name]
-        has_file = any(isinstance(item, Upload) for item in listed(value))
-        if encoding.style is not None and not has_file:
+        if encoding.style is not None and not has_an_upload(value):
             for each, text in self._styled(name, encoding.style, str):
                 yield each, (None, "", text.encode())
             return

@@ -73,7 +73,8 @@ def plain_keywords(node: Json, kinds: list[str]) -> Json:
         kept["enum"] = [*values, None] if is_nullable(node) and None not in values else values
     bounds = {key: node[key] for key in _BOUNDS if key in node}
     respell_exclusive_bounds(bounds)
-    kept.update({key: bounds[key] for key in bounds if key not in invalid_keywords(bounds)})
+    invalid = invalid_keywords(bounds)
+    kept.update({key: bounds[key] for key in bounds if key not in invalid})
     pattern = _pattern_of(node)
     return {**kept, "pattern": pattern} if pattern else kept
 

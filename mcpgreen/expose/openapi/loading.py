@@ -10,7 +10,7 @@ from typing import Any, Callable
 from mcpgreen.errors import ConfigError
 from mcpgreen.expose.openapi.bundling import bundle
 from mcpgreen.expose.openapi.document import MAX_DEPTH, VALUE_BYTES, Document, check_repetition
-from mcpgreen.expose.openapi.parsing import MAX_DOCUMENT_BYTES as MAX_DOCUMENT_BYTES, parse
+from mcpgreen.expose.openapi.parsing import MAX_DOCUMENT_BYTES, parse
 
 
 def load_document(

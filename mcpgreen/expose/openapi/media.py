@@ -58,9 +58,10 @@ class Media(NamedTuple):
         media_type = self.media_type
         takes_parts = self.in_parts is not None or media_types.is_multipart(media_type)
         schema = converter.convert(self.schema, takes_parts or not _takes_data(media_type))
-        if self.in_parts is not None and "properties" in schema:
+        in_parts = self.in_parts
+        if in_parts is not None and in_parts.schema != self.schema and "properties" in schema:
             # A file may be described only in the type that can carry one.
-            fields = self.in_parts.body_schema(converter).get("properties", {})
+            fields = in_parts.body_schema(converter).get("properties", {})
             files = {name: FILE for name, field in fields.items() if field is FILE}
             if files.keys() - schema["properties"].keys():
                 schema = {**schema, "properties": {**files, **schema["properties"]}}

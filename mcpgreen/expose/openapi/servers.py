@@ -30,6 +30,7 @@ from mcpgreen.expose.openapi.senders import (
     to_http,
 )
 from mcpgreen.expose.openapi.server_urls import base_path_of, own_urls, root_urls
+from mcpgreen.protocol.messages import as_list
 from mcpgreen.protocol.text import MIN_SECRET_LENGTH
 from mcpgreen.runtime.diagnostics import report
 from mcpgreen.schema.secret_names import is_secret_name
@@ -104,8 +105,7 @@ class Servers:
         self._is_replaced = bool(base_url or application)
         # Each is made at its first use, since one for HTTPS loads the certificates.
         self._sender_to = cache(partial(to_http, timeout=timeout))
-        hosts = [api_hosts] if isinstance(api_hosts, str) else api_hosts
-        self._named_origins = {*map(_origin_of_host, hosts), self.origin}
+        self._named_origins = {*map(_origin_of_host, as_list(api_hosts)), self.origin}
         self._main_origins: set[str] = set()
         # By the name of a route that has been located.
         self._destinations: dict[str, Destination] = {}

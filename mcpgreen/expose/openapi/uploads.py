@@ -38,6 +38,11 @@ class Upload:
         return min(named, key=lambda each: essence(each) != OCTET_STREAM, default=own)
 
 
+def has_an_upload(field: Any) -> bool:
+    """Whether a field's value is an Upload, or a list that has one."""
+    return any(isinstance(item, Upload) for item in listed(field))
+
+
 def with_uploads(value: Any, schema: Json) -> Any:
     """Return a body with an Upload for each file, and a list wherever only a list is declared."""
     if value is None:
